@@ -1,0 +1,85 @@
+"""One message, as every wire format is read.
+
+A dialect flattens a wire message into parts. A tool result is a RESULT part followed by its content: TEXT and
+IMAGE parts that carry the same `call_id`. Checkpoints name parts by their position, so the order in which a
+dialect lists them is a stored format.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Count = Callable[[str], int]  # text to tokens
+
+
+class Role(StrEnum):
+    SYSTEM = "system"
+    USER = "user"  # may also hold results
+    ASSISTANT = "assistant"
+    TOOL = "tool"  # holds nothing but results
+
+
+class Kind(StrEnum):
+    TEXT = "text"
+    IMAGE = "image"  # or another binary attachment
+    CALL = "call"  # `text` is the arguments: JSON as a rule, free text for some tools
+    RESULT = "result"
+    THOUGHT = "thought"
+    SIGNED = "signed"  # reasoning that is valid only behind the exact prefix that it was written after
+    OPAQUE = "opaque"  # not understood, carried along
+    PINNED = "pinned"  # never folded: tool definitions, a provider's own compaction
+    RESET = "reset"  # pinned, and the provider ignores everything before it
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    kind: Kind
+    text: str = ""
+    tokens: int = 0
+    call_id: str | None = None
+    name: str = ""  # of the tool, on a CALL
+    failed: bool = False  # on a RESULT that the client flagged as an error
+    size: int = 0  # bytes on the wire, of an IMAGE
+    path: tuple[str | int, ...] = ()  # where the dialect found it; means nothing to the core
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Message:
+    role: Role
+    parts: tuple[Part, ...]
+    digest: bytes = b""
+    tokens: int = 0  # with framing
+    size: int = 0  # bytes on the wire
+    joins: bool = False  # continues the assistant message before it, in formats that split one reply into items
+    marked: bool = False  # carries a prompt-cache mark
+    memo: dict[object, Any] = field(default_factory=dict, repr=False)
+
+    def of(self, kind: Kind) -> list[Part]:
+        return [part for part in self.parts if part.kind is kind]
+
+    @property
+    def text(self) -> str:
+        """What its author wrote: no results, calls or reasoning."""
+        return "\n".join(part.text for part in self.parts if part.kind is Kind.TEXT and part.call_id is None)
+
+    def output(self, call_id: str | None) -> str:
+        """The text of its result for one call."""
+        return "\n".join(part.text for part in self.parts if part.kind is Kind.TEXT and part.call_id == call_id)
+
+
+def per_message(derive: Callable[[Message], T]) -> Callable[[Message], T]:
+    """Computes `derive` once for each message, and keeps the value for as long as the message lives."""
+
+    @functools.wraps(derive)
+    def cached(message: Message) -> T:
+        if derive not in message.memo:
+            message.memo[derive] = derive(message)
+        value: T = message.memo[derive]
+        return value
+
+    return cached

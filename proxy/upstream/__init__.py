@@ -1,0 +1,1 @@
+"""The provider, as seen from here: HTTP, its errors and its windows."""

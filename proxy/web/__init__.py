@@ -1,0 +1,1 @@
+"""The ASGI application: the relay and the routes under /onward/."""
