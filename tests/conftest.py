@@ -1,0 +1,42 @@
+"""Fixtures for tests that run the real proxy against the scripted provider."""
+
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tests.support.environment import isolate
+from tests.support.onward import Onward
+from tests.support.provider import Provider
+
+isolate()
+
+
+@pytest.fixture
+async def provider() -> AsyncIterator[Provider]:
+    async with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+async def start_onward(provider: Provider, tmp_path: Path) -> AsyncIterator[Callable[..., Awaitable[Onward]]]:
+    """`await start_onward(*flags, env=, toml=, store=, upstream=)`. The upstream is `provider` unless given."""
+    numbers = itertools.count(1)
+    async with AsyncExitStack() as running:
+
+        async def start(*flags: object, upstream: str | None = None, **options: Any) -> Onward:
+            onward = Onward(tmp_path / f"onward-{next(numbers)}", upstream or provider.url, *flags, **options)
+            await running.enter_async_context(onward)
+            running.callback(lambda: print(onward.log[-8000:]))  # pytest shows it beside a failure
+            return onward
+
+        yield start
+
+
+@pytest.fixture
+async def onward(provider: Provider, start_onward: Callable[..., Awaitable[Onward]]) -> Onward:
+    """An Onward that has been told the provider's window."""
+    return await start_onward("--context-window", provider.window)

@@ -1,0 +1,226 @@
+"""The strictest ordering rules of any provider, for each wire format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tests.support import seals
+from tests.support.wire import Json, messages_of, output_cap, parts_of
+
+MAX_CACHE_MARKS = 4
+AFTER_REASONING = "_after_"  # joins an item's id to that of the reasoning item which it was issued with
+
+_CALLS = ("function_call", "custom_tool_call")
+_OUTPUTS = ("function_call_output", "custom_tool_call_output")
+_TEXTS = ("text", "input_text", "output_text")
+
+Faults = Iterator[tuple[str, str]]  # the rule, and what broke it
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Which rules hold. Switch one off for a client whose own history breaks it."""
+
+    pairing: bool = True  # each call is answered once, at once, and each result has its call
+    unique_ids: bool = True
+    alternation: bool = True  # starts with the user, no role twice in a row, does not end with the assistant
+    system_first: bool = True
+    arguments: bool = True  # are JSON
+    no_empty_text: bool = True
+    reasoning: bool = True  # Responses: a reasoning item is intact and stays with the item after it
+    signatures: bool = True  # Messages: thinking is valid only behind the prefix that it was written after
+    cache_marks: bool = True
+    parameters: bool = True
+    no_user_after_result: bool = False  # Mistral's templates. Off, as nearly every agent breaks it.
+
+    def violation(self, dialect: str, body: Json) -> str | None:
+        """The first fault of a request, if it has one."""
+        return next((fault for rule, fault in _faults(dialect, body) if getattr(self, rule)), None)
+
+
+@dataclass
+class _Turn:
+    """What one party says before another speaks."""
+
+    index: int
+    role: str
+    calls: list[str] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+
+
+def _faults(dialect: str, body: Json) -> Faults:
+    read, check = {
+        "chat": (_chat_turns, _chat),
+        "responses": (_responses_turns, _responses),
+        "messages": (_messages_turns, _messages),
+    }[dialect]
+    messages = messages_of(body)
+    yield from _parameters(dialect, body)
+    if not (body.get("previous_response_id") or body.get("conversation")):  # else the rest is on the server
+        turns = read(messages)
+        yield from _pairing(turns)
+        yield from _order(turns, dialect)
+    yield from _empty_text(messages)
+    yield from check(body)
+
+
+def _chat_turns(messages: list[Json]) -> list[_Turn]:
+    return [
+        _Turn(
+            index,
+            "system" if message["role"] == "developer" else message["role"],
+            [call["id"] for call in message.get("tool_calls") or ()],
+            [message["tool_call_id"]] if message["role"] == "tool" else [],
+        )
+        for index, message in enumerate(messages)
+    ]
+
+
+def _responses_turns(items: list[Json]) -> list[_Turn]:
+    turns: list[_Turn] = []
+    for index, item in enumerate(items):
+        kind, role = item.get("type", "message"), item.get("role")
+        if kind in _OUTPUTS:
+            turns.append(_Turn(index, "tool", results=[item["call_id"]]))
+        elif kind in (*_CALLS, "reasoning") or (kind, role) == ("message", "assistant"):
+            if not turns or turns[-1].role != "assistant":
+                turns.append(_Turn(index, "assistant"))
+            if kind in _CALLS:
+                turns[-1].calls.append(item["call_id"])
+        elif kind == "message":
+            turns.append(_Turn(index, "system" if role == "developer" else item["role"]))
+    return turns
+
+
+def _messages_turns(messages: list[Json]) -> list[_Turn]:
+    def ids(message: Json, kind: str, key: str) -> list[str]:
+        return [block[key] for block in parts_of(message["content"]) if block["type"] == kind]
+
+    return [
+        _Turn(index, message["role"], ids(message, "tool_use", "id"), ids(message, "tool_result", "tool_use_id"))
+        for index, message in enumerate(messages)
+    ]
+
+
+def _pairing(turns: list[_Turn]) -> Faults:
+    waiting: list[str] = []
+    used: set[str] = set()
+    for turn in turns:
+        for call_id in turn.results:
+            if call_id in waiting:
+                waiting.remove(call_id)
+            else:
+                yield "pairing", f"[{turn.index}]: the result {call_id} answers no preceding call"
+        if turn.role == "tool":
+            continue
+        if waiting:
+            yield "pairing", f"[{turn.index}]: the calls {waiting} have no result"
+        waiting = list(turn.calls)
+        for call_id in turn.calls:
+            if call_id in used:
+                yield "unique_ids", f"[{turn.index}]: the call id {call_id} is used twice"
+            used.add(call_id)
+    if waiting:
+        yield "pairing", f"the last calls, {waiting}, have no result"
+
+
+def _order(turns: list[_Turn], dialect: str) -> Faults:
+    previous = None
+    for turn in turns:
+        if turn.role == "system":
+            if previous or dialect == "messages":
+                yield "system_first", f"[{turn.index}]: a system message is allowed only at the start"
+            continue
+        if previous is None and turn.role != "user":
+            yield "alternation", f"[{turn.index}]: the first message must be the user's"
+        remark_then_call = dialect == "chat" and turn.calls
+        if turn.role == previous != "tool" and not remark_then_call:
+            yield "alternation", f"[{turn.index}]: two {turn.role} messages in a row"
+        if (previous, turn.role) == ("tool", "user"):
+            yield "no_user_after_result", f"[{turn.index}]: a user message follows a tool result"
+        previous = turn.role
+    if previous in (None, "assistant"):
+        yield "alternation", "the last message must be the user's or a tool result"
+
+
+def _empty_text(messages: list[Json]) -> Faults:
+    for index, message in enumerate(messages):
+        content = message.get("content")
+        if message.get("role") in (None, "tool") or message.get("type", "message") != "message":
+            continue
+        if not content and message.get("tool_calls"):
+            continue
+        parts = parts_of(content)
+        nested = [inner for part in parts if isinstance(part.get("content"), list) for inner in part["content"]]
+        if not parts or any(part.get("type") in _TEXTS and not part["text"].strip() for part in parts + nested):
+            yield "no_empty_text", f"[{index}]: text content must not be empty"
+
+
+def _parameters(dialect: str, body: Json) -> Faults:
+    if body.get("stream_options") and (dialect == "messages" or not body.get("stream")):
+        yield "parameters", "stream_options is not allowed here"
+    if dialect == "chat" and not body.get("tools") and body.keys() & {"tool_choice", "parallel_tool_calls"}:
+        yield "parameters", "tool_choice and parallel_tool_calls are allowed only with tools"
+    if dialect == "messages" and output_cap(body) <= (body.get("thinking") or {}).get("budget_tokens", 0):
+        yield "parameters", "max_tokens is required, and must be greater than thinking.budget_tokens"
+
+
+def _arguments(index: int, arguments: str) -> Faults:
+    try:
+        json.loads(arguments)
+    except ValueError:
+        yield "arguments", f"[{index}]: the arguments of a call are not valid JSON"
+
+
+def _chat(body: Json) -> Faults:
+    for index, message in enumerate(body["messages"]):
+        for call in message.get("tool_calls") or ():
+            if "function" in call:
+                yield from _arguments(index, call["function"]["arguments"])
+
+
+def _responses(body: Json) -> Faults:
+    items = messages_of(body)
+    for index, (before, item, after) in enumerate(zip([{}, *items], items, [*items[1:], {}], strict=False)):
+        kind = item.get("type")
+        if kind == "function_call":
+            yield from _arguments(index, item["arguments"])
+        needed = (item.get("id") or "").partition(AFTER_REASONING)[2]
+        if needed and (before.get("type") != "reasoning" or before.get("id") not in (None, needed)):
+            yield "reasoning", f"[{index}]: item {item['id']} was provided without its required reasoning item"
+        if kind != "reasoning":
+            continue
+        if after.get("type") not in _CALLS and after.get("role") != "assistant":
+            yield "reasoning", f"[{index}]: a reasoning item was provided without its required following item"
+        if item.get("id") and item.get("encrypted_content") not in (None, seals.encrypted(item["id"])):
+            yield "reasoning", f"[{index}]: the encrypted content could not be verified"
+
+
+def _messages(body: Json) -> Faults:
+    if (marks := cache_marks(body)) > MAX_CACHE_MARKS:
+        yield "cache_marks", f"A maximum of {MAX_CACHE_MARKS} blocks with cache_control may be provided. Found {marks}."
+    prefix = seals.opening(body)
+    for index, message in enumerate(body["messages"]):
+        blocks = parts_of(message["content"])
+        is_result = [block["type"] == "tool_result" for block in blocks]
+        if is_result != sorted(is_result, reverse=True):
+            yield "pairing", f"[{index}]: tool_result blocks must come first in their message"
+        for block in blocks:
+            if block["type"] == "tool_use" and not isinstance(block["input"], dict):
+                yield "arguments", f"[{index}]: the input of a tool_use must be an object"
+            if block["type"] != "thinking":
+                continue
+            if "cache_control" in block:
+                yield "cache_marks", f"[{index}]: a thinking block cannot carry cache_control"
+            if block["signature"] != seals.signature(prefix, block["thinking"]):
+                yield "signatures", f"[{index}]: Invalid `signature` in `thinking` block. It is bound to its prefix."
+        prefix = seals.extend(prefix, message)
+
+
+def cache_marks(node: Any) -> int:
+    if isinstance(node, dict):
+        return bool(node.get("cache_control")) + cache_marks(list(node.values()))
+    return sum(map(cache_marks, node)) if isinstance(node, list) else 0

@@ -1,0 +1,84 @@
+"""Reads a request in any of the three wire formats: its messages, its text and its size.
+
+Nothing in this package imports `proxy`, so a mistake in the product cannot hide behind the same mistake here.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+Json = dict[str, Any]
+
+PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
+DIALECTS = tuple(PATHS)
+BYTES_PER_TOKEN = 4
+IMAGE_TOKENS = 800
+FRAMING_TOKENS = 4  # for each message
+
+_IMAGES = ("image_url", "input_image", "image")
+_TEXT_FIELDS = (
+    "reasoning_content", "thinking", "summary", "text", "content", "output", "tool_calls", "function", "arguments",
+)  # fmt: skip
+
+
+def messages_of(body: Json) -> list[Json]:
+    """The messages, or the input items, of a request."""
+    found = body["messages"] if "messages" in body else body["input"]
+    return [{"role": "user", "content": found}] if isinstance(found, str) else found
+
+
+def parts_of(content: str | list[Json] | None) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def output_cap(body: Json) -> int:
+    return body.get("max_completion_tokens") or body.get("max_tokens") or body.get("max_output_tokens") or 0
+
+
+def text_of(node: Any) -> str:
+    """All that a model would read in a message, a part or a list of either."""
+    return "\n".join(piece for piece in _pieces(node) if piece is not None)
+
+
+def view_text(body: Json) -> str:
+    """The text of a whole request, system prompt first."""
+    return text_of(_prompt(body))
+
+
+def image_count(body: Json) -> int:
+    return sum(piece is None for piece in _pieces(_prompt(body)))
+
+
+def text_tokens(text: str) -> int:
+    return -(-len(text.encode(errors="replace")) // BYTES_PER_TOKEN)
+
+
+def prompt_tokens(body: Json) -> int:
+    tools = text_tokens(json.dumps(body["tools"], separators=(",", ":"))) if body.get("tools") else 0
+    framing = FRAMING_TOKENS * len(messages_of(body))
+    return tools + framing + text_tokens(view_text(body)) + IMAGE_TOKENS * image_count(body)
+
+
+def _prompt(body: Json) -> list[Any]:
+    return [body.get("system"), body.get("instructions"), messages_of(body)]
+
+
+def _pieces(node: Any) -> Iterator[str | None]:
+    """Each run of text, and None for each image."""
+    if isinstance(node, str):
+        yield node
+    elif isinstance(node, list):
+        for child in node:
+            yield from _pieces(child)
+    elif isinstance(node, dict):
+        if node.get("type") in _IMAGES:
+            yield None
+            return
+        for field in _TEXT_FIELDS:
+            if field in node:
+                yield from _pieces(node[field])
+        for field in ("input", "tools"):
+            if value := node.get(field):
+                yield value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
