@@ -10,6 +10,7 @@ import re
 import zlib
 from enum import StrEnum
 
+from proxy.core.markers import ARGUMENTS_TAG, PASSING_TAGS, REMINDER_TAGS, STANDING_TAGS, SUMMARY_TAG
 from proxy.core.message import Count
 from proxy.core.terms import CJK
 
@@ -36,17 +37,14 @@ _CALLS = r"(?:\w{1,12}:)?(?:tool[_-]?(?:calls?|use|code)|function[_-]?calls?|inv
 _CONTROL_TAGS = (
     _SCRATCH,
     _CALLS,
-    r"summary(?:_request)?|state_snapshot|system|instructions|permissions|skill|extra_info",
-    r"system[_-](?:reminder|message|prompt)|user[_-](?:query|message|info|instructions|shell_command)",
-    r"environment_(?:details|context)|(?:session|loaded|hook|background|fork|app)[_-]context|collaboration_mode",
-    r"(?:skills|apps|plugins)_instructions|available_skills|turn_aborted|(?:task|subagent)[_-]notification",
-    r"command-(?:name|message|args)|local-command-(?:stdout|stderr|caveat)|monitor-event|attached_files",
+    *sorted({*STANDING_TAGS, *PASSING_TAGS, *REMINDER_TAGS, SUMMARY_TAG, ARGUMENTS_TAG}),
+    r"summary(?:_request)?|system(?:[_-](?:message|prompt))?|instructions|user[_-](?:query|message)",
     r"(?:tool|function)[_-](?:results?|response|output)|tool_use_error|arg_key|arg_value",
     r"execute_command|read_file|write_to_file|apply_diff|replace_in_file|use_mcp_tool|attempt_completion",
     r"(?:start|end)_of_turn|bos|eos",
 )
 _CONTROL = re.compile(
-    r"<(?!(?<=[a-z]<)(?-i:[A-Z][a-z]{1,12})[>,\[])"  # not a type argument, as in List<Summary>
+    r"<(?=[/a-z|｜]| /)(?!(?<=[a-z]<)(?!think)(?-i:[A-Z][a-z]{1,12})[>,\[])"  # not a type argument, as in List<Summary>
     rf"(?=(?:/ ?| /)?(?:(?:{'|'.join(_CONTROL_TAGS)})(?:[\s/>]|\Z)|onward|(?:function|parameter)(?:=| name=)"
     r"|[|｜][\w▁]{1,40}[|｜]|(?<=<<)/?sys>>))",
     re.I,

@@ -25,24 +25,33 @@ __all__ = ["Passage", "search", "terms"]
 SCAN_CHARS = 100_000_000  # searched in all, over all terms: about 70 ms
 TERMS = (16, 160)  # looked for at least and at most, whatever that costs
 QUERY_CHARS = 12_000  # read at each end of a huge message
-HITS = 120  # a term found more often is common: it adds to a match, but does not lead to one
+HITS = 500  # a term found more often is common: it adds to a match, but does not lead to one
 SPAN_CHARS = 200  # terms further apart than a long sentence are not about one thing
 REACH_CHARS = 200  # from a match to the edge of its sentence; beyond it the cut falls between words
 PASSAGE_CHARS = 320  # up to which the sentences that follow are added, since the answer may be in them
-CANDIDATES = 60  # places that are read closely
-RIVAL_SHARE = 0.75  # of the best score, that a further passage needs
+QUESTIONS = 24  # sentences of a long message that are tried
+CANDIDATES = 24  # places that are read closely, for each
+RIVAL_SHARE = 0.75  # of the best score for a sentence, that a further passage needs
 # A match is good if it reaches one of these: its weight (a unique word weighs 1), and its share of the sentence's.
-GOOD = ((1.3, 0.6), (1.7, 0.45), (2.4, 0.33), (3.6, 0.2))
+GOOD = ((0.9, 0.99), (1.3, 0.6), (1.7, 0.45), (2.4, 0.33), (3.6, 0.2))
 EVERYDAY_WEIGHT = 0.3  # of a word that steers any piece of work, and so identifies none
 PAIR_WEIGHT = 0.7  # of two Chinese characters: pairs overlap, and some straddle two words
+ASKED_WEIGHT = 1.3  # of the terms of a question: a person who asks wants something looked up
+PARTIAL_HIT = 0.15  # what "sign" inside "assign" counts towards making "sign" common
 ABSENT_WEIGHT = 0.6  # of a term that is found nowhere: it may be a synonym, or show that the topic is new
 
-_EVERYDAY_WORDS = """add bug build call change check code commit continue create delete error fail file find fix finish
-first implement issue last line make merge move new next open problem proceed push read remove run set show start step
-stop test time try update work write 提交 推送 运行 测试 代码 文件 修改 修复 问题 检查 错误"""
+_EVERYDAY_WORDS = """
+add bug build call change check code commit continue create delete different error fail file find finish first fix
+implement issue keep last line make merge move new next note open place problem proceed push read remove run set show
+start step stop test time topic try update work write
+提交 推送 运行 测试 代码 文件 修改 修复 问题 检查 错误
+"""
 _EVERYDAY = frozenset(terms(_EVERYDAY_WORDS))
 _EDGE = re.compile(r"\n|\\n|[。！？]|[.!?](?=\s)")
 _SENTENCE_END = re.compile(r"(?<=[\n。！？；])|(?<=[.!?;])\s")
+_DIRECTORY = re.compile(r"(?<![\w.@~/-])[\w.@~-]{0,80}(?:/[\w.@-]{1,80}){1,20}/")  # many words, one name
+_ASKS = re.compile(r"\w[?？]$|^(?:wh(?:at|en|ere|ich|o|y)|how)\b|\b(?:remember|remind|recall)\b|什么|[谁哪吗]", re.I)
+_WORD = re.compile(r"(?<![a-z])[a-z0-9]{1,40}")
 _PAIR = re.compile(f"[{CJK}]")
 
 
@@ -50,6 +59,11 @@ _PAIR = re.compile(f"[{CJK}]")
 class Passage:
     source: int  # index of its document
     text: str
+
+
+class _Question(NamedTuple):
+    spellings: dict[str, str]  # by term
+    asks: bool  # rather than states or orders
 
 
 class _Term(NamedTuple):
@@ -81,13 +95,17 @@ class _Corpus:
 
     def term(self, term: str, needle: str) -> _Term:
         hits: list[int] = []
-        contexts = set()  # a file that was read ten times does not make its words common
+        contexts: dict[str, float] = {}  # a file that was read ten times does not make its words common
         at = self.text.find(needle)
         while at >= 0 and len(hits) < HITS:
             hits.append(at)
-            contexts.add(self.text[max(0, at - 30) : at + 30])
+            context = self.text[max(0, at - 30) : at + 30]
+            if context not in contexts:
+                word = _WORD.match(self.text, at)
+                whole = not needle.isascii() or term != needle or (word and terms(word[0]) == [term])
+                contexts[context] = 1 if whole else PARTIAL_HIT
             at = self.text.find(needle, at + len(needle))
-        found = len(contexts) * (len(self.text) / at if at > 0 else 1)
+        found = max(1, sum(contexts.values())) * (len(self.text) / at if at > 0 else 1)
         spans = max(len(self.text) / SPAN_CHARS, 200)  # a short history says little about what is rare
         weight = max(0.1, 1 - math.log(found) / math.log(spans)) if hits else ABSENT_WEIGHT
         if _PAIR.match(term):
@@ -104,15 +122,17 @@ def search(
         return []
     passages: list[Passage] = []
     taken: list[_Match] = []
-    for match in sorted(_matches(questions, documents), reverse=True):
-        if len(passages) >= most or (taken and match.score < RIVAL_SHARE * taken[0].score):
+    found = (list(_unseen(matches, documents, (query, visible))) for matches in _matches(questions, documents))
+    answers = list(itertools.islice(filter(None, found), max(most, 0)))
+    # Each sentence gets its best passage before any gets a second.
+    for match in filter(None, itertools.chain.from_iterable(itertools.zip_longest(*answers))):
+        if len(passages) >= most:
             break
         document = documents[match.source]
         start, end = _widen(document, match.start, match.end)
-        core = document[start:end].strip()
         if any(other.source == match.source and other.start < end and start < other.end for other in taken):
             continue
-        if any(core in text for text in (query, *(passage.text for passage in passages), visible)):
+        if any(document[start:end].strip() in passage.text for passage in passages):
             continue
         for first, last in ((start, _follow(document, start, end)), (start, end), (match.start, match.end)):
             text = document[first:last].strip()
@@ -124,43 +144,55 @@ def search(
     return passages
 
 
-def _questions(query: str) -> list[dict[str, str]]:
+def _unseen(matches: list[_Match], documents: Sequence[str], shown: Sequence[str]) -> Iterator[_Match]:
+    """The best match that is not in view, and those that come close to it."""
+    best = 0.0
+    for match in sorted(matches, reverse=True):
+        if match.score < RIVAL_SHARE * best:
+            return
+        start, end = _widen(documents[match.source], match.start, match.end)
+        if not any(documents[match.source][start:end].strip() in text for text in shown):
+            best = max(best, match.score)
+            yield match
+
+
+def _questions(query: str) -> list[_Question]:
     """The terms of each sentence with their spellings, the likeliest question first."""
     if len(query) > 2 * QUERY_CHARS:
         query = f"{query[:QUERY_CHARS]}\n{query[-QUERY_CHARS:]}"
+    query = _DIRECTORY.sub("", query)
     sentences = [sentence.strip() for sentence in _SENTENCE_END.split(query) if sentence.strip()]
     # People ask at the end or at the start, and paste in the middle.
     order = sorted(
         range(len(sentences)),
-        key=lambda at: (not sentences[at].endswith(("?", "？")), min(at + 0.5, len(sentences) - 1 - at)),
+        key=lambda at: (not _ASKS.search(sentences[at]), min(at + 0.5, len(sentences) - 1 - at)),
     )
-    texts = [sentences[at] for at in order] + ([query] if 1 < len(sentences) <= 4 else [])
-    found = ({term: needle for term, needle in spelled(text) if len(term) > 1} for text in texts)
-    return [question for question in found if len(question) > 1 and not question.keys() <= _EVERYDAY]
+    texts = [sentences[at] for at in order] + ([query] if 1 < len(sentences) <= 4 else [])  # a remark, then "why?"
+    found = (
+        _Question({term: needle for term, needle in spelled(text) if len(term) > 1}, bool(_ASKS.search(text)))
+        for text in texts
+    )
+    telling = (one for one in found if len(one.spellings) > 1 and not one.spellings.keys() <= _EVERYDAY)
+    return list(itertools.islice(telling, QUESTIONS))
 
 
-def _matches(questions: list[dict[str, str]], documents: Sequence[str]) -> Iterator[_Match]:
+def _matches(questions: list[_Question], documents: Sequence[str]) -> Iterator[list[_Match]]:
+    """The good matches of each question, for as many questions as the search can afford."""
     corpus = _Corpus(documents)
     affordable = min(max(SCAN_CHARS // (len(corpus.text) + 1), TERMS[0]), TERMS[1])
     known: dict[str, _Term] = {}
-    for question in questions:
-        for term in sorted(question, key=lambda term: (term in _EVERYDAY, -len(term))):
+    for spellings, asks in questions:
+        for term in sorted(spellings, key=lambda term: (term in _EVERYDAY, -len(term))):
             if term not in known and len(known) < affordable:
-                known[term] = corpus.term(term, question[term])
-    asked = [
-        {term: known[term] for term in question if term in known}
-        for question in questions
-        if 2 * len(question.keys() & known.keys()) >= min(len(question), affordable)
-    ]
-    places = (
-        (weight, at, index)
-        for index, question in enumerate(asked[:CANDIDATES])
-        for weight, at in _places(question, corpus.text)
-    )
-    for _, at, index in heapq.nlargest(CANDIDATES, places):
-        source, offset = corpus.place(at)
-        if match := _read(asked[index], documents[source], source, offset):
-            yield match
+                known[term] = corpus.term(term, spellings[term])
+        question = {term: known[term] for term in spellings if term in known}
+        if asks:
+            question |= {
+                name: term._replace(weight=term.weight * ASKED_WEIGHT) for name, term in question.items() if term.hits
+            }
+        if 2 * len(question) >= min(len(spellings), affordable):
+            places = (corpus.place(at) for _, at in heapq.nlargest(CANDIDATES, _places(question, corpus.text)))
+            yield [match for source, at in places if (match := _read(question, documents[source], source, at))]
 
 
 def _good(weight: float, question: Mapping[str, _Term]) -> bool:

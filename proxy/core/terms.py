@@ -18,15 +18,15 @@ _STOP_WORDS = """
 a about above actually after again ago ah all already also alright am an and another any anyone anything anyway are
 aren around as at back be because been before being below between both btw but by can cannot could couldn curious did
 didn do does doesn doing don done down during each earlier either else even ever every exactly few for forget forgot
-from get gets getting give go goes going good got great had has hasn have haven having he hello her here hey hi him
-his hmm how however i if in into is isn it its just know let lets like ll long look looks lot many may maybe me
-mention mentioned might more most much must my need needs nice no nope nor not nothing now of off oh ok okay on once
-one only or other our out over perhaps please pls question quick quite rather re really recall remember remind right
-said same saw say says see seem seems seen shall she should shouldn since so some someone something somewhere sorry
-still such supposed sure take tell than thank thanks that the their them then there these they thing things think
-this those though through to told too under until up upon us use used uses using ve very wait want was wasn way we
-well were what whatever when where whether which while who whom whose why will with without won wonder wondering would
-yeah yep yes yet you your
+from get gets getting give go goes going good got great had happen happened happens has hasn have haven having he
+hello her here hey hi him his hmm how however i idea if in into is isn it its just know let lets like ll long look
+looks lot many may maybe me mention mentioned might more most much must my need needs nice no nope nor not nothing now
+of off oh ok okay on once one only or other our out over perhaps please pls question quick quite rather re really
+recall remember remind right said same saw say says see seem seems seen shall she should shouldn since so some someone
+something somewhere sorry still such supposed sure take tell than thank thanks that the their them then there these
+they thing things think this those though through to told too under until up upon us use used uses using ve very wait
+want was wasn way we well were what whatever when where whether which while who whom whose why will with without won
+wonder wondering would yeah yep yes yet you your
 au aux avec ce cette dans de des du elle en est et il je la le les mais ne nous ou par pas pour que quel quelle qui
 sur tu un une vous das dem den der ein eine ich ist mit nicht und von wie zu como con del el es las los para por una
 """
@@ -37,7 +37,7 @@ _CJK_STOP = re.compile(
 )
 _TOKEN = re.compile(rf"([{CJK}]+)|[^\W_{CJK}]+(?:_{{1,2}}[^\W_{CJK}]+)*+")
 _PIECE = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_SUFFIXES = ("ations", "ation", "ating", "ated", "ates", "ate", "ments", "ment", "ings", "ing", "ions", "ion")
+_SUFFIXES = ("able", "ations", "ation", "ating", "ated", "ates", "ate", "ments", "ment", "ings", "ing", "ions", "ion")
 _ENDINGS = ("ies", "ied", "ed", "es", "ly", "s", "e", "y")
 
 
@@ -71,7 +71,7 @@ def _word(word: str) -> tuple[tuple[str, str], ...]:
 
 
 def _stem(word: str) -> str:
-    if not word.isalpha() or word.endswith(("ss", "us")):
+    if not word.isalpha() or word.endswith(("ss", "us", "ay", "ey", "oy")):
         return word
     for suffix in (*_SUFFIXES, *_ENDINGS):
         least = STEM_CHARS if suffix in ("s", "ed", "ing", "ings", "es", "e") else STEM_CHARS + 1
