@@ -1,0 +1,67 @@
+"""Everything that a decision about one call may depend on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+from proxy.core import view
+from proxy.core.checkpoint import Checkpoint, Summary, Trigger
+from proxy.core.history import History
+from proxy.core.message import Count
+from proxy.core.names import Ranking
+from proxy.core.shapes import Shapes
+from proxy.core.voices import Speech, current_request, listen
+from proxy.core.window import Room
+
+
+class Summaries(Enum):
+    """How a summary can be had for this call."""
+
+    NONE = auto()  # off, suppressed, or already waited for
+    BACKGROUND = auto()
+    BLOCKING = auto()  # only by waiting: the server has one slot, or no steps are kept to bridge the delay
+
+
+@dataclass(frozen=True)
+class Case:
+    history: History
+    checkpoint: Checkpoint  # the best stored one
+    room: Room
+    count: Count
+    shapes: Shapes
+    keep_recent: float = 0.2
+    native_tools: bool = True
+    forced: Trigger | None = None  # compact now
+    summary: Summary | None = None  # the best stored one
+    summaries: Summaries = Summaries.NONE
+    may_wait: bool = True
+    unsign: bool = False  # signed reasoning was written behind a view that is no longer used
+    supplied: str = ""  # state that the client put
+    memories: tuple[str, ...] = ()
+
+    @cached_property
+    def speech(self) -> list[Speech]:
+        return listen(self.history, self.native_tools)
+
+    @cached_property
+    def request(self) -> int | None:
+        return current_request(self.speech)
+
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking(self.history, self.shapes)
+
+    def share(self, fraction: float) -> int:
+        return int(fraction * self.room.soft)
+
+    def used(self, checkpoint: Checkpoint) -> int:
+        return view.weight(self.history, checkpoint).tokens
+
+    def tokens_from(self, checkpoint: Checkpoint, start: int) -> int:
+        return view.weight_from(self.history, checkpoint, start).tokens
+
+    def shown_from(self, checkpoint: Checkpoint, start: int) -> str:
+        kept = enumerate(self.history.messages[start:], start)
+        return "\n".join(view.shown_text(message, checkpoint.edits.get(index)) for index, message in kept)

@@ -1,0 +1,84 @@
+"""Token arithmetic: the estimate without a vocabulary, the cost of an image, and the ledger.
+
+The local count is only a ruler. The provider's last exact figure anchors it, and the ratio between the two
+scales whatever the provider has not seen yet.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from proxy.core.history import History, Weight
+
+MESSAGE_TOKENS = 4  # role and delimiters
+CALL_TOKENS = 8  # framing of one tool call
+UNKNOWN_IMAGE_TOKENS = 1000  # an image behind a URL
+RATIO_RANGE = (0.5, 3.0)
+TRUSTED_TOKENS = 2000  # below this, a template's fixed overhead would pass for a ratio
+SMALLEST_WINDOW = 1000  # tokens; a usage figure under this never shows where a server cuts
+
+# About one match for each o200k_base token. Other scripts split into shorter pieces than Latin does.
+_PIECE = re.compile(
+    r" ?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s{1,16}| ?[\u00c0-\u0e7f]{1,3}|.", re.DOTALL
+)
+
+
+def estimate_tokens(text: str) -> int:
+    return _PIECE.subn("", text)[1]
+
+
+def image_tokens(width: int, height: int) -> int:
+    """Providers scale large images down, so the cost of one is bounded."""
+    return min(max(width * height // 750, 85), 1600)
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    """The provider's count of one view, beside ours. Its fields are a stored format."""
+
+    model: str
+    checkpoint: str
+    length: int
+    link: bytes
+    local: int
+    reported: int
+    plain: int = 0
+    budget: int = 0
+    at: float = 0.0
+
+    @property
+    def ratio(self) -> float:
+        trust = min(1.0, self.local / TRUSTED_TOKENS)
+        ratio = 1 + trust * (self.reported / max(self.local, 1) - 1)
+        return min(max(ratio, RATIO_RANGE[0]), RATIO_RANGE[1])
+
+    def precedes(self, history: History, checkpoint: str) -> bool:
+        return checkpoint == self.checkpoint and history.begins_with(self.length, self.link)
+
+
+def estimate(local: int, baseline: Baseline | None, *, extends: bool) -> int:
+    """The provider's likely count of a view that weighs `local`, and `extends` the baseline's view or not."""
+    if baseline is None:
+        return local
+    if extends:
+        return max(1, baseline.reported + round((local - baseline.local) * baseline.ratio))
+    reseeded = round(local * baseline.ratio)
+    return min(reseeded, baseline.reported) if local <= baseline.local else reseeded
+
+
+def is_credible(reported: int, sent: Weight) -> bool:
+    """Some gateways report a constant, and server-side tools add up several passes over the prompt."""
+    return sent.plain // 4 < reported <= 3 * sent.tokens + 4000
+
+
+def was_truncated(reported: int, sent: Weight, before: Baseline | None) -> bool:
+    """Whether the server cut the prompt: it counted far less than the plain text, or its count stopped growing."""
+    if reported < SMALLEST_WINDOW:
+        return False
+    if reported < 0.6 * sent.plain:
+        return True
+    if before is None or reported >= 0.9 * sent.plain:
+        return False
+    grown = sent.plain - before.plain
+    return grown > 300 and reported - before.reported < 0.2 * grown

@@ -1,0 +1,70 @@
+"""From a model's limits to the room that a view may use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+UNLIMITED = 10**12
+DEFAULT_REPLY = 4096  # tokens kept free for the reply of a request that sets no cap
+SAFETY = 0.96  # of the budget; the rest absorbs the error of the estimate
+TRANSPARENT = 0.4  # of the budget; below it a request is left alone
+BLIND_RETRY = 32_000  # tokens; the most that a retry uses when nothing hints at the limit
+
+
+def least(*values: int | None) -> int | None:
+    return min((value for value in values if value), default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    total: int | None = None  # prompt and reply together
+    input: int | None = None
+    source: str = "unknown"
+
+    @property
+    def prompt_limit(self) -> int | None:
+        return least(self.total, self.input)
+
+    def lowered(self, total: int | None, input: int | None, source: str) -> Window:
+        lower = Window(least(self.total, total), least(self.input, input), source)
+        return self if (lower.total, lower.input) == (self.total, self.input) else lower
+
+    def budget(self, cap: int | None, fixed: int = 0) -> int | None:
+        """The input limit less room for the reply, which gives way to a system prompt and tools of `fixed` tokens."""
+        if self.total is None:
+            return self.input
+        reply = min(cap or DEFAULT_REPLY, self.total // 4, max(0, self.total - fixed) // 2)
+        return least(self.total - reply, self.input)
+
+    def fitted_cap(self, cap: int | None, prompt: int, unsure: int) -> int | None:
+        """`cap`, or what fits beside a prompt of which `unsure` tokens are not yet confirmed by the provider."""
+        if cap is None or self.total is None or prompt + unsure // 10 + cap <= self.total:
+            return cap
+        free = self.total - prompt
+        return cap if free <= 0 else max(1, free // 2, free - unsure // 5 - prompt // 100 - 32)
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """Limits on the view after its lead, in local tokens."""
+
+    soft: int  # what the triggers and caps are shares of
+    real: int  # what fits beside the reply
+    max_size: int = UNLIMITED
+    max_images: int = UNLIMITED
+
+
+def room_for(budget: int | None, max_context: int | None, fixed: int, scale: float) -> Room:
+    """`fixed` is the local count of system prompt and tools; `scale` is provider tokens per local token."""
+    real = int(budget * SAFETY / scale) - fixed if budget else UNLIMITED
+    soft = int(budget / scale) - fixed if budget else UNLIMITED
+    if max_context:
+        soft = min(soft, max(int(max_context / scale) - fixed, max_context // 4))
+    return Room(max(soft, 1), max(real, 1))
+
+
+def blind_budget(refused: int, accepted: Iterable[int]) -> int:
+    """The size of the retry after a context error that states no limit."""
+    known = max((size for size in accepted if size < refused), default=0)
+    return known if known * 4 >= refused else min(refused // 2, BLIND_RETRY)
