@@ -1,0 +1,110 @@
+"""One call on its way through the pipeline, and the view chosen for it."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+from proxy.core import view as layout
+from proxy.core.checkpoint import Checkpoint
+from proxy.core.history import History, Weight
+from proxy.core.message import Count
+from proxy.core.tokens import Baseline, estimate
+from proxy.core.window import Window
+from proxy.dialects.request import Request
+from proxy.engine.session import Session
+from proxy.store.records import Event, Limits
+from proxy.store.store import subject_of
+from proxy.upstream.client import Upstream
+from proxy.upstream.headers import Headers
+
+
+@dataclass(frozen=True, slots=True)
+class Incoming:
+    """A request as the client sent it."""
+
+    path: str  # still percent-encoded
+    query: str
+    headers: Headers
+    body: bytes
+    plain: bytes  # the body without its content encoding
+    received: float = field(default_factory=time.perf_counter)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A model at an upstream, and what it takes to call it."""
+
+    upstream: Upstream
+    path: str
+    query: str
+    headers: Headers = field(repr=False)
+    model: str
+    subject: str  # names this scope's model in the store and in caches
+
+    @property
+    def url(self) -> str:
+        return self.upstream.address.url(self.path, self.query)
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    checkpoint: Checkpoint
+    weight: Weight  # by our count, with system prompt and tools
+    tokens: int  # by the provider's, as estimated
+    unsure: int  # of those, how many the provider has not yet counted
+    is_new: bool = False
+    is_stored: bool = True  # False for a temporary view
+    cap: int | None = None  # the output cap, where it has to be lowered
+
+    @property
+    def scale(self) -> float:
+        return self.tokens / self.weight.tokens if self.weight.tokens else 1.0
+
+
+@dataclass(slots=True)
+class Call:
+    incoming: Incoming
+    request: Request
+    count: Count
+    session: Session
+    target: Target
+    credential: str  # a salted hash
+    event: Event
+    cap: int | None
+    counting: bool = False  # asks only for a token count
+    focus: str | None = None  # not None: compact now
+    bank: str = ""
+    window: Window = field(default_factory=Window)
+    limits: Limits = field(default_factory=Limits)
+    fallback: Baseline | None = None  # another session's, for the ratio
+
+    @property
+    def history(self) -> History:
+        return self.request.history
+
+    @property
+    def budget(self) -> int | None:
+        return self.window.budget(self.cap, self.request.fixed_tokens)
+
+    @property
+    def mark(self) -> str:
+        """Names this history, as put to this model."""
+        return subject_of(self.history.link.hex(), self.target.model)
+
+    def warn(self, warning: str) -> None:
+        self.event.warning = warning
+
+    def measure(self, checkpoint: Checkpoint, history: History | None = None) -> View:
+        history = self.history if history is None else history
+        weight = layout.weight(history, checkpoint).plus(Weight(self.request.fixed_tokens))
+        own = [baseline for baseline in self.session.baselines if baseline.model == self.target.model]
+        extended = next((each for each in reversed(own) if each.precedes(history, checkpoint.id)), None)
+        baseline = extended or max(own, key=lambda each: each.local, default=self.fallback)
+        tokens = estimate(weight.tokens, baseline, extends=extended is not None)
+        return View(checkpoint, weight, tokens, max(0, tokens - extended.reported) if extended else tokens)
+
+    def baseline(self, view: View, reported: int) -> Baseline:
+        history, weight = self.history, view.weight
+        of_view = (self.target.model, view.checkpoint.id, len(history), history.link, weight.tokens)
+        return Baseline(*of_view, reported, weight.plain, self.budget or 0, time.time())

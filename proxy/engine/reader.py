@@ -1,0 +1,98 @@
+"""Reads request bodies, remembering recent ones so that each message is parsed, hashed and counted once."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from cachetools import LRUCache
+
+from proxy.core.message import Count
+from proxy.dialects.base import Dialect
+from proxy.dialects.envelope import Envelope, split
+from proxy.dialects.request import Request, read
+from proxy.dialects.wire import Unreadable
+from proxy.engine.identity import derived_session
+from proxy.engine.tokenizer import Tokenizer
+
+T = TypeVar("T")
+CACHE_BYTES = 192 << 20
+LEAST_BYTES = 192 << 10  # charged for any session, which bounds their number
+CONVERSATIONS = 4  # kept for one session id: sub-agents and title requests share it
+INLINE_BYTES = 24 << 10  # more new bytes than this are read in a thread
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    request: Request
+    session: str
+    count: Count
+
+
+def _memory(readings: tuple[Reading, ...]) -> int:
+    """About what these keep alive: each body, its texts, and the objects of each message."""
+    size = sum(2 * len(each.request.envelope.body) + 1500 * len(each.request.history) for each in readings)
+    return min(max(size, LEAST_BYTES), CACHE_BYTES)
+
+
+class Reader:
+    def __init__(self, tokenizer: Tokenizer, max_messages: int) -> None:
+        self._tokenizer = tokenizer
+        self._most = max_messages
+        self._recent: LRUCache[tuple[str, str], tuple[Reading, ...]] = LRUCache(CACHE_BYTES, _memory)
+        self._last_unnamed: LRUCache[str, str] = LRUCache(1024)  # by scope
+
+    async def read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Reading:
+        body = body.removeprefix(codecs.BOM_UTF8)
+        try:
+            return await self._read(dialect, body, scope, named)
+        except Unreadable:
+            if (normal := await asyncio.to_thread(dialect.normalised, body)) is None:
+                raise
+        return await self._read(dialect, normal, scope, named)
+
+    async def _read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Reading:
+        if len(body) > INLINE_BYTES:
+            await self._tokenizer.settle()
+        count = self._tokenizer.count
+        earlier, new = self._closest(dialect, body, scope, named or self._last_unnamed.get(scope), count)
+        session = named or (earlier.session if earlier and _same_opening(earlier.request, body, new) else None)
+        if session is None:
+            session = await _run(len(body), lambda: derived_session(dialect, self._split(dialect, body, None)))
+            earlier, new = self._closest(dialect, body, scope, session, count)
+        before = earlier.request if earlier else None
+        request = await _run(new, lambda: read(dialect, self._split(dialect, body, before), count, before))
+        reading, root = Reading(request, session, count), request.history.links[:2]
+        others = [each for each in self._recent.get((scope, session), ()) if each.request.history.links[:2] != root]
+        self._recent[scope, session] = (reading, *others[: CONVERSATIONS - 1])
+        if not named:
+            self._last_unnamed[scope] = session
+        return reading
+
+    def _split(self, dialect: Dialect, body: bytes, earlier: Request | None) -> Envelope:
+        return split(body, dialect.key, self._most, earlier.envelope if earlier else None)
+
+    def _closest(
+        self, dialect: Dialect, body: bytes, scope: str, session: str | None, count: Count
+    ) -> tuple[Reading | None, int]:
+        """The session's reading that shares most with `body`, and how many bytes of `body` are new."""
+        best, most = None, -1
+        for each in self._recent.get((scope, session or ""), ()):
+            envelope = each.request.envelope
+            if each.request.dialect is dialect and each.count is count:
+                shared = envelope.shared_with(body)
+                if (size := envelope.ends[shared - 1] if shared else 0) > most:
+                    best, most = each, size
+        return best, len(body) - max(most, 0)
+
+
+def _same_opening(earlier: Request, body: bytes, new: int) -> bool:
+    history = earlier.history
+    return bool(history.cuts) and len(body) - new >= earlier.envelope.ends[len(history.lead) + history.cuts[0]]
+
+
+async def _run(size: int, work: Callable[[], T]) -> T:
+    return work() if size <= INLINE_BYTES else await asyncio.to_thread(work)

@@ -1,0 +1,99 @@
+"""What a refusal teaches, and the one smaller request that follows it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from proxy.core.checkpoint import Trigger
+from proxy.core.tokens import SMALLEST_WINDOW, is_credible
+from proxy.core.window import DEFAULT_REPLY, SAFETY, Window, blind_budget
+from proxy.engine.call import Call, View
+from proxy.engine.planner import Demand, Planner
+from proxy.engine.windows import Windows
+from proxy.store.records import Limits
+from proxy.upstream.errors import ErrorKind, Refusal
+
+SMALLER = 0.9  # of the refused prompt: the largest budget of a retry
+UNMEASURED = 0.65  # of the budget, for a retry when the error did not say how far off our count was
+
+
+class Recovery:
+    def __init__(self, windows: Windows, planner: Planner) -> None:
+        self._windows, self._planner = windows, planner
+
+    async def retry(self, call: Call, refused: View, refusal: Refusal, size: int) -> View | None:
+        """The view to try next, or None if the refusal should go back. `size` is the refused body's, in bytes."""
+        if refusal.kind is ErrorKind.PAYLOAD:
+            return await self._lighter(call, refused, refusal, size)
+        if not is_about_window(refusal):
+            return None
+        refused = await self.learn(call, refused, refusal)
+        call.focus = None
+        if view := await self._with_lower_cap(call, refused, refusal):
+            return view
+        budget = self._budget(call, refused, refusal)
+        view = await self._planner.view(call, Demand(Trigger.CONTEXT_ERROR, budget))
+        cap = view.cap or call.cap
+        if not refusal.limit and cap and cap > max(DEFAULT_REPLY, budget // 2):  # the cap may be what overflowed
+            view = replace(view, cap=max(DEFAULT_REPLY, budget // 2))
+        has_lower_cap = (view.cap or call.cap or 0) < (refused.cap or call.cap or 0)
+        return view if view.weight.tokens < refused.weight.tokens or has_lower_cap else None
+
+    async def learn(self, call: Call, refused: View, refusal: Refusal) -> View:
+        """Notes the limit and the true size of the prompt. Returns `refused` with that size."""
+        known, tokens = self._windows.about(call.target), refused.tokens
+        if _is_measured(refusal, refused):
+            tokens = refusal.prompt_tokens or tokens
+        elif refusal.limit and refusal.kind is ErrorKind.CONTEXT:
+            tokens = max(tokens, refusal.limit - (0 if refusal.input_only else refused.cap or call.cap or 0))
+        if tokens != refused.tokens or _is_measured(refusal, refused):
+            call.session.anchor(call.baseline(refused, tokens), call.history)
+        if refusal.limit:
+            stated = Limits(input=refusal.limit) if refusal.input_only else Limits(total=refusal.limit)
+            call.limits = await self._windows.learn(call.target, stated, stated=True)
+        elif tokens > max(known.accepted.values(), default=SMALLEST_WINDOW) and tokens > SMALLEST_WINDOW:
+            call.limits = await self._windows.learn(call.target, Limits(input=tokens - 1), stated=False)
+        call.window = call.window.lowered(call.limits.total, call.limits.input, "learned")
+        return replace(refused, tokens=tokens, unsure=0 if _is_measured(refusal, refused) else tokens)
+
+    async def _with_lower_cap(self, call: Call, refused: View, refusal: Refusal) -> View | None:
+        """Where the prompt is within its budget and only the cap is too large, nothing is compacted."""
+        sent = refused.cap or call.cap
+        cap = call.window.fitted_cap(sent, refused.tokens, refused.unsure)
+        is_within = refused.tokens <= SAFETY * (call.budget or 0) or refusal.kind is ErrorKind.OUTPUT_LIMIT
+        return replace(refused, cap=cap) if refusal.limit and cap != sent and is_within else None
+
+    def _budget(self, call: Call, refused: View, refusal: Refusal) -> int:
+        fixed = int(call.request.fixed_tokens * refused.scale)
+        if refusal.limit:  # room for the reply is kept even under an input limit, as the total may be no larger
+            budget = Window(refusal.limit).budget(call.cap, fixed) or refusal.limit
+            budget = budget if not refused.unsure else fixed + int((budget - fixed) * UNMEASURED)
+        else:
+            accepted = [*self._windows.about(call.target).accepted.values()]
+            accepted += [each.reported for each in call.session.baselines if each.model == call.target.model]
+            budget = blind_budget(refused.tokens, accepted)
+            budget = budget if budget > 1.2 * fixed else (refused.tokens + fixed) // 2
+        return max(1, min(budget, fixed + int((refused.tokens - fixed) * SMALLER)))
+
+    async def _lighter(self, call: Call, refused: View, refusal: Refusal, size: int) -> View | None:
+        """With no limit stated, one retry must do: only the newest step keeps images, if that halves the body."""
+        if not refused.weight.images:
+            return None
+        if refusal.byte_limit:
+            await self._windows.learn(call.target, Limits(size=refusal.byte_limit), stated=True)
+            demand = Demand(max_size=min(refusal.byte_limit, refused.weight.size) - 1, may_summarise=False)
+        else:
+            newest = call.history.weight(call.history.newest_step, len(call.history))
+            keeps = newest.images if newest.size < size // 2 and newest.images < refused.weight.images else 0
+            demand = Demand(max_images=keeps, may_summarise=False)
+        view = await self._planner.view(call, demand)
+        return view if view.weight.size < refused.weight.size else None
+
+
+def is_about_window(refusal: Refusal) -> bool:
+    return refusal.kind is ErrorKind.CONTEXT or (refusal.kind is ErrorKind.OUTPUT_LIMIT and bool(refusal.limit))
+
+
+def _is_measured(refusal: Refusal, refused: View) -> bool:
+    stated = refusal.prompt_tokens
+    return bool(stated and not refusal.lower_bound and is_credible(stated, refused.weight))

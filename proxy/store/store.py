@@ -1,0 +1,237 @@
+"""Sessions, checkpoints and summaries, on any `Database`.
+
+Each change to a session that other processes must notice gives it a new random revision. A checkpoint is written
+only if the revision is still the one that its planner saw, which serialises decisions across processes without
+a lock.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from proxy.core.checkpoint import Checkpoint, Head, Summary
+from proxy.core.suppression import Suppression
+from proxy.store.database import Database, NewerSchema, Row, Statement, StoreError
+from proxy.store.records import Activity, Glance, Identity, Limits, State, decode, encode
+from proxy.store.sqlite import SQLite
+
+T = TypeVar("T")
+log = logging.getLogger("onward")
+REOPEN_SECONDS = 2.0
+COMPLAIN_SECONDS = 10.0  # between log lines about one lasting fault
+MOST_HEADS, MOST_SUMMARIES = 5000, 32  # the newest of a session that are considered
+EXPIRE_BATCH = 200  # sessions in one transaction, so that calls can write in between
+
+_TOUCH = (
+    "INSERT INTO onward_sessions (session, scope, name, created, updated, calls, baselines) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session) DO UPDATE SET updated = excluded.updated, "
+    "calls = onward_sessions.calls + excluded.calls, "
+    "baselines = coalesce(excluded.baselines, onward_sessions.baselines)"
+)
+
+
+def is_postgres(location: str) -> bool:
+    return location.startswith(("postgresql://", "postgres://"))
+
+
+def database_at(location: str) -> Database:
+    if not is_postgres(location):
+        return SQLite(Path(location).expanduser())
+    from proxy.store.postgres import Postgres  # its driver is an extra
+
+    return Postgres(location)
+
+
+class Store:
+    """Every method raises StoreError on a fault, after logging and counting it."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.salt = secrets.token_bytes(16)  # serves until the stored one can be read
+        self.faults = 0
+        self.fault: str | None = None  # the latest, until the same kind of access works again
+        self._failing: dict[str, str] = {}
+        self._is_open = False
+        self._opening = asyncio.Lock()
+        self._tried = self._complained = -1e9
+        self._writes: set[asyncio.Future[bool]] = set()
+
+    async def open(self) -> None:
+        """Raises NewerSchema. Any other fault is only logged, and opening is tried again with later use."""
+        with contextlib.suppress(StoreError):
+            await self._guarded("open", self._open)
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._writes, return_exceptions=True)
+        await self.database.close()
+
+    async def _open(self) -> None:
+        self._tried = time.monotonic()
+        await self.database.open()
+        query = "SELECT value FROM onward_meta WHERE name = 'salt'"
+        if not await self.database.fetch(query):
+            insert = "INSERT INTO onward_meta VALUES ('salt', ?) ON CONFLICT DO NOTHING"
+            await self.database.write([(insert, [(self.salt.hex(),)])])
+        self.salt = bytes.fromhex((await self.database.fetch(query))[0][0])
+        self._is_open = True
+
+    async def _reopen(self) -> None:
+        if self._opening.locked() or time.monotonic() < self._tried + REOPEN_SECONDS:
+            raise StoreError(self._failing.get("open", "not open"))
+        async with self._opening:
+            try:
+                await self._open()
+            except NewerSchema as error:
+                raise StoreError(str(error)) from None
+
+    async def _guarded(self, access: str, operation: Callable[[], Awaitable[T]]) -> T:
+        if not self._is_open and access != "open":
+            await self._guarded("open", self._reopen)
+        try:
+            result = await operation()
+        except StoreError as error:
+            self._complain(access, str(error))
+            raise
+        if self._failing.pop(access, None):
+            self.fault = next(iter(self._failing.values()), None)
+            log.info("the store can %s again", access)
+        return result
+
+    def _complain(self, access: str, fault: str) -> None:
+        self.faults += 1
+        if self._failing.get(access) != fault or time.monotonic() > self._complained + COMPLAIN_SECONDS:
+            self._complained = time.monotonic()
+            log.error("the store cannot %s, so calls are served from temporary views: %s", access, fault)
+        self.fault = self._failing[access] = fault
+
+    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
+        return await self._guarded("read", lambda: self.database.fetch(sql, *values))
+
+    async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
+        """Runs to its end even if the caller is cancelled."""
+        task = asyncio.ensure_future(self._guarded("write", lambda: self.database.write(statements, guard)))
+        self._writes.add(task)
+        task.add_done_callback(self._written)
+        return await asyncio.shield(task)
+
+    def _written(self, task: asyncio.Future[bool]) -> None:
+        self._writes.discard(task)
+        if not task.cancelled():
+            task.exception()  # already logged
+
+    async def search(self, shelf: str, other_than: str, terms: Sequence[str], most: int) -> Sequence[Row]:
+        return await self._guarded("read", lambda: self.database.search(shelf, other_than, terms, most))
+
+    def decoded(self, text: str, kind: type[T]) -> T:
+        try:
+            return decode(text, kind)
+        except ValueError as error:
+            self._complain("read", f"{self.database.description}: a damaged record")
+            raise StoreError("a damaged record") from error
+
+    async def glance(self, identity: Identity, subject: str) -> Glance:
+        [(revision, calls, baselines, limits)] = await self.fetch(
+            "SELECT s.revision, s.calls, s.baselines, l.data FROM (SELECT 1) AS one "
+            "LEFT JOIN onward_sessions s ON s.session = ? LEFT JOIN onward_limits l ON l.subject = ?",
+            identity.key,
+            subject,
+        )
+        return Glance(revision or "", calls or 0, baselines or "", self.decoded(limits, Limits) if limits else None)
+
+    async def state(self, key: str) -> State:
+        row = await self.fetch("SELECT suppression, supplied, compact FROM onward_sessions WHERE session = ?", key)
+        suppression, supplied, compact = row[0] if row else (None, None, None)
+        newest = "WHERE session = ? ORDER BY number DESC LIMIT ?"
+        heads = await self.fetch(f"SELECT id, length, link, budget FROM onward_checkpoints {newest}", key, MOST_HEADS)
+        summaries = await self.fetch(f"SELECT data FROM onward_summaries {newest}", key, MOST_SUMMARIES)
+        return State(
+            [Head(id, length, bytes.fromhex(link), budget) for id, length, link, budget in reversed(heads)],
+            [self.decoded(data, Summary) for (data,) in reversed(summaries)],
+            self.decoded(suppression, Suppression) if suppression else None,
+            self.decoded(supplied, str) if supplied else "",
+            self.decoded(compact, str) if compact else None,
+        )
+
+    async def checkpoint(self, key: str, id: str) -> Checkpoint | None:
+        rows = await self.fetch("SELECT data FROM onward_checkpoints WHERE session = ? AND id = ?", key, id)
+        return self.decoded(rows[0][0], Checkpoint) if rows else None
+
+    async def commit(self, identity: Identity, revision: str, checkpoint: Checkpoint) -> str | None:
+        """The session's new revision, or None if it has changed since `revision` and nothing was written."""
+        new, key = secrets.token_hex(8), identity.key
+        head = (checkpoint.id, checkpoint.length, checkpoint.link.hex(), checkpoint.budget)
+        row = (
+            key,
+            *head,
+            time.time(),
+            int(checkpoint.handoff is not None),
+            await asyncio.to_thread(encode, checkpoint),
+        )
+        columns = "session, id, length, link, budget, created, has_handoff, data"
+        statements: list[Statement] = [
+            (_TOUCH, [_touch(identity)]),
+            ("UPDATE onward_sessions SET revision = ? WHERE session = ? AND revision = ?", [(new, key, revision)]),
+            (f"INSERT INTO onward_checkpoints ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [row]),
+        ]
+        return new if await self.write(statements, guard=1) else None
+
+    async def add_summary(self, key: str, summary: Summary, also: Sequence[Statement] = ()) -> bool:
+        """Ends any suppression. False if the session was forgotten meanwhile."""
+        revise = "UPDATE onward_sessions SET revision = ?, suppression = NULL WHERE session = ?"
+        insert = "INSERT INTO onward_summaries (session, data) VALUES (?, ?)"
+        return await self.write([(revise, [(secrets.token_hex(8), key)]), (insert, [(key, encode(summary))]), *also], 0)
+
+    async def put(self, identity: Identity, column: Literal["suppression", "supplied", "compact"], value: Any) -> None:
+        update = f"UPDATE onward_sessions SET revision = ?, {column} = ? WHERE session = ?"
+        row = (secrets.token_hex(8), None if value is None else encode(value), identity.key)
+        await self.write([(_TOUCH, [_touch(identity)]), (update, [row])])
+
+    async def learn(self, subject: str, limits: Limits) -> None:
+        upsert = (
+            "INSERT INTO onward_limits VALUES (?, ?, ?) "
+            "ON CONFLICT (subject) DO UPDATE SET expires = excluded.expires, data = excluded.data"
+        )
+        await self.write([(upsert, [(subject, limits.expires, encode(limits))])])
+
+    async def was_answered(self, key: str, mark: str) -> bool:
+        return bool(await self.fetch("SELECT 1 FROM onward_answered WHERE session = ? AND mark = ?", key, mark))
+
+    async def record(self, batch: Mapping[Identity, Activity]) -> None:
+        entries = sorted(batch.items(), key=lambda entry: entry[0].key)  # one order, so that replicas cannot deadlock
+        answered = [(identity.key, mark) for identity, activity in entries for mark in activity.answered]
+        events = [(who.key, event.kind.value, encode(event)) for who, activity in entries for event in activity.events]
+        await self.write(
+            [
+                (_TOUCH, [_touch(identity, activity) for identity, activity in entries]),
+                ("INSERT INTO onward_answered VALUES (?, ?) ON CONFLICT DO NOTHING", answered),
+                ("INSERT INTO onward_events (session, kind, data) VALUES (?, ?, ?)", events),
+            ]
+        )
+
+    async def forget(self, key: str) -> bool:
+        return await self.write([("DELETE FROM onward_sessions WHERE session = ?", [(key,)])], guard=0)
+
+    async def expire(self, idle_since: float) -> None:
+        await self.write([("DELETE FROM onward_limits WHERE expires < ?", [(time.time(),)])])
+        idle = f"SELECT session FROM onward_sessions WHERE updated < ? LIMIT {EXPIRE_BATCH}"
+        while await self.write([(f"DELETE FROM onward_sessions WHERE session IN ({idle})", [(idle_since,)])], guard=0):
+            pass
+
+
+def subject_of(*names: str) -> str:
+    """A key of fixed size and plain letters, for names that a client chose."""
+    return hashlib.sha256(encode(names).encode()).hexdigest()[:32]
+
+
+def _touch(identity: Identity, activity: Activity | None = None) -> Row:
+    now, activity = time.time(), activity or Activity()
+    baselines = encode(activity.baselines) if activity.baselines else None
+    return identity.key, identity.scope, identity.name, now, now, activity.calls, baselines

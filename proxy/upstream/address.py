@@ -1,0 +1,75 @@
+"""Where a request goes. Only the configured upstream decides the host."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+SHORT_NAMES = {
+    "openai": "https://api.openai.com/v1",
+    "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com/v1beta/openai",
+    "openrouter": "https://openrouter.ai/api/v1",
+    "deepseek": "https://api.deepseek.com/v1",
+    "groq": "https://api.groq.com/openai/v1",
+    "mistral": "https://api.mistral.ai/v1",
+    "together": "https://api.together.xyz/v1",
+    "xai": "https://api.x.ai/v1",
+    "ollama": "http://127.0.0.1:11434/v1",
+    "lmstudio": "http://127.0.0.1:1234/v1",
+    "llamacpp": "http://127.0.0.1:8080/v1",
+    "vllm": "http://127.0.0.1:8000/v1",
+}
+_STANDS_FOR_V1 = re.compile(r"/(?:v\d+[a-z\d]*|openai)$")
+_V1 = re.compile(r"/v1(?=/|$)")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    origin: str
+    host: str
+    path: str
+    query: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Address:
+        """Errors never quote `text`, which may hold a secret."""
+        url = urlsplit(SHORT_NAMES.get(text.strip().lower(), text.strip()))
+        if url.scheme not in ("http", "https") or not url.hostname or re.search(r"\s", text.strip()):
+            raise ValueError(f"must be an http(s) URL or one of {', '.join(SHORT_NAMES)}")
+        if url.username or url.password:
+            raise ValueError("must not hold a user name or password; use `api_key`")
+        if url.port == 0:
+            raise ValueError("has port 0")
+        return cls(f"{url.scheme}://{url.netloc}", url.hostname, url.path.rstrip("/"), url.query)
+
+    def __str__(self) -> str:
+        return self.origin + self.path
+
+    @property
+    def is_hosted(self) -> bool:
+        return self.origin.startswith("https:") and any(url.startswith(self.origin + "/") for url in _WITH_SLASH)
+
+    def path_for(self, path: str) -> str:
+        if _STANDS_FOR_V1.search(self.path) and _V1.match(path):
+            return self.path + path.removeprefix("/v1")
+        return self.path + path
+
+    def url(self, path: str, query: str = "") -> str:
+        """The URL of a path that a client asked Onward for."""
+        given = {pair.partition("=")[0] for pair in query.split("&")}
+        own = [pair for pair in self.query.split("&") if pair.partition("=")[0] not in given]
+        query = "&".join(filter(None, [*own, query]))
+        return self.origin + self.path_for(path) + (f"?{query}" if query else "")
+
+
+_WITH_SLASH = [url + "/" for url in SHORT_NAMES.values()]

@@ -1,0 +1,71 @@
+"""Which headers cross the proxy, and which of them are credentials."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from urllib.parse import parse_qs
+
+Headers = list[tuple[bytes, bytes]]  # names in lower case
+
+_HOP_BY_HOP = frozenset(
+    {
+        *(b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"),
+        *(b"te", b"trailer", b"transfer-encoding", b"upgrade"),
+    }
+)
+_NOT_FORWARDED = (b"host", b"content-length", b"expect")
+_DECODABLE = (b"gzip", b"deflate", b"zstd", b"identity")
+
+
+def get(headers: Headers, name: bytes) -> str:
+    return next((value.decode(errors="replace") for key, value in headers if key == name), "").strip()
+
+
+def without(headers: Headers, *names: bytes) -> Headers:
+    return [header for header in headers if header[0] not in names]
+
+
+def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    lowered = [(name.lower(), value) for name, value in headers]
+    named = {token.strip().lower() for name, value in lowered if name == b"connection" for token in value.split(b",")}
+    return [header for header in lowered if header[0] not in _HOP_BY_HOP and header[0] not in named]
+
+
+def for_upstream(headers: Headers) -> Headers:
+    kept = without(end_to_end(headers), *_NOT_FORWARDED)
+    return [header for header in kept if not header[0].startswith(b"x-onward-")]
+
+
+def readable(headers: Headers) -> Headers:
+    """Accepts only the encodings that Onward can decode, since it must read the reply."""
+
+    def decodable(value: bytes) -> bytes:
+        codings = [coding for coding in value.split(b",") if coding.partition(b";")[0].strip().lower() in _DECODABLE]
+        return b",".join(codings).strip() or b"identity"
+
+    return [(name, decodable(value) if name == b"accept-encoding" else value) for name, value in headers]
+
+
+def is_credential(name: bytes) -> bool:
+    return name == b"authorization" or name.endswith((b"api-key", b"subscription-key"))
+
+
+def credentials(headers: Headers, query: str = "") -> list[str]:
+    """The secrets that a request bears, the same whichever header they came in."""
+    values = (value.decode("latin-1").strip() for name, value in headers if is_credential(name))
+    secrets = {value[7:].strip() if value[:7].lower() == "bearer " else value for value in values}
+    if "key=" in query:
+        secrets.update(value for name, found in parse_qs(query).items() if name.endswith("key") for value in found)
+    return sorted(filter(None, secrets))
+
+
+def with_key(headers: Headers, key: str) -> Headers:
+    """`key` in place of the request's credentials, in the header that its API expects."""
+    names = {name for name, _ in headers}
+    if b"api-key" in names:
+        credential = (b"api-key", key.encode())
+    elif b"anthropic-version" in names:
+        credential = (b"x-api-key", key.encode())
+    else:
+        credential = (b"authorization", b"Bearer " + key.encode())
+    return [*(header for header in headers if not is_credential(header[0])), credential]
