@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ async def post(
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as http,
-        http.post(root + PATHS[dialect], data=aiohttp.BytesPayload(data), headers=sent) as response,
+        http.post(root + PATHS[dialect], data=io.BytesIO(data), headers=sent) as response,
     ):
         return Answer(response.status, response.headers, await response.read())
 
