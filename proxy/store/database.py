@@ -15,6 +15,10 @@ class StoreError(Exception):
     """The store cannot be used just now. Its message is safe to show."""
 
 
+class MustReopen(StoreError):
+    """The database has closed itself, and nothing works until `open` does."""
+
+
 class NewerSchema(Exception):
     def __init__(self, where: str, found: int, known: int) -> None:
         super().__init__(
@@ -43,6 +47,9 @@ class Database(Protocol):
 
     async def search(self, shelf: str, other_than: str, terms: Sequence[str], most: int) -> Sequence[Row]:
         """(text, terms) of the memories on `shelf` from other sessions that hold any of `terms`, best first."""
+
+    async def erase_deleted(self) -> None:
+        """Removes what deleted rows have left on disk, as far as the database allows."""
 
 
 def migrations(flavour: str) -> list[str]:

@@ -23,7 +23,11 @@ def encode(record: Any) -> str:
 
 
 def decode(text: str, kind: type[T]) -> T:
-    return msgspec.convert(json.loads(text), kind, str_keys=True)
+    """Raises ValueError."""
+    try:
+        return msgspec.convert(json.loads(text), kind, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"not a {kind.__name__}") from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +37,8 @@ class Identity:
     key: str = field(init=False)  # unique across scopes
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "key", hashlib.sha256(f"{self.scope}/{self.name}".encode()).hexdigest()[:24])
+        both = f"{self.scope}/{self.name}".encode(errors="surrogatepass")
+        object.__setattr__(self, "key", hashlib.sha256(both).hexdigest()[:24])
 
 
 @dataclass(frozen=True, slots=True)

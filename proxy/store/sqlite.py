@@ -14,11 +14,15 @@ from typing import Any
 
 import aiosqlite
 
-from proxy.store.database import NewerSchema, Row, Statement, StoreError, migrations
+from proxy.store.database import MustReopen, NewerSchema, Row, Statement, StoreError, migrations
 
 BUSY_SECONDS = 1.0  # the longest that a call waits for another process's write
 MIGRATE_SECONDS = 3.0
+CHECKED_BYTES = 32 << 20  # a larger file would hold up the start, so it is checked only once it has shown damage
+WAL_BYTES = 16 << 20  # what the write-ahead log shrinks back to
 APPLICATION_ID = 0x4F4E5744  # "ONWD"
+READER, WRITER = 0, 1
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class SQLite:
@@ -28,30 +32,76 @@ class SQLite:
         self._connections: list[aiosqlite.Connection] = []
         self._writing = asyncio.Lock()
         self._failure: StoreError | None = None
+        self._damage: MustReopen | None = None
+        self._damaged_file: tuple[int, ...] = ()  # so that it is not checked again until it changes
+        self._was_read_only = False
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
+            if _code(error) in _DAMAGE:
+                raise self._damaged(str(error)) from error
+            self._was_read_only |= _code(error) == sqlite3.SQLITE_READONLY
             raise StoreError(f"{self._path}: {error}") from error
 
-    async def open(self) -> None:
-        await self.close()
-        with self._errors():
-            await asyncio.to_thread(self._migrate)
-            for _ in range(2):
-                connection = await aiosqlite.connect(self._path, timeout=BUSY_SECONDS, isolation_level=None)
-                self._connections.append(connection)
-            # NORMAL keeps every commit through a crash of the process, if not the last ones through a power cut.
-            await self._connections[1].executescript(
-                "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON"
-            )
+    def _damaged(self, cause: str) -> MustReopen:
+        self._damage = MustReopen(f"{self._path}: {cause}. It is left as it is; move it away to start a new store")
+        return self._damage
 
-    def _migrate(self) -> None:
+    async def open(self) -> None:
+        async with self._writing:
+            await self._disconnect()
+            with self._errors():
+                await asyncio.to_thread(self._inspect)
+                await asyncio.to_thread(self._migrate)
+                await self._connect()
+
+    def _uri(self, mode: str) -> str:
+        return f"{self._path.absolute().as_uri()}?mode={mode}"
+
+    async def _connect(self) -> None:
+        self._was_read_only = False
+        for mode in ("ro", "rw"):
+            connection = aiosqlite.connect(self._uri(mode), uri=True, timeout=BUSY_SECONDS, isolation_level=None)
+            self._connections.append(await connection)
+        # NORMAL keeps every commit through a crash of the process, if not the last ones through a power cut.
+        await self._connections[WRITER].executescript(
+            "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; "
+            f"PRAGMA journal_size_limit = {WAL_BYTES}"
+        )
+
+    async def _disconnect(self) -> None:
+        """The last connection to close copies the log into the file, unless it is the reader."""
+        connections, self._connections = self._connections, []
+        for connection in reversed(connections) if self._damage else connections:
+            await connection.close()
+
+    def _inspect(self) -> None:
+        """Looks for damage through a connection that cannot write."""
         if not self._path.exists():
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
             os.close(os.open(self._path, os.O_CREAT | os.O_RDONLY, 0o600))
+        status = self._path.stat()
+        file = (status.st_ino, status.st_size, status.st_mtime_ns)
+        if self._damage and file == self._damaged_file:
+            raise MustReopen(str(self._damage))
+        check = "PRAGMA quick_check(1)" if self._damage or status.st_size <= CHECKED_BYTES else "SELECT 'ok'"
+        try:
+            with contextlib.closing(sqlite3.connect(self._uri("ro"), BUSY_SECONDS, uri=True)) as connection:
+                connection.execute("SELECT count(*) FROM sqlite_master").fetchall()
+                fault = connection.execute(check).fetchall() != [("ok",)] and "database disk image is malformed"
+        except sqlite3.Error as error:
+            if _code(error) not in _DAMAGE and self._damage:
+                raise
+            fault = _code(error) in _DAMAGE and str(error)  # any other may be mended by a connection that can write
+        if fault:
+            self._damaged_file = file
+            raise self._damaged(fault)
+        self._damage = None
+
+    def _migrate(self) -> None:
         scripts = migrations("sqlite")
         with contextlib.closing(sqlite3.connect(self._path, MIGRATE_SECONDS, isolation_level=None)) as connection:
             if self._version(connection, len(scripts)) == len(scripts):
@@ -70,26 +120,27 @@ class SQLite:
         version, application, tables = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
         ).fetchone()
-        if version > known:
-            raise NewerSchema(self.description, version, known)
         if tables and application != APPLICATION_ID:
             raise StoreError(f"{self._path}: this database belongs to another program")
+        if version > known:
+            raise NewerSchema(self.description, version, known)
         return int(version)
 
     async def close(self) -> None:
         async with self._writing:
-            connections, self._connections = self._connections, []
-            for connection in connections:
-                await connection.close()
+            await self._disconnect()
 
     def _connection(self, number: int) -> aiosqlite.Connection:
-        if len(self._connections) < 2:
-            raise StoreError(f"{self._path}: not open")
+        if self._damage or len(self._connections) < 2:
+            raise MustReopen(str(self._damage or f"{self._path}: not open"))
         return self._connections[number]
 
     async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
+        if len(self._connections) < 2:
+            async with self._writing:  # a write may be renewing them
+                pass
         with self._errors():
-            return list(await self._connection(0).execute_fetchall(sql, values))
+            return list(await self._connection(READER).execute_fetchall(sql, values))
 
     async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
         before = self._failure
@@ -98,7 +149,10 @@ class SQLite:
                 raise StoreError(str(self._failure))
             try:
                 with self._errors():
-                    return await _transact(self._connection(1), statements, guard)
+                    if self._was_read_only and not self._damage:  # a connection stays so after its file is mended
+                        await self._disconnect()
+                        await self._connect()
+                    return await _transact(self._connection(WRITER), statements, guard)
             except StoreError as error:
                 self._failure = error
                 raise
@@ -128,6 +182,18 @@ class SQLite:
             most,
         )
 
+    async def erase_deleted(self) -> None:
+        """`secure_delete` zeroes the rows, but their terms linger in the index and their pages in the log."""
+        await self.write([("INSERT INTO onward_memory_index (onward_memory_index) VALUES (?)", [("optimize",)])])
+        async with self._writing:
+            with self._errors():
+                await self._connection(WRITER).execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _code(error: Exception) -> int:
+    """SQLite's primary result code, or 0."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
 
 async def _transact(connection: aiosqlite.Connection, statements: Sequence[Statement], guard: int | None) -> bool:
     await connection.execute_fetchall("BEGIN IMMEDIATE")
@@ -150,7 +216,7 @@ def _use_wal(connection: sqlite3.Connection) -> None:
             connection.execute("PRAGMA journal_mode = WAL")
             return
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
 

@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -19,17 +20,20 @@ from typing import Any, Literal, TypeVar
 
 from proxy.core.checkpoint import Checkpoint, Head, Summary
 from proxy.core.suppression import Suppression
-from proxy.store.database import Database, NewerSchema, Row, Statement, StoreError
+from proxy.settings import SettingError
+from proxy.store.database import Database, MustReopen, NewerSchema, Row, Statement, StoreError
 from proxy.store.records import Activity, Glance, Identity, Limits, State, decode, encode
 from proxy.store.sqlite import SQLite
 
 T = TypeVar("T")
 log = logging.getLogger("onward")
-REOPEN_SECONDS = 2.0
+REOPEN_SECONDS = 1.0
 COMPLAIN_SECONDS = 10.0  # between log lines about one lasting fault
 MOST_HEADS, MOST_SUMMARIES = 5000, 32  # the newest of a session that are considered
-EXPIRE_BATCH = 200  # sessions in one transaction, so that calls can write in between
+EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in between
 
+_MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _TOUCH = (
     "INSERT INTO onward_sessions (session, scope, name, created, updated, calls, baselines) "
     "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session) DO UPDATE SET updated = excluded.updated, "
@@ -43,10 +47,19 @@ def is_postgres(location: str) -> bool:
 
 
 def database_at(location: str) -> Database:
+    """Raises SettingError."""
     if not is_postgres(location):
+        if _MISTYPED_URL.search(location):  # as a file's name, its password would be logged
+            raise SettingError("The store must be a file's path, or a URL that begins with postgresql://.")
         return SQLite(Path(location).expanduser())
-    from proxy.store.postgres import Postgres  # its driver is an extra
-
+    try:
+        from proxy.store.postgres import Postgres
+    except ModuleNotFoundError as error:
+        if error.name != "asyncpg":
+            raise
+        raise SettingError(
+            "A PostgreSQL store needs the `postgres` extra. In Onward's folder, run: pip install '.[postgres]'"
+        ) from None
     return Postgres(location)
 
 
@@ -60,45 +73,64 @@ class Store:
         self.fault: str | None = None  # the latest, until the same kind of access works again
         self._failing: dict[str, str] = {}
         self._is_open = False
-        self._opening = asyncio.Lock()
-        self._tried = self._complained = -1e9
+        self._reopening: asyncio.Task[None] | None = None
+        self._complained = -1e9
         self._writes: set[asyncio.Future[bool]] = set()
 
     async def open(self) -> None:
-        """Raises NewerSchema. Any other fault is only logged, and opening is tried again with later use."""
-        with contextlib.suppress(StoreError):
+        """Raises NewerSchema. Any other fault is only logged, and opening goes on in the background."""
+        try:
             await self._guarded("open", self._open)
+        except StoreError:
+            self._reopen()
+        except NewerSchema:
+            await self.database.close()
+            raise
 
     async def close(self) -> None:
         await asyncio.gather(*self._writes, return_exceptions=True)
+        if self._reopening:
+            self._reopening.cancel()
+            await asyncio.wait([self._reopening])
         await self.database.close()
 
     async def _open(self) -> None:
-        self._tried = time.monotonic()
         await self.database.open()
         query = "SELECT value FROM onward_meta WHERE name = 'salt'"
         if not await self.database.fetch(query):
             insert = "INSERT INTO onward_meta VALUES ('salt', ?) ON CONFLICT DO NOTHING"
             await self.database.write([(insert, [(self.salt.hex(),)])])
-        self.salt = bytes.fromhex((await self.database.fetch(query))[0][0])
+        try:
+            self.salt = bytes.fromhex((await self.database.fetch(query))[0][0])
+        except ValueError:
+            raise StoreError(f"{self.database.description}: the salt is damaged") from None
         self._is_open = True
 
-    async def _reopen(self) -> None:
-        if self._opening.locked() or time.monotonic() < self._tried + REOPEN_SECONDS:
-            raise StoreError(self._failing.get("open", "not open"))
-        async with self._opening:
+    def _reopen(self) -> None:
+        """Not left to the next call, which would wait for it, and has already hashed its scope with the wrong salt."""
+        self._is_open = False
+        if self._reopening is None or self._reopening.done():
+            self._reopening = asyncio.create_task(self._keep_opening())
+
+    async def _keep_opening(self) -> None:
+        while not self._is_open:
+            await asyncio.sleep(REOPEN_SECONDS)
             try:
-                await self._open()
+                with contextlib.suppress(StoreError):
+                    await self._guarded("open", self._open)
             except NewerSchema as error:
-                raise StoreError(str(error)) from None
+                self._complain("open", str(error))
 
     async def _guarded(self, access: str, operation: Callable[[], Awaitable[T]]) -> T:
         if not self._is_open and access != "open":
-            await self._guarded("open", self._reopen)
+            self.faults += 1
+            raise StoreError(self.fault or "the store is not open")
         try:
             result = await operation()
         except StoreError as error:
-            self._complain(access, str(error))
+            self._complain("open" if isinstance(error, MustReopen) else access, str(error))
+            if isinstance(error, MustReopen):
+                self._reopen()
             raise
         if self._failing.pop(access, None):
             self.fault = next(iter(self._failing.values()), None)
@@ -113,10 +145,11 @@ class Store:
         self.fault = self._failing[access] = fault
 
     async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
-        return await self._guarded("read", lambda: self.database.fetch(sql, *values))
+        return await self._guarded("read", lambda: self.database.fetch(sql, *_storable(values)))
 
     async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
         """Runs to its end even if the caller is cancelled."""
+        statements = [(sql, [_storable(row) for row in rows]) for sql, rows in statements]
         task = asyncio.ensure_future(self._guarded("write", lambda: self.database.write(statements, guard)))
         self._writes.add(task)
         task.add_done_callback(self._written)
@@ -217,18 +250,32 @@ class Store:
         )
 
     async def forget(self, key: str) -> bool:
-        return await self.write([("DELETE FROM onward_sessions WHERE session = ?", [(key,)])], guard=0)
+        existed = await self.write([("DELETE FROM onward_sessions WHERE session = ?", [(key,)])], guard=0)
+        if existed:
+            with contextlib.suppress(StoreError):
+                await self.database.erase_deleted()
+        return existed
 
     async def expire(self, idle_since: float) -> None:
         await self.write([("DELETE FROM onward_limits WHERE expires < ?", [(time.time(),)])])
         idle = f"SELECT session FROM onward_sessions WHERE updated < ? LIMIT {EXPIRE_BATCH}"
-        while await self.write([(f"DELETE FROM onward_sessions WHERE session IN ({idle})", [(idle_since,)])], guard=0):
+        # Tested twice, because a replica may serve the session between the selection and the deletion.
+        delete = f"DELETE FROM onward_sessions WHERE updated < ? AND session IN ({idle})"
+        while await self.write([(delete, [(idle_since, idle_since)])], guard=0):
             pass
 
 
 def subject_of(*names: str) -> str:
     """A key of fixed size and plain letters, for names that a client chose."""
     return hashlib.sha256(encode(names).encode()).hexdigest()[:32]
+
+
+def _storable(row: Row) -> Row:
+    """Records are encoded already, but a name may hold what a database's text cannot."""
+    return [
+        _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) and (not value.isascii() or "\0" in value) else value
+        for value in row
+    ]
 
 
 def _touch(identity: Identity, activity: Activity | None = None) -> Row:
