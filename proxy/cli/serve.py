@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 import asyncio
 import contextlib
 import gc
 import multiprocessing
 import multiprocessing.connection
+import os
 import signal
 import socket
 import sys
@@ -14,11 +16,13 @@ import time
 from collections.abc import Coroutine
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from proxy.engine import logs
 from proxy.engine.engine import Engine
 from proxy.engine.logs import log
-from proxy.settings import Settings
+from proxy.settings import Settings, load
+from proxy.store.admin_token import admin_token
 from proxy.web.server import bind, serving, url_of
 
 T = TypeVar("T")
@@ -35,7 +39,8 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
-def serve(settings: Settings) -> int:
+def main(options: argparse.Namespace) -> int:
+    settings = load(vars(options), os.environ)
     logs.configure(settings.log_format)
     with bind(settings) as listener:
         if settings.workers == 1:
@@ -50,6 +55,8 @@ def _announce(engine: Engine, listener: socket.socket) -> None:
     settings = engine.settings
     upstreams = " and ".join(str(each) for each in (settings.upstream, settings.anthropic_upstream) if each)
     log.info("listening on %s/v1 for %s; store: %s", url_of(listener), upstreams, engine.store.database.description)
+    if sys.stdout.isatty():  # the token is for a person's eyes, and a pipe or a file may be a log
+        print(f"Inspector: {url_of(listener)}/onward/#token={quote(admin_token(settings), safe='')}", flush=True)
 
 
 async def _serve(settings: Settings, listener: socket.socket, announces: bool) -> None:

@@ -1,0 +1,26 @@
+"""`onward compact`."""
+
+from __future__ import annotations
+
+import argparse
+
+from proxy.cli.output import say, say_json
+from proxy.cli.stored import on_session
+from proxy.engine.intake import FOCUS_CHARACTERS
+from proxy.settings import SettingError
+from proxy.store.records import Identity
+from proxy.store.store import Store
+
+
+def main(options: argparse.Namespace) -> int:
+    if len(options.focus) > FOCUS_CHARACTERS:
+        raise SettingError(f"--focus must be at most {FOCUS_CHARACTERS} characters.")
+
+    async def compact(store: Store, identity: Identity) -> None:
+        await store.put(identity, "compact", options.focus)
+        if options.json:
+            say_json({"id": identity.key, "compact_requested": True})
+        else:
+            say(f"Session {identity.key} will be compacted at its next call.")
+
+    return on_session(options, compact)

@@ -1,0 +1,80 @@
+"""Reaching the store without a server. Nothing here creates one."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+from proxy.cli.output import Failure
+from proxy.engine.logs import log
+from proxy.settings import load
+from proxy.store import catalogue
+from proxy.store.database import StoreError
+from proxy.store.records import Identity
+from proxy.store.store import Store, database_at, is_postgres
+
+CONNECT_SECONDS = 10
+
+
+async def exists(location: str) -> bool:
+    """Raises StoreError if that cannot be told."""
+    if is_postgres(location):
+        return await _has_tables(location)
+    try:
+        return Path(location).expanduser().stat().st_size > 0
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise StoreError(f"{location}: {error.strerror}") from None
+
+
+async def _has_tables(url: str) -> bool:
+    description = database_at(url).description  # also says how to get the driver, if it is missing
+    import asyncpg
+
+    try:
+        connection = await asyncpg.connect(url, timeout=CONNECT_SECONDS, statement_cache_size=0)
+        try:
+            return bool(await connection.fetchval("SELECT to_regclass('onward_meta') IS NOT NULL"))
+        finally:
+            await connection.close()
+    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        raise StoreError(f"{description}: {type(error).__name__}") from None  # its text may quote the password
+
+
+@contextlib.asynccontextmanager
+async def opened(location: str) -> AsyncIterator[Store]:
+    """Raises Failure, StoreError and NewerSchema."""
+    log.setLevel(logging.CRITICAL)  # a fault is reported once, by the command
+    store = Store(database_at(location))
+    if not await exists(location):
+        raise Failure(f"There is no store at {store.database.description}. Give --store the one that the proxy uses.")
+    try:
+        await store.open()
+        if store.fault:
+            raise StoreError(store.fault)
+        yield store
+    finally:
+        await store.close()
+
+
+def on_session(options: argparse.Namespace, act: Callable[[Store, Identity], Awaitable[None]]) -> int:
+    """Runs `act` on the one session that the command line names."""
+
+    async def find_and_act() -> None:
+        async with opened(load(vars(options), os.environ).store) as store:
+            found = await catalogue.resolve(store, options.id)
+            if not found:
+                raise Failure(f"No session has the id or name {options.id}. `onward sessions` lists them.")
+            if len(found) > 1:
+                ids = ", ".join(identity.key for identity in found)
+                raise Failure(f"{len(found)} sessions are named {options.id}. Give one of their ids: {ids}.")
+            await act(store, found[0])
+
+    asyncio.run(find_and_act())
+    return 0
