@@ -132,7 +132,7 @@ class Settings:
     context_window: int | None = _setting(_tokens)
     windows: Mapping[str, Window] = _setting(_windows, dict)
     max_context: int | None = _setting(_tokens)
-    keep_recent: float = _setting(_number(0, 0.5), 0.2)
+    keep_recent: float = _setting(_number(0, 0.5), 0.1)
     tokenizer: str = _setting(_choice("tiktoken", "estimate"), "tiktoken")
     tools: Shapes = _setting(lambda value: shapes_with(_table(value)), lambda: shapes_with({}))
 

@@ -31,7 +31,7 @@ class Case:
     room: Room
     count: Count
     shapes: Shapes
-    keep_recent: float = 0.2
+    keep_recent: float = 0.1
     native_tools: bool = True
     forced: Trigger | None = None  # compact now
     summary: Summary | None = None  # the best stored one
@@ -62,6 +62,8 @@ class Case:
     def tokens_from(self, checkpoint: Checkpoint, start: int) -> int:
         return view.weight_from(self.history, checkpoint, start).tokens
 
-    def shown_from(self, checkpoint: Checkpoint, start: int) -> str:
-        kept = enumerate(self.history.messages[start:], start)
-        return "\n".join(view.shown_text(message, checkpoint.edits.get(index)) for index, message in kept)
+    def shown(self, checkpoint: Checkpoint) -> str:
+        """All the text of the view after the lead."""
+        kept = enumerate(self.history.messages[checkpoint.fold :], checkpoint.fold)
+        texts = [view.shown_text(message, checkpoint.edits.get(index)) for index, message in kept]
+        return "\n".join([checkpoint.handoff.text if checkpoint.handoff else "", *texts])

@@ -71,7 +71,7 @@ def _tail(case: Case, draft: Checkpoint) -> tuple[Checkpoint, int]:
     def fits(candidate: Checkpoint, cut: int) -> bool:
         return case.tokens_from(candidate, cut) + _least_handoff(case, candidate, cut) <= case.room.real
 
-    wanted = case.keep_recent * min(case.room.soft, case.used(draft) / 0.85)
+    wanted = case.keep_recent * min(case.room.soft, 2 * case.used(draft))  # a manual compaction may come early
     usual = cuts[-1]
     for cut in reversed(cuts):
         if case.tokens_from(draft, cut) > wanted:

@@ -21,8 +21,9 @@ from proxy.core.text import shorten
 from proxy.core.tokens import MESSAGE_TOKENS
 
 # Caps, as shares of the room. Most handoffs use far less of the first two.
-STANDING, WORDS, SUMMARY, STATE, NAMES, REMARKS, LATEST = 0.3, 0.25, 0.15, 0.04, 0.12, 0.06, 0.25
+STANDING, WORDS, SUMMARY, STATE, NAMES, REMARKS, LATEST = 0.3, 0.25, 0.15, 0.035, 0.06, 0.025, 0.25
 SUMMARY_MOST, NAMES_MOST, STATE_MOST = 8000, 16_000, 3000  # tokens; more helps little on a large window
+NAMES_USEFUL, NAMES_SQUEEZED = 1700, 0.1  # a small room gives names up to this share, to reach this many tokens
 REMARK_MOST = 300  # tokens of one remark
 SMALLEST = 12  # tokens; a section with less room is left out
 
@@ -132,13 +133,13 @@ def _quote(case: Case, draft: Checkpoint, cut: int, sheet: _Sheet) -> None:
     # When room is short, the notices leave half of it to the user's own words.
     sheet.fill("standing", min(case.share(STANDING), sheet.left // 2), lambda limit: words.standing(case, cut, limit))
     sheet.fill("earlier", case.share(WORDS), lambda limit: words.quoted(case, 0, request, limit))
-    sheet.fill("asides", case.share(REMARKS), lambda limit: words.quoted(case, request + 1, cut, limit))
+    sheet.fill("asides", case.share(WORDS) // 2, lambda limit: words.quoted(case, request + 1, cut, limit))
     sheet.fill("opening", sheet.left, lambda _: OPENING)
 
 
 def _report(case: Case, folded: Checkpoint, sheet: _Sheet) -> None:
     history, cut, count = case.history, folded.fold, case.count
-    tail, state = case.shown_from(folded, cut), min(case.share(STATE), STATE_MOST)
+    tail, state = case.shown(folded), min(case.share(STATE), STATE_MOST)
     query = "" if case.request is None else case.speech[case.request].words
     if cut == len(history):
         sheet.fill("latest", case.share(LATEST), lambda limit: shorten(_latest(case), limit, count))
@@ -150,7 +151,7 @@ def _report(case: Case, folded: Checkpoint, sheet: _Sheet) -> None:
     recall = reminders.allowance(case)
     sheet.fill("recalled", recall, lambda limit: reminders.recalled(case, folded, query, sheet.text + tail, limit))
     sheet.fill("memory", recall, lambda limit: reminders.remembered(case, limit))
-    names = min(case.share(NAMES), NAMES_MOST)
+    names = min(max(case.share(NAMES), NAMES_USEFUL), case.share(NAMES_SQUEEZED), NAMES_MOST)
     sheet.fill("names", names, lambda limit: defuse(case.ranking.notes(sheet.text + tail, limit, count)))
 
 

@@ -8,26 +8,32 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import combinations
 
 from proxy.core.history import History
 from proxy.core.message import Count, Kind, Message, Part, Role, per_message
 from proxy.core.shapes import Shapes, arguments_of, subject
 
-USED, SAID, SEEN = 4.0, 2.0, 1.0  # in a call; in the assistant's or the user's prose; in a result
-HALF_LIFE = 12  # steps after which a mention counts half
-CROWD = 60  # names in one result, beyond which each counts for less: a long listing is mostly never used
-LABEL_CHARACTERS = 60
-_WORD = re.compile(r"[\w./\\@-]{5,}", re.ASCII)
+USED, SAID, SEEN = 3.0, 2.0, 1.0  # in a call; in the assistant's prose; in a result or the user's words
+HALF_LIFE = 6  # steps after which a mention counts half
+FADING = 1.5  # how fast it fades from there
+PATH_BONUS = 2.0  # a file is come back to long after the symbols in it
+LENGTH_OFFSET = 20  # characters added to a name's length when weighing its cost
+LABEL_CHARACTERS = 48
+MOST_SEGMENTS = 12  # of a name that is searched for the shorter names in it
+_WORD = re.compile(r"(?:\b[A-Za-z]:|\.\.)\\[\w.\\-]+|[\w./@-]{5,}", re.ASCII)
 _LONGEST = 160  # characters; longer is data, not a name
-_DISTINCTIVE = re.compile(r"[A-Za-z0-9]_|_[A-Za-z]|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]|\w[./\\][A-Za-z]|[\d-]{7}|[a-z]-\d")
+_DISTINCTIVE = re.compile(r"[A-Za-z0-9]_|_[A-Za-z]|[a-z][A-Z]|[A-Za-z]-?\d|\w[./\\][A-Za-z]|[\d-]{7}|^\d[\da-f]{6}")
+_SEPARATOR = re.compile(r"[./\\]")
+_FILE = re.compile(r"[/\\].*\.\w{1,5}$")
 
 
 def names_in(text: str) -> Counter[str]:
     found: Counter[str] = Counter()
     for word, times in Counter(_WORD.findall(text)).items():
-        word = word.rstrip("./\\@-").lstrip(".\\-")
-        if 5 <= len(word) <= _LONGEST and word[-1] != "-" and _DISTINCTIVE.search(word):
+        word = word.rstrip("./\\@-") if "/" in word[:3] else word.strip("./\\@-")
+        if 5 <= len(word) <= _LONGEST and _DISTINCTIVE.search(word):
             found[word] += times
     return found
 
@@ -46,22 +52,38 @@ def part_names(message: Message) -> list[Counter[str]]:
     return [names_in(_argument_text(part) if part.kind is Kind.CALL else part.text) for part in message.parts]
 
 
-def favourites(message: Message, number: int, used: set[str], visible: str, limit: int, count: Count) -> list[str]:
-    """The names of one result most worth keeping: those that the agent has used, then the most frequent."""
-    names = part_names(message)[number]
-    chosen = []
-    for name in sorted(names, key=lambda name: (name not in used, -names[name]))[:limit]:
-        if name not in visible:
-            limit -= count(name) + 1
+def _inside(name: str) -> list[str]:
+    """`name`, and each run of its segments: `a/b.py` shows `b.py` too."""
+    edges = [-1, *(found.start() for found in _SEPARATOR.finditer(name)), len(name)]
+    return [name[a + 1 : b] for a, b in combinations(edges, 2)] if len(edges) <= MOST_SEGMENTS else [name]
+
+
+class Shown:
+    """The names that the model can read, so that none is listed twice."""
+
+    def __init__(self, text: str, count: Count) -> None:
+        self._names: set[str] = set()
+        self._count = count
+        self.add(text)
+
+    def add(self, text: str) -> None:
+        self._names.update(inner for name in names_in(text) for inner in _inside(name))
+
+    def choose(self, best_first: Iterable[str], limit: int) -> list[str]:
+        """As many new names as `limit` tokens hold. A longer name takes the place of those inside it."""
+        chosen: dict[str, int] = {}
+        for name in best_first:
+            if name in self._names:
+                continue
+            inside, cost = _inside(name), self._count(" " + name)
+            limit -= cost - sum(chosen.get(inner, 0) for inner in set(inside))
             if limit < 0:
                 break
-            chosen.append(name)
-    return chosen
-
-
-def used_names(history: History, start: int) -> set[str]:
-    spoken = (message for message in history.messages[start:] if message.role is Role.ASSISTANT)
-    return {name for message in spoken for names in part_names(message) for name in names}
+            for inner in inside:
+                chosen.pop(inner, None)
+            chosen[name] = cost
+            self._names.update(inside)
+        return list(chosen)
 
 
 class Ranking:
@@ -69,44 +91,49 @@ class Ranking:
 
     def __init__(self, history: History, shapes: Shapes) -> None:
         self._shapes = shapes
-        self._origins: dict[str, Part | None] = {}
+        self._origins: dict[str, Part] = {}
         scores: defaultdict[str, float] = defaultdict(float)
         for worth, names, origin in _mentions(history):
             for name in names:
                 scores[name] += worth
-            if origin is None:
-                for name in names:
-                    self._origins.setdefault(name, None)
-            else:
+            if origin:
                 self._origins.update(dict.fromkeys(names, origin))
-        self._best = sorted(scores, key=lambda name: -scores[name] / (len(name) + 12))
+        self._worth = {
+            name: score * (PATH_BONUS if _FILE.search(name) else 1) / (len(name) + LENGTH_OFFSET)
+            for name, score in scores.items()
+        }
+
+    def best(self, names: Counter[str]) -> list[str]:
+        return sorted(names, key=lambda name: (-self._worth[name], -names[name]))
 
     def notes(self, visible: str, limit: int, count: Count) -> str:
         """As many of the names that are not in `visible` as fit `limit` tokens, a line for each origin."""
-        groups: defaultdict[str, list[str]] = defaultdict(list)
-        labels: dict[int, str] = {}
-        shown, listed = names_in(visible), ""
-        for name in self._best:
-            if name in shown or name in listed:
-                continue
-            origin = self._origins[name]
-            if id(origin) not in labels:
-                labels[id(origin)] = self._label(origin)
-            label = labels[id(origin)]
-            limit -= count(" " + name) + (0 if label in groups else count(label) + 2)
-            if limit < 0:
-                break
-            groups[label].append(name)
-            listed += " " + name
-        return "\n".join(f"- {label}: {' '.join(sorted(names))}" for label, names in groups.items())
+        best = sorted(self._worth, key=self._worth.__getitem__, reverse=True)
+        chosen = Shown(visible, count).choose(best, int(limit * 0.94))  # the rest is for the labels
+        labels = {origin: self._label(origin) for origin in {self._origins.get(name) for name in chosen}}
+        while chosen:
+            text = _grouped((labels[self._origins.get(name)], name) for name in chosen)
+            if (excess := count(text) - limit) <= 0:
+                return text
+            del chosen[-1 - excess // 4 :]
+        return ""
 
     def _label(self, origin: Part | None) -> str:
-        if origin is None:
-            return "conversation"
-        label = subject(origin, self._shapes)
+        label = subject(origin, self._shapes) if origin else ""
         if " " in label:
-            return " ".join(label.split()[:2])[:LABEL_CHARACTERS]
+            return " ".join(word.rpartition("/")[2] for word in label.split()[:2])[:LABEL_CHARACTERS]
         return "/".join(label.replace("\\", "/").split("/")[-2:])[-LABEL_CHARACTERS:]
+
+
+def _grouped(labelled: Iterable[tuple[str, str]]) -> str:
+    """An origin with a name or two is not worth a line."""
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for label, name in labelled:
+        groups[label].append(name)
+    lines = {label: names for label, names in groups.items() if label and len(names) > 2}
+    if others := [name for label, names in groups.items() if label not in lines for name in names]:
+        lines["elsewhere"] = others
+    return "\n".join(f"- {label}: {' '.join(sorted(names))}" for label, names in lines.items())
 
 
 def _mentions(history: History) -> Iterator[tuple[float, Counter[str], Part | None]]:
@@ -116,16 +143,10 @@ def _mentions(history: History) -> Iterator[tuple[float, Counter[str], Part | No
     calls: dict[str | None, Part] = {}
     for index, message in enumerate(history.messages):
         age -= index in cuts
-        recency = 1 / (1 + age / HALF_LIFE)
+        recency = (1 + age / HALF_LIFE) ** -FADING
         for part, names in zip(message.parts, part_names(message), strict=True):
             if part.kind is Kind.CALL:
                 calls[part.call_id] = part
-            if not names:
-                continue
-            if part.kind is Kind.CALL:
-                worth = USED
-            elif message.role is Role.ASSISTANT:
-                worth = SAID
-            else:
-                worth = SEEN * min(1.0, (CROWD / len(names)) ** 0.5)
-            yield worth * recency, names, calls.get(part.call_id)
+            if names:
+                worth = USED if part.kind is Kind.CALL else SAID if message.role is Role.ASSISTANT else SEEN
+                yield worth * recency, names, calls.get(part.call_id)

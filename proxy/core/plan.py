@@ -15,11 +15,11 @@ from proxy.core.checkpoint import Action, Checkpoint, Trigger
 from proxy.core.compact import clip_if_oversized, compact, fold_all, has_fresh_summary
 from proxy.core.images import evict
 from proxy.core.message import Kind, Role
-from proxy.core.prune import freeable, prune
+from proxy.core.prune import WHOLE_STEPS, freeable, prune
 
 # Shares of the room.
-PRUNE_AT, PRUNE_FREES = 0.65, 0.35
-SUMMARISE_FROM, COMPACT_AT = 0.7, 0.85
+PRUNE_AT, PRUNE_FREES = 0.6, 0.35
+SUMMARISE_FROM, COMPACT_AT = 0.6, 0.75
 WORTH_FOLDING = 0.2  # a compaction that would fold less is not worth a broken cache
 LEAD_STEPS = 5  # a summary starts when the session's growth would reach COMPACT_AT within this many
 
@@ -85,16 +85,20 @@ def _apply(
 def _prune_if_enough(case: Case, draft: Checkpoint) -> Checkpoint:
     if case.forced or case.used(draft) <= case.share(PRUNE_AT) or freeable(case, draft) < case.share(PRUNE_FREES):
         return draft
+    if has_fresh_summary(case, draft):  # already paid for, and it would go stale
+        return draft
     pruned = prune(case, draft)
     return pruned if case.used(pruned) <= case.share(COMPACT_AT) else draft
 
 
 def _prune_to_fit(case: Case, draft: Checkpoint) -> Checkpoint:
     """A smaller gain will do if it spares the agent a wait."""
-    if case.used(draft) - freeable(case, draft) > case.room.real:
-        return draft
-    pruned = prune(case, draft)
-    return pruned if case.used(pruned) <= case.room.real else draft
+    for whole in (WHOLE_STEPS, 1):
+        if case.used(draft) - freeable(case, draft, whole) <= case.room.real:
+            pruned = prune(case, draft, whole)
+            if case.used(pruned) <= case.room.real:
+                return pruned
+    return draft
 
 
 def _compact_if_smaller(case: Case, draft: Checkpoint) -> Checkpoint:
@@ -113,6 +117,12 @@ def _foldable(case: Case, draft: Checkpoint, start: int) -> int:
     return tokens
 
 
+def _is_worth_folding(case: Case, draft: Checkpoint) -> bool:
+    """Behind one large step, a compaction would only have to be repeated on the next call."""
+    newest = case.tokens_from(draft, case.history.newest_step)
+    return _foldable(case, draft, draft.fold) >= max(case.share(WORTH_FOLDING), newest)
+
+
 def _lacks_summary(case: Case, draft: Checkpoint) -> bool:
     """Whether the handoff was made without a summary that could now be had."""
     if not (draft.handoff and draft.handoff.makeshift):
@@ -126,7 +136,7 @@ def _compaction_trigger(case: Case, draft: Checkpoint) -> Trigger | None:
         return case.forced if case.history.cuts or used > case.room.real else None
     if used > case.room.real:
         return Trigger.LARGE_RESULT if case.checkpoint.length or case.history.cuts else Trigger.THRESHOLD
-    if used > case.share(COMPACT_AT) and _foldable(case, draft, draft.fold) >= case.share(WORTH_FOLDING):
+    if used > case.share(COMPACT_AT) and _is_worth_folding(case, draft):
         return Trigger.THRESHOLD
     if _lacks_summary(case, draft) and has_fresh_summary(case, draft):
         return Trigger.LATE_SUMMARY

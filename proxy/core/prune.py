@@ -1,7 +1,7 @@
 """Shortening tool results: old ones in a batch, and the newest step's when it cannot fit.
 
 Call arguments are never touched, because a model copies a marker that it finds in its own calls into real files.
-A shortened result keeps its most used names, so that the agent can still refer to what it found.
+A shortened result keeps those of its names that are nowhere else in view, so that the agent can still refer to what it found.
 """
 
 from __future__ import annotations
@@ -10,10 +10,9 @@ from collections.abc import Iterator
 
 from proxy.core.case import Case
 from proxy.core.checkpoint import Checkpoint
-from proxy.core.cleaning import defuse
 from proxy.core.images import EVICTED
 from proxy.core.message import Kind, Part, Role
-from proxy.core.names import favourites, used_names
+from proxy.core.names import Shown, part_names
 from proxy.core.text import level, shorten
 from proxy.core.view import with_parts
 
@@ -22,7 +21,9 @@ TRIMMED_STEPS = 10  # results up to this age keep their ends; older ones are cle
 TRIM_OVER, TRIM_TO = 600, 300  # tokens
 CLEAR_OVER = 120  # tokens; a smaller result is hardly longer than its notice
 NOTICE_TOKENS = 24
-NAMES_SHARE, NAMES_MOST = 0.12, 300  # of a result's tokens, and in tokens
+LEAST_CLIP = 60  # tokens of each part; with less, the step is folded instead
+EXPECTED = 0.7  # of what a result may keep, what it does keep as a rule
+TRIMMED_NAMES, CLEARED_NAMES = 0.15, 0.05  # of a result's tokens, the most that its names may take
 CLEARED = "[Old output left out of this copy only; run the tool again to see it.{names}]"
 TRIMMED = "\n[Middle left out of this copy only; run the tool again to see it.{names}]\n"
 CLIPPED = (
@@ -46,71 +47,80 @@ def _candidates(case: Case, draft: Checkpoint, whole: int) -> Iterator[tuple[int
                 yield index, number, part, index < old
 
 
-def _names_allowance(part: Part) -> int:
-    return min(int(NAMES_SHARE * part.tokens), NAMES_MOST)
-
-
 def freeable(case: Case, draft: Checkpoint, whole: int = WHOLE_STEPS) -> int:
     """About how many tokens `prune` would free. Cheap enough to ask on every call."""
     freed = 0
     for index, number, part, clear in _candidates(case, draft, whole):
         if number not in draft.replaced(index):
-            freed += part.tokens - NOTICE_TOKENS - _names_allowance(part) // 2 - (0 if clear else TRIM_TO)
-        elif clear and draft.edits[index].saved.tokens < part.tokens - _names_allowance(part) - NOTICE_TOKENS:
+            kept = CLEARED_NAMES * part.tokens if clear else TRIM_TO + TRIMMED_NAMES * part.tokens
+            freed += part.tokens - NOTICE_TOKENS - int(kept * EXPECTED)
+        elif clear and _is_trimmed(draft, index, number):
             freed += TRIM_TO
     return freed
 
 
+def _is_trimmed(draft: Checkpoint, index: int, number: int) -> bool:
+    return CLEARED[:40] not in (draft.replaced(index)[number] or CLEARED)
+
+
 def prune(case: Case, draft: Checkpoint, whole: int = WHOLE_STEPS) -> Checkpoint:
-    used = used_names(case.history, draft.fold)
+    chosen = [
+        (index, number, part, clear)
+        for index, number, part, clear in _candidates(case, draft, whole)
+        if number not in draft.replaced(index) or (clear and _is_trimmed(draft, index, number))
+    ]
+    shown = _shown_without(case, draft, [(index, number) for index, number, _, _ in chosen])
     changes: dict[tuple[int, int], str | None] = {}
-    for index, number, part, clear in _candidates(case, draft, whole):
+    for index, number, part, clear in reversed(chosen):
         if part.kind is Kind.IMAGE:
-            text = EVICTED
+            changes[index, number] = EVICTED
         elif clear:
-            speech = case.speech[index]
-            names = _names(case, index, number, used, "", _names_allowance(part))
-            kept = [speech.words] if not speech.marked and part.call_id is None else []
-            notices = speech.notices.values() if number == speech.outputs[-1] and part.call_id is not None else ()
-            text = "\n".join(filter(None, [*kept, CLEARED.format(names=names), *notices]))
+            changes[index, number] = _cleared(case, index, number, shown)
         else:
-            text = _ends(case, index, number, TRIM_TO + NOTICE_TOKENS, _names_allowance(part), TRIMMED, used)
-        if len(text) < len(draft.replaced(index).get(number, part.text) or "") or part.kind is Kind.IMAGE:
-            changes[index, number] = text
+            names = int(TRIMMED_NAMES * part.tokens)
+            changes[index, number] = _ends(case, index, number, TRIM_TO + NOTICE_TOKENS, names, TRIMMED, shown)
     return with_parts(case.history, draft, changes, case.count) if changes else draft
 
 
 def clip(case: Case, draft: Checkpoint, target: int) -> Checkpoint:
     """Brings the newest step down to `target` tokens, if shortening its results and the assistant's text can."""
     history, start = case.history, max(case.history.newest_step, draft.fold)
-    parts = {
-        (index, number): part
+    sizes = {
+        (index, number): part.tokens
         for index, message in enumerate(history.messages[start:], start)
         for number, part in enumerate(message.parts)
         if number in case.speech[index].outputs or (message.role is Role.ASSISTANT and part.kind is Kind.TEXT)
     }
-    sizes = [part.tokens for part in parts.values()]
-    cap = level(sizes, target - (history.weight(start, len(history)).tokens - sum(sizes)))
-    if cap < CLEAR_OVER:
+    cap = level(list(sizes.values()), target - (history.weight(start, len(history)).tokens - sum(sizes.values())))
+    over = [at for at, size in sizes.items() if size > cap]
+    if cap < LEAST_CLIP or not over:
         return draft
-    used = used_names(history, draft.fold)
-    changes = {
-        at: _ends(case, *at, cap - cap // 10, cap // 10, CLIPPED, used)
-        for at, part in parts.items()
-        if part.tokens > cap
-    }
-    return with_parts(history, draft, changes, case.count) if changes else draft
+    shown, names = _shown_without(case, draft, over), cap // 10
+    changes = {at: _ends(case, *at, cap - names, names, CLIPPED, shown) for at in over}
+    return with_parts(history, draft, changes, case.count)
 
 
-def _ends(case: Case, index: int, number: int, tokens: int, for_names: int, notice: str, used: set[str]) -> str:
+def _shown_without(case: Case, draft: Checkpoint, parts: list[tuple[int, int]]) -> Shown:
+    return Shown(case.shown(with_parts(case.history, draft, dict.fromkeys(parts), len)), case.count)
+
+
+def _cleared(case: Case, index: int, number: int, shown: Shown) -> str:
+    """The notice, with whatever the result held of a person's words or of standing text."""
+    part, speech = case.history.messages[index].parts[number], case.speech[index]
+    notice = CLEARED.format(names=_names(case, index, number, shown, int(CLEARED_NAMES * part.tokens)))
+    words = speech.words if part.call_id is None and not speech.marked else ""
+    notices = speech.notices.values() if part.call_id is not None and number == speech.outputs[-1] else ()
+    return "\n".join(filter(None, [words, notice, *notices]))
+
+
+def _ends(case: Case, index: int, number: int, tokens: int, for_names: int, notice: str, shown: Shown) -> str:
     """Head and tail of a part within `tokens`, around a notice with names from the middle."""
-    part = case.history.messages[index].parts[number]
-    bare = notice.format(names="")
-    ends = shorten(part.text, tokens, case.count, bare, part.tokens) or bare
-    head, _, tail = ends.partition(bare)
-    return head + notice.format(names=_names(case, index, number, used, ends, for_names - 4)) + tail
+    part, bare = case.history.messages[index].parts[number], notice.format(names="")
+    head, _, tail = shorten(part.text, tokens, case.count, bare, part.tokens).partition(bare)
+    shown.add(f"{head} {tail}")
+    return head + notice.format(names=_names(case, index, number, shown, for_names - 4)) + tail
 
 
-def _names(case: Case, index: int, number: int, used: set[str], visible: str, limit: int) -> str:
-    names = favourites(case.history.messages[index], number, used, visible, limit, case.count)
-    return defuse(f" It mentions: {' '.join(names)}") if names else ""
+def _names(case: Case, index: int, number: int, shown: Shown, limit: int) -> str:
+    names = shown.choose(case.ranking.best(part_names(case.history.messages[index])[number]), limit)
+    return f" It mentions: {' '.join(names)}" if names else ""

@@ -57,7 +57,7 @@ def attach(case: Case, draft: Checkpoint) -> Checkpoint:
     if limit <= 0:
         return draft
     if case.history.cuts:
-        visible = (draft.handoff.text if draft.handoff else "") + case.shown_from(draft, draft.fold)
+        visible = case.shown(draft)
         frame, passages = RECALLED, recalled(case, draft, case.speech[index].words, visible, limit)
     else:
         frame, passages = REMEMBERED, remembered(case, limit)

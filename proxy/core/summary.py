@@ -8,7 +8,7 @@ from importlib.resources import files
 from proxy.core.case import Case
 from proxy.core.cleaning import defuse
 from proxy.core.message import Count, Kind, Role
-from proxy.core.text import shorten
+from proxy.core.text import ends, shorten
 
 MOST_CHUNKS = 4  # bounds the calls of a cold start, however long the history
 WORDS_PER_TOKEN = 0.45  # notes are dense with paths and code
@@ -70,18 +70,13 @@ def _entry(case: Case, index: int) -> str:
     lines = []
     for number, part in enumerate(message.parts):
         if part.kind is Kind.CALL:
-            lines.append(f"(The assistant called {part.name}: {_ends(part.text, CALL_CHARACTERS)})")
+            lines.append(f"(The assistant called {part.name}: {ends(part.text, CALL_CHARACTERS)})")
         elif part.kind is Kind.IMAGE:
             lines.append("[image]")
         elif number in speech.outputs:
-            lines.append(f"Result: {_ends(part.text, RESULT_CHARACTERS)}")
+            lines.append(f"Result: {ends(part.text, RESULT_CHARACTERS)}")
         elif part.kind is Kind.TEXT and message.role is Role.ASSISTANT and part.text:
-            lines.append(f"Assistant: {_ends(part.text, TEXT_CHARACTERS)}")
+            lines.append(f"Assistant: {ends(part.text, TEXT_CHARACTERS)}")
     if speech.words:
-        lines.append(f"User: {_ends(speech.words, TEXT_CHARACTERS)}")
+        lines.append(f"User: {ends(speech.words, TEXT_CHARACTERS)}")
     return defuse("\n".join(lines))
-
-
-def _ends(text: str, characters: int) -> str:
-    half = characters // 2
-    return text if len(text) <= characters else f"{text[:half]} [...] {text[-half:]}"

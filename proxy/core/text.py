@@ -25,6 +25,12 @@ def shorten(text: str, limit: int, count: Count, gap: str = GAP, tokens: int | N
     return ""
 
 
+def ends(text: str, characters: int) -> str:
+    """`shorten` by characters, where an exact count is not worth its cost."""
+    half = characters // 2
+    return text if len(text) <= characters + len(GAP) else text[:half] + GAP + text[-half:]
+
+
 def level(sizes: Sequence[int], total: int) -> int:
     """The highest cap on each of `sizes` that keeps their sum within `total`."""
     left = total

@@ -8,18 +8,20 @@ costs tokens and the other mistake costs their words.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from proxy.core import markers
 from proxy.core.cleaning import defuse
 from proxy.core.history import History
 from proxy.core.message import Kind, Message, Role, per_message
+from proxy.core.text import ends
 
 COMMAND_SHARE = 0.6  # of assistant messages that end in a command, from which a conversation is an agent's loop
 REMARK_CHARACTERS = 600  # the most that is taken for a person's aside in the answer to a command
+CONTEXT_CHARACTERS = 700  # kept of an output or a report that a person's words come with
 TOPIC_CHARACTERS = 400  # of a reminder, read for its topic
 _PROSE = re.compile(r"\s{0,20}(?:(?:[^\W\d_][\w'’-]{0,24}[,.:;!?]? ){3}[^\W\d_]|[\u3040-\u9fff\uac00-\ud7af]{2})")
-_QUERY = re.compile(r"\s*<user_query>(.*)</user_query>\s*", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +68,8 @@ def _hear(message: Message) -> Speech:
             ear.result(number, part.text)
         elif part.kind is Kind.IMAGE and part.call_id is None and not ear.outputs:
             ear.is_request = True
-    words = ear.with_outputs if ear.is_request and ear.in_output else ear.words
-    return Speech("\n".join(words), ear.is_request, ear.notices, ear.summary, tuple(ear.outputs), ear.marked)
+    words = "\n".join(ear.quoted) if ear.has_words else ""
+    return Speech(words, ear.is_request, ear.notices, ear.summary, tuple(ear.outputs), ear.marked)
 
 
 @per_message
@@ -84,16 +86,16 @@ class _Ear:
     """Sorts the texts of one message."""
 
     def __init__(self) -> None:
-        self.words: list[str] = []
-        self.with_outputs: list[str] = []  # the words, among the short outputs that they comment on
+        self.quoted: list[str] = []  # a person's words, and in brief what they came with
         self.notices: dict[str, str] = {}
         self.outputs: list[int] = []
         self.summary = ""
-        self.is_request = self.in_output = self.marked = False
+        self.has_words = self.is_request = self.in_output = self.marked = False
 
     def result(self, number: int, text: str) -> None:
         if markers.SPOKEN_IN_OUTPUT.match(text):
-            self.words.append(text)
+            self.quoted.append(text)
+            self.has_words = True
             return
         self.outputs.append(number)
         start = text.rfind("<system-reminder>") if text[-40:].rstrip().endswith("</system-reminder>") else -1
@@ -103,7 +105,7 @@ class _Ear:
     def text(self, number: int, text: str) -> None:
         if markers.SPOKEN_IN_OUTPUT.match(text):
             self.marked = True
-            self._say(self._without_blocks(text))
+            self._mixed(text)
         elif markers.OUTPUT.match(text) or markers.OUTPUT_END.search(text[-80:]):
             # A label alone, or an attached file, is followed by its content in the next part.
             self.in_output = self.in_output or text.rstrip().endswith("] Result:")
@@ -113,21 +115,20 @@ class _Ear:
         elif self.in_output and not markers.BLOCK.match(text.lstrip()):
             self._output(number, text)
         else:
-            self._say(self._without_blocks(self._without_instructions(text)))
+            self._mixed(self._without_instructions(text))
 
     def _output(self, number: int, text: str) -> None:
         self.marked = True
         self.outputs.append(number)
-        if len(text) <= REMARK_CHARACTERS:
-            self.with_outputs.append(defuse(text))
+        self.quoted.append(defuse(ends(text, CONTEXT_CHARACTERS)))
 
-    def _say(self, text: str) -> None:
-        if query := _QUERY.fullmatch(text):
-            text = query[1].strip()
-        if text.strip() and not markers.NOISE.match(text):
-            self.words.append(text)
-            self.with_outputs.append(text)
-            self.is_request = self.is_request or not markers.CONTINUE.match(text)
+    def _say(self, own: str, quoted: str) -> None:
+        """`own` is what a person may have typed of the text `quoted`."""
+        if quoted.strip():
+            self.quoted.append(_unwrapped(quoted))
+        if (own := _unwrapped(own)).strip() and not markers.NOISE.match(own):
+            self.has_words = True
+            self.is_request = self.is_request or not markers.CONTINUE.match(own)
 
     def _without_instructions(self, text: str) -> str:
         if not (opening := markers.STANDING.match(text)):
@@ -136,35 +137,57 @@ class _Ear:
         self.notices[opening[0].strip()] = notice + end
         return rest
 
-    def _without_blocks(self, text: str) -> str:
-        """`text` less the closed blocks that a harness wrote."""
-        kept, position, unclosed = [], 0, set()
-        for opener in markers.BLOCK.finditer(text):
-            tag, start = opener[1], opener.start()
-            begins_line = start == position or text[max(0, start - 40) : start].rstrip(" \t")[-1:] in ("", "\n")
-            if start < position or tag in unclosed or not (begins_line or tag in markers.INLINE_TAGS):
-                continue
-            close = text.find(f"</{tag}>", opener.end())
-            if close < 0:
-                unclosed.add(tag)
-                continue
-            kept.append(text[position:start])
-            position = close + len(tag) + 3
-            self._block(tag, opener[0], text[start:position], text[opener.end() : close])
-        return ("".join(kept) + text[position:]).strip() if position else text
+    def _mixed(self, text: str) -> None:
+        """Text that may hold blocks which a harness wrote."""
+        own, quoted, position = [], [], 0
+        for opener, end in _blocks(text):
+            own.append(text[position : opener.start()])
+            quoted += [own[-1], self._block(opener, text[opener.start() : end])]
+            position = end
+        if position:
+            self._say("".join([*own, text[position:]]), "".join([*quoted, text[position:]]).strip())
+        else:
+            self._say(text, text)
 
-    def _block(self, tag: str, opener: str, block: str, inside: str) -> None:
+    def _block(self, opener: re.Match[str], block: str) -> str:
+        """Files the block, and returns what stays of it beside the person's words."""
+        tag = opener[1]
+        inside = block[len(opener[0]) : -len(tag) - 3]
+        if tag == markers.ARGUMENTS_TAG:
+            self.has_words = self.has_words or bool(inside.strip())
+            return block
+        if tag in markers.PASSING_TAGS:
+            return ends(block, CONTEXT_CHARACTERS)
         if tag == markers.SUMMARY_TAG:
             self.summary = inside
-        elif tag == markers.ARGUMENTS_TAG and inside.strip():
-            self.words.append(inside)
         elif tag in markers.STANDING_TAGS:
-            self.notices[opener + (inside[:60] if tag in ("skill", "EXTRA_INFO") else "")] = block
-        elif tag in markers.REMINDER_TAGS:
-            if relayed := markers.RELAYED.search(inside[:TOPIC_CHARACTERS]):
-                self._say(inside[relayed.end() :].strip())
-            elif topic := _reminder_topic(inside):
-                self.notices[topic] = block
+            self.notices[opener[0] + (inside[:60] if tag in ("skill", "EXTRA_INFO") else "")] = block
+        elif relayed := markers.RELAYED.search(inside[:TOPIC_CHARACTERS]):
+            self._say(inside[relayed.end() :], inside[relayed.end() :].strip())
+        elif topic := _reminder_topic(inside):
+            self.notices[topic] = block
+        return ""
+
+
+def _blocks(text: str) -> Iterator[tuple[re.Match[str], int]]:
+    """The opener and the end of each closed block. Most tags count only at the start of a line."""
+    position, unclosed = 0, set()
+    for opener in markers.BLOCK.finditer(text):
+        tag, start = opener[1], opener.start()
+        begins_line = start == position or text[max(0, start - 40) : start].rstrip(" \t")[-1:] in ("", "\n")
+        if start < position or tag in unclosed or not (begins_line or tag in markers.INLINE_TAGS):
+            continue
+        if (close := text.find(f"</{tag}>", opener.end())) < 0:
+            unclosed.add(tag)
+            continue
+        position = close + len(tag) + 3
+        yield opener, position
+
+
+def _unwrapped(text: str) -> str:
+    inside = text.strip()
+    is_query = inside.startswith("<user_query>") and inside.endswith("</user_query>")
+    return inside.removeprefix("<user_query>").removesuffix("</user_query>").strip() if is_query else text
 
 
 def _reminder_topic(text: str) -> str | None:

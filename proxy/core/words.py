@@ -10,7 +10,7 @@ import re
 from proxy.core.case import Case
 from proxy.core.text import level, shorten
 
-SHORTEST = 140  # tokens; a message is dropped rather than cut below this
+SHORTEST = 200  # tokens; a message is dropped rather than cut below this
 FRAMING = 4  # tokens around each quoted message
 _RULE = re.compile(
     r"(?i)\b(?:never|always|must|do not|don'?t|rule|remember|important|only|jamais|toujours|nunca|siempre|nie|immer)\b"
