@@ -15,6 +15,7 @@ from proxy.web.app import App
 from proxy.web.guard import check_exposure
 
 DRAIN_SECONDS = 600  # that open streams get to finish after SIGTERM
+WATCHER_SECONDS = 1.0  # that a stream of Onward's own events gets
 KEEP_ALIVE_SECONDS = 620  # longer than clients and load balancers keep a connection, so that they close it first
 BACKLOG = 4096
 
@@ -39,8 +40,9 @@ class Server(uvicorn.Server):
     """Leaves signals to its caller, who sets `should_exit` to drain it."""
 
     def __init__(self, engine: Engine) -> None:
+        self.app = App(engine)
         config = uvicorn.Config(
-            App(engine),
+            self.app,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -58,6 +60,20 @@ class Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.app.draining.set()
+        timer = asyncio.get_running_loop().call_later(WATCHER_SECONDS, self._drop_watchers)
+        try:
+            await super().shutdown(sockets)
+        finally:
+            timer.cancel()
+
+    def _drop_watchers(self) -> None:
+        """An event stream ends by itself when draining begins, unless its client has stopped reading."""
+        for connection in list(self.server_state.connections):
+            if (getattr(connection, "scope", None) or {}).get("path") == "/onward/events":
+                connection.transport.abort()
 
 
 @contextlib.asynccontextmanager

@@ -1,0 +1,85 @@
+// One checkpoint: why it was made, and its handoff part by part.
+
+const ACTIONS = {
+  compact: "Compaction", prune: "Prune", clip: "Clip", evict: "Image eviction", recall: "Recall",
+  unsign: "Signatures removed",
+};
+const TRIGGERS = {
+  threshold: "The view had grown close to its budget.",
+  large_result: "The newest step did not fit by itself.",
+  model_switch: "The session moved to a model with a smaller window.",
+  context_error: "The provider refused the prompt as too long.",
+  payload: "The request was over the limit on bytes or images.",
+  manual: "It was asked for.",
+  late_summary: "A summary arrived after the handoff that needed it.",
+  user_message: "The user's message matched something that had left the view.",
+};
+const PARTS = {
+  opening: "Opening", standing: "Standing instructions", earlier: "The user's earlier messages",
+  request: "Current request", asides: "Said since the request", summary: "Summary", remarks: "Latest remarks",
+  supplied: "State from the client", snapshot: "Snapshot", names: "Names", recalled: "Recalled passages",
+  memory: "Memory", latest: "Latest results", closing: "How to carry on",
+};
+
+const titleOf = ({ actions }) => ACTIONS[Object.keys(ACTIONS).find((name) => actions.includes(name))] ?? "Checkpoint";
+
+function reasonOf(checkpoint) {
+  const { trigger, tokens_before: before, tokens_after: after, budget, folded_messages, edited_messages } = checkpoint;
+  return nodes([
+    TRIGGERS[trigger] ?? trigger,
+    `The view went from ${exact(before)} to ${exact(after)} tokens${budget ? `, of a budget of ${exact(budget)}` : ""}.`,
+    folded_messages > 0 && `The handoff replaces ${exact(folded_messages)} of ${counted(checkpoint.messages, "message")}.`,
+    edited_messages > 0 && `${counted(edited_messages, "kept message differs", "kept messages differ")} from the client's.`,
+  ]).join(" ");
+}
+
+function handoffOf({ handoff, actions }) {
+  if (!handoff) return h("p", { class: "quiet" }, "Nothing had been folded yet, so there is no handoff.");
+  const largest = Math.max(...handoff.parts.map((part) => part.tokens));
+  const details = handoff.parts.map((part) =>
+    h("details", { open: part.name === "summary" || part.name === "request" },
+      h("summary", {},
+        h("span", {}, PARTS[part.name] ?? part.name), meter(part.tokens / largest),
+        h("span", { class: "number quiet" }, counted(part.tokens, "token"))),
+      h("pre", { tabindex: 0 }, part.text)));
+  const toggle = ({ target }) => {
+    const opens = target.textContent === "Expand all";
+    for (const each of details) each.open = opens;
+    target.textContent = opens ? "Collapse all" : "Expand all";
+  };
+  const copy = async ({ target }) => {
+    await navigator.clipboard.writeText(handoff.parts.map((part) => part.text).join("\n\n"));
+    target.textContent = "Copied";
+  };
+  const notes = [
+    counted(handoff.tokens, "token"),
+    handoff.images > 0 && counted(handoff.images, "image"),
+    !handoff.parts.some((part) => part.name === "summary") && "without a summary",
+    !actions.includes("compact") && "kept from an earlier compaction",
+  ];
+  return [
+    h("div", { class: "row handoff" },
+      h("h3", {}, "Handoff ", h("span", { class: "quiet" }, nodes(notes).join(", "))),
+      h("button", { type: "button", onclick: toggle }, "Expand all"),
+      navigator.clipboard && h("button", { type: "button", onclick: copy }, "Copy")),
+    details,
+  ];
+}
+
+/** What `listed` says is open to this machine; the rest needs the token. */
+async function checkpointPanel(session, listed, call) {
+  const head = (checkpoint) => [
+    h("div", { class: "row" },
+      h("h2", {}, titleOf(checkpoint), call > 0 && ` at call ${exact(call)}`),
+      h("span", { class: "quiet" }, clock(checkpoint.created))),
+    h("p", {}, reasonOf(checkpoint)),
+  ];
+  try {
+    const checkpoint = await get(`sessions/${session}/checkpoints/${encodeURIComponent(listed.id)}`);
+    return [head(checkpoint), handoffOf(checkpoint)];
+  } catch (error) {
+    if (error.needsToken) return [listed.created && head(listed), signIn("Sign in to read the handoff")];
+    if (error.status === 404) return h("p", { class: "quiet" }, error.message);
+    throw error;
+  }
+}

@@ -1,0 +1,73 @@
+// The API, the event stream and the token. The token lasts as long as the tab.
+
+const RECONNECT_MS = 2000;
+
+class Refused extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+    this.needsToken = status === 401 || status === 403;
+  }
+}
+
+/** A browser may be set to refuse storage. The page then works until it is reloaded. */
+function remembered(storage, name) {
+  let value = "";
+  try {
+    value = window[storage].getItem(name) ?? "";
+  } catch {}
+  return {
+    get: () => value,
+    set(next) {
+      value = next;
+      try {
+        window[storage].setItem(name, next);
+      } catch {}
+    },
+  };
+}
+
+const token = remembered("sessionStorage", "onward-token");
+
+async function request(path, signal) {
+  const bytes = String.fromCharCode(...new TextEncoder().encode(token.get()));
+  const response = await fetch(path, { headers: bytes ? { "X-Onward-Token": bytes } : {}, signal });
+  if (response.ok) return response;
+  const body = await response.json().catch(() => null);
+  throw new Refused(response.status, body?.error?.message ?? `Onward answered ${response.status}.`);
+}
+
+const get = async (path) => (await request(path)).json();
+
+/** Calls `changed` whenever the stream has news, until `signal` aborts. EventSource could not bear the token. */
+async function watch(path, signal, changed, connected) {
+  while (!signal.aborted) {
+    try {
+      const reader = (await request(path, signal)).body.getReader();
+      connected(true);
+      while (!(await reader.read()).done) changed();
+    } catch (error) {
+      if (error.needsToken || error.status === 404) return connected(null);
+    }
+    if (signal.aborted) return;
+    connected(false);
+    await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+  }
+}
+
+function signIn(reason) {
+  const input = h("input", { id: "token", type: "password", autocomplete: "off", required: true });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    token.set(input.value.trim());
+    navigate({ afresh: true });
+  };
+  return h("form", { class: "sign-in", onsubmit },
+    h("h2", {}, reason),
+    h("p", { class: "quiet" },
+      "Open the link that ", h("code", {}, "onward serve"), " prints at a terminal, or paste the token from the ",
+      h("code", {}, ".token"), " file beside the store."),
+    token.get() && h("p", { class: "bad", role: "alert" }, "That token was not accepted."),
+    h("label", { for: "token" }, "Admin token"),
+    h("div", { class: "row" }, input, h("button", { class: "primary" }, "Sign in")));
+}
