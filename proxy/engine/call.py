@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from proxy.core import view as layout
-from proxy.core.checkpoint import Checkpoint
+from proxy.core.checkpoint import Action, Checkpoint
 from proxy.core.history import History, Weight
 from proxy.core.message import Count
 from proxy.core.tokens import Baseline, estimate
 from proxy.core.window import Window
 from proxy.dialects.request import Request
+from proxy.engine.logs import log_bug
 from proxy.engine.session import Session
 from proxy.store.records import Event, Limits
 from proxy.store.store import subject_of
@@ -78,6 +81,8 @@ class Call:
     window: Window = field(default_factory=Window)
     limits: Limits = field(default_factory=Limits)
     fallback: Baseline | None = None  # another session's, for the ratio
+    actions: tuple[Action, ...] = ()  # of the checkpoints made for it
+    met_bug: bool = False
 
     @property
     def history(self) -> History:
@@ -92,8 +97,23 @@ class Call:
         """Names this history, as put to this model."""
         return subject_of(self.history.link.hex(), self.target.model)
 
+    @property
+    def is_left_alone(self) -> bool:
+        """Whether the client's own request goes upstream, whatever was planned."""
+        return self.event.shadow or self.met_bug
+
     def warn(self, warning: str) -> None:
         self.event.warning = warning
+
+    @contextlib.contextmanager
+    def containing_bugs(self, stage: str) -> Iterator[None]:
+        """A fault of Onward's own must not fail a call that the provider could answer."""
+        try:
+            yield
+        except Exception as error:
+            log_bug(stage, error)
+            self.met_bug = True
+            self.warn("internal")
 
     def measure(self, checkpoint: Checkpoint, history: History | None = None) -> View:
         history = self.history if history is None else history

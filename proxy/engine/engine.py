@@ -67,6 +67,7 @@ class Engine:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.summariser.cancel()
+        await self.windows.close()
         await self.journal.close()
         await self.store.close()
         for upstream in self._upstreams.values():

@@ -68,7 +68,7 @@ class Planner:
         """The view; or a summary to wait for; or None if another process decided first."""
         current, passed_over = await self._match(call, declared)
         case = self._case(call, current, demand or Demand(), passed_over)
-        if self._is_calm(call, case):
+        if self._is_calm(call, case, current):
             return current
         if not demand and not case.forced and await self._was_answered(call, current):
             return current
@@ -146,9 +146,9 @@ class Planner:
         size = least(size and max(size - overhead, 1), demand.max_size) or UNLIMITED
         return replace(room, max_size=size, max_images=images if demand.max_images is None else demand.max_images)
 
-    def _is_calm(self, call: Call, case: Case) -> bool:
+    def _is_calm(self, call: Call, case: Case, current: View) -> bool:
         limit = call.window.prompt_limit
-        if limit and call.request.fixed_tokens > 1.05 * limit:
+        if limit and call.request.fixed_tokens * current.scale > 1.05 * limit:
             call.warn("no-room")
             log.warning("the system prompt and tools alone exceed the window of %d tokens", limit)
             return True

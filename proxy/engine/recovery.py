@@ -51,8 +51,9 @@ class Recovery:
         if refusal.limit:
             stated = Limits(input=refusal.limit) if refusal.input_only else Limits(total=refusal.limit)
             call.limits = await self._windows.learn(call.target, stated, stated=True)
-        elif tokens > max(known.accepted.values(), default=SMALLEST_WINDOW) and tokens > SMALLEST_WINDOW:
-            call.limits = await self._windows.learn(call.target, Limits(input=tokens - 1), stated=False)
+        elif tokens > SMALLEST_WINDOW and known.refuse(tokens):
+            ceiling = _ceiling(tokens, refused.cap or call.cap or 0)
+            call.limits = await self._windows.learn(call.target, ceiling, stated=False)
         call.window = call.window.lowered(call.limits.total, call.limits.input, "learned")
         return replace(refused, tokens=tokens, unsure=0 if _is_measured(refusal, refused) else tokens)
 
@@ -94,6 +95,12 @@ def is_about_window(refusal: Refusal) -> bool:
     return refusal.kind is ErrorKind.CONTEXT or (refusal.kind is ErrorKind.OUTPUT_LIMIT and bool(refusal.limit))
 
 
+def _ceiling(prompt: int, cap: int) -> Limits:
+    """After a refusal that states no limit. Where the output cap was most of the request, it shares the blame."""
+    return Limits(total=(prompt + cap) // 2) if cap > max(prompt, DEFAULT_REPLY) else Limits(input=prompt - 1)
+
+
 def _is_measured(refusal: Refusal, refused: View) -> bool:
-    stated = refusal.prompt_tokens
-    return bool(stated and not refusal.lower_bound and is_credible(stated, refused.weight))
+    """A count far above ours is believed: tokenizers differ that much over a long run of white space."""
+    stated = refusal.prompt_tokens or 0
+    return not refusal.lower_bound and (stated > refused.weight.tokens or is_credible(stated, refused.weight))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import time
 from dataclasses import dataclass, field, replace
 
@@ -26,7 +27,7 @@ from proxy.upstream.client import Upstream
 
 POLL_SECONDS = 0.1  # while another process is at work
 HEAD_START_SECONDS = 30.0  # the longest that a job waits for the agent's own call to fill the provider's cache
-PER_REQUEST = (b"idempotency-key", b"x-request-id", b"x-client-request-id", b"content-encoding", b"content-type")
+PER_REQUEST = (b"idempotency-key", b"x-request-id", b"x-client-request-id", b"content-type", *header.ABOUT_BODY)
 JSON = (b"content-type", b"application/json")
 
 
@@ -35,7 +36,7 @@ class Job:
     call: Call
     go: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] = field(init=False)
-    is_overdue: bool = False  # a call has waited for it in vain, and no other will
+    deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
     blocks_server: bool = False
 
 
@@ -47,6 +48,10 @@ class Summariser:
         self._upstream = upstream  # if summaries have one of their own
         self._jobs: dict[str, list[Job]] = {}
         self._rewriting = Rewriting()
+
+    @property
+    def in_flight(self) -> int:
+        return sum(map(len, self._jobs.values()))
 
     async def availability(self, call: Call) -> Summaries:
         settings, session = self._settings, call.session
@@ -61,7 +66,7 @@ class Summariser:
         if self._rewriting.rules_out_summary(call):
             call.event.suppressed = "rewriting"
             return Summaries.NONE
-        if (job := self._running(call)) and job.is_overdue:
+        if (job := self._running(call)) and time.monotonic() >= job.deadline:
             return Summaries.NONE
         return (
             Summaries.BLOCKING if not settings.keep_recent or await self._has_one_slot(call) else Summaries.BACKGROUND
@@ -85,8 +90,9 @@ class Summariser:
 
     async def wait(self, job: Job, seconds: float) -> None:
         job.go.set()
-        await asyncio.wait([job.task], timeout=max(seconds, 0))
-        job.is_overdue = True
+        job.deadline = min(job.deadline, time.monotonic() + seconds)
+        await asyncio.wait([job.task], timeout=max(job.deadline - time.monotonic(), 0))
+        job.deadline = 0.0  # a timer can fire a little early
         if not job.task.done() and await self._has_one_slot(job.call):
             job.blocks_server = True
             job.task.cancel()
@@ -126,7 +132,8 @@ class Summariser:
             target = Target(
                 upstream, path, own.query, [*header.without(own.headers, *PER_REQUEST), JSON], model, subject
             )
-        key = settings.summary_api_key
+        is_second_provider = not self._upstream and settings.upstream not in (None, upstream.address)
+        key = None if is_second_provider else settings.summary_api_key
         return replace(target, headers=header.with_key(target.headers, key)) if key else target
 
     async def _run(self, job: Job, case: Case, checkpoint: Checkpoint) -> None:

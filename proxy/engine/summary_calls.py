@@ -73,11 +73,19 @@ class Order:
 
 async def summarise(order: Order) -> Summary:
     """Raises Failed."""
+    was_rejected = False
     try:
         if summary := await _riding(order):
             return summary
     except Unsuited as failure:
-        order.known.refuses_riding |= failure.reason is Reason.SCHEMA
+        was_rejected = failure.reason is Reason.SCHEMA
+    summary = await _shrinking(order)
+    order.known.refuses_riding |= was_rejected  # only now is it clear that the shape was at fault
+    return summary
+
+
+async def _shrinking(order: Order) -> Summary:
+    """The text forms, in smaller pieces after each overflow."""
     order.failures, shrunk = 0, 0
     limit = order.window.prompt_limit or BLIND_RETRY
     while True:
@@ -131,7 +139,10 @@ async def _as_text(order: Order, limit: int) -> Summary:
     space = usable - texts.text_overhead(most_notes, task, order.ask(size), count)
     if space < LEAST_TARGET:
         raise Failed(Reason.SIZE, "no room")
-    chunks = await asyncio.to_thread(texts.chunks, case, start, end, space)
+    unused = max(0, most_notes - count(notes))  # a lone chunk leaves no room for notes on one before it
+    chunks = await asyncio.to_thread(texts.chunks, case, start, end, space + unused)
+    if len(chunks) > 1:
+        chunks = await asyncio.to_thread(texts.chunks, case, start, end, space)
     order.event.form = "text" if len(chunks) == 1 else "chunks"
     for chunk in chunks:
 
@@ -148,7 +159,9 @@ def _body(order: Order, fields: dict[str, bytes], messages: list[Bytes], free: i
     """Only these fields go out: the client's sampling, stop words and output format would spoil a summary."""
     call, dialect, envelope = order.call, order.call.request.dialect, order.call.request.envelope
     cap = min(max(call.cap or 0, min(2 * order.size, SAFE_CAP)), free)
-    fields = {"model": dumps(order.target.model)} | fields | {dialect.key: b""}
+    is_own = order.target.model == call.target.model
+    model = _only(envelope.fields, "model") if is_own else {"model": dumps(order.target.model)}
+    fields = model | fields | {dialect.key: b""}
     if call.cap:
         fields |= dialect.capped(replace(envelope, fields=_only(envelope.fields, *dialect.cap_fields) | fields), cap)
     elif order.known.discovered and order.known.discovered.local:  # left alone, a small model fills the window

@@ -40,12 +40,18 @@ class Knowledge:
     limits: Limits = field(default_factory=Limits)
     baseline: Baseline | None = None  # the latest large one, whose ratio a new session starts with
     accepted: dict[int, int] = field(default_factory=dict)  # the largest prompt in each band of sizes
-    refuses_stream_options: bool = False
+    takes_stream_options: bool | None = None  # None until it has been tried
     refuses_riding: bool = False
 
     def accept(self, tokens: int) -> None:
         band = (tokens**4).bit_length()  # four bands to each doubling
         self.accepted[band] = max(tokens, self.accepted.get(band, 0))
+
+    def refuse(self, tokens: int) -> bool:
+        """Whether to take it for the limit. A size accepted before is doubted once: a busy server may lack room."""
+        smaller = {band: size for band, size in self.accepted.items() if size < tokens}
+        is_first_of_its_size, self.accepted = smaller == self.accepted, smaller
+        return is_first_of_its_size
 
     def anchor(self, baseline: Baseline) -> None:
         if baseline.local >= TRUSTED_TOKENS:
@@ -65,6 +71,12 @@ class Windows:
 
     def about(self, target: Target) -> Knowledge:
         return self._known.get(target.subject) or self._known.setdefault(target.subject, Knowledge())
+
+    async def close(self) -> None:
+        asking = [known.asking for known in self._known.values() if known.asking]
+        for task in asking:
+            task.cancel()
+        await asyncio.gather(*asking, return_exceptions=True)
 
     async def declared(self, target: Target) -> Window:
         """The window before anything learned from errors lowers it."""

@@ -23,6 +23,7 @@ SHORT_NAMES = {
     "vllm": "http://127.0.0.1:8000/v1",
 }
 _STANDS_FOR_V1 = re.compile(r"/(?:v\d+[a-z\d]*|openai)$")
+_PORT = re.compile(r":([^:\]]+)$")
 _V1 = re.compile(r"/v1(?=/|$)")
 
 
@@ -48,8 +49,9 @@ class Address:
             raise ValueError(f"must be an http(s) URL or one of {', '.join(SHORT_NAMES)}")
         if url.username or url.password:
             raise ValueError("must not hold a user name or password; use `api_key`")
-        if url.port == 0:
-            raise ValueError("has port 0")
+        port = _PORT.search(url.netloc)
+        if port and not (port[1].isdecimal() and 0 < int(port[1]) < 65536):
+            raise ValueError("must have a port from 1 to 65535")
         return cls(f"{url.scheme}://{url.netloc}", url.hostname, url.path.rstrip("/"), url.query)
 
     def __str__(self) -> str:

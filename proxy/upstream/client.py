@@ -6,6 +6,7 @@ transport is used without an httpx client, so no cookie is kept and no redirect 
 
 from __future__ import annotations
 
+import asyncio
 import urllib.request
 from collections.abc import AsyncIterable
 from contextvars import ContextVar
@@ -53,9 +54,17 @@ class _Pool(aiohttp.TCPConnector):
         return connection
 
 
+class _Repeating(httpx.Headers):
+    """aiohttp copies headers through `items`, in which httpx would join the repeated ones."""
+
+    def items(self) -> Any:
+        return self.multi_items()
+
+
 class Upstream:
     def __init__(self, address: Address, timeout: float) -> None:
         self.address = address
+        self._timeout = timeout
         self._timeouts = {"timeout": {"connect": min(CONNECT_SECONDS, timeout), "read": timeout}}
         self._pooled, self._fresh = self._transport(keep=True), self._transport(keep=False)
 
@@ -70,18 +79,24 @@ class Upstream:
 
     async def send(self, method: str, url: str, headers: Headers, body: bytes | AsyncIterable[bytes]) -> httpx.Response:
         """The reply with its body unread. A kept-alive connection that turns out to be closed is replaced once."""
-        request = httpx.Request(method, _url(url), headers=headers, content=body, extensions=self._timeouts)
+        try:
+            request = httpx.Request(method, _url(url), headers=headers, content=body, extensions=self._timeouts)
+            request.headers = _Repeating(request.headers)
+            if not isinstance(body, bytes):
+                return await self._fresh.handle_async_request(request)
+            async with asyncio.timeout(self._timeout):  # the read time-out starts only once the body has been taken
+                return await self._resending(request)
+        except (*FAILURES, httpx.InvalidURL) as error:
+            raise UpstreamError(self.address, error) from error
+
+    async def _resending(self, request: httpx.Request) -> httpx.Response:
         _reused.set(False)
         try:
-            if isinstance(body, bytes):
-                try:
-                    return await self._pooled.handle_async_request(request)
-                except httpx.ConnectError:
-                    if not _reused.get():
-                        raise
-            return await self._fresh.handle_async_request(request)
-        except FAILURES as error:
-            raise UpstreamError(self.address, error) from error
+            return await self._pooled.handle_async_request(request)
+        except httpx.ConnectError:
+            if not _reused.get():
+                raise
+        return await self._fresh.handle_async_request(request)
 
     async def close(self) -> None:
         await self._pooled.aclose()

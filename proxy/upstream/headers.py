@@ -14,6 +14,7 @@ _HOP_BY_HOP = frozenset(
     }
 )
 _NOT_FORWARDED = (b"host", b"content-length", b"expect")
+ABOUT_BODY = (b"content-encoding", b"content-md5", b"content-digest", b"repr-digest")  # untrue of a rewritten one
 _DECODABLE = (b"gzip", b"deflate", b"zstd", b"identity")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hmac
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from proxy.dialects.wire import BadRequest
 from proxy.settings import SettingError, Settings
@@ -38,8 +38,8 @@ def bears(headers: Headers, token: str) -> bool:
 
 
 def admit(settings: Settings, path: str, headers: Headers) -> None:
-    """Raises BadRequest."""
-    segments = path.replace("\\", "/").split("/")
+    """`path` is still percent-encoded, as it will be appended to the upstream's URL. Raises BadRequest."""
+    segments = unquote(path).replace("\\", "/").split("/")
     if not path.startswith("/") or "." in segments or ".." in segments:
         raise BadRequest("The request's path must be absolute, without `.` or `..` segments.")
     if settings.access_token and not bears(headers, settings.access_token):

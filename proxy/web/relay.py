@@ -41,7 +41,7 @@ class Exchange:
         managed = route(self._scope["path"])
         spoken = managed[0] if managed else MESSAGES if header.get(self._headers, b"anthropic-version") else CHAT
         try:
-            admit(self._engine.settings, self._scope["path"], self._headers)
+            admit(self._engine.settings, self._path, self._headers)
             if header.get(self._headers, b"upgrade").lower() == "websocket":
                 raise BadRequest("Onward does not relay WebSockets; use HTTP.", 426)
             encoding = header.get(self._headers, b"content-encoding").lower().removeprefix("identity")

@@ -1,0 +1,72 @@
+"""From a request to a call, or to the reason why it is only relayed."""
+
+from __future__ import annotations
+
+import re
+import time
+from enum import Enum, auto
+from urllib.parse import unquote
+
+from proxy.dialects.base import Dialect
+from proxy.dialects.wire import BadRequest, Unreadable
+from proxy.engine.call import Call, Incoming
+from proxy.engine.engine import Engine
+from proxy.engine.identity import named_session
+from proxy.engine.logs import log, log_bug
+from proxy.engine.reply import Reply
+from proxy.store.records import Event, EventKind, Identity
+from proxy.upstream import headers as header
+
+MODEL_CHARACTERS, FOCUS_CHARACTERS = 200, 2000
+_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")  # Azure names the model in the path
+
+
+class Bypass(Enum):
+    OFF = auto()  # as the client asked
+    UNMANAGED = auto()  # an unfamiliar shape, or a history that the provider holds
+    BUG = auto()
+
+
+async def read(engine: Engine, dialect: Dialect, incoming: Incoming, counting: bool) -> Call | Bypass:
+    """Raises BadRequest."""
+    compact = header.get(incoming.headers, b"x-onward-compact").lower()
+    if compact not in ("", "now", "off"):
+        raise BadRequest("X-Onward-Compact must be `now` or `off`.")
+    if compact == "off":
+        return Bypass.OFF
+    try:
+        call = await _call(engine, dialect, incoming)
+    except Unreadable:
+        return Bypass.UNMANAGED
+    except BadRequest:
+        raise
+    except Exception as error:
+        log_bug("reading a request", error)
+        return Bypass.BUG
+    call.counting, call.bank = counting, header.get(incoming.headers, b"x-onward-memory")
+    call.focus = header.get(incoming.headers, b"x-onward-focus")[:FOCUS_CHARACTERS] if compact == "now" else None
+    call.session.calls += not counting
+    return call
+
+
+async def _call(engine: Engine, dialect: Dialect, incoming: Incoming) -> Call:
+    credential, scope = engine.scope_of(incoming.headers, incoming.query)
+    reading = await engine.reader.read(dialect, incoming.plain, scope, named_session(incoming.headers))
+    envelope = reading.request.envelope
+    if not dialect.is_whole(envelope) or not reading.request.history.messages:
+        raise Unreadable("the request does not hold a history")
+    deployment, named = _DEPLOYMENT.search(incoming.path), envelope.get("model")
+    model = (unquote(deployment[1]) if deployment else named if isinstance(named, str) else "")[:MODEL_CHARACTERS]
+    target = engine.target(dialect, incoming, scope, model)
+    event = Event(EventKind.CALL, time.time(), model, dialect.name, shadow=engine.settings.shadow)
+    session = engine.sessions.get(Identity(scope, reading.session))
+    return Call(incoming, reading.request, reading.count, session, target, credential, event, dialect.cap(envelope))
+
+
+async def relay(engine: Engine, dialect: Dialect, incoming: Incoming, why: Bypass) -> Reply:
+    reply = await engine.relay("POST", incoming.path, incoming.query, incoming.headers, incoming.body, dialect)
+    action = "off" if why is Bypass.OFF else "relay"
+    reply.headers.append((b"x-onward-action", action.encode()))
+    reply.headers += [(b"x-onward-warning", b"internal")] if why is Bypass.BUG else []
+    log.info("call status=%d action=%s", reply.status, action)
+    return reply
