@@ -1,0 +1,97 @@
+"""What sets off pruning, eviction and compaction."""
+
+import itertools
+
+import pytest
+
+from tests.engine.rig import NOW, TASK, extends, started
+from tests.support import wire
+from tests.support.samples import png, prose
+
+pytest_plugins = ["tests.engine.fixtures"]
+WINDOWS = {"large": 200_000, "small": 16_384}
+
+
+async def test_a_growing_session_compacts_in_time_and_views_extend_each_other_in_between(proxy, provider):
+    answers = await proxy.work(started(), 70)
+    for answer, (earlier, later) in zip(answers[1:], itertools.pairwise(provider.views), strict=True):
+        assert extends(later, earlier) == (answer.action in ("pass", "reuse"))
+        assert TASK in later.text
+    triggers = [event["trigger"] for event in await proxy.events() if "compact" in event["action"]]
+    assert set(triggers) == {"threshold"}
+    assert 2 <= len(triggers) <= 5
+    assert (provider.overflows, provider.faults) == ([], [])
+
+
+async def test_where_pruning_is_enough_no_model_is_called(proxy, provider):
+    conversation, actions = started(), set()
+    for _ in range(15):
+        actions.add((await proxy.send(conversation.work(1, result=1200, say=5))).action)
+    assert actions == {"pass", "prune", "reuse"}
+    assert (provider.summaries, len(provider.views)) == ([], 15)
+
+
+async def test_a_large_new_result_compacts_before_it_overflows(proxy, provider):
+    conversation = started(12)
+    await proxy.send(conversation)
+    assert (await proxy.send(conversation.step(result := prose(8000)))).ok
+    assert provider.views[-1].messages[-1]["content"] == result
+    assert ((await proxy.events())[-1]["trigger"], provider.overflows) == ("large_result", [])
+
+
+async def test_a_switch_to_a_smaller_model_compacts_and_a_switch_back_restores_the_history(proxies, provider):
+    proxy, conversation = await proxies(windows=WINDOWS), started(50, model="large")
+    for model, action in [("large", "pass"), ("small", "compact"), ("large", "pass"), ("small", "reuse")]:
+        conversation.model, provider.window = model, WINDOWS[model]
+        answer = await proxy.send(conversation.work(1))
+        assert (answer.status, answer.action) == (200, action)
+    assert ((await proxy.events())[1]["trigger"], provider.overflows) == ("model_switch", [])
+
+
+async def test_a_switch_compacts_even_a_history_that_was_answered(proxies, provider):
+    proxy, provider.window = await proxies(windows=WINDOWS), 200_000
+    await proxy.send(started(28, model="large"))
+    assert (await proxy.send(started(28, model="small"))).action == "compact"
+
+
+async def test_the_manual_header_compacts_now_with_its_focus(proxy, provider):
+    conversation = started(10)
+    await proxy.send(conversation)
+    answer = await proxy.send(conversation, NOW | {"x-onward-focus": "the rounding rules"})
+    assert "the rounding rules" in provider.summaries[0].text
+    assert "SUMMARY-1" in provider.views[-1].text
+    assert (answer.action, (await proxy.events())[-1]["trigger"]) == ("compact", "manual")
+    assert (await proxy.send(conversation.work(1))).action == "reuse"
+
+
+async def test_the_manual_header_works_without_a_known_window(proxies, provider):
+    assert (await (await proxies(context_window=None)).send(started(10), NOW)).action == "compact"
+    assert "SUMMARY-1" in provider.views[-1].text
+
+
+async def test_off_leaves_a_request_and_its_error_alone(proxy, provider):
+    await proxy.send(started(40))
+    answer = await proxy.send(started(40), {"x-onward-compact": "off"})
+    assert (answer.status, answer.action, len(provider.calls)) == (400, "off", 2)
+    assert provider.calls[-1].body == started(40).body()
+
+
+async def test_another_value_of_the_header_is_refused(proxy, provider):
+    assert ((await proxy.send(started(), {"x-onward-compact": "soon"})).status, provider.seen) == (400, [])
+
+
+async def test_max_context_moves_the_triggers_but_not_what_fits(proxies, provider):
+    proxy, conversation = await proxies(max_context=6000), started()
+    await proxy.work(conversation, 25)
+    assert max(view.tokens for view in provider.views) < 6500
+    await proxy.send(conversation.step(result := prose(9000)))
+    assert provider.views[-1].messages[-1]["content"] == result
+
+
+@pytest.mark.parametrize("limit", [{"images_max_count": 4}, {"images_max_bytes": 60_000}])
+async def test_the_oldest_images_are_evicted_in_a_batch_without_a_summary(proxies, provider, limit):
+    proxy, conversation = await proxies(**limit), started()
+    for number in range(6):
+        await proxy.send(conversation.assistant("Next?").user("Look.", image := png(seed=number, padding=9000)))
+        assert image.encode() in provider.views[-1].raw
+    assert [wire.image_count(seen.body) for seen in provider.seen] == [1, 2, 3, 4, 2, 3]
