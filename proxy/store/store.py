@@ -132,7 +132,7 @@ class Store:
             if isinstance(error, MustReopen):
                 self._reopen()
             raise
-        if self._failing.pop(access, None):
+        if result is not False and self._failing.pop(access, None):  # a write of nothing works even on a full disk
             self.fault = next(iter(self._failing.values()), None)
             log.info("the store can %s again", access)
         return result
@@ -220,7 +220,11 @@ class Store:
         """Ends any suppression. False if the session was forgotten meanwhile."""
         revise = "UPDATE onward_sessions SET revision = ?, suppression = NULL WHERE session = ?"
         insert = "INSERT INTO onward_summaries (session, data) VALUES (?, ?)"
-        return await self.write([(revise, [(secrets.token_hex(8), key)]), (insert, [(key, encode(summary))]), *also], 0)
+        statements = [(revise, [(secrets.token_hex(8), key)]), (insert, [(key, encode(summary))]), *also]
+        is_added = await self.write(statements, guard=0)
+        if not is_added and "write" in self._failing:  # not forgotten: the session could never be written
+            raise StoreError(self._failing["write"])
+        return is_added
 
     async def put(self, identity: Identity, column: Literal["suppression", "supplied", "compact"], value: Any) -> None:
         update = f"UPDATE onward_sessions SET revision = ?, {column} = ? WHERE session = ?"
@@ -257,7 +261,7 @@ class Store:
         return existed
 
     async def expire(self, idle_since: float) -> None:
-        await self.write([("DELETE FROM onward_limits WHERE expires < ?", [(time.time(),)])])
+        await self.write([("DELETE FROM onward_limits WHERE expires < ?", [(time.time(),)])], guard=0)
         idle = f"SELECT session FROM onward_sessions WHERE updated < ? LIMIT {EXPIRE_BATCH}"
         # Tested twice, because a replica may serve the session between the selection and the deletion.
         delete = f"DELETE FROM onward_sessions WHERE updated < ? AND session IN ({idle})"

@@ -153,6 +153,7 @@ async def test_a_failed_write_leaves_nothing_and_the_next_works(store):
     insert = ("INSERT INTO onward_meta VALUES (?, ?)", [("twice", "x")])
     with pytest.raises(StoreError):
         await store.write([insert, insert])
+    await store.expire(0)  # which writes nothing, and so proves nothing
     assert store.fault
     assert await store.write([insert])
     assert (store.fault, store.faults) == (None, 1)
