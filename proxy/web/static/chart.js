@@ -1,6 +1,7 @@
 // History, view and window over a session's calls, with a mark wherever Onward stepped in or something failed.
 
 const FRAME = { height: 270, top: 16, right: 18, bottom: 28, left: 48 };
+const FAR_WINDOW = 6; // times the largest history; drawn to scale, such a window would flatten the other lines
 const MARKS = {
   compact: { label: "Compaction", shape: "M0-6.5 6.5 0 0 6.5-6.5 0Z" },
   prune: { label: "Prune", shape: "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0" },
@@ -111,7 +112,8 @@ class Chart {
     const text = describeCall(this.calls[this.index], this.index);
     this.readout.textContent = text;
     filled(this.cursor, { x1: x, x2: x, visibility: index === null ? "hidden" : "visible" }, []);
-    filled(this.plot, { "aria-valuemax": this.calls.length, "aria-valuenow": this.index + 1, "aria-valuetext": text }, []);
+    const spoken = { "aria-valuemax": this.calls.length, "aria-valuenow": this.index + 1, "aria-valuetext": text };
+    filled(this.plot, spoken, []);
   }
 
   draw() {
@@ -123,7 +125,8 @@ class Chart {
     const floor = FRAME.height - FRAME.bottom;
     const highest = (field) => calls.reduce((most, call) => Math.max(most, call[field]), 1);
     const used = Math.max(highest("history_tokens"), highest("view_tokens"));
-    const most = 1.04 * Math.max(used, highest("window"));
+    const isWindowFar = highest("window") > FAR_WINDOW * used;
+    const most = isWindowFar ? 1.2 * used : 1.04 * Math.max(used, highest("window"));
     const y = (tokens) => (floor - (tokens / most) * (floor - FRAME.top)).toFixed(1);
     const points = (field) =>
       calls.flatMap((call, index) => (call[field] ? `${this.x(index).toFixed(1)} ${y(call[field])}` : []));
@@ -142,7 +145,11 @@ class Chart {
         svg("text", { x: this.x(number - 1), y: floor + 19, "text-anchor": "middle" },
           number === 1 ? "call 1" : exact(number))),
       area("history", "history_tokens"), area("view", "view_tokens"),
-      line("window", "window"), line("history", "history_tokens"), line("view", "view_tokens"),
+      isWindowFar
+        ? svg("text", { x: FRAME.left, y: FRAME.top - 4 }, `↑ The window is far above, at ${brief(highest("window"))}`)
+        : line("window", "window"),
+      line("history", "history_tokens"), line("view", "view_tokens"),
+      svg("circle", { class: "newest", cx: this.x(calls.length - 1), cy: y(calls.at(-1).view_tokens), r: 3.5 }),
       this.cursor,
       chosen >= 0 && svg("circle", { class: "chosen", cx: this.x(chosen), cy: y(calls[chosen].view_tokens), r: 11 }),
       this.marked.map((index) => marksOf(calls[index]).map((mark, level) =>

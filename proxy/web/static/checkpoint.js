@@ -5,7 +5,7 @@ const ACTIONS = {
   unsign: "Signatures removed",
 };
 const TRIGGERS = {
-  threshold: "The view had grown close to its budget.",
+  threshold: "The conversation was nearing its budget.",
   large_result: "The newest step did not fit by itself.",
   model_switch: "The session moved to a model with a smaller window.",
   context_error: "The provider refused the prompt as too long.",
@@ -22,14 +22,16 @@ const PARTS = {
 };
 
 const titleOf = ({ actions }) => ACTIONS[Object.keys(ACTIONS).find((name) => actions.includes(name))] ?? "Checkpoint";
+const headingOf = (checkpoint, call) => titleOf(checkpoint) + (call ? ` at call ${exact(call)}` : "");
 
 function reasonOf(checkpoint) {
-  const { trigger, tokens_before: before, tokens_after: after, budget, folded_messages, edited_messages } = checkpoint;
+  const { trigger, budget, messages, folded_messages: folded, edited_messages: edited } = checkpoint;
+  const [before, after] = [exact(checkpoint.tokens_before), exact(checkpoint.tokens_after)];
   return nodes([
     TRIGGERS[trigger] ?? trigger,
-    `The view went from ${exact(before)} to ${exact(after)} tokens${budget ? `, of a budget of ${exact(budget)}` : ""}.`,
-    folded_messages > 0 && `The handoff replaces ${exact(folded_messages)} of ${counted(checkpoint.messages, "message")}.`,
-    edited_messages > 0 && `${counted(edited_messages, "kept message differs", "kept messages differ")} from the client's.`,
+    `The view went from ${before} to ${after} tokens${budget ? `, of a budget of ${exact(budget)}` : ""}.`,
+    folded > 0 && `The handoff replaces ${exact(folded)} of ${counted(messages, "message")}.`,
+    edited > 0 && `${counted(edited, "kept message differs", "kept messages differ")} from the client's.`,
   ]).join(" ");
 }
 
@@ -70,7 +72,7 @@ function handoffOf({ handoff, actions }) {
 async function checkpointPanel(session, listed, call) {
   const head = (checkpoint) => [
     h("div", { class: "row" },
-      h("h2", {}, titleOf(checkpoint), call > 0 && ` at call ${exact(call)}`),
+      h("h2", { class: "title" }, headingOf(checkpoint, call)),
       h("span", { class: "quiet" }, clock(checkpoint.created))),
     h("p", {}, reasonOf(checkpoint)),
   ];

@@ -6,15 +6,16 @@ function emptyState() {
   const root = location.origin + location.pathname.replace(/\/onward\/$/, "");
   return h("section", { class: "card empty" },
     h("h2", {}, "No sessions yet"),
-    h("p", { class: "quiet" }, "Point an agent at Onward. Its first call appears here as it happens."),
-    h("pre", {}, `export OPENAI_BASE_URL=${root}/v1\nexport ANTHROPIC_BASE_URL=${root}`),
-    h("p", { class: "quiet" }, "To see a compaction without an agent or a key, run ", h("code", {}, "onward demo"), "."));
+    h("p", { class: "quiet" },
+      "Give your agent Onward's base URL in place of the upstream's. Its first call appears here."),
+    h("pre", {}, `OpenAI clients     ${root}/v1\nAnthropic clients  ${root}`),
+    h("p", { class: "quiet" },
+      "To see a compaction without an agent or a key, run ", h("code", {}, "onward demo"), "."));
 }
 
 function sessionRow(session) {
-  const fullness = session.window
-    ? [meter(session.view_tokens / session.window), `${percent(session.view_tokens / session.window)} of ${brief(session.window)}`]
-    : "unknown";
+  const share = session.view_tokens / session.window;
+  const fullness = session.window ? [meter(share), `${percent(share)} of ${brief(session.window)}`] : "unknown";
   return h("tr", {},
     h("th", { scope: "row" },
       h("a", { id: `session-${session.id}`, href: sessionLink(session.id) }, session.name), badges(session),

@@ -3,7 +3,8 @@
 const REFRESH_MS = 700; // at least, between two readings of a busy session
 const THEMES = ["auto", "light", "dark"];
 const main = document.querySelector("main");
-const [live, problem, themeButton, signOut] = ["live", "problem", "theme", "sign-out"].map((id) => document.getElementById(id));
+const [live, problem, themeButton, signOut] =
+  ["live", "problem", "theme", "sign-out"].map((id) => document.getElementById(id));
 const theme = remembered("localStorage", "onward-theme");
 
 let view = null;
@@ -38,8 +39,12 @@ function report(error) {
   }
   view = null;
   listen();
-  const gone = [h("h2", {}, error.message), h("p", {}, "It may have expired or been forgotten. ", h("a", { href: "#/" }, "See all sessions"))];
-  main.replaceChildren(h("section", { class: "card empty" }, error.needsToken ? signIn("Sign in to see sessions") : gone));
+  const gone = [
+    h("h2", {}, error.message),
+    h("p", {}, "It may have expired or been forgotten. ", h("a", { href: "#/" }, "See all sessions")),
+  ];
+  const content = error.needsToken ? signIn("Sign in to see sessions") : gone;
+  main.replaceChildren(h("section", { class: "card empty" }, content));
   main.querySelector("input")?.focus();
 }
 

@@ -1,7 +1,8 @@
 // One session: its figures, its chart and its checkpoints.
 
 function tile(label, figure, note, kind = "") {
-  return h("div", { class: `card tile ${kind}` }, h("dt", {}, label), h("dd", {}, h("b", {}, figure), h("span", {}, note)));
+  return h("div", { class: `card tile ${kind}` },
+    h("dt", {}, label), h("dd", {}, h("b", {}, figure), h("span", {}, note)));
 }
 
 function tiles({ totals, savings, shadow, window, history_tokens: history, view_tokens: view }) {
@@ -11,20 +12,22 @@ function tiles({ totals, savings, shadow, window, history_tokens: history, view_
     totals.retries > 0 && counted(totals.retries, "retry", "retries"),
     failures > 0 && counted(failures, "failure"),
   ];
+  const fullness = window ? `${percent(view / window)} of a ${brief(window)} window` : "the window is unknown";
+  const caveat = shadow ? "before summary calls" : "net of summaries and lost cache";
   const costsMore = savings.net < 0;
   const verdict = costsMore ? (shadow ? "Would cost more" : "Extra cost") : shadow ? "Would save" : "Saved";
   return [
     tile("History", brief(history), "tokens that the agent last sent"),
-    tile("View", brief(view), window ? `${percent(view / window)} of a ${brief(window)} window` : "the window is unknown"),
+    tile("View", brief(view), fullness),
     tile("Compactions", exact(totals.compactions), nodes(others).join(", ")),
-    tile(verdict, percent(Math.abs(savings.share)), shadow ? "before summary calls" : "net of summaries and lost cache",
-      costsMore ? "loss" : "gain"),
+    tile(verdict, percent(Math.abs(savings.share)), caveat, costsMore ? "loss" : "gain"),
   ];
 }
 
 function ledger({ savings, shadow }) {
   const signed = (amount) => `${amount < 0 ? "−" : amount > 0 ? "+" : ""}${exact(Math.abs(amount))}`;
-  const line = (label, amount) => h("tr", {}, h("th", { scope: "row" }, label), h("td", { class: "number" }, signed(amount)));
+  const line = (label, amount) =>
+    h("tr", {}, h("th", { scope: "row" }, label), h("td", { class: "number" }, signed(amount)));
   return [
     h("h2", {}, "Savings"),
     h("table", {}, h("tbody", {},
@@ -50,12 +53,14 @@ class SessionView {
     this.list = h("ol", { class: "checkpoints" });
     this.ledger = h("section", { class: "card ledger" });
     this.panel = h("section", { class: "card panel", "aria-label": "Checkpoint" });
-    this.body = h("div", { hidden: true }, this.head, this.tiles,
-      h("section", { class: "card" }, h("div", { class: "row" }, h("h2", {}, "Tokens per call"), legend()), this.chart.node),
+    this.node = h("div", { hidden: true }, this.head, this.tiles,
+      h("section", { class: "card" },
+        h("div", { class: "row" }, h("h2", {}, "Tokens per call"), legend()), this.chart.node),
       h("div", { class: "columns" },
-        h("div", {}, h("nav", { class: "card", "aria-label": "Checkpoints" }, h("h2", {}, "Checkpoints"), this.list), this.ledger),
+        h("div", {},
+          h("nav", { class: "card", "aria-label": "Checkpoints" }, h("h2", {}, "Checkpoints"), this.list),
+          this.ledger),
         this.panel));
-    this.node = this.body;
   }
 
   async refresh() {
@@ -67,10 +72,11 @@ class SessionView {
     this.first ??= newest?.id;
     const selected = this.asked ?? this.first;
     document.title = `${session.name} · Onward`;
-    this.body.hidden = false;
+    this.node.hidden = false;
     const facts = [session.model, session.dialect, counted(session.calls, "call"), `active ${ago(session.updated)}`];
     redraw(this.head,
-      h("h1", {}, h("a", { id: "back", href: "#/" }, "Sessions"), h("span", { class: "quiet" }, " / "), session.name, badges(session)),
+      h("h1", {}, h("a", { id: "back", href: "#/" }, "Sessions"), h("span", { class: "quiet" }, " / "),
+        session.name, badges(session)),
       h("p", { class: "quiet" }, nodes(facts).join(" · ")));
     redraw(this.tiles, tiles(session));
     redraw(this.ledger, ledger(session));
@@ -97,7 +103,8 @@ class SessionView {
   entry(checkpoint, selected) {
     const { id } = checkpoint;
     const call = this.madeAt.get(id);
-    return h("li", {}, h("a", { id: `checkpoint-${id}`, href: sessionLink(this.id, id), "aria-current": id === selected && "true" },
+    const link = { id: `checkpoint-${id}`, href: sessionLink(this.id, id), "aria-current": id === selected && "true" };
+    return h("li", {}, h("a", link,
       glyph(markOf(checkpoint.actions)),
       h("span", {}, titleOf(checkpoint), call && h("span", { class: "quiet" }, ` call ${exact(call)}`)),
       h("span", { class: "number quiet" }, `${brief(checkpoint.tokens_before)} → ${brief(checkpoint.tokens_after)}`)));
@@ -109,8 +116,13 @@ class SessionView {
         h("p", { class: "quiet" }, "The model has seen every message as the agent sent it. Once Onward prunes or ",
           "compacts, its reason and the exact handoff appear here."));
     }
-    if (listed.id === this.shown) return;
-    this.panel.replaceChildren(...nodes([await checkpointPanel(this.id, listed, this.madeAt.get(listed.id))]));
+    const call = this.madeAt.get(listed.id);
+    if (listed.id === this.shown) {
+      // A checkpoint is stored before its call ends, so the call's number may come later.
+      if (listed.actions) this.panel.querySelector(".title")?.replaceChildren(headingOf(listed, call));
+      return;
+    }
+    this.panel.replaceChildren(...nodes([await checkpointPanel(this.id, listed, call)]));
     this.shown = listed.id;
   }
 }
