@@ -132,7 +132,8 @@ class Store:
             if isinstance(error, MustReopen):
                 self._reopen()
             raise
-        if result is not False and self._failing.pop(access, None):  # a write of nothing works even on a full disk
+        if access in self._failing and result is not False:  # a write of nothing works even on a full disk
+            del self._failing[access]
             self.fault = next(iter(self._failing.values()), None)
             log.info("the store can %s again", access)
         return result
