@@ -172,6 +172,8 @@ def _remarks(case: Case, cut: int, limit: int) -> str:
             continue
         tokens = sum(part.tokens for part in message.of(Kind.TEXT))
         remark = defuse(shorten(text, min(limit - 2, REMARK_MOST), case.count, tokens=tokens))
+        if f"- {remark}" in remarks:
+            continue
         limit -= case.count(remark) + 2
         if not remark or limit < 0:
             break

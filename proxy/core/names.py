@@ -22,7 +22,8 @@ PATH_BONUS = 2.0  # a file is come back to long after the symbols in it
 LENGTH_OFFSET = 20  # characters added to a name's length when weighing its cost
 LABEL_CHARACTERS = 48
 MOST_SEGMENTS = 12  # of a name that is searched for the shorter names in it
-_WORD = re.compile(r"(?:\b[A-Za-z]:|\.\.)\\[\w.\\-]+|[\w./@-]{5,}", re.ASCII)
+# A Windows path; an escape in a result that is JSON, taken so that it joins no word; any other word.
+_WORD = re.compile(r"(?:\b[A-Z]:|\.\.)\\(?![nrt][A-Z\\])[\w.\\-]+|\\[nrt]|[\w./@-]{5,}", re.ASCII)
 _LONGEST = 160  # characters; longer is data, not a name
 _DISTINCTIVE = re.compile(r"[A-Za-z0-9]_|_[A-Za-z]|[a-z][A-Z]|[A-Za-z]-?\d|\w[./\\][A-Za-z]|[\d-]{7}|^\d[\da-f]{6}")
 _SEPARATOR = re.compile(r"[./\\]")

@@ -19,6 +19,7 @@ from proxy.core.prune import WHOLE_STEPS, freeable, prune
 
 # Shares of the room.
 PRUNE_AT, PRUNE_FREES = 0.6, 0.35
+PRUNE_LEAVES = 0.45  # when compaction is due, pruning down to this will do instead
 SUMMARISE_FROM, COMPACT_AT = 0.6, 0.75
 WORTH_FOLDING = 0.2  # a compaction that would fold less is not worth a broken cache
 LEAD_STEPS = 5  # a summary starts when the session's growth would reach COMPACT_AT within this many
@@ -83,7 +84,13 @@ def _apply(
 
 
 def _prune_if_enough(case: Case, draft: Checkpoint) -> Checkpoint:
-    if case.forced or case.used(draft) <= case.share(PRUNE_AT) or freeable(case, draft) < case.share(PRUNE_FREES):
+    used = case.used(draft)
+    if case.forced or used <= case.share(PRUNE_AT):
+        return draft
+    enough = case.share(PRUNE_FREES)
+    if used > case.share(COMPACT_AT):
+        enough = min(enough, used - case.share(PRUNE_LEAVES))
+    if freeable(case, draft) < enough:
         return draft
     if has_fresh_summary(case, draft):  # already paid for, and it would go stale
         return draft
@@ -135,7 +142,8 @@ def _compaction_trigger(case: Case, draft: Checkpoint) -> Trigger | None:
     if case.forced:
         return case.forced if case.history.cuts or used > case.room.real else None
     if used > case.room.real:
-        return Trigger.LARGE_RESULT if case.checkpoint.length or case.history.cuts else Trigger.THRESHOLD
+        is_sudden = used - case.tokens_from(draft, case.history.newest_step) <= COMPACT_AT * case.room.real
+        return Trigger.LARGE_RESULT if is_sudden else Trigger.THRESHOLD
     if used > case.share(COMPACT_AT) and _is_worth_folding(case, draft):
         return Trigger.THRESHOLD
     if _lacks_summary(case, draft) and has_fresh_summary(case, draft):
@@ -171,6 +179,9 @@ def _nears_compaction(case: Case, draft: Checkpoint) -> bool:
     """Whether compaction is a few steps away, at the recent rate of growth, and pruning will not put it off."""
     history, used = case.history, case.used(draft)
     if used <= case.share(SUMMARISE_FROM) or freeable(case, draft, whole=0) >= case.share(PRUNE_FREES):
+        return False
+    prunable = freeable(case, draft)
+    if prunable >= case.share(COMPACT_AT - PRUNE_LEAVES) // 2 and used - prunable <= case.share(PRUNE_LEAVES):
         return False
     recent = history.cuts[-4 * LEAD_STEPS :]
     growth = history.weight(recent[0], len(history)).tokens / len(recent) if recent else 0

@@ -18,6 +18,7 @@ from proxy.core.view import with_parts
 
 WHOLE_STEPS = 3  # the newest, left alone
 TRIMMED_STEPS = 10  # results up to this age keep their ends; older ones are cleared
+TRIMMED_SHARE = 0.1  # of the room; in a small one, fewer results keep their ends
 TRIM_OVER, TRIM_TO = 600, 300  # tokens
 CLEAR_OVER = 120  # tokens; a smaller result is hardly longer than its notice
 NOTICE_TOKENS = 24
@@ -37,7 +38,8 @@ def _candidates(case: Case, draft: Checkpoint, whole: int) -> Iterator[tuple[int
     edges = [*history.cuts, len(history)]
     if len(history.cuts) <= whole:
         return
-    old = edges[-TRIMMED_STEPS - 1] if len(history.cuts) > TRIMMED_STEPS else 0
+    young = min(TRIMMED_STEPS, WHOLE_STEPS + case.share(TRIMMED_SHARE) // TRIM_TO)
+    old = edges[-young - 1] if len(history.cuts) > young else 0
     for index in range(max(draft.fold, history.floor), edges[-whole - 1]):
         speech, replaced = case.speech[index], draft.replaced(index)
         for number, part in enumerate(history.messages[index].parts):

@@ -20,7 +20,9 @@ SMALLEST_WINDOW = 1000  # tokens; a usage figure under this never shows where a 
 
 # About one match for each o200k_base token. Other scripts split into shorter pieces than Latin does.
 _PIECE = re.compile(
-    r" ?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}|\s{1,16}| ?[\u00c0-\u0e7f]{1,3}|.", re.DOTALL
+    r" ?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}| ?[\u0400-\u04ff]{1,5}| ?[\u00c0-\u0e7f]{1,3}"
+    r"|\s{1,16}|.",
+    re.DOTALL,
 )
 
 
