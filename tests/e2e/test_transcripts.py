@@ -1,0 +1,36 @@
+"""Real agents' transcripts, call by call, in each dialect, against the strictest rules."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.support import transcripts
+from tests.support.client import send
+from tests.support.reply import Reply
+from tests.support.shared import shared
+from tests.support.wire import DIALECTS
+
+WINDOW = 32_768
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_no_call_fails_or_is_invalid(provider, start_onward, dialect):
+    provider.window = WINDOW
+    onward = await start_onward("--context-window", WINDOW)
+    paths = sorted(shared("transcripts").glob("*.json.gz"))
+    compactions = 0
+    for stream, path in enumerate(paths):
+        recorded = transcripts.load(path, dialect)
+        talk = recorded.fork(0)
+        for turn in recorded.turns:
+            if isinstance(turn, Reply):
+                provider.reply = turn
+                answer = await send(onward.root, talk, {"X-Session-Id": path.name}, stream=stream % 2 == 1)
+                where = f"{path.name}, turn {len(talk.turns)}"
+                assert provider.faults == [], where
+                assert answer.ok, f"{where}: {answer.raw[:300]}"
+                compactions += "compact" in answer.action
+                turn = replace(turn, signature=provider.views[-1].reply.signature)  # bound to the view, as in real use
+                provider.seen.clear()
+            talk.add(turn)
+    assert compactions > len(paths)
