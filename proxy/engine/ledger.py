@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from proxy.core.plan import PRUNE_AT
 from proxy.core.tokens import is_credible, was_truncated
 from proxy.dialects.base import Usage
 from proxy.engine.call import Call, View
@@ -12,7 +13,7 @@ from proxy.engine.recovery import is_about_window
 from proxy.store.records import Limits
 from proxy.upstream.errors import Refusal
 
-DURABLE_FROM = 0.6  # of the budget; past it a crash must not lose the fact that a history was answered
+DURABLE_FROM = 0.9 * PRUNE_AT  # of the budget; past it a crash must not lose the fact that a history was answered
 
 
 async def settle(engine: Engine, call: Call, sent: Sent) -> None:

@@ -14,6 +14,7 @@ from proxy.store.records import Limits
 from proxy.upstream.errors import ErrorKind, Refusal
 
 SMALLER = 0.9  # of the refused prompt: the largest budget of a retry
+SMALLEST_BODY_LIMIT = 1_000_000  # bytes, about nginx's default; less text is not refused for its size
 UNMEASURED = 0.65  # of the budget, for a retry when the error did not say how far off our count was
 
 
@@ -77,10 +78,13 @@ class Recovery:
         return max(1, min(budget, fixed + int((refused.tokens - fixed) * SMALLER)))
 
     async def _lighter(self, call: Call, refused: View, refusal: Refusal, size: int) -> View | None:
-        """With no limit stated, one retry must do: only the newest step keeps images, if that halves the body."""
+        """One retry must do, so with no limit stated the body is halved: by its images, else by compaction."""
         if not refused.weight.images:
-            return None
-        if refusal.byte_limit:
+            if size < SMALLEST_BODY_LIMIT:
+                return None
+            share = min(refusal.byte_limit or size, size) / size
+            demand = Demand(Trigger.PAYLOAD, max(1, int(refused.tokens * share / 2)))
+        elif refusal.byte_limit:
             await self._windows.learn(call.target, Limits(size=refusal.byte_limit), stated=True)
             demand = Demand(max_size=min(refusal.byte_limit, refused.weight.size) - 1, may_summarise=False)
         else:

@@ -1,7 +1,7 @@
-"""Notices a client that keeps rewriting its early messages, for which every summary would be wasted.
+"""Notices a client that keeps rewriting its messages, so that no summary is paid for and never matched.
 
 Its hash chain changes, and so may its session id, but its recent steps do not. A step therefore serves as the
-anchor by which the next call finds what was last summarised, and sees whether that prefix is still there.
+anchor by which the next call finds what was last summarised, and sees how much of that prefix is still there.
 """
 
 from __future__ import annotations
@@ -10,46 +10,67 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
+from proxy.core.history import History
 from proxy.engine.call import Call
 from proxy.engine.identity import DERIVED
 
 MOST_MISSES = 2  # prefixes in a row that were gone by a later call
 STEADY_STEPS = 2  # a prefix that lasts this long clears the count
+LOOSE_STEPS = 3  # at the end of a history, where some clients put reminders and files that they take away again
 SEARCHED_STEPS = 100
 
 
 @dataclass(frozen=True, slots=True)
+class _Habit:
+    misses: int = 0
+    is_intact: bool = True
+    has_loose_end: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class _Seen:
-    length: int
-    link: bytes
-    misses: int
+    whole: tuple[int, bytes]  # length and link
+    firm: tuple[int, bytes]  # without the loose steps
+    habit: _Habit
 
 
 class Rewriting:
     def __init__(self) -> None:
         self._seen: LRUCache[tuple[str, bytes], _Seen] = LRUCache(4096)
 
-    def rules_out_summary(self, call: Call) -> bool:
-        misses, is_intact = self._misses(call)
-        if misses >= MOST_MISSES and not is_intact:
+    def lasting(self, call: Call) -> int:
+        """How many messages of this history later calls can be expected to repeat."""
+        habit = self._habit(call)
+        if habit.misses < MOST_MISSES:
+            return _firm(call.history) if habit.has_loose_end else len(call.history)
+        if not habit.is_intact:
             self.note(call)
-        return misses >= MOST_MISSES
+        return 0
 
     def note(self, call: Call) -> None:
         """Remembers the prefix on which a summary or a checkpoint is about to be built."""
-        history = call.history
+        history, firm = call.history, _firm(call.history)
         if history.cuts:
-            self._seen[_anchor(call, history.cuts[-1])] = _Seen(len(history), history.link, self._misses(call)[0])
+            seen = _Seen((len(history), history.link), (firm, history.links[firm]), self._habit(call))
+            self._seen[_anchor(call, history.cuts[-1])] = seen
 
-    def _misses(self, call: Call) -> tuple[int, bool]:
+    def _habit(self, call: Call) -> _Habit:
         history = call.history
         for age, cut in enumerate(reversed(history.cuts[-SEARCHED_STEPS:])):
             if seen := self._seen.get(_anchor(call, cut)):
-                if history.begins_with(seen.length, seen.link):
-                    return (0 if age >= STEADY_STEPS else seen.misses), True
-                if age:  # within the newest step, a difference is only an edit or a fork
-                    return seen.misses + 1, False
-        return 0, True
+                misses = 0 if age >= STEADY_STEPS else seen.habit.misses
+                if history.begins_with(*seen.whole):
+                    return _Habit(misses, has_loose_end=seen.habit.has_loose_end and not age)
+                if not age:  # within the newest step, a difference is only an edit or a fork
+                    continue
+                if history.begins_with(*seen.firm):
+                    return _Habit(misses, has_loose_end=True)
+                return _Habit(seen.habit.misses + 1, False, seen.habit.has_loose_end)
+        return _Habit()
+
+
+def _firm(history: History) -> int:
+    return history.cuts[-LOOSE_STEPS] if len(history.cuts) > LOOSE_STEPS else len(history)
 
 
 def _anchor(call: Call, cut: int) -> tuple[str, bytes]:

@@ -10,7 +10,9 @@ from dataclasses import dataclass, field, replace
 
 from proxy.core.case import Case, Summaries
 from proxy.core.checkpoint import Checkpoint, Summary, longest
+from proxy.core.plan import WORTH_FOLDING
 from proxy.core.suppression import Reason, suppress
+from proxy.core.window import least
 from proxy.engine.call import Call, Target
 from proxy.engine.logs import log_bug
 from proxy.engine.rewriting import Rewriting
@@ -34,6 +36,7 @@ JSON = (b"content-type", b"application/json")
 @dataclass(eq=False)
 class Job:
     call: Call
+    length: int  # messages to cover
     go: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] = field(init=False)
     deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
@@ -63,7 +66,7 @@ class Summariser:
         if held and held.holds(session.calls, call.target.model, call.credential, call.history):
             call.event.suppressed = held.reason.value
             return Summaries.NONE
-        if self._rewriting.rules_out_summary(call):
+        if not self._would_last(call):
             call.event.suppressed = "rewriting"
             return Summaries.NONE
         if (job := self._running(call)) and time.monotonic() >= job.deadline:
@@ -76,7 +79,7 @@ class Summariser:
         """The job for this history: one already in flight, or a new one that begins once `go` is set."""
         if call.focus is None and (job := self._running(call)):
             return job
-        job = Job(call)
+        job = Job(call, (call.focus is None and self._rewriting.lasting(call)) or len(call.history))
         self._rewriting.note(call)
         self._jobs.setdefault(call.session.identity.key, []).append(job)
         job.task = asyncio.create_task(self._run(job, case, checkpoint))
@@ -107,9 +110,17 @@ class Summariser:
 
     def _running(self, call: Call) -> Job | None:
         jobs = reversed(self._jobs.get(call.session.identity.key, ()))
-        return next(
-            (job for job in jobs if call.history.begins_with(len(job.call.history), job.call.history.link)), None
-        )
+        ours = (job for job in jobs if call.history.begins_with(job.length, job.call.history.links[job.length]))
+        return next(ours, None)
+
+    def _would_last(self, call: Call) -> bool:
+        """Whether enough that no summary covers will still be there in the client's next call."""
+        history, lasting = call.history, self._rewriting.lasting(call)
+        if lasting == len(history):
+            return True
+        summary = longest(call.session.state.summaries, history)
+        uncovered = history.weight(summary.length if summary else 0, lasting).tokens
+        return uncovered > WORTH_FOLDING * (least(call.budget, self._settings.max_context) or 0)
 
     def _remove(self, job: Job) -> None:
         key = job.call.session.identity.key
@@ -182,7 +193,7 @@ class Summariser:
             ):
                 window = declared
             known, timeout = self._windows.about(target), self._settings.summary_timeout
-            summary = await summarise(Order(call, case, checkpoint, target, window, known, event, timeout))
+            summary = await summarise(Order(call, case, checkpoint, job.length, target, window, known, event, timeout))
             event.outcome, event.summary_characters = "ok", len(summary.text)
             await self._keep(call, summary)
         except Failed as failure:

@@ -56,6 +56,7 @@ class Order:
     call: Call
     case: Case
     checkpoint: Checkpoint  # of the view that the agent is being shown
+    length: int  # messages to cover
     target: Target
     window: Window
     known: Knowledge
@@ -104,7 +105,7 @@ async def _riding(order: Order) -> Summary | None:
     if not is_same_model or order.known.refuses_riding or checkpoint.summarised < checkpoint.fold:
         return None
     covered = order.case.summary.length if order.case.summary and call.focus is None else 0
-    for length in (len(call.history), call.history.newest_step):
+    for length in (order.length, min(order.length, call.history.newest_step)):
         if length <= covered or length < checkpoint.fold:
             return None
         history = call.history.upto(length)
@@ -129,7 +130,7 @@ async def _riding(order: Order) -> Summary | None:
 async def _as_text(order: Order, limit: int) -> Summary:
     """The transcript as text, in chunks folded in order if it exceeds `limit`."""
     case, count, dialect = order.case, order.case.count, order.call.request.dialect
-    end = len(case.history)
+    end = order.length
     start, notes = (case.summary.length, case.summary.text) if case.summary else (0, "")
     notes = "\n\n".join(filter(None, [notes, client_summary(case, start, end)]))
     reply = min(limit // 4, max(2 * order.size, SAFE_CAP))
@@ -152,7 +153,7 @@ async def _as_text(order: Order, limit: int) -> Summary:
             return _body(order, fields, [dumps(message) for message in messages], reply)
 
         notes = await _attempts(order, build, size, end)
-    return Summary(end, case.history.link, notes)
+    return Summary(end, case.history.links[end], notes)
 
 
 def _body(order: Order, fields: dict[str, bytes], messages: list[Bytes], free: int) -> bytes:

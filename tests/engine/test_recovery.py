@@ -178,3 +178,17 @@ async def test_an_overflow_too_late_to_retry_teaches_the_next_call(proxies, prov
         await response.content.readuntil(b"context_length_exceeded")
     answer = await proxy.send(started(40), key="k", stream=True)
     assert (answer.ok, answer.action) == (True, "compact")
+
+
+@pytest.mark.filterwarnings("ignore:Sending a large body:ResourceWarning")
+async def test_a_body_of_text_over_a_gateways_limit_is_compacted(proxies, provider):
+    provider.window, conversation = 1_000_000, started().work(27, say=10_000)
+    provider.intercept = when(lambda seen: len(seen.raw) > 1 << 20, lambda _: web.Response(status=413))
+    proxy = await proxies()
+    assert [answer.action for answer in await proxy.work(conversation, 2)] == ["compact,retry", "reuse"]
+    assert (await proxy.events())[-1]["window"] == provider.window
+
+
+async def test_a_size_error_for_a_small_body_without_images_goes_back(proxy, provider):
+    provider.intercept = when(bool, lambda _: web.Response(status=413))
+    assert ((await proxy.send(started(10))).status, len(provider.seen)) == (413, 1)

@@ -9,6 +9,7 @@ from proxy.upstream.discovery import Discovered
 from tests.engine.rig import BLIND, NOW, TASK, Gate, extends, refusal, started, summaries_get
 from tests.support.onward import until
 from tests.support.reply import Reply
+from tests.support.samples import prose
 
 pytest_plugins = ["tests.engine.fixtures"]
 DENIED = summaries_get(lambda _: refusal("Invalid API key.", 401))
@@ -196,3 +197,14 @@ async def test_a_client_that_rewrites_its_opening_does_not_cost_a_summary_on_eve
     assert len(await proxy.events("summary")) <= 3
     await proxy.work(started(50), 6, headers)
     assert "SUMMARY-" in provider.views[-1].text
+
+
+async def test_a_client_that_rewrites_only_its_last_messages_still_gets_summaries(proxy, provider):
+    conversation = started(20)
+    for turn in range(45):
+        conversation.assistant(prose(500, turn))
+        assert (await proxy.send(conversation.fork().user(f"Edit {turn}. Reply with a diff."))).ok
+        await proxy.idle()
+        conversation.user(f"Edit {turn}.")
+    assert all("SUMMARY-" in view.text for view in provider.views[-30:])
+    assert len(await proxy.events("summary")) <= 7

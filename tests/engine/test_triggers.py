@@ -34,7 +34,7 @@ async def test_where_pruning_is_enough_no_model_is_called(proxy, provider):
 async def test_a_large_new_result_compacts_before_it_overflows(proxy, provider):
     conversation = started(12)
     await proxy.send(conversation)
-    assert (await proxy.send(conversation.step(result := prose(8000)))).ok
+    assert (await proxy.send(conversation.step(result := prose(10_000)))).ok
     assert provider.views[-1].messages[-1]["content"] == result
     assert ((await proxy.events())[-1]["trigger"], provider.overflows) == ("large_result", [])
 
