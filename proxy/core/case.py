@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from typing import Any, TypeVar
 
 from proxy.core import view
 from proxy.core.checkpoint import Checkpoint, Summary, Trigger
@@ -14,6 +15,8 @@ from proxy.core.names import Ranking
 from proxy.core.shapes import Shapes
 from proxy.core.voices import Speech, current_request, listen
 from proxy.core.window import Room
+
+T = TypeVar("T")
 
 
 class Summaries(Enum):
@@ -40,18 +43,24 @@ class Case:
     unsign: bool = False  # signed reasoning was written behind a view that is no longer used
     supplied: str = ""  # state that the client put
     memories: tuple[str, ...] = ()
+    # Not `cached_property`: on Python 3.11 its one lock would make every session wait for the largest.
+    _memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
-    @cached_property
+    def _once(self, name: str, derive: Callable[[], T]) -> T:
+        value: T = self._memo[name] if name in self._memo else self._memo.setdefault(name, derive())
+        return value
+
+    @property
     def speech(self) -> list[Speech]:
-        return listen(self.history, self.native_tools)
+        return self._once("speech", lambda: listen(self.history, self.native_tools))
 
-    @cached_property
+    @property
     def request(self) -> int | None:
-        return current_request(self.speech)
+        return self._once("request", lambda: current_request(self.speech))
 
-    @cached_property
+    @property
     def ranking(self) -> Ranking:
-        return Ranking(self.history, self.shapes)
+        return self._once("ranking", lambda: Ranking(self.history, self.shapes))
 
     def share(self, fraction: float) -> int:
         return int(fraction * self.room.soft)

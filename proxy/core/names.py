@@ -7,7 +7,7 @@ with each step since. The best per token are listed under the file or command th
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import combinations
 
@@ -30,12 +30,17 @@ _SEPARATOR = re.compile(r"[./\\]")
 _FILE = re.compile(r"[/\\].*\.\w{1,5}$")
 
 
-def names_in(text: str) -> Counter[str]:
-    found: Counter[str] = Counter()
-    for word, times in Counter(_WORD.findall(text)).items():
-        word = word.rstrip("./\\@-") if "/" in word[:3] else word.strip("./\\@-")
-        if 5 <= len(word) <= _LONGEST and _DISTINCTIVE.search(word):
-            found[word] += times
+def names_in(text: str) -> dict[str, int]:
+    """Each name, and how often it occurs."""
+    found: dict[str, int] = {}
+    for word in _WORD.findall(text):
+        if word.isalpha() and word[1:].islower():  # most words, told without a pattern
+            continue
+        name = word.rstrip("./\\@-") if "/" in word[:3] else word.strip("./\\@-")
+        if name in found:
+            found[name] += 1
+        elif 5 <= len(name) <= _LONGEST and _DISTINCTIVE.search(name):
+            found[name] = 1
     return found
 
 
@@ -49,7 +54,7 @@ def _argument_text(call: Part) -> str:
 
 
 @per_message
-def part_names(message: Message) -> list[Counter[str]]:
+def part_names(message: Message) -> list[dict[str, int]]:
     return [names_in(_argument_text(part) if part.kind is Kind.CALL else part.text) for part in message.parts]
 
 
@@ -104,7 +109,7 @@ class Ranking:
             for name, score in scores.items()
         }
 
-    def best(self, names: Counter[str]) -> list[str]:
+    def best(self, names: dict[str, int]) -> list[str]:
         return sorted(names, key=lambda name: (-self._worth[name], -names[name]))
 
     def notes(self, visible: str, limit: int, count: Count) -> str:
@@ -137,7 +142,7 @@ def _grouped(labelled: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"- {label}: {' '.join(sorted(names))}" for label, names in lines.items())
 
 
-def _mentions(history: History) -> Iterator[tuple[float, Counter[str], Part | None]]:
+def _mentions(history: History) -> Iterator[tuple[float, dict[str, int], Part | None]]:
     """For each part: what a name in it is worth, its names, and the call that it belongs to."""
     cuts = set(history.cuts)
     age = len(cuts)

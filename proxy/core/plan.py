@@ -90,7 +90,7 @@ def _prune_if_enough(case: Case, draft: Checkpoint) -> Checkpoint:
     enough = case.share(PRUNE_FREES)
     if used > case.share(COMPACT_AT):
         enough = min(enough, used - case.share(PRUNE_LEAVES))
-    if freeable(case, draft) < enough:
+    if freeable(case, draft) < max(enough, used - case.share(COMPACT_AT)):
         return draft
     if has_fresh_summary(case, draft):  # already paid for, and it would go stale
         return draft

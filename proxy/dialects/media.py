@@ -8,8 +8,6 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-import imagesize
-
 from proxy.core.message import Count
 from proxy.core.tokens import UNKNOWN_IMAGE_TOKENS, image_tokens
 
@@ -29,6 +27,8 @@ def strings(value: Any) -> Iterator[str]:
 
 def picture_tokens(data: str) -> int:
     """Of a data URL, bare base64, or the address of an image."""
+    import imagesize  # slow to import, and most sessions have no image
+
     start = data.find("base64,", 0, 200)
     encoded = data[start + 7 :][:HEADER_CHARACTERS] if start >= 0 else data[:HEADER_CHARACTERS]
     try:

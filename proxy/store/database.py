@@ -39,6 +39,9 @@ class Database(Protocol):
 
     async def fetch(self, sql: str, *values: Any) -> Sequence[Row]: ...
 
+    async def peek(self, sql: str, *values: Any) -> Sequence[Row]:
+        """`fetch` for a look-up by key that is made on every call."""
+
     async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
         """One transaction. If the statement at index `guard` changes no row, nothing is written and it is False."""
 

@@ -54,6 +54,9 @@ class Postgres:
         await self._claims.close()
         await self._pool.close()
 
+    async def peek(self, sql: str, *values: Any) -> Sequence[Row]:
+        return await self.fetch(sql, *values)
+
     async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
         async with self._pool.connection() as connection:
             return [tuple(record) for record in await connection.fetch(_numbered(sql), *values)]

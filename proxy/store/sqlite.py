@@ -30,6 +30,7 @@ class SQLite:
         self.description = str(path)
         self._path = path
         self._connections: list[aiosqlite.Connection] = []
+        self._direct: sqlite3.Connection | None = None
         self._writing = asyncio.Lock()
         self._failure: StoreError | None = None
         self._damage: MustReopen | None = None
@@ -71,10 +72,13 @@ class SQLite:
             "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL; "
             f"PRAGMA journal_size_limit = {WAL_BYTES}"
         )
+        self._direct = sqlite3.connect(self._uri("ro"), timeout=0, uri=True)
 
     async def _disconnect(self) -> None:
         """The last connection to close copies the log into the file, unless it is the reader."""
-        connections, self._connections = self._connections, []
+        if self._direct:
+            self._direct.close()
+        connections, self._connections, self._direct = self._connections, [], None
         for connection in reversed(connections) if self._damage else connections:
             await connection.close()
 
@@ -134,6 +138,13 @@ class SQLite:
         if self._damage or len(self._connections) < 2:
             raise MustReopen(str(self._damage or f"{self._path}: not open"))
         return self._connections[number]
+
+    async def peek(self, sql: str, *values: Any) -> Sequence[Row]:
+        """On the event loop: a hand-over to a thread costs ten times the look-up. It never waits for a lock."""
+        if self._direct and not self._damage:
+            with contextlib.suppress(sqlite3.Error):  # `fetch` waits, or names the fault
+                return self._direct.execute(sql, values).fetchall()
+        return await self.fetch(sql, *values)
 
     async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
         if len(self._connections) < 2:

@@ -34,6 +34,10 @@ EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in bet
 
 _MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_GLANCE = (
+    "SELECT s.revision, s.calls, s.baselines, l.data FROM (SELECT 1) AS one "
+    "LEFT JOIN onward_sessions s ON s.session = ? LEFT JOIN onward_limits l ON l.subject = ?"
+)
 _TOUCH = (
     "INSERT INTO onward_sessions (session, scope, name, created, updated, calls, baselines) "
     "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session) DO UPDATE SET updated = excluded.updated, "
@@ -172,11 +176,8 @@ class Store:
             raise StoreError("a damaged record") from error
 
     async def glance(self, identity: Identity, subject: str) -> Glance:
-        [(revision, calls, baselines, limits)] = await self.fetch(
-            "SELECT s.revision, s.calls, s.baselines, l.data FROM (SELECT 1) AS one "
-            "LEFT JOIN onward_sessions s ON s.session = ? LEFT JOIN onward_limits l ON l.subject = ?",
-            identity.key,
-            subject,
+        [(revision, calls, baselines, limits)] = await self._guarded(
+            "read", lambda: self.database.peek(_GLANCE, identity.key, subject)
         )
         return Glance(revision or "", calls or 0, baselines or "", self.decoded(limits, Limits) if limits else None)
 

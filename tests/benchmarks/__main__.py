@@ -1,0 +1,142 @@
+"""Measures the real `onward serve` on Linux, and exits with 1 if a figure misses its target."""
+
+import asyncio
+import contextlib
+import statistics
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import aiohttp
+
+from proxy.core.case import Case
+from proxy.core.checkpoint import BLANK
+from proxy.core.plan import plan
+from proxy.core.shapes import shapes_with
+from proxy.core.window import room_for
+from proxy.dialects import CHAT
+from proxy.dialects.envelope import split
+from proxy.dialects.request import read
+from proxy.engine.tokenizer import Tokenizer
+from tests.benchmarks.workload import STEP_TOKENS, body, start_provider, steps
+from tests.support.environment import isolate
+from tests.support.onward import Onward
+
+WINDOW = 262_144
+SIZES = {"100k": 100_000, "1M": 1_000_000, "10M": 10_000_000}
+STEADY_CALLS = 21
+SESSIONS = 10_000
+
+
+class Bench:
+    def __init__(self, http, upstream):
+        self.http, self.upstream = http, upstream
+        self.missed = False
+
+    def report(self, name, value, unit, under=None):
+        is_missed = under is not None and value >= under
+        self.missed |= is_missed
+        target = "" if under is None else f"  (target: under {under:g}{', MISSED' if is_missed else ''})"
+        print(f"{name:58}{value:9.1f} {unit}{target}", flush=True)
+
+    @contextlib.asynccontextmanager
+    async def onward(self, warm=True):
+        with tempfile.TemporaryDirectory() as folder:
+            async with Onward(Path(folder), self.upstream, "--context-window", WINDOW) as onward:
+                if warm:  # a body this large waits for the vocabulary
+                    await self.call(onward.url, body(steps(40, "warm")), "warm")
+                yield onward
+
+    async def call(self, url, content, session):
+        """Milliseconds until the whole reply is in."""
+        started, payload = time.perf_counter(), aiohttp.BytesPayload(content, content_type="application/json")
+        async with self.http.post(f"{url}/chat/completions", data=payload, headers={"x-session-id": session}) as reply:
+            reply.raise_for_status()
+            await reply.read()
+        return (time.perf_counter() - started) * 1000
+
+    async def history(self):
+        for name, tokens in SIZES.items():
+            length = tokens // STEP_TOKENS
+            pieces, added = list(steps(length + STEADY_CALLS, name)), []
+            async with self.onward() as onward:
+                before = megabytes(onward, "VmRSS")
+                for end in range(length, len(pieces) + 1):
+                    content = body(pieces[:end])
+                    direct = await self.call(self.upstream, content, name)
+                    added.append((await self.call(onward.url, content, name), direct))
+                self.report(f"{name}: added at first sight", added[0][0] - added[0][1], "ms")
+                through, direct = (statistics.median(times) for times in zip(*added[1:], strict=True))
+                self.report(f"{name}: added in steady state (direct takes {direct:.1f} ms)", through - direct, "ms")
+                self.report(f"{name}: peak memory above idle", megabytes(onward, "VmHWM") - before, "MB")
+
+    async def gap(self):
+        content, arrivals = body(steps(SIZES["1M"] // STEP_TOKENS, "gap")), []
+        async with self.onward() as onward:
+            async with self.http.post(f"{onward.url}/chat/completions", data=body(stream=True)) as stream:
+                cold = asyncio.create_task(self.call(onward.url, content, "cold"))
+                while not cold.done():
+                    await stream.content.readany()
+                    arrivals.append(time.perf_counter())
+            await cold
+        worst = max(after - before for before, after in pairwise(arrivals)) * 1000
+        self.report("worst gap in a stream while 1M tokens arrive cold", worst, "ms", under=100)
+
+    async def handoff(self):
+        tokenizer = Tokenizer("tiktoken")
+        await tokenizer.settle()
+        content = body(steps(SIZES["1M"] // STEP_TOKENS, "handoff"))
+        started = time.perf_counter()
+        request = read(CHAT, split(content, "messages", 10**6), tokenizer.count)
+        has_read = time.perf_counter()
+        room = room_for(WINDOW, None, 0, 1.0)
+        checkpoint = plan(Case(request.history, BLANK, room, tokenizer.count, shapes_with({}))).checkpoint
+        assert checkpoint.handoff and request.is_valid(checkpoint)
+        built = time.perf_counter()
+        tokens = request.history.sums[-1].tokens
+        self.report(f"parse, hash and count {tokens:,} tokens", (has_read - started) * 1000, "ms")
+        self.report("build and validate their handoff, cold", (built - has_read) * 1000, "ms", under=1000)
+
+    async def sessions(self):
+        async def clients(url, numbers):
+            for n in numbers:
+                await self.call(url, body(steps(2, n), task=f"Task {n}"), f"session-{n}")
+
+        marks = []
+        async with self.onward() as onward:
+            for start in range(0, SESSIONS, SESSIONS // 4):
+                numbers = iter(range(start, start + SESSIONS // 4))
+                await asyncio.gather(*(clients(onward.url, numbers) for _ in range(8)))
+                marks.append(megabytes(onward, "VmRSS"))
+                self.report(f"memory after {start + SESSIONS // 4:,} short sessions", marks[-1], "MB")
+        self.report("its growth over the second half", marks[-1] - marks[1], "MB", under=5)
+
+    async def start(self):
+        times = []
+        for _ in range(5):
+            started = time.perf_counter()
+            async with self.onward(warm=False) as onward:
+                await self.call(onward.url, body(steps(3, "first")), "first")
+                times.append((time.perf_counter() - started) * 1000)
+        self.report("start to first answered call, median of 5", statistics.median(times), "ms", under=1000)
+
+
+def megabytes(onward, field):
+    return int(Path(f"/proc/{onward.process.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+
+async def main(names):
+    isolate()
+    runner, upstream = await start_provider()
+    async with aiohttp.ClientSession() as http:
+        bench = Bench(http, upstream)
+        for name in names or ("start", "history", "gap", "handoff", "sessions"):
+            await getattr(bench, name)()
+    await runner.cleanup()
+    return int(bench.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main(sys.argv[1:])))

@@ -1,0 +1,64 @@
+"""Generated agent histories, and a provider that answers at once."""
+
+import asyncio
+import random
+
+import orjson
+from aiohttp import web
+
+from tests.support.samples import prose, summary
+
+STEP_TOKENS = 345  # what `steps` makes, on average, by o200k_base
+TICK_SECONDS = 0.005
+VERBS, NOUNS = ("load", "parse", "write", "check", "merge"), ("order", "user", "ledger", "cache", "route", "token")
+
+
+def steps(number, seed):
+    """Messages as JSON: reads of made-up source files, with a word from the user after every tenth."""
+    dice = random.Random(seed)
+
+    def name():
+        return f"{dice.choice(VERBS)}_{dice.choice(NOUNS)}_{dice.randrange(2000)}"
+
+    for n in range(number):
+        arguments = orjson.dumps({"path": f"src/{dice.choice(NOUNS)}/{name()}.py"}).decode()
+        call = {"id": f"call_{n}", "type": "function", "function": {"name": "read_file", "arguments": arguments}}
+        code = "\n".join(f"def {name()}(value):\n    # {prose(14, dice.random())}\n    return value" for _ in range(10))
+        messages = [
+            {"role": "assistant", "content": prose(30, dice.random()), "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": code},
+        ]
+        if n % 10 == 9:
+            messages += [{"role": "assistant", "content": "Done."}, {"role": "user", "content": f"Now fix {name()}."}]
+        yield b",".join(map(orjson.dumps, messages))
+
+
+def body(pieces=(), task="Tidy the code base.", stream=False):
+    opening = orjson.dumps({"model": "m", "stream": stream, "messages": [{"role": "user", "content": task}]})
+    return b",".join([opening[:-2], *pieces]) + b"]}"
+
+
+async def _answer(request):
+    raw = await request.read()
+    if b'"stream":true' in raw[:40]:
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        try:
+            while True:
+                await response.write(b'data: {"choices":[{"delta":{"content":"."}}]}\n\n')
+                await asyncio.sleep(TICK_SECONDS)
+        except ConnectionError:
+            return response
+    text = summary(1, 1500) if b"<onward_summary_request>" in raw[-4000:] else "Done."
+    choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+    return web.json_response({"choices": [choice], "usage": {"prompt_tokens": len(raw) // 4, "completion_tokens": 1}})
+
+
+async def start_provider():
+    """Its runner and its base URL. A stream from it never ends."""
+    app = web.Application(client_max_size=1 << 30)
+    app.router.add_post("/v1/chat/completions", _answer)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    return runner, f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
