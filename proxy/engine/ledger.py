@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from proxy.core.plan import PRUNE_AT
-from proxy.core.tokens import is_credible, was_truncated
+from proxy.core.tokens import Baseline, is_credible, was_truncated
 from proxy.dialects.base import Usage
 from proxy.engine.call import Call, View
 from proxy.engine.engine import Engine
@@ -58,6 +60,15 @@ def _refused_late(engine: Engine, call: Call, view: View, refusal: Refusal) -> N
         engine.in_background(engine.recovery.learn(call, view, refusal))
 
 
+def _before(call: Call, view: View) -> Baseline | None:
+    """The baseline that `view` extends, counted afresh: it may date from before the vocabulary was loaded."""
+    history = call.history
+    for each in call.session.baselines:
+        if each.model == call.target.model and each.precedes(history, view.checkpoint.id):
+            return replace(each, plain=view.weight.plain - history.weight(each.length, len(history)).plain)
+    return None
+
+
 def _anchor(engine: Engine, call: Call, view: View, usage: Usage) -> None:
     event, session, known = call.event, call.session, engine.windows.about(call.target)
     is_news = usage.prompt != event.prompt_tokens
@@ -65,8 +76,7 @@ def _anchor(engine: Engine, call: Call, view: View, usage: Usage) -> None:
     if not usage.prompt or not is_news:
         return
     with call.containing_bugs("reading usage"):
-        ours = (each for each in session.baselines if each.model == call.target.model)
-        before = next((each for each in ours if each.precedes(call.history, view.checkpoint.id)), None)
+        before = _before(call, view)
         if was_truncated(usage.prompt, view.weight, before):
             call.warn("truncated")
             limit = max(usage.prompt, before.reported if before else 0)

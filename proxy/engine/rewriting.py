@@ -32,6 +32,7 @@ class _Seen:
     whole: tuple[int, bytes]  # length and link
     firm: tuple[int, bytes]  # without the loose steps
     habit: _Habit
+    back: int  # steps that followed its anchor
 
 
 class Rewriting:
@@ -50,21 +51,22 @@ class Rewriting:
     def note(self, call: Call) -> None:
         """Remembers the prefix on which a summary or a checkpoint is about to be built."""
         history, firm = call.history, _firm(call.history)
-        if history.cuts:
-            seen = _Seen((len(history), history.link), (firm, history.links[firm]), self._habit(call))
-            self._seen[_anchor(call, history.cuts[-1])] = seen
+        whole, habit = (len(history), history.link), self._habit(call)
+        for back, cut in enumerate(reversed(history.cuts[-LOOSE_STEPS:])):  # the last may be among those taken away
+            self._seen[_anchor(call, cut)] = _Seen(whole, (firm, history.links[firm]), habit, back)
 
     def _habit(self, call: Call) -> _Habit:
         history = call.history
-        for age, cut in enumerate(reversed(history.cuts[-SEARCHED_STEPS:])):
+        for back, cut in enumerate(reversed(history.cuts[-SEARCHED_STEPS:])):
             if seen := self._seen.get(_anchor(call, cut)):
-                misses = 0 if age >= STEADY_STEPS else seen.habit.misses
+                age = back - seen.back
                 if history.begins_with(*seen.whole):
+                    misses = 0 if age >= STEADY_STEPS else seen.habit.misses
                     return _Habit(misses, has_loose_end=seen.habit.has_loose_end and not age)
-                if not age:  # within the newest step, a difference is only an edit or a fork
+                if age <= 0:  # in a history that has not grown, a difference is only a rewind, an edit or a fork
                     continue
-                if history.begins_with(*seen.firm):
-                    return _Habit(misses, has_loose_end=True)
+                if history.begins_with(*seen.firm):  # no proof of steadiness: aider's opening holds for a few calls
+                    return _Habit(seen.habit.misses, has_loose_end=True)
                 return _Habit(seen.habit.misses + 1, False, seen.habit.has_loose_end)
         return _Habit()
 

@@ -77,3 +77,11 @@ async def test_silent_truncation_is_noticed_and_later_views_fit(proxies, provide
     assert 1 <= len(cut) <= 3
     assert "truncated" in [answer.headers.get("x-onward-warning") for answer in answers]
     assert TASK in provider.calls[-1].text
+
+
+async def test_a_change_of_tokenizer_is_not_taken_for_truncation(proxy, provider):
+    provider.skew, conversation, tokenizer = 0.8, started(10), proxy.engine.tokenizer
+    usual, tokenizer.count = tokenizer.count, lambda text: len(text) // 4
+    await proxy.send(conversation)
+    tokenizer.count = usual
+    assert "x-onward-warning" not in (await proxy.send(conversation.step("Fine."))).headers

@@ -208,3 +208,11 @@ async def test_a_client_that_rewrites_only_its_last_messages_still_gets_summarie
         conversation.user(f"Edit {turn}.")
     assert all("SUMMARY-" in view.text for view in provider.views[-30:])
     assert len(await proxy.events("summary")) <= 7
+
+
+async def test_a_client_that_also_rewrites_its_opening_now_and_then_stops_costing_summaries(proxy):
+    for turn in range(30):
+        conversation = started(35 + turn, task=f"{TASK} The files, version {turn // 5}.")
+        assert (await proxy.send(conversation.assistant("Next?").user("Reply with a diff."))).ok
+        await proxy.idle()
+    assert len(await proxy.events("summary")) <= 4
