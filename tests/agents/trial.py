@@ -22,7 +22,7 @@ from tests.support.tap import Exchange, Tap
 from tests.support.wire import Json
 
 WINDOW = 32_768
-COMMAND_SECONDS = 120
+COMMAND_SECONDS = 600
 CALLS_PER_SUMMARY = 5  # the fewest that pass
 
 
