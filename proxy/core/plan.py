@@ -22,6 +22,7 @@ PRUNE_AT, PRUNE_FREES = 0.6, 0.35
 PRUNE_LEAVES = 0.45  # when compaction is due, pruning down to this will do instead
 SUMMARISE_FROM, COMPACT_AT = 0.6, 0.75
 WORTH_FOLDING = 0.2  # a compaction that would fold less is not worth a broken cache
+LOOSE_END = 0.35  # the most that a compaction may leave unread
 LEAD_STEPS = 5  # a summary starts when the session's growth would reach COMPACT_AT within this many
 
 
@@ -67,6 +68,21 @@ def plan(case: Case) -> Plan:
     if Action.COMPACT not in draft.actions:
         draft = _apply(case, draft, Action.RECALL, reminders.attach)
     return Plan(_sealed(case, draft, trigger), need)
+
+
+def compact_within(case: Case, length: int, trigger: Trigger) -> Checkpoint | None:
+    """A compaction that reads only the first `length` messages, so that it still matches when the rest has changed."""
+    history, room = case.history, case.room
+    rest = history.weight(length, len(history)).tokens
+    is_signed = any(message.of(Kind.SIGNED) for message in history.messages[length:])
+    reaches_past = max(case.checkpoint.length, case.summary.length if case.summary else 0) > length
+    if is_signed or reaches_past or rest > min(case.share(LOOSE_END), room.real):
+        return None
+    room = replace(room, soft=room.soft - rest, real=room.real - rest)
+    shorter = replace(case, history=history.upto(length), room=room, forced=trigger, summaries=Summaries.NONE)
+    checkpoint = plan(shorter).checkpoint
+    is_usable = checkpoint and 0 < checkpoint.fold < length and shorter.used(checkpoint) <= room.real
+    return checkpoint if is_usable else None
 
 
 def minimal(case: Case) -> Checkpoint:

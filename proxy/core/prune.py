@@ -1,7 +1,8 @@
 """Shortening tool results: old ones in a batch, and the newest step's when it cannot fit.
 
 Call arguments are never touched, because a model copies a marker that it finds in its own calls into real files.
-A shortened result keeps those of its names that are nowhere else in view, so that the agent can still refer to what it found.
+A shortened result keeps those of its names that are nowhere else in view, so that the agent can still refer
+to what it found.
 """
 
 from __future__ import annotations

@@ -48,6 +48,8 @@ class Baseline:
     plain: int = 0
     budget: int = 0
     at: float = 0.0
+    hidden: int = 0  # tokens of the history that the view left out, by the provider's count
+    hidden_local: int = 0
 
     @property
     def ratio(self) -> float:

@@ -206,9 +206,15 @@ class Dialect(ABC):
         return False
 
     def is_error(self, event: Any) -> bool:
+        """A gateway that has already answered 200 may pass on an error with no envelope, only its words."""
         event = event[0] if isinstance(event, list) and event else event
-        kinds = (string(event, "type"), string(event, "object"))
-        return bool(dig(event, "error") or dig(event, "response", "error")) or "error" in kinds
+        says = (
+            dig(event, "error")
+            or dig(event, "response", "error")
+            or string(event, "message")
+            or string(event, "detail")
+        )
+        return bool(says) or "error" in (string(event, "type"), string(event, "object"))
 
     def error_body(self, status: int, message: str) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from proxy.core import view as layout
-from proxy.core.checkpoint import Action, Checkpoint
+from proxy.core.checkpoint import BLANK, Action, Checkpoint
 from proxy.core.history import History, Weight
 from proxy.core.message import Count
 from proxy.core.tokens import Baseline, estimate
@@ -127,4 +127,18 @@ class Call:
     def baseline(self, view: View, reported: int) -> Baseline:
         history, weight = self.history, view.weight
         of_view = (self.target.model, view.checkpoint.id, len(history), history.link, weight.tokens)
-        return Baseline(*of_view, reported, weight.plain, self.budget or 0, time.time())
+        return Baseline(*of_view, reported, weight.plain, self.budget or 0, time.time(), *self.hidden(view))
+
+    def hidden(self, view: View) -> tuple[int, int]:
+        """Tokens of the history that `view` leaves out, by the provider's count and by ours.
+
+        What was left out earlier keeps the ratio of its time, so that a history does not seem to shrink.
+        """
+        if not view.checkpoint.length:
+            return 0, 0
+        local = layout.weight(self.history, BLANK).tokens + self.request.fixed_tokens - view.weight.tokens
+        known = (each for each in reversed(self.session.baselines) if each.model == self.target.model)
+        last = next((each for each in known if self.history.begins_with(each.length, each.link)), None)
+        if last is None:
+            return round(local * view.scale), local
+        return last.hidden + round((local - last.hidden_local) * last.ratio), local

@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass, replace
 
 from proxy.core.case import Case, Summaries
-from proxy.core.checkpoint import BLANK, Checkpoint, Trigger, longest
-from proxy.core.plan import COMPACT_AT, Need, Plan, is_quiet, minimal, plan
+from proxy.core.checkpoint import BLANK, Action, Checkpoint, Trigger, longest
+from proxy.core.plan import COMPACT_AT, Need, Plan, compact_within, is_quiet, minimal, plan
 from proxy.core.window import TRANSPARENT, UNLIMITED, Room, Window, least, room_for
 from proxy.engine.call import Call, View
 from proxy.engine.logs import log
@@ -73,7 +73,7 @@ class Planner:
         if not demand and not case.forced and await self._was_answered(call, current):
             return current
         case = await self._informed(call, case, demand or Demand(), may_wait, has_waited)
-        decision = await asyncio.to_thread(_validated, call, case)
+        decision = await self._plan(call, case)
         if decision.need is Need.SUMMARY_NOW:
             return self._summariser.start(call, case, current.checkpoint)
         view = await self._adopt(call, current, decision.checkpoint, gives_up) if decision.checkpoint else current
@@ -83,6 +83,13 @@ class Planner:
             with contextlib.suppress(StoreError):
                 await self._store.put(call.session.identity, "compact", None)
         return view
+
+    async def _plan(self, call: Call, case: Case) -> Plan:
+        rewriting = self._summariser.rewriting
+        decision = await asyncio.to_thread(_validated, call, case, rewriting.unrewritten(call))
+        if decision.checkpoint and Action.COMPACT in decision.checkpoint.actions:
+            rewriting.note(call)
+        return decision
 
     async def _match(self, call: Call, declared: Window) -> tuple[View, bool]:
         session, known = call.session, self._windows.about(call.target)
@@ -194,8 +201,10 @@ class Planner:
         return view if cap == call.cap else replace(view, cap=cap)
 
 
-def _validated(call: Call, case: Case) -> Plan:
+def _validated(call: Call, case: Case, unrewritten: int) -> Plan:
     decision = plan(case)
+    if (draft := decision.checkpoint) and Action.COMPACT in draft.actions and unrewritten < draft.length:
+        decision = replace(decision, checkpoint=compact_within(case, unrewritten, draft.trigger) or draft)
     if decision.checkpoint is None or call.request.is_valid(decision.checkpoint):
         return decision
     log.warning("a planned view broke an ordering rule; falling back to a handoff with no tail")

@@ -14,7 +14,7 @@ from typing import Any
 import httpx
 
 from proxy.dialects import sse
-from proxy.dialects.base import Completion, Dialect, Usage, string
+from proxy.dialects.base import Completion, Dialect, Usage
 from proxy.upstream import headers as header
 from proxy.upstream.address import Address
 from proxy.upstream.client import FAILURES, UpstreamError
@@ -95,7 +95,7 @@ class ReadReply(Reply):
             except httpx.DecodingError:
                 plain = b""
         self._parsed = sse.parse(plain)
-        if self.status >= 400 or self._is_error(self._parsed):
+        if self.status >= 400 or self._dialect.is_error(self._parsed):
             self.refusal = classify(self.status, plain)
         else:
             self._note_usage(self._parsed)
@@ -126,16 +126,12 @@ class ReadReply(Reply):
         payload = sse.data(raw) or (raw if raw.lstrip()[:1] in (b"{", b"[") else b"")
         event = sse.parse(payload) if payload else None
         if self._opening and payload:
-            self.refusal = classify(200, payload) if self._is_error(event) else None
+            self.refusal = classify(200, payload) if self._dialect.is_error(event) else None
             self._opening = self.refusal is None and self._dialect.is_opening(event)
             if self.refusal and self.on_refusal:
                 self.on_refusal(self.refusal)
         self._note_usage(event)
         return not (self._hide_usage and self._dialect.is_only_usage(event))
-
-    def _is_error(self, event: Any) -> bool:
-        """A gateway that has already answered 200 may pass on an error with no envelope, only its words."""
-        return self._dialect.is_error(event) or bool(string(event, "message") or string(event, "detail"))
 
     def _note_usage(self, event: Any) -> None:
         if usage := self._dialect.usage(event):
@@ -152,7 +148,7 @@ class ReadReply(Reply):
         for raw in sse.events(b"".join([chunk async for chunk in self.chunks()])):
             event = sse.parse(sse.data(raw) or b"null")
             self._dialect.gather(completion, event)
-            completion.cut_off |= self._is_error(event)
+            completion.cut_off |= self._dialect.is_error(event)
         return completion
 
     async def aclose(self) -> None:

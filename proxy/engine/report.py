@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from proxy.core.checkpoint import BLANK
 from proxy.engine.call import Call, View
 from proxy.engine.engine import Engine
 from proxy.upstream.client import UpstreamError
@@ -47,7 +46,7 @@ def describe(call: Call, view: View) -> None:
         event.trigger, event.tokens_before = checkpoint.trigger.value, checkpoint.tokens_before
     event.window, event.budget = call.window.prompt_limit or 0, call.budget or 0
     event.view_tokens = view.tokens
-    event.history_tokens = call.measure(BLANK).tokens if checkpoint.length else view.tokens
+    event.history_tokens = view.tokens + call.hidden(view)[0]
 
 
 def describe_unchanged(call: Call, history: View) -> None:

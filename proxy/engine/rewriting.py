@@ -17,6 +17,7 @@ from proxy.engine.identity import DERIVED
 MOST_MISSES = 2  # prefixes in a row that were gone by a later call
 STEADY_STEPS = 2  # a prefix that lasts this long clears the count
 LOOSE_STEPS = 3  # at the end of a history, where some clients put reminders and files that they take away again
+SETTLED_STEPS = 16  # after which a prefix without its loose end is worth a summary, which may take several calls
 SEARCHED_STEPS = 100
 
 
@@ -43,10 +44,14 @@ class Rewriting:
         """How many messages of this history later calls can be expected to repeat."""
         habit = self._habit(call)
         if habit.misses < MOST_MISSES:
-            return _firm(call.history) if habit.has_loose_end else len(call.history)
+            return self.unrewritten(call)
         if not habit.is_intact:
             self.note(call)
         return 0
+
+    def unrewritten(self, call: Call) -> int:
+        """The length of this history less the end that its client is known to rewrite."""
+        return _firm(call.history) if self._habit(call).has_loose_end else len(call.history)
 
     def note(self, call: Call) -> None:
         """Remembers the prefix on which a summary or a checkpoint is about to be built."""
@@ -65,8 +70,9 @@ class Rewriting:
                     return _Habit(misses, has_loose_end=seen.habit.has_loose_end and not age)
                 if age <= 0:  # in a history that has not grown, a difference is only a rewind, an edit or a fork
                     continue
-                if history.begins_with(*seen.firm):  # no proof of steadiness: aider's opening holds for a few calls
-                    return _Habit(seen.habit.misses, has_loose_end=True)
+                if history.begins_with(*seen.firm):  # weak proof: such a client's opening holds for a few calls
+                    most = MOST_MISSES - 1 if age >= SETTLED_STEPS else seen.habit.misses
+                    return _Habit(min(seen.habit.misses, most), has_loose_end=True)
                 return _Habit(seen.habit.misses + 1, False, seen.habit.has_loose_end)
         return _Habit()
 

@@ -50,7 +50,7 @@ class Summariser:
         self._settings, self._store, self._journal, self._windows = settings, store, journal, windows
         self._upstream = upstream  # if summaries have one of their own
         self._jobs: dict[str, list[Job]] = {}
-        self._rewriting = Rewriting()
+        self.rewriting = Rewriting()
 
     @property
     def in_flight(self) -> int:
@@ -79,8 +79,8 @@ class Summariser:
         """The job for this history: one already in flight, or a new one that begins once `go` is set."""
         if call.focus is None and (job := self._running(call)):
             return job
-        job = Job(call, (call.focus is None and self._rewriting.lasting(call)) or len(call.history))
-        self._rewriting.note(call)
+        job = Job(call, (call.focus is None and self.rewriting.lasting(call)) or len(call.history))
+        self.rewriting.note(call)
         self._jobs.setdefault(call.session.identity.key, []).append(job)
         job.task = asyncio.create_task(self._run(job, case, checkpoint))
         job.task.add_done_callback(lambda _: self._remove(job))
@@ -115,7 +115,7 @@ class Summariser:
 
     def _would_last(self, call: Call) -> bool:
         """Whether enough that no summary covers will still be there in the client's next call."""
-        history, lasting = call.history, self._rewriting.lasting(call)
+        history, lasting = call.history, self.rewriting.lasting(call)
         if lasting == len(history):
             return True
         summary = longest(call.session.state.summaries, history)

@@ -208,6 +208,8 @@ async def test_a_client_that_rewrites_only_its_last_messages_still_gets_summarie
         conversation.user(f"Edit {turn}.")
     assert all("SUMMARY-" in view.text for view in provider.views[-30:])
     assert len(await proxy.events("summary")) <= 7
+    handoffs = {view.body["messages"][1]["content"] for view in provider.views[-30:]}
+    assert len(handoffs) <= 5  # each is kept, and cached, for several calls
 
 
 async def test_a_client_that_also_rewrites_its_opening_now_and_then_stops_costing_summaries(proxy):
