@@ -114,7 +114,7 @@ async def test_after_kill_9_the_same_history_gives_the_same_view(provider, onwar
 
 async def test_where_pruning_is_enough_no_model_is_called(provider, sdk, talk):
     provider.reply = reader(say=5)
-    answers = await run(sdk, talk, 40, result=1000)
+    answers = await run(sdk, talk, 33, result=1000)  # much longer, and what pruning leaves behind calls for a summary
     assert prompt_tokens(talk.body()) > 2 * provider.window
     assert (provider.faults, provider.overflows, provider.summaries) == ([], [], [])
     assert any("prune" in answer.action for answer in answers)
