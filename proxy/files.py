@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import json
+import os
 import zlib
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pathlib import Path
 def read_text(path: Path) -> str:
     """Takes gzip, a byte-order mark, UTF-16 and any line ending. Raises ValueError with the cause."""
     try:
-        data = path.expanduser().read_bytes()
+        data = Path(os.path.expanduser(path)).read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import difflib
 import fnmatch
 import math
+import os
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
@@ -24,6 +25,7 @@ from proxy.upstream.address import Address
 
 MIB = 1 << 20
 SECTIONS = ("summary", "images")
+_MOVE_UP = "put it above the first [section] of the file"
 # Kubernetes sets these in every pod beside a Service named onward.
 _SERVICE_LINK = re.compile(r"ONWARD_(?:\w+_)?(?:SERVICE_(?:HOST|PORT)\w*=|PORT_\d+_[A-Z]+\w*=|PORT=tcp://)")
 
@@ -86,6 +88,8 @@ def _address(value: object) -> Address:
 def _store(value: object) -> str:
     if "://" in _text(value) and not _text(value).startswith(("postgresql://", "postgres://")):
         raise ValueError("must be a file's path or a postgresql:// URL")
+    if os.path.expanduser(_text(value)).startswith("~"):
+        raise ValueError("starts with a home directory that does not exist")
     return _text(value)
 
 
@@ -103,6 +107,8 @@ def _windows(value: object) -> dict[str, Window]:
     for pattern, limits in _table(value).items():
         table = limits if isinstance(limits, dict) else {"total": limits}
         try:
+            if pattern in NAMES:
+                raise ValueError(f"is a setting, not a model; {_MOVE_UP}")
             if not table or table.keys() - {"total", "input"}:
                 raise ValueError("takes a number, or `total` and `input`; put a name with a dot in quotes")
             windows[pattern.lower()] = Window(**{key: _tokens(size) for key, size in table.items()}, source="settings")
@@ -175,13 +181,20 @@ def load(flags: Mapping[str, object], environment: Mapping[str, str]) -> Setting
     values = {}
     for name, where, value in given:
         if name not in _PARSERS:
-            close = difflib.get_close_matches(name, NAMES, 1)
-            raise SettingError(f"{where} is not a setting." + (f" Did you mean {_dotted(close[0])}?" if close else ""))
+            raise SettingError(f"{where} is not a setting{_hint(name)}")
         try:
             values[name] = _PARSERS[name](value)
         except ValueError as error:
             raise SettingError(f"{where}{':' if name == 'tools' else ''} {error}.") from None
     return Settings(**values)
+
+
+def _hint(name: str) -> str:
+    section, _, inner = name.partition("_")
+    if section in SECTIONS and inner in NAMES:
+        return f"; for `{inner}`, {_MOVE_UP}."
+    close = difflib.get_close_matches(name, NAMES, 1)
+    return f". Did you mean {_dotted(close[0])}?" if close else "."
 
 
 def _dotted(name: str) -> str:

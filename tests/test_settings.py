@@ -1,0 +1,103 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from proxy.core.shapes import Does, Shape
+from proxy.settings import NAMES, SettingError, load
+
+
+@pytest.fixture
+def from_toml(tmp_path):
+    def read(text, flags=None, environment=None):
+        (tmp_path / "onward.toml").write_text(text)
+        return load({"config": tmp_path / "onward.toml", **(flags or {})}, environment or {})
+
+    return read
+
+
+def test_flags_beat_variables_which_beat_the_file(from_toml):
+    environment = {"ONWARD_PORT": "2", "ONWARD_WORKERS": "2", "ONWARD_TIMEOUT": ""}
+    settings = from_toml("port = 1\nworkers = 1\ntimeout = 1", {"port": "3", "workers": None}, environment)
+    assert (settings.port, settings.workers, settings.timeout) == (3, 2, 1)
+
+
+def test_a_variable_can_name_the_file(tmp_path):
+    (tmp_path / "mine.toml").write_text("port = 1")
+    assert load({}, {"ONWARD_CONFIG": str(tmp_path / "mine.toml")}).port == 1
+
+
+def test_sections_and_other_spellings(from_toml):
+    settings = from_toml('Max-Context = "32,000"\n[summary]\nenabled = false\napi-key = "k"\n[images]\nmax_count = 3')
+    assert (settings.max_context, settings.summary, settings.summary_api_key) == (32_000, False, "k")
+    assert settings.images_max_count == 3
+
+
+def test_the_most_specific_window_wins(from_toml):
+    settings = from_toml('context_window = 1000\n[windows]\n"q*" = 2000\n"Qwen2.5*" = {total = 4000, input = 3000}')
+    windows = map(settings.window_for, ("other", "qwq", "QWEN2.5-coder"))
+    assert [(each.total, each.input) for each in windows] == [(1000, None), (2000, None), (4000, 3000)]
+
+
+def test_tools_extend_the_known_shapes(from_toml):
+    tools = from_toml('[tools.Store]\ndoes = "edit"\npath = "where"').tools
+    assert tools["Store"] == Shape(Does.EDIT, "where") and "Bash" in tools
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("prot = 1", "`prot` in .* Did you mean port"),
+        ('[summary]\nmodle = "m"', "`summary.modle` in .* Did you mean summary.model"),
+        ("[summary]\nport = 1", "`summary.port` in .* above the first"),
+        ("[windows]\nmax_context = 9000", "'max_context' is a setting.* above the first"),
+        ("port = 70000", "`port` in .* from 0 to 65535"),
+        ("workers = true", "`workers` in .* whole number"),
+        ('context_window = "32k"', "`context_window` in .* whole number"),
+        ("keep_recent = nan", "`keep_recent` in .* from 0 to 0.5"),
+        ('shadow = "maybe"', "on or off"),
+        ('scope = "mine"', "credential or shared"),
+        ('upstream = "localhost:1"', "`upstream` in .* http"),
+        ('store = "mysql://db"', "postgresql://"),
+        ('store = "~no-such-user/onward.db"', "`store` in .* home"),
+        ("[windows]\ngpt-4.1 = 9000", "name with a dot in quotes"),
+        ('[tools.x]\ndoes = "fly"', "tools.x.does"),
+        ("port = 1\nhost = localhost", "line 2"),
+    ],
+)
+def test_a_mistake_is_named(from_toml, text, message):
+    with pytest.raises(SettingError, match=message):
+        from_toml(text)
+
+
+def test_a_mistake_is_named_as_it_was_given():
+    with pytest.raises(SettingError, match=r"^--max-context must"):
+        load({"max_context": "x"}, {})
+    with pytest.raises(SettingError, match=r"^ONWARD_PROT is not a setting"):
+        load({}, {"ONWARD_PROT": "1"})
+
+
+def test_the_variables_that_kubernetes_adds_are_not_settings():
+    links = {"ONWARD_PORT": "tcp://127.0.0.1:80", "ONWARD_SERVICE_HOST": "127.0.0.1", "ONWARD_PORT_80_TCP_PORT": "80"}
+    assert load({}, links).port == 8787
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [
+        {"ONWARD_UPSTREAM": "http://me:hunter2@127.0.0.1"},
+        {"ONWARD_UPSTREAM": "http://me:hunter2/x@127.0.0.1"},
+        {"ONWARD_API_KEY": "hunter2\nmore"},
+        {"ONWARD_STORE": "mysql://me:hunter2@db"},
+    ],
+)
+def test_an_error_never_quotes_a_secret(environment):
+    with pytest.raises(SettingError) as raised:
+        load({}, environment)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_every_setting_is_documented():
+    page = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text()
+    documented = {name.replace(".", "_") for name in re.findall(r"(?m)^\| `([\w.]+)`", page)}
+    assert set(NAMES) <= documented | {"summary" for name in documented if name == "summary_enabled"}
