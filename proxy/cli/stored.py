@@ -18,11 +18,9 @@ from proxy.store.database import StoreError
 from proxy.store.records import Identity
 from proxy.store.store import Store, database_at, is_postgres
 
-CONNECT_SECONDS = 10
-
 
 async def exists(location: str) -> bool:
-    """Raises StoreError if that cannot be told."""
+    """For a location that `database_at` accepts. Raises StoreError if that cannot be told."""
     if is_postgres(location):
         return await _has_tables(location)
     try:
@@ -34,17 +32,15 @@ async def exists(location: str) -> bool:
 
 
 async def _has_tables(url: str) -> bool:
-    description = database_at(url).description  # also says how to get the driver, if it is missing
-    import asyncpg
+    from proxy.store.postgres_pool import Pool  # its driver is an extra
+    from proxy.store.postgres_url import parse
 
+    pool = Pool(parse(url))
     try:
-        connection = await asyncpg.connect(url, timeout=CONNECT_SECONDS, statement_cache_size=0)
-        try:
-            return bool(await connection.fetchval("SELECT to_regclass('onward_meta') IS NOT NULL"))
-        finally:
-            await connection.close()
-    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        raise StoreError(f"{description}: {type(error).__name__}") from None  # its text may quote the password
+        async with pool.connection() as connection:
+            return bool(await connection.fetchval("SELECT to_regclass('onward_schema') IS NOT NULL"))
+    finally:
+        await pool.close()
 
 
 @contextlib.asynccontextmanager

@@ -1,0 +1,53 @@
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+
+from proxy.cli.output import printable, say_table
+from tests.cli.command import finish
+
+
+async def test_version(cli):
+    done = await cli("--version")
+    assert (done.code, done.out) == (0, f"onward {version('onward')}\n")
+
+
+async def test_without_a_command_it_lists_them(cli):
+    done = await cli()
+    assert done.code == 2
+    for name in ("serve", "run", "demo", "doctor", "replay", "sessions", "show", "compact", "forget", "export"):
+        assert f"\n    {name} " in done.err
+
+
+async def test_help_explains_the_flags(cli):
+    done = await cli("serve", "--help")
+    assert done.code == 0
+    assert "--context-window TOKENS" in done.out and "ONWARD_" in done.out
+
+
+async def test_a_reader_that_goes_away_causes_no_traceback(cli):
+    reading, writing = os.pipe()
+    os.close(reading)
+    process = cli.start("doctor", "--json", stdout=writing)
+    os.close(writing)
+    done = await finish(process)
+    assert (done.code, done.err) == (141, "")
+
+
+def test_serve_imports_no_other_command():
+    program = "import sys, proxy.cli.main, proxy.cli.serve; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    ours = {name.removeprefix("proxy.cli.") for name in modules if name.startswith("proxy.cli.")}
+    assert ours == {"main", "output", "serve"}
+
+
+@pytest.mark.parametrize("text", ["\x1b[2J", "\x9b2J", "\x07", "a\rb", "\u202e", "\ud800"])
+def test_control_characters_are_spelled_out(text):
+    assert printable(text).isprintable() and "\\" in printable(text)
+
+
+def test_a_table_shows_markup_as_text(capsys):
+    say_table(["Name", ">Calls"], [["[red]x[/] :smile: 名前\n\x1b[1m", 1200]])
+    assert capsys.readouterr().out.splitlines()[1] == "[red]x[/] :smile: 名前 \\x1b[1m  1,200"

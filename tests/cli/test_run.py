@@ -1,0 +1,118 @@
+import asyncio
+import fcntl
+import os
+import pty
+import re
+import signal
+import sys
+import termios
+
+import pytest
+
+from tests.cli.command import EXAMPLES, finish
+from tests.support.provider import MODEL, Provider
+from tests.support.reply import Call, Reply
+from tests.support.samples import prose
+
+PYTHON = ("--", sys.executable, "-c")
+SHOW_VARIABLES = "import json, os; print(json.dumps(dict(os.environ)))"
+GET = """
+import contextlib, os, sys, urllib.request
+for name in sys.argv[1:]:
+    with contextlib.suppress(OSError):
+        urllib.request.urlopen(f"{os.environ[name]}/{name}")
+"""
+COUNT_SIGNALS = """
+import os, signal, sys, urllib.request
+wanted = {signal.SIGINT, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print("ready", flush=True)
+while signal.sigwait(wanted) == signal.SIGINT:
+    print("interrupted", urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/models").status, flush=True)
+sys.exit(7)
+"""
+
+
+async def test_it_carries_a_real_sdk_program_past_its_window_with_no_other_set_up(cli, provider):
+    steps, provider.window = 30, 6000
+    provider.models[0]["max_model_len"] = provider.window
+    (cli.home / "notes.txt").write_text(prose(100, "notes"))
+
+    def reply(_):
+        done = len(provider.views)
+        return Reply(prose(400, done), (Call("read_file", {"path": "notes.txt"}),)) if done <= steps else Reply("Over.")
+
+    provider.reply = reply
+    env = {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "sk-mine"}
+    done = await cli("run", "--", sys.executable, EXAMPLES / "tool_loop.py", MODEL, "Study the notes.", env=env)
+    assert done.code == 0 and done.out.endswith("Over.\n")
+    assert provider.summaries and not provider.faults and not provider.overflows
+    assert "Study the notes." in provider.views[-1].text and "sk-mine" in provider.views[-1].headers["authorization"]
+    [line] = done.err.splitlines()
+    assert f"{steps + 1} calls" in line
+    session, log = re.search(r"Session: (\w+)\. Log: (.+)", line).groups()
+    shown = (await cli("show", session, "--json")).json
+    assert shown["history_tokens"] > 2 * provider.window and shown["totals"]["compactions"]
+    assert "action=compact" in (cli.home / log).read_text()
+
+
+async def test_a_key_that_rotates_keeps_its_session(cli, provider):
+    twice = f"for key in a b; do OPENAI_API_KEY=$key sh {EXAMPLES / 'curl.sh'} {MODEL}; done"
+    assert (await cli("run", "--upstream", provider.url, "--", "sh", "-c", twice)).code == 0
+    assert [session["calls"] for session in (await cli("sessions", "--json")).json["sessions"]] == [2]
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [("--upstream", {"OPENAI_BASE_URL", "OPENAI_API_BASE"}), ("--anthropic-upstream", {"ANTHROPIC_BASE_URL"})],
+)
+async def test_only_a_known_providers_variables_are_set(cli, provider, flag, expected):
+    env = {"http_proxy": provider.root, "no_proxy": "localhost"}
+    done = await cli("run", flag, provider.root, *PYTHON, SHOW_VARIABLES, env=env)
+    assert {name for name in done.json if name.startswith(("OPENAI_", "ANTHROPIC_"))} == expected
+    assert done.json["no_proxy"] == "localhost,127.0.0.1"
+    assert "no model call came through" in done.err
+
+
+async def test_each_variable_leads_to_its_own_provider_and_path(cli, provider):
+    async with Provider() as other:
+        env = {"OPENAI_BASE_URL": provider.root + "/unversioned", "ANTHROPIC_BASE_URL": other.root}
+        await cli("run", *PYTHON, GET, *env, env=env)
+    assert [seen.request.path for seen in provider.others] == ["/unversioned/OPENAI_BASE_URL"]
+    assert [seen.request.path for seen in other.others] == ["/ANTHROPIC_BASE_URL"]
+
+
+async def test_without_an_upstream_it_says_how_to_give_one_and_runs_nothing(cli):
+    done = await cli("run", "--", "touch", "ran", env={"OPENAI_API_KEY": "sk-mine"})
+    assert done.code == 2 and "--upstream" in done.err
+    assert not list(cli.home.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [(["sh", "-c", "exit 3"], 3), (["sh", "-c", "kill -9 $$"], 137), (["./absent"], 127), (["/"], 126), ([], 2)],
+)
+async def test_the_exit_code_is_a_shells(cli, provider, command, code):
+    assert (await cli("run", "--upstream", provider.url, "--", *command)).code == code
+
+
+async def test_arguments_reach_the_command_as_they_are(cli, provider):
+    done = await cli("run", "--upstream", provider.url, "--", "echo", "--store", "--", "a  b", "--help")
+    assert done.out == "--store -- a  b --help\n"
+
+
+@pytest.mark.parametrize("by_keyboard", [False, True])
+async def test_an_interrupt_reaches_the_command_once_and_the_proxy_outlasts_it(cli, provider, by_keyboard):
+    keyboard, terminal = pty.openpty()
+    options = {"stdin": terminal, "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)} if by_keyboard else {}
+    process = cli.start("run", "--upstream", provider.url, *PYTHON, COUNT_SIGNALS, **options)
+    with open(keyboard, "wb", buffering=0) as keys:
+        os.close(terminal)
+        try:
+            assert await asyncio.to_thread(process.stdout.readline) == "ready\n"
+            keys.write(b"\x03") if by_keyboard else process.send_signal(signal.SIGINT)
+            assert await asyncio.to_thread(process.stdout.readline) == "interrupted 200\n"
+        finally:
+            process.terminate()
+            done = await finish(process)
+    assert (done.code, len(provider.others)) == (7, 1)
