@@ -25,6 +25,7 @@ from proxy.upstream.address import Address
 
 MIB = 1 << 20
 SECTIONS = ("summary", "images")
+_PASTED = (("\u00a0", "a no-break space"), ("```", "a Markdown fence"), ("\u201c", "a curly quote"))
 _MOVE_UP = "put it above the first [section] of the file"
 # Kubernetes sets these in every pod beside a Service named onward.
 _SERVICE_LINK = re.compile(r"ONWARD_(?:\w+_)?(?:SERVICE_(?:HOST|PORT)\w*=|PORT_\d+_[A-Z]+\w*=|PORT=tcp://)")
@@ -209,10 +210,13 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str
 
 
 def _from_file(path: Path) -> Iterator[tuple[str, str, object]]:
+    text = ""
     try:
-        document = tomllib.loads(read_text(path))
+        text = read_text(path)
+        document = tomllib.loads(text)
     except ValueError as error:
-        raise SettingError(f"Cannot read the settings in {path}: {error}.") from None
+        pasted = "".join(f" It holds {what}, which TOML does not take." for mark, what in _PASTED if mark in text)
+        raise SettingError(f"Cannot read the settings in {path}: {error}.{pasted}") from None
     for key, value in document.items():
         name = key.lower().replace("-", "_")
         if name not in SECTIONS or not isinstance(value, dict):

@@ -63,6 +63,8 @@ def test_tools_extend_the_known_shapes(from_toml):
         ("[windows]\ngpt-4.1 = 9000", "name with a dot in quotes"),
         ('[tools.x]\ndoes = "fly"', "tools.x.does"),
         ("port = 1\nhost = localhost", "line 2"),
+        ("port =\u00a01", "line 1.* no-break space"),
+        ("```toml\nport = 1\n```", "Markdown fence"),
     ],
 )
 def test_a_mistake_is_named(from_toml, text, message):
