@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import sys
+from types import ModuleType
 from typing import Any
 
 from proxy.cli.output import Failure, remark
@@ -111,6 +113,16 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _imported(command: str) -> ModuleType:
+    """Nothing that importing makes is garbage, so looking for any only delays the start, and later calls."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"proxy.cli.{command}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -120,7 +132,7 @@ def main() -> int:
         parser.print_help(sys.stderr)
         return BAD_INPUT
     try:
-        code = int(importlib.import_module(f"proxy.cli.{options.module}").main(options))
+        code = int(_imported(options.module).main(options))
         sys.stdout.flush()
         return code
     except (SettingError, NewerSchema) as error:

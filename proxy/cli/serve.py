@@ -28,6 +28,7 @@ from proxy.web.server import bind, serving, url_of
 T = TypeVar("T")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SWITCH_SECONDS = 0.001  # how long a thread that reads a large history keeps the event loop from running
+YOUNG_OBJECTS = 10_000  # between collections; at the default, every call would run some
 RESPAWN_SECONDS = 1.0
 
 
@@ -83,7 +84,7 @@ async def _serve(settings: Settings, listener: socket.socket, announces: bool) -
 
 def _tune_process() -> None:
     sys.setswitchinterval(SWITCH_SECONDS)
-    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
     if sys.platform != "win32":  # each stream takes two file descriptors
         import resource
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import hashlib
+import json
 import logging
 import re
 import secrets
@@ -34,6 +35,7 @@ EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in bet
 
 _MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_NAMES = json.JSONEncoder(separators=(",", ":"))
 _GLANCE = (
     "SELECT s.revision, s.calls, s.baselines, l.data FROM (SELECT 1) AS one "
     "LEFT JOIN onward_sessions s ON s.session = ? LEFT JOIN onward_limits l ON l.subject = ?"
@@ -273,7 +275,7 @@ class Store:
 
 def subject_of(*names: str) -> str:
     """A key of fixed size and plain letters, for names that a client chose."""
-    return hashlib.sha256(encode(names).encode()).hexdigest()[:32]
+    return hashlib.sha256(_NAMES.encode(names).encode()).hexdigest()[:32]
 
 
 def _storable(row: Row) -> Row:
