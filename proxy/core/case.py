@@ -13,7 +13,8 @@ from proxy.core.history import History
 from proxy.core.message import Count
 from proxy.core.names import Ranking
 from proxy.core.shapes import Shapes
-from proxy.core.voices import Speech, current_request, listen
+from proxy.core.speech import Speech
+from proxy.core.voices import current_request, listen
 from proxy.core.window import Room
 
 T = TypeVar("T")

@@ -56,7 +56,7 @@ class Section:
 @dataclass(frozen=True, slots=True, eq=False)
 class Handoff:
     sections: tuple[Section, ...]
-    images: tuple[tuple[int, int], ...] = ()  # message and part of each image that it carries
+    images: tuple[tuple[int, int], ...] = ()  # message and part of each image, or unknown block, that it carries
     weight: Weight = NOTHING
     summarised: int = 0  # messages that its summary covers
     makeshift: bool = False  # made for want of an up-to-date summary
@@ -83,6 +83,10 @@ class Checkpoint:
     @property
     def summarised(self) -> int:
         return self.handoff.summarised if self.handoff else 0
+
+    @property
+    def changes_messages(self) -> bool:
+        return bool(self.handoff or self.edits)
 
     def replaced(self, index: int) -> Mapping[int, str | None]:
         return self.edits[index].parts if index in self.edits else {}

@@ -14,7 +14,7 @@ from proxy.core.case import Case
 from proxy.core.checkpoint import Checkpoint, Handoff, Section
 from proxy.core.cleaning import defuse
 from proxy.core.history import Weight
-from proxy.core.images import EVICTED
+from proxy.core.images import EVICTED, attached_weight
 from proxy.core.message import Kind, Role
 from proxy.core.snapshot import snapshot
 from proxy.core.text import shorten
@@ -83,7 +83,7 @@ def fold(case: Case, draft: Checkpoint, cut: int, allowance: int) -> Checkpoint:
     folded = replace(draft, fold=cut, handoff=None, edits=edits)
     sheet, images = _Sheet(case, allowance), _images(case, draft, cut)
     parts = [case.history.messages[index].parts[number] for index, number in images]
-    carried = Weight(sum(part.tokens for part in parts), 0, len(parts), sum(part.size for part in parts))
+    carried = attached_weight(parts)
     sheet.left -= carried.tokens
     _quote(case, draft, cut, sheet)
     _report(case, folded, sheet)
@@ -95,7 +95,7 @@ def fold(case: Case, draft: Checkpoint, cut: int, allowance: int) -> Checkpoint:
     sections = tuple(sheet.sections[name] for name in order if name in sheet.sections)
     tokens = sum(section.tokens for section in sections)
     own = Weight(tokens + MESSAGE_TOKENS, tokens, 0, sum(len(section.text) for section in sections))
-    summarised = case.summary.length if case.summary else 0
+    summarised = case.summary.length if case.summary and "summary" in sheet.sections else 0
     return replace(folded, handoff=Handoff(sections, images, own.plus(carried), summarised))
 
 
@@ -108,6 +108,7 @@ def essential_tokens(case: Case, draft: Checkpoint, cut: int) -> int:
 
 
 def _images(case: Case, draft: Checkpoint, cut: int) -> tuple[tuple[int, int], ...]:
+    """What is attached to the current request: its images, and blocks that are not understood."""
     index = case.request
     if index is None or index >= cut:
         return ()
@@ -115,18 +116,18 @@ def _images(case: Case, draft: Checkpoint, cut: int) -> tuple[tuple[int, int], .
         carried = tuple(at for at in draft.handoff.images if at[0] == index)
     else:
         parts = enumerate(case.history.messages[index].parts)
-        own = (n for n, part in parts if part.kind is Kind.IMAGE and part.call_id is None)
+        own = (n for n, part in parts if part.kind in (Kind.IMAGE, Kind.OPAQUE) and part.call_id is None)
         carried = tuple((index, number) for number in own if number not in draft.replaced(index))
-    size = sum(case.history.messages[index].parts[number].size for _, number in carried)
-    return carried if len(carried) <= case.room.max_images and size <= case.room.max_size else ()
+    weight = attached_weight([case.history.messages[index].parts[number] for _, number in carried])
+    return carried if weight.images <= case.room.max_images and weight.size <= case.room.max_size else ()
 
 
 def _quote(case: Case, draft: Checkpoint, cut: int, sheet: _Sheet) -> None:
     request = cut if case.request is None else min(case.request, cut)
     if request < cut:
         text = case.speech[request].words
-        attached = sum(part.call_id is None for part in case.history.messages[request].of(Kind.IMAGE))
-        if attached > len(_images(case, draft, cut)):
+        parts, carried = enumerate(case.history.messages[request].parts), _images(case, draft, cut)
+        if any(part.kind is Kind.IMAGE and part.call_id is None and (request, n) not in carried for n, part in parts):
             text += "\n" + EVICTED
         framed = FRAMES["request"].format(text)
         sheet.put("request", framed if case.count(framed) < sheet.left or not text else text)

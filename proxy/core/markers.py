@@ -18,6 +18,8 @@ STANDING_TAGS = frozenset(
         *("apps_instructions", "plugins_instructions", "app-context", "permissions instructions"),
     }
 )
+# Standing tags of which many are in force at once, and how many characters tell one from another.
+DISTINCT_TAGS = {"skill": 60, "EXTRA_INFO": 60, "rules": 100_000}
 # Blocks that report one event.
 PASSING_TAGS = frozenset(
     {
@@ -27,7 +29,7 @@ PASSING_TAGS = frozenset(
     }
 )
 REMINDER_TAGS = frozenset({"system-reminder", "system_reminder"})
-INLINE_TAGS = REMINDER_TAGS | {"environment_details"}  # a harness's own even in the middle of a line
+INLINE_TAGS = REMINDER_TAGS | {"environment_details"}  # a harness's own even at the end of a person's line
 SUMMARY_TAG = "state_snapshot"
 ARGUMENTS_TAG = "command-args"  # what a person typed after a slash command
 BLOCK = re.compile(
@@ -45,6 +47,8 @@ REMINDER_TOPICS = {
     "servers": re.compile(r"\bMCP\b|deferred tools"),
     "workspace": re.compile(r"(?i)working directory|context for our chat"),
 }
+MODES = ("plan mode", "permissions")
+SOON_STALE = re.compile(r"(?i)\bto-?do list\b")
 INSTRUCTION_FILE = re.compile(r"[^\s`'\"]{0,200}(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md")
 RELAYED = re.compile(r"The user sent (?:the following|a new) message[^\n:]{0,40}:\s*")
 
@@ -68,13 +72,16 @@ SUMMARY = _opening(
 )
 OUTPUT = _opening(
     r"<(?:returncode|output|tool_response|tool_result|function_results?|observation|path)>",
-    r"(?i:observation|tool (?:result|output|response)|command output|execution result)(?: of \[\w{1,60}\])?:",
+    r"OBSERVATION:\r?\n|EXECUTION RESULT of \[\w{1,60}\]:|Attached (?:image\(s\)|media) from tool result:",
     r"New Terminal Output:|Current terminal state:|Old environment output:|exitcode: \d",
     r"\[[a-z_]{3,60}(?: for [^\n]{1,600}?)?\] Result:",
-    r"Ran `|Called the \w{1,40} tool with the following input:",
+    r"Ran `(?s:.{1,4000}?)`\n(?:```|\(no output\))|Called the \w{1,40} tool with the following input:",
     r"Please always provide EXACTLY ONE|\[ERROR\] You did not use a tool|Previous response had (?:parsing|warn)",
 )
-OUTPUT_END = re.compile(r"(?:\[Error occurred in processing last action\]|\nbash-\$)\s*$")
+OUTPUT_END = "[Error occurred in processing last action]"
+# Marks of output that a person might also type or paste.
+LABEL = _opening(r"(?i:observation|tool (?:result|output|response)|command output|execution result):")
+PROMPT_END = re.compile(r"\nbash-\$\s*$")
 NOISE = _opening(r"\[Request interrupted[^\]\n]{0,60}\]\s*$", r"__auto_continue__\s*$", r"\[SUGGESTION MODE")
 # May be automatic, so it never displaces the request; may be a person's, so it is kept.
 CONTINUE = _opening(r"(?i:(?:please )?(?:continue|go on)\W{0,3}$)", r"Continue if you have next steps", r"继续\W?$")
@@ -89,6 +96,9 @@ SPOKEN_IN_OUTPUT = _opening(
 )
 
 # How an assistant without native tools ends a message that asks for something to be run.
-SHELL_FENCE = re.compile(r"(?i)(?:\w{0,20}(?:bash|sh|shell|console|command|cmd|tool\w{0,8}|python|py|json))?\s*$")
-XML_CALL = re.compile(r"</[a-z]{1,30}(?:_[a-z]{1,30}){1,4}>\s*$|</(?:function|invoke|execute|action)>\s*$")
+SHELL_FENCE = re.compile(r"(?i)\w{0,20}(?:bash|sh|shell|console|command|cmd|tool\w{0,8})\s*$")
+CODE_FENCE = re.compile(r"(?i)(?:i?python|py|json)?\s*$")
+TEXT_CALL = re.compile(
+    r"</[a-z]{1,30}(?:_[a-z]{1,30}){1,4}>\s*$|</(?:function|invoke|execute|action)>\s*$|\nAction(?: Input)?: [^\n]+$"
+)
 JSON_CALL = re.compile(r'"(?:commands?|keystrokes|action|tool|tool_name)"\s*:')

@@ -33,6 +33,7 @@ class Kind(StrEnum):
     SIGNED = "signed"  # reasoning that is valid only behind the exact prefix that it was written after
     OPAQUE = "opaque"  # not understood, carried along
     PINNED = "pinned"  # never folded: tool definitions, a provider's own compaction
+    CLOSING = "closing"  # asks the provider for something, and must end the request
     RESET = "reset"  # pinned, and the provider ignores everything before it
 
 

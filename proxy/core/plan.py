@@ -205,7 +205,10 @@ def _nears_compaction(case: Case, draft: Checkpoint) -> bool:
 
 
 def _sealed(case: Case, draft: Checkpoint, trigger: Trigger | None) -> Checkpoint | None:
-    """`draft` as a finished checkpoint, without the signed reasoning that its changes invalidate."""
+    """`draft` as a finished checkpoint, without the signed reasoning that its changes invalidate.
+
+    With none to drop it is still needed, or the checkpoint that was passed over would later meet newer reasoning.
+    """
     history, before = case.history, case.checkpoint
     if not draft.actions and not case.unsign:
         return None
@@ -217,8 +220,6 @@ def _sealed(case: Case, draft: Checkpoint, trigger: Trigger | None) -> Checkpoin
         for number, part in enumerate(message.parts)
         if part.kind is Kind.SIGNED and number not in draft.replaced(index)
     }
-    if not draft.actions and not stale:
-        return None
     actions = draft.actions or (Action.UNSIGN,)
     return replace(
         view.with_parts(history, draft, stale, case.count),

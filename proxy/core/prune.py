@@ -14,6 +14,7 @@ from proxy.core.checkpoint import Checkpoint
 from proxy.core.images import EVICTED
 from proxy.core.message import Kind, Part, Role
 from proxy.core.names import Shown, part_names
+from proxy.core.speech import IN_RESULT
 from proxy.core.text import level, shorten
 from proxy.core.view import with_parts
 
@@ -111,7 +112,8 @@ def _cleared(case: Case, index: int, number: int, shown: Shown) -> str:
     """The notice, with whatever the result held of a person's words or of standing text."""
     part, speech = case.history.messages[index].parts[number], case.speech[index]
     notice = CLEARED.format(names=_names(case, index, number, shown, int(CLEARED_NAMES * part.tokens)))
-    words = speech.words if part.call_id is None and not speech.marked else ""
+    is_aside = not speech.marked if part.call_id is None else speech.words.startswith(IN_RESULT)
+    words = speech.words if is_aside and not speech.is_request and number == speech.outputs[-1] else ""
     notices = speech.notices.values() if part.call_id is not None and number == speech.outputs[-1] else ()
     return "\n".join(filter(None, [words, notice, *notices]))
 

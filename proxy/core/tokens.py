@@ -16,12 +16,13 @@ CALL_TOKENS = 8  # framing of one tool call
 UNKNOWN_IMAGE_TOKENS = 1000  # an image behind a URL
 RATIO_RANGE = (0.5, 3.0)
 TRUSTED_TOKENS = 2000  # below this, a template's fixed overhead would pass for a ratio
-SMALLEST_WINDOW = 1000  # tokens; a usage figure under this never shows where a server cuts
+SMALLEST_WINDOW = 1000  # tokens; no model has fewer
+SMALLEST_CUT = 1800  # tokens; a usage figure under this never shows where a server cuts
 
 # About one match for each o200k_base token. Other scripts split into shorter pieces than Latin does.
 _PIECE = re.compile(
-    r" ?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?[!-/:-@\[-`{-~]{1,3}| ?[\u0400-\u04ff]{1,5}| ?[\u00c0-\u0e7f]{1,3}"
-    r"|\s{1,16}|.",
+    r" ?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?([-=.*#_/~+])\1{3,31}| ?[!-/:-@\[-`{-~]{1,3}"
+    r"| ?[\u0400-\u04ff]{1,5}| ?[\u00c0-\u0e7f]{1,3}|[\u2500-\u257f]{1,6}|\s{1,16}|.",
     re.DOTALL,
 )
 
@@ -76,13 +77,36 @@ def is_credible(reported: int, sent: Weight) -> bool:
     return sent.plain // 4 < reported <= 3 * sent.tokens + 4000
 
 
-def was_truncated(reported: int, sent: Weight, before: Baseline | None) -> bool:
-    """Whether the server cut the prompt: it counted far less than the plain text, or its count stopped growing."""
-    if reported < SMALLEST_WINDOW:
+def was_truncated(reported: int, sent: Weight, before: Baseline | None, *, is_rough: bool = False) -> bool:
+    """Whether the server cut the prompt: it counted far less than the plain text, or its count stopped growing.
+
+    Our count `is_rough` without a vocabulary, and can then be several times too high.
+    """
+    doubt = 2 if is_rough else 1
+    if reported < SMALLEST_CUT:
         return False
-    if reported < 0.6 * sent.plain:
+    if reported < 0.6 / doubt * sent.plain:
         return True
     if before is None or reported >= 0.9 * sent.plain:
         return False
     grown = sent.plain - before.plain
-    return grown > 300 and reported - before.reported < 0.2 * grown
+    return grown > 300 and reported - before.reported < 0.2 / doubt * grown
+
+
+@dataclass(frozen=True, slots=True)
+class Echo:
+    """The provider's latest count, and the range of our own counts for which it has given that same figure."""
+
+    reported: int = 0
+    least: int = 0
+    most: int = 0
+
+    def after(self, reported: int, local: int) -> Echo:
+        if reported != self.reported:
+            return Echo(reported, local, local)
+        return Echo(reported, min(self.least, local), max(self.most, local))
+
+    @property
+    def is_constant(self) -> bool:
+        """A server that cuts repeats its limit too, but never for a prompt well under it."""
+        return self.most - self.least > 100 and self.least < 0.65 * self.reported

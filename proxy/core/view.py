@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from proxy.core.checkpoint import Checkpoint, Edit, Handoff
 from proxy.core.history import History, Weight
 from proxy.core.message import Count, Kind, Message
-from proxy.core.repair import Answer, Keep, Note, is_sound, mend
+from proxy.core.repair import Answer, Keep, Note, mend
 
 _NO_EDIT = Edit()
 
@@ -35,9 +35,11 @@ def layout(history: History, checkpoint: Checkpoint) -> Iterator[Piece]:
     if checkpoint.handoff:
         yield from pinned(history, checkpoint.fold)
         yield checkpoint.handoff
+        if position == len(history) and history.messages[-1].of(Kind.CLOSING):
+            yield Keep(position - 1)
     faults = {start for start in history.faults if start >= position}
-    if position and not is_sound(history.messages[position : history.step_end(position - 1)]):
-        faults.add(position)  # results that came after their step was folded
+    if 0 < position < history.step_end(position - 1):
+        faults.add(position)  # the rest of a step that was folded before it had ended
     for index in sorted(faults.union(checkpoint.edits)):
         if index < position:
             continue

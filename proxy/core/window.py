@@ -53,6 +53,7 @@ class Room:
     real: int  # what fits beside the reply
     max_size: int = UNLIMITED
     max_images: int = UNLIMITED
+    spare_images: int = UNLIMITED  # besides the current request's, where each costs far more than we count
 
 
 def room_for(budget: int | None, max_context: int | None, fixed: int, scale: float) -> Room:

@@ -6,6 +6,7 @@ They are taken from the original history every time, so they never decay.
 from __future__ import annotations
 
 import re
+from itertools import accumulate
 
 from proxy.core.case import Case
 from proxy.core.text import level, shorten
@@ -27,8 +28,10 @@ def standing(case: Case, fold: int, limit: int) -> str:
             newest[topic] = (index, text)
     texts = list(dict.fromkeys(text for index, text in newest.values() if index < fold))
     sizes = [case.count(text) for text in texts]
-    while len(texts) > 1 and level(sizes, limit - FRAMING * len(texts)) < min(SHORTEST, max(sizes)):
-        del texts[1], sizes[1]  # the first is most likely the project's instructions
+    least = [min(size, SHORTEST) + FRAMING for size in sizes]
+    fitting = sum(least[0] + spent <= limit for spent in accumulate(reversed(least[1:])))
+    dropped = slice(1, len(texts) - fitting)  # the first is most likely the project's instructions
+    del texts[dropped], sizes[dropped]
     cap = level(sizes, limit - FRAMING * len(texts))
     quoted = (shorten(text, cap, case.count, tokens=size) for text, size in zip(texts, sizes, strict=True))
     return "\n\n".join(filter(None, quoted))

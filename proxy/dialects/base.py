@@ -6,6 +6,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, ClassVar
 
 from proxy.core.message import Count, Kind, Message, Part, Role
@@ -29,7 +30,7 @@ class Usage:
 
     def merged(self, other: Usage) -> Usage:
         """Figures in a stream are cumulative, and an event may carry only some of them."""
-        return Usage(other.prompt or self.prompt, other.cached or self.cached, other.output or self.output)
+        return Usage(max(other.prompt, self.prompt), other.cached or self.cached, other.output or self.output)
 
 
 @dataclass(slots=True)
@@ -39,6 +40,7 @@ class Completion:
     text: str = ""
     cut_off: bool = False
     called: bool = False
+    ended: bool = False  # its last event was seen
 
 
 def dig(value: Any, *path: str | int) -> Any:
@@ -76,6 +78,7 @@ class Dialect(ABC):
     riding_fields: ClassVar[tuple[str, ...]]  # a summary call needs them to hit the same cache
     text_type: ClassVar[str] = "text"
     joins: ClassVar[bool] = False
+    signs: ClassVar[bool] = False  # binds reasoning to the prefix that it was written after
 
     # Reading a request
 
@@ -144,6 +147,15 @@ class Dialect(ABC):
     def user(self, blocks: list[Json]) -> Json:
         is_plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
         return {"role": "user", "content": blocks[0]["text"] if is_plain else blocks}
+
+    def blocks(self, item: Json) -> list[Any]:
+        return [self.text_block(item["content"])] if string(item, "content") else listed(item, "content")
+
+    def continued(self, user: Json, items: list[Json]) -> list[Json]:
+        """`user` and then `items`, but never two user messages in a row where they meet."""
+        run = [user, *takewhile(lambda item: item.get("role") == "user", items)]
+        joined = self.user([block for item in run for block in self.blocks(item)])
+        return [joined, *items[len(run) - 1 :]]
 
     def tidied(self, step: list[Json]) -> list[Json]:
         """A repaired step, with whatever else the format demands of its order."""

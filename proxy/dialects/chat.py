@@ -88,4 +88,5 @@ class Chat(Dialect):
         blocks = (string(block, "text") for block in listed(message, "content") if dig(block, "type") == "text")
         completion.text += string(message, "content") + "".join(blocks)
         completion.called |= bool(dig(message, "tool_calls") or dig(message, "function_call"))
+        completion.ended |= bool(dig(choice, "finish_reason"))
         completion.cut_off |= dig(choice, "finish_reason") in ("length", "model_length", "content_filter", "error")

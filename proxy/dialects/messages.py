@@ -24,6 +24,7 @@ class Messages(Dialect):
     cap_fields = ("max_tokens",)
     fixed_fields = ("system", "tools")
     riding_fields = ("system", "tools", "thinking")
+    signs = True
 
     def parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]:
         role = ROLES.get(string(item, "role"))
@@ -64,14 +65,11 @@ class Messages(Dialect):
         for role, run in groupby(step, key=lambda item: item["role"]):
             items = list(run)
             if role == "user":
-                blocks = [block for item in items for block in self._blocks(item)]
+                blocks = [block for item in items for block in self.blocks(item)]
                 blocks.sort(key=lambda block: dig(block, "type") != "tool_result")
                 items = [items[0] | {"content": blocks}]
             tidy += items
         return tidy
-
-    def _blocks(self, item: Json) -> list[Any]:
-        return [self.text_block(item["content"])] if string(item, "content") else listed(item, "content")
 
     def plain_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[Json]]:
         return {"system": dumps(system)}, [self.user([self.text_block(text)])]
@@ -90,6 +88,7 @@ class Messages(Dialect):
         completion.text += "".join(string(block, "text") for block in blocks)
         completion.called |= any(dig(block, "type") == "tool_use" for block in blocks)
         reason = dig(event, "stop_reason") or dig(event, "delta", "stop_reason")
+        completion.ended |= bool(reason) or dig(event, "type") == "message_stop"
         completion.cut_off |= reason in ("max_tokens", "model_context_window_exceeded", "refusal")
 
     def error_body(self, status: int, message: str) -> Json:

@@ -42,16 +42,23 @@ class Request:
         history = self.history if history is None else history
         lead = len(history.lead)
         pieces: list[Bytes] = [self.envelope.span(0, lead)] if lead else []
+        handoff: Json | None = None  # while it is the last piece
         for piece in layout(history, checkpoint):
+            before, handoff = handoff, None
             match piece:
                 case Span(start, end):
                     pieces.append(self.envelope.span(lead + start, lead + end))
                 case Keep():
                     pieces.append(self._kept(piece, checkpoint))
                 case Mended(step):
-                    pieces += map(dumps, self.dialect.tidied([self._mended(each, checkpoint) for each in step]))
+                    items = self.dialect.tidied([self._mended(each, checkpoint) for each in step])
+                    if before:
+                        pieces.pop()
+                        items = self.dialect.continued(before, items)
+                    pieces += map(dumps, items)
                 case Handoff():
-                    pieces.append(dumps(self._handoff(piece, checkpoint.fold, history)))
+                    handoff = self._handoff(piece, checkpoint.fold, history)
+                    pieces.append(dumps(handoff))
         return pieces
 
     def asking(self, pieces: list[Bytes], text: str) -> list[Bytes]:

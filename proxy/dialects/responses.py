@@ -6,16 +6,18 @@ from what follows it.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from proxy.core.message import Count, Kind, Part, Role
 from proxy.dialects import media
-from proxy.dialects.base import Completion, Dialect, Usage, dig, listed, number, string
+from proxy.dialects.base import Completion, Dialect, Path, Usage, dig, listed, number, string
 from proxy.dialects.envelope import Envelope
 from proxy.dialects.wire import Json, dumps, editable
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
-CALLS = ("function_call", "custom_tool_call")
+BUILT_IN = {"shell_call": "shell", "local_shell_call": "shell", "apply_patch_call": "apply_patch"}  # their tools
+CALLS = ("function_call", "custom_tool_call", *BUILT_IN)
 OUTPUTS = tuple(f"{call}_output" for call in CALLS)
 OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
 
@@ -47,22 +49,42 @@ class Responses(Dialect):
         if kind == "message" and (role := ROLES.get(string(item, "role"))):
             return role, list(self.content(item.get("content"), ("content",), count))
         if kind in CALLS:
-            arguments = item.get("arguments") or item.get("input") or ""
-            return Role.ASSISTANT, [self.call(call_id, string(item, "name"), arguments, (), count)]
+            arguments = item.get("arguments") or item.get("input") or item.get("action") or item.get("operation")
+            name = string(item, "name") or BUILT_IN.get(kind, "")
+            return Role.ASSISTANT, [self.call(call_id, name, arguments or "", (), count)]
         if kind in OUTPUTS:
-            output = self.content(item.get("output"), ("output",), count, call_id)
-            return Role.TOOL, [Part(Kind.RESULT, call_id=call_id), *output]
+            call_id = call_id or string(item, "id")  # where a local shell's output has it
+            codes = (dig(run, "outcome", "exit_code") for run in listed(item, "output"))
+            result = Part(Kind.RESULT, call_id=call_id, failed=item.get("status") == "failed" or any(codes))
+            return Role.TOOL, [result, *self.content(item.get("output"), ("output",), count, call_id)]
         tokens = media.opaque_tokens(item, count)
         if kind == "additional_tools" or kind in ("compaction", "compaction_summary"):
             return Role.SYSTEM, [Part(Kind.PINNED, tokens=tokens)]
-        answers = kind.endswith(("_output", "_response", "_trigger"))  # stays behind the call that it answers
+        if kind.endswith("_trigger"):
+            return Role.TOOL, [Part(Kind.CLOSING, tokens=tokens)]
+        answers = kind.endswith(("_output", "_response"))  # stays behind the call that it answers
         return Role.TOOL if answers else Role.ASSISTANT, [Part(Kind.OPAQUE, tokens=tokens)]
+
+    def block(self, block: Any, path: Path, count: Count, call_id: str | None) -> Iterator[Part]:
+        streams = [name for name in ("stdout", "stderr") if isinstance(dig(block, name), str)]
+        for name in streams:
+            yield Part(Kind.TEXT, block[name], count(block[name]), call_id, path=(*path, name))
+        if not streams:
+            yield from super().block(block, path, count, call_id)
 
     def user(self, blocks: list[Json]) -> Json:
         return {"type": "message", "role": "user", "content": blocks}
 
     def answer(self, caller: Json, call: Part, text: str) -> Json:
-        return {"type": f"{caller['type']}_output", "call_id": call.call_id, "output": text}
+        item: Json = {"type": f"{caller['type']}_output", "call_id": call.call_id, "output": text}
+        match caller["type"]:
+            case "shell_call":
+                return item | {"output": [{"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}]}
+            case "local_shell_call":
+                return item | {"type": "function_call_output"}  # as Codex answers it
+            case "apply_patch_call":
+                return item | {"status": "failed"}
+        return item
 
     def plain_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[Json]]:
         return {"instructions": dumps(system), "store": b"false"}, [self.user([self.text_block(text)])]
@@ -77,6 +99,7 @@ class Responses(Dialect):
 
     def gather(self, completion: Completion, event: Any) -> None:
         response = dig(event, "response") or event
+        completion.ended |= dig(response, "status") == "completed" or dig(event, "type") == "response.completed"
         completion.cut_off |= dig(response, "status") == "incomplete"
         if dig(event, "type") == "response.output_text.delta":
             completion.text += string(event, "delta")

@@ -70,7 +70,7 @@ async def _send(call: Call, view: View, usage_fields: dict[str, bytes], hold: fl
 def _rewritten(call: Call, view: View, fields: dict[str, bytes]) -> bytes | None:
     """None where the client's own bytes will do."""
     request = call.request
-    if not call.is_left_alone and (fields or view.cap or view.checkpoint.length):
+    if not call.is_left_alone and (fields or view.cap or view.checkpoint.changes_messages):
         with call.containing_bugs("rendering a view"):
             capped = request.dialect.capped(request.envelope, view.cap) if view.cap else {}
             return request.body(request.render(view.checkpoint), fields | capped)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from proxy.core.plan import PRUNE_AT
-from proxy.core.tokens import Baseline, is_credible, was_truncated
+from proxy.core.tokens import Baseline, estimate_tokens, is_credible, was_truncated
 from proxy.dialects.base import Usage
 from proxy.engine.call import Call, View
 from proxy.engine.engine import Engine
@@ -77,7 +77,13 @@ def _anchor(engine: Engine, call: Call, view: View, usage: Usage) -> None:
         return
     with call.containing_bugs("reading usage"):
         before = _before(call, view)
-        if was_truncated(usage.prompt, view.weight, before):
+        known.echo = known.echo.after(usage.prompt, view.weight.tokens)
+        if known.echo.is_constant:
+            session.baselines = [each for each in session.baselines if each.reported != usage.prompt]
+            known.baseline = None
+            if known.limits.input == usage.prompt:
+                engine.in_background(engine.windows.unlearn_input(call.target))
+        elif was_truncated(usage.prompt, view.weight, before, is_rough=call.count is estimate_tokens):
             call.warn("truncated")
             limit = max(usage.prompt, before.reported if before else 0)
             log.warning("the upstream silently cut a prompt of about %d tokens to %d", view.tokens, usage.prompt)

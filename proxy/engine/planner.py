@@ -37,6 +37,7 @@ class Demand:
     max_size: int | None = None
     max_images: int | None = None
     may_summarise: bool = True
+    spare_images: int = UNLIMITED
 
 
 class Planner:
@@ -115,7 +116,7 @@ class Planner:
         return view.tokens / (self._soft_budget(call) or UNLIMITED)
 
     def is_past_transparent(self, call: Call, view: View) -> bool:
-        return bool(view.checkpoint.length) or self.fullness(call, view) >= TRANSPARENT
+        return view.checkpoint.changes_messages or self.fullness(call, view) >= TRANSPARENT
 
     def _case(self, call: Call, current: View, demand: Demand, passed_over: bool) -> Case:
         room = self._room(call, current, demand)
@@ -138,7 +139,7 @@ class Planner:
             forced=forced,
             summary=longest(state.summaries, call.history),
             summaries=Summaries.BACKGROUND if settings.summary else Summaries.NONE,
-            unsign=passed_over,
+            unsign=passed_over and call.request.dialect.signs,
             supplied=state.supplied,
         )
 
@@ -151,7 +152,8 @@ class Planner:
         images = settings.images_max_count or DEFAULT_MAX_IMAGES * is_managed or UNLIMITED
         overhead = len(call.request.envelope.body) - call.history.sums[-1].size
         size = least(size and max(size - overhead, 1), demand.max_size) or UNLIMITED
-        return replace(room, max_size=size, max_images=images if demand.max_images is None else demand.max_images)
+        images = images if demand.max_images is None else demand.max_images
+        return replace(room, max_size=size, max_images=images, spare_images=demand.spare_images)
 
     def _is_calm(self, call: Call, case: Case, current: View) -> bool:
         limit = call.window.prompt_limit

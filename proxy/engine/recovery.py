@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from proxy.core.checkpoint import Trigger
-from proxy.core.tokens import SMALLEST_WINDOW, is_credible
-from proxy.core.window import DEFAULT_REPLY, SAFETY, Window, blind_budget
+from proxy.core.tokens import SMALLEST_WINDOW, UNKNOWN_IMAGE_TOKENS, is_credible
+from proxy.core.window import DEFAULT_REPLY, SAFETY, UNLIMITED, Window, blind_budget
 from proxy.engine.call import Call, View
 from proxy.engine.planner import Demand, Planner
 from proxy.engine.windows import Windows
@@ -15,6 +15,8 @@ from proxy.upstream.errors import ErrorKind, Refusal
 
 SMALLER = 0.9  # of the refused prompt: the largest budget of a retry
 SMALLEST_BODY_LIMIT = 1_000_000  # bytes, about nginx's default; less text is not refused for its size
+TEXT_RATIO = 1.5  # the most that a provider's count of text is thought to exceed ours
+IMAGE_SHARE = 0.4  # of a retry's budget
 UNMEASURED = 0.65  # of the budget, for a retry when the error did not say how far off our count was
 
 
@@ -33,7 +35,7 @@ class Recovery:
         if view := await self._with_lower_cap(call, refused, refusal):
             return view
         budget = self._budget(call, refused, refusal)
-        view = await self._planner.view(call, Demand(Trigger.CONTEXT_ERROR, budget))
+        view = await self._planner.view(call, _demand(refused, budget))
         cap = view.cap or call.cap
         if not refusal.limit and cap and cap > max(DEFAULT_REPLY, budget // 2):  # the cap may be what overflowed
             view = replace(view, cap=max(DEFAULT_REPLY, budget // 2))
@@ -48,7 +50,7 @@ class Recovery:
         elif refusal.limit and refusal.kind is ErrorKind.CONTEXT:
             tokens = max(tokens, refusal.limit - (0 if refusal.input_only else refused.cap or call.cap or 0))
         if tokens != refused.tokens or _is_measured(refusal, refused):
-            call.session.anchor(call.baseline(refused, tokens), call.history)
+            call.session.anchor(call.baseline(refused, tokens - _surcharge(refused, tokens)), call.history)
         if refusal.limit:
             stated = Limits(input=refusal.limit) if refusal.input_only else Limits(total=refusal.limit)
             call.limits = await self._windows.learn(call.target, stated, stated=True)
@@ -97,6 +99,20 @@ class Recovery:
 
 def is_about_window(refusal: Refusal) -> bool:
     return refusal.kind is ErrorKind.CONTEXT or (refusal.kind is ErrorKind.OUTPUT_LIMIT and bool(refusal.limit))
+
+
+def _surcharge(view: View, tokens: int) -> int:
+    """Some models count an image at many times the usual price. What text cannot explain is put down to that."""
+    return max(0, tokens - int(view.weight.tokens * TEXT_RATIO)) if view.weight.images else 0
+
+
+def _demand(refused: View, budget: int) -> Demand:
+    extra = _surcharge(refused, refused.tokens) // max(refused.weight.images, 1)
+    if not extra:  # with no count in the error, images may still be the cause
+        return Demand(Trigger.CONTEXT_ERROR, budget, spare_images=1 if refused.unsure else UNLIMITED)
+    price = extra + UNKNOWN_IMAGE_TOKENS
+    spare = max(int(IMAGE_SHARE * budget) // price, int(price < (1 - IMAGE_SHARE) * budget))
+    return Demand(Trigger.CONTEXT_ERROR, budget - spare * extra, spare_images=spare)
 
 
 def _ceiling(prompt: int, cap: int) -> Limits:

@@ -146,9 +146,12 @@ class ReadReply(Reply):
             self._dialect.gather(completion, self._parsed)
             return completion
         for raw in sse.events(b"".join([chunk async for chunk in self.chunks()])):
-            event = sse.parse(sse.data(raw) or b"null")
+            payload = sse.data(raw) or (raw if raw.lstrip().startswith(b"{") else b"null")
+            event = sse.parse(payload)
+            completion.ended |= payload.strip() == b"[DONE]"
             self._dialect.gather(completion, event)
             completion.cut_off |= self._dialect.is_error(event)
+        completion.cut_off |= not completion.ended
         return completion
 
     async def aclose(self) -> None:

@@ -39,7 +39,7 @@ def describe(call: Call, view: View) -> None:
     event, checkpoint = call.event, view.checkpoint
     event.attempts += 1
     call.actions += checkpoint.actions if view.is_new else ()
-    actions = call.actions or ("reuse" if checkpoint.length else "pass",)
+    actions = call.actions or ("reuse" if checkpoint.changes_messages else "pass",)
     event.action = ",".join([*dict.fromkeys(actions), *["cap"] * bool(view.cap), *["retry"] * (event.attempts > 1)])
     event.checkpoint = checkpoint.id if view.is_stored else ""
     if view.is_new:

@@ -6,12 +6,12 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import orjson
 from cachetools import LRUCache
 
-from proxy.core.tokens import TRUSTED_TOKENS, Baseline
+from proxy.core.tokens import TRUSTED_TOKENS, Baseline, Echo
 from proxy.core.window import Window, least
 from proxy.dialects.sse import parse
 from proxy.engine.call import Target
@@ -40,6 +40,7 @@ class Knowledge:
     limits: Limits = field(default_factory=Limits)
     baseline: Baseline | None = None  # the latest large one, whose ratio a new session starts with
     accepted: dict[int, int] = field(default_factory=dict)  # the largest prompt in each band of sizes
+    echo: Echo = field(default_factory=Echo)
     takes_stream_options: bool | None = None  # None until it has been tried
     refuses_riding: bool = False
 
@@ -126,14 +127,22 @@ class Windows:
             known.asking = None
 
     async def learn(self, target: Target, learned: Limits, stated: bool) -> Limits:
-        known = self.about(target)
-        before = known.current(None)
-        known.limits = Limits(
+        before = self.about(target).current(None)
+        lower = Limits(
             least(before.total, learned.total),
             least(before.input, learned.input),
             least(before.size, learned.size),
-            max(before.expires + 0.001, time.time() + (STATED_SECONDS if stated else GUESSED_SECONDS)),
+            time.time() + (STATED_SECONDS if stated else GUESSED_SECONDS),
         )
+        return await self._adopt(target, lower)
+
+    async def unlearn_input(self, target: Target) -> None:
+        await self._adopt(target, replace(self.about(target).limits, input=None))
+
+    async def _adopt(self, target: Target, limits: Limits) -> Limits:
+        """Other processes take the limits that expire last."""
+        known = self.about(target)
+        known.limits = replace(limits, expires=max(known.limits.expires + 0.001, limits.expires))
         with contextlib.suppress(StoreError):
             await self._store.learn(target.subject, known.limits)
         return known.limits

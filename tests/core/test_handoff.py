@@ -1,7 +1,12 @@
+import pytest
+
 from proxy.core.checkpoint import Summary
+from proxy.core.images import EVICTED
+from proxy.core.window import Room
 from tests.support.conversation import Conversation
-from tests.support.desk import Desk
+from tests.support.desk import BY_NAME, Desk
 from tests.support.reply import Call
+from tests.support.rules import Rules
 from tests.support.samples import png, prose
 from tests.support.wire import image_count, view_text
 
@@ -95,3 +100,74 @@ def test_quoted_output_cannot_close_the_handoffs_tags():
     desk, view = compacted(conversation.user("What was the deploy password hint?"))
     assert "walrus" in desk.section("recalled")
     assert view_text(view).count("<onward_current_request>") == 1
+
+
+def reminder(text):
+    return f"<system-reminder>{text}</system-reminder>"
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (reminder("Contents of /r/CLAUDE.md: use tabs."), reminder("Note: /r/CLAUDE.md was modified by a linter.")),
+        (reminder("These skills are available: use tabs."), reminder("Two skills were invoked.")),
+        (reminder("House style: use tabs."), reminder("A file was saved.")),
+        ("<rules>Always use tabs.</rules>", "<rules>Be brief.</rules>"),
+    ],
+)
+def test_standing_text_is_not_displaced_by_other_text(first, later):
+    desk, _ = compacted(Conversation().user(f"{first}\nGo.").assistant("Yes.").user(f"{later}\nOn."))
+    assert "use tabs." in desk.section("standing")
+    assert "A file was saved." not in desk.section("standing")
+
+
+def test_of_more_notices_than_fit_the_first_and_the_newest_stay():
+    conversation = Conversation().user("Go.").work(1)
+    for n in range(3000):
+        conversation.notice(f"Notice {n}.")
+    standing = compacted(conversation)[0].section("standing")
+    assert [f"Notice {n}." in standing for n in (0, 1, 2999)] == [True, False, True]
+
+
+@pytest.mark.parametrize("steps", [{"result": 1200, "say": 2}, {"result": 20, "say": 600}], ids=["pruned", "folded"])
+def test_a_message_relayed_at_the_end_of_a_result_stays_in_view(steps):
+    relayed = reminder("\nThe user sent a new message while you were working:\nLeave the database alone.\n")
+    conversation = Conversation().user("Go.").step(f"{prose(900)}\n{relayed}").work(14, **steps)
+    desk = Desk(12_000 if steps["say"] == 2 else 8000)
+    assert "Leave the database alone." in view_text(desk.view(conversation.body()))
+    assert desk.actions == (("prune",) if steps["say"] == 2 else ("compact",))
+
+
+def test_an_unknown_block_of_the_current_request_is_carried():
+    block, body = {"type": "container_upload", "file_id": "f_1"}, Conversation("messages").user("Go.").work(30).body()
+    body["messages"][0]["content"].append(block)
+    desk = Desk(dialect="messages")
+    assert block in desk.view(body)["messages"][0]["content"]
+    assert (desk.actions, desk.checkpoint.handoff.weight.images) == (("compact",), 0)
+
+
+def test_the_handoffs_own_image_can_be_evicted():
+    conversation = Conversation().user("Match this.", png())
+    desk, view = compacted(conversation)
+    assert image_count(view) == 1
+    desk.room = Room(8000, 8000, max_images=0)
+    view = desk.view(conversation.body())
+    assert (image_count(view), view_text(view).count(EVICTED)) == (0, 1)
+
+
+@pytest.mark.parametrize("dialect", BY_NAME)
+def test_a_user_message_straight_after_a_handoff_joins_it(dialect):
+    call = Call("write_file", {"path": "big.txt", "content": prose(20_000)})
+    desk, conversation = Desk(dialect=dialect), Conversation(dialect).user("Write it.").step("Done.", call=call)
+    body = conversation.body()
+    desk.view(body)
+    body[BY_NAME[dialect].key].append({"role": "user", "content": "Hello?"})
+    view = desk.view(body)
+    assert Rules().violation(dialect, view) is None
+    assert view_text(view).index("Write it.") < view_text(view).index("Hello?")
+
+
+def test_a_summary_that_found_no_room_is_not_counted_as_carried():
+    desk, conversation = Desk(2000), Conversation().user("Hello.").work(3).assistant("Yes?").user(prose(1990))
+    desk.view(conversation.body(), summary=Summary(8, b"", "The notes."))
+    assert (desk.section("summary"), desk.checkpoint.summarised) == (None, 0)

@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.core.history import Weight
-from proxy.core.tokens import Baseline, estimate, estimate_tokens, is_credible, was_truncated
+from proxy.core.tokens import Baseline, Echo, estimate, estimate_tokens, is_credible, was_truncated
 from proxy.engine.tokenizer import load_vocabulary
 from tests.support.shared import shared
 
@@ -43,6 +43,8 @@ def test_truncation_is_told_from_uncounted_reasoning():
         "The parser reads each line of the file and reports the first error that it finds. ",
         "def parse_line(self, text: str) -> dict[str, int]:\n    return {key: int(value) for key, value in rows}\n",
         '{"id": 48213, "status": "open", "tags": ["a", "b"], "created_at": "2026-01-05T10:00:00Z"}\n',
+        "tests/test_parser.py " + "." * 58 + " [ 41%]\n" + "=" * 30 + " 58 passed " + "=" * 30 + "\n",
+        "├" + "─" * 24 + "┼" + "─" * 12 + "┤\n│ parser.py              │ 58         │\n",
         "解析器逐行读取文件，并报告它发现的第一个错误。",
         "Парсер читает файл построчно и сообщает о первой найденной ошибке. ",
     ],
@@ -50,3 +52,14 @@ def test_truncation_is_told_from_uncounted_reasoning():
 def test_the_estimate_without_a_vocabulary_is_near_tiktoken_and_errs_high(text):
     shared("tiktoken")
     assert 0.85 < estimate_tokens(text * 20) / load_vocabulary()(text * 20) < 1.6
+
+
+def test_a_rough_count_needs_more_proof_of_truncation():
+    assert not was_truncated(5000, Weight(10_000, 10_000), None, is_rough=True)
+    assert was_truncated(5000, Weight(11_000, 11_000), baseline(10_000, 5000, plain=10_000), is_rough=True)
+
+
+def test_a_constant_is_told_from_a_limit_by_a_prompt_well_under_it():
+    assert not Echo().after(4096, 3000).after(4096, 9000).is_constant
+    assert not Echo().after(4096, 500).after(4096, 500).is_constant
+    assert Echo().after(4096, 500).after(4096, 900).is_constant

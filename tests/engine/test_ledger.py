@@ -85,3 +85,11 @@ async def test_a_change_of_tokenizer_is_not_taken_for_truncation(proxy, provider
     await proxy.send(conversation)
     tokenizer.count = usual
     assert "x-onward-warning" not in (await proxy.send(conversation.step("Fine."))).headers
+
+
+@pytest.mark.parametrize(("constant", "steps"), [(1234, 0), (1234, 20), (3000, 0), (3000, 20)])
+async def test_a_constant_usage_does_not_shrink_the_window(proxies, provider, constant, steps):
+    provider.intercept = reporting(lambda _: constant)
+    conversation = started(steps)
+    await (await proxies(context_window=200_000)).work(conversation, 20)
+    assert provider.calls[-1].messages == conversation.body()["messages"]

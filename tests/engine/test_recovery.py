@@ -192,3 +192,11 @@ async def test_a_body_of_text_over_a_gateways_limit_is_compacted(proxies, provid
 async def test_a_size_error_for_a_small_body_without_images_goes_back(proxy, provider):
     provider.intercept = when(bool, lambda _: web.Response(status=413))
     assert ((await proxy.send(started(10))).status, len(provider.seen)) == (413, 1)
+
+
+@pytest.mark.parametrize("price", [4000, 7000])
+async def test_the_retry_fits_where_images_cost_far_more_than_usual(proxy, provider, price):
+    provider.count = lambda body: wire.prompt_tokens(body) + price * wire.image_count(body)
+    conversation, shots = started(dialect="messages"), [png(200, 200, seed=n) for n in range(6)]
+    assert (await proxy.send(conversation.step("Six shots.", *shots))).ok
+    assert [shot in provider.views[-1].raw.decode() for shot in (shots[0], shots[-1])] == [False, True]

@@ -6,8 +6,9 @@ import pytest
 
 from proxy.core.summary import MOST_CHUNKS
 from tests.engine.rig import BLIND, NOW, TASK, extends, form, refusal, started, summaries_get, when
+from tests.support import bodies
 from tests.support.client import KEY
-from tests.support.provider import Provider
+from tests.support.provider import Provider, stream
 from tests.support.reply import Call, Reply
 from tests.support.samples import png, prose, summary_numbers
 
@@ -155,3 +156,16 @@ async def test_a_passing_fault_is_retried_and_the_summary_is_cleaned(proxy, prov
     await proxy.send(started(12), NOW)
     text = provider.views[0].text
     assert ("KEPT" in text, "MUSING" in text, text.count("</onward_summary>")) == (True, False, 1)
+
+
+@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
+async def test_a_stream_that_stops_before_its_last_event_is_no_summary(proxy, provider, dialect):
+    def unfinished(seen):
+        events = bodies.events(dialect, seen.body, Reply(f"SUMMARY-1. {prose(400)}"), seen.tokens)
+        last_text = max(n for n, event in enumerate(events) if b"delta" in event and len(event) > 600)
+        return stream(seen, events[: last_text + 1])
+
+    provider.intercept = summaries_get(unfinished)
+    assert "compact" in (await proxy.send(started(12, dialect=dialect), NOW, stream=True)).action
+    assert "SUMMARY-1" not in provider.views[-1].text
+    assert [event["outcome"] for event in await proxy.events("summary")] == ["cut_off"]

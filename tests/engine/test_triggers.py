@@ -6,6 +6,7 @@ import pytest
 
 from tests.engine.rig import NOW, TASK, extends, started
 from tests.support import wire
+from tests.support.reply import Reply
 from tests.support.samples import png, prose
 
 pytest_plugins = ["tests.engine.fixtures"]
@@ -95,3 +96,16 @@ async def test_the_oldest_images_are_evicted_in_a_batch_without_a_summary(proxie
         await proxy.send(conversation.assistant("Next?").user("Look.", image := png(seed=number, padding=9000)))
         assert image.encode() in provider.views[-1].raw
     assert [wire.image_count(seen.body) for seen in provider.seen] == [1, 2, 3, 4, 2, 3]
+
+
+async def test_reasoning_stays_valid_across_one_call_to_a_larger_model(proxies, provider):
+    proxy = await proxies(windows=WINDOWS)
+    provider.window, provider.reply = 100_000, Reply("Done.", thinking="Hm.")
+    conversation = started(30, dialect="messages", model="small")
+    assert "compact" in (await proxy.send(conversation)).action
+    conversation.work(1).model = "large"
+    assert (await proxy.send(conversation)).ok
+    assert provider.views[-1].body == conversation.body()
+    conversation.add(provider.views[-1].reply).user("Go on, then.").model = "small"
+    assert (await proxy.send(conversation)).ok
+    assert provider.faults == []

@@ -18,7 +18,7 @@ const PARTS = {
   opening: "Opening", standing: "Standing instructions", earlier: "The user's earlier messages",
   request: "Current request", asides: "Said since the request", summary: "Summary", remarks: "Latest remarks",
   supplied: "State from the client", snapshot: "Snapshot", names: "Names", recalled: "Recalled passages",
-  memory: "Memory", latest: "Latest results", closing: "How to carry on",
+  memory: "Memory", latest: "Latest results", closing: "How to carry on", evicted: "Images left out",
 };
 
 const titleOf = ({ actions }) => ACTIONS[Object.keys(ACTIONS).find((name) => actions.includes(name))] ?? "Checkpoint";
