@@ -7,18 +7,9 @@
 name: onward-replicas
 
 x-replica: &replica
-  build:
-    context: ..
-    dockerfile_inline: |
-      FROM python:3.12-slim
-      COPY pyproject.toml README.md /source/
-      COPY proxy /source/proxy
-      RUN pip install --no-cache-dir '/source[postgres]' && useradd --create-home onward
-      USER onward
-      CMD ["onward", "serve"]
+  build: ..
   environment:
     ONWARD_UPSTREAM: ${UPSTREAM:?Set UPSTREAM to the base URL that your agents used until now}
-    ONWARD_HOST: 0.0.0.0
     ONWARD_STORE: postgresql://onward@database/onward
     # Apart from the URL, where it would have to be percent-encoded.
     PGPASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD}
