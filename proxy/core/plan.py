@@ -18,8 +18,8 @@ from proxy.core.message import Kind, Role
 from proxy.core.prune import WHOLE_STEPS, freeable, prune
 
 # Shares of the room.
-PRUNE_AT, PRUNE_FREES = 0.6, 0.4
-PRUNE_LEAVES = 0.4  # when compaction is due, pruning down to this will do instead
+PRUNE_AT, PRUNE_FREES = 0.6, 0.35
+PRUNE_LEAVES = 0.45  # when compaction is due, pruning down to this will do instead
 SUMMARISE_FROM, COMPACT_AT = 0.6, 0.72
 WORTH_FOLDING = 0.2  # a compaction that would fold less is not worth a broken cache
 LOOSE_END = 0.35  # the most that a compaction may leave unread

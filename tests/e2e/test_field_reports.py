@@ -146,17 +146,18 @@ async def test_interleaved_conversations_never_see_each_others_text(proxy, provi
 
 
 async def test_a_moving_cache_mark_does_not_break_the_cache(proxy, provider):
-    conversation = started(20)
+    conversation, rewrites = started(20), []
     for _ in range(20):
         body = conversation.work(1).body()
         last = body["messages"][-1]
         last["content"] = [{"type": "text", "text": last["content"], "cache_control": {"type": "ephemeral"}}]
-        await post(proxy.root, "chat", body)
+        rewrites.append((await post(proxy.root, "chat", body)).action not in ("pass", "reuse"))
         await proxy.idle()
         shown = provider.views[-1].messages[-1]
         assert shown == last
         shown["content"] = last["content"][0]["text"]
-    assert sum(not extends(later, earlier) for earlier, later in itertools.pairwise(provider.views)) == 1
+    assert [not extends(later, earlier) for earlier, later in itertools.pairwise(provider.views)] == rewrites[1:]
+    assert 1 <= sum(rewrites) <= 2
 
 
 async def test_a_local_servers_loaded_window_beats_the_table(proxies, provider):
