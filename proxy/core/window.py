@@ -13,7 +13,7 @@ BLIND_RETRY = 32_000  # tokens; the most that a retry uses when nothing hints at
 
 
 def least(*values: int | None) -> int | None:
-    return min((value for value in values if value), default=None)
+    return min(filter(None, values), default=None)
 
 
 @dataclass(frozen=True, slots=True)

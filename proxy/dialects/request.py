@@ -24,11 +24,7 @@ class Request:
     envelope: Envelope
     history: History
     field_tokens: dict[str, int]
-
-    @property
-    def fixed_tokens(self) -> int:
-        """System prompt and tools."""
-        return sum(self.field_tokens.values()) + sum(message.tokens for message in self.history.lead)
+    fixed_tokens: int  # system prompt and tools
 
     def message(self, position: int) -> Message:
         lead = self.history.lead
@@ -125,7 +121,8 @@ def read(dialect: Dialect, envelope: Envelope, count: Count, earlier: Request | 
         limit = min(len(new), len(earlier.envelope.starts) - shared)
         same = next((n for n in range(limit) if new[n] is not earlier.message(shared + n)), limit)
     history = (earlier.history if earlier else History()).extended(shared + same, new[same:])
-    return Request(dialect, envelope, history, dict(_field_tokens(dialect, envelope, count, earlier)))
+    fields = dict(_field_tokens(dialect, envelope, count, earlier))
+    return Request(dialect, envelope, history, fields, sum(fields.values()) + sum(m.tokens for m in history.lead))
 
 
 def _field_tokens(

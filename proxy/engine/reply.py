@@ -33,7 +33,8 @@ class Reply:
         self.body: bytes | None = None  # set when it has been read whole
         self._response = response
         self._address = address
-        self._source = response.aiter_raw()
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self._source = aiter(response.stream)  # as `aiter_raw` gives it, without a buffer for each chunk
 
     async def _next(self) -> bytes | None:
         try:

@@ -80,14 +80,23 @@ class Upstream:
     async def send(self, method: str, url: str, headers: Headers, body: bytes | AsyncIterable[bytes]) -> httpx.Response:
         """The reply with its body unread. A kept-alive connection that turns out to be closed is replaced once."""
         try:
-            request = httpx.Request(method, _url(url), headers=headers, content=body, extensions=self._timeouts)
-            request.headers = _Repeating(request.headers)
+            request = self._request(method, url, headers, body)
             if not isinstance(body, bytes):
                 return await self._fresh.handle_async_request(request)
             async with asyncio.timeout(self._timeout):  # the read time-out starts only once the body has been taken
                 return await self._resending(request)
         except (*FAILURES, httpx.InvalidURL) as error:
             raise UpstreamError(self.address, error) from error
+
+    def _request(self, method: str, url: str, headers: Headers, body: bytes | AsyncIterable[bytes]) -> httpx.Request:
+        """aiohttp adds Host and the body's framing, so httpx is spared working them out for a whole body."""
+        if isinstance(body, bytes):
+            request = httpx.Request(method, _url(url), stream=httpx.ByteStream(body), extensions=self._timeouts)
+            request.read()
+        else:
+            request = httpx.Request(method, _url(url), content=body, extensions=self._timeouts)
+        request.headers = _Repeating(headers)
+        return request
 
     async def _resending(self, request: httpx.Request) -> httpx.Response:
         _reused.set(False)

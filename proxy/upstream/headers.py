@@ -19,7 +19,10 @@ _DECODABLE = (b"gzip", b"deflate", b"zstd", b"identity")
 
 
 def get(headers: Headers, name: bytes) -> str:
-    return next((value.decode(errors="replace") for key, value in headers if key == name), "").strip()
+    for key, value in headers:
+        if key == name:
+            return value.decode(errors="replace").strip()
+    return ""
 
 
 def without(headers: Headers, *names: bytes) -> Headers:
