@@ -45,6 +45,9 @@ class Window:
         return cap if free <= 0 else max(1, free // 2, free - unsure // 5 - prompt // 100 - 32)
 
 
+UNKNOWN = Window()
+
+
 @dataclass(frozen=True, slots=True)
 class Room:
     """Limits on the view after its lead, in local tokens."""
@@ -56,13 +59,13 @@ class Room:
     spare_images: int = UNLIMITED  # besides the current request's, where each costs far more than we count
 
 
-def room_for(budget: int | None, max_context: int | None, fixed: int, scale: float) -> Room:
+def room_for(budget: int | None, max_context: int | None, fixed: int, scale: float, **payload: int) -> Room:
     """`fixed` is the local count of system prompt and tools; `scale` is provider tokens per local token."""
     real = int(budget * SAFETY / scale) - fixed if budget else UNLIMITED
     soft = int(budget / scale) - fixed if budget else UNLIMITED
     if max_context:
         soft = min(soft, max(int(max_context / scale) - fixed, max_context // 4))
-    return Room(max(soft, 1), max(real, 1))
+    return Room(max(soft, 1), max(real, 1), **payload)
 
 
 def blind_budget(refused: int, accepted: Iterable[int]) -> int:

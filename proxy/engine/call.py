@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from proxy.core import view as layout
@@ -12,11 +10,11 @@ from proxy.core.checkpoint import BLANK, Action, Checkpoint
 from proxy.core.history import History, Weight
 from proxy.core.message import Count
 from proxy.core.tokens import Baseline, estimate
-from proxy.core.window import Window
+from proxy.core.window import UNKNOWN, Window
 from proxy.dialects.request import Request
 from proxy.engine.logs import log_bug
 from proxy.engine.session import Session
-from proxy.store.records import Event, Limits
+from proxy.store.records import NO_LIMITS, Event, Limits
 from proxy.store.store import subject_of
 from proxy.upstream.client import Upstream
 from proxy.upstream.headers import Headers
@@ -78,8 +76,9 @@ class Call:
     counting: bool = False  # asks only for a token count
     focus: str | None = None  # not None: compact now
     bank: str = ""
-    window: Window = field(default_factory=Window)
-    limits: Limits = field(default_factory=Limits)
+    window: Window = UNKNOWN
+    budget: int | None = None
+    limits: Limits = NO_LIMITS
     fallback: Baseline | None = None  # another session's, for the ratio
     actions: tuple[Action, ...] = ()  # of the checkpoints made for it
     met_bug: bool = False
@@ -87,10 +86,6 @@ class Call:
     @property
     def history(self) -> History:
         return self.request.history
-
-    @property
-    def budget(self) -> int | None:
-        return self.window.budget(self.cap, self.request.fixed_tokens)
 
     @property
     def mark(self) -> str:
@@ -102,18 +97,18 @@ class Call:
         """Whether the client's own request goes upstream, whatever was planned."""
         return self.event.shadow or self.met_bug
 
+    def limit(self, window: Window, learned: Limits) -> None:
+        """Sets its window and its budget."""
+        self.limits = learned
+        self.window = window if learned is NO_LIMITS else window.lowered(learned.total, learned.input, "learned")
+        self.budget = self.window.budget(self.cap, self.request.fixed_tokens)
+
     def warn(self, warning: str) -> None:
         self.event.warning = warning
 
-    @contextlib.contextmanager
-    def containing_bugs(self, stage: str) -> Iterator[None]:
+    def containing_bugs(self, stage: str) -> _Containment:
         """A fault of Onward's own must not fail a call that the provider could answer."""
-        try:
-            yield
-        except Exception as error:
-            log_bug(stage, error)
-            self.met_bug = True
-            self.warn("internal")
+        return _Containment(self, stage)
 
     def measure(self, checkpoint: Checkpoint, history: History | None = None) -> View:
         history = self.history if history is None else history
@@ -142,3 +137,22 @@ class Call:
         if last is None:
             return round(local * view.scale), local
         return last.hidden + round((local - last.hidden_local) * last.ratio), local
+
+
+@dataclass(slots=True)
+class _Containment:
+    """Not a generator: every call enters several, and this costs a fraction as much."""
+
+    call: Call
+    stage: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        log_bug(self.stage, error)
+        self.call.met_bug = True
+        self.call.warn("internal")
+        return True

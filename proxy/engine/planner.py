@@ -40,6 +40,9 @@ class Demand:
     spare_images: int = UNLIMITED
 
 
+NO_DEMAND = Demand()
+
+
 class Planner:
     def __init__(
         self, settings: Settings, store: Store, journal: Journal, windows: Windows, summariser: Summariser
@@ -68,12 +71,12 @@ class Planner:
     ) -> View | Job | None:
         """The view; or a summary to wait for; or None if another process decided first."""
         current, passed_over = await self._match(call, declared)
-        case = self._case(call, current, demand or Demand(), passed_over)
+        case = self._case(call, current, demand or NO_DEMAND, passed_over)
         if self._is_calm(call, case, current):
             return current
         if not demand and not case.forced and await self._was_answered(call, current):
             return current
-        case = await self._informed(call, case, demand or Demand(), may_wait, has_waited)
+        case = await self._informed(call, case, demand or NO_DEMAND, may_wait, has_waited)
         decision = await self._plan(call, case)
         if decision.need is Need.SUMMARY_NOW:
             return self._summariser.start(call, case, current.checkpoint)
@@ -99,8 +102,8 @@ class Planner:
             stored = await session.refresh(call.target.subject)
         except StoreError:
             call.warn("store")
-        call.limits, call.fallback = known.current(stored), known.baseline
-        call.window = declared.lowered(call.limits.total, call.limits.input, "learned")
+        call.limit(declared, known.current(stored))
+        call.fallback = known.baseline
         if call.focus is None and call.history.cuts and not call.counting and not call.event.attempts:
             call.focus = session.state.compact
         try:
@@ -145,15 +148,13 @@ class Planner:
 
     def _room(self, call: Call, current: View, demand: Demand) -> Room:
         settings, is_managed = self._settings, self.is_past_transparent(call, current)
-        room = room_for(
-            least(call.budget, demand.budget), settings.max_context, call.request.fixed_tokens, current.scale
-        )
         size = least(settings.images_max_bytes or DEFAULT_MAX_BYTES * is_managed, call.limits.size)
         images = settings.images_max_count or DEFAULT_MAX_IMAGES * is_managed or UNLIMITED
         overhead = len(call.request.envelope.body) - call.history.sums[-1].size
         size = least(size and max(size - overhead, 1), demand.max_size) or UNLIMITED
         images = images if demand.max_images is None else demand.max_images
-        return replace(room, max_size=size, max_images=images, spare_images=demand.spare_images)
+        tokens = least(call.budget, demand.budget), settings.max_context, call.request.fixed_tokens, current.scale
+        return room_for(*tokens, max_size=size, max_images=images, spare_images=demand.spare_images)
 
     def _is_calm(self, call: Call, case: Case, current: View) -> bool:
         limit = call.window.prompt_limit

@@ -53,11 +53,10 @@ class Recovery:
             call.session.anchor(call.baseline(refused, tokens - _surcharge(refused, tokens)), call.history)
         if refusal.limit:
             stated = Limits(input=refusal.limit) if refusal.input_only else Limits(total=refusal.limit)
-            call.limits = await self._windows.learn(call.target, stated, stated=True)
+            call.limit(call.window, await self._windows.learn(call.target, stated, stated=True))
         elif tokens > SMALLEST_WINDOW and known.refuse(tokens):
             ceiling = _ceiling(tokens, refused.cap or call.cap or 0)
-            call.limits = await self._windows.learn(call.target, ceiling, stated=False)
-        call.window = call.window.lowered(call.limits.total, call.limits.input, "learned")
+            call.limit(call.window, await self._windows.learn(call.target, ceiling, stated=False))
         return replace(refused, tokens=tokens, unsure=0 if _is_measured(refusal, refused) else tokens)
 
     async def _with_lower_cap(self, call: Call, refused: View, refusal: Refusal) -> View | None:

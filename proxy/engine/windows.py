@@ -17,7 +17,7 @@ from proxy.dialects.sse import parse
 from proxy.engine.call import Target
 from proxy.settings import Settings
 from proxy.store.database import StoreError
-from proxy.store.records import Limits
+from proxy.store.records import NO_LIMITS, Limits
 from proxy.store.store import Store
 from proxy.upstream import headers as header
 from proxy.upstream import table
@@ -61,7 +61,7 @@ class Knowledge:
     def current(self, stored: Limits | None) -> Limits:
         if stored and stored.expires > self.limits.expires:
             self.limits = stored
-        return self.limits if self.limits.expires > time.time() else Limits()
+        return self.limits if self.limits.expires > time.time() else NO_LIMITS
 
 
 class Windows:

@@ -51,6 +51,9 @@ class Limits:
     expires: float = 0.0
 
 
+NO_LIMITS = Limits()
+
+
 @dataclass(frozen=True, slots=True)
 class Glance:
     """What is read on every call. The rest of a session is read only when `revision` has changed."""

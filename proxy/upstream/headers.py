@@ -19,10 +19,7 @@ _DECODABLE = (b"gzip", b"deflate", b"zstd", b"identity")
 
 
 def get(headers: Headers, name: bytes) -> str:
-    for key, value in headers:
-        if key == name:
-            return value.decode(errors="replace").strip()
-    return ""
+    return dict(reversed(headers)).get(name, b"").decode(errors="replace").strip()  # the first of that name
 
 
 def without(headers: Headers, *names: bytes) -> Headers:
