@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from proxy.core import view as layout
@@ -63,6 +64,14 @@ class View:
         return self.tokens / self.weight.tokens if self.weight.tokens else 1.0
 
 
+@dataclass(frozen=True, slots=True)
+class Ahead:
+    """Of a call that may go upstream before its newest messages are read."""
+
+    most: View  # that it could weigh
+    read: Callable[[], Request]
+
+
 @dataclass(slots=True)
 class Call:
     incoming: Incoming
@@ -81,7 +90,8 @@ class Call:
     limits: Limits = NO_LIMITS
     fallback: Baseline | None = None  # another session's, for the ratio
     actions: tuple[Action, ...] = ()  # of the checkpoints made for it
-    met_bug: bool = False
+    ahead: Ahead | None = None  # while set, `request` may still be the one before
+    is_unmanaged: bool = False  # after a bug, or if messages that went ahead prove unreadable
 
     @property
     def history(self) -> History:
@@ -95,7 +105,7 @@ class Call:
     @property
     def is_left_alone(self) -> bool:
         """Whether the client's own request goes upstream, whatever was planned."""
-        return self.event.shadow or self.met_bug
+        return self.event.shadow or self.is_unmanaged
 
     def limit(self, window: Window, learned: Limits) -> None:
         """Sets its window and its budget."""
@@ -153,6 +163,6 @@ class _Containment:
         if not isinstance(error, Exception):
             return False
         log_bug(self.stage, error)
-        self.call.met_bug = True
+        self.call.is_unmanaged = True
         self.call.warn("internal")
         return True

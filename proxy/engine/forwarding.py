@@ -80,6 +80,6 @@ def _rewritten(call: Call, view: View, fields: dict[str, bytes]) -> bytes | None
 def _unchanged(call: Call, view: View) -> View:
     with call.containing_bugs("measuring a history"):
         view = call.measure(BLANK)
-    if call.met_bug:
+    if call.is_unmanaged:
         report.describe_unchanged(call, view)
     return view

@@ -9,10 +9,12 @@ from urllib.parse import unquote
 
 from proxy.dialects.base import Dialect
 from proxy.dialects.wire import BadRequest, Unreadable
-from proxy.engine.call import Call, Incoming
+from proxy.engine import ahead
+from proxy.engine.call import Ahead, Call, Incoming
 from proxy.engine.engine import Engine
 from proxy.engine.identity import named_session
 from proxy.engine.logs import log, log_bug
+from proxy.engine.reader import Sequel
 from proxy.engine.reply import Reply
 from proxy.store.records import Event, EventKind, Identity
 from proxy.upstream import headers as header
@@ -35,7 +37,13 @@ async def read(engine: Engine, dialect: Dialect, incoming: Incoming, counting: b
     if compact == "off":
         return Bypass.OFF
     try:
-        call = await _call(engine, dialect, incoming)
+        call, sequel = await _call(engine, dialect, incoming)
+        call.counting, call.bank = counting, header.get(incoming.headers, b"x-onward-memory")
+        call.focus = header.get(incoming.headers, b"x-onward-focus")[:FOCUS_CHARACTERS] if compact == "now" else None
+        if sequel and (most := await ahead.bound(engine, call, sequel.size)):
+            call.ahead = Ahead(most, sequel.read)
+        elif sequel:
+            call.request = sequel.read()
     except Unreadable:
         return Bypass.UNMANAGED
     except BadRequest:
@@ -43,15 +51,13 @@ async def read(engine: Engine, dialect: Dialect, incoming: Incoming, counting: b
     except Exception as error:
         log_bug("reading a request", error)
         return Bypass.BUG
-    call.counting, call.bank = counting, header.get(incoming.headers, b"x-onward-memory")
-    call.focus = header.get(incoming.headers, b"x-onward-focus")[:FOCUS_CHARACTERS] if compact == "now" else None
     call.session.calls += not counting
     return call
 
 
-async def _call(engine: Engine, dialect: Dialect, incoming: Incoming) -> Call:
+async def _call(engine: Engine, dialect: Dialect, incoming: Incoming) -> tuple[Call, Sequel | None]:
     credential, scope = engine.scope_of(incoming.headers, incoming.query)
-    reading = await engine.reader.read(dialect, incoming.plain, scope, named_session(incoming.headers))
+    reading, sequel = await engine.reader.read(dialect, incoming.plain, scope, named_session(incoming.headers))
     envelope = reading.request.envelope
     if not dialect.is_whole(envelope) or not reading.request.history.messages:
         raise Unreadable("the request does not hold a history")
@@ -60,7 +66,8 @@ async def _call(engine: Engine, dialect: Dialect, incoming: Incoming) -> Call:
     target = engine.target(dialect, incoming, scope, model)
     event = Event(EventKind.CALL, time.time(), model, dialect.name, shadow=engine.settings.shadow)
     session = engine.sessions.get(Identity(scope, reading.session))
-    return Call(incoming, reading.request, reading.count, session, target, credential, event, dialect.cap(envelope))
+    call = Call(incoming, reading.request, reading.count, session, target, credential, event, dialect.cap(envelope))
+    return call, sequel
 
 
 async def relay(engine: Engine, dialect: Dialect, incoming: Incoming, why: Bypass) -> Reply:

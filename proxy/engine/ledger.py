@@ -23,7 +23,7 @@ async def settle(engine: Engine, call: Call, sent: Sent) -> None:
     event, view, reply = call.event, sent.view, sent.reply
     event.status, event.outcome = reply.status, reply.refusal.kind.value if reply.refusal else "ok"
     engine.summariser.release(call)
-    if call.counting or call.met_bug:
+    if call.counting or call.is_unmanaged:
         return
     with call.containing_bugs("settling a call"):
         if reply.refusal:
@@ -39,7 +39,7 @@ async def settle(engine: Engine, call: Call, sent: Sent) -> None:
 def close(engine: Engine, call: Call, sent: Sent) -> None:
     """Without usage, only the end of a reply shows that its prompt was accepted."""
     reply = sent.reply
-    if reply.status == 200 and not (reply.refusal or reply.usage.prompt or call.counting):
+    if reply.status == 200 and not (reply.refusal or reply.usage.prompt or call.counting or call.is_unmanaged):
         engine.windows.about(call.target).accept(sent.view.tokens)
 
 

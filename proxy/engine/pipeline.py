@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from proxy.core.checkpoint import BLANK
 from proxy.core.history import Weight
 from proxy.dialects.base import Dialect
-from proxy.engine import intake, ledger, report
+from proxy.engine import ahead, intake, ledger, report
 from proxy.engine.call import Call, Incoming, View
 from proxy.engine.engine import Engine
 from proxy.engine.forwarding import Sent, forward
@@ -24,8 +24,10 @@ async def answer(engine: Engine, dialect: Dialect, incoming: Incoming, counting:
             yield relayed
         return
     with report.recorded(engine, call):
-        view = await _plan(engine, call)
-        sent = await forward(engine, call, view)
+        if call.ahead:
+            sent = await ahead.forward(engine, call, call.ahead)
+        else:
+            sent = await forward(engine, call, await _plan(engine, call))
         try:
             if smaller := await _recover(engine, call, sent):
                 await sent.reply.aclose()

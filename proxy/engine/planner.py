@@ -66,6 +66,12 @@ class Planner:
             await self._summariser.wait(outcome, self._settings.summary_wait - call.event.waited_seconds)
             call.event.waited_seconds += time.monotonic() - started
 
+    async def current(self, call: Call) -> View:
+        """The view that the stored checkpoints give, with nothing planned."""
+        declared = await self._windows.declared(call.target)
+        async with call.session.lock:
+            return (await self._match(call, declared))[0]
+
     async def _decide(
         self, call: Call, declared: Window, demand: Demand | None, may_wait: bool, has_waited: bool, gives_up: bool
     ) -> View | Job | None:

@@ -50,7 +50,7 @@ def describe(call: Call, view: View) -> None:
 
 
 def describe_unchanged(call: Call, history: View) -> None:
-    """After a bug, when the client's own request goes out in place of the view."""
+    """When the client's own request goes out in place of the view that was described."""
     event = call.event
     event.action, event.checkpoint, event.trigger = "pass", "", ""
     event.history_tokens = event.view_tokens = history.tokens
