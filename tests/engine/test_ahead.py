@@ -40,7 +40,7 @@ def calls_of(dialect, seed):
     for number in range(45):
         roll = dice.random()
         if roll < 0.04:
-            talk.step("A picture.", png())
+            talk.assistant("Show me.").user("A picture.", png())
         elif roll < 0.08:
             talk = talk.fork(1).work(number // 2, say=40)
         elif roll < 0.2:
@@ -78,11 +78,23 @@ async def talk(proxy):
     return talk.step("Short.")
 
 
-async def test_a_request_for_compaction_from_another_process_is_seen_first(proxies, proxy, talk, went_ahead):
+async def test_a_checkpoint_from_another_process_is_seen_first(proxies, proxy, talk):
     other = await proxies(store=proxy.engine.settings.store)
-    assert "compact" in (await other.send(talk.work(3), SESSION | NOW)).action
+    assert "compact" in (await other.send(talk, SESSION | NOW)).action
     assert (await proxy.send(talk.step("Short."), SESSION)).action == "reuse"
-    assert went_ahead == []
+
+
+async def test_new_images_count_towards_their_limit(proxies):
+    proxy, talk = await proxies(images_max_count=1, context_window=1_000_000), started(1)
+    assert (await proxy.send(talk, SESSION)).action == "pass"
+    talk.assistant("Show me.").user("Two views.", png(), png(seed=1)).step("Short.")
+    assert (await proxy.send(talk, SESSION)).action == "evict"
+
+
+async def test_a_cap_that_the_new_step_leaves_no_room_for_is_lowered_at_once(proxy, provider):
+    talk = started(1, cap=provider.window - 800)
+    assert (await proxy.send(talk, SESSION)).action == "pass"
+    assert (await proxy.send(talk.step(prose(250)), SESSION)).action == "pass,cap"
 
 
 @pytest.mark.parametrize("content", [b"[" * 300 + b"]" * 300, b'"\xff"'])
