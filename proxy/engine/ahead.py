@@ -70,9 +70,9 @@ def _catch_up(call: Call, ahead: Ahead) -> View:
         try:
             call.request = ahead.read()
         except Unreadable:
-            call.is_unmanaged, call.event.action = True, "relay"
-        else:
-            view = call.measure(BLANK)
-            report.describe_unchanged(call, view)
-            return view
+            call.is_unmanaged = True
+        view = call.measure(BLANK)
+        report.describe_unchanged(call, view)
+        call.event.action = "relay" if call.is_unmanaged else call.event.action
+        return view
     return ahead.most
