@@ -29,7 +29,7 @@ FLAGS = {
     "port": ("PORT", "the port to listen on; 0 takes a free one (default: 8787)"),
     "workers": ("N", "processes that serve (default: 1)"),
     "store": ("PATH|URL", "a SQLite file or a postgresql:// URL (default: onward.db in your data directory)"),
-    "context-window": ("TOKENS", "the model's window (default: ask the upstream, then a table of hosted models)"),
+    "context-window": ("TOKENS", "the model's window (default: a live upstream's word, else a table of models)"),
     "max-context": ("TOKENS", "keep views under this size, to save money in a large window"),
     "summary": ("on|off", "whether a model writes a summary for each handoff (default: on)"),
     "tokenizer": ("tiktoken|estimate", "how to count tokens; estimate needs no download (default: tiktoken)"),

@@ -26,16 +26,25 @@ TURNS = 2  # of the event loop, in which a request is written to an open connect
 
 async def bound(engine: Engine, call: Call, unread: int) -> View | None:
     """The most that `call` could weigh with `unread` more bytes of text, if it would surely go as it is."""
-    if _has_business(call) or call.counting or call.bank or call.is_left_alone:
+    if _has_business(call) or call.counting or call.bank or call.is_left_alone or engine.store.fault:
         return None
     known = await engine.planner.current(call)
     extra = int(unread * TOKENS_PER_BYTE)
     most = replace(known, tokens=known.tokens + extra, unsure=known.unsure + extra)
     if _has_business(call) or most.weight.images or engine.planner.fullness(call, most) >= PRUNE_AT:
         return None
-    request = call.request
-    asks_usage = engine.planner.is_past_transparent(call, most) and request.dialect.asking_usage(request.envelope)
-    return None if asks_usage or call.window.fitted_cap(call.cap, most.tokens, most.unsure) != call.cap else most
+    is_cap_safe = call.window.fitted_cap(call.cap, most.tokens, most.unsure) == call.cap
+    return most if is_cap_safe and _is_sent_alike(engine, call, known, most) else None
+
+
+def _is_sent_alike(engine: Engine, call: Call, least: View, most: View) -> bool:
+    """A stream's size decides how long its opening is held, and whether its usage is asked for."""
+    dialect, envelope = call.request.dialect, call.request.envelope
+    if envelope.fields.get("stream") != b"true":
+        return True
+    if engine.planner.is_past_transparent(call, most):
+        return engine.planner.is_past_transparent(call, least) and not dialect.asking_usage(envelope)
+    return forwarding.is_unmeasured(call, least) == forwarding.is_unmeasured(call, most)
 
 
 def _has_business(call: Call) -> bool:
@@ -70,9 +79,9 @@ def _catch_up(call: Call, ahead: Ahead) -> View:
         try:
             call.request = ahead.read()
         except Unreadable:
-            call.is_unmanaged = True
-        view = call.measure(BLANK)
-        report.describe_unchanged(call, view)
-        call.event.action = "relay" if call.is_unmanaged else call.event.action
-        return view
+            call.is_unmanaged, call.event.action = True, report.RELAY
+        else:
+            view = call.measure(BLANK)
+            report.describe_unchanged(call, view)
+            return view
     return ahead.most

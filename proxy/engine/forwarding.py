@@ -33,8 +33,7 @@ async def forward(engine: Engine, call: Call, view: View) -> Sent:
         is_managed = engine.planner.is_past_transparent(call, view)
         if is_managed and known.takes_stream_options is not False and not (call.is_left_alone or call.counting):
             usage_fields = request.dialect.asking_usage(request.envelope)
-    may_overflow = is_managed or (call.window.prompt_limit is None and view.tokens > SMALLEST_WINDOW)
-    hold = LONG_HOLD if may_overflow else SHORT_HOLD
+    hold = LONG_HOLD if is_managed or is_unmeasured(call, view) else SHORT_HOLD
     sent = await _send(call, view, usage_fields, hold)
     if not usage_fields:
         return sent
@@ -47,6 +46,11 @@ async def forward(engine: Engine, call: Call, view: View) -> Sent:
         if refusal.about_stream_options or sent.reply.refusal is None:
             known.takes_stream_options = False
     return sent
+
+
+def is_unmeasured(call: Call, view: View) -> bool:
+    """Whether it is large enough to overflow a window that is not known."""
+    return call.window.prompt_limit is None and view.tokens > SMALLEST_WINDOW
 
 
 async def _send(call: Call, view: View, usage_fields: dict[str, bytes], hold: float) -> Sent:

@@ -9,11 +9,11 @@ from urllib.parse import unquote
 
 from proxy.dialects.base import Dialect
 from proxy.dialects.wire import BadRequest, Unreadable
-from proxy.engine import ahead
+from proxy.engine import ahead, report
 from proxy.engine.call import Ahead, Call, Incoming
 from proxy.engine.engine import Engine
 from proxy.engine.identity import named_session
-from proxy.engine.logs import log, log_bug
+from proxy.engine.logs import log_bug, log_relayed
 from proxy.engine.reader import Sequel
 from proxy.engine.reply import Reply
 from proxy.store.records import Event, EventKind, Identity
@@ -72,8 +72,8 @@ async def _call(engine: Engine, dialect: Dialect, incoming: Incoming) -> tuple[C
 
 async def relay(engine: Engine, dialect: Dialect, incoming: Incoming, why: Bypass) -> Reply:
     reply = await engine.relay("POST", incoming.path, incoming.query, incoming.headers, incoming.body, dialect)
-    action = "off" if why is Bypass.OFF else "relay"
+    action = "off" if why is Bypass.OFF else report.RELAY
     reply.headers.append((b"x-onward-action", action.encode()))
     reply.headers += [(b"x-onward-warning", b"internal")] if why is Bypass.BUG else []
-    log.info("call status=%d action=%s", reply.status, action)
+    log_relayed(reply.status, action)
     return reply

@@ -10,8 +10,11 @@ from urllib.parse import quote
 
 from proxy.engine.call import Call, View
 from proxy.engine.engine import Engine
+from proxy.engine.logs import log_relayed
 from proxy.upstream.client import UpstreamError
 from proxy.upstream.headers import Headers
+
+RELAY = "relay"  # the action of a request that Onward could not read, which is logged but not recorded
 
 
 @contextlib.contextmanager
@@ -29,7 +32,9 @@ def recorded(engine: Engine, call: Call) -> Iterator[None]:
     finally:
         engine.summariser.release(call)
         event.seconds = round(time.perf_counter() - call.incoming.received, 4)
-        if not call.counting:
+        if event.action == RELAY:
+            log_relayed(event.status, RELAY)
+        elif not call.counting:
             engine.journal.activity(call.session.identity).calls += 1
             engine.journal.add(call.session.identity, event)
 
@@ -63,6 +68,8 @@ def sending(call: Call) -> None:
 
 def headers(call: Call) -> Headers:
     event = call.event
+    if event.action == RELAY:
+        return [(b"x-onward-action", RELAY.encode())]
     values = {
         b"x-onward-action": f"shadow,{event.action}" if event.shadow else event.action,
         b"x-onward-session": quote(call.session.identity.name, safe="/:@=+,"),

@@ -173,7 +173,7 @@ async def test_windows_suppression_memories_and_the_session_list_are_shared(star
     assert "retry" not in (await call(second, task(45), {"x-session-id": "knows"})).action
     assert len(provider.overflows) == 1
 
-    provider.intercept, conversation = refuse, task(34)
+    provider.intercept, conversation = refuse, task(45)  # past the window, so that the call waits for its summary
     await call(first, conversation)
     refused = [seen for seen in provider.summaries if seen.outcome == "scripted"]
     await call(second, conversation.work(34, result=20))
@@ -181,7 +181,7 @@ async def test_windows_suppression_memories_and_the_session_list_are_shared(star
     await until(lambda: "suppressed=auth" in second.log)
 
     provider.intercept, bank = recount, {"x-onward-memory": "team"}
-    await call(first, task(34), {"x-session-id": "tells", **bank})
+    await call(first, task(45), {"x-session-id": "tells", **bank})
     await call(second, Conversation().user("What is the zeppelin hangar code?"), {"x-session-id": "asks", **bank})
     assert "4711" in provider.views[-1].text
 

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from proxy.engine import ahead
+from proxy.engine.reply import ReadReply
 from tests.engine.rig import NOW, Gate, refusal, started, when
 from tests.support.client import post
 from tests.support.conversation import Conversation
@@ -35,7 +36,7 @@ def went_ahead(monkeypatch):
 def calls_of(dialect, seed):
     """One session's requests: mostly short steps, with a rewind, an image or a large result now and then."""
     dice, talk = random.Random(seed), Conversation(dialect).user("Begin.")
-    extra = {"stream": dice.random() < 0.5}
+    extra = {"stream": seed != 0}
     talk.cap = dice.choice([100, 4000, 12_000])
     for number in range(45):
         roll = dice.random()
@@ -54,9 +55,15 @@ def calls_of(dialect, seed):
 @pytest.mark.parametrize("dialect", DIALECTS)
 async def test_the_provider_and_the_client_see_no_difference(proxies, provider, monkeypatch, went_ahead, dialect, seed):
     provider.skew, calls = 1 + seed / 5, list(calls_of(dialect, seed))
+    window, open_reply = {"context_window": None} if seed == 3 else {}, ReadReply.open
 
     async def run():
-        proxy, told = await proxies(summary=False, images_max_count=1), []
+        async def noting_hold(reply, streamed, hold):
+            told.append(hold if streamed else None)
+            await open_reply(reply, streamed, hold)
+
+        monkeypatch.setattr(ReadReply, "open", noting_hold)
+        proxy, told = await proxies(summary=False, images_max_count=1, **window), []
         provider.seen.clear()
         for body, headers in calls:
             answer = await post(proxy.root, dialect, body, headers | (SESSION if seed % 2 else {}))
@@ -111,8 +118,9 @@ async def test_a_new_message_in_an_unknown_shape_is_relayed_and_teaches_nothing(
     body = talk.body()
     body["messages"].append({"role": "narrator", "content": "Meanwhile."})
     answer = await post(proxy.root, "chat", body, SESSION)
-    assert (answer.status, answer.action, "x-onward-warning" in answer.headers) == (400, "relay", False)
-    assert (len(went_ahead), len(provider.calls)) == (1, 2)
+    assert (answer.status, answer.action) == (400, "relay")
+    assert [name for name in answer.headers if name.startswith("x-onward")] == ["x-onward-action"]
+    assert (len(went_ahead), len(provider.calls), len(await proxy.events())) == (1, 2, 1)
 
 
 async def test_a_context_error_is_retried_with_the_newest_messages(proxies, provider, went_ahead):
