@@ -85,10 +85,10 @@ class Planner:
         case = await self._informed(call, case, demand or NO_DEMAND, may_wait, has_waited)
         decision = await self._plan(call, case)
         if decision.need is Need.SUMMARY_NOW:
-            return self._summariser.start(call, case, current.checkpoint)
+            return self._summariser.start(call, case, current.checkpoint, is_urgent=True)
         view = await self._adopt(call, current, decision.checkpoint, gives_up) if decision.checkpoint else current
         if view and decision.need is Need.SUMMARY_SOON:
-            self._summariser.start(call, case, view.checkpoint)
+            self._summariser.start(call, case, view.checkpoint, is_urgent=False)
         if view and call.focus is not None and call.session.state.compact is not None:
             with contextlib.suppress(StoreError):
                 await self._store.put(call.session.identity, "compact", None)

@@ -37,6 +37,8 @@ JSON = (b"content-type", b"application/json")
 class Job:
     call: Call
     length: int  # messages to cover
+    is_urgent: bool  # its own call waits for it
+    earlier: list[Summary]  # the session's, when it began
     go: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] = field(init=False)
     deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
@@ -75,11 +77,12 @@ class Summariser:
             Summaries.BLOCKING if not settings.keep_recent or await self._has_one_slot(call) else Summaries.BACKGROUND
         )
 
-    def start(self, call: Call, case: Case, checkpoint: Checkpoint) -> Job:
+    def start(self, call: Call, case: Case, checkpoint: Checkpoint, *, is_urgent: bool) -> Job:
         """The job for this history: one already in flight, or a new one that begins once `go` is set."""
         if call.focus is None and (job := self._running(call)):
             return job
-        job = Job(call, (call.focus is None and self.rewriting.lasting(call)) or len(call.history))
+        length = (call.focus is None and self.rewriting.lasting(call)) or len(call.history)
+        job = Job(call, length, is_urgent, call.session.state.summaries)
         self.rewriting.note(call)
         self._jobs.setdefault(call.session.identity.key, []).append(job)
         job.task = asyncio.create_task(self._run(job, case, checkpoint))
@@ -160,7 +163,7 @@ class Summariser:
                     with contextlib.suppress(StoreError):
                         is_ours = await stack.enter_async_context(self._store.database.claim(stretch))
                     if is_ours:
-                        if await self._is_still_wanted(call, case):
+                        if await self._is_still_wanted(job, case):
                             await self._make(job, case, checkpoint)
                         return
                 await asyncio.sleep(POLL_SECONDS)
@@ -168,17 +171,22 @@ class Summariser:
             log_bug("the summariser", error)
             await self._suppress(call, Reason.OTHER)
 
-    async def _is_still_wanted(self, call: Call, case: Case) -> bool:
-        """Whoever held the claim before may have made the summary, or failed to."""
-        session = call.session
+    async def _is_still_wanted(self, job: Job, case: Case) -> bool:
+        """Whoever held the claim before may have made the summary, or failed to.
+
+        One made for a later call reaches past this history, and so cannot be matched against it. If it proves to be
+        another conversation's, the next call starts this job again.
+        """
+        call, session = job.call, job.call.session
         async with session.lock:
             with contextlib.suppress(StoreError):
                 await session.refresh(call.target.subject)
         held = session.state.suppression
         is_held = held and held.holds(session.calls, call.target.model, call.credential, call.history)
-        return call.focus is not None or (
-            not is_held and longest(session.state.summaries, call.history) == case.summary
-        )
+        summaries = session.state.summaries
+        is_made = longest(summaries, call.history) != case.summary
+        is_overtaken = not job.is_urgent and any(s.length > job.length and s not in job.earlier for s in summaries)
+        return call.focus is not None or not (is_held or is_made or is_overtaken)
 
     async def _make(self, job: Job, case: Case, checkpoint: Checkpoint) -> None:
         call, identity, target = job.call, job.call.session.identity, self._target(job.call)

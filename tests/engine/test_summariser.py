@@ -218,3 +218,18 @@ async def test_a_client_that_also_rewrites_its_opening_now_and_then_stops_costin
         assert (await proxy.send(conversation.assistant("Next?").user("Reply with a diff."))).ok
         await proxy.idle()
     assert len(await proxy.events("summary")) <= 4
+
+
+async def test_a_process_that_is_overtaken_by_a_longer_summary_makes_none(proxies, provider, monkeypatch):
+    monkeypatch.setattr("proxy.engine.summariser.HEAD_START_SECONDS", 60)
+    slow = await proxies()
+    quick = await proxies(store=slow.engine.settings.store)
+    provider.intercept = gate = Gate(lambda seen: seen is provider.seen[0])
+    held = asyncio.create_task(slow.send(started(22)))
+    await gate.reached()
+    assert slow.engine.summariser.in_flight
+    await quick.work(started(22), 1)
+    gate.open()
+    assert (await held).ok
+    await slow.idle()
+    assert len(provider.summaries) == 1
