@@ -17,7 +17,6 @@ UNKNOWN_IMAGE_TOKENS = 1000  # an image behind a URL
 RATIO_RANGE = (0.5, 3.0)
 TRUSTED_TOKENS = 2000  # below this, a template's fixed overhead would pass for a ratio
 SMALLEST_WINDOW = 1000  # tokens; no model has fewer
-FULLY_COUNTED = 0.9  # of the plain text; a provider that reports as much has cut nothing
 SMALLEST_CUT = 1800  # tokens; a usage figure under this never shows where a server cuts
 
 # About one match for each o200k_base token. Other scripts split into shorter pieces than Latin does.
@@ -88,7 +87,7 @@ def was_truncated(reported: int, sent: Weight, before: Baseline | None, *, is_ro
         return False
     if reported < 0.6 / doubt * sent.plain:
         return True
-    if before is None or reported >= FULLY_COUNTED * sent.plain:
+    if before is None or reported >= 0.9 * sent.plain:
         return False
     grown = sent.plain - before.plain
     return grown > 300 and reported - before.reported < 0.2 / doubt * grown

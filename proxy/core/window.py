@@ -59,13 +59,13 @@ class Room:
     spare_images: int = UNLIMITED  # besides the current request's, where each costs far more than we count
 
 
-def room_for(budget: int | None, max_context: int | None, fixed: int, scale: float, **payload: int) -> Room:
+def room_for(budget: int | None, max_context: int | None, fixed: int, scale: float) -> Room:
     """`fixed` is the local count of system prompt and tools; `scale` is provider tokens per local token."""
     real = int(budget * SAFETY / scale) - fixed if budget else UNLIMITED
     soft = int(budget / scale) - fixed if budget else UNLIMITED
     if max_context:
         soft = min(soft, max(int(max_context / scale) - fixed, max_context // 4))
-    return Room(max(soft, 1), max(real, 1), **payload)
+    return Room(max(soft, 1), max(real, 1))
 
 
 def blind_budget(refused: int, accepted: Iterable[int]) -> int:

@@ -26,6 +26,10 @@ class Request:
     field_tokens: dict[str, int]
     fixed_tokens: int  # system prompt and tools
 
+    @property
+    def is_streamed(self) -> bool:
+        return self.envelope.fields.get("stream") == b"true"
+
     def message(self, position: int) -> Message:
         lead = self.history.lead
         return lead[position] if position < len(lead) else self.history.messages[position - len(lead)]

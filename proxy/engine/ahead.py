@@ -40,7 +40,7 @@ async def bound(engine: Engine, call: Call, unread: int) -> View | None:
 def _is_sent_alike(engine: Engine, call: Call, least: View, most: View) -> bool:
     """A stream's size decides how long its opening is held, and whether its usage is asked for."""
     dialect, envelope = call.request.dialect, call.request.envelope
-    if envelope.fields.get("stream") != b"true":
+    if not call.request.is_streamed:
         return True
     if engine.planner.is_past_transparent(call, most):
         return engine.planner.is_past_transparent(call, least) and not dialect.asking_usage(envelope)

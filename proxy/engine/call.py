@@ -110,7 +110,7 @@ class Call:
     def limit(self, window: Window, learned: Limits) -> None:
         """Sets its window and its budget."""
         self.limits = learned
-        self.window = window if learned is NO_LIMITS else window.lowered(learned.total, learned.input, "learned")
+        self.window = window.lowered(learned.total, learned.input, "learned")
         self.budget = self.window.budget(self.cap, self.request.fixed_tokens)
 
     def warn(self, warning: str) -> None:

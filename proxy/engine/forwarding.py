@@ -27,13 +27,13 @@ class Sent:
 async def forward(engine: Engine, call: Call, view: View) -> Sent:
     """Raises UpstreamError. A stream that was refused over the usage which Onward asked for is sent again without."""
     known, request = engine.windows.about(call.target), call.request
-    is_managed, usage_fields = False, {}
+    is_large, usage_fields = False, {}
     with call.containing_bugs("describing a view"):
         report.describe(call, view)
-        is_managed = engine.planner.is_past_transparent(call, view)
-        if is_managed and known.takes_stream_options is not False and not (call.is_left_alone or call.counting):
+        is_large = engine.planner.is_past_transparent(call, view)
+        if is_large and known.takes_stream_options is not False and not (call.is_left_alone or call.counting):
             usage_fields = request.dialect.asking_usage(request.envelope)
-    hold = LONG_HOLD if is_managed or is_unmeasured(call, view) else SHORT_HOLD
+    hold = LONG_HOLD if is_large or is_unmeasured(call, view) else SHORT_HOLD
     sent = await _send(call, view, usage_fields, hold)
     if not usage_fields:
         return sent
@@ -64,7 +64,7 @@ async def _send(call: Call, view: View, usage_fields: dict[str, bytes], hold: fl
     response = await target.upstream.send("POST", target.url, headers, body)
     reply = ReadReply(response, target.upstream.address, request.dialect, hide_usage=bool(usage_fields))
     try:
-        await reply.open(request.envelope.fields.get("stream") == b"true", hold)
+        await reply.open(request.is_streamed, hold)
     except BaseException:
         await reply.aclose()
         raise

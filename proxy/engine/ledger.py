@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from proxy.core.plan import PRUNE_AT
-from proxy.core.tokens import FULLY_COUNTED, Baseline, estimate_tokens, is_credible, was_truncated
+from proxy.core.tokens import Baseline, estimate_tokens, is_credible, was_truncated
 from proxy.dialects.base import Usage
 from proxy.engine.call import Call, View
 from proxy.engine.engine import Engine
@@ -76,7 +76,7 @@ def _anchor(engine: Engine, call: Call, view: View, usage: Usage) -> None:
     if not usage.prompt or not is_news:
         return
     with call.containing_bugs("reading usage"):
-        before = _before(call, view) if usage.prompt < FULLY_COUNTED * view.weight.plain else None
+        before = _before(call, view)
         known.echo = known.echo.after(usage.prompt, view.weight.tokens)
         if known.echo.is_constant:
             session.baselines = [each for each in session.baselines if each.reported != usage.prompt]

@@ -153,14 +153,15 @@ class Planner:
         )
 
     def _room(self, call: Call, current: View, demand: Demand) -> Room:
-        settings, is_managed = self._settings, self.is_past_transparent(call, current)
-        size = least(settings.images_max_bytes or DEFAULT_MAX_BYTES * is_managed, call.limits.size)
-        images = settings.images_max_count or DEFAULT_MAX_IMAGES * is_managed or UNLIMITED
+        settings, is_large = self._settings, self.is_past_transparent(call, current)
+        size = least(settings.images_max_bytes or DEFAULT_MAX_BYTES * is_large, call.limits.size)
+        images = settings.images_max_count or DEFAULT_MAX_IMAGES * is_large or UNLIMITED
         overhead = len(call.request.envelope.body) - call.history.sums[-1].size
         size = least(size and max(size - overhead, 1), demand.max_size) or UNLIMITED
         images = images if demand.max_images is None else demand.max_images
-        tokens = least(call.budget, demand.budget), settings.max_context, call.request.fixed_tokens, current.scale
-        return room_for(*tokens, max_size=size, max_images=images, spare_images=demand.spare_images)
+        budget = least(call.budget, demand.budget)
+        room = room_for(budget, settings.max_context, call.request.fixed_tokens, current.scale)
+        return replace(room, max_size=size, max_images=images, spare_images=demand.spare_images)
 
     def _is_calm(self, call: Call, case: Case, current: View) -> bool:
         limit = call.window.prompt_limit

@@ -167,7 +167,7 @@ def _body(order: Order, fields: dict[str, bytes], messages: list[Bytes], free: i
         fields |= dialect.capped(replace(envelope, fields=_only(envelope.fields, *dialect.cap_fields) | fields), cap)
     elif order.known.discovered and order.known.discovered.local:  # left alone, a small model fills the window
         fields[dialect.cap_fields[-1]] = b"%d" % cap
-    if envelope.get("stream") is True:  # some upstreams only stream, and gateways drop a silent connection
+    if call.request.is_streamed:  # some upstreams only stream, and gateways drop a silent connection
         fields |= _only(envelope.fields, "stream", "stream_options")
     return assemble(fields, dialect.key, messages)
 
@@ -218,7 +218,7 @@ async def _send(order: Order, body: bytes) -> tuple[Completion | Refusal, float]
             response = await target.upstream.send("POST", target.url, target.headers, body)
             reply = ReadReply(response, target.upstream.address, order.call.request.dialect)
             async with contextlib.aclosing(reply):
-                await reply.open(order.call.request.envelope.get("stream") is True, order.timeout)
+                await reply.open(order.call.request.is_streamed, order.timeout)
                 answer = reply.refusal or await reply.completion()
     except TimeoutError:
         raise Failed(Reason.OTHER, "timeout") from None
