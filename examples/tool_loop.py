@@ -1,7 +1,7 @@
 """A plain tool loop with the OpenAI SDK. It keeps its whole history, and knows nothing of context windows.
 
     pip install openai
-    onward run --upstream openai -- python examples/tool_loop.py gpt-4o-mini "Explain every file in proxy/core."
+    onward run --upstream openai -- python examples/tool_loop.py gpt-4o-mini "Explain every file in scripts."
 
 The model can read any file below the current directory.
 """

@@ -1,4 +1,4 @@
-"""Writes proxy/upstream/windows.json from LiteLLM's model_prices_and_context_window.json or models.dev's api.json.
+"""Writes proxy/onward/limits/windows.json from LiteLLM's model_prices_and_context_window.json or models.dev's api.json.
 
     python scripts/window_table.py FILE [--output PATH]
 
@@ -16,7 +16,7 @@ from typing import Any
 
 Limits = tuple[int | None, int | None]  # total, input
 
-OUTPUT = Path(__file__).resolve().parents[1] / "proxy" / "upstream" / "windows.json"
+OUTPUT = Path(__file__).resolve().parents[1] / "proxy" / "onward" / "limits" / "windows.json"
 LITELLM = {
     "source": "LiteLLM, model_prices_and_context_window.json",
     "licence": "MIT, Copyright (c) 2023 Berri AI",

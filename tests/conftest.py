@@ -11,6 +11,7 @@ import pytest
 from tests.support.environment import isolate
 from tests.support.onward import Onward
 from tests.support.provider import Provider
+from tests.support.rig import Proxies, Proxy
 
 isolate()
 
@@ -40,3 +41,15 @@ async def start_onward(provider: Provider, tmp_path: Path) -> AsyncIterator[Call
 async def onward(provider: Provider, start_onward: Callable[..., Awaitable[Onward]]) -> Onward:
     """An Onward that has been told the provider's window."""
     return await start_onward("--context-window", provider.window)
+
+
+@pytest.fixture
+async def proxies(provider: Provider, tmp_path: Path) -> AsyncIterator[Proxies]:
+    """Starts proxies in the test's own process, which takes milliseconds."""
+    async with AsyncExitStack() as stack:
+        yield Proxies(provider, tmp_path, stack)
+
+
+@pytest.fixture
+async def proxy(proxies: Proxies) -> Proxy:
+    return await proxies()

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.core.shapes import Does, Shape
-from proxy.settings import NAMES, SettingError, load
+from onward.conversation.tool_calls import Does, Shape
+from onward.settings import NAMES, SettingError, load
 
 
 @pytest.fixture

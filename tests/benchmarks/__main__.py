@@ -11,15 +11,15 @@ from pathlib import Path
 
 import aiohttp
 
-from proxy.core.case import Case
-from proxy.core.checkpoint import BLANK
-from proxy.core.plan import plan
-from proxy.core.shapes import shapes_with
-from proxy.core.window import room_for
-from proxy.dialects import CHAT
-from proxy.dialects.envelope import split
-from proxy.dialects.request import read
-from proxy.engine.tokenizer import Tokenizer
+from onward.compaction.checkpoint import BLANK
+from onward.compaction.plan import plan
+from onward.compaction.situation import Case
+from onward.conversation.tool_calls import shapes_with
+from onward.dialects import CHAT
+from onward.dialects.envelope import split
+from onward.dialects.request import read
+from onward.engine.tokenizer import Tokenizer
+from onward.limits.window import room_for
 from tests.benchmarks.workload import STEP_TOKENS, body, start_provider, steps
 from tests.support.environment import isolate
 from tests.support.onward import Onward

@@ -1,4 +1,4 @@
-from proxy.cli.demo_script import RULE, STEPS
+from onward.cli.demo_script import RULE, STEPS
 
 
 async def test_the_run_fails_directly_and_finishes_through_onward(cli):

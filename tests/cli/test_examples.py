@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 
-from proxy.settings import load
+from onward.settings import load
 from tests.cli.command import EXAMPLES
 from tests.support.provider import MODEL
 from tests.support.reply import Call, Reply

@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 import pytest
 
-from proxy.cli.output import printable, say_table
+from onward.cli.output import printable, say_table
 from tests.cli.command import finish
 
 
@@ -37,9 +37,9 @@ async def test_a_reader_that_goes_away_causes_no_traceback(cli):
 
 
 def test_serve_imports_no_other_command():
-    program = "import sys, proxy.cli.main, proxy.cli.serve; print(*sys.modules)"
+    program = "import sys, onward.cli.main, onward.cli.serve; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    ours = {name.removeprefix("proxy.cli.") for name in modules if name.startswith("proxy.cli.")}
+    ours = {name.removeprefix("onward.cli.") for name in modules if name.startswith("onward.cli.")}
     assert ours == {"main", "output", "serve"}
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from proxy.cli.providers import routes
-from proxy.settings import SettingError, load
+from onward.cli.providers import routes
+from onward.settings import SettingError, load
 
 A, B = "http://127.0.0.1:1/v1", "http://127.0.0.1:2"
 

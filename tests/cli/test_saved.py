@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from proxy.cli import saved
+from onward.cli import saved
 from tests.support.conversation import Conversation
 
 DIALECTS = ("chat", "responses", "messages")

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.dialects import CHAT
-from proxy.dialects.envelope import assemble, split
-from proxy.dialects.request import read
-from proxy.dialects.wire import BadRequest, Unreadable
+from onward.dialects import CHAT
+from onward.dialects.envelope import assemble, split
+from onward.dialects.request import read
+from onward.dialects.wire import BadRequest, Unreadable
 from tests.support.desk import assistant, count, result, user
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)

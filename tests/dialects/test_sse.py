@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.dialects import sse
+from onward.dialects import sse
 
 EVENTS = [b'data: {"a":1}', b": keepalive", b"event: ping\ndata: {}", b"data: one\ndata: two"]
 

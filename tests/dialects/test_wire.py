@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from proxy.dialects.wire import MAX_DEPTH, BadRequest, digest, dumps, editable, loads
+from onward.dialects.wire import MAX_DEPTH, BadRequest, digest, dumps, editable, loads
 from tests.support.desk import history_of, user
 
 MARK = {"cache_control": {"type": "ephemeral"}}

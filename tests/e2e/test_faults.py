@@ -11,10 +11,10 @@ import re
 
 import aiohttp
 
-from tests.engine.rig import refusal, rows, started
 from tests.support.client import send
 from tests.support.onward import until
 from tests.support.reply import Call, Reply
+from tests.support.rig import refusal, rows, started
 from tests.support.samples import prose
 
 SEED, SESSIONS, STEPS, KILLS = 3, 24, 30, 3

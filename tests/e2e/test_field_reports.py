@@ -7,15 +7,13 @@ import aiohttp
 import pytest
 from aiohttp import test_utils, web
 
-from tests.engine.rig import NOW, TASK, extends, refusal, rows, started, summaries_get, when
 from tests.support import bodies, wire
 from tests.support.client import post
 from tests.support.conversation import Conversation, Result
 from tests.support.reply import Call, Reply
+from tests.support.rig import NOW, TASK, extends, refusal, rows, started, summaries_get, when
 from tests.support.rules import Rules
 from tests.support.samples import png, prose
-
-pytest_plugins = ["tests.engine.fixtures"]
 
 
 def roles(seen):

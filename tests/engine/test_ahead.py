@@ -6,15 +6,13 @@ import random
 
 import pytest
 
-from proxy.engine import ahead
-from proxy.engine.reply import ReadReply
-from tests.engine.rig import NOW, Gate, refusal, started, when
+from onward.engine import ahead
+from onward.upstream.reply import ReadReply
 from tests.support.client import post
 from tests.support.conversation import Conversation
+from tests.support.rig import NOW, Gate, refusal, started, when
 from tests.support.samples import png, prose
 from tests.support.wire import DIALECTS
-
-pytest_plugins = ["tests.engine.fixtures"]
 
 SESSION = {"x-session-id": "one"}
 TOLD = ("action", "session", "history-tokens", "view-tokens", "warning")

@@ -2,9 +2,7 @@
 
 import pytest
 
-from tests.engine.rig import refusal, started, when
-
-pytest_plugins = ["tests.engine.fixtures"]
+from tests.support.rig import refusal, started, when
 
 
 def asks_usage(seen):

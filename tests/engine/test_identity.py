@@ -4,10 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.engine.rig import NOW, TASK, Gate, extends, started
 from tests.support.client import post
+from tests.support.rig import NOW, TASK, Gate, extends, started
 
-pytest_plugins = ["tests.engine.fixtures"]
 SESSION = {"x-session-id": "one"}
 
 

@@ -3,11 +3,9 @@
 import pytest
 from aiohttp import web
 
-from tests.engine.rig import NOW, TASK, started, when
 from tests.support import bodies
 from tests.support.reply import Reply
-
-pytest_plugins = ["tests.engine.fixtures"]
+from tests.support.rig import NOW, TASK, started, when
 
 
 def estimate(answer):

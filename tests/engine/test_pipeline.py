@@ -4,11 +4,9 @@ import re
 
 import pytest
 
-from tests.engine.rig import NOW, TASK, started
 from tests.support.client import KEY, post, send
 from tests.support.onward import until
-
-pytest_plugins = ["tests.engine.fixtures"]
+from tests.support.rig import NOW, TASK, started
 
 
 def broken(*_, **__):
@@ -19,12 +17,12 @@ def broken(*_, **__):
 @pytest.mark.parametrize(
     "stage",
     [
-        "proxy.engine.reader.Reader.read",
-        "proxy.engine.planner.Planner.view",
-        "proxy.engine.call.Call.measure",
-        "proxy.engine.planner.plan",
-        "proxy.dialects.request.Request.render",
-        "proxy.dialects.request.Request.body",
+        "onward.engine.reader.Reader.read",
+        "onward.engine.planner.Planner.view",
+        "onward.call.Call.measure",
+        "onward.engine.planner.plan",
+        "onward.dialects.request.Request.render",
+        "onward.dialects.request.Request.body",
     ],
 )
 async def test_a_bug_before_forwarding_sends_the_original_request(proxy, provider, monkeypatch, caplog, stage, stream):
@@ -37,7 +35,7 @@ async def test_a_bug_before_forwarding_sends_the_original_request(proxy, provide
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("stage", ["proxy.engine.session.Session.anchor", "proxy.engine.summariser.summarise"])
+@pytest.mark.parametrize("stage", ["onward.store.session.Session.anchor", "onward.summary.jobs.summarise"])
 async def test_a_bug_in_the_ledger_or_the_summariser_fails_no_call(proxy, monkeypatch, caplog, stage, stream):
     monkeypatch.setattr(stage, broken)
     answer = await proxy.send(started(40), stream=stream)
@@ -45,7 +43,7 @@ async def test_a_bug_in_the_ledger_or_the_summariser_fails_no_call(proxy, monkey
 
 
 async def test_a_bug_in_recovery_passes_the_providers_error_back(proxies, monkeypatch):
-    monkeypatch.setattr("proxy.engine.recovery.Recovery.learn", broken)
+    monkeypatch.setattr("onward.engine.recovery.Recovery.learn", broken)
     answer = await (await proxies(context_window=None)).send(started(40))
     assert (answer.status, answer.json["error"]["code"]) == (400, "context_length_exceeded")
 

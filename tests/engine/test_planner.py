@@ -2,13 +2,12 @@
 
 import pytest
 
-from proxy.core.summary import MOST_CHUNKS
-from tests.engine.rig import TASK, started
+from onward.summary.prompt import MOST_CHUNKS
 from tests.support.reply import Call
+from tests.support.rig import TASK, started
 from tests.support.samples import prose
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sending a large body:ResourceWarning")
-pytest_plugins = ["tests.engine.fixtures"]
 RULE = "Amounts are always whole cents."
 
 

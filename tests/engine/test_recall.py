@@ -2,11 +2,10 @@
 
 import pytest
 
-from tests.engine.rig import NOW, extends, started, summaries_get
 from tests.support.reply import Reply
+from tests.support.rig import NOW, extends, started, summaries_get
 from tests.support.samples import prose
 
-pytest_plugins = ["tests.engine.fixtures"]
 FACTS = {
     "english": (
         "The night shift restarts the payment gateway whenever the queue stalls.",

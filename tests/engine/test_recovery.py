@@ -8,14 +8,13 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from proxy.engine import forwarding
-from tests.engine.rig import BLIND, TASK, Gate, refusal, started, summaries_get, when
+from onward.engine import forwarding
 from tests.support import bodies, wire
 from tests.support.provider import stream
+from tests.support.rig import BLIND, TASK, Gate, refusal, started, summaries_get, when
 from tests.support.samples import png, prose
 from tests.support.shared import shared
 
-pytest_plugins = ["tests.engine.fixtures"]
 OPENING = b': waiting\n\ndata: {"choices":[{"index":0,"delta":{"role":"assistant","content":""}}]}\n\n'
 
 

@@ -4,12 +4,11 @@ import itertools
 
 import pytest
 
-from tests.engine.rig import NOW, TASK, extends, started
 from tests.support import wire
 from tests.support.reply import Reply
+from tests.support.rig import NOW, TASK, extends, started
 from tests.support.samples import png, prose
 
-pytest_plugins = ["tests.engine.fixtures"]
 WINDOWS = {"large": 200_000, "small": 16_384}
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.store.store import Store, database_at
+from onward.store.store import Store, database_at
 from tests.support.postgres import running_server
 
 

@@ -3,13 +3,13 @@
 `version_1.*.sql` are dumps of that store. Later releases may add to these records but must still read these values.
 """
 
-from proxy.core.checkpoint import Action, Checkpoint, Edit, Handoff, Section, Summary, Trigger
-from proxy.core.history import Weight
-from proxy.core.suppression import Reason, Suppression
-from proxy.core.tokens import Baseline
-from proxy.store import memories
-from proxy.store.records import Activity, Event, EventKind, Identity, Limits
-from proxy.store.store import Store
+from onward.compaction.checkpoint import Action, Checkpoint, Edit, Handoff, Section, Summary, Trigger
+from onward.conversation.history import Weight
+from onward.conversation.tokens import Baseline
+from onward.store import memories
+from onward.store.records import Activity, Event, EventKind, Identity, Limits
+from onward.store.store import Store
+from onward.summary.suppression import Reason, Suppression
 
 AWKWARD = "nul \0, half a pair \ud83d, 中文, 🙂, 'quotes' ? $1 \\"
 WHO = Identity("scope", "first")

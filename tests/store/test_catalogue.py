@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.core.checkpoint import Action, Checkpoint, Handoff, Section, Trigger
-from proxy.store import catalogue
-from proxy.store.records import Activity, Event, EventKind, Identity
+from onward.compaction.checkpoint import Action, Checkpoint, Handoff, Section, Trigger
+from onward.store import catalogue
+from onward.store.records import Activity, Event, EventKind, Identity
 
 WORK = Identity("scope", "work")
 HANDOFF = Handoff((Section("request", "Fix \0 and \ud83d.", 7), Section("summary", "So far.", 4)))

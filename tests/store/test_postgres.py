@@ -7,10 +7,10 @@ import traceback
 
 import pytest
 
-from proxy.settings import SettingError
-from proxy.store.database import StoreError
-from proxy.store.postgres_pool import CONNECTIONS
-from proxy.store.store import Store, database_at
+from onward.settings import SettingError
+from onward.store.database import StoreError
+from onward.store.postgres_pool import CONNECTIONS
+from onward.store.store import Store, database_at
 from tests.store.samples import LIMITS, WHO
 from tests.support.onward import PATIENCE_SECONDS, free_port, until
 from tests.support.postgres import ESCAPED, PASSWORD, Link, running_server
@@ -103,7 +103,7 @@ async def test_connections_are_bounded_however_many_reads_and_claims_there_are(u
 
 
 async def test_the_claim_of_an_owner_that_is_cut_off_lapses(url, open_store, monkeypatch):
-    monkeypatch.setattr("proxy.store.postgres_claims.LEASE", "1500ms")
+    monkeypatch.setattr("onward.store.postgres_claims.LEASE", "1500ms")
     other = await open_store(url)
     if not await other.fetch("SELECT 1 FROM pg_settings WHERE name = 'idle_session_timeout'"):
         pytest.skip("leases need PostgreSQL 14")
@@ -187,7 +187,7 @@ def test_the_description_is_the_hosts_and_the_database(location, description):
 
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("proxy.store.postgres")]:
+    for name in [name for name in sys.modules if name.startswith("onward.store.postgres")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "asyncpg", None)
     with pytest.raises(SettingError, match=r"pip install '\.\[postgres\]'"):

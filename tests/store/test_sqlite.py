@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.store.database import StoreError
-from proxy.store.records import Activity
+from onward.store.database import StoreError
+from onward.store.records import Activity
 from tests.store.damage import zero_table
 from tests.store.samples import CHECKPOINT, OTHER, WHO, fill
 from tests.support.onward import until
@@ -19,7 +19,7 @@ def path(tmp_path: Path) -> Path:
 
 
 async def test_damage_found_late_stops_all_writing_until_the_file_is_replaced(path, open_store, monkeypatch):
-    monkeypatch.setattr("proxy.store.sqlite.CHECKED_BYTES", 0)
+    monkeypatch.setattr("onward.store.sqlite.CHECKED_BYTES", 0)
     first = await open_store(path)
     await fill(first)
     await first.close()

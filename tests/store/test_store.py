@@ -11,13 +11,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from proxy.core.checkpoint import Head
-from proxy.core.tokens import Baseline
-from proxy.store import memories
-from proxy.store.database import NewerSchema, StoreError, migrations
-from proxy.store.journal import Journal
-from proxy.store.records import Activity, Event, Glance, Identity, Limits, State
-from proxy.store.store import EXPIRE_BATCH, Store, is_postgres
+from onward.compaction.checkpoint import Head
+from onward.conversation.tokens import Baseline
+from onward.store import memories
+from onward.store.database import NewerSchema, StoreError, migrations
+from onward.store.journal import Journal
+from onward.store.records import Activity, Event, Glance, Identity, Limits, State
+from onward.store.store import EXPIRE_BATCH, Store, is_postgres
 from tests.store.samples import (
     AWKWARD,
     BASELINE,
@@ -37,7 +37,7 @@ from tests.support.postgres import running_server
 TABLES = ("sessions", "checkpoints", "summaries", "answered", "events", "memories")
 HOLDER = """
 import asyncio, sys
-from proxy.store.store import database_at
+from onward.store.store import database_at
 
 async def hold():
     async with database_at(sys.argv[1]).claim("job") as is_ours:
@@ -113,7 +113,7 @@ async def test_a_migration_that_fails_changes_nothing(store, location, open_stor
     await fill(store)
     scripts = [*migrations(flavour), "DELETE FROM onward_events;\nSELECT nothing_of_the_kind;\n"]
     with monkeypatch.context() as patch:
-        patch.setattr(f"proxy.store.{flavour}.migrations", lambda _: scripts)
+        patch.setattr(f"onward.store.{flavour}.migrations", lambda _: scripts)
         failed = await open_store(location)
         assert "nothing_of_the_kind" in failed.fault
         await failed.close()
@@ -125,7 +125,7 @@ async def test_a_later_migration_is_applied_and_then_older_releases_refuse(store
     await fill(store)
     scripts = [*migrations(flavour), "CREATE TABLE onward_later (name TEXT);\n"]
     with monkeypatch.context() as patch:
-        patch.setattr(f"proxy.store.{flavour}.migrations", lambda _: scripts)
+        patch.setattr(f"onward.store.{flavour}.migrations", lambda _: scripts)
         newer = await open_store(location)
     assert await newer.fetch("SELECT * FROM onward_later") == []
     await assert_holds_the_samples(newer)

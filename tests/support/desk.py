@@ -3,15 +3,15 @@
 import json
 from dataclasses import replace
 
-from proxy.core.case import Case, Summaries
-from proxy.core.checkpoint import BLANK, Checkpoint, Summary
-from proxy.core.plan import Need, is_quiet, plan
-from proxy.core.shapes import shapes_with
-from proxy.core.window import Room
-from proxy.dialects import DIALECTS
-from proxy.dialects.envelope import split
-from proxy.dialects.request import read
-from proxy.store.records import decode, encode
+from onward.compaction.checkpoint import BLANK, Checkpoint, Summary
+from onward.compaction.plan import Need, is_quiet, plan
+from onward.compaction.situation import Case, Summaries
+from onward.conversation.tool_calls import shapes_with
+from onward.dialects import DIALECTS
+from onward.dialects.envelope import split
+from onward.dialects.request import read
+from onward.limits.window import Room
+from onward.store.records import decode, encode
 from tests.support.samples import prose
 
 BY_NAME = {dialect.name: dialect for dialect in DIALECTS}

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.upstream.address import Address
+from onward.upstream.address import Address
 
 
 @pytest.mark.parametrize(

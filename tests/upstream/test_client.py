@@ -7,10 +7,8 @@ import socket
 
 import pytest
 
-from tests.engine.rig import Gate, started
 from tests.support.client import post
-
-pytest_plugins = ["tests.engine.fixtures"]
+from tests.support.rig import Gate, started
 
 
 @contextlib.asynccontextmanager

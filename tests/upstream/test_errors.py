@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.upstream.errors import ErrorKind, Refusal, classify
+from onward.upstream.errors import ErrorKind, Refusal, classify
 from tests.support.shared import shared
 
 

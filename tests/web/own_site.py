@@ -12,8 +12,8 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from proxy.settings import load
-from proxy.web.server import Server, serving, url_of
+from onward.settings import load
+from onward.web.server import Server, serving, url_of
 from tests.support.client import KEY, Answer, send
 from tests.support.conversation import Conversation
 from tests.support.provider import Provider

@@ -8,11 +8,10 @@ import aiohttp
 import pytest
 import zstandard
 
-from tests.engine.rig import started
 from tests.support.client import post
+from tests.support.rig import started
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sending a large body:ResourceWarning")
-pytest_plugins = ["tests.engine.fixtures"]
 PACKERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
 
 

@@ -4,8 +4,8 @@ import socket
 
 import aiohttp
 
-from proxy.store.records import Activity, Event, EventKind, Identity, encode
-from proxy.web.feed import Reader
+from onward.store.records import Activity, Event, EventKind, Identity, encode
+from onward.web.feed import Reader
 
 
 async def take(response, count):

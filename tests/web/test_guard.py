@@ -4,12 +4,10 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from proxy.settings import SettingError, load
-from proxy.web.guard import check_exposure
-from tests.engine.rig import started
+from onward.settings import SettingError, load
+from onward.web.guard import check_exposure
 from tests.support.provider import Provider
-
-pytest_plugins = ["tests.engine.fixtures"]
+from tests.support.rig import started
 
 
 @pytest.mark.parametrize("key", ["api_key", "summary_api_key"])

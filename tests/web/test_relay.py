@@ -10,12 +10,11 @@ import pytest
 from aiohttp import test_utils, web
 from yarl import URL
 
-from tests.engine.rig import NOW, Gate, started, when
 from tests.support import bodies, client
 from tests.support.onward import until
 from tests.support.reply import Reply
+from tests.support.rig import NOW, Gate, started, when
 
-pytest_plugins = ["tests.engine.fixtures"]
 CHAT = "/v1/chat/completions"
 
 

@@ -1,1 +1,0 @@
-"""Every decision, as pure functions: no I/O and no wire formats."""

@@ -1,0 +1,170 @@
+"""`onward doctor`: would the proxy work with these settings? It calls no model and creates nothing."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from onward.call import Target
+from onward.cli import stored
+from onward.cli.output import counted, say, say_json, say_table
+from onward.cli.providers import ANTHROPIC, Route, routes
+from onward.dialects.base import listed, string
+from onward.dialects.sse import parse
+from onward.engine.tokenizer import load_vocabulary
+from onward.limits.models import Windows
+from onward.settings import SettingError, Settings, load
+from onward.store.database import NewerSchema, StoreError
+from onward.store.store import Store, database_at, is_postgres
+from onward.upstream import headers as header
+from onward.upstream.client import FAILURES, Upstream, UpstreamError
+from onward.upstream.headers import Headers
+from onward.web.guard import check_exposure
+
+PATIENCE_SECONDS = 15  # for the upstream, and for the vocabulary
+MOST_MODELS = 20  # of a listing; asking after each one takes requests
+
+
+@dataclass
+class Findings:
+    checks: list[dict[str, str]] = field(default_factory=list)
+    models: list[dict[str, Any]] = field(default_factory=list)
+
+    def note(self, check: str, status: Literal["ok", "warning", "failed"], detail: str) -> None:
+        self.checks.append({"check": check, "status": status, "detail": detail})
+
+
+def main(options: argparse.Namespace) -> int:
+    findings = Findings()
+    asyncio.run(_examine(options, findings))
+    if options.json:
+        say_json(asdict(findings))
+    else:
+        _say_findings(findings)
+    return int(any(check["status"] == "failed" for check in findings.checks))
+
+
+async def _examine(options: argparse.Namespace, findings: Findings) -> None:
+    try:
+        settings = load(vars(options), os.environ)
+        check_exposure(settings)
+        known = routes(settings, os.environ)
+    except SettingError as error:
+        findings.note("settings", "failed", str(error))
+        return
+    config = options.config or os.environ.get("ONWARD_CONFIG")
+    findings.note("settings", "ok", f"read from flags, variables and {config}" if config else "no settings file given")
+    await _check_store(settings.store, findings)
+    await _check_tokenizer(settings, findings)
+    if not known:
+        findings.note("upstream", "failed", "none is set; give --upstream the base URL that your agent used until now")
+    for route in known:
+        upstream = Upstream(route.address, PATIENCE_SECONDS)
+        try:
+            await _check_upstream(route, upstream, options.model, findings)
+        finally:
+            await upstream.close()
+
+
+async def _check_store(location: str, findings: Findings) -> None:
+    try:
+        description = database_at(location).description
+        if await stored.exists(location):
+            async with stored.opened(location) as store:
+                [(sessions,)] = await store.fetch("SELECT count(*) FROM onward_sessions")
+                await store.write([("UPDATE onward_meta SET value = value WHERE name = ?", [("salt",)])])
+            findings.note("store", "ok", f"{description}, with {counted(sessions, 'session')}")
+        elif is_postgres(location) or _can_create(Path(location).expanduser().absolute()):
+            findings.note("store", "ok", f"{description} will be set up at the first start")
+        else:
+            findings.note("store", "failed", f"{description} cannot be created: its folder is not writable")
+    except (StoreError, NewerSchema, SettingError) as error:
+        findings.note("store", "failed", str(error))
+
+
+def _can_create(path: Path) -> bool:
+    folder = next(parent for parent in path.parents if parent.exists())
+    return folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+
+
+async def _check_tokenizer(settings: Settings, findings: Findings) -> None:
+    if settings.tokenizer == "estimate":
+        findings.note("tokenizer", "ok", "counts by estimate, as configured")
+        return
+    outcome: Future[str] = Future()
+
+    def attempt() -> None:
+        try:
+            load_vocabulary()
+            outcome.set_result("")
+        except Exception as error:
+            outcome.set_result(type(error).__name__)
+
+    threading.Thread(target=attempt, daemon=True).start()  # a download that hangs must not hold up the exit
+    try:
+        fault = await asyncio.to_thread(outcome.result, PATIENCE_SECONDS)
+    except TimeoutError:
+        fault = "timed out"
+    if fault:
+        advice = "the estimate serves; TIKTOKEN_CACHE_DIR can name a folder that holds it"
+        findings.note("tokenizer", "warning", f"the vocabulary cannot be had ({fault}), so {advice}")
+    else:
+        findings.note("tokenizer", "ok", "tiktoken's vocabulary is loaded")
+
+
+def _headers(route: Route, environment: Mapping[str, str]) -> Headers:
+    """A provider's own key variable is used only where its SDK would send it too."""
+    provider, key = route.provider, route.settings.api_key
+    with contextlib.suppress(SettingError):
+        if not key and route.address == (provider.named_in(environment) or provider.home):
+            key = environment.get(provider.key_variable, "").strip()
+    headers = [(b"anthropic-version", b"2023-06-01")] if provider is ANTHROPIC else []
+    return header.with_key(headers, key) if key and key.isprintable() else headers
+
+
+async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | None, findings: Findings) -> None:
+    address, headers = route.address, _headers(route, os.environ)
+    where = f"{address} (from the environment, which only `onward run` reads)" if route.is_inherited else str(address)
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            response = await upstream.send("GET", address.url("/v1/models"), headers, b"")
+            async with contextlib.aclosing(response):
+                status, listing = response.status_code, parse(await response.aread())
+    except (UpstreamError, *FAILURES) as error:
+        fault = error if isinstance(error, UpstreamError) else UpstreamError(address, error)
+        findings.note("upstream", "failed", str(fault))
+        return
+    cards = listed(listing) or listed(listing, "data") or listed(listing, "models")
+    names = [name for card in cards if (name := string(card, "id") or string(card, "name"))]
+    if status in (401, 403) and header.credentials(headers):
+        findings.note("upstream", "failed", f"{where} refuses the key ({status})")
+    elif status in (401, 403):
+        findings.note("upstream", "warning", f"{where} answers, but lists models only for a key; set ONWARD_API_KEY")
+    elif not names:
+        detail = f"{where} lists no models ({status}); check the URL, and name models with --model"
+        findings.note("upstream", "failed" if status >= 500 else "warning", detail)
+    else:
+        more = "; name others than those below with --model" if len(names) > MOST_MODELS and not models else ""
+        findings.note("upstream", "ok", f"{where} lists {counted(len(names), 'model')}{more}")
+    windows = Windows(route.settings, Store(database_at(os.devnull)))  # a declared window needs no store
+    for name in models or names[:MOST_MODELS]:
+        window = await windows.declared(Target(upstream, "", "", headers, name, name))
+        findings.models.append({"model": name, "upstream": str(address), **asdict(window)})
+
+
+def _say_findings(findings: Findings) -> None:
+    say_table(("Check", "Status", "Detail"), [[*check.values()] for check in findings.checks])
+    if not findings.models:
+        return
+    say()
+    say_table(("Model", "Upstream", ">Window", ">Input limit", "From"), [[*each.values()] for each in findings.models])
+    if any(not (each["total"] or each["input"]) for each in findings.models):
+        say("\nAn unknown window is learned from the first context error. --context-window or [windows] states it.")

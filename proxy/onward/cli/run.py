@@ -1,0 +1,158 @@
+"""`onward run`: one command behind a proxy that lives as long as it does.
+
+Each provider gets a port of its own, so that no request can reach the other's upstream, whatever its path.
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import platformdirs
+
+from onward import logs
+from onward.cli.output import Failure, counted, remark
+from onward.cli.providers import Route, routes
+from onward.cli.serve import run_loop
+from onward.settings import MIB, SettingError, load
+from onward.store.records import Event, EventKind, Identity
+from onward.web.server import Server, bind, serving, url_of
+
+NOT_EXECUTABLE, NOT_FOUND, SIGNALLED = 126, 127, 128  # exit codes, as a shell's
+LOG_BYTES = 8 * MIB  # past this, the next run starts a new log and keeps one old one
+KEYBOARD_SIGNALS = ("SIGINT", "SIGQUIT")
+SIGNALS = (*KEYBOARD_SIGNALS, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+NO_UPSTREAM = """No upstream is known, and Onward never guesses where a key should go. Name your provider:
+  onward run --upstream openai -- COMMAND               (or another short name, or a base URL)
+  onward run --anthropic-upstream anthropic -- COMMAND
+or set OPENAI_BASE_URL or ANTHROPIC_BASE_URL."""
+
+
+@dataclass
+class Tally:
+    calls: int = 0
+    failed: int = 0
+    actions: Counter[str] = field(default_factory=Counter)
+    history: int = 0
+    view: int = 0
+    session: str = ""  # the one with the longest history
+
+    def add(self, identity: Identity, event: Event) -> None:
+        if event.kind is not EventKind.CALL:
+            return
+        self.calls += 1
+        self.failed += event.outcome not in ("ok", "disconnected")
+        self.actions.update(event.action.split(","))
+        self.view = max(self.view, event.view_tokens)
+        if event.history_tokens >= self.history:
+            self.history, self.session = event.history_tokens, identity.key
+
+    def __str__(self) -> str:
+        calls = counted(self.calls, "call") + (f" ({self.failed} failed)" if self.failed else "")
+        done = f"{counted(self.actions['prune'], 'prune')}, {counted(self.actions['compact'], 'compaction')}"
+        return f"{calls}, {done}; history up to {self.history:,} tokens, view up to {self.view:,}"
+
+
+def main(options: argparse.Namespace) -> int:
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise SettingError("Give the command to run, as in: onward run --upstream openai -- python agent.py")
+    settings = replace(load(vars(options), os.environ), host="127.0.0.1", port=0, scope="shared")
+    known = routes(settings, os.environ)
+    if not known:
+        raise SettingError(NO_UPSTREAM)
+    tally = Tally()
+    with _log_file(settings.log_format) as log:
+        code = run_loop(_run(command, known, tally))
+    if tally.calls:
+        remark(f"{'in shadow, ' * settings.shadow}{tally}. Session: {tally.session}. Log: {log}")
+    else:
+        variables = " or ".join(name for route in known for name in route.provider.url_variables)
+        remark(f"no model call came through. Does {command[0]} take its base URL from {variables}? Log: {log}")
+    return code
+
+
+@contextlib.contextmanager
+def _log_file(kind: str) -> Iterator[Path]:
+    """The terminal belongs to the command."""
+    path = platformdirs.user_log_path("onward") / "run.log"
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if path.exists() and path.stat().st_size > LOG_BYTES:
+            path.replace(path.with_suffix(".log.1"))
+        path.touch(0o600)
+    except OSError:
+        path = Path(os.devnull)
+    with path.open("a", buffering=1, encoding="utf-8") as file, contextlib.redirect_stderr(file):
+        logs.configure(kind)
+        yield path
+
+
+async def _run(command: list[str], known: list[Route], tally: Tally) -> int:
+    environment, servers = _without_proxy(os.environ), []
+    async with contextlib.AsyncExitStack() as stack:
+        for route in known:
+            listener = stack.enter_context(bind(route.settings))
+            servers.append(await stack.enter_async_context(serving(route.settings, listener)))
+            servers[-1].engine.journal.listeners.append(tally.add)
+            environment |= dict.fromkeys(route.provider.url_variables, url_of(listener) + route.suffix)
+            logs.log.info("listening on %s for %s", url_of(listener), route.address)
+        children: list[subprocess.Popen[bytes]] = []
+        _pass_on_signals(children, servers)
+        children.append(_start(command, environment))
+        code = await asyncio.to_thread(children[0].wait)
+    return code if code >= 0 else SIGNALLED - code
+
+
+def _without_proxy(environment: Mapping[str, str]) -> dict[str, str]:
+    """An HTTP proxy elsewhere could not reach Onward, and must not be handed its calls in clear."""
+    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+        return dict(environment)
+    exempt = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
+    exempt = exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")
+    return {**environment, "no_proxy": exempt, "NO_PROXY": exempt}
+
+
+def _start(command: list[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    program = shutil.which(command[0]) or command[0]  # on Windows, only this finds a .cmd file
+    try:
+        return subprocess.Popen([program, *command[1:]], env=environment, close_fds=False)
+    except OSError as error:
+        code = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
+        raise Failure(f"Cannot run {command[0]}: {error.strerror}.", code) from None
+
+
+def _pass_on_signals(children: list[subprocess.Popen[bytes]], servers: list[Server]) -> None:
+    """Onward outlasts every signal, since an agent may take Ctrl-C to mean only "stop this step"."""
+    loop = asyncio.get_running_loop()
+
+    def pass_on(number: int) -> None:
+        if not children or children[0].returncode is not None:
+            for server in servers:
+                server.force_exit = True
+        elif not (signal.Signals(number).name in KEYBOARD_SIGNALS and _owns_keyboard()):
+            children[0].send_signal(number)
+
+    for name in SIGNALS:
+        number = getattr(signal, name, None)
+        if number and not (name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN):  # as under nohup
+            signal.signal(number, lambda received, _: loop.is_closed() or loop.call_soon_threadsafe(pass_on, received))
+
+
+def _owns_keyboard() -> bool:
+    """If so, the terminal has already signalled the command, and a second Ctrl-C would mean more than the first."""
+    if sys.platform == "win32":
+        return True
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False

@@ -1,0 +1,47 @@
+"""`onward sessions`."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import os
+from typing import Any
+
+from onward.cli.figures import state_of, when
+from onward.cli.output import remark, say, say_json, say_table
+from onward.cli.stored import opened
+from onward.settings import SettingError, Settings, load
+from onward.store import catalogue
+
+MOST = 1_000_000
+COLUMNS = {
+    "ID": "id",
+    "Name": "name",
+    "Model": "model",
+    ">Calls": "calls",
+    ">History": "history_tokens",
+    ">View": "view_tokens",
+    ">Window": "window",
+}
+
+
+def main(options: argparse.Namespace) -> int:
+    if not 1 <= options.limit <= MOST:
+        raise SettingError(f"--limit must be from 1 to {MOST}.")
+    page = asyncio.run(_page(load(vars(options), os.environ), options.limit))
+    sessions = page["sessions"]
+    if options.json:
+        say_json({"sessions": sessions})
+    elif sessions:
+        rows = [[*(each[key] for key in COLUMNS.values()), when(each["updated"]), state_of(each)] for each in sessions]
+        say_table([*COLUMNS, "Last active", "State"], rows)
+    else:
+        say("No sessions yet. One appears with the first model call that goes through Onward.")
+    if page["next"]:
+        remark("there are more; raise --limit to see them.")
+    return 0
+
+
+async def _page(settings: Settings, limit: int) -> dict[str, Any]:
+    async with opened(settings.store) as store:
+        return await catalogue.sessions(store, limit, summary_timeout=settings.summary_timeout)

@@ -1,0 +1,43 @@
+"""`onward show`."""
+
+from __future__ import annotations
+
+import argparse
+
+from onward.cli.figures import say_totals, state_of, when
+from onward.cli.output import Failure, counted, say, say_json, say_table
+from onward.cli.stored import on_session
+from onward.store import catalogue
+from onward.store.records import Identity
+from onward.store.store import Store
+
+
+def main(options: argparse.Namespace) -> int:
+    async def show(store: Store, identity: Identity) -> None:
+        session = await catalogue.session(store, identity)
+        if session is None:
+            raise Failure("That session has just been forgotten.")
+        (say_json if options.json else _say_session)(session)
+
+    return on_session(options, show)
+
+
+def _say_session(session: catalogue.Json) -> None:
+    window = f"{session['window']:,}" if session["window"] else "unknown"
+    say(f"Session {session['id']}, named {session['name']}")
+    say(f"{counted(session['calls'], 'call')} from {when(session['created'])} to {when(session['updated'])}.")
+    sizes = f"history {session['history_tokens']:,} tokens, view {session['view_tokens']:,}, window {window}"
+    say(f"Last call: model {session['model'] or 'unnamed'}, {sizes}.")
+    if state := state_of(session):
+        say(f"State: {state}.")
+    say_totals(session)
+    rows = [
+        [
+            *(each["id"], when(each["created"]), each["messages"], ",".join(each["actions"])),
+            *(each["trigger"], each["tokens_before"], each["tokens_after"]),
+        ]
+        for each in session["checkpoints"]
+    ]
+    if rows:
+        say()
+        say_table(("Checkpoint", "Made", ">Messages", "Action", "Trigger", ">Before", ">After"), rows)

@@ -1,0 +1,76 @@
+"""Reaching the store without a server. Nothing here creates one."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+from onward.cli.output import Failure
+from onward.logs import log
+from onward.settings import load
+from onward.store import catalogue
+from onward.store.database import StoreError
+from onward.store.records import Identity
+from onward.store.store import Store, database_at, is_postgres
+
+
+async def exists(location: str) -> bool:
+    """For a location that `database_at` accepts. Raises StoreError if that cannot be told."""
+    if is_postgres(location):
+        return await _has_tables(location)
+    try:
+        return Path(location).expanduser().stat().st_size > 0
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise StoreError(f"{location}: {error.strerror}") from None
+
+
+async def _has_tables(url: str) -> bool:
+    from onward.store.postgres_pool import Pool  # its driver is an extra
+    from onward.store.postgres_url import parse
+
+    pool = Pool(parse(url))
+    try:
+        async with pool.connection() as connection:
+            return bool(await connection.fetchval("SELECT to_regclass('onward_schema') IS NOT NULL"))
+    finally:
+        await pool.close()
+
+
+@contextlib.asynccontextmanager
+async def opened(location: str) -> AsyncIterator[Store]:
+    """Raises Failure, StoreError and NewerSchema."""
+    log.setLevel(logging.CRITICAL)  # a fault is reported once, by the command
+    store = Store(database_at(location))
+    if not await exists(location):
+        raise Failure(f"There is no store at {store.database.description}. Give --store the one that the proxy uses.")
+    try:
+        await store.open()
+        if store.fault:
+            raise StoreError(store.fault)
+        yield store
+    finally:
+        await store.close()
+
+
+def on_session(options: argparse.Namespace, act: Callable[[Store, Identity], Awaitable[None]]) -> int:
+    """Runs `act` on the one session that the command line names."""
+
+    async def find_and_act() -> None:
+        async with opened(load(vars(options), os.environ).store) as store:
+            found = await catalogue.resolve(store, options.id)
+            if not found:
+                raise Failure(f"No session has the id or name {options.id}. `onward sessions` lists them.")
+            if len(found) > 1:
+                ids = ", ".join(identity.key for identity in found)
+                raise Failure(f"{len(found)} sessions are named {options.id}. Give one of their ids: {ids}.")
+            await act(store, found[0])
+
+    asyncio.run(find_and_act())
+    return 0

@@ -1,0 +1,1 @@
+"""Deciding what a view holds: the policy, pruning, folding, checkpoints."""

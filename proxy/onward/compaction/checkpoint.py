@@ -1,0 +1,134 @@
+"""Stored decisions about a prefix of a history. The fields of these records are a stored format.
+
+A checkpoint holds every text that it puts into a view, so it renders the same whatever the tokenizer, the settings
+or the release.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol, TypeVar
+
+from onward.conversation.history import ROOT, History, Weight
+
+NOTHING = Weight()
+MUCH_SMALLER = 0.6  # of today's budget. Output caps alone move a budget by at most a quarter.
+
+
+class Action(StrEnum):
+    EVICT = "evict"
+    CLIP = "clip"
+    PRUNE = "prune"
+    COMPACT = "compact"
+    RECALL = "recall"
+    UNSIGN = "unsign"
+
+
+class Trigger(StrEnum):
+    THRESHOLD = "threshold"
+    LARGE_RESULT = "large_result"
+    MODEL_SWITCH = "model_switch"
+    CONTEXT_ERROR = "context_error"
+    PAYLOAD = "payload"
+    MANUAL = "manual"
+    LATE_SUMMARY = "late_summary"
+    USER_MESSAGE = "user_message"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Edit:
+    """How one kept message differs from the client's."""
+
+    parts: dict[int, str | None] = field(default_factory=dict)  # by position: the text to show instead, or nothing
+    appended: str = ""
+    saved: Weight = NOTHING
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    name: str
+    text: str
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Handoff:
+    sections: tuple[Section, ...]
+    images: tuple[tuple[int, int], ...] = ()  # message and part of each image, or unknown block, that it carries
+    weight: Weight = NOTHING
+    summarised: int = 0  # messages that its summary covers
+    makeshift: bool = False  # made for want of an up-to-date summary
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(section.text for section in self.sections)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Checkpoint:
+    id: str = ""
+    length: int = 0  # messages read to make it
+    link: bytes = ROOT
+    budget: int = 0  # that it was made for; 0 if none was known
+    fold: int = 0  # messages that the handoff replaces
+    handoff: Handoff | None = None
+    edits: dict[int, Edit] = field(default_factory=dict)
+    actions: tuple[Action, ...] = ()  # what it added to the checkpoint before it
+    trigger: Trigger = Trigger.THRESHOLD
+    tokens_before: int = 0
+    tokens_after: int = 0
+
+    @property
+    def summarised(self) -> int:
+        return self.handoff.summarised if self.handoff else 0
+
+    @property
+    def changes_messages(self) -> bool:
+        return bool(self.handoff or self.edits)
+
+    def replaced(self, index: int) -> Mapping[int, str | None]:
+        return self.edits[index].parts if index in self.edits else {}
+
+
+BLANK = Checkpoint()
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """Enough of a stored checkpoint to choose it."""
+
+    id: str
+    length: int
+    link: bytes
+    budget: int
+
+    def suits(self, budget: int) -> bool:
+        return not self.budget or self.budget >= MUCH_SMALLER * budget
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    length: int  # messages that it covers
+    link: bytes
+    text: str
+
+
+class Prefixed(Protocol):
+    @property
+    def length(self) -> int: ...
+    @property
+    def link(self) -> bytes: ...
+
+
+P = TypeVar("P", bound=Prefixed)
+
+
+def longest(oldest_first: Iterable[P], history: History) -> P | None:
+    """The longest that `history` begins with, then the newest. This one rule gives rewind, edit, fork and retry."""
+    best: P | None = None
+    for entry in oldest_first:
+        if (best is None or entry.length >= best.length) and history.begins_with(entry.length, entry.link):
+            best = entry
+    return best

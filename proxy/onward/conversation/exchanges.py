@@ -1,0 +1,151 @@
+"""Pairs each call with its answer, and says whether it worked.
+
+Call ids may repeat, so a result answers only the step that it follows. An agent without native tools writes its
+call in its text, as XML or a fenced command, and the next user message is the answer. Few clients flag a failure:
+it is read from the two ends of the answer, where harnesses put their verdict.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from onward.conversation.message import Kind, Message, Part, Role, per_message
+from onward.conversation.tool_calls import KNOWN, Arguments, Shapes, arguments_of
+
+EDGE_CHARS = 200  # at each end of an answer: holds the verdict, and little of the output
+
+_STATUS = re.compile(
+    r"(?:<returncode>|<exit_code>|\"exit_code\": ?|^exit code:? |^exit: "
+    r"|^\[?(?:the )?(?:command|process) [a-z ]{0,24}(?:code|status):? |\. exit code: )(-?\d{1,10})",
+    re.M,
+)
+_REFUSED = re.compile(
+    r"\s*(?:\[[^\n]{0,200}\] Result:\s*)?(?:<tool_use_error>|<error|\[?error\b[]: ]|\{\s?\"error\": ?[\"{]|failed to"
+    r"|could not|cannot |unable to|no replacement|no match|found \d+ occurrences|file (?:not found|has"
+    r" not been read|does not exist)|string to replace not|no changes|ENOENT|EISDIR|EACCES|permission denied"
+    r"|(?:apply_patch|patch|edit|validation|tool execution|the tool execution) (?:verification )?(?:failed|rejected)"
+    r"|the user (?:doesn't want|denied|rejected)|your proposed edit has introduced|invalid |错误|失败)",
+    re.I,
+)
+_TERMINAL = re.compile(r"<returncode>|OBSERVATION:|Observation:|[Tt]erminal (?:Output|state):|bash-\$|[Ee]xit code")
+_FENCE = re.compile(r"^```(\w*)[ \t\r]*\n", re.M)
+_SHELLS = frozenset({"bash", "sh", "shell", "zsh", "mswea_bash_command"})
+_ELEMENT = re.compile(r"<([a-z][a-z_]{1,40})>")
+_OPEN_FILE = re.compile(r"\[File: ([^\n]{1,300}?) \(\d+ lines total\)\]")
+_FILE_COMMANDS = frozenset({"open", "create", "edit", "insert"})  # SWE-agent's, typed like shell commands
+_MCP_TOOLS = frozenset({"use_mcp_tool", "access_mcp_resource"})
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: Arguments
+    id: str | None = None
+
+
+class Answer(NamedTuple):
+    text: str
+    flagged: bool = False
+
+    @property
+    def refused(self) -> bool:
+        """The tool itself turned the call down."""
+        return self.flagged or bool(_REFUSED.match(self.text, 0, 2 * EDGE_CHARS))
+
+    @property
+    def status(self) -> int | None:
+        """The exit status of a command, where the harness states one."""
+        text = self.text
+        edges = (text if len(text) <= 2 * EDGE_CHARS else f"{text[:EDGE_CHARS]}\n…{text[-EDGE_CHARS:]}").lower()
+        if "code" not in edges and "exit" not in edges:
+            return None
+        found = _STATUS.search(edges)
+        return int(found[1]) if found else None
+
+
+def exchanges(messages: Sequence[Message], shapes: Shapes) -> Iterator[tuple[Call, Answer] | str]:
+    """In order: every answered call, and the text of every user message, which may carry a notice."""
+    native = any(_calls(message) for message in messages if message.role is Role.ASSISTANT)
+    waiting: list[Call] = []
+    said = ""
+    for message in messages:
+        if message.role is Role.ASSISTANT:
+            waiting = [*waiting, *_calls(message)] if message.joins else list(_calls(message))
+            said = "" if native else message.text
+            continue
+        for call_id, answer in _answers(message):
+            for at, call in enumerate(waiting):
+                if call.id == call_id:
+                    yield waiting.pop(at), answer
+                    break
+        if message.role is Role.USER and (text := message.text):
+            if said and (written := _element(said, shapes) or _typed(said, text)):
+                yield written, Answer(text.partition("<environment_details>")[0])
+            said = ""
+            yield text
+
+
+@per_message
+def _calls(message: Message) -> list[Call]:
+    return [Call(part.name, arguments_of(part), part.call_id) for part in message.parts if part.kind is Kind.CALL]
+
+
+@per_message
+def _answers(message: Message) -> list[tuple[str | None, Answer]]:
+    results: list[tuple[Part, list[str]]] = []
+    for part in message.parts:
+        if part.kind is Kind.RESULT:
+            results.append((part, []))
+        elif part.kind is Kind.TEXT and results and part.call_id == results[-1][0].call_id:
+            results[-1][1].append(part.text)
+    return [(result.call_id, Answer("\n".join(texts), result.failed)) for result, texts in results]
+
+
+def _element(said: str, shapes: Shapes) -> Call | None:
+    """A call written as XML. Tags nest, as in `<args><file><path>`, so every `path` at any depth counts."""
+    tags = list(_ELEMENT.finditer(said))
+    tool = next((tag for tag in tags if _names_tool(tag[1], shapes)), None)
+    if tool is None or (end := said.find(f"</{tool[1]}>", tool.end())) < 0:
+        return None
+    arguments: dict[str, object] = {}
+    files: list[str] = []
+    at = tool.end()
+    for tag in tags:
+        if not at <= tag.start() < end or tag[1] in ("args", "file"):
+            continue
+        if (at := said.find(f"</{tag[1]}>", tag.end(), end)) < 0:
+            break
+        arguments[tag[1]] = value = said[tag.end() : at].strip()
+        if tag[1] == "path":
+            files.append(value)
+    return Call(tool[1], {**arguments, "path": files} if files else arguments)
+
+
+def _names_tool(tag: str, shapes: Shapes) -> bool:
+    """Known names of one word, such as `task` and `open`, are too common as tags to mean a call."""
+    return tag in _MCP_TOOLS or (tag in shapes and ("_" in tag or tag not in KNOWN))
+
+
+def _typed(said: str, answer: str) -> Call | None:
+    """A command that was run, as opposed to one shown to a person: it ends the message, or a terminal answers."""
+    terminal = bool(_TERMINAL.search(answer[:EDGE_CHARS] + answer[-EDGE_CHARS:]))
+    if terminal and '"keystrokes"' in said:
+        reply = arguments_of(Part(Kind.CALL, said[said.find("{") : said.rfind("}") + 1]))
+        if isinstance(entries := reply.get("commands"), list):
+            keys = (str(entry.get("keystrokes", "")) for entry in entries if isinstance(entry, dict))
+            return Call("bash", {"command": "".join(keys)})
+    fences = list(_FENCE.finditer(said))
+    opening = next((fence for fence in reversed(fences) if fence[1] in _SHELLS), None)
+    if opening is None and terminal and fences:
+        opening = fences[-1] if said.find("\n```", fences[-1].end()) >= 0 else fences[max(0, len(fences) - 2)]
+    if opening is None or (end := said.rfind("\n```", opening.end())) < 0:
+        return None
+    if not terminal and said[end + 4 :].strip():
+        return None
+    script = said[opening.end() : end]
+    word = script.partition(" ")[0]
+    if word in _FILE_COMMANDS:
+        shown = _OPEN_FILE.search(answer, 0, 3 * EDGE_CHARS)
+        return Call(word, {"path": shown[1]}) if shown else None
+    return Call("bash", {"command": script})

@@ -1,0 +1,41 @@
+"""Fitting text into a number of tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onward.conversation.message import Count
+
+GAP = "\n[... shortened in this copy only ...]\n"
+
+
+def shorten(text: str, limit: int, count: Count, gap: str = GAP, tokens: int | None = None) -> str:
+    """`text` if it fits, else both of its ends around `gap`; empty if not even that fits."""
+    tokens = count(text) if tokens is None else tokens
+    if tokens <= limit:
+        return text
+    spare = limit - count(gap)
+    end = int(len(text) * spare / tokens / 2)
+    while end > 0:
+        short = text[:end] + gap + text[-end:]
+        excess = count(short) - limit
+        if excess <= 0:
+            return short
+        end = min(end - 1, int(end * 0.97 * spare / (spare + excess)))
+    return ""
+
+
+def ends(text: str, characters: int) -> str:
+    """`shorten` by characters, where an exact count is not worth its cost."""
+    half = characters // 2
+    return text if len(text) <= characters + len(GAP) else text[:half] + GAP + text[-half:]
+
+
+def level(sizes: Sequence[int], total: int) -> int:
+    """The highest cap on each of `sizes` that keeps their sum within `total`."""
+    left = total
+    for done, size in enumerate(sorted(sizes)):
+        if size * (len(sizes) - done) > left:
+            return max(0, left // (len(sizes) - done))
+        left -= size
+    return max(sizes, default=0)

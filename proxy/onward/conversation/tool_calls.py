@@ -1,0 +1,210 @@
+"""What a tool does, and which argument says what it does it to.
+
+Agents give the same few acts many names. The table holds the known ones, and configuration extends it. Any other
+tool is read from the words in its name and the keys of its arguments, and left alone when they do not agree.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from onward.conversation.message import Part
+
+Arguments = Mapping[str, object]
+LABEL_CHARS = 80  # enough to recognise a command
+PATH_CHARS = 300  # a longer value is content under a misleading key
+
+
+class Does(StrEnum):
+    READ = "read"
+    EDIT = "edit"
+    RUN = "run"
+    TODO = "todo"  # sends a list of to-dos, or one change to it
+    AGENT = "agent"
+    SKILL = "skill"
+    POLL = "poll"  # asks after a background task or a sub-agent
+    STOP = "stop"  # ends one
+    NOTHING = "nothing"
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    does: Does
+    key: str = ""  # the argument that holds the subject, where it is none of the usual ones
+    background: bool = False  # returns before the work is done, without being asked to
+
+
+Shapes = Mapping[str, Shape]
+
+_NAMES = {
+    Does.READ: "Read read read_file read_many_files open view_file",
+    Does.EDIT: """Edit MultiEdit NotebookEdit Write edit write create insert replace apply_patch apply_diff edit_file
+        write_file write_to_file replace_in_file search_replace search_and_replace insert_content str_replace
+        str_replace_editor str_replace_based_edit_tool file_editor""",
+    Does.RUN: """Bash bash shell terminal exec_command shell_command execute_command execute_bash run_shell_command
+        run_terminal_command run_terminal_cmd""",
+    Does.TODO: """TodoWrite todowrite todo_write write_todos update_todo_list update_plan task_tracker focus_chain
+        TaskCreate TaskUpdate task_create task_update""",
+    Does.AGENT: "Task task Agent agent new_task invoke_agent spawn_subagent delegate",
+    Does.SKILL: "Skill skill activate_skill",
+    Does.POLL: """TaskOutput BashOutput task_output write_stdin wait_agent wait_tasks get_task_output
+        get_command_or_subagent_output wait_commands_or_subagents read_background_output""",
+    Does.STOP: "TaskStop KillShell task_stop close_agent kill_task kill_command_or_subagent",
+    Does.NOTHING: "TaskGet TaskList task_get task_list read_command_output",
+}
+KNOWN: Shapes = {
+    **{name: Shape(does) for does, names in _NAMES.items() for name in names.split()},
+    "spawn_agent": Shape(Does.AGENT, background=True),
+    "monitor": Shape(Does.RUN, background=True),
+}
+
+_PATH_KEYS = ("file_path", "filePath", "path", "target_file", "filename", "notebook_path", "absolute_path", "file")
+_TASK_KEYS = ("task_id", "task_ids", "session_id", "shell_id", "bash_id", "target", "targets", "pid", "id", "ids")
+_USUAL_KEYS: Mapping[Does, tuple[str, ...]] = {
+    Does.READ: (*_PATH_KEYS, "paths", "files", "include"),
+    Does.EDIT: (*_PATH_KEYS, "paths", "files"),
+    Does.RUN: ("command", "cmd", "commands", "script"),
+    Does.TODO: ("todos", "plan", "task_list", "items", "tasks", "task_progress"),
+    Does.AGENT: ("description", "message", "prompt", "task", "tasks"),
+    Does.SKILL: ("skill", "skill_name", "name", "command"),
+    Does.POLL: _TASK_KEYS,
+    Does.STOP: _TASK_KEYS,
+    Does.NOTHING: (),
+}
+# The words that suggest each act in an unknown name. The first act whose argument is present wins.
+_HINTS = {
+    Does.TODO: "todo todos plan checklist",
+    Does.SKILL: "skill",
+    Does.AGENT: "subagent delegate spawn dispatch",
+    Does.EDIT: "edit editor write create replace patch insert append save modify update overwrite",
+    Does.READ: "read view open cat load show get",
+    Does.RUN: "run exec execute shell bash sh terminal command cmd powershell",
+}
+_NOT_FILES = frozenset({"dir", "directory", "folder", "url", "page"})
+# For each value of `does` in configuration, the key that names its argument.
+_SETTINGS = {
+    "read": "path",
+    "edit": "path",
+    "run": "command",
+    "todo": "items",
+    "agent": "name",
+    "skill": "name",
+    "nothing": None,
+}
+_PATCHED = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ b/)([^\t\r\n]+)", re.M)
+
+
+def shapes_with(configured: Mapping[str, object]) -> Shapes:
+    """The known shapes, extended or overridden by the `[tools.NAME]` tables of the configuration."""
+    return {**KNOWN, **{name: _configured(f"tools.{name}", table) for name, table in configured.items()}}
+
+
+def _configured(where: str, table: object) -> Shape:
+    if not isinstance(table, Mapping):
+        raise ValueError(f'{where} must be a table such as {{does = "edit"}}, not {table!r}')
+    if unknown := [key for key in table if key not in ("does", *_SETTINGS.values())]:
+        raise ValueError(f"{where}.{unknown[0]} is not a setting; use does, path, command, items or name")
+    does = table.get("does")
+    if not isinstance(does, str) or does not in _SETTINGS:
+        found = "is missing" if does is None else f"cannot be {does!r}"
+        raise ValueError(f"{where}.does {found}; use one of {', '.join(_SETTINGS)}")
+    for key, value in table.items():
+        if key not in ("does", _SETTINGS[does]):
+            raise ValueError(f'{where}.{key} does not apply when does = "{does}"')
+        if not isinstance(value, str) or not value:
+            raise ValueError(f"{where}.{key} must be the name of an argument, not {value!r}")
+    return Shape(Does(does), table.get(_SETTINGS[does], ""))
+
+
+def arguments_of(call: Part) -> Arguments:
+    """Free text, as some patch and shell tools take, is filed under `input`."""
+    try:
+        parsed = json.loads(call.text, strict=False) if "\n" in call.text else json.loads(call.text)
+    except (ValueError, RecursionError):
+        return {} if call.text.lstrip().startswith("{") else {"input": call.text}
+    return parsed if isinstance(parsed, dict) else {"input": parsed}
+
+
+def shape_of(name: str, arguments: Arguments, shapes: Shapes) -> Shape:
+    shape = shapes.get(name) or _guess(name, arguments)
+    if shape.does is Does.EDIT and arguments.get("command") == "view":  # editors that also read
+        return Shape(Does.READ, shape.key)
+    return shape
+
+
+def _guess(name: str, arguments: Arguments) -> Shape:
+    for does in _suggested(name):
+        if any(key in arguments for key in _USUAL_KEYS[does]) or (does is Does.EDIT and paths(Shape(does), arguments)):
+            return Shape(does)
+    return Shape(Does.NOTHING)
+
+
+@functools.lru_cache(maxsize=1024)
+def _suggested(name: str) -> tuple[Does, ...]:
+    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition("__")[2])}
+    return () if words & _NOT_FILES else tuple(does for does, hints in _HINTS.items() if words & set(hints.split()))
+
+
+def argument(shape: Shape, arguments: Arguments) -> object:
+    """The value that holds the subject of a call, or None."""
+    for key in (shape.key,) if shape.key else _USUAL_KEYS[shape.does]:
+        if (value := arguments.get(key)) is not None:
+            return value
+    return None
+
+
+def strings(value: object) -> list[str]:
+    """A value that may be one word or number, or a list of them."""
+    return [str(item) for item in (value if isinstance(value, list) else [value]) if type(item) in (str, int) and item]
+
+
+def paths(shape: Shape, arguments: Arguments) -> list[str]:
+    """The files that a reading or editing call names, in its arguments or inside a patch."""
+    value = argument(shape, arguments)
+    if isinstance(value, list):
+        value = [argument(Shape(shape.does), item) if isinstance(item, dict) else item for item in value]
+    found = strings(value) or patched(text for text in arguments.values() if isinstance(text, str))
+    return [path for path in found if len(path) <= PATH_CHARS and "\n" not in path]
+
+
+def patched(texts: Iterable[str]) -> list[str]:
+    return [path.strip() for text in texts for path in _PATCHED.findall(text)]
+
+
+def command(shape: Shape, arguments: Arguments) -> str:
+    value = argument(shape, arguments) or arguments.get("input")
+    if isinstance(value, str):
+        return value
+    words = strings(value)
+    if len(words) == 3 and words[1] in ("-c", "-lc", "-Command"):
+        return words[2]
+    return ("\n" if "commands" in arguments else " ").join(words)
+
+
+def shorten(text: str, chars: int = LABEL_CHARS) -> str:
+    """One line of at most `chars` characters."""
+    line = " ".join(text.lstrip()[: chars * 4].split())
+    return line if len(line) <= chars else line[: chars - 1].rstrip() + "…"
+
+
+def command_label(text: str) -> str:
+    """The start of a command, without the change of directory that many agents put before each one."""
+    first, more, _ = re.sub(r"\Acd [^\n&;]{1,300}(?:&&|;)\s*", "", text.strip()).partition("\n")
+    return shorten(f"{first} …" if more else first)
+
+
+def subject(call: Part, shapes: Shapes) -> str:
+    """What a call was about, in one short line: its path, else its command, else the tool's name."""
+    arguments = arguments_of(call)
+    shape = shape_of(call.name, arguments, shapes)
+    if shape.does is Does.RUN:
+        return command_label(command(shape, arguments)) or call.name
+    files = paths(shape if shape.does in (Does.READ, Does.EDIT) else Shape(Does.READ), arguments)
+    if files:
+        return files[0] + (f" and {len(files) - 1} more" if len(files) > 1 else "")
+    return command_label(" ".join(strings(argument(Shape(Does.RUN), arguments)))) or call.name

@@ -1,0 +1,239 @@
+"""What a wire format must tell Onward, and the parts of that which all formats share."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any, ClassVar
+
+from onward.conversation.message import Count, Kind, Message, Part, Role
+from onward.conversation.tokens import CALL_TOKENS, MESSAGE_TOKENS
+from onward.dialects import media
+from onward.dialects.envelope import Envelope
+from onward.dialects.wire import Json, Unreadable, digest, dumps, loads
+
+Path = tuple[str | int, ...]
+LEAST_THINKING = 1024  # tokens; the smallest thinking budget that providers accept
+TEXT_BLOCKS = ("text", "input_text", "output_text")
+IMAGE_BLOCKS = ("image_url", "input_image", "image")
+FILE_BLOCKS = ("file", "input_file", "input_audio", "document", "video_url", "audio_url")
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt: int = 0  # cached tokens included
+    cached: int = 0
+    output: int = 0
+
+    def merged(self, other: Usage) -> Usage:
+        """Figures in a stream are cumulative, and an event may carry only some of them."""
+        return Usage(max(other.prompt, self.prompt), other.cached or self.cached, other.output or self.output)
+
+
+@dataclass(slots=True)
+class Completion:
+    """A reply, gathered from its body or its events."""
+
+    text: str = ""
+    cut_off: bool = False
+    called: bool = False
+    ended: bool = False  # its last event was seen
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """The value at `path`, or None if the way there has another shape."""
+    for step in path:
+        try:
+            value = value[step]
+        except (LookupError, TypeError):
+            return None
+    return value
+
+
+def number(value: Any, *path: str | int) -> int:
+    found = dig(value, *path)
+    return found if type(found) is int and found > 0 else 0
+
+
+def listed(value: Any, *path: str | int) -> list[Any]:
+    found = dig(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def string(value: Any, *path: str | int) -> str:
+    found = dig(value, *path)
+    return found if isinstance(found, str) else ""
+
+
+class Dialect(ABC):
+    name: ClassVar[str]
+    path: ClassVar[str]  # how the route ends
+    counting_path: ClassVar[str | None] = None
+    key: ClassVar[str] = "messages"
+    cap_fields: ClassVar[tuple[str, ...]]
+    fixed_fields: ClassVar[tuple[str, ...]]  # count towards the prompt
+    riding_fields: ClassVar[tuple[str, ...]]  # a summary call needs them to hit the same cache
+    text_type: ClassVar[str] = "text"
+    joins: ClassVar[bool] = False
+    signs: ClassVar[bool] = False  # binds reasoning to the prefix that it was written after
+
+    # Reading a request
+
+    @abstractmethod
+    def parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]: ...
+
+    def normalised(self, body: bytes) -> bytes | None:
+        """An equal body with a list of messages, where the format has a shorthand for one."""
+        return None
+
+    def is_whole(self, envelope: Envelope) -> bool:
+        """False when the provider holds part of the history, so that Onward cannot manage it."""
+        return True
+
+    def read(self, raw: bytes, count: Count) -> Message:
+        item = loads(raw)
+        if not isinstance(item, dict):
+            raise Unreadable("a message is not an object")
+        role, parts = self.parts(item, count)
+        tokens = MESSAGE_TOKENS + sum(part.tokens for part in parts)
+        marked = b'"cache_control"' in raw and cache_mark(item) is not None
+        return Message(role, tuple(parts), digest(item), tokens, len(raw), self.joins, marked)
+
+    def content(self, value: Any, path: Path, count: Count, call_id: str | None = None) -> Iterator[Part]:
+        """The parts of a string or a list of blocks."""
+        if isinstance(value, str):
+            yield Part(Kind.TEXT, value, count(value), call_id, path=path)
+        elif isinstance(value, list):
+            for position, block in enumerate(value):
+                yield from self.block(block, (*path, position), count, call_id)
+        elif value is not None:
+            yield Part(Kind.OPAQUE, "", media.opaque_tokens(value, count), call_id, path=path)
+
+    def block(self, block: Any, path: Path, count: Count, call_id: str | None) -> Iterator[Part]:
+        kind = string(block, "type")
+        if kind in TEXT_BLOCKS and isinstance(block.get("text"), str):
+            yield Part(Kind.TEXT, block["text"], count(block["text"]), call_id, path=path)
+        elif kind in IMAGE_BLOCKS + FILE_BLOCKS:
+            data = max(media.strings(block), key=len)
+            tokens = media.picture_tokens(data) if kind in IMAGE_BLOCKS else media.opaque_tokens(block, count)
+            yield Part(Kind.IMAGE, "", tokens, call_id, size=len(data), path=path)
+        else:
+            yield Part(Kind.OPAQUE, "", media.opaque_tokens(block, count), call_id, path=path)
+
+    @staticmethod
+    def call(call_id: str, name: str, arguments: Any, path: Path, count: Count) -> Part:
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        return Part(Kind.CALL, text, CALL_TOKENS + count(text), call_id, name, path=path)
+
+    def cap(self, envelope: Envelope) -> int | None:
+        return next(filter(None, (number(envelope.get(name)) for name in self.cap_fields)), None)
+
+    # Writing a request
+
+    @abstractmethod
+    def answer(self, caller: Json, call: Part, text: str) -> Json:
+        """A message that gives `text` as the result of `call`, a part of the message `caller`."""
+
+    @abstractmethod
+    def plain_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[Json]]:
+        """The fields and messages of a request that stands on its own."""
+
+    def text_block(self, text: str) -> Json:
+        return {"type": self.text_type, "text": text}
+
+    def user(self, blocks: list[Json]) -> Json:
+        is_plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
+        return {"role": "user", "content": blocks[0]["text"] if is_plain else blocks}
+
+    def blocks(self, item: Json) -> list[Any]:
+        return [self.text_block(item["content"])] if string(item, "content") else listed(item, "content")
+
+    def continued(self, user: Json, items: list[Json]) -> list[Json]:
+        """`user` and then `items`, but never two user messages in a row where they meet."""
+        run = [user, *takewhile(lambda item: item.get("role") == "user", items)]
+        joined = self.user([block for item in run for block in self.blocks(item)])
+        return [joined, *items[len(run) - 1 :]]
+
+    def tidied(self, step: list[Json]) -> list[Json]:
+        """A repaired step, with whatever else the format demands of its order."""
+        return step
+
+    def patch(self, item: Json, message: Message, changes: Mapping[int, str | None], appended: str = "") -> Json:
+        """`item` with parts replaced by text or removed, and text added at its end."""
+        for position in sorted(changes, reverse=True):  # last first, so that a removal moves nothing still to come
+            part, text = message.parts[position], changes[position]
+            holder, last = dig(item, *part.path[:-1]), part.path[-1]
+            if text is None:
+                del holder[last]
+            elif isinstance(holder[last], str):
+                holder[last] = text
+            elif part.kind is Kind.TEXT:
+                holder[last]["text"] = text
+            else:
+                mark = holder[last].get("cache_control")
+                holder[last] = self.text_block(text) | ({"cache_control": mark} if mark else {})
+        if not appended:
+            return item
+        # Into the last text, so that a string and a lone text block stay equivalent.
+        if string(item, "content", -1, "type") in TEXT_BLOCKS:
+            item["content"][-1]["text"] += "\n\n" + appended
+            return item
+        return self.extended(item, appended)
+
+    def extended(self, item: Json, text: str) -> Json:
+        content = item.get("content")
+        more = f"{content}\n\n{text}" if isinstance(content, str) else [*listed(content), self.text_block(text)]
+        return item | {"content": more}
+
+    def capped(self, envelope: Envelope, cap: int) -> dict[str, bytes]:
+        """The fields to change for another output cap. A thinking budget has to stay below it."""
+        changes = {}
+        thinking = envelope.get("thinking")
+        if number(thinking, "budget_tokens") >= cap:
+            cap = max(cap, LEAST_THINKING + 1)
+            changes["thinking"] = dumps(thinking | {"budget_tokens": max(LEAST_THINKING, cap * 3 // 4)})
+        return changes | {name: b"%d" % cap for name in self.cap_fields if number(envelope.get(name))}
+
+    def asking_usage(self, envelope: Envelope) -> dict[str, bytes]:
+        """The fields to change so that a stream reports usage."""
+        return {}
+
+    # Reading a reply. `event` is one event of a stream, or a whole body.
+
+    @abstractmethod
+    def usage(self, event: Any) -> Usage | None: ...
+
+    @abstractmethod
+    def is_opening(self, event: Any) -> bool:
+        """Whether it comes before any content, so that an error may still follow and be retried."""
+
+    @abstractmethod
+    def gather(self, completion: Completion, event: Any) -> None: ...
+
+    def is_only_usage(self, event: Any) -> bool:
+        """Whether it is the extra event that `asking_usage` brings."""
+        return False
+
+    def is_error(self, event: Any) -> bool:
+        """A gateway that has already answered 200 may pass on an error with no envelope, only its words."""
+        event = event[0] if isinstance(event, list) and event else event
+        says = (
+            dig(event, "error")
+            or dig(event, "response", "error")
+            or string(event, "message")
+            or string(event, "detail")
+        )
+        return bool(says) or "error" in (string(event, "type"), string(event, "object"))
+
+    def error_body(self, status: int, message: str) -> Json:
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": f"onward_{status}"}}
+
+
+def cache_mark(item: Json) -> Any:
+    """A prompt-cache mark on a message, on one of its blocks or on one of its calls."""
+    holders = [item, *listed(item, "content"), *listed(item, "tool_calls")]
+    return next(filter(None, (dig(holder, "cache_control") for holder in holders)), None)

@@ -1,0 +1,92 @@
+"""OpenAI's chat completions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onward.conversation.message import Count, Kind, Part, Role
+from onward.dialects.base import Completion, Dialect, Usage, dig, listed, number, string
+from onward.dialects.envelope import Envelope
+from onward.dialects.wire import Json, Unreadable, dumps
+
+ROLES = {
+    "system": Role.SYSTEM,
+    "developer": Role.SYSTEM,
+    "user": Role.USER,
+    "assistant": Role.ASSISTANT,
+    "tool": Role.TOOL,
+    "function": Role.TOOL,
+}
+LEGACY = "function:"  # a `function_call` has no id, so its name stands in
+
+
+class Chat(Dialect):
+    name = "chat"
+    path = "/chat/completions"
+    cap_fields = ("max_completion_tokens", "max_tokens")
+    fixed_fields = ("tools", "functions", "response_format")
+    riding_fields = ("tools", "functions", "prompt_cache_key")
+
+    def parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]:
+        role = ROLES.get(string(item, "role"))
+        if role is None:
+            raise Unreadable("a message has an unknown role")
+        if role is Role.TOOL:
+            call_id = string(item, "tool_call_id") if item["role"] == "tool" else LEGACY + string(item, "name")
+            result = Part(Kind.RESULT, call_id=call_id)
+            return role, [result, *self.content(item.get("content"), ("content",), count, call_id)]
+        parts = list(self.content(item.get("content"), ("content",), count))
+        if thought := string(item, "reasoning_content") or string(item, "reasoning"):
+            parts.append(Part(Kind.THOUGHT, thought, count(thought)))
+        for position, call in enumerate(listed(item, "tool_calls")):
+            tool = dig(call, "function") or dig(call, "custom")
+            arguments = dig(tool, "arguments") or dig(tool, "input") or ""
+            parts.append(
+                self.call(string(call, "id"), string(tool, "name"), arguments, ("tool_calls", position), count)
+            )
+        if name := string(item, "function_call", "name"):
+            arguments = string(item, "function_call", "arguments")
+            parts.append(self.call(LEGACY + name, name, arguments, ("function_call",), count))
+        return role, parts
+
+    def answer(self, caller: Json, call: Part, text: str) -> Json:
+        if call.path == ("function_call",):
+            return {"role": "function", "name": call.name, "content": text}
+        return {"role": "tool", "tool_call_id": call.call_id, "content": text}
+
+    def plain_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[Json]]:
+        return {}, [{"role": "user", "content": f"{system}\n\n{text}"}]  # some templates have no system role
+
+    def asking_usage(self, envelope: Envelope) -> dict[str, bytes]:
+        options = envelope.get("stream_options") or {}
+        if envelope.get("stream") is not True or not isinstance(options, dict) or options.get("include_usage"):
+            return {}
+        return {"stream_options": dumps(options | {"include_usage": True})}
+
+    def usage(self, event: Any) -> Usage | None:
+        usage = dig(event, "usage") or dig(event, "choices", 0, "usage") or dig(event, "x_groq", "usage")
+        if prompt := number(usage, "prompt_tokens"):
+            cached = number(usage, "prompt_tokens_details", "cached_tokens") or number(usage, "prompt_cache_hit_tokens")
+            return Usage(prompt, cached, number(usage, "completion_tokens"))
+        cached, fresh = number(event, "timings", "cache_n"), number(event, "timings", "prompt_n")  # llama.cpp
+        return Usage(cached + fresh, cached, number(event, "timings", "predicted_n")) if fresh else None
+
+    def is_opening(self, event: Any) -> bool:
+        for choice in listed(event, "choices"):
+            delta = dig(choice, "delta")
+            said = isinstance(delta, dict) and any(value for key, value in delta.items() if key != "role")
+            if said or dig(choice, "finish_reason"):
+                return False
+        return isinstance(event, dict)
+
+    def is_only_usage(self, event: Any) -> bool:
+        return bool(dig(event, "usage")) and not listed(event, "choices") and not self.is_error(event)
+
+    def gather(self, completion: Completion, event: Any) -> None:
+        choice = dig(event, "choices", 0)
+        message = dig(choice, "message") or dig(choice, "delta")
+        blocks = (string(block, "text") for block in listed(message, "content") if dig(block, "type") == "text")
+        completion.text += string(message, "content") + "".join(blocks)
+        completion.called |= bool(dig(message, "tool_calls") or dig(message, "function_call"))
+        completion.ended |= bool(dig(choice, "finish_reason"))
+        completion.cut_off |= dig(choice, "finish_reason") in ("length", "model_length", "content_filter", "error")

@@ -1,0 +1,52 @@
+"""Whose conversation a request belongs to. The hashes here are a stored format."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import re
+
+from onward.conversation.message import Role
+from onward.dialects.base import Dialect
+from onward.dialects.envelope import Envelope
+from onward.upstream import headers as header
+from onward.upstream.headers import Headers
+
+SHARED = "shared"
+DERIVED = "auto-"  # opens a session name that no client gave
+NAME_CHARACTERS = 200
+SESSION_HEADERS = (
+    *(b"x-session-id", b"x-claude-code-session-id", b"session-id", b"session_id", b"thread-id", b"conversation_id"),
+    *(b"x-opencode-session", b"x-session-affinity", b"x-openwebui-chat-id", b"x-grok-conv-id"),
+)
+_ANY_SESSION_HEADER = re.compile(rb"x-(?!parent-)[a-z0-9-]+-session-id")
+
+
+def credential_hash(salt: bytes, credentials: list[str]) -> str:
+    return hmac.digest(salt, "\n".join(credentials).encode(), "sha256").hex()[:32]
+
+
+def named_session(headers: Headers) -> str | None:
+    present = [name for name, value in headers if value]
+    known = next((name for name in SESSION_HEADERS if name in present), None)
+    known = known or next(filter(_ANY_SESSION_HEADER.fullmatch, present), None)
+    name = header.get(headers, known) if known else ""
+    if len(name) > NAME_CHARACTERS or not name.isprintable():
+        return _hashed(name.encode())
+    return name or None
+
+
+def derived_session(dialect: Dialect, envelope: Envelope) -> str:
+    """From the messages before the first reply, which every later call repeats."""
+    digests = []
+    for position in range(len(envelope.starts)):
+        message = dialect.read(envelope.raw(position), len)
+        if message.role is Role.ASSISTANT:
+            break
+        if message.role is not Role.SYSTEM:
+            digests.append(message.digest)
+    return _hashed(b"".join(digests))
+
+
+def _hashed(data: bytes) -> str:
+    return DERIVED + hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,131 @@
+"""Reads request bodies, remembering recent ones so that each message is parsed, hashed and counted once."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from cachetools import LRUCache
+
+from onward.conversation.message import Count
+from onward.dialects.base import FILE_BLOCKS, IMAGE_BLOCKS, Dialect
+from onward.dialects.envelope import Envelope, split
+from onward.dialects.request import Request, read
+from onward.dialects.wire import Unreadable, is_surely_loadable
+from onward.engine.identity import derived_session
+from onward.engine.tokenizer import Tokenizer
+
+T = TypeVar("T")
+CACHE_BYTES = 192 << 20
+LEAST_BYTES = 192 << 10  # charged for any session, which bounds their number
+CONVERSATIONS = 4  # kept for one session id: sub-agents and title requests share it
+INLINE_BYTES = 24 << 10  # more new bytes than this are read in a thread
+_MEDIA = re.compile("|".join(f'"{kind}"' for kind in IMAGE_BLOCKS + FILE_BLOCKS).encode())  # cost more than their bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    request: Request
+    session: str
+    count: Count
+
+
+@dataclass(frozen=True, slots=True)
+class Sequel:
+    """Messages of plain text that a body adds to an earlier one. They are within all limits, but still unread."""
+
+    size: int  # bytes
+    read: Callable[[], Request]  # gives the whole request; raises Unreadable
+
+
+Outcome = tuple[Reading, Sequel | None]  # with a sequel, the reading is that of the earlier body
+
+
+def _memory(readings: tuple[Reading, ...]) -> int:
+    """About what these keep alive: each body, its texts, and the objects of each message."""
+    size = sum(2 * len(each.request.envelope.body) + 1500 * len(each.request.history) for each in readings)
+    return min(max(size, LEAST_BYTES), CACHE_BYTES)
+
+
+class Reader:
+    def __init__(self, tokenizer: Tokenizer, max_messages: int) -> None:
+        self._tokenizer = tokenizer
+        self._most = max_messages
+        self._recent: LRUCache[tuple[str, str], tuple[Reading, ...]] = LRUCache(CACHE_BYTES, _memory)
+        self._last_unnamed: LRUCache[str, str] = LRUCache(1024)  # by scope
+
+    async def read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Outcome:
+        body = body.removeprefix(codecs.BOM_UTF8)
+        try:
+            return await self._read(dialect, body, scope, named)
+        except Unreadable:
+            if (normal := await asyncio.to_thread(dialect.normalised, body)) is None:
+                raise
+        return await self._read(dialect, normal, scope, named)
+
+    async def _read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Outcome:
+        if len(body) > INLINE_BYTES:
+            await self._tokenizer.settle()
+        count = self._tokenizer.count
+        earlier, new = self._closest(dialect, body, scope, named or self._last_unnamed.get(scope), count)
+        session = named or (earlier.session if earlier and _same_opening(earlier.request, body, new) else None)
+        if session is None:
+            session = await _run(len(body), lambda: derived_session(dialect, self._split(dialect, body, None)))
+            earlier, new = self._closest(dialect, body, scope, session, count)
+        before = earlier.request if earlier else None
+        envelope = await _run(new, lambda: self._split(dialect, body, before))
+
+        def whole() -> Reading:
+            return Reading(read(dialect, envelope, count, before), session, count)
+
+        if not named:
+            self._last_unnamed[scope] = session
+        if earlier and (size := _plain_addition(earlier.request, envelope)):
+            return earlier, Sequel(size, lambda: self._keep(scope, whole()).request)
+        return self._keep(scope, await _run(new, whole)), None
+
+    def _keep(self, scope: str, reading: Reading) -> Reading:
+        key, root = (scope, reading.session), reading.request.history.links[:2]
+        others = [each for each in self._recent.get(key, ()) if each.request.history.links[:2] != root]
+        self._recent[key] = (reading, *others[: CONVERSATIONS - 1])
+        return reading
+
+    def _split(self, dialect: Dialect, body: bytes, earlier: Request | None) -> Envelope:
+        return split(body, dialect.key, self._most, earlier.envelope if earlier else None)
+
+    def _closest(
+        self, dialect: Dialect, body: bytes, scope: str, session: str | None, count: Count
+    ) -> tuple[Reading | None, int]:
+        """The session's reading that shares most with `body`, and how many bytes of `body` are new."""
+        best, most = None, -1
+        for each in self._recent.get((scope, session or ""), ()):
+            envelope = each.request.envelope
+            if each.request.dialect is dialect and each.count is count:
+                shared = envelope.shared_with(body)
+                if (size := envelope.ends[shared - 1] if shared else 0) > most:
+                    best, most = each, size
+        return best, len(body) - max(most, 0)
+
+
+def _plain_addition(earlier: Request, envelope: Envelope) -> int:
+    """The size of the messages that `envelope` adds, if they are all that is new, short, and only text; else 0."""
+    known = len(earlier.envelope.starts)
+    is_extension = envelope.shared == known < len(envelope.starts) and envelope.fields == earlier.envelope.fields
+    if not is_extension or not earlier.history.messages:
+        return 0
+    added = envelope.span(known, len(envelope.starts))
+    is_plain = len(added) <= INLINE_BYTES and is_surely_loadable(bytes(added)) and not _MEDIA.search(added)
+    return len(added) if is_plain else 0
+
+
+def _same_opening(earlier: Request, body: bytes, new: int) -> bool:
+    history = earlier.history
+    return bool(history.cuts) and len(body) - new >= earlier.envelope.ends[len(history.lead) + history.cuts[0]]
+
+
+async def _run(size: int, work: Callable[[], T]) -> T:
+    return work() if size <= INLINE_BYTES else await asyncio.to_thread(work)

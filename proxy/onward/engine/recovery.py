@@ -1,0 +1,125 @@
+"""What a refusal teaches, and the one smaller request that follows it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from onward.call import Call, View
+from onward.compaction.checkpoint import Trigger
+from onward.conversation.tokens import SMALLEST_WINDOW, UNKNOWN_IMAGE_TOKENS, is_credible
+from onward.engine.planner import Demand, Planner
+from onward.limits.models import Windows
+from onward.limits.window import DEFAULT_REPLY, SAFETY, UNLIMITED, Window, blind_budget
+from onward.store.records import Limits
+from onward.upstream.errors import ErrorKind, Refusal
+
+SMALLER = 0.9  # of the refused prompt: the largest budget of a retry
+SMALLEST_BODY_LIMIT = 1_000_000  # bytes, about nginx's default; less text is not refused for its size
+TEXT_RATIO = 1.5  # the most that a provider's count of text is thought to exceed ours
+IMAGE_SHARE = 0.4  # of a retry's budget
+UNMEASURED = 0.65  # of the budget, for a retry when the error did not say how far off our count was
+
+
+class Recovery:
+    def __init__(self, windows: Windows, planner: Planner) -> None:
+        self._windows, self._planner = windows, planner
+
+    async def retry(self, call: Call, refused: View, refusal: Refusal, size: int) -> View | None:
+        """The view to try next, or None if the refusal should go back. `size` is the refused body's, in bytes."""
+        if refusal.kind is ErrorKind.PAYLOAD:
+            return await self._lighter(call, refused, refusal, size)
+        if not is_about_window(refusal):
+            return None
+        refused = await self.learn(call, refused, refusal)
+        call.focus = None
+        if view := await self._with_lower_cap(call, refused, refusal):
+            return view
+        budget = self._budget(call, refused, refusal)
+        view = await self._planner.view(call, _demand(refused, budget))
+        cap = view.cap or call.cap
+        if not refusal.limit and cap and cap > max(DEFAULT_REPLY, budget // 2):  # the cap may be what overflowed
+            view = replace(view, cap=max(DEFAULT_REPLY, budget // 2))
+        has_lower_cap = (view.cap or call.cap or 0) < (refused.cap or call.cap or 0)
+        return view if view.weight.tokens < refused.weight.tokens or has_lower_cap else None
+
+    async def learn(self, call: Call, refused: View, refusal: Refusal) -> View:
+        """Notes the limit and the true size of the prompt. Returns `refused` with that size."""
+        known, tokens = self._windows.about(call.target), refused.tokens
+        if _is_measured(refusal, refused):
+            tokens = refusal.prompt_tokens or tokens
+        elif refusal.limit and refusal.kind is ErrorKind.CONTEXT:
+            tokens = max(tokens, refusal.limit - (0 if refusal.input_only else refused.cap or call.cap or 0))
+        if tokens != refused.tokens or _is_measured(refusal, refused):
+            call.session.anchor(call.baseline(refused, tokens - _surcharge(refused, tokens)), call.history)
+        if refusal.limit:
+            stated = Limits(input=refusal.limit) if refusal.input_only else Limits(total=refusal.limit)
+            call.limit(call.window, await self._windows.learn(call.target, stated, stated=True))
+        elif tokens > SMALLEST_WINDOW and known.refuse(tokens):
+            ceiling = _ceiling(tokens, refused.cap or call.cap or 0)
+            call.limit(call.window, await self._windows.learn(call.target, ceiling, stated=False))
+        return replace(refused, tokens=tokens, unsure=0 if _is_measured(refusal, refused) else tokens)
+
+    async def _with_lower_cap(self, call: Call, refused: View, refusal: Refusal) -> View | None:
+        """Where the prompt is within its budget and only the cap is too large, nothing is compacted."""
+        sent = refused.cap or call.cap
+        cap = call.window.fitted_cap(sent, refused.tokens, refused.unsure)
+        is_within = refused.tokens <= SAFETY * (call.budget or 0) or refusal.kind is ErrorKind.OUTPUT_LIMIT
+        return replace(refused, cap=cap) if refusal.limit and cap != sent and is_within else None
+
+    def _budget(self, call: Call, refused: View, refusal: Refusal) -> int:
+        fixed = int(call.request.fixed_tokens * refused.scale)
+        if refusal.limit:  # room for the reply is kept even under an input limit, as the total may be no larger
+            budget = Window(refusal.limit).budget(call.cap, fixed) or refusal.limit
+            budget = budget if not refused.unsure else fixed + int((budget - fixed) * UNMEASURED)
+        else:
+            accepted = [*self._windows.about(call.target).accepted.values()]
+            accepted += [each.reported for each in call.session.baselines if each.model == call.target.model]
+            budget = blind_budget(refused.tokens, accepted)
+            budget = budget if budget > 1.2 * fixed else (refused.tokens + fixed) // 2
+        return max(1, min(budget, fixed + int((refused.tokens - fixed) * SMALLER)))
+
+    async def _lighter(self, call: Call, refused: View, refusal: Refusal, size: int) -> View | None:
+        """One retry must do, so with no limit stated the body is halved: by its images, else by compaction."""
+        if not refused.weight.images:
+            if size < SMALLEST_BODY_LIMIT:
+                return None
+            share = min(refusal.byte_limit or size, size) / size
+            demand = Demand(Trigger.PAYLOAD, max(1, int(refused.tokens * share / 2)))
+        elif refusal.byte_limit:
+            await self._windows.learn(call.target, Limits(size=refusal.byte_limit), stated=True)
+            demand = Demand(max_size=min(refusal.byte_limit, refused.weight.size) - 1, may_summarise=False)
+        else:
+            newest = call.history.weight(call.history.newest_step, len(call.history))
+            keeps = newest.images if newest.size < size // 2 and newest.images < refused.weight.images else 0
+            demand = Demand(max_images=keeps, may_summarise=False)
+        view = await self._planner.view(call, demand)
+        return view if view.weight.size < refused.weight.size else None
+
+
+def is_about_window(refusal: Refusal) -> bool:
+    return refusal.kind is ErrorKind.CONTEXT or (refusal.kind is ErrorKind.OUTPUT_LIMIT and bool(refusal.limit))
+
+
+def _surcharge(view: View, tokens: int) -> int:
+    """Some models count an image at many times the usual price. What text cannot explain is put down to that."""
+    return max(0, tokens - int(view.weight.tokens * TEXT_RATIO)) if view.weight.images else 0
+
+
+def _demand(refused: View, budget: int) -> Demand:
+    extra = _surcharge(refused, refused.tokens) // max(refused.weight.images, 1)
+    if not extra:  # with no count in the error, images may still be the cause
+        return Demand(Trigger.CONTEXT_ERROR, budget, spare_images=1 if refused.unsure else UNLIMITED)
+    price = extra + UNKNOWN_IMAGE_TOKENS
+    spare = max(int(IMAGE_SHARE * budget) // price, int(price < (1 - IMAGE_SHARE) * budget))
+    return Demand(Trigger.CONTEXT_ERROR, budget - spare * extra, spare_images=spare)
+
+
+def _ceiling(prompt: int, cap: int) -> Limits:
+    """After a refusal that states no limit. Where the output cap was most of the request, it shares the blame."""
+    return Limits(total=(prompt + cap) // 2) if cap > max(prompt, DEFAULT_REPLY) else Limits(input=prompt - 1)
+
+
+def _is_measured(refusal: Refusal, refused: View) -> bool:
+    """A count far above ours is believed: tokenizers differ that much over a long run of white space."""
+    stated = refusal.prompt_tokens or 0
+    return not refusal.lower_bound and (stated > refused.weight.tokens or is_credible(stated, refused.weight))

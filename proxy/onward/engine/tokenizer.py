@@ -1,0 +1,56 @@
+"""The local token count. The vocabulary loads in the background, and an estimate serves without it."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+import time
+
+from onward.conversation.message import Count
+from onward.conversation.tokens import estimate_tokens
+
+log = logging.getLogger("onward")
+SLICE = 8192  # characters; tiktoken panics on a very long run of white space, and is slow on any long run
+PATIENCE_SECONDS = 3.0  # after which a download is no longer waited for
+
+
+def load_vocabulary() -> Count:
+    import tiktoken
+
+    encode = tiktoken.get_encoding("o200k_base").encode_ordinary
+
+    def count(text: str) -> int:
+        return sum(len(encode(text[start : start + SLICE])) for start in range(0, len(text), SLICE))
+
+    return count
+
+
+class Tokenizer:
+    def __init__(self, kind: str) -> None:
+        self.count: Count = estimate_tokens
+        self.is_settled = kind == "estimate"
+        self._deadline: float | None = None
+        if self.is_settled:
+            log.info("counting tokens by estimate, as configured")
+
+    def start(self) -> None:
+        if self._deadline is None and not self.is_settled:
+            self._deadline = time.monotonic() + PATIENCE_SECONDS
+            threading.Thread(target=self._load, name="vocabulary", daemon=True).start()
+
+    async def settle(self) -> None:
+        """Waits for the vocabulary, briefly, and only ever once."""
+        self.start()
+        while not self.is_settled and self._deadline:
+            if time.monotonic() > self._deadline:
+                log.warning("the tiktoken vocabulary is slow to load; counting tokens by estimate meanwhile")
+                self.is_settled = True
+            await asyncio.sleep(0.01)
+
+    def _load(self) -> None:
+        try:
+            self.count = load_vocabulary()
+        except Exception as error:
+            log.warning("the tiktoken vocabulary cannot be had (%s); counting tokens by estimate", type(error).__name__)
+        self.is_settled = True

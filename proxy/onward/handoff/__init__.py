@@ -1,0 +1,1 @@
+"""The parts of the handoff that code writes."""

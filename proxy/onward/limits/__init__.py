@@ -1,0 +1,1 @@
+"""What a model allows: configured, discovered, bundled or learned."""

@@ -1,0 +1,148 @@
+"""Each model's window: configured, discovered, looked up or learned."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import orjson
+from cachetools import LRUCache
+
+from onward.call import Target
+from onward.conversation.tokens import TRUSTED_TOKENS, Baseline, Echo
+from onward.dialects.sse import parse
+from onward.limits import table
+from onward.limits.discovery import Discovered, discover
+from onward.limits.window import Window, least
+from onward.settings import Settings
+from onward.store.database import StoreError
+from onward.store.records import NO_LIMITS, Limits
+from onward.store.store import Store
+from onward.upstream import headers as header
+from onward.upstream.client import FAILURES, UpstreamError
+
+PROBE_SECONDS = 1.5  # for each request of a discovery
+SETTLED_SECONDS, UNSETTLED_SECONDS = 300.0, 1.0  # until the server is asked again
+STATED_SECONDS, GUESSED_SECONDS = 24 * 3600.0, 3600.0  # how long a learned limit holds
+KEPT_MODELS = 2048
+
+
+@dataclass(slots=True)
+class Knowledge:
+    """What this process knows about one scope's model."""
+
+    discovered: Discovered | None = None
+    stale_at: float = 0.0
+    asking: asyncio.Task[None] | None = None
+    limits: Limits = field(default_factory=Limits)
+    baseline: Baseline | None = None  # the latest large one, whose ratio a new session starts with
+    accepted: dict[int, int] = field(default_factory=dict)  # the largest prompt in each band of sizes
+    echo: Echo = field(default_factory=Echo)
+    takes_stream_options: bool | None = None  # None until it has been tried
+    refuses_riding: bool = False
+
+    def accept(self, tokens: int) -> None:
+        band = (tokens**4).bit_length()  # four bands to each doubling
+        self.accepted[band] = max(tokens, self.accepted.get(band, 0))
+
+    def refuse(self, tokens: int) -> bool:
+        """Whether to take it for the limit. A size accepted before is doubted once: a busy server may lack room."""
+        smaller = {band: size for band, size in self.accepted.items() if size < tokens}
+        is_first_of_its_size, self.accepted = smaller == self.accepted, smaller
+        return is_first_of_its_size
+
+    def anchor(self, baseline: Baseline) -> None:
+        if baseline.local >= TRUSTED_TOKENS:
+            self.baseline = baseline
+
+    def current(self, stored: Limits | None) -> Limits:
+        if stored and stored.expires > self.limits.expires:
+            self.limits = stored
+        return self.limits if self.limits.expires > time.time() else NO_LIMITS
+
+
+class Windows:
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings = settings
+        self._store = store
+        self._known: LRUCache[str, Knowledge] = LRUCache(KEPT_MODELS)
+
+    def about(self, target: Target) -> Knowledge:
+        return self._known.get(target.subject) or self._known.setdefault(target.subject, Knowledge())
+
+    async def close(self) -> None:
+        asking = [known.asking for known in self._known.values() if known.asking]
+        for task in asking:
+            task.cancel()
+        await asyncio.gather(*asking, return_exceptions=True)
+
+    async def declared(self, target: Target) -> Window:
+        """The window before anything learned from errors lowers it."""
+        if configured := self._settings.window_for(target.model):
+            return configured
+        found = await self.discovered(target)
+        if found.total or found.input:
+            return Window(found.total, found.input, found.source)
+        listed = None if found.local else table.lookup(target.model)
+        return Window(*listed, source="bundled table") if listed else Window()
+
+    async def discovered(self, target: Target) -> Discovered:
+        """A settled answer is renewed in the background, so that only a model's first call waits."""
+        known = self.about(target)
+        if known.asking is None and time.monotonic() >= known.stale_at:
+            known.asking = asyncio.create_task(self._discover(target, known))
+        if known.asking and not (known.discovered and known.discovered.settled):
+            await asyncio.shield(known.asking)
+        return known.discovered or Discovered()
+
+    async def _discover(self, target: Target, known: Knowledge) -> None:
+        address, reached = target.upstream.address, False
+        headers = [each for each in target.headers if header.is_credential(each[0]) or each[0] == b"anthropic-version"]
+
+        async def fetch(method: str, path: str, body: Mapping[str, object] | None) -> object | None:
+            nonlocal reached
+            content = orjson.dumps(body) if body else b""
+            sent = [*headers, (b"content-type", b"application/json")] if body else headers
+            with contextlib.suppress(UpstreamError, *FAILURES):
+                async with asyncio.timeout(PROBE_SECONDS):
+                    response = await target.upstream.send(method, address.origin + path, sent, content)
+                    async with contextlib.aclosing(response):
+                        reached = reached or response.status_code != 503  # a server that is still loading
+                        found: object = parse(await response.aread())
+                        return found if response.status_code == 200 else None
+            return None
+
+        started = time.monotonic()
+        try:
+            model = target.model.encode(errors="replace").decode()
+            found = await discover(fetch, address.path_for("/v1"), model, address.is_hosted)
+            was_slow = time.monotonic() - started >= PROBE_SECONDS
+            is_final = found.settled and (reached or was_slow)
+            known.discovered = found if reached or was_slow else known.discovered
+            known.stale_at = time.monotonic() + (SETTLED_SECONDS if is_final else UNSETTLED_SECONDS)
+        finally:
+            known.asking = None
+
+    async def learn(self, target: Target, learned: Limits, stated: bool) -> Limits:
+        before = self.about(target).current(None)
+        lower = Limits(
+            least(before.total, learned.total),
+            least(before.input, learned.input),
+            least(before.size, learned.size),
+            time.time() + (STATED_SECONDS if stated else GUESSED_SECONDS),
+        )
+        return await self._adopt(target, lower)
+
+    async def unlearn_input(self, target: Target) -> None:
+        await self._adopt(target, replace(self.about(target).limits, input=None))
+
+    async def _adopt(self, target: Target, limits: Limits) -> Limits:
+        """Other processes take the limits that expire last."""
+        known = self.about(target)
+        known.limits = replace(limits, expires=max(known.limits.expires + 0.001, limits.expires))
+        with contextlib.suppress(StoreError):
+            await self._store.learn(target.subject, known.limits)
+        return known.limits

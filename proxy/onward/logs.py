@@ -1,0 +1,64 @@
+"""Log lines. None holds message text or a credential."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+import traceback
+
+import msgspec
+
+from onward.store.records import Event, EventKind, Identity
+
+log = logging.getLogger("onward")
+_PLAIN = re.compile(r"[\w./:@,+-]{1,200}", re.ASCII)
+
+
+def log_bug(where: str, error: BaseException) -> None:
+    """The exception's own message is left out, since it may quote the conversation."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    log.error("unexpected %s in %s; please report this\n%s", type(error).__name__, where, frames.rstrip())
+
+
+def log_relayed(status: int, action: str) -> None:
+    log.info("call status=%d action=%s", status, action)
+
+
+def log_event(identity: Identity, event: Event) -> None:
+    if event.kind is EventKind.SUMMARY_STARTED:
+        return
+    fields: dict[str, object] = {"session": identity.name, "model": event.model}
+    if event.kind is EventKind.CALL:
+        fields |= {"status": event.status, "action": event.action, "trigger": event.trigger}
+        fields |= {"history": event.history_tokens, "view": event.view_tokens, "window": event.window or "unknown"}
+        fields |= {"suppressed": event.suppressed, "warning": event.warning, "shadow": event.shadow}
+        fields |= {"outcome": "" if event.outcome == "ok" else event.outcome}
+        fields |= {"added": f"{event.added_seconds * 1000:.1f}ms"}
+    else:
+        fields |= {"outcome": event.outcome, "form": event.form, "attempts": event.attempts}
+        fields |= {"characters": event.summary_characters}
+    line = " ".join(f"{name}={_word(value)}" for name, value in fields.items() if value)
+    level = logging.INFO if event.outcome == "ok" and not event.warning else logging.WARNING
+    log.log(level, "%s %s took=%.2fs", event.kind.value, line, event.seconds, extra={"call": (identity, event)})
+
+
+def _word(value: object) -> str:
+    """Quoted unless plain, so that a client's names cannot forge a line."""
+    return str(value) if _PLAIN.fullmatch(str(value)) else json.dumps(str(value)[:200])
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {"at": record.created, "level": record.levelname.lower(), "message": record.getMessage()}
+        if call := getattr(record, "call", None):
+            line |= {"session": call[0].name, **msgspec.to_builtins(call[1])}
+        return json.dumps(line)
+
+
+def configure(kind: str) -> None:
+    handler = logging.StreamHandler()
+    text = logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+    handler.setFormatter(JsonFormatter() if kind == "json" else text)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    log.setLevel(logging.INFO)

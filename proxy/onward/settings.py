@@ -1,0 +1,227 @@
+"""Every setting, and where it comes from: flags beat ONWARD_* variables, which beat the TOML file.
+
+A setting `summary_model` is `model` under `[summary]` in the file and ONWARD_SUMMARY_MODEL in the environment.
+"""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+import math
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from onward.conversation.tool_calls import Shapes, shapes_with
+from onward.files import read_text
+from onward.limits.window import Window
+from onward.upstream.address import Address
+
+MIB = 1 << 20
+SECTIONS = ("summary", "images")
+_PASTED = (("\u00a0", "a no-break space"), ("```", "a Markdown fence"), ("\u201c", "a curly quote"))
+_MOVE_UP = "put it above the first [section] of the file"
+# Kubernetes sets these in every pod beside a Service named onward.
+_SERVICE_LINK = re.compile(r"ONWARD_(?:\w+_)?(?:SERVICE_(?:HOST|PORT)\w*=|PORT_\d+_[A-Z]+\w*=|PORT=tcp://)")
+
+
+class SettingError(Exception):
+    pass
+
+
+def _whole(least: int, most: int = 1 << 50) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        digits = isinstance(value, str) and re.fullmatch(r"\s*\d+(?:[,_]\d{3})*\s*", value)
+        number = int(re.sub("[,_]", "", digits[0])) if digits else value
+        if type(number) is not int or not least <= number <= most:
+            bounds = f"from {least} to {most}" if most < 1 << 50 else f"of at least {least}"
+            raise ValueError(f"must be a whole number {bounds}, not {value!r}")
+        return number
+
+    return parse
+
+
+def _number(least: float, most: float) -> Callable[[object], float]:
+    def parse(value: object) -> float:
+        try:
+            number = float(str(value))
+        except ValueError:
+            number = math.nan
+        if not least <= number <= most:
+            raise ValueError(f"must be a number from {least:g} to {most:g}, not {value!r}")
+        return number
+
+    return parse
+
+
+def _choice(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if str(value).strip().lower() not in choices:
+            raise ValueError(f"must be {' or '.join(choices)}, not {value!r}")
+        return str(value).strip().lower()
+
+    return parse
+
+
+def _switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("on", "true", "yes", "1", "off", "false", "no", "0"):
+        raise ValueError(f"must be on or off, not {value!r}")
+    return word in ("on", "true", "yes", "1")
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip().isprintable() or not value.strip():
+        raise ValueError("must be one line of text")
+    return value.strip()
+
+
+def _address(value: object) -> Address:
+    return Address.parse(_text(value))
+
+
+def _store(value: object) -> str:
+    if "://" in _text(value) and not _text(value).startswith(("postgresql://", "postgres://")):
+        raise ValueError("must be a file's path or a postgresql:// URL")
+    if os.path.expanduser(_text(value)).startswith("~"):
+        raise ValueError("starts with a home directory that does not exist")
+    return _text(value)
+
+
+def _table(value: object) -> Mapping[str, object]:
+    if not isinstance(value, dict):
+        raise ValueError("must be a table in the TOML file")
+    return value
+
+
+_tokens = _whole(256)
+
+
+def _windows(value: object) -> dict[str, Window]:
+    windows = {}
+    for pattern, limits in _table(value).items():
+        table = limits if isinstance(limits, dict) else {"total": limits}
+        try:
+            if pattern in NAMES:
+                raise ValueError(f"is a setting, not a model; {_MOVE_UP}")
+            if not table or table.keys() - {"total", "input"}:
+                raise ValueError("takes a number, or `total` and `input`; put a name with a dot in quotes")
+            windows[pattern.lower()] = Window(**{key: _tokens(size) for key, size in table.items()}, source="settings")
+        except ValueError as error:
+            raise ValueError(f"entry {pattern!r} {error}") from None
+    return windows
+
+
+def _setting(parse: Callable[[object], Any], default: Any = None, *, secret: bool = False) -> Any:
+    factory = default if callable(default) else lambda: default
+    return field(default_factory=factory, repr=not secret, metadata={"parse": parse})
+
+
+@dataclass(frozen=True)
+class Settings:
+    upstream: Address | None = _setting(_address)
+    anthropic_upstream: Address | None = _setting(_address)
+    host: str = _setting(_text, "127.0.0.1")
+    port: int = _setting(_whole(0, 65535), 8787)
+    workers: int = _setting(_whole(1, 256), 1)
+    store: str = _setting(_store, lambda: str(platformdirs.user_data_path("onward") / "onward.db"), secret=True)
+    retention_days: float = _setting(_number(0.0001, 36500), 30)
+    scope: str = _setting(_choice("credential", "shared"), "credential")
+    shadow: bool = _setting(_switch, False)
+    log_format: str = _setting(_choice("text", "json"), "text")
+
+    context_window: int | None = _setting(_tokens)
+    windows: Mapping[str, Window] = _setting(_windows, dict)
+    max_context: int | None = _setting(_tokens)
+    keep_recent: float = _setting(_number(0, 0.5), 0.1)
+    tokenizer: str = _setting(_choice("tiktoken", "estimate"), "tiktoken")
+    tools: Shapes = _setting(lambda value: shapes_with(_table(value)), lambda: shapes_with({}))
+
+    summary: bool = _setting(_switch, True)
+    summary_model: str | None = _setting(_text)
+    summary_upstream: Address | None = _setting(_address)
+    summary_api_key: str | None = _setting(_text, secret=True)
+    summary_wait: float = _setting(_number(0, 3600), 45)
+    summary_timeout: float = _setting(_number(0.1, 86400), 300)
+    images_max_bytes: int | None = _setting(_whole(1024))
+    images_max_count: int | None = _setting(_whole(1))
+
+    api_key: str | None = _setting(_text, secret=True)
+    access_token: str | None = _setting(_text, secret=True)
+    admin_token: str | None = _setting(_text, secret=True)
+    timeout: float = _setting(_number(0.1, 86400), 900)
+    max_body_bytes: int = _setting(_whole(1024), 128 * MIB)
+    max_messages: int = _setting(_whole(1), 200_000)
+
+    def window_for(self, model: str) -> Window | None:
+        """Of the patterns that match, the most specific."""
+        matching = [pattern for pattern in self.windows if fnmatch.fnmatchcase(model.lower(), pattern)]
+        if matching:
+            return self.windows[max(matching, key=lambda pattern: len(pattern.replace("*", "")))]
+        return Window(self.context_window, source="settings") if self.context_window else None
+
+
+_PARSERS: dict[str, Callable[[object], Any]] = {each.name: each.metadata["parse"] for each in fields(Settings)}
+NAMES = tuple(_PARSERS)
+
+
+def load(flags: Mapping[str, object], environment: Mapping[str, str]) -> Settings:
+    """`flags` holds the command line's values by setting name, and `config` for the file. None means not given."""
+    config = flags.get("config") or environment.get("ONWARD_CONFIG")
+    given = [
+        *(_from_file(Path(str(config))) if config else ()),
+        *_from_environment(environment),
+        *((name, "--" + name.replace("_", "-"), flags[name]) for name in NAMES if flags.get(name) is not None),
+    ]
+    values = {}
+    for name, where, value in given:
+        if name not in _PARSERS:
+            raise SettingError(f"{where} is not a setting{_hint(name)}")
+        try:
+            values[name] = _PARSERS[name](value)
+        except ValueError as error:
+            raise SettingError(f"{where}{':' if name == 'tools' else ''} {error}.") from None
+    return Settings(**values)
+
+
+def _hint(name: str) -> str:
+    section, _, inner = name.partition("_")
+    if section in SECTIONS and inner in NAMES:
+        return f"; for `{inner}`, {_MOVE_UP}."
+    close = difflib.get_close_matches(name, NAMES, 1)
+    return f". Did you mean {_dotted(close[0])}?" if close else "."
+
+
+def _dotted(name: str) -> str:
+    return name.replace("_", ".", 1) if name.partition("_")[0] in SECTIONS else name
+
+
+def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str, object]]:
+    for variable, value in environment.items():
+        is_ours = variable.startswith("ONWARD_") and variable != "ONWARD_CONFIG"
+        if is_ours and value and not _SERVICE_LINK.match(f"{variable}={value}"):
+            yield variable.removeprefix("ONWARD_").lower(), variable, value
+
+
+def _from_file(path: Path) -> Iterator[tuple[str, str, object]]:
+    text = ""
+    try:
+        text = read_text(path)
+        document = tomllib.loads(text)
+    except ValueError as error:
+        pasted = "".join(f" It holds {what}, which TOML does not take." for mark, what in _PASTED if mark in text)
+        raise SettingError(f"Cannot read the settings in {path}: {error}.{pasted}") from None
+    for key, value in document.items():
+        name = key.lower().replace("-", "_")
+        if name not in SECTIONS or not isinstance(value, dict):
+            yield name, f"`{key}` in {path}", value
+            continue
+        for inner, item in value.items():
+            full = f"{name}_{inner.lower().replace('-', '_')}"
+            yield "summary" if full == "summary_enabled" else full, f"`{key}.{inner}` in {path}", item

@@ -1,0 +1,105 @@
+"""PostgreSQL, for replicas that share one store."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from onward.store.database import NewerSchema, Row, Statement, migrations
+from onward.store.postgres_claims import Claims, lock_key
+from onward.store.postgres_pool import Connection, Pool
+from onward.store.postgres_url import parse
+
+MIGRATE_SECONDS = 30.0  # including the wait for a replica that began first
+
+
+class Postgres:
+    """Raises SettingError for a malformed URL."""
+
+    def __init__(self, location: str) -> None:
+        url = parse(location)
+        self.description = url.description
+        self._pool = Pool(url)
+        self._claims = Claims(self._pool)
+
+    async def open(self) -> None:
+        scripts = migrations("postgres")
+        async with self._pool.connection() as connection:
+            if await self._version(connection, len(scripts)) == len(scripts):
+                return
+        async with self._pool.connection(MIGRATE_SECONDS) as connection:
+            await connection.execute("SET lock_timeout = 0; SET statement_timeout = 0")
+            # Taken before the transaction begins, so that it sees the tables of the replica that it waited for.
+            await connection.execute("SELECT pg_advisory_lock($1)", lock_key("migrations"))
+            await connection.execute("BEGIN")
+            for script in scripts[await self._version(connection, len(scripts)) :]:
+                await connection.execute(script)
+            await connection.execute("UPDATE onward_schema SET version = $1", len(scripts))
+            await connection.execute("COMMIT; SELECT pg_advisory_unlock_all()")
+            await connection.close()  # it has no time-outs now
+
+    async def _version(self, connection: Connection, known: int) -> int:
+        if not await connection.fetchval("SELECT to_regclass('onward_schema') IS NOT NULL"):
+            return 0
+        version: int = await connection.fetchval("SELECT coalesce(max(version), 0) FROM onward_schema")
+        if version > known:
+            raise NewerSchema(self.description, version, known)
+        return version
+
+    async def close(self) -> None:
+        await self._claims.close()
+        await self._pool.close()
+
+    async def peek(self, sql: str, *values: Any) -> Sequence[Row]:
+        return await self.fetch(sql, *values)
+
+    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
+        async with self._pool.connection() as connection:
+            return [tuple(record) for record in await connection.fetch(_numbered(sql), *values)]
+
+    async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
+        async with self._pool.connection() as connection:
+            await connection.execute("BEGIN")
+            for position, (sql, rows) in enumerate(statements):
+                if rows and position != guard:
+                    await connection.executemany(_numbered(sql), rows)
+                elif rows and not await _changes(connection, _numbered(sql), rows):
+                    await connection.execute("ROLLBACK")
+                    return False
+            await connection.execute("COMMIT")
+            return True
+
+    def claim(self, name: str) -> AbstractAsyncContextManager[bool]:
+        return self._claims.claim(name)
+
+    async def search(self, shelf: str, other_than: str, terms: Sequence[str], most: int) -> Sequence[Row]:
+        """A cast and not `to_tsquery`, whose parser would split and stem the terms again by the server's locale."""
+        either = " | ".join("'{}'".format(re.sub(r"['\\]", "", term)) for term in terms)
+        return await self.fetch(
+            "SELECT text, terms FROM onward_memories, CAST(CAST(? AS text) AS tsquery) AS wanted "
+            "WHERE shelf = ? AND session <> ? AND lexemes @@ wanted "
+            "ORDER BY ts_rank(lexemes, wanted) DESC, number DESC LIMIT ?",
+            either,
+            shelf,
+            other_than,
+            most,
+        )
+
+    async def erase_deleted(self) -> None:
+        """Left to the server's vacuum."""
+
+
+async def _changes(connection: Connection, sql: str, rows: Sequence[Row]) -> int:
+    tags = [await connection.execute(sql, *row) for row in rows]  # such as "UPDATE 1"
+    return sum(int(tag.rpartition(" ")[2]) for tag in tags)
+
+
+@functools.lru_cache(maxsize=256)
+def _numbered(sql: str) -> str:
+    """With $1, $2... for the ? marks outside quotes."""
+    numbers = itertools.count(1)
+    return re.sub(r"'[^']*'|\?", lambda match: f"${next(numbers)}" if match[0] == "?" else match[0], sql)

@@ -1,0 +1,120 @@
+"""What the store holds besides checkpoints, and how a record becomes text. All of it is a stored format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import msgspec
+
+from onward.compaction.checkpoint import Head, Summary
+from onward.conversation.tokens import Baseline
+from onward.summary.suppression import Suppression
+
+T = TypeVar("T")
+
+
+def encode(record: Any) -> str:
+    """ASCII JSON, which holds the NULs and half surrogate pairs that a database's text would refuse."""
+    return json.dumps(msgspec.to_builtins(record), separators=(",", ":"))
+
+
+def decode(text: str, kind: type[T]) -> T:
+    """Raises ValueError."""
+    try:
+        return msgspec.convert(json.loads(text), kind, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"not a {kind.__name__}") from error
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    scope: str  # a salted hash of the credential
+    name: str  # as the client knows it
+    key: str = field(init=False)  # unique across scopes
+
+    def __post_init__(self) -> None:
+        both = f"{self.scope}/{self.name}".encode(errors="surrogatepass")
+        object.__setattr__(self, "key", hashlib.sha256(both).hexdigest()[:24])
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What errors have shown of one model's limits."""
+
+    total: int | None = None
+    input: int | None = None
+    size: int | None = None  # bytes
+    expires: float = 0.0
+
+
+NO_LIMITS = Limits()
+
+
+@dataclass(frozen=True, slots=True)
+class Glance:
+    """What is read on every call. The rest of a session is read only when `revision` has changed."""
+
+    revision: str = ""
+    calls: int = 0
+    baselines: str = ""  # encoded, so that an unchanged value is not decoded again
+    limits: Limits | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    heads: list[Head] = field(default_factory=list)  # oldest first
+    summaries: list[Summary] = field(default_factory=list)
+    suppression: Suppression | None = None
+    supplied: str = ""  # the client's own account of its state
+    compact: str | None = None  # the focus of a compaction asked for the next call
+
+
+class EventKind(StrEnum):
+    CALL = "call"
+    SUMMARY_STARTED = "summary_started"
+    SUMMARY = "summary"
+
+
+class Event(msgspec.Struct, omit_defaults=True):
+    """One decision and how it went. It holds no conversation text. Tokens are estimates, bar the last three."""
+
+    kind: EventKind
+    at: float
+    model: str = ""
+    dialect: str = ""
+    action: str = ""  # as in X-Onward-Action
+    trigger: str = ""
+    checkpoint: str = ""
+    outcome: str = ""  # "ok", or what went wrong
+    status: int = 0
+    warning: str = ""  # as in X-Onward-Warning
+    suppressed: str = ""  # why no summary may be tried
+    shadow: bool = False
+    window: int = 0
+    budget: int = 0
+    history_tokens: int = 0
+    tokens_before: int = 0  # the view before this call's checkpoint
+    view_tokens: int = 0
+    summary_characters: int = 0
+    form: str = ""  # of the summariser's input
+    attempts: int = 0  # requests sent upstream
+    seconds: float = 0.0  # in all
+    added_seconds: float = 0.0  # spent in Onward before forwarding, waiting included
+    waited_seconds: float = 0.0  # for a summary
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(slots=True)
+class Activity:
+    """One session's writes that can wait for the next batch."""
+
+    calls: int = 0
+    baselines: list[Baseline] | None = None
+    answered: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)

@@ -1,0 +1,292 @@
+"""Sessions, checkpoints and summaries, on any `Database`.
+
+Each change to a session that other processes must notice gives it a new random revision. A checkpoint is written
+only if the revision is still the one that its planner saw, which serialises decisions across processes without
+a lock.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import logging
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from onward.compaction.checkpoint import Checkpoint, Head, Summary
+from onward.settings import SettingError
+from onward.store.database import Database, MustReopen, NewerSchema, Row, Statement, StoreError
+from onward.store.records import Activity, Glance, Identity, Limits, State, decode, encode
+from onward.store.sqlite import SQLite
+from onward.summary.suppression import Suppression
+
+T = TypeVar("T")
+log = logging.getLogger("onward")
+REOPEN_SECONDS = 1.0
+COMPLAIN_SECONDS = 10.0  # between log lines about one lasting fault
+MOST_HEADS, MOST_SUMMARIES = 5000, 32  # the newest of a session that are considered
+EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in between
+
+_MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_NAMES = json.JSONEncoder(separators=(",", ":"))
+_GLANCE = (
+    "SELECT s.revision, s.calls, s.baselines, l.data FROM (SELECT 1) AS one "
+    "LEFT JOIN onward_sessions s ON s.session = ? LEFT JOIN onward_limits l ON l.subject = ?"
+)
+_TOUCH = (
+    "INSERT INTO onward_sessions (session, scope, name, created, updated, calls, baselines) "
+    "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session) DO UPDATE SET updated = excluded.updated, "
+    "calls = onward_sessions.calls + excluded.calls, "
+    "baselines = coalesce(excluded.baselines, onward_sessions.baselines)"
+)
+
+
+def is_postgres(location: str) -> bool:
+    return location.startswith(("postgresql://", "postgres://"))
+
+
+def database_at(location: str) -> Database:
+    """Raises SettingError."""
+    if not is_postgres(location):
+        if _MISTYPED_URL.search(location):  # as a file's name, its password would be logged
+            raise SettingError("The store must be a file's path, or a URL that begins with postgresql://.")
+        return SQLite(Path(location).expanduser())
+    try:
+        from onward.store.postgres import Postgres
+    except ModuleNotFoundError as error:
+        if error.name != "asyncpg":
+            raise
+        raise SettingError(
+            "A PostgreSQL store needs the `postgres` extra. In Onward's folder, run: pip install '.[postgres]'"
+        ) from None
+    return Postgres(location)
+
+
+class Store:
+    """Every method raises StoreError on a fault, after logging and counting it."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.salt = secrets.token_bytes(16)  # serves until the stored one can be read
+        self.faults = 0
+        self.fault: str | None = None  # the latest, until the same kind of access works again
+        self._failing: dict[str, str] = {}
+        self._is_open = False
+        self._reopening: asyncio.Task[None] | None = None
+        self._complained = -1e9
+        self._writes: set[asyncio.Future[bool]] = set()
+
+    async def open(self) -> None:
+        """Raises NewerSchema. Any other fault is only logged, and opening goes on in the background."""
+        try:
+            await self._guarded("open", self._open)
+        except StoreError:
+            self._reopen()
+        except NewerSchema:
+            await self.database.close()
+            raise
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._writes, return_exceptions=True)
+        if self._reopening:
+            self._reopening.cancel()
+            await asyncio.wait([self._reopening])
+        await self.database.close()
+
+    async def _open(self) -> None:
+        await self.database.open()
+        query = "SELECT value FROM onward_meta WHERE name = 'salt'"
+        if not await self.database.fetch(query):
+            insert = "INSERT INTO onward_meta VALUES ('salt', ?) ON CONFLICT DO NOTHING"
+            await self.database.write([(insert, [(self.salt.hex(),)])])
+        try:
+            self.salt = bytes.fromhex((await self.database.fetch(query))[0][0])
+        except ValueError:
+            raise StoreError(f"{self.database.description}: the salt is damaged") from None
+        self._is_open = True
+
+    def _reopen(self) -> None:
+        """Not left to the next call, which would wait for it, and has already hashed its scope with the wrong salt."""
+        self._is_open = False
+        if self._reopening is None or self._reopening.done():
+            self._reopening = asyncio.create_task(self._keep_opening())
+
+    async def _keep_opening(self) -> None:
+        while not self._is_open:
+            await asyncio.sleep(REOPEN_SECONDS)
+            try:
+                with contextlib.suppress(StoreError):
+                    await self._guarded("open", self._open)
+            except NewerSchema as error:
+                self._complain("open", str(error))
+
+    async def _guarded(self, access: str, operation: Callable[[], Awaitable[T]]) -> T:
+        if not self._is_open and access != "open":
+            self.faults += 1
+            raise StoreError(self.fault or "the store is not open")
+        try:
+            result = await operation()
+        except StoreError as error:
+            self._complain("open" if isinstance(error, MustReopen) else access, str(error))
+            if isinstance(error, MustReopen):
+                self._reopen()
+            raise
+        if access in self._failing and result is not False:  # a write of nothing works even on a full disk
+            del self._failing[access]
+            self.fault = next(iter(self._failing.values()), None)
+            log.info("the store can %s again", access)
+        return result
+
+    def _complain(self, access: str, fault: str) -> None:
+        self.faults += 1
+        if self._failing.get(access) != fault or time.monotonic() > self._complained + COMPLAIN_SECONDS:
+            self._complained = time.monotonic()
+            log.error("the store cannot %s, so calls are served from temporary views: %s", access, fault)
+        self.fault = self._failing[access] = fault
+
+    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
+        return await self._guarded("read", lambda: self.database.fetch(sql, *_storable(values)))
+
+    async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
+        """Runs to its end even if the caller is cancelled."""
+        statements = [(sql, [_storable(row) for row in rows]) for sql, rows in statements]
+        task = asyncio.ensure_future(self._guarded("write", lambda: self.database.write(statements, guard)))
+        self._writes.add(task)
+        task.add_done_callback(self._written)
+        return await asyncio.shield(task)
+
+    def _written(self, task: asyncio.Future[bool]) -> None:
+        self._writes.discard(task)
+        if not task.cancelled():
+            task.exception()  # already logged
+
+    async def search(self, shelf: str, other_than: str, terms: Sequence[str], most: int) -> Sequence[Row]:
+        return await self._guarded("read", lambda: self.database.search(shelf, other_than, terms, most))
+
+    def decoded(self, text: str, kind: type[T]) -> T:
+        try:
+            return decode(text, kind)
+        except ValueError as error:
+            self._complain("read", f"{self.database.description}: a damaged record")
+            raise StoreError("a damaged record") from error
+
+    async def glance(self, identity: Identity, subject: str) -> Glance:
+        [(revision, calls, baselines, limits)] = await self._guarded(
+            "read", lambda: self.database.peek(_GLANCE, identity.key, subject)
+        )
+        return Glance(revision or "", calls or 0, baselines or "", self.decoded(limits, Limits) if limits else None)
+
+    async def state(self, key: str) -> State:
+        row = await self.fetch("SELECT suppression, supplied, compact FROM onward_sessions WHERE session = ?", key)
+        suppression, supplied, compact = row[0] if row else (None, None, None)
+        newest = "WHERE session = ? ORDER BY number DESC LIMIT ?"
+        heads = await self.fetch(f"SELECT id, length, link, budget FROM onward_checkpoints {newest}", key, MOST_HEADS)
+        summaries = await self.fetch(f"SELECT data FROM onward_summaries {newest}", key, MOST_SUMMARIES)
+        return State(
+            [Head(id, length, bytes.fromhex(link), budget) for id, length, link, budget in reversed(heads)],
+            [self.decoded(data, Summary) for (data,) in reversed(summaries)],
+            self.decoded(suppression, Suppression) if suppression else None,
+            self.decoded(supplied, str) if supplied else "",
+            self.decoded(compact, str) if compact else None,
+        )
+
+    async def checkpoint(self, key: str, id: str) -> Checkpoint | None:
+        rows = await self.fetch("SELECT data FROM onward_checkpoints WHERE session = ? AND id = ?", key, id)
+        return self.decoded(rows[0][0], Checkpoint) if rows else None
+
+    async def commit(self, identity: Identity, revision: str, checkpoint: Checkpoint) -> str | None:
+        """The session's new revision, or None if it has changed since `revision` and nothing was written."""
+        new, key = secrets.token_hex(8), identity.key
+        head = (checkpoint.id, checkpoint.length, checkpoint.link.hex(), checkpoint.budget)
+        row = (
+            key,
+            *head,
+            time.time(),
+            int(checkpoint.handoff is not None),
+            await asyncio.to_thread(encode, checkpoint),
+        )
+        columns = "session, id, length, link, budget, created, has_handoff, data"
+        statements: list[Statement] = [
+            (_TOUCH, [_touch(identity)]),
+            ("UPDATE onward_sessions SET revision = ? WHERE session = ? AND revision = ?", [(new, key, revision)]),
+            (f"INSERT INTO onward_checkpoints ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [row]),
+        ]
+        return new if await self.write(statements, guard=1) else None
+
+    async def add_summary(self, key: str, summary: Summary, also: Sequence[Statement] = ()) -> bool:
+        """Ends any suppression. False if the session was forgotten meanwhile."""
+        revise = "UPDATE onward_sessions SET revision = ?, suppression = NULL WHERE session = ?"
+        insert = "INSERT INTO onward_summaries (session, data) VALUES (?, ?)"
+        statements = [(revise, [(secrets.token_hex(8), key)]), (insert, [(key, encode(summary))]), *also]
+        is_added = await self.write(statements, guard=0)
+        if not is_added and "write" in self._failing:  # not forgotten: the session could never be written
+            raise StoreError(self._failing["write"])
+        return is_added
+
+    async def put(self, identity: Identity, column: Literal["suppression", "supplied", "compact"], value: Any) -> None:
+        update = f"UPDATE onward_sessions SET revision = ?, {column} = ? WHERE session = ?"
+        row = (secrets.token_hex(8), None if value is None else encode(value), identity.key)
+        await self.write([(_TOUCH, [_touch(identity)]), (update, [row])])
+
+    async def learn(self, subject: str, limits: Limits) -> None:
+        upsert = (
+            "INSERT INTO onward_limits VALUES (?, ?, ?) "
+            "ON CONFLICT (subject) DO UPDATE SET expires = excluded.expires, data = excluded.data"
+        )
+        await self.write([(upsert, [(subject, limits.expires, encode(limits))])])
+
+    async def was_answered(self, key: str, mark: str) -> bool:
+        return bool(await self.fetch("SELECT 1 FROM onward_answered WHERE session = ? AND mark = ?", key, mark))
+
+    async def record(self, batch: Mapping[Identity, Activity]) -> None:
+        entries = sorted(batch.items(), key=lambda entry: entry[0].key)  # one order, so that replicas cannot deadlock
+        answered = [(identity.key, mark) for identity, activity in entries for mark in activity.answered]
+        events = [(who.key, event.kind.value, encode(event)) for who, activity in entries for event in activity.events]
+        await self.write(
+            [
+                (_TOUCH, [_touch(identity, activity) for identity, activity in entries]),
+                ("INSERT INTO onward_answered VALUES (?, ?) ON CONFLICT DO NOTHING", answered),
+                ("INSERT INTO onward_events (session, kind, data) VALUES (?, ?, ?)", events),
+            ]
+        )
+
+    async def forget(self, key: str) -> bool:
+        existed = await self.write([("DELETE FROM onward_sessions WHERE session = ?", [(key,)])], guard=0)
+        if existed:
+            with contextlib.suppress(StoreError):
+                await self.database.erase_deleted()
+        return existed
+
+    async def expire(self, idle_since: float) -> None:
+        await self.write([("DELETE FROM onward_limits WHERE expires < ?", [(time.time(),)])], guard=0)
+        idle = f"SELECT session FROM onward_sessions WHERE updated < ? LIMIT {EXPIRE_BATCH}"
+        # Tested twice, because a replica may serve the session between the selection and the deletion.
+        delete = f"DELETE FROM onward_sessions WHERE updated < ? AND session IN ({idle})"
+        while await self.write([(delete, [(idle_since, idle_since)])], guard=0):
+            pass
+
+
+def subject_of(*names: str) -> str:
+    """A key of fixed size and plain letters, for names that a client chose."""
+    return hashlib.sha256(_NAMES.encode(names).encode()).hexdigest()[:32]
+
+
+def _storable(row: Row) -> Row:
+    """Records are encoded already, but a name may hold what a database's text cannot."""
+    return [
+        _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) and (not value.isascii() or "\0" in value) else value
+        for value in row
+    ]
+
+
+def _touch(identity: Identity, activity: Activity | None = None) -> Row:
+    now, activity = time.time(), activity or Activity()
+    baselines = encode(activity.baselines) if activity.baselines else None
+    return identity.key, identity.scope, identity.name, now, now, activity.calls, baselines

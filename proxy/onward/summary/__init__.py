@@ -1,0 +1,1 @@
+"""The summary that a model writes: its prompt, its calls, its cleaning and its jobs."""

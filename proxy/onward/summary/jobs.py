@@ -1,0 +1,238 @@
+"""Summaries as background jobs: one in flight for each stretch of a conversation, across all processes."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import time
+from dataclasses import dataclass, field, replace
+
+from onward.call import Call, Target
+from onward.compaction.checkpoint import Checkpoint, Summary, longest
+from onward.compaction.plan import WORTH_FOLDING
+from onward.compaction.situation import Case, Summaries
+from onward.limits.models import Windows
+from onward.limits.window import least
+from onward.logs import log_bug
+from onward.settings import Settings
+from onward.store import memories
+from onward.store.database import StoreError
+from onward.store.journal import Journal
+from onward.store.records import Event, EventKind
+from onward.store.store import MOST_SUMMARIES, Store, subject_of
+from onward.summary.calls import Failed, Order, summarise
+from onward.summary.rewriting import Rewriting
+from onward.summary.suppression import Reason, suppress
+from onward.upstream import headers as header
+from onward.upstream.client import Upstream
+
+POLL_SECONDS = 0.1  # while another process is at work
+HEAD_START_SECONDS = 30.0  # the longest that a job waits for the agent's own call to fill the provider's cache
+PER_REQUEST = (b"idempotency-key", b"x-request-id", b"x-client-request-id", b"content-type", *header.ABOUT_BODY)
+JSON = (b"content-type", b"application/json")
+
+
+@dataclass(eq=False)
+class Job:
+    call: Call
+    length: int  # messages to cover
+    is_urgent: bool  # its own call waits for it
+    earlier: list[Summary]  # the session's, when it began
+    go: asyncio.Event = field(default_factory=asyncio.Event)
+    task: asyncio.Task[None] = field(init=False)
+    deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
+    blocks_server: bool = False
+
+
+class Summariser:
+    def __init__(
+        self, settings: Settings, store: Store, journal: Journal, windows: Windows, upstream: Upstream | None
+    ) -> None:
+        self._settings, self._store, self._journal, self._windows = settings, store, journal, windows
+        self._upstream = upstream  # if summaries have one of their own
+        self._jobs: dict[str, list[Job]] = {}
+        self.rewriting = Rewriting()
+
+    @property
+    def in_flight(self) -> int:
+        return sum(map(len, self._jobs.values()))
+
+    async def availability(self, call: Call) -> Summaries:
+        settings, session = self._settings, call.session
+        if not settings.summary or settings.shadow or call.counting:
+            return Summaries.NONE
+        if call.focus is not None:
+            return Summaries.BLOCKING
+        held = session.state.suppression
+        if held and held.holds(session.calls, call.target.model, call.credential, call.history):
+            call.event.suppressed = held.reason.value
+            return Summaries.NONE
+        if not self._would_last(call):
+            call.event.suppressed = "rewriting"
+            return Summaries.NONE
+        if (job := self._running(call)) and time.monotonic() >= job.deadline:
+            return Summaries.NONE
+        return (
+            Summaries.BLOCKING if not settings.keep_recent or await self._has_one_slot(call) else Summaries.BACKGROUND
+        )
+
+    def start(self, call: Call, case: Case, checkpoint: Checkpoint, *, is_urgent: bool) -> Job:
+        """The job for this history: one already in flight, or a new one that begins once `go` is set."""
+        if call.focus is None and (job := self._running(call)):
+            return job
+        length = (call.focus is None and self.rewriting.lasting(call)) or len(call.history)
+        job = Job(call, length, is_urgent, call.session.state.summaries)
+        self.rewriting.note(call)
+        self._jobs.setdefault(call.session.identity.key, []).append(job)
+        job.task = asyncio.create_task(self._run(job, case, checkpoint))
+        job.task.add_done_callback(lambda _: self._remove(job))
+        return job
+
+    def release(self, call: Call) -> None:
+        for job in self._jobs.get(call.session.identity.key, ()):
+            if job.call is call:
+                job.go.set()
+
+    async def wait(self, job: Job, seconds: float) -> None:
+        job.go.set()
+        job.deadline = min(job.deadline, time.monotonic() + seconds)
+        await asyncio.wait([job.task], timeout=max(job.deadline - time.monotonic(), 0))
+        job.deadline = 0.0  # a timer can fire a little early
+        if not job.task.done() and await self._has_one_slot(job.call):
+            job.blocks_server = True
+            job.task.cancel()
+            await asyncio.wait([job.task])
+
+    async def cancel(self, key: str | None = None) -> None:
+        """The jobs of one session, or all."""
+        tasks = [job.task for held, jobs in self._jobs.items() if key in (None, held) for job in jobs]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _running(self, call: Call) -> Job | None:
+        jobs = reversed(self._jobs.get(call.session.identity.key, ()))
+        ours = (job for job in jobs if call.history.begins_with(job.length, job.call.history.links[job.length]))
+        return next(ours, None)
+
+    def _would_last(self, call: Call) -> bool:
+        """Whether enough that no summary covers will still be there in the client's next call."""
+        history, lasting = call.history, self.rewriting.lasting(call)
+        if lasting == len(history):
+            return True
+        summary = longest(call.session.state.summaries, history)
+        uncovered = history.weight(summary.length if summary else 0, lasting).tokens
+        return uncovered > WORTH_FOLDING * (least(call.budget, self._settings.max_context) or 0)
+
+    def _remove(self, job: Job) -> None:
+        key = job.call.session.identity.key
+        self._jobs[key].remove(job)
+        if not self._jobs[key]:
+            del self._jobs[key]
+
+    async def _has_one_slot(self, call: Call) -> bool:
+        return self._upstream is None and (await self._windows.discovered(call.target)).slots == 1
+
+    def _target(self, call: Call) -> Target:
+        settings, own = self._settings, call.target
+        model, upstream = settings.summary_model or own.model, self._upstream or own.upstream
+        subject = subject_of(call.session.identity.scope, str(upstream.address), model)
+        if self._upstream:  # none of the caller's headers, nor its query, may reach another upstream
+            headers = [each for each in own.headers if each[0] == b"anthropic-version"]
+            target = Target(upstream, "/v1" + call.request.dialect.path, "", [*headers, JSON], model, subject)
+        else:
+            path = own.path.replace(f"/deployments/{own.model}/", f"/deployments/{model}/")
+            target = Target(
+                upstream, path, own.query, [*header.without(own.headers, *PER_REQUEST), JSON], model, subject
+            )
+        is_second_provider = not self._upstream and settings.upstream not in (None, upstream.address)
+        key = None if is_second_provider else settings.summary_api_key
+        return replace(target, headers=header.with_key(target.headers, key)) if key else target
+
+    async def _run(self, job: Job, case: Case, checkpoint: Checkpoint) -> None:
+        call, history = job.call, job.call.history
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(job.go.wait(), HEAD_START_SECONDS)
+        covered = case.summary.length if case.summary else 0
+        stretch = subject_of(call.session.identity.key, history.links[max(covered, min(2, len(history)))].hex())
+        try:
+            while True:
+                async with contextlib.AsyncExitStack() as stack:
+                    is_ours = True  # without a store, each process is on its own
+                    with contextlib.suppress(StoreError):
+                        is_ours = await stack.enter_async_context(self._store.database.claim(stretch))
+                    if is_ours:
+                        if await self._is_still_wanted(job, case):
+                            await self._make(job, case, checkpoint)
+                        return
+                await asyncio.sleep(POLL_SECONDS)
+        except Exception as error:
+            log_bug("the summariser", error)
+            await self._suppress(call, Reason.OTHER)
+
+    async def _is_still_wanted(self, job: Job, case: Case) -> bool:
+        """Whoever held the claim before may have made the summary, or failed to.
+
+        One made for a later call reaches past this history, and so cannot be matched against it. If it proves to be
+        another conversation's, the next call starts this job again.
+        """
+        call, session = job.call, job.call.session
+        async with session.lock:
+            with contextlib.suppress(StoreError):
+                await session.refresh(call.target.subject)
+        held = session.state.suppression
+        is_held = held and held.holds(session.calls, call.target.model, call.credential, call.history)
+        summaries = session.state.summaries
+        is_made = longest(summaries, call.history) != case.summary
+        is_overtaken = not job.is_urgent and any(s.length > job.length and s not in job.earlier for s in summaries)
+        return call.focus is not None or not (is_held or is_made or is_overtaken)
+
+    async def _make(self, job: Job, case: Case, checkpoint: Checkpoint) -> None:
+        call, identity, target = job.call, job.call.session.identity, self._target(job.call)
+        event = Event(EventKind.SUMMARY, time.time(), target.model, call.request.dialect.name, outcome="cancelled")
+        self._journal.add(identity, Event(EventKind.SUMMARY_STARTED, event.at, target.model, event.dialect))
+        await self._journal.flush()  # a summary is stored only for a session that the store knows
+        try:
+            window = call.window
+            if (
+                target.subject != call.target.subject
+                and (declared := await self._windows.declared(target)).prompt_limit
+            ):
+                window = declared
+            known, timeout = self._windows.about(target), self._settings.summary_timeout
+            summary = await summarise(Order(call, case, checkpoint, job.length, target, window, known, event, timeout))
+            event.outcome, event.summary_characters = "ok", len(summary.text)
+            await self._keep(call, summary)
+        except Failed as failure:
+            event.outcome = failure.outcome
+            await self._suppress(call, failure.reason)
+        except asyncio.CancelledError:
+            if job.blocks_server:
+                event.outcome = "timeout"
+                await self._suppress(call, Reason.OTHER)
+            raise
+        finally:
+            event.seconds, event.at = round(time.time() - event.at, 3), time.time()
+            self._journal.add(identity, event)
+
+    async def _keep(self, call: Call, summary: Summary) -> None:
+        session = call.session
+        conversation = call.history.links[1].hex()
+        also = memories.indexing(session.identity, call.bank, conversation, summary.text) if call.bank else []
+        try:
+            await self._store.add_summary(session.identity.key, summary, also)
+        except StoreError:  # kept in memory, or each call would pay for another
+            summaries = [*session.state.summaries[1 - MOST_SUMMARIES :], summary]
+            session.state = replace(session.state, summaries=summaries, suppression=None)
+
+    async def _suppress(self, call: Call, reason: Reason) -> None:
+        if call.focus is not None:
+            return
+        session = call.session
+        held = suppress(
+            session.state.suppression, reason, session.calls, call.target.model, call.credential, call.history
+        )
+        session.state = replace(session.state, suppression=held)
+        with contextlib.suppress(StoreError):
+            await self._store.put(session.identity, "suppression", held)

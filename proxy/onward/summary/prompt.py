@@ -1,0 +1,82 @@
+"""What the summariser is shown: the instruction, and the transcript as text in chunks that fit."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib.resources import files
+
+from onward.compaction.situation import Case
+from onward.conversation.message import Count, Kind, Role
+from onward.conversation.text import ends, shorten
+from onward.summary.cleaning import defuse
+
+MOST_CHUNKS = 4  # bounds the calls of a cold start, however long the history
+WORDS_PER_TOKEN = 0.45  # notes are dense with paths and code
+RESULT_CHARACTERS, CALL_CHARACTERS, TEXT_CHARACTERS = 1500, 600, 6000
+SYSTEM = "You write handover notes from the transcript of an assistant's work. You never continue the transcript."
+LEFT_OUT = "[Older steps are left out here.]"
+
+
+@cache
+def _prompt() -> str:
+    return files("onward.summary").joinpath("prompt.txt").read_text("utf-8").strip()
+
+
+def instruction(target: int, focus: str = "") -> str:
+    guidance = f"\n\nThe user asks that the notes dwell on this: {defuse(focus)}" if focus else ""
+    return _prompt().format(words=max(40, int(target * WORDS_PER_TOKEN)), focus=guidance)
+
+
+def text_request(earlier: str, task: str, chunk: str, ask: str) -> str:
+    blocks = {"onward_earlier_summary": earlier, "onward_task": task, "onward_transcript": chunk}
+    return "\n\n".join([*(f"<{tag}>\n{text}\n</{tag}>" for tag, text in blocks.items() if text), ask])
+
+
+def task(case: Case, limit: int) -> str:
+    """The first and the current request, which every chunk is shown with."""
+    first = next((speech.words for speech in case.speech if speech.is_request), "")
+    current = "" if case.request is None else case.speech[case.request].words
+    labelled = {first: "The user first asked", current: "The user's latest request"}
+    quoted = (f"{label}: {defuse(shorten(text, limit // 2, case.count))}" for text, label in labelled.items() if text)
+    return "\n".join(quoted)
+
+
+def chunks(case: Case, start: int, end: int, size: int) -> list[str]:
+    """messages[start:end] as at most MOST_CHUNKS texts of `size` tokens. The oldest steps are what is dropped."""
+    packed: list[list[str]] = [[]]
+    left = size
+    for index in reversed(range(start, end)):
+        entry = _entry(case, index)
+        tokens = case.count(entry) + 1
+        if tokens > size:
+            entry, tokens = shorten(entry, size - 1, case.count, tokens=tokens), size
+        if tokens > left:
+            if len(packed) == MOST_CHUNKS:
+                packed[-1].append(LEFT_OUT)
+                break
+            packed.append([])
+            left = size
+        packed[-1].append(entry)
+        left -= tokens
+    return ["\n".join(filter(None, reversed(entries))) for entries in reversed(packed)]
+
+
+def text_overhead(earlier_tokens: int, task: str, ask: str, count: Count) -> int:
+    return earlier_tokens + count(SYSTEM + text_request("-", task, LEFT_OUT, ask)) + 16
+
+
+def _entry(case: Case, index: int) -> str:
+    message, speech = case.history.messages[index], case.speech[index]
+    lines = []
+    for number, part in enumerate(message.parts):
+        if part.kind is Kind.CALL:
+            lines.append(f"(The assistant called {part.name}: {ends(part.text, CALL_CHARACTERS)})")
+        elif part.kind is Kind.IMAGE:
+            lines.append("[image]")
+        elif number in speech.outputs:
+            lines.append(f"Result: {ends(part.text, RESULT_CHARACTERS)}")
+        elif part.kind is Kind.TEXT and message.role is Role.ASSISTANT and part.text:
+            lines.append(f"Assistant: {ends(part.text, TEXT_CHARACTERS)}")
+    if speech.words:
+        lines.append(f"User: {ends(speech.words, TEXT_CHARACTERS)}")
+    return defuse("\n".join(lines))

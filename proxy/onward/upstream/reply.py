@@ -1,0 +1,162 @@
+"""An upstream's reply: read far enough to tell a refusal, then passed on as it arrives.
+
+A stream is held only until its first content, since an overflow can follow a 200. After that, events are parsed
+only where they mention usage.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import httpx
+
+from onward.dialects import sse
+from onward.dialects.base import Completion, Dialect, Usage
+from onward.upstream import headers as header
+from onward.upstream.address import Address
+from onward.upstream.client import FAILURES, UpstreamError
+from onward.upstream.errors import Refusal, classify
+
+_MENTIONS_USAGE = re.compile(rb'"(?:usage|timings)"\s*:\s*\{')
+HELD_BYTES = 4 << 20  # the most of a stream that is held; opening events can echo the tools
+
+
+class Reply:
+    """Relayed without a look at its body."""
+
+    def __init__(self, response: httpx.Response, address: Address) -> None:
+        self.status = response.status_code
+        self.headers = header.end_to_end(response.headers.raw)
+        self.body: bytes | None = None  # set when it has been read whole
+        self._response = response
+        self._address = address
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        self._source = aiter(response.stream)  # as `aiter_raw` gives it, without a buffer for each chunk
+
+    async def _next(self) -> bytes | None:
+        try:
+            return await anext(self._source, None)
+        except FAILURES as error:
+            raise UpstreamError(self._address, error) from error
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while (chunk := await self._next()) is not None:
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+class ReadReply(Reply):
+    """A reply in a known dialect."""
+
+    def __init__(self, response: httpx.Response, address: Address, dialect: Dialect, hide_usage: bool = False) -> None:
+        super().__init__(response, address)
+        self.refusal: Refusal | None = None
+        self.usage = Usage()
+        self.on_usage: Callable[[Usage], None] | None = None
+        self.on_refusal: Callable[[Refusal], None] | None = None
+        self._dialect = dialect
+        self._hide_usage = hide_usage
+        self._framer = sse.Framer()
+        self._opening = True
+        self._held = b""
+        self._reading: asyncio.Task[bytes | None] | None = None
+        self._parsed: Any = None
+
+    async def open(self, streamed: bool, hold: float) -> None:
+        """Reads a plain reply whole, and a stream up to its first content or for `hold` seconds."""
+        kind = header.get(self.headers, b"content-type").lower()
+        if self.status != 200 or not ("event-stream" in kind or (streamed and "json" not in kind)):
+            await self._read_whole()
+            return
+        self.headers = header.without(self.headers, b"content-length") if self._hide_usage else self.headers
+        if header.get(self.headers, b"content-encoding"):
+            self.headers = header.without(self.headers, b"content-encoding", b"content-length")
+            self._source = self._response.aiter_bytes()
+        deadline = asyncio.get_running_loop().time() + hold
+        while self._opening and len(self._held) < HELD_BYTES:
+            self._reading = asyncio.create_task(self._next())
+            await asyncio.wait([self._reading], timeout=deadline - asyncio.get_running_loop().time())
+            if not self._reading.done():
+                return
+            chunk, self._reading = self._reading.result(), None
+            self._held += self._watch(chunk)
+            if chunk is None:
+                return
+
+    async def _read_whole(self) -> None:
+        self.body = plain = b"".join([chunk async for chunk in super().chunks()])
+        if encoding := header.get(self.headers, b"content-encoding"):
+            try:
+                plain = httpx.Response(200, headers={"content-encoding": encoding}, content=plain).content
+            except httpx.DecodingError:
+                plain = b""
+        self._parsed = sse.parse(plain)
+        if self.status >= 400 or self._dialect.is_error(self._parsed):
+            self.refusal = classify(self.status, plain)
+        else:
+            self._note_usage(self._parsed)
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        if self._held:
+            yield self._held
+            self._held = b""
+        chunk = await (self._reading or self._next())
+        while True:
+            if passed := self._watch(chunk):
+                yield passed
+            if chunk is None:
+                return
+            chunk = await self._next()
+
+    def _watch(self, chunk: bytes | None) -> bytes:
+        """Notes what the chunk says, and returns what the client gets of it. None is the end of the stream."""
+        run = self._framer.rest() if chunk is None else self._framer.feed(chunk)
+        if self._opening or _MENTIONS_USAGE.search(run):
+            run = b"".join([raw for raw in sse.events(run) if self._look_at(raw)])
+        return run if self._hide_usage else chunk or b""
+
+    def _look_at(self, raw: bytes) -> bool:
+        """Whether the client gets this event."""
+        if not (self._opening or _MENTIONS_USAGE.search(raw)):
+            return True
+        payload = sse.data(raw) or (raw if raw.lstrip()[:1] in (b"{", b"[") else b"")
+        event = sse.parse(payload) if payload else None
+        if self._opening and payload:
+            self.refusal = classify(200, payload) if self._dialect.is_error(event) else None
+            self._opening = self.refusal is None and self._dialect.is_opening(event)
+            if self.refusal and self.on_refusal:
+                self.on_refusal(self.refusal)
+        self._note_usage(event)
+        return not (self._hide_usage and self._dialect.is_only_usage(event))
+
+    def _note_usage(self, event: Any) -> None:
+        if usage := self._dialect.usage(event):
+            self.usage = self.usage.merged(usage)
+            if self.on_usage:
+                self.on_usage(self.usage)
+
+    async def completion(self) -> Completion:
+        """Consumes the reply. A stream that breaks off, or ends in an error, is cut off."""
+        completion = Completion()
+        if self.body is not None:
+            self._dialect.gather(completion, self._parsed)
+            return completion
+        for raw in sse.events(b"".join([chunk async for chunk in self.chunks()])):
+            payload = sse.data(raw) or (raw if raw.lstrip().startswith(b"{") else b"null")
+            event = sse.parse(payload)
+            completion.ended |= payload.strip() == b"[DONE]"
+            self._dialect.gather(completion, event)
+            completion.cut_off |= self._dialect.is_error(event)
+        completion.cut_off |= not completion.ended
+        return completion
+
+    async def aclose(self) -> None:
+        if self._reading:
+            self._reading.cancel()
+            await asyncio.gather(self._reading, return_exceptions=True)
+        await super().aclose()

@@ -1,0 +1,92 @@
+"""Who may see and change what under /onward/.
+
+Figures are open to this machine. Conversation text and writes need the session's credential or the admin token.
+To anyone else nothing is open, not even whether a session exists.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from starlette.exceptions import HTTPException
+from starlette.types import Scope
+
+from onward.engine.engine import Engine
+from onward.engine.identity import named_session
+from onward.store import catalogue
+from onward.store.records import Identity
+from onward.upstream import headers as header
+from onward.upstream.address import is_loopback
+from onward.upstream.headers import Headers
+from onward.web.guard import bears, is_local
+
+FORWARDED = (b"forwarded", b"x-forwarded-for", b"x-real-ip")  # a proxy on this machine speaks for someone elsewhere
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    is_admin: bool
+    is_near: bool  # on loopback, under a local Host
+    has_credential: bool
+    scope: str | None  # whose sessions it has shown to be its own
+    may_call: bool  # whether the relay would admit it
+
+    @property
+    def sees_figures(self) -> bool:
+        return self.is_admin or self.is_near
+
+    def refusal(self, needed: str = "the admin token") -> HTTPException:
+        if self.has_credential:
+            return HTTPException(403, f"This needs {needed}, and the request bears another.")
+        message = f"This needs {needed}, as `Authorization: Bearer ...`."
+        return HTTPException(401, message, {"www-authenticate": 'Bearer realm="onward"'})
+
+
+def identify(engine: Engine, token: str, request: Scope) -> Caller:
+    """Raises HTTPException for a request that another site's page may have made."""
+    settings, headers = engine.settings, request["headers"]
+    is_admin, host = bears(headers, token), header.get(headers, b"host")
+    if request["method"] not in ("GET", "HEAD") and _is_cross_site(headers):
+        raise HTTPException(403, "Onward refuses writes from another site's pages.")
+    # Bound more widely, even a loopback peer proves nothing: a service mesh delivers all traffic from there.
+    is_private = is_loopback(settings.host)
+    if is_private and not is_local(host) and not is_admin:
+        raise HTTPException(403, "Onward listens on loopback, and refuses a request with a foreign Host.")
+    offered = header.credentials(headers)
+    has_scope = is_admin if settings.scope == "shared" else bool(offered) and token not in offered
+    return Caller(
+        is_admin,
+        is_near=is_private and not any(header.get(headers, name) for name in FORWARDED),
+        has_credential=bool(offered or header.get(headers, b"x-onward-token")),
+        scope=engine.scope_of(headers)[1] if has_scope else None,
+        may_call=is_admin or not settings.access_token or bears(headers, settings.access_token),
+    )
+
+
+def _is_cross_site(headers: Headers) -> bool:
+    site, origin = header.get(headers, b"sec-fetch-site"), header.get(headers, b"origin")
+    if site not in ("", "none"):
+        return site != "same-origin"
+    return bool(origin) and origin.partition("://")[2].lower() != header.get(headers, b"host").lower()
+
+
+async def session_for(engine: Engine, caller: Caller, id: str, *, private: bool, create: bool = False) -> Identity:
+    """The session that `id` means to this caller. With `create` it may be one that has made no call yet."""
+    name = named_session([(b"x-session-id", id.encode())]) or ""
+    found = await catalogue.resolve(engine.store, name)
+    if own := [identity for identity in found if identity.scope == caller.scope]:
+        return own[0]
+    if create and name and caller.scope and caller.may_call and all(identity.key != name for identity in found):
+        return Identity(caller.scope, name)
+    if not (caller.is_admin or (caller.is_near and not private)):
+        raise caller.refusal("the session's credential or the admin token")
+    if not found:
+        raise no_session()
+    if len(found) > 1:
+        ids = ", ".join(identity.key for identity in found[:10])
+        raise HTTPException(409, f"{len(found)} sessions have that name. Use an id: {ids}.")
+    return found[0]
+
+
+def no_session() -> HTTPException:
+    return HTTPException(404, "There is no such session.")

@@ -1,0 +1,126 @@
+"""The JSON API under /onward/sessions."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+from urllib.parse import unquote
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from onward.engine.engine import Engine
+from onward.store import catalogue
+from onward.store.records import Identity
+from onward.web import body as bodies
+from onward.web.access import Caller, no_session, session_for
+
+MOST_PER_PAGE = 1000
+BODY_BYTES = 64 * 1024  # more than a handoff has room for
+FOCUS_CHARACTERS = 2000  # as for X-Onward-Focus
+
+
+def json_response(content: object, status: int = 200) -> Response:
+    """ASCII, which can hold the half surrogate pairs that a conversation may."""
+    return Response(json.dumps(content, separators=(",", ":")), status, media_type="application/json")
+
+
+class Api:
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._store = engine, engine.store
+        self._timeout = engine.settings.summary_timeout
+
+    def routes(self) -> list[Route]:
+        one = "/onward/sessions/{id}"
+        return [
+            Route("/onward/sessions", self._sessions),
+            Route(one, self._session, methods=["GET", "DELETE"]),
+            Route(one + "/events", self._events),
+            Route(one + "/checkpoints/{checkpoint}", self._checkpoint),
+            Route(one + "/compact", self._compact, methods=["POST"]),
+            Route(one + "/state", self._state, methods=["PUT"]),
+        ]
+
+    async def _identity(self, request: Request, *, private: bool, create: bool = False) -> Identity:
+        await self._engine.journal.flush()
+        id = unquote(request.path_params["id"])
+        return await session_for(self._engine, request.state.caller, id, private=private, create=create)
+
+    async def _sessions(self, request: Request) -> Response:
+        caller: Caller = request.state.caller
+        scope = None if caller.sees_figures else caller.scope
+        await self._engine.journal.flush()
+        # Any string passes for a credential, until it turns out to have no session.
+        if not caller.sees_figures and not (
+            scope and (await catalogue.sessions(self._store, 1, None, scope))["sessions"]
+        ):
+            raise caller.refusal("a session's credential or the admin token")
+        return json_response(
+            await catalogue.sessions(self._store, *_page(request), scope, summary_timeout=self._timeout)
+        )
+
+    async def _session(self, request: Request) -> Response:
+        if request.method == "DELETE":
+            await self._engine.forget((await self._identity(request, private=True)).key)
+            return Response(status_code=204)
+        identity = await self._identity(request, private=False)
+        if (session := await catalogue.session(self._store, identity, summary_timeout=self._timeout)) is None:
+            raise no_session()
+        return json_response(session)
+
+    async def _events(self, request: Request) -> Response:
+        identity = await self._identity(request, private=False)
+        return json_response(await catalogue.events(self._store, identity, *_page(request)))
+
+    async def _checkpoint(self, request: Request) -> Response:
+        identity = await self._identity(request, private=True)
+        checkpoint = await catalogue.checkpoint(self._store, identity, unquote(request.path_params["checkpoint"]))
+        if checkpoint is None:
+            raise HTTPException(404, "The session has no such checkpoint.")
+        return json_response(checkpoint)
+
+    async def _compact(self, request: Request) -> Response:
+        identity = await self._identity(request, private=True)
+        options = _parsed(await _text(request) or "{}")
+        if not isinstance(options, dict) or options.keys() - {"focus"} or not isinstance(options.get("focus", ""), str):
+            raise HTTPException(400, 'The body must be empty, or `{"focus": TEXT}`.')
+        await self._store.put(identity, "compact", options.get("focus", "")[:FOCUS_CHARACTERS])
+        return Response(status_code=202)
+
+    async def _state(self, request: Request) -> Response:
+        identity = await self._identity(request, private=True, create=True)
+        text = await _text(request)
+        if text and request.headers.get("content-type", "").partition(";")[0].strip().lower().endswith("json"):
+            state = _parsed(text)
+            is_empty = state in (None, {}, [])
+            text = state if isinstance(state, str) else "" if is_empty else json.dumps(state, ensure_ascii=False)
+        await self._store.put(identity, "supplied", text or None)
+        return Response(status_code=204)
+
+
+def _page(request: Request) -> tuple[int, str | None]:
+    limit = request.query_params.get("limit", str(catalogue.PAGE))
+    if not (limit.isdecimal() and len(limit) < 10 and 1 <= int(limit) <= MOST_PER_PAGE):
+        raise HTTPException(400, f"`limit` must be a whole number from 1 to {MOST_PER_PAGE}.")
+    return int(limit), request.query_params.get("cursor")
+
+
+async def _text(request: Request) -> str:
+    body = bytearray()
+    async for chunk in bodies.chunks(request.receive):
+        body += chunk
+        if len(body) > BODY_BYTES:
+            raise HTTPException(413, f"The body is over the limit of {BODY_BYTES} bytes.")
+    try:
+        return body.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise HTTPException(400, "The body must be UTF-8.") from None
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise HTTPException(400, "The body is not valid JSON.") from None

@@ -1,0 +1,54 @@
+"""The ASGI application: the relay, the probes, and the way to Onward's other routes."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+
+import orjson
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from onward.engine.engine import Engine
+from onward.web.admin_token import admin_token
+from onward.web.metrics import Metrics
+from onward.web.relay import Exchange
+
+HEALTH, READY = "/onward/health", "/onward/health/ready"
+
+
+class App:
+    """`engine` must be entered for as long as the application serves."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.draining = asyncio.Event()  # set by the server, when it begins to shut down
+        self._engine = engine
+        self._token = admin_token(engine.settings)
+        self._metrics = Metrics()
+        engine.journal.listeners.append(self._metrics.observe)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if path != "/onward" and not path.startswith("/onward/"):
+            await Exchange(self._engine, scope, receive, send).run()
+        elif path in (HEALTH, READY) and scope["method"] in ("GET", "HEAD"):
+            await self._probe(path, send)
+        else:
+            await self._own(scope, receive, send)
+
+    @functools.cached_property
+    def _own(self) -> ASGIApp:
+        from onward.web.routes import OwnRoutes  # slow to import, and the first call should not wait for it
+
+        return OwnRoutes(self._engine, self._token, self._metrics, self.draining)
+
+    async def _probe(self, path: str, send: Send) -> None:
+        """Open to all, so it names nothing. A faulty store leaves Onward ready, since calls are still served."""
+        status, report = 200, {"status": "ok"}
+        if path == READY:
+            report["store"] = "faulty" if self._engine.store.fault else "ok"
+            if self.draining.is_set():
+                status, report["status"] = 503, "draining"
+        body = orjson.dumps(report)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})

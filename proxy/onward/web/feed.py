@@ -1,0 +1,72 @@
+"""Lifecycle events as SSE. They are read back from the store, so any worker or replica can tell of them all."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from onward.engine.engine import Engine
+from onward.store import catalogue
+from onward.store.database import StoreError
+from onward.store.records import Identity
+from onward.store.store import Store
+from onward.web.access import Caller, session_for
+
+POLL_SECONDS = 0.25
+LATE_POLLS = 8  # replicas can commit their events out of numerical order, so each poll looks this far back
+HEARTBEAT_SECONDS = 15.0  # well within the idle time-out of load balancers
+
+
+class Reader:
+    """Gives each event after `start` once."""
+
+    def __init__(self, store: Store, start: int, identity: Identity | None) -> None:
+        self._store, self._identity = store, identity
+        self._marks = deque([start], maxlen=LATE_POLLS)  # the highest number seen, as of each recent poll
+        self._seen: set[int] = set()
+
+    async def poll(self) -> AsyncIterator[list[catalogue.Json]]:
+        after = self._marks[0]
+        self._seen = {number for number in self._seen if number > after}
+        while batch := await catalogue.events_after(self._store, after, catalogue.BATCH, self._identity):
+            after = batch[-1]["number"]
+            if new := [event for event in batch if event["number"] not in self._seen]:
+                self._seen.update(event["number"] for event in new)
+                yield new
+            if len(batch) < catalogue.BATCH:
+                break
+            self._marks.extend([max(after, self._marks[-1])] * LATE_POLLS)  # a backlog is read only once
+        self._marks.append(max(after, self._marks[-1]))
+
+
+async def feed(engine: Engine, draining: asyncio.Event, request: Request) -> Response:
+    caller: Caller = request.state.caller
+    await engine.journal.flush()
+    identity = None
+    if (id := request.query_params.get("session")) is not None:
+        identity = await session_for(engine, caller, id, private=False)
+    elif not caller.sees_figures:
+        raise caller.refusal()
+    cursor = request.headers.get("last-event-id") or request.query_params.get("cursor")
+    start = catalogue.event_number(cursor) if cursor else await catalogue.last_event_number(engine.store)
+    frames = _frames(Reader(engine.store, start, identity), draining) if request.method == "GET" else ()
+    return StreamingResponse(frames, media_type="text/event-stream", headers={"x-accel-buffering": "no"})
+
+
+async def _frames(reader: Reader, draining: asyncio.Event) -> AsyncIterator[str]:
+    heartbeat = time.monotonic()
+    while not draining.is_set():
+        if time.monotonic() >= heartbeat:
+            heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+            yield ": alive\n\n"
+        with contextlib.suppress(StoreError):
+            async for events in reader.poll():
+                yield "".join(f"id: {e['number']}\nevent: {e['kind']}\ndata: {json.dumps(e)}\n\n" for e in events)
+        await asyncio.sleep(POLL_SECONDS)

@@ -1,0 +1,92 @@
+"""Onward's own routes under /onward/, apart from health: their table, their errors and their headers."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Route, Router
+from starlette.types import Message, Receive, Scope, Send
+
+from onward.engine.engine import Engine
+from onward.store.catalogue import BadCursor
+from onward.store.database import StoreError
+from onward.web.access import Caller, identify
+from onward.web.api import Api, json_response
+from onward.web.exposition import Exposition
+from onward.web.feed import feed
+from onward.web.metrics import Metrics
+from onward.web.page import assemble
+
+HEADERS = {
+    "cache-control": "no-store",
+    "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+
+
+class OwnRoutes:
+    def __init__(self, engine: Engine, token: str, metrics: Metrics, draining: asyncio.Event) -> None:
+        self._engine, self._token = engine, token
+        self._exposition, self._page = Exposition(metrics, engine.store), assemble()
+        routes = [
+            Route("/onward", self._to_inspector),
+            Route("/onward/", self._inspector),
+            Route("/onward/metrics", self._metrics),
+            Route("/onward/events", functools.partial(feed, engine, draining)),
+            *Api(engine).routes(),
+        ]
+        self._router = Router(routes, redirect_slashes=False)
+        faults = (HTTPException, BadCursor, StoreError, ClientDisconnect)
+        self._app = ExceptionMiddleware(self._dispatch, dict.fromkeys(faults, _error))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        # Routed while still encoded, since a session's name may hold a slash. Given "app", the router raises its 404.
+        path = scope["raw_path"].decode(errors="replace")
+        await self._app({**scope, "path": path, "app": self}, receive, send_with_headers)
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["state"] = {"caller": identify(self._engine, self._token, scope)}
+        await self._router(scope, receive, send)
+
+    async def _to_inspector(self, _: Request) -> Response:
+        return RedirectResponse("onward/")
+
+    async def _inspector(self, request: Request) -> Response:
+        caller: Caller = request.state.caller
+        headers = {"content-security-policy": self._page.policy}
+        if caller.sees_figures:
+            return HTMLResponse(self._page.html, headers=headers)
+        refusal = caller.refusal()
+        return HTMLResponse(self._page.html, refusal.status_code, {**headers, **(refusal.headers or {})})
+
+    async def _metrics(self, request: Request) -> Response:
+        caller: Caller = request.state.caller
+        if not caller.sees_figures:
+            raise caller.refusal()
+        return self._exposition.response(request.headers.get("accept", ""))
+
+
+async def _error(_: Request, error: Exception) -> Response:
+    if isinstance(error, StoreError):  # whose own message names the store
+        error = HTTPException(503, "The store cannot be used just now. The log says why.")
+    elif not isinstance(error, HTTPException):
+        error = HTTPException(400, str(error))
+    response = json_response({"error": {"message": error.detail}}, error.status_code)
+    response.headers.update(error.headers or {})
+    return response

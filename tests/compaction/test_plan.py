@@ -1,0 +1,123 @@
+from onward.compaction.checkpoint import Trigger
+from onward.compaction.plan import Need, minimal, plan
+from onward.compaction.situation import Summaries
+from onward.limits.window import Room
+from tests.support.conversation import Conversation
+from tests.support.desk import Desk, assistant, request_of, result, user
+from tests.support.reply import Call
+from tests.support.samples import prose
+from tests.support.wire import view_text
+
+
+def run(desk, conversation, steps, **sizes):
+    actions = []
+    for _ in range(steps):
+        desk.view(conversation.work(1, **sizes).body())
+        actions += desk.actions
+    return actions
+
+
+def test_a_small_history_is_left_alone():
+    desk, body = Desk(), Conversation().user("Go.").work(3).body()
+    assert desk.view(body) == body
+
+
+def test_where_pruning_is_enough_no_summary_is_asked_for():
+    desk = Desk(16_000, summaries=True)
+    assert set(run(desk, Conversation().user("Go."), 40, result=1200, say=2)) == {"prune"}
+    assert set(desk.needs) == {Need.NOTHING}
+
+
+def test_the_summary_starts_before_it_is_needed_and_is_used():
+    desk = Desk(summaries=True)
+    assert run(desk, Conversation().user("Go."), 16) == ["compact"]
+    assert [need for need in desk.needs if need is not Need.NOTHING] == [Need.SUMMARY_SOON]
+    assert desk.summary.text in desk.section("summary")
+    assert desk.checkpoint.fold <= desk.summary.length
+
+
+def test_a_view_that_fits_goes_on_while_the_summary_is_under_way():
+    decision = plan(Desk(summaries=True).case(Conversation().user("Go.").work(14).body()))
+    assert (decision.checkpoint, decision.need) == (None, Need.SUMMARY_SOON)
+
+
+def test_a_single_slot_server_is_asked_only_when_compaction_is_due():
+    desk, conversation = Desk(), Conversation().user("Go.").work(10)
+    assert plan(desk.case(conversation.body(), summaries=Summaries.BLOCKING)).need is Need.NOTHING
+    assert plan(desk.case(conversation.work(4).body(), summaries=Summaries.BLOCKING)).need is Need.SUMMARY_NOW
+
+
+def test_a_handoff_made_without_a_summary_is_rebuilt_when_one_comes():
+    desk, conversation = Desk(), Conversation().user("Go.").work(30)
+    desk.view(conversation.body())
+    assert desk.section("summary") is None
+    assert desk.section("remarks")
+    desk.summaries = True
+    assert run(desk, conversation, 3) == ["compact"]
+    assert desk.checkpoint.trigger is Trigger.LATE_SUMMARY
+    assert desk.section("summary")
+
+
+def test_a_compaction_that_cannot_get_below_the_trigger_is_not_repeated():
+    desk = Desk(summaries=True)
+    assert run(desk, Conversation().user(prose(6500)), 15, result=20, say=20) == []
+    assert set(desk.needs) == {Need.NOTHING}
+
+
+def test_a_giant_result_is_clipped_and_nothing_is_folded():
+    desk = Desk(summaries=True)
+    view = desk.view(Conversation().user("Go.").step("FIRST " + prose(50_000) + " LAST").body())
+    assert desk.actions == ("clip",)
+    assert view["messages"][-1]["content"].startswith("FIRST")
+    assert view["messages"][-1]["content"].endswith("LAST")
+
+
+def test_a_large_result_that_can_fit_is_shown_whole():
+    large = prose(6000)
+    assert large in view_text(Desk().view(Conversation().user("Go.").work(8).step(large).body()))
+
+
+def test_a_step_with_giant_arguments_is_folded_whole_and_the_request_comes_last():
+    call = Call("write_file", {"path": "big.txt", "content": prose(20_000)})
+    view = Desk().view(Conversation().user("Write it.").step("Wrote 80 kB.", call=call).body())
+    assert [message["role"] for message in view["messages"]] == ["system", "user"]
+    assert "Wrote 80 kB." in view["messages"][1]["content"]
+    assert view["messages"][1]["content"].endswith("Write it.\n</onward_current_request>")
+
+
+def test_a_persons_own_message_is_never_cut():
+    desk, essay = Desk(summaries=True), prose(9000)
+    assert essay in view_text(desk.view(Conversation().user("Hello.").work(6).assistant("Yes?").user(essay).body()))
+    assert desk.needs == [Need.NOTHING]
+
+
+def test_a_request_that_only_just_fits_stands_alone():
+    essay = prose(1990)
+    view = Desk(2000).view(Conversation().user("Hello.").work(3).assistant("Yes?").user(essay).body())
+    assert [message["content"] for message in view["messages"][1:]] == [essay]
+
+
+def test_max_context_moves_the_triggers_but_clips_nothing():
+    desk, large = Desk(Room(soft=4000, real=100_000)), prose(9000)
+    assert large in view_text(desk.view(Conversation().user("Go.").work(30).step(large).body()))
+    assert desk.actions == ("compact",)
+
+
+def test_keep_recent_zero_leaves_only_the_step_being_answered():
+    desk = Desk(summaries=True, keep_recent=0)
+    view = desk.view(Conversation().user("Go.").work(100, result=30, say=60).body())
+    assert [message["role"] for message in view["messages"]] == ["system", "user", "assistant", "tool"]
+
+
+def test_a_manual_compaction_happens_at_any_size():
+    desk = Desk(100_000, summaries=True)
+    desk.view(Conversation().user("Go.").work(5).body(), forced=Trigger.MANUAL)
+    assert (desk.actions, desk.checkpoint.trigger) == (("compact",), Trigger.MANUAL)
+    assert desk.checkpoint.fold > 5
+
+
+def test_the_minimal_fallback_has_no_tail():
+    messages = [user("Go."), assistant(None, "a"), result("b"), result("a")]
+    fallback = minimal(Desk().case(messages))
+    assert fallback.fold == len(messages)
+    assert request_of(messages).is_valid(fallback)

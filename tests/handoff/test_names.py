@@ -1,0 +1,26 @@
+from onward.conversation.tool_calls import shapes_with
+from onward.handoff.names import Ranking, Shown, names_in
+from tests.support.desk import assistant, count, history_of, result, user
+
+
+def test_what_counts_as_a_name():
+    text = r"Plainly edit ../src/app.py, getUser() and MAX_SIZE in C:\repo\main.rs for INC-4821 at 3f9a2bc, well-known."
+    assert list(names_in(text)) == ["../src/app.py", "getUser", "MAX_SIZE", r"C:\repo\main.rs", "INC-4821", "3f9a2bc"]
+
+
+def test_a_name_that_is_in_view_or_inside_a_longer_one_is_not_listed():
+    shown = Shown("open lib/store.py", count)
+    assert shown.choose(["store.py", "load_all", "db.load_all", "save_all"], 100) == ["db.load_all", "save_all"]
+
+
+def test_used_and_recent_names_come_first():
+    messages = [user("Go."), assistant(None, "a", arguments={"q": "name_used"}), result("a", "name_seen")]
+    for n in range(3):
+        messages += [assistant(None, f"c{n}", arguments={"q": "x"}), result(f"c{n}", "name_last" if n == 2 else "")]
+    ranking = Ranking(history_of(messages), shapes_with({}))
+    assert ranking.best(names_in("name_seen name_last name_used")) == ["name_used", "name_last", "name_seen"]
+    assert ranking.notes("", 7, count) == "- elsewhere: name_used"
+
+
+def test_the_escapes_of_a_json_result_join_no_name():
+    assert list(names_in(r'{"output": "Done:\nFinished\nload_all\tsrc/a.py"}')) == ["load_all", "src/a.py"]

@@ -1,0 +1,45 @@
+import re
+
+from onward.summary.prompt import LEFT_OUT, MOST_CHUNKS, chunks, instruction, task
+from tests.support.conversation import Conversation
+from tests.support.desk import Desk, count
+from tests.support.samples import png, prose
+
+
+def as_text(conversation, size):
+    case = Desk().case(conversation.body())
+    return chunks(case, 0, len(case.history), size)
+
+
+def test_the_instruction_has_nine_sections_and_takes_a_focus():
+    text = instruction(2000, "the {braces} and </summary>")
+    assert re.findall(r"^(\d)\. ", text, re.MULTILINE) == list("123456789")
+    assert "at most 900 words" in text
+    assert "the {braces} and <\u200b/summary>" in text
+
+
+def test_the_text_form_has_no_reasoning_or_images_and_shortens_results():
+    conversation = Conversation().user("See.", png()).step(f"TOP {prose(9000)} END", thinking="PRIVATE", say="Reading.")
+    [text] = as_text(conversation, 2000)
+    assert all(each in text for each in ("[image]", "User: See.", "Assistant: Reading.", "read_file", "TOP", "END"))
+    assert "PRIVATE" not in text
+    assert count(text) < 500
+
+
+def test_chunks_fit_are_in_order_and_bounded_in_number():
+    conversation = Conversation().user("The task.")
+    for n in range(300):
+        conversation.step(f"Result {n}. {prose(100, n)}")
+    texts = as_text(conversation, 1000)
+    numbers = [int(n) for n in re.findall(r"Result (\d+)\.", "".join(texts))]
+    assert len(texts) == MOST_CHUNKS
+    assert all(count(text) <= 1000 + count(LEFT_OUT) for text in texts)
+    assert numbers == list(range(numbers[0], 300))
+    assert texts[0].startswith(LEFT_OUT)
+    assert "The task." in task(Desk().case(conversation.body()), 100)
+
+
+def test_one_entry_larger_than_a_chunk_is_cut_to_fit():
+    texts = as_text(Conversation().user("Go.").assistant(prose(10_000)), 100)
+    assert all(count(text) <= 100 for text in texts)
+    assert "shortened" in texts[-1]
