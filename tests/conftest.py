@@ -14,6 +14,7 @@ from tests.support.provider import Provider
 from tests.support.rig import Proxies, Proxy
 
 isolate()
+pytest_plugins = ["tests.support.selection"]
 
 
 @pytest.fixture

@@ -31,8 +31,8 @@ def stream(request):
 
 
 @pytest.fixture
-async def sdk(onward, dialect, stream):
-    async with Sdk(onward.root, dialect, stream) as sdk:
+async def sdk(endpoint, dialect, stream):
+    async with Sdk(endpoint.root, dialect, stream) as sdk:
         yield sdk
 
 
@@ -62,9 +62,9 @@ async def run(sdk: Sdk, talk: Conversation, steps: int, result: int) -> list[Rec
     return answers
 
 
-async def test_a_short_request_goes_upstream_byte_for_byte(provider, onward, talk, stream):
+async def test_a_short_request_goes_upstream_byte_for_byte(provider, endpoint, talk, stream):
     raw = json.dumps(talk.work(2).body(stream=stream, vendor_field={"n": 2**70}), indent=3).encode()
-    answer = await post(onward.root, talk.dialect, raw, {"anthropic-beta": "some-beta", "x-custom": "kept"})
+    answer = await post(endpoint.root, talk.dialect, raw, {"anthropic-beta": "some-beta", "x-custom": "kept"})
     [seen] = provider.seen
     assert seen.raw == raw
     assert (seen.headers["anthropic-beta"], seen.headers["x-custom"]) == ("some-beta", "kept")
@@ -72,7 +72,7 @@ async def test_a_short_request_goes_upstream_byte_for_byte(provider, onward, tal
     assert answer.raw == (b"".join(bodies.events(*sent)) if stream else json.dumps(bodies.whole(*sent)).encode())
 
 
-async def test_a_150_step_loop_runs_through_a_16k_window(provider, onward, sdk, talk):
+async def test_a_150_step_loop_runs_through_a_16k_window(provider, sdk, talk):
     provider.reply = reader(say=550)
     answers = await run(sdk, talk, 5, result=250)
     answers += await run(sdk, talk.user(RULE), 70, result=250)
@@ -98,15 +98,16 @@ async def test_a_150_step_loop_runs_through_a_16k_window(provider, onward, sdk, 
             assert f"THOUGHT-{step}." in views[step].text
 
 
-async def test_after_kill_9_the_same_history_gives_the_same_view(provider, onward, sdk, talk):
+async def test_after_kill_9_the_same_history_gives_the_same_view(provider, onward, talk, stream):
     provider.reply = reader(say=600)
-    while "compact" not in (await run(sdk, talk, 1, result=200))[0].action:
-        assert len(talk.turns) < 80
-    await sdk.call(talk.body())
-    before, summaries = provider.views[-1], len(provider.summaries)
+    async with Sdk(onward.root, talk.dialect, stream) as sdk:
+        while "compact" not in (await run(sdk, talk, 1, result=200))[0].action:
+            assert len(talk.turns) < 80
+        await sdk.call(talk.body())
+        before, summaries = provider.views[-1], len(provider.summaries)
 
-    await onward.restart()
-    await sdk.call(talk.body())
+        await onward.restart()
+        await sdk.call(talk.body())
     assert provider.views[-1].body == before.body
     assert summary_numbers(before.text)
     assert len(provider.summaries) == summaries
@@ -161,16 +162,16 @@ async def test_a_result_larger_than_the_window_keeps_both_ends(provider, sdk, ta
     assert all(kept in provider.views[-1].text for kept in (TASK, "FIRST LINE", "LAST LINE"))
 
 
-async def test_the_oldest_images_are_evicted_and_the_newest_kept(provider, start_onward, talk, stream):
+async def test_the_oldest_images_are_evicted_and_the_newest_kept(provider, start_endpoint, talk, stream):
     provider.window = 1_000_000
-    onward = await start_onward("--context-window", provider.window, env={"ONWARD_IMAGES_MAX_COUNT": "6"})
+    endpoint = await start_endpoint(images_max_count=6)
     images = [png(seed=n) for n in range(8)]
     for image in images:
         if talk.dialect == "chat":
             talk.assistant("Show me.").user("Here.", image)
         else:
             talk.step("A screenshot.", image, thinking="Look at the screen.")
-    async with Sdk(onward.root, talk.dialect, stream) as sdk:
+    async with Sdk(endpoint.root, talk.dialect, stream) as sdk:
         received = await sdk.call(talk.body())
     [view] = provider.seen
     assert "evict" in received.action
@@ -199,9 +200,9 @@ async def test_usage_corrects_the_estimate_for_a_provider_that_counts_more(provi
     assert (provider.faults, provider.overflows) == ([], [])
 
 
-async def test_an_overflow_is_retried_once_and_the_client_never_sees_it(provider, start_onward, talk, stream):
-    onward = await start_onward("--context-window", 200_000)
-    async with Sdk(onward.root, talk.dialect, stream) as sdk:
+async def test_an_overflow_is_retried_once_and_the_client_never_sees_it(provider, start_endpoint, talk, stream):
+    endpoint = await start_endpoint(context_window=200_000)
+    async with Sdk(endpoint.root, talk.dialect, stream) as sdk:
         received = await sdk.call(talk.work(40).body())
         await sdk.call(talk.work(1).body())
     assert received.reply.text == "Done."
@@ -238,7 +239,7 @@ async def test_unknown_parts_and_fields_are_carried_through_a_compaction(provide
     assert provider.views[-1].messages[-1] == last
 
 
-async def test_a_stream_is_relayed_while_the_provider_is_still_writing(provider, onward, talk):
+async def test_a_stream_is_relayed_while_the_provider_is_still_writing(provider, endpoint, talk):
     heard = asyncio.Event()
 
     async def pause_in_mid_reply(seen):
@@ -253,7 +254,7 @@ async def test_a_stream_is_relayed_while_the_provider_is_still_writing(provider,
         return response
 
     provider.intercept = pause_in_mid_reply
-    body, url = talk.work(40).body(stream=True), onward.root + PATHS[talk.dialect]
+    body, url = talk.work(40).body(stream=True), endpoint.root + PATHS[talk.dialect]
     async with (
         aiohttp.ClientSession(headers={"authorization": f"Bearer {KEY}"}, timeout=aiohttp.ClientTimeout(60)) as http,
         http.post(url, json=body) as response,
@@ -269,14 +270,14 @@ def assert_error_shape(dialect: str, body: dict) -> None:
     assert body["error"]["message"]
 
 
-async def test_invalid_json_is_refused_in_the_apis_own_shape(provider, onward, dialect):
-    answer = await post(onward.root, dialect, b'{"model": ')
+async def test_invalid_json_is_refused_in_the_apis_own_shape(provider, endpoint, dialect):
+    answer = await post(endpoint.root, dialect, b'{"model": ')
     assert (answer.status, provider.seen) == (400, [])
     assert_error_shape(dialect, answer.json)
 
 
-async def test_an_unreachable_upstream_is_a_502_in_the_apis_own_shape(start_onward, talk, stream):
-    onward = await start_onward(upstream=f"http://127.0.0.1:{free_port()}/v1")
-    answer = await send(onward.root, talk, stream=stream)
+async def test_an_unreachable_upstream_is_a_502_in_the_apis_own_shape(start_endpoint, talk, stream):
+    endpoint = await start_endpoint(upstream=f"http://127.0.0.1:{free_port()}/v1", context_window=None)
+    answer = await send(endpoint.root, talk, stream=stream)
     assert answer.status == 502
     assert_error_shape(talk.dialect, answer.json)

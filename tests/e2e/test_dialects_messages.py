@@ -16,8 +16,8 @@ MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-async def sdk(request, onward):
-    async with Sdk(onward.root, "messages", request.param) as sdk:
+async def sdk(request, endpoint):
+    async with Sdk(endpoint.root, "messages", request.param) as sdk:
         yield sdk
 
 
@@ -42,8 +42,8 @@ async def test_system_blocks_are_untouched_and_in_order(provider, sdk, talk):
     assert provider.views[-1].body["system"] == system
 
 
-async def test_the_key_and_beta_headers_reach_both_calls(provider, onward, talk):
-    assert (await send(onward.root, talk.work(40), {"anthropic-beta": "one,two"})).ok
+async def test_the_key_and_beta_headers_reach_both_calls(provider, endpoint, talk):
+    assert (await send(endpoint.root, talk.work(40), {"anthropic-beta": "one,two"})).ok
     assert provider.summaries
     assert {(seen.headers["x-api-key"], seen.headers["anthropic-beta"]) for seen in provider.seen} == {(KEY, "one,two")}
 
@@ -129,13 +129,13 @@ async def test_history_before_a_providers_compaction_block_is_not_counted(provid
     assert provider.views[-1].messages[-2:] == body["messages"][-2:]
 
 
-async def test_one_onward_serves_both_providers(provider, start_onward):
+async def test_one_onward_serves_both_providers(provider, start_endpoint):
     async with Provider() as anthropic, aiohttp.ClientSession() as http:
-        onward = await start_onward("--anthropic-upstream", anthropic.root, "--context-window", provider.window)
+        endpoint = await start_endpoint(anthropic_upstream=anthropic.root)
         for dialect in ("chat", "responses", "messages"):
-            assert (await send(onward.root, Conversation(dialect).user(TASK).work(40), key=f"key-{dialect}")).ok
+            assert (await send(endpoint.root, Conversation(dialect).user(TASK).work(40), key=f"key-{dialect}")).ok
         for path, headers in [("/files", {}), ("/skills", {"anthropic-version": "2023-06-01"})]:
-            (await http.get(onward.url + path, headers=headers)).release()
+            (await http.get(endpoint.root + "/v1" + path, headers=headers)).release()
 
     assert {seen.dialect for seen in provider.summaries} == {"chat", "responses"}
     assert {seen.dialect for seen in anthropic.seen} == {"messages"}

@@ -16,8 +16,8 @@ TASK = "Find out why the nightly import drops rows."
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-async def sdk(request, onward):
-    async with Sdk(onward.root, "responses", request.param) as sdk:
+async def sdk(request, endpoint):
+    async with Sdk(endpoint.root, "responses", request.param) as sdk:
         yield sdk
 
 
@@ -93,23 +93,23 @@ async def test_a_providers_compaction_item_is_kept_verbatim(provider, sdk, talk)
 
 
 @pytest.mark.parametrize("state", [{"previous_response_id": "resp_1"}, {"conversation": "conv_1"}])
-async def test_a_history_kept_by_the_provider_passes_through(provider, onward, talk, state):
+async def test_a_history_kept_by_the_provider_passes_through(provider, endpoint, talk, state):
     raw = json.dumps(talk.work(40).body(**state)).encode()
-    answer = await post(onward.root, "responses", raw)
+    answer = await post(endpoint.root, "responses", raw)
     assert [seen.raw for seen in provider.seen] == [raw]
     assert answer.json["error"]["code"] == "context_length_exceeded"
 
 
-async def test_a_stream_that_overflows_twice_is_passed_on_with_its_opening(provider, onward, talk):
+async def test_a_stream_that_overflows_twice_is_passed_on_with_its_opening(provider, endpoint, talk):
     provider.window = 100
-    answer = await post(onward.root, "responses", talk.work(18).body(stream=True))
+    answer = await post(endpoint.root, "responses", talk.work(18).body(stream=True))
     kinds = [event["type"] for event in answer.events]
     assert kinds == ["response.created", "response.in_progress", "error", "response.failed"]
     assert len(provider.calls) == 2
 
 
-async def test_a_websocket_upgrade_gets_426(onward):
+async def test_a_websocket_upgrade_gets_426(endpoint):
     async with aiohttp.ClientSession() as http:
         with pytest.raises(aiohttp.WSServerHandshakeError) as raised:
-            await http.ws_connect(onward.url + "/responses")
+            await http.ws_connect(endpoint.root + "/v1/responses")
     assert raised.value.status == 426

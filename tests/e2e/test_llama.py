@@ -1,6 +1,7 @@
 """A real llama.cpp server with a 2k window, and an Onward that is told nothing but where it is.
 
-The model is too small to write a summary, so this tests the plumbing and the rejection of junk.
+The model has a real tokenizer and chat template but only two layers, so it is quick and cannot write a summary.
+This tests the plumbing and the rejection of junk.
 """
 
 import json
@@ -22,14 +23,14 @@ INSTALLED = Path(__file__).resolve().parents[2] / ".cache" / "llama"
 WINDOW = 2048
 TURN_TOKENS = 410  # as this model counts, at least
 RULE = "Always answer in one short sentence."
-# Left alone, the model rambles to its cap at a few tokens a second, and Onward stops waiting before it can judge.
+# Left alone, the model rambles to its cap, and its junk is refused as cut off before it is judged.
 BREVITY = "root ::= .{1,20}"
 
 
 @pytest.fixture
 async def llama(tmp_path):
     """The server, behind a tap that shows what Onward sent it."""
-    server, model = INSTALLED / "server/bin/llama-server", INSTALLED / "model.gguf"
+    server, model = INSTALLED / "server/bin/llama-server", INSTALLED / "two-layers.gguf"
     if not (server.exists() and model.exists()):
         (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)("run scripts/install-llama first")
     port, log = free_port(), tmp_path / "llama.log"

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+import orjson
 import pytest
 
 from tests.support import transcripts
-from tests.support.client import send
+from tests.support.client import post
 from tests.support.reply import Reply
 from tests.support.shared import shared
 from tests.support.wire import DIALECTS
@@ -25,7 +26,8 @@ async def test_no_call_fails_or_is_invalid(provider, start_onward, dialect):
         for turn in recorded.turns:
             if isinstance(turn, Reply):
                 provider.reply = turn
-                answer = await send(onward.root, talk, {"X-Session-Id": path.name}, stream=stream % 2 == 1)
+                body = orjson.dumps(talk.body(stream=stream % 2 == 1))  # json takes seconds over so much history
+                answer = await post(onward.root, dialect, body, {"X-Session-Id": path.name})
                 where = f"{path.name}, turn {len(talk.turns)}"
                 assert provider.faults == [], where
                 assert answer.ok, f"{where}: {answer.raw[:300]}"

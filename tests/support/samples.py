@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import random
 import re
 import struct
@@ -27,7 +28,12 @@ _SECTIONS = (
 
 def prose(tokens: int, seed: object = 0) -> str:
     """Lines of words that do not repeat, about `tokens` long. Each seed gives another text."""
-    dice = random.Random(str(seed))
+    return _prose(tokens, str(seed))
+
+
+@functools.lru_cache(maxsize=4096)  # most tests ask for the same steps
+def _prose(tokens: int, seed: str) -> str:
+    dice = random.Random(seed)
     lines = [" ".join(dice.choices(_WORDS, k=14)).capitalize() + "." for _ in range(tokens // 10 + 1)]
     return "\n".join(lines)[: tokens * BYTES_PER_TOKEN].strip()
 

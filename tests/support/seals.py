@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 from typing import Any
@@ -38,7 +39,12 @@ def encrypted(item_id: str) -> str:
 
 
 def _hash(*values: Any) -> str:
-    return hashlib.sha256(json.dumps(_plain(list(values)), sort_keys=True).encode()).hexdigest()
+    return _hash_json(json.dumps(values))
+
+
+@functools.lru_cache(maxsize=4096)  # each call repeats the messages of the one before
+def _hash_json(values: str) -> str:
+    return hashlib.sha256(json.dumps(_plain(json.loads(values)), sort_keys=True).encode()).hexdigest()
 
 
 def _plain(node: Any) -> Any:

@@ -1,6 +1,6 @@
 """Reads a request in any of the three wire formats: its messages, its text and its size.
 
-Nothing in this package imports `proxy`, so a mistake in the product cannot hide behind the same mistake here.
+Nothing in this package imports `onward`, so a mistake in the product cannot hide behind the same mistake here.
 """
 
 from __future__ import annotations
@@ -58,7 +58,9 @@ def text_tokens(text: str) -> int:
 def prompt_tokens(body: Json) -> int:
     tools = text_tokens(json.dumps(body["tools"], separators=(",", ":"))) if body.get("tools") else 0
     framing = FRAMING_TOKENS * len(messages_of(body))
-    return tools + framing + text_tokens(view_text(body)) + IMAGE_TOKENS * image_count(body)
+    pieces = list(_pieces(_prompt(body)))
+    text = "\n".join(piece for piece in pieces if piece is not None)
+    return tools + framing + text_tokens(text) + IMAGE_TOKENS * pieces.count(None)
 
 
 def _prompt(body: Json) -> list[Any]:
