@@ -56,6 +56,7 @@ class Onward:
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.directory = directory
+        self.executable = EXECUTABLE
         self.upstream = upstream
         self.flags = list(flags)
         self.env = dict(env or {})
@@ -80,7 +81,7 @@ class Onward:
         return self._log.read_text(errors="replace")
 
     async def start(self) -> None:
-        command = [EXECUTABLE, "serve", "--upstream", self.upstream, "--port", self.port, "--store", self.store]
+        command = [self.executable, "serve", "--upstream", self.upstream, "--port", self.port, "--store", self.store]
         if self.toml:
             config = self.directory / "settings.toml"
             config.write_text(self.toml)

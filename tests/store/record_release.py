@@ -1,0 +1,95 @@
+"""Records a release at work, for test_releases.py: the store it leaves, what it was sent and what it forwarded.
+
+    python -m tests.store.record_release PATH/TO/THAT/RELEASE/bin/onward tests/store/releases/COMMIT
+
+Never record a release again: its folder stands for stores already in use. Add one when the format changes.
+"""
+
+import asyncio
+import contextlib
+import json
+import lzma
+import sqlite3
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tests.support import seals
+from tests.support.client import post
+from tests.support.conversation import Conversation
+from tests.support.environment import isolate
+from tests.support.onward import Onward
+from tests.support.provider import Provider
+from tests.support.samples import png, prose
+from tests.support.wire import DIALECTS
+
+SETTINGS = {"context_window": 16_384, "tokenizer": "estimate", "images_max_count": 4}
+MARK = {"cache_control": {"type": "ephemeral"}}
+FACT = "The zanzibar ledger reconciles quarterly against the heliotrope warehouse, café 数据库 🙂."
+
+
+def histories(dialect: str, task: str) -> Iterator[Conversation]:
+    """One conversation at each of its calls. It gives cause for every kind of change to a view."""
+    talk = Conversation(dialect, cap=256).user(task)
+    yield talk
+    yield talk.step(FACT, thinking="Note this.")
+    for n in range(16):  # pruned
+        yield talk.step(prose(1000, n), thinking=f"Thought {n}.")
+    for n in range(6):  # evicted
+        image = png(64, 64, seed=n)
+        yield talk.assistant("Show me.").user("Here.", image) if dialect == "chat" else talk.step("A screen.", image)
+    for _ in range(14):  # compacted
+        yield talk.work(1, result=30, say=1200)
+    yield talk.assistant("Done.").user("What does the zanzibar ledger reconcile against?")  # recalled
+    yield talk.step(f"FIRST LINE\n{prose(18_000)}\nLAST LINE", thinking="Read it all.")  # clipped
+    yield talk.work(1, result=30, say=30)
+
+
+def request(talk: Conversation, stream: bool) -> str:
+    body = talk.body(stream=stream)
+    if talk.dialect == "messages":
+        body["system"] = [{"type": "text", "text": talk.system, **MARK}]
+        body["messages"][-1]["content"][-1] |= MARK
+    return json.dumps(body)
+
+
+def dump(store: Path) -> str:
+    with contextlib.closing(sqlite3.connect(store)) as database:
+        pragmas = ("journal_mode", "application_id", "user_version")
+        lines = [f"PRAGMA {name} = {database.execute(f'PRAGMA {name}').fetchone()[0]};" for name in pragmas]
+        # SQLite makes its own tables and those behind a search index, and triggers fill the index.
+        ours = {row[1]: row[2] for row in database.execute("PRAGMA table_list") if not row[1].startswith("sqlite_")}
+        schema = database.execute("SELECT tbl_name, sql FROM sqlite_master WHERE sql NOT NULL ORDER BY rowid")
+        lines += [f"{sql};" for table, sql in schema if ours.get(table) in ("table", "virtual")]
+        inserts = tuple(f'INSERT INTO "{table}" ' for table, kind in ours.items() if kind == "table")
+        return "\n".join(lines + [line for line in database.iterdump() if line.startswith(inserts)]) + "\n"
+
+
+async def record(executable: Path, folder: Path, scratch: Path) -> None:
+    calls = []
+    async with Provider(window=SETTINGS["context_window"]) as provider:
+        onward = Onward(scratch, provider.url, env={f"ONWARD_{k.upper()}": str(v) for k, v in SETTINGS.items()})
+        onward.executable = executable
+        async with onward:
+            for dialect in DIALECTS:
+                for kind, headers in (("named", {"X-Session-Id": f"nightly-{dialect}"}), ("derived", {})):
+                    key = f"sk-{kind}-credential"
+                    for talk in histories(dialect, f"Find out why the {kind} {dialect} import drops rows."):
+                        if dialect == "messages" and len(talk.turns) > 1:  # a provider signs what it was shown
+                            talk.turns[-2] = talk.turns[-2].signed(seals.whole(provider.views[-1].body))
+                        sent = request(talk, stream=kind == "named")
+                        answer = await post(onward.root, dialect, sent.encode(), headers, key)
+                        assert answer.ok, answer.raw
+                        call = {"dialect": dialect, "headers": headers, "key": key, "sent": sent}
+                        calls.append(call | {"action": answer.action, "forwarded": provider.views[-1].raw.decode()})
+            await onward.stop()
+    folder.mkdir(parents=True)
+    (folder / "store.sql.xz").write_bytes(lzma.compress(dump(scratch / "onward.db").encode()))
+    (folder / "calls.json.xz").write_bytes(lzma.compress(json.dumps({"settings": SETTINGS, "calls": calls}).encode()))
+
+
+if __name__ == "__main__":
+    isolate()
+    with tempfile.TemporaryDirectory() as directory:
+        asyncio.run(record(Path(sys.argv[1]).absolute(), Path(sys.argv[2]), Path(directory)))
