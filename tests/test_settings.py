@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from onward.conversation.tool_calls import Does, Shape
+from onward.agents.tools import Does, Shape
 from onward.settings import NAMES, SettingError, load
 
 
@@ -39,9 +39,9 @@ def test_the_most_specific_window_wins(from_toml):
     assert [(each.total, each.input) for each in windows] == [(1000, None), (2000, None), (4000, 3000)]
 
 
-def test_tools_extend_the_known_shapes(from_toml):
+def test_tools_are_given_shapes(from_toml):
     tools = from_toml('[tools.Store]\ndoes = "edit"\npath = "where"').tools
-    assert tools["Store"] == Shape(Does.EDIT, "where") and "Bash" in tools
+    assert tools == {"Store": Shape(Does.EDIT, "where")}
 
 
 @pytest.mark.parametrize(

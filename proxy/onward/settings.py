@@ -18,8 +18,8 @@ from typing import Any
 
 import platformdirs
 
-from onward.conversation.tool_calls import Shapes, shapes_with
-from onward.files import read_text
+from onward.agents.tools import Shapes, configured_shapes
+from onward.errors import SettingError
 from onward.limits.window import Window
 from onward.upstream.address import Address
 
@@ -29,10 +29,6 @@ _PASTED = (("\u00a0", "a no-break space"), ("```", "a Markdown fence"), ("\u201c
 _MOVE_UP = "put it above the first [section] of the file"
 # Kubernetes sets these in every pod beside a Service named onward.
 _SERVICE_LINK = re.compile(r"ONWARD_(?:\w+_)?(?:SERVICE_(?:HOST|PORT)\w*=|PORT_\d+_[A-Z]+\w*=|PORT=tcp://)")
-
-
-class SettingError(Exception):
-    pass
 
 
 def _whole(least: int, most: int = 1 << 50) -> Callable[[object], int]:
@@ -141,7 +137,7 @@ class Settings:
     max_context: int | None = _setting(_tokens)
     keep_recent: float = _setting(_number(0, 0.5), 0.1)
     tokenizer: str = _setting(_choice("tiktoken", "estimate"), "tiktoken")
-    tools: Shapes = _setting(lambda value: shapes_with(_table(value)), lambda: shapes_with({}))
+    tools: Shapes = _setting(lambda value: configured_shapes(_table(value)), dict)
 
     summary: bool = _setting(_switch, True)
     summary_model: str | None = _setting(_text)
@@ -212,8 +208,12 @@ def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str
 def _from_file(path: Path) -> Iterator[tuple[str, str, object]]:
     text = ""
     try:
-        text = read_text(path)
+        text = Path(os.path.expanduser(path)).read_text("utf-8-sig")
         document = tomllib.loads(text)
+    except OSError as error:
+        raise SettingError(f"Cannot read the settings in {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SettingError(f"Cannot read the settings in {path}: it is not UTF-8; save the file as UTF-8.") from None
     except ValueError as error:
         pasted = "".join(f" It holds {what}, which TOML does not take." for mark, what in _PASTED if mark in text)
         raise SettingError(f"Cannot read the settings in {path}: {error}.{pasted}") from None

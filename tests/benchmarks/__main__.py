@@ -11,10 +11,11 @@ from pathlib import Path
 
 import aiohttp
 
+from onward.agents import ANY_AGENT
 from onward.compaction.checkpoint import BLANK
 from onward.compaction.plan import plan
-from onward.compaction.situation import Case
-from onward.conversation.tool_calls import shapes_with
+from onward.compaction.situation import Situation
+from onward.conversation.transcript import Transcript
 from onward.dialects import CHAT
 from onward.dialects.envelope import split
 from onward.dialects.request import read
@@ -92,7 +93,7 @@ class Bench:
         request = read(CHAT, split(content, "messages", 10**6), tokenizer.count)
         has_read = time.perf_counter()
         room = room_for(WINDOW, None, 0, 1.0)
-        checkpoint = plan(Case(request.history, BLANK, room, tokenizer.count, shapes_with({}))).checkpoint
+        checkpoint = plan(Situation(Transcript(request.history, ANY_AGENT, tokenizer.count), BLANK, room)).checkpoint
         assert checkpoint.handoff and request.is_valid(checkpoint)
         built = time.perf_counter()
         tokens = request.history.sums[-1].tokens

@@ -2,7 +2,7 @@ import pytest
 
 from onward.compaction.checkpoint import Summary
 from onward.compaction.images import EVICTED
-from onward.limits.window import Room
+from onward.compaction.situation import Room
 from tests.support.conversation import Conversation
 from tests.support.desk import BY_NAME, Desk
 from tests.support.reply import Call

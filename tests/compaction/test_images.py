@@ -1,5 +1,5 @@
 from onward.compaction.images import EVICTED
-from onward.limits.window import Room
+from onward.compaction.situation import Room
 from tests.support.conversation import Conversation
 from tests.support.desk import Desk, request_of
 from tests.support.samples import png

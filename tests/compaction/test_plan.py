@@ -1,7 +1,7 @@
 from onward.compaction.checkpoint import Trigger
-from onward.compaction.plan import Need, minimal, plan
-from onward.compaction.situation import Summaries
-from onward.limits.window import Room
+from onward.compaction.plan import minimal, plan
+from onward.compaction.policy import Need
+from onward.compaction.situation import Room, Summaries
 from tests.support.conversation import Conversation
 from tests.support.desk import Desk, assistant, request_of, result, user
 from tests.support.reply import Call
@@ -37,14 +37,14 @@ def test_the_summary_starts_before_it_is_needed_and_is_used():
 
 
 def test_a_view_that_fits_goes_on_while_the_summary_is_under_way():
-    decision = plan(Desk(summaries=True).case(Conversation().user("Go.").work(14).body()))
+    decision = plan(Desk(summaries=True).situation(Conversation().user("Go.").work(14).body()))
     assert (decision.checkpoint, decision.need) == (None, Need.SUMMARY_SOON)
 
 
 def test_a_single_slot_server_is_asked_only_when_compaction_is_due():
     desk, conversation = Desk(), Conversation().user("Go.").work(10)
-    assert plan(desk.case(conversation.body(), summaries=Summaries.BLOCKING)).need is Need.NOTHING
-    assert plan(desk.case(conversation.work(4).body(), summaries=Summaries.BLOCKING)).need is Need.SUMMARY_NOW
+    assert plan(desk.situation(conversation.body(), summaries=Summaries.BLOCKING)).need is Need.NOTHING
+    assert plan(desk.situation(conversation.work(4).body(), summaries=Summaries.BLOCKING)).need is Need.SUMMARY_NOW
 
 
 def test_a_handoff_made_without_a_summary_is_rebuilt_when_one_comes():
@@ -118,6 +118,6 @@ def test_a_manual_compaction_happens_at_any_size():
 
 def test_the_minimal_fallback_has_no_tail():
     messages = [user("Go."), assistant(None, "a"), result("b"), result("a")]
-    fallback = minimal(Desk().case(messages))
+    fallback = minimal(Desk().situation(messages))
     assert fallback.fold == len(messages)
     assert request_of(messages).is_valid(fallback)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from onward.limits.window import Room
+from onward.compaction.situation import Room
 from tests.support import seals
 from tests.support.conversation import Conversation, Result
 from tests.support.desk import BY_NAME, Desk, count, request_of

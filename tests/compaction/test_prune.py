@@ -6,8 +6,8 @@ from tests.support.samples import prose
 
 def shown_results(conversation):
     desk = Desk(10**6)
-    case = desk.case(conversation.body())
-    desk.checkpoint = prune(case, case.checkpoint)
+    situation = desk.situation(conversation.body())
+    desk.checkpoint = prune(situation, situation.checkpoint)
     return [message["content"] for message in desk.view(conversation.body())["messages"] if message["role"] == "tool"]
 
 
@@ -41,16 +41,16 @@ def test_a_shortened_result_keeps_the_names_in_its_middle():
 def test_reminders_between_steps_do_not_age_results():
     messages = [user("Go."), assistant(None, "a"), result("a", prose(2000))]
     messages += [user("<system-reminder>Tick.</system-reminder>")] * 20
-    case = Desk().case(messages)
-    assert freeable(case, case.checkpoint) == 0
+    situation = Desk().situation(messages)
+    assert freeable(situation, situation.checkpoint) == 0
 
 
 def test_pruning_twice_changes_nothing_more():
-    case = Desk().case(Conversation().user("Go.").work(14, result=1500).body())
-    once = prune(case, case.checkpoint)
-    assert case.used(once) < case.used(case.checkpoint) / 2
-    assert prune(case, once) is once
-    assert freeable(case, once) == 0
+    situation = Desk().situation(Conversation().user("Go.").work(14, result=1500).body())
+    once = prune(situation, situation.checkpoint)
+    assert situation.used(once) < situation.used(situation.checkpoint) / 2
+    assert prune(situation, once) is once
+    assert freeable(situation, once) == 0
 
 
 def test_command_output_without_native_tools_is_pruned_and_the_task_is_not():

@@ -1,8 +1,9 @@
 import pytest
 
 from onward.conversation.history import Weight
-from onward.conversation.tokens import Baseline, Echo, estimate, estimate_tokens, is_credible, was_truncated
+from onward.conversation.tokens import Baseline, estimate, estimate_tokens
 from onward.engine.tokenizer import load_vocabulary
+from onward.limits.usage import LastCount, is_credible, was_truncated
 from tests.support.shared import shared
 
 
@@ -60,6 +61,6 @@ def test_a_rough_count_needs_more_proof_of_truncation():
 
 
 def test_a_constant_is_told_from_a_limit_by_a_prompt_well_under_it():
-    assert not Echo().after(4096, 3000).after(4096, 9000).is_constant
-    assert not Echo().after(4096, 500).after(4096, 500).is_constant
-    assert Echo().after(4096, 500).after(4096, 900).is_constant
+    assert not LastCount().after(4096, 3000).after(4096, 9000).is_constant
+    assert not LastCount().after(4096, 500).after(4096, 500).is_constant
+    assert LastCount().after(4096, 500).after(4096, 900).is_constant

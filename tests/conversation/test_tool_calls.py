@@ -2,10 +2,12 @@ import json
 
 import pytest
 
+from onward.agents import ANY_AGENT
+from onward.agents.tools import Does, configured_shapes
 from onward.conversation.message import Kind, Part
-from onward.conversation.tool_calls import LABEL_CHARS, Does, shape_of, shapes_with, subject
+from onward.conversation.tool_calls import LABEL_CHARS, shape_of, subject
 
-SHAPES = shapes_with({})
+SHAPES = ANY_AGENT.tools
 
 
 def call(name, arguments):
@@ -55,7 +57,9 @@ def test_an_unknown_tool_is_read_from_its_name_and_keys(name, arguments, does):
 
 
 def test_configuration_adds_and_overrides_tools():
-    shapes = shapes_with({"poke": {"does": "edit", "path": "target"}, "Read": {"does": "nothing"}})
+    shapes = ANY_AGENT.tools | configured_shapes(
+        {"poke": {"does": "edit", "path": "target"}, "Read": {"does": "nothing"}}
+    )
     assert subject(call("poke", {"target": "a.py"}), shapes) == "a.py"
     assert (shapes["Read"].does, SHAPES["Read"].does) == (Does.NOTHING, Does.READ)
 
@@ -74,4 +78,4 @@ def test_configuration_adds_and_overrides_tools():
 )
 def test_bad_configuration_is_named(table, message):
     with pytest.raises(ValueError, match=message):
-        shapes_with({"poke": table})
+        configured_shapes({"poke": table})

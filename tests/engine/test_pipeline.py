@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.client import KEY, post, send
 from tests.support.onward import until
+from tests.support.reply import Call
 from tests.support.rig import NOW, TASK, started
 
 
@@ -19,7 +20,7 @@ def broken(*_, **__):
     [
         "onward.engine.reader.Reader.read",
         "onward.engine.planner.Planner.view",
-        "onward.call.Call.measure",
+        "onward.limits.meter.Meter.measure",
         "onward.engine.planner.plan",
         "onward.dialects.request.Request.render",
         "onward.dialects.request.Request.body",
@@ -81,3 +82,14 @@ async def test_a_shadow_reports_its_plan_and_changes_nothing(proxies, provider):
     answer = await (await proxies(shadow=True, context_window=16_384)).send(started(40), stream=True)
     assert answer.action == "shadow,compact"
     assert [seen.body for seen in provider.seen] == [started(40).body(stream=True)]
+
+
+async def test_configured_tools_extend_the_known_ones(proxies, provider):
+    proxy = await proxies(tools={"Store": {"does": "edit", "path": "where"}})
+    talk = (
+        started()
+        .step("ok", call=Call("Store", {"where": "a/one.py"}))
+        .step("ok", call=Call("Write", {"path": "b/two.py"}))
+    )
+    await proxy.send(talk.work(12), NOW)
+    assert "Files edited, newest first:\n- b/two.py\n- a/one.py" in provider.views[-1].text

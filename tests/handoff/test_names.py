@@ -1,6 +1,5 @@
-from onward.conversation.tool_calls import shapes_with
 from onward.handoff.names import Ranking, Shown, names_in
-from tests.support.desk import assistant, count, history_of, result, user
+from tests.support.desk import assistant, count, result, transcript_of, user
 
 
 def test_what_counts_as_a_name():
@@ -17,9 +16,9 @@ def test_used_and_recent_names_come_first():
     messages = [user("Go."), assistant(None, "a", arguments={"q": "name_used"}), result("a", "name_seen")]
     for n in range(3):
         messages += [assistant(None, f"c{n}", arguments={"q": "x"}), result(f"c{n}", "name_last" if n == 2 else "")]
-    ranking = Ranking(history_of(messages), shapes_with({}))
+    ranking = Ranking(transcript_of(messages))
     assert ranking.best(names_in("name_seen name_last name_used")) == ["name_used", "name_last", "name_seen"]
-    assert ranking.notes("", 7, count) == "- elsewhere: name_used"
+    assert ranking.listed("", 7, count) == "- elsewhere: name_used"
 
 
 def test_the_escapes_of_a_json_result_join_no_name():

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
+from onward.agents import ANY_AGENT
 from onward.conversation.message import Kind, Message, Part, Role
-from onward.conversation.tool_calls import shapes_with
 from onward.handoff.snapshot import snapshot
-from onward.handoff.work_state import notes_on
+from onward.handoff.work_state import work_state
 
-SHAPES = shapes_with({})
+SHAPES = ANY_AGENT.tools
 
 
 def count(text):
@@ -38,7 +38,7 @@ def shot(messages, limit=2000):
 
 
 def edited(messages):
-    return list(notes_on(messages, SHAPES).edited)
+    return list(work_state(messages, SHAPES).edited)
 
 
 def test_a_plain_chat_has_nothing_to_note():

@@ -1,14 +1,14 @@
 import re
 
-from onward.summary.prompt import LEFT_OUT, MOST_CHUNKS, chunks, instruction, task
+from onward.summary.prompt import LEFT_OUT, MOST_CHUNKS, chunks, instruction, requests
 from tests.support.conversation import Conversation
 from tests.support.desk import Desk, count
 from tests.support.samples import png, prose
 
 
 def as_text(conversation, size):
-    case = Desk().case(conversation.body())
-    return chunks(case, 0, len(case.history), size)
+    situation = Desk().situation(conversation.body())
+    return chunks(situation.transcript, 0, len(situation.history), size)
 
 
 def test_the_instruction_has_nine_sections_and_takes_a_focus():
@@ -36,7 +36,7 @@ def test_chunks_fit_are_in_order_and_bounded_in_number():
     assert all(count(text) <= 1000 + count(LEFT_OUT) for text in texts)
     assert numbers == list(range(numbers[0], 300))
     assert texts[0].startswith(LEFT_OUT)
-    assert "The task." in task(Desk().case(conversation.body()), 100)
+    assert "The task." in requests(Desk().situation(conversation.body()).transcript, 100)
 
 
 def test_one_entry_larger_than_a_chunk_is_cut_to_fit():

@@ -1,6 +1,7 @@
 import pytest
 
-from onward.summary.suppression import Reason, suppress
+from onward.store.records import Reason
+from onward.summary.suppression import holds, suppress
 from tests.support.desk import assistant, history_of, user
 
 HISTORY = history_of([user("Go."), assistant("Yes."), user("More.")])
@@ -25,7 +26,7 @@ def test_what_ends_each_suppression(reason, ended_by):
         "credential": (11, "m", "other", HISTORY),
         "rewind": (11, "m", "key", HISTORY.upto(1)),
     }
-    assert {name for name, call in changes.items() if not held.holds(*call)} == ended_by
+    assert {name for name, call in changes.items() if not holds(held, *call)} == ended_by
 
 
 def test_the_back_off_doubles():

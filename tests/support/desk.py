@@ -3,14 +3,15 @@
 import json
 from dataclasses import replace
 
+from onward.agents import ANY_AGENT
 from onward.compaction.checkpoint import BLANK, Checkpoint, Summary
-from onward.compaction.plan import Need, is_quiet, plan
-from onward.compaction.situation import Case, Summaries
-from onward.conversation.tool_calls import shapes_with
+from onward.compaction.plan import is_quiet, plan
+from onward.compaction.policy import Need
+from onward.compaction.situation import Room, Situation, Summaries
+from onward.conversation.transcript import Transcript
 from onward.dialects import DIALECTS
 from onward.dialects.envelope import split
 from onward.dialects.request import read
-from onward.limits.window import Room
 from onward.store.records import decode, encode
 from tests.support.samples import prose
 
@@ -30,6 +31,10 @@ def request_of(body, dialect="chat", earlier=None):
 
 def history_of(body, dialect="chat"):
     return request_of(body, dialect).history
+
+
+def transcript_of(body, dialect="chat", native_tools=True):
+    return Transcript(history_of(body, dialect), ANY_AGENT, count, native_tools)
 
 
 def user(content):
@@ -55,22 +60,23 @@ class Desk:
         self.checkpoint, self.summary, self.request = BLANK, None, None
         self.actions, self.needs = (), []
 
-    def case(self, body, **options):
+    def situation(self, body, **options):
         self.request = request_of(body, self.dialect, self.request)
         summaries = Summaries.BACKGROUND if self.summaries else Summaries.NONE
         options = {"summary": self.summary, "summaries": summaries} | self.options | options
-        return Case(self.request.history, self.checkpoint, self.room, count, shapes_with({}), **options)
+        transcript = Transcript(self.request.history, ANY_AGENT, count, options.pop("native_tools", True))
+        return Situation(transcript, self.checkpoint, self.room, **options)
 
     def view(self, body, **options):
-        case = self.case(body, **options)
-        decision = plan(case)
-        assert not is_quiet(case) or (decision.checkpoint is None and decision.need is Need.NOTHING)
+        situation = self.situation(body, **options)
+        decision = plan(situation)
+        assert not is_quiet(situation) or (decision.checkpoint is None and decision.need is Need.NOTHING)
         self.needs.append(decision.need)
         if decision.need is not Need.NOTHING:
-            text = f"SUMMARY-{len(case.history)}. {prose(self.room.soft // 12, len(case.history))}"
-            self.summary = Summary(len(case.history), case.history.link, text)
+            text = f"SUMMARY-{len(situation.history)}. {prose(self.room.soft // 12, len(situation.history))}"
+            self.summary = Summary(len(situation.history), situation.history.link, text)
         if decision.need is Need.SUMMARY_NOW:
-            decision = plan(replace(case, summary=self.summary, summaries=Summaries.NONE))
+            decision = plan(replace(situation, summary=self.summary, summaries=Summaries.NONE))
         self.actions = decision.checkpoint.actions if decision.checkpoint else ()
         if decision.checkpoint:
             assert self.request.is_valid(decision.checkpoint)

@@ -7,7 +7,7 @@ import argparse
 from onward.cli.output import say, say_json
 from onward.cli.stored import on_session
 from onward.engine.intake import FOCUS_CHARACTERS
-from onward.settings import SettingError
+from onward.errors import SettingError
 from onward.store.records import Identity
 from onward.store.store import Store
 

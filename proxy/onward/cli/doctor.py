@@ -13,19 +13,19 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from onward.call import Target
 from onward.cli import stored
 from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.providers import ANTHROPIC, Route, routes
 from onward.dialects.base import listed, string
 from onward.dialects.sse import parse
 from onward.engine.tokenizer import load_vocabulary
-from onward.limits.models import Windows
-from onward.settings import SettingError, Settings, load
+from onward.errors import SettingError
+from onward.limits.models import Models
+from onward.settings import Settings, load
 from onward.store.database import NewerSchema, StoreError
 from onward.store.store import Store, database_at, is_postgres
 from onward.upstream import headers as header
-from onward.upstream.client import FAILURES, Upstream, UpstreamError
+from onward.upstream.client import FAILURES, Target, Upstream, UpstreamError
 from onward.upstream.headers import Headers
 from onward.web.guard import check_exposure
 
@@ -154,9 +154,9 @@ async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | 
     else:
         more = "; name others than those below with --model" if len(names) > MOST_MODELS and not models else ""
         findings.note("upstream", "ok", f"{where} lists {counted(len(names), 'model')}{more}")
-    windows = Windows(route.settings, Store(database_at(os.devnull)))  # a declared window needs no store
+    known = Models(route.settings.window_for, Store(database_at(os.devnull)))  # a declared window needs no store
     for name in models or names[:MOST_MODELS]:
-        window = await windows.declared(Target(upstream, "", "", headers, name, name))
+        window = await known.declared(Target(upstream, "", "", headers, name, name))
         findings.models.append({"model": name, "upstream": str(address), **asdict(window)})
 
 

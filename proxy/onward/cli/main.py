@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from onward.cli.output import Failure, remark
-from onward.settings import SettingError
+from onward.errors import SettingError
 from onward.store.database import NewerSchema, StoreError
 from onward.upstream.address import SHORT_NAMES
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from onward.settings import SettingError, Settings
+from onward.errors import SettingError
+from onward.settings import Settings
 from onward.upstream.address import Address
 
 

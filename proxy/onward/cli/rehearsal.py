@@ -63,7 +63,7 @@ class Record:
         """By the number of the call that each was made for, from 1."""
         found = {}
         for number, event in enumerate(self.events[EventKind.CALL], 1):
-            if "compact" in event.action.split(","):
+            if "compact" in event.actions:
                 checkpoint = await self._engine.store.checkpoint(self._key, event.checkpoint)
                 if checkpoint and checkpoint.handoff:
                     found[number] = checkpoint.handoff.text

@@ -21,9 +21,9 @@ from onward.cli.saved import Saved
 from onward.dialects import MESSAGES
 from onward.dialects.wire import BadRequest
 from onward.engine.engine import Engine
-from onward.engine.pipeline import answer
+from onward.errors import SettingError
 from onward.limits import table
-from onward.settings import SettingError, Settings, load
+from onward.settings import Settings, load
 from onward.store.records import EventKind
 from onward.store.tally import Tally
 from onward.upstream.address import Address
@@ -81,7 +81,7 @@ async def _replay(settings: Settings, conversation: Saved, model: str) -> dict[s
         await engine.tokenizer.settle()
         for length in conversation.calls:
             body = conversation.body(length, model)
-            async with answer(engine, dialect, Incoming("/v1" + dialect.path, "", headers, body, body), False):
+            async with engine.pipeline.answer(Incoming(dialect, "/v1" + dialect.path, "", headers, body, body)):
                 pass
             while record.is_summarising:  # as it would end while the agent's model thinks
                 await asyncio.sleep(POLL_SECONDS)

@@ -24,7 +24,8 @@ from onward import logs
 from onward.cli.output import Failure, counted, remark
 from onward.cli.providers import Route, routes
 from onward.cli.serve import run_loop
-from onward.settings import MIB, SettingError, load
+from onward.errors import SettingError
+from onward.settings import MIB, load
 from onward.store.records import Event, EventKind, Identity
 from onward.web.server import Server, bind, serving, url_of
 
@@ -52,7 +53,7 @@ class Tally:
             return
         self.calls += 1
         self.failed += event.outcome not in ("ok", "disconnected")
-        self.actions.update(event.action.split(","))
+        self.actions.update(event.actions)
         self.view = max(self.view, event.view_tokens)
         if event.history_tokens >= self.history:
             self.history, self.session = event.history_tokens, identity.key

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from onward.cli.files import read_text
 from onward.conversation.history import History
 from onward.conversation.message import Message, Role
 from onward.dialects import CHAT, MESSAGES, RESPONSES
 from onward.dialects.base import Dialect, dig, listed, string
 from onward.dialects.wire import BadRequest, Json, Unreadable, digest
-from onward.files import read_text
 from onward.limits.window import DEFAULT_REPLY
 
 EXPECTED = "a request body with `messages` or `input`, an array of messages, or JSON Lines of either"

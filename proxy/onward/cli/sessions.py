@@ -10,7 +10,8 @@ from typing import Any
 from onward.cli.figures import state_of, when
 from onward.cli.output import remark, say, say_json, say_table
 from onward.cli.stored import opened
-from onward.settings import SettingError, Settings, load
+from onward.errors import SettingError
+from onward.settings import Settings, load
 from onward.store import catalogue
 
 MOST = 1_000_000

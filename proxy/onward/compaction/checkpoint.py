@@ -44,6 +44,7 @@ class Edit:
     parts: dict[int, str | None] = field(default_factory=dict)  # by position: the text to show instead, or nothing
     appended: str = ""
     saved: Weight = NOTHING
+    trimmed: tuple[int, ...] = ()  # those of `parts` that still show their two ends
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from onward.compaction.checkpoint import Checkpoint, Section
 from onward.compaction.layout import weight, with_parts
-from onward.compaction.situation import Case
+from onward.compaction.situation import Situation
 from onward.conversation.history import Weight
 from onward.conversation.message import Kind, Part
 
@@ -21,54 +21,62 @@ def attached_weight(parts: list[Part]) -> Weight:
     return Weight(sum(part.tokens for part in parts), 0, images, sum(part.size for part in parts))
 
 
-def evict(case: Case, draft: Checkpoint) -> Checkpoint:
-    draft = _evict_from_tail(case, _thin(case, draft))
-    _, _, images, size = weight(case.history, draft)
-    return _evict_from_handoff(case, draft) if size > case.room.max_size or images > case.room.max_images else draft
+def evict(situation: Situation, draft: Checkpoint) -> Checkpoint:
+    draft = _evict_from_tail(situation, _thin(situation, draft))
+    _, _, images, size = weight(situation.history, draft)
+    return (
+        _evict_from_handoff(situation, draft)
+        if size > situation.room.max_size or images > situation.room.max_images
+        else draft
+    )
 
 
-def _shown(case: Case, draft: Checkpoint) -> list[tuple[int, int, Part]]:
+def _shown(situation: Situation, draft: Checkpoint) -> list[tuple[int, int, Part]]:
     """The images after the handoff, oldest first."""
-    start = max(draft.fold, case.history.floor)
+    start = max(draft.fold, situation.history.floor)
     return [
         (index, number, part)
-        for index, message in enumerate(case.history.messages[start:], start)
+        for index, message in enumerate(situation.history.messages[start:], start)
         for number, part in enumerate(message.parts)
         if part.kind is Kind.IMAGE and number not in draft.replaced(index)
     ]
 
 
-def _thin(case: Case, draft: Checkpoint) -> Checkpoint:
+def _thin(situation: Situation, draft: Checkpoint) -> Checkpoint:
     """Keeps the newest few, and those of the current request."""
-    if weight(case.history, draft).images <= case.room.spare_images:
+    if weight(situation.history, draft).images <= situation.room.spare_images:
         return draft
-    others = [(i, n) for i, n, part in _shown(case, draft) if i != case.request or part.call_id is not None]
-    changes = dict.fromkeys(others[: max(0, len(others) - case.room.spare_images)], EVICTED)
-    return with_parts(case.history, draft, changes, case.count) if changes else draft
+    others = [
+        (i, n)
+        for i, n, part in _shown(situation, draft)
+        if i != situation.transcript.request or part.call_id is not None
+    ]
+    changes = dict.fromkeys(others[: max(0, len(others) - situation.room.spare_images)], EVICTED)
+    return with_parts(situation.history, draft, changes, situation.count) if changes else draft
 
 
-def _evict_from_tail(case: Case, draft: Checkpoint) -> Checkpoint:
+def _evict_from_tail(situation: Situation, draft: Checkpoint) -> Checkpoint:
     """Oldest first. The newest step loses an image only while the view is still over the limit itself."""
-    history, room = case.history, case.room
+    history, room = situation.history, situation.room
     _, _, images, size = weight(history, draft)
     too_large, too_many = size > room.max_size, images > room.max_images
     if not (too_large or too_many):
         return draft
     changes: dict[tuple[int, int], str | None] = {}
-    for index, number, part in _shown(case, draft):
+    for index, number, part in _shown(situation, draft):
         divisor = 1 if index >= history.newest_step else 2
         if (too_large and size > room.max_size // divisor) or (too_many and images > room.max_images // divisor):
             changes[index, number] = EVICTED
             images, size = images - 1, size - part.size
-    return with_parts(history, draft, changes, case.count) if changes else draft
+    return with_parts(history, draft, changes, situation.count) if changes else draft
 
 
-def _evict_from_handoff(case: Case, draft: Checkpoint) -> Checkpoint:
+def _evict_from_handoff(situation: Situation, draft: Checkpoint) -> Checkpoint:
     """The current request's own go last."""
     handoff = draft.handoff
     if not (handoff and handoff.weight.images):
         return draft
-    gone = attached_weight([case.history.messages[index].parts[number] for index, number in handoff.images])
-    note = Section("evicted", EVICTED, case.count(EVICTED) + 1)
+    gone = attached_weight([situation.history.messages[index].parts[number] for index, number in handoff.images])
+    note = Section("evicted", EVICTED, situation.count(EVICTED) + 1)
     lighter = handoff.weight.minus(gone).plus(Weight(note.tokens, note.tokens, 0, len(EVICTED)))
     return replace(draft, handoff=replace(handoff, sections=(*handoff.sections, note), images=(), weight=lighter))

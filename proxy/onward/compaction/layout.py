@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from onward.compaction.checkpoint import Checkpoint, Edit, Handoff
 from onward.conversation.history import History, Weight
 from onward.conversation.message import Count, Kind, Message
-from onward.conversation.pairing import Answer, Keep, Note, mend
+from onward.conversation.pairing import Keep, Placeholder, StandInResult, mend
 
 _NO_EDIT = Edit()
 
@@ -23,7 +23,7 @@ class Span:
 
 @dataclass(frozen=True, slots=True)
 class Mended:
-    pieces: list[Keep | Answer | Note]
+    pieces: list[Keep | StandInResult | Placeholder]
 
 
 Piece = Span | Keep | Mended | Handoff
@@ -89,7 +89,11 @@ def shown_text(message: Message, edit: Edit | None) -> str:
 
 
 def with_parts(
-    history: History, checkpoint: Checkpoint, changes: Mapping[tuple[int, int], str | None], count: Count
+    history: History,
+    checkpoint: Checkpoint,
+    changes: Mapping[tuple[int, int], str | None],
+    count: Count,
+    trimmed: Container[tuple[int, int]] = (),
 ) -> Checkpoint:
     """`checkpoint`, showing other text, or nothing, for the parts at these (message, part) positions."""
     edits = dict(checkpoint.edits)
@@ -101,13 +105,14 @@ def with_parts(
             plain, images = part.tokens * (part.kind is Kind.TEXT), int(part.kind is Kind.IMAGE)
             before = Weight(part.tokens, plain, images, part.size or len(part.text))
         saved = edit.saved.plus(before).minus(_weigh_text(text, count))
-        edits[index] = Edit({**edit.parts, number: text}, edit.appended, saved)
+        with_ends = [n for n in edit.trimmed if n != number] + [number] * ((index, number) in trimmed)
+        edits[index] = Edit({**edit.parts, number: text}, edit.appended, saved, tuple(with_ends))
     return replace(checkpoint, edits=edits)
 
 
 def with_appended(checkpoint: Checkpoint, index: int, text: str, count: Count) -> Checkpoint:
     edit = checkpoint.edits.get(index, _NO_EDIT)
-    edit = Edit(edit.parts, edit.appended + text, edit.saved.minus(_weigh_text(text, count)))
+    edit = replace(edit, appended=edit.appended + text, saved=edit.saved.minus(_weigh_text(text, count)))
     return replace(checkpoint, edits={**checkpoint.edits, index: edit})
 
 

@@ -12,11 +12,10 @@ from collections.abc import Iterator
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.images import EVICTED
 from onward.compaction.layout import with_parts
-from onward.compaction.situation import Case
+from onward.compaction.situation import Situation
 from onward.conversation.message import Kind, Part, Role
-from onward.conversation.provenance import IN_RESULT
-from onward.conversation.text import level, shorten
-from onward.handoff.names import Shown, part_names
+from onward.conversation.text import level, two_ends
+from onward.handoff.names import Ranking, Shown, part_names
 
 WHOLE_STEPS = 3  # the newest, left alone
 TRIMMED_STEPS = 10  # results up to this age keep their ends; older ones are cleared
@@ -34,27 +33,27 @@ CLIPPED = (
 )
 
 
-def _candidates(case: Case, draft: Checkpoint, whole: int) -> Iterator[tuple[int, int, Part, bool]]:
+def _candidates(situation: Situation, draft: Checkpoint, whole: int) -> Iterator[tuple[int, int, Part, bool]]:
     """Each result worth shortening, as message, position, part and whether it is old enough to clear."""
-    history = case.history
+    history = situation.history
     edges = [*history.cuts, len(history)]
     if len(history.cuts) <= whole:
         return
-    young = min(TRIMMED_STEPS, WHOLE_STEPS + case.share(TRIMMED_SHARE) // TRIM_TO)
+    young = min(TRIMMED_STEPS, WHOLE_STEPS + situation.share(TRIMMED_SHARE) // TRIM_TO)
     old = edges[-young - 1] if len(history.cuts) > young else 0
     for index in range(max(draft.fold, history.floor), edges[-whole - 1]):
-        speech, replaced = case.speech[index], draft.replaced(index)
+        provenance, replaced = situation.transcript.provenance[index], draft.replaced(index)
         for number, part in enumerate(history.messages[index].parts):
             if part.kind is Kind.IMAGE and part.call_id is not None and index < old and number not in replaced:
                 yield index, number, part, True
-            elif number in speech.outputs and part.tokens > (CLEAR_OVER if index < old else TRIM_OVER):
+            elif number in provenance.outputs and part.tokens > (CLEAR_OVER if index < old else TRIM_OVER):
                 yield index, number, part, index < old
 
 
-def freeable(case: Case, draft: Checkpoint, whole: int = WHOLE_STEPS) -> int:
+def freeable(situation: Situation, draft: Checkpoint, whole: int = WHOLE_STEPS) -> int:
     """About how many tokens `prune` would free. Cheap enough to ask on every call."""
     freed = 0
-    for index, number, part, clear in _candidates(case, draft, whole):
+    for index, number, part, clear in _candidates(situation, draft, whole):
         if number not in draft.replaced(index):
             kept = CLEARED_NAMES * part.tokens if clear else TRIM_TO + TRIMMED_NAMES * part.tokens
             freed += part.tokens - NOTICE_TOKENS - int(kept * EXPECTED)
@@ -64,68 +63,72 @@ def freeable(case: Case, draft: Checkpoint, whole: int = WHOLE_STEPS) -> int:
 
 
 def _is_trimmed(draft: Checkpoint, index: int, number: int) -> bool:
-    return CLEARED[:40] not in (draft.replaced(index)[number] or CLEARED)
+    return number in draft.edits[index].trimmed
 
 
-def prune(case: Case, draft: Checkpoint, whole: int = WHOLE_STEPS) -> Checkpoint:
+def prune(situation: Situation, draft: Checkpoint, whole: int = WHOLE_STEPS) -> Checkpoint:
     chosen = [
         (index, number, part, clear)
-        for index, number, part, clear in _candidates(case, draft, whole)
+        for index, number, part, clear in _candidates(situation, draft, whole)
         if number not in draft.replaced(index) or (clear and _is_trimmed(draft, index, number))
     ]
-    shown = _shown_without(case, draft, [(index, number) for index, number, _, _ in chosen])
+    shown = _shown_without(situation, draft, [(index, number) for index, number, _, _ in chosen])
     changes: dict[tuple[int, int], str | None] = {}
     for index, number, part, clear in reversed(chosen):
         if part.kind is Kind.IMAGE:
             changes[index, number] = EVICTED
         elif clear:
-            changes[index, number] = _cleared(case, index, number, shown)
+            changes[index, number] = _cleared(situation, index, number, shown)
         else:
             names = int(TRIMMED_NAMES * part.tokens)
-            changes[index, number] = _ends(case, index, number, TRIM_TO + NOTICE_TOKENS, names, TRIMMED, shown)
-    return with_parts(case.history, draft, changes, case.count) if changes else draft
+            changes[index, number] = _ends(situation, index, number, TRIM_TO + NOTICE_TOKENS, names, TRIMMED, shown)
+    trimmed = {(index, number) for index, number, _, clear in chosen if not clear}
+    return with_parts(situation.history, draft, changes, situation.count, trimmed) if changes else draft
 
 
-def clip(case: Case, draft: Checkpoint, target: int) -> Checkpoint:
+def clip(situation: Situation, draft: Checkpoint, target: int) -> Checkpoint:
     """Brings the newest step down to `target` tokens, if shortening its results and the assistant's text can."""
-    history, start = case.history, max(case.history.newest_step, draft.fold)
+    history, start = situation.history, max(situation.history.newest_step, draft.fold)
     sizes = {
         (index, number): part.tokens
         for index, message in enumerate(history.messages[start:], start)
         for number, part in enumerate(message.parts)
-        if number in case.speech[index].outputs or (message.role is Role.ASSISTANT and part.kind is Kind.TEXT)
+        if number in situation.transcript.provenance[index].outputs
+        or (message.role is Role.ASSISTANT and part.kind is Kind.TEXT)
     }
     cap = level(list(sizes.values()), target - (history.weight(start, len(history)).tokens - sum(sizes.values())))
     over = [at for at, size in sizes.items() if size > cap]
     if cap < LEAST_CLIP or not over:
         return draft
-    shown, names = _shown_without(case, draft, over), cap // 10
-    changes = {at: _ends(case, *at, cap - names, names, CLIPPED, shown) for at in over}
-    return with_parts(history, draft, changes, case.count)
+    shown, names = _shown_without(situation, draft, over), cap // 10
+    changes = {at: _ends(situation, *at, cap - names, names, CLIPPED, shown) for at in over}
+    return with_parts(history, draft, changes, situation.count, trimmed=changes)
 
 
-def _shown_without(case: Case, draft: Checkpoint, parts: list[tuple[int, int]]) -> Shown:
-    return Shown(case.shown(with_parts(case.history, draft, dict.fromkeys(parts), len)), case.count)
+def _shown_without(situation: Situation, draft: Checkpoint, parts: list[tuple[int, int]]) -> Shown:
+    return Shown(situation.shown(with_parts(situation.history, draft, dict.fromkeys(parts), len)), situation.count)
 
 
-def _cleared(case: Case, index: int, number: int, shown: Shown) -> str:
+def _cleared(situation: Situation, index: int, number: int, shown: Shown) -> str:
     """The notice, with whatever the result held of a person's words or of standing text."""
-    part, speech = case.history.messages[index].parts[number], case.speech[index]
-    notice = CLEARED.format(names=_names(case, index, number, shown, int(CLEARED_NAMES * part.tokens)))
-    is_aside = not speech.marked if part.call_id is None else speech.words.startswith(IN_RESULT)
-    words = speech.words if is_aside and not speech.is_request and number == speech.outputs[-1] else ""
-    notices = speech.notices.values() if part.call_id is not None and number == speech.outputs[-1] else ()
+    part, provenance = situation.history.messages[index].parts[number], situation.transcript.provenance[index]
+    notice = CLEARED.format(names=_names(situation, index, number, shown, int(CLEARED_NAMES * part.tokens)))
+    is_aside = not provenance.marked if part.call_id is None else provenance.in_result
+    words = provenance.words if is_aside and not provenance.is_request and number == provenance.outputs[-1] else ""
+    notices = provenance.notices.values() if part.call_id is not None and number == provenance.outputs[-1] else ()
     return "\n".join(filter(None, [words, notice, *notices]))
 
 
-def _ends(case: Case, index: int, number: int, tokens: int, for_names: int, notice: str, shown: Shown) -> str:
+def _ends(situation: Situation, index: int, number: int, tokens: int, for_names: int, notice: str, shown: Shown) -> str:
     """Head and tail of a part within `tokens`, around a notice with names from the middle."""
-    part, bare = case.history.messages[index].parts[number], notice.format(names="")
-    head, _, tail = shorten(part.text, tokens, case.count, bare, part.tokens).partition(bare)
+    part, bare = situation.history.messages[index].parts[number], notice.format(names="")
+    head, tail = two_ends(part.text, tokens, situation.count, bare, part.tokens)
     shown.add(f"{head} {tail}")
-    return head + notice.format(names=_names(case, index, number, shown, for_names - 4)) + tail
+    return head + notice.format(names=_names(situation, index, number, shown, for_names - 4)) + tail
 
 
-def _names(case: Case, index: int, number: int, shown: Shown, limit: int) -> str:
-    names = shown.choose(case.ranking.best(part_names(case.history.messages[index])[number]), limit)
+def _names(situation: Situation, index: int, number: int, shown: Shown, limit: int) -> str:
+    names = shown.choose(
+        situation.transcript.once(Ranking).best(part_names(situation.history.messages[index])[number]), limit
+    )
     return f" It mentions: {' '.join(names)}" if names else ""

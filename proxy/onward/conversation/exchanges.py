@@ -1,6 +1,6 @@
 """Pairs each call with its answer, and says whether it worked.
 
-Call ids may repeat, so a result answers only the step that it follows. An agent without native tools writes its
+ToolCall ids may repeat, so a result answers only the step that it follows. An agent without native tools writes its
 call in its text, as XML or a fenced command, and the next user message is the answer. Few clients flag a failure:
 it is read from the two ends of the answer, where harnesses put their verdict.
 """
@@ -11,8 +11,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from onward.agents import ANY_AGENT
+from onward.agents.tools import Shapes
 from onward.conversation.message import Kind, Message, Part, Role, per_message
-from onward.conversation.tool_calls import KNOWN, Arguments, Shapes, arguments_of
+from onward.conversation.tool_calls import Arguments, arguments_of
 
 EDGE_CHARS = 200  # at each end of an answer: holds the verdict, and little of the output
 
@@ -38,13 +40,13 @@ _FILE_COMMANDS = frozenset({"open", "create", "edit", "insert"})  # SWE-agent's,
 _MCP_TOOLS = frozenset({"use_mcp_tool", "access_mcp_resource"})
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     name: str
     arguments: Arguments
     id: str | None = None
 
 
-class Answer(NamedTuple):
+class ToolResult(NamedTuple):
     text: str
     flagged: bool = False
 
@@ -64,10 +66,10 @@ class Answer(NamedTuple):
         return int(found[1]) if found else None
 
 
-def exchanges(messages: Sequence[Message], shapes: Shapes) -> Iterator[tuple[Call, Answer] | str]:
+def exchanges(messages: Sequence[Message], shapes: Shapes) -> Iterator[tuple[ToolCall, ToolResult] | str]:
     """In order: every answered call, and the text of every user message, which may carry a notice."""
     native = any(_calls(message) for message in messages if message.role is Role.ASSISTANT)
-    waiting: list[Call] = []
+    waiting: list[ToolCall] = []
     said = ""
     for message in messages:
         if message.role is Role.ASSISTANT:
@@ -81,28 +83,28 @@ def exchanges(messages: Sequence[Message], shapes: Shapes) -> Iterator[tuple[Cal
                     break
         if message.role is Role.USER and (text := message.text):
             if said and (written := _element(said, shapes) or _typed(said, text)):
-                yield written, Answer(text.partition("<environment_details>")[0])
+                yield written, ToolResult(text.partition("<environment_details>")[0])
             said = ""
             yield text
 
 
 @per_message
-def _calls(message: Message) -> list[Call]:
-    return [Call(part.name, arguments_of(part), part.call_id) for part in message.parts if part.kind is Kind.CALL]
+def _calls(message: Message) -> list[ToolCall]:
+    return [ToolCall(part.name, arguments_of(part), part.call_id) for part in message.parts if part.kind is Kind.CALL]
 
 
 @per_message
-def _answers(message: Message) -> list[tuple[str | None, Answer]]:
+def _answers(message: Message) -> list[tuple[str | None, ToolResult]]:
     results: list[tuple[Part, list[str]]] = []
     for part in message.parts:
         if part.kind is Kind.RESULT:
             results.append((part, []))
         elif part.kind is Kind.TEXT and results and part.call_id == results[-1][0].call_id:
             results[-1][1].append(part.text)
-    return [(result.call_id, Answer("\n".join(texts), result.failed)) for result, texts in results]
+    return [(result.call_id, ToolResult("\n".join(texts), result.failed)) for result, texts in results]
 
 
-def _element(said: str, shapes: Shapes) -> Call | None:
+def _element(said: str, shapes: Shapes) -> ToolCall | None:
     """A call written as XML. Tags nest, as in `<args><file><path>`, so every `path` at any depth counts."""
     tags = list(_ELEMENT.finditer(said))
     tool = next((tag for tag in tags if _names_tool(tag[1], shapes)), None)
@@ -119,22 +121,22 @@ def _element(said: str, shapes: Shapes) -> Call | None:
         arguments[tag[1]] = value = said[tag.end() : at].strip()
         if tag[1] == "path":
             files.append(value)
-    return Call(tool[1], {**arguments, "path": files} if files else arguments)
+    return ToolCall(tool[1], {**arguments, "path": files} if files else arguments)
 
 
 def _names_tool(tag: str, shapes: Shapes) -> bool:
     """Known names of one word, such as `task` and `open`, are too common as tags to mean a call."""
-    return tag in _MCP_TOOLS or (tag in shapes and ("_" in tag or tag not in KNOWN))
+    return tag in _MCP_TOOLS or (tag in shapes and ("_" in tag or tag not in ANY_AGENT.tools))
 
 
-def _typed(said: str, answer: str) -> Call | None:
+def _typed(said: str, answer: str) -> ToolCall | None:
     """A command that was run, as opposed to one shown to a person: it ends the message, or a terminal answers."""
     terminal = bool(_TERMINAL.search(answer[:EDGE_CHARS] + answer[-EDGE_CHARS:]))
     if terminal and '"keystrokes"' in said:
         reply = arguments_of(Part(Kind.CALL, said[said.find("{") : said.rfind("}") + 1]))
         if isinstance(entries := reply.get("commands"), list):
             keys = (str(entry.get("keystrokes", "")) for entry in entries if isinstance(entry, dict))
-            return Call("bash", {"command": "".join(keys)})
+            return ToolCall("bash", {"command": "".join(keys)})
     fences = list(_FENCE.finditer(said))
     opening = next((fence for fence in reversed(fences) if fence[1] in _SHELLS), None)
     if opening is None and terminal and fences:
@@ -147,5 +149,5 @@ def _typed(said: str, answer: str) -> Call | None:
     word = script.partition(" ")[0]
     if word in _FILE_COMMANDS:
         shown = _OPEN_FILE.search(answer, 0, 3 * EDGE_CHARS)
-        return Call(word, {"path": shown[1]}) if shown else None
-    return Call("bash", {"command": script})
+        return ToolCall(word, {"path": shown[1]}) if shown else None
+    return ToolCall("bash", {"command": script})

@@ -1,7 +1,7 @@
 """The messages that a client sent, indexed so that the work of a call follows what is new in it.
 
 Leading system messages stand apart as the `lead`: they carry dates, are always forwarded fresh, and take no part
-in the hash chain. Every index in the core counts from the first message after them.
+in the hash chain. Every index outside `dialects` counts from the first message after them.
 """
 
 from __future__ import annotations

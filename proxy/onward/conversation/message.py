@@ -11,9 +11,10 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 T = TypeVar("T")
+P = ParamSpec("P")
 Count = Callable[[str], int]  # text to tokens
 
 
@@ -46,7 +47,7 @@ class Part:
     name: str = ""  # of the tool, on a CALL
     failed: bool = False  # on a RESULT that the client flagged as an error
     size: int = 0  # bytes on the wire, of an IMAGE
-    path: tuple[str | int, ...] = ()  # where the dialect found it; means nothing to the core
+    path: tuple[str | int, ...] = ()  # where the dialect found it; means nothing outside it
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -73,14 +74,15 @@ class Message:
         return "\n".join(part.text for part in self.parts if part.kind is Kind.TEXT and part.call_id == call_id)
 
 
-def per_message(derive: Callable[[Message], T]) -> Callable[[Message], T]:
-    """Computes `derive` once for each message, and keeps the value for as long as the message lives."""
+def per_message(derive: Callable[Concatenate[Message, P], T]) -> Callable[Concatenate[Message, P], T]:
+    """Computes `derive` once for each message and further arguments. The value lives as long as the message."""
 
     @functools.wraps(derive)
-    def cached(message: Message) -> T:
-        if derive not in message.memo:
-            message.memo[derive] = derive(message)
-        value: T = message.memo[derive]
+    def cached(message: Message, /, *arguments: P.args, **_: P.kwargs) -> T:
+        key = (derive, *arguments)
+        if key not in message.memo:
+            message.memo[key] = derive(message, *arguments, **_)
+        value: T = message.memo[key]
         return value
 
     return cached

@@ -24,7 +24,7 @@ class Keep:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class StandInResult:
     """A stand-in result for the call that is part `part` of message `index`."""
 
     index: int
@@ -33,7 +33,7 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
+class Placeholder:
     """A user message that holds the place of a dropped result."""
 
     text: str = ORPHANED
@@ -60,7 +60,7 @@ def is_sound(step: Sequence[Message]) -> bool:
     return not waiting
 
 
-def mend(messages: Sequence[Message], start: int, end: int) -> list[Keep | Answer | Note]:
+def mend(messages: Sequence[Message], start: int, end: int) -> list[Keep | StandInResult | Placeholder]:
     """The step as it should have been: calls, their results, then the rest. Of duplicate results the later stays."""
     step = range(start, end)
     calls = [(i, n, part) for i in step for n, part in enumerate(messages[i].parts) if part.kind is Kind.CALL]
@@ -74,11 +74,11 @@ def mend(messages: Sequence[Message], start: int, end: int) -> list[Keep | Answe
     for index, number, call in calls:
         if waiting[call.call_id]:
             waiting[call.call_id] -= 1
-            answers.append(Answer(index, number))
+            answers.append(StandInResult(index, number))
     spoken = [Keep(i) for i in step if messages[i].role is Role.ASSISTANT]
     rest = [Keep(i) for i in step if messages[i].role is not Role.ASSISTANT and not _answers(messages[i])]
-    replies: list[Keep | Answer | Note] = [*results, *answers, *rest]
-    return [*spoken, *(replies or [Note()])]
+    replies: list[Keep | StandInResult | Placeholder] = [*results, *answers, *rest]
+    return [*spoken, *(replies or [Placeholder()])]
 
 
 def _surplus(message: Message, waiting: Counter[str | None]) -> tuple[int, ...]:

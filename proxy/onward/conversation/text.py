@@ -14,15 +14,20 @@ def shorten(text: str, limit: int, count: Count, gap: str = GAP, tokens: int | N
     tokens = count(text) if tokens is None else tokens
     if tokens <= limit:
         return text
+    head, tail = two_ends(text, limit, count, gap, tokens)
+    return head + gap + tail if head else ""
+
+
+def two_ends(text: str, limit: int, count: Count, gap: str, tokens: int) -> tuple[str, str]:
+    """The start and the end of a text of `tokens`, which with `gap` between them fit `limit`. Both may be empty."""
     spare = limit - count(gap)
     end = int(len(text) * spare / tokens / 2)
     while end > 0:
-        short = text[:end] + gap + text[-end:]
-        excess = count(short) - limit
+        excess = count(text[:end] + gap + text[-end:]) - limit
         if excess <= 0:
-            return short
+            return text[:end], text[-end:]
         end = min(end - 1, int(end * 0.97 * spare / (spare + excess)))
-    return ""
+    return "", ""
 
 
 def ends(text: str, characters: int) -> str:

@@ -1,4 +1,4 @@
-"""Token arithmetic: the estimate without a vocabulary, the cost of an image, and the ledger.
+"""Token arithmetic: the estimate without a vocabulary, the cost of an image, and the baseline.
 
 The local count is only a ruler. The provider's last exact figure anchors it, and the ratio between the two
 scales whatever the provider has not seen yet.
@@ -9,15 +9,13 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from onward.conversation.history import History, Weight
+from onward.conversation.history import History
 
 MESSAGE_TOKENS = 4  # role and delimiters
 CALL_TOKENS = 8  # framing of one tool call
 UNKNOWN_IMAGE_TOKENS = 1000  # an image behind a URL
 RATIO_RANGE = (0.5, 3.0)
 TRUSTED_TOKENS = 2000  # below this, a template's fixed overhead would pass for a ratio
-SMALLEST_WINDOW = 1000  # tokens; no model has fewer
-SMALLEST_CUT = 1800  # tokens; a usage figure under this never shows where a server cuts
 
 # About one match for each o200k_base token. Other scripts split into shorter pieces than Latin does.
 _PIECE = re.compile(
@@ -70,43 +68,3 @@ def estimate(local: int, baseline: Baseline | None, *, extends: bool) -> int:
         return max(1, baseline.reported + round((local - baseline.local) * baseline.ratio))
     reseeded = round(local * baseline.ratio)
     return min(reseeded, baseline.reported) if local <= baseline.local else reseeded
-
-
-def is_credible(reported: int, sent: Weight) -> bool:
-    """Some gateways report a constant, and server-side tools add up several passes over the prompt."""
-    return sent.plain // 4 < reported <= 3 * sent.tokens + 4000
-
-
-def was_truncated(reported: int, sent: Weight, before: Baseline | None, *, is_rough: bool = False) -> bool:
-    """Whether the server cut the prompt: it counted far less than the plain text, or its count stopped growing.
-
-    Our count `is_rough` without a vocabulary, and can then be several times too high.
-    """
-    doubt = 2 if is_rough else 1
-    if reported < SMALLEST_CUT:
-        return False
-    if reported < 0.6 / doubt * sent.plain:
-        return True
-    if before is None or reported >= 0.9 * sent.plain:
-        return False
-    grown = sent.plain - before.plain
-    return grown > 300 and reported - before.reported < 0.2 / doubt * grown
-
-
-@dataclass(frozen=True, slots=True)
-class Echo:
-    """The provider's latest count, and the range of our own counts for which it has given that same figure."""
-
-    reported: int = 0
-    least: int = 0
-    most: int = 0
-
-    def after(self, reported: int, local: int) -> Echo:
-        if reported != self.reported:
-            return Echo(reported, local, local)
-        return Echo(reported, min(self.least, local), max(self.most, local))
-
-    @property
-    def is_constant(self) -> bool:
-        """A server that cuts repeats its limit too, but never for a prompt well under it."""
-        return self.most - self.least > 100 and self.least < 0.65 * self.reported

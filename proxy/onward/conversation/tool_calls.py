@@ -1,7 +1,7 @@
-"""What a tool does, and which argument says what it does it to.
+"""What a call did, and to what.
 
-Agents give the same few acts many names. The table holds the known ones, and configuration extends it. Any other
-tool is read from the words in its name and the keys of its arguments, and left alone when they do not agree.
+A profile or the settings give the shape of a known tool. Any other is read from the words in its name and the keys
+of its arguments, and left alone when they do not agree.
 """
 
 from __future__ import annotations
@@ -10,58 +10,14 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from enum import StrEnum
 
+from onward.agents.tools import Does, Shape, Shapes
 from onward.conversation.message import Part
 
 Arguments = Mapping[str, object]
 LABEL_CHARS = 80  # enough to recognise a command
 PATH_CHARS = 300  # a longer value is content under a misleading key
 
-
-class Does(StrEnum):
-    READ = "read"
-    EDIT = "edit"
-    RUN = "run"
-    TODO = "todo"  # sends a list of to-dos, or one change to it
-    AGENT = "agent"
-    SKILL = "skill"
-    POLL = "poll"  # asks after a background task or a sub-agent
-    STOP = "stop"  # ends one
-    NOTHING = "nothing"
-
-
-@dataclass(frozen=True, slots=True)
-class Shape:
-    does: Does
-    key: str = ""  # the argument that holds the subject, where it is none of the usual ones
-    background: bool = False  # returns before the work is done, without being asked to
-
-
-Shapes = Mapping[str, Shape]
-
-_NAMES = {
-    Does.READ: "Read read read_file read_many_files open view_file",
-    Does.EDIT: """Edit MultiEdit NotebookEdit Write edit write create insert replace apply_patch apply_diff edit_file
-        write_file write_to_file replace_in_file search_replace search_and_replace insert_content str_replace
-        str_replace_editor str_replace_based_edit_tool file_editor""",
-    Does.RUN: """Bash bash shell terminal exec_command shell_command execute_command execute_bash run_shell_command
-        run_terminal_command run_terminal_cmd""",
-    Does.TODO: """TodoWrite todowrite todo_write write_todos update_todo_list update_plan task_tracker focus_chain
-        TaskCreate TaskUpdate task_create task_update""",
-    Does.AGENT: "Task task Agent agent new_task invoke_agent spawn_subagent delegate",
-    Does.SKILL: "Skill skill activate_skill",
-    Does.POLL: """TaskOutput BashOutput task_output write_stdin wait_agent wait_tasks get_task_output
-        get_command_or_subagent_output wait_commands_or_subagents read_background_output""",
-    Does.STOP: "TaskStop KillShell task_stop close_agent kill_task kill_command_or_subagent",
-    Does.NOTHING: "TaskGet TaskList task_get task_list read_command_output",
-}
-KNOWN: Shapes = {
-    **{name: Shape(does) for does, names in _NAMES.items() for name in names.split()},
-    "spawn_agent": Shape(Does.AGENT, background=True),
-    "monitor": Shape(Does.RUN, background=True),
-}
 
 _PATH_KEYS = ("file_path", "filePath", "path", "target_file", "filename", "notebook_path", "absolute_path", "file")
 _TASK_KEYS = ("task_id", "task_ids", "session_id", "shell_id", "bash_id", "target", "targets", "pid", "id", "ids")
@@ -86,39 +42,7 @@ _HINTS = {
     Does.RUN: "run exec execute shell bash sh terminal command cmd powershell",
 }
 _NOT_FILES = frozenset({"dir", "directory", "folder", "url", "page"})
-# For each value of `does` in configuration, the key that names its argument.
-_SETTINGS = {
-    "read": "path",
-    "edit": "path",
-    "run": "command",
-    "todo": "items",
-    "agent": "name",
-    "skill": "name",
-    "nothing": None,
-}
 _PATCHED = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ b/)([^\t\r\n]+)", re.M)
-
-
-def shapes_with(configured: Mapping[str, object]) -> Shapes:
-    """The known shapes, extended or overridden by the `[tools.NAME]` tables of the configuration."""
-    return {**KNOWN, **{name: _configured(f"tools.{name}", table) for name, table in configured.items()}}
-
-
-def _configured(where: str, table: object) -> Shape:
-    if not isinstance(table, Mapping):
-        raise ValueError(f'{where} must be a table such as {{does = "edit"}}, not {table!r}')
-    if unknown := [key for key in table if key not in ("does", *_SETTINGS.values())]:
-        raise ValueError(f"{where}.{unknown[0]} is not a setting; use does, path, command, items or name")
-    does = table.get("does")
-    if not isinstance(does, str) or does not in _SETTINGS:
-        found = "is missing" if does is None else f"cannot be {does!r}"
-        raise ValueError(f"{where}.does {found}; use one of {', '.join(_SETTINGS)}")
-    for key, value in table.items():
-        if key not in ("does", _SETTINGS[does]):
-            raise ValueError(f'{where}.{key} does not apply when does = "{does}"')
-        if not isinstance(value, str) or not value:
-            raise ValueError(f"{where}.{key} must be the name of an argument, not {value!r}")
-    return Shape(Does(does), table.get(_SETTINGS[does], ""))
 
 
 def arguments_of(call: Part) -> Arguments:
@@ -186,7 +110,7 @@ def command(shape: Shape, arguments: Arguments) -> str:
     return ("\n" if "commands" in arguments else " ").join(words)
 
 
-def shorten(text: str, chars: int = LABEL_CHARS) -> str:
+def one_line(text: str, chars: int = LABEL_CHARS) -> str:
     """One line of at most `chars` characters."""
     line = " ".join(text.lstrip()[: chars * 4].split())
     return line if len(line) <= chars else line[: chars - 1].rstrip() + "…"
@@ -195,7 +119,7 @@ def shorten(text: str, chars: int = LABEL_CHARS) -> str:
 def command_label(text: str) -> str:
     """The start of a command, without the change of directory that many agents put before each one."""
     first, more, _ = re.sub(r"\Acd [^\n&;]{1,300}(?:&&|;)\s*", "", text.strip()).partition("\n")
-    return shorten(f"{first} …" if more else first)
+    return one_line(f"{first} …" if more else first)
 
 
 def subject(call: Part, shapes: Shapes) -> str:

@@ -28,6 +28,9 @@ class Usage:
     cached: int = 0
     output: int = 0
 
+    def plus(self, other: Usage) -> Usage:
+        return Usage(self.prompt + other.prompt, self.cached + other.cached, self.output + other.output)
+
     def merged(self, other: Usage) -> Usage:
         """Figures in a stream are cumulative, and an event may carry only some of them."""
         return Usage(max(other.prompt, self.prompt), other.cached or self.cached, other.output or self.output)

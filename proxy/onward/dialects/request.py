@@ -11,7 +11,7 @@ from onward.compaction.checkpoint import Checkpoint, Edit, Handoff
 from onward.compaction.layout import Mended, Span, layout
 from onward.conversation.history import History
 from onward.conversation.message import Count, Message, Role
-from onward.conversation.pairing import Answer, Keep, Note
+from onward.conversation.pairing import Keep, Placeholder, StandInResult
 from onward.dialects import media
 from onward.dialects.base import Dialect, cache_mark, dig
 from onward.dialects.envelope import Bytes, Envelope, assemble, split
@@ -37,38 +37,50 @@ class Request:
     def body(self, messages: list[Bytes], changes: Mapping[str, bytes]) -> bytes:
         return assemble({**self.envelope.fields, **changes}, self.envelope.key, messages)
 
-    def render(self, checkpoint: Checkpoint, history: History | None = None) -> list[Bytes]:
-        """The messages of the view, of the whole history or of a prefix. Runs of unchanged ones are one piece."""
-        history = self.history if history is None else history
-        lead = len(history.lead)
-        pieces: list[Bytes] = [self.envelope.span(0, lead)] if lead else []
+    def render(self, checkpoint: Checkpoint) -> list[Bytes]:
+        """The messages of the view. Runs of unchanged ones are one piece."""
+        return self._written(self._pieces(checkpoint, self.history), checkpoint)
+
+    def _pieces(self, checkpoint: Checkpoint, history: History) -> list[Span | Keep | Json]:
+        """The view after the lead: the client's messages by position, and those that Onward makes as JSON."""
+        pieces: list[Span | Keep | Json] = []
         handoff: Json | None = None  # while it is the last piece
         for piece in layout(history, checkpoint):
             before, handoff = handoff, None
             match piece:
-                case Span(start, end):
-                    pieces.append(self.envelope.span(lead + start, lead + end))
-                case Keep():
-                    pieces.append(self._kept(piece, checkpoint))
+                case Span() | Keep():
+                    pieces.append(piece)
                 case Mended(step):
                     items = self.dialect.tidied([self._mended(each, checkpoint) for each in step])
                     if before:
                         pieces.pop()
                         items = self.dialect.continued(before, items)
-                    pieces += map(dumps, items)
+                    pieces += items
                 case Handoff():
-                    handoff = self._handoff(piece, checkpoint.fold, history)
-                    pieces.append(dumps(handoff))
+                    pieces.append(handoff := self._handoff(piece, checkpoint.fold, history))
         return pieces
 
-    def asking(self, pieces: list[Bytes], text: str) -> list[Bytes]:
-        """A rendered view with `text` as the user's last words. Some templates refuse two user messages in a row."""
-        last = split(assemble({"m": b""}, "m", pieces[-1:]), "m", len(self.envelope.starts) + 1)
-        final = last.raw(len(last.starts) - 1)
-        if self.dialect.read(final, len).role is not Role.USER:
-            return [*pieces, dumps(self.dialect.user([self.dialect.text_block(text)]))]
-        before = [last.span(0, len(last.starts) - 1)] if len(last.starts) > 1 else []
-        return [*pieces[:-1], *before, dumps(self.dialect.extended(editable(final), text))]
+    def _written(self, pieces: list[Span | Keep | Json], checkpoint: Checkpoint) -> list[Bytes]:
+        lead = len(self.history.lead)
+        written: list[Bytes] = [self.envelope.span(0, lead)] if lead else []
+        for piece in pieces:
+            if isinstance(piece, Span):
+                written.append(self.envelope.span(lead + piece.start, lead + piece.end))
+            else:
+                written.append(self._kept(piece, checkpoint) if isinstance(piece, Keep) else dumps(piece))
+        return written
+
+    def asking(self, checkpoint: Checkpoint, history: History, text: str) -> list[Bytes]:
+        """The view with `text` as the user's last words. Some templates refuse two user messages in a row."""
+        *pieces, last = self._pieces(checkpoint, history)
+        if isinstance(last, Span):
+            pieces += [Span(last.start, last.end - 1)] if last.end - last.start > 1 else []
+            last = self._item(last.end - 1)
+        elif isinstance(last, Keep):
+            last = self._patched(last, checkpoint.edits.get(last.index))
+        ask = self.dialect.user([self.dialect.text_block(text)])
+        ending = [self.dialect.extended(last, text)] if last.get("role") == "user" else [last, ask]
+        return self._written([*pieces, *ending], checkpoint)
 
     def is_valid(self, checkpoint: Checkpoint) -> bool:
         """Reads the rendered view back as a provider would, and checks its order."""
@@ -93,13 +105,13 @@ class Request:
         message = self.history.messages[keep.index]
         return self.dialect.patch(self._item(keep.index), message, changes, edit.appended if edit else "")
 
-    def _mended(self, piece: Keep | Answer | Note, checkpoint: Checkpoint) -> Json:
+    def _mended(self, piece: Keep | StandInResult | Placeholder, checkpoint: Checkpoint) -> Json:
         match piece:
             case Keep(index):
                 return self._patched(piece, checkpoint.edits.get(index))
-            case Answer(index, part, text):
+            case StandInResult(index, part, text):
                 return self.dialect.answer(self._item(index), self.history.messages[index].parts[part], text)
-            case Note(text):
+            case Placeholder(text):
                 return self.dialect.user([self.dialect.text_block(text)])
 
     def _handoff(self, handoff: Handoff, fold: int, history: History) -> Json:

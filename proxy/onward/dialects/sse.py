@@ -54,6 +54,6 @@ def parse(payload: bytes) -> Any:
         return orjson.loads(payload)
     except orjson.JSONDecodeError:
         try:
-            return json.loads(payload)  # half a surrogate pair
+            return json.loads(payload)  # orjson refuses half a surrogate pair, which a cut emoji leaves
         except (ValueError, RecursionError):
             return None

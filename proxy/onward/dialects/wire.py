@@ -42,18 +42,9 @@ def loads(raw: bytes) -> Any:
         raise too_deep() from error
     except ValueError as error:  # an integer of thousands of digits
         raise Unreadable(str(error)) from error
-    if _brackets(raw) > MAX_DEPTH and _depth(value) > MAX_DEPTH:
+    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH and _depth(value) > MAX_DEPTH:
         raise too_deep()
     return value
-
-
-def is_surely_loadable(raw: bytes) -> bool:
-    """Of well-formed JSON: whether `loads` could have no cause to raise BadRequest."""
-    return _brackets(raw) <= MAX_DEPTH and (raw.isascii() or raw.decode(errors="ignore").encode() == raw)
-
-
-def _brackets(raw: bytes) -> int:
-    return raw.count(b"[") + raw.count(b"{")
 
 
 def _depth(value: Any) -> int:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 
-from onward.call import Call, View
+from onward.call import Call
 from onward.compaction.checkpoint import BLANK
-from onward.conversation.tokens import SMALLEST_WINDOW
-from onward.engine import report
-from onward.engine.engine import Engine
+from onward.engine.report import Report
+from onward.engine.view import UNPLANNED, Attempt, View
+from onward.limits.models import Models
+from onward.limits.usage import SMALLEST_WINDOW
 from onward.upstream import headers as header
 from onward.upstream.errors import ErrorKind
 from onward.upstream.reply import ReadReply
@@ -17,73 +18,77 @@ from onward.upstream.reply import ReadReply
 SHORT_HOLD, LONG_HOLD = 1.5, 20.0
 
 
-@dataclass(frozen=True, slots=True)
-class Sent:
-    view: View  # the whole history, for a call that is left alone
-    size: int  # of the body, in bytes
-    reply: ReadReply
+class Forwarder:
+    def __init__(self, models: Models) -> None:
+        self._models = models
+
+    async def send(self, call: Call, view: View, report: Report) -> Attempt:
+        """Raises UpstreamError."""
+        if view.is_planned and call.is_shadow:
+            report.sending(view)
+            return await _post(call, self._unchanged(call, view, report), None, hold=_hold(view))
+        if view.is_planned and (rendered := self._render(call, view, report)):
+            report.sending(view)
+            return await self._post_view(call, view, *rendered)
+        view = replace(self._unchanged(call, view, report), is_planned=False)
+        report.sending(view)
+        return await _post(call, view, None, _hold(view))
+
+    def _render(self, call: Call, view: View, report: Report) -> tuple[bytes | None, bool] | None:
+        """The body to send, and whether it asks for usage that the client did not. None after a bug."""
+        with report.containing_bugs("rendering a view"):
+            may_ask = not (
+                view.is_small or call.counting or self._models.about(call.target).takes_stream_options is False
+            )
+            fields = call.request.dialect.asking_usage(call.request.envelope) if may_ask else {}
+            return _body(call, view, fields), bool(fields)
+        return None
+
+    async def _post_view(self, call: Call, view: View, body: bytes | None, asks_usage: bool) -> Attempt:
+        """A stream that is refused over the usage which Onward asked for is sent again without."""
+        attempt = await _post(call, view, body, _hold(view), asks_usage)
+        if not asks_usage:
+            return attempt
+        known, refusal = self._models.about(call.target), attempt.reply.refusal
+        if refusal is None:
+            known.takes_stream_options = True
+        elif refusal.about_stream_options or (refusal.kind is ErrorKind.OTHER and not known.takes_stream_options):
+            await attempt.reply.aclose()  # not every upstream names the field that it does not know
+            attempt = await _post(call, view, _body(call, view, {}), _hold(view))
+            if refusal.about_stream_options or attempt.reply.refusal is None:
+                known.takes_stream_options = False
+        return attempt
+
+    def _unchanged(self, call: Call, planned: View, report: Report) -> View:
+        """The whole history, as a view."""
+        with report.containing_bugs("measuring a history"):
+            return View(BLANK, self._models.meter(call).measure(BLANK), planned.budget)
+        return UNPLANNED
 
 
-async def forward(engine: Engine, call: Call, view: View) -> Sent:
-    """Raises UpstreamError. A stream that was refused over the usage which Onward asked for is sent again without."""
-    known, request = engine.windows.about(call.target), call.request
-    is_large, usage_fields = False, {}
-    with call.containing_bugs("describing a view"):
-        report.describe(call, view)
-        is_large = engine.planner.is_past_transparent(call, view)
-        if is_large and known.takes_stream_options is not False and not (call.is_left_alone or call.counting):
-            usage_fields = request.dialect.asking_usage(request.envelope)
-    hold = LONG_HOLD if is_large or is_unmeasured(call, view) else SHORT_HOLD
-    sent = await _send(call, view, usage_fields, hold)
-    if not usage_fields:
-        return sent
-    refusal = sent.reply.refusal
-    if refusal is None:
-        known.takes_stream_options = True
-    elif refusal.about_stream_options or (refusal.kind is ErrorKind.OTHER and not known.takes_stream_options):
-        await sent.reply.aclose()  # not every upstream names the field that it does not know
-        sent = await _send(call, view, {}, hold)
-        if refusal.about_stream_options or sent.reply.refusal is None:
-            known.takes_stream_options = False
-    return sent
+def _body(call: Call, view: View, fields: dict[str, bytes]) -> bytes | None:
+    """None where the client's own bytes will do."""
+    request = call.request
+    if not (fields or view.cap or view.checkpoint.changes_messages):
+        return None
+    capped = request.dialect.capped(request.envelope, view.cap) if view.cap else {}
+    return request.body(request.render(view.checkpoint), fields | capped)
 
 
-def is_unmeasured(call: Call, view: View) -> bool:
-    """Whether it is large enough to overflow a window that is not known."""
-    return call.window.prompt_limit is None and view.tokens > SMALLEST_WINDOW
+def _hold(view: View) -> float:
+    may_overflow_unknown_window = view.budget.window.prompt_limit is None and view.tokens > SMALLEST_WINDOW
+    return LONG_HOLD if may_overflow_unknown_window or not view.is_small else SHORT_HOLD
 
 
-async def _send(call: Call, view: View, usage_fields: dict[str, bytes], hold: float) -> Sent:
-    body, target, request = call.incoming.body, call.target, call.request
-    headers = target.headers
-    if changed := _rewritten(call, view, usage_fields):
-        body, headers = changed, header.without(headers, *header.ABOUT_BODY)
-    elif call.is_left_alone:
-        view, usage_fields = _unchanged(call, view), {}
-    report.sending(call)
+async def _post(call: Call, view: View, changed: bytes | None, hold: float, hide_usage: bool = False) -> Attempt:
+    target, request = call.target, call.request
+    body = changed or call.incoming.body
+    headers = header.without(target.headers, *header.ABOUT_BODY) if changed else target.headers
     response = await target.upstream.send("POST", target.url, headers, body)
-    reply = ReadReply(response, target.upstream.address, request.dialect, hide_usage=bool(usage_fields))
+    reply = ReadReply(response, target.upstream.address, request.dialect, hide_usage)
     try:
         await reply.open(request.is_streamed, hold)
     except BaseException:
         await reply.aclose()
         raise
-    return Sent(view, len(body), reply)
-
-
-def _rewritten(call: Call, view: View, fields: dict[str, bytes]) -> bytes | None:
-    """None where the client's own bytes will do."""
-    request = call.request
-    if not call.is_left_alone and (fields or view.cap or view.checkpoint.changes_messages):
-        with call.containing_bugs("rendering a view"):
-            capped = request.dialect.capped(request.envelope, view.cap) if view.cap else {}
-            return request.body(request.render(view.checkpoint), fields | capped)
-    return None
-
-
-def _unchanged(call: Call, view: View) -> View:
-    with call.containing_bugs("measuring a history"):
-        view = call.measure(BLANK)
-    if call.is_unmanaged:
-        report.describe_unchanged(call, view)
-    return view
+    return Attempt(view, len(body), reply)

@@ -6,20 +6,33 @@ import hashlib
 import hmac
 import re
 
+from onward.agents import ANY_AGENT
 from onward.conversation.message import Role
 from onward.dialects.base import Dialect
 from onward.dialects.envelope import Envelope
+from onward.settings import Settings
+from onward.store.records import DERIVED
+from onward.store.store import Store
 from onward.upstream import headers as header
 from onward.upstream.headers import Headers
 
 SHARED = "shared"
-DERIVED = "auto-"  # opens a session name that no client gave
 NAME_CHARACTERS = 200
-SESSION_HEADERS = (
-    *(b"x-session-id", b"x-claude-code-session-id", b"session-id", b"session_id", b"thread-id", b"conversation_id"),
-    *(b"x-opencode-session", b"x-session-affinity", b"x-openwebui-chat-id", b"x-grok-conv-id"),
-)
+SESSION_HEADERS = sorted(ANY_AGENT.session_headers, key=ANY_AGENT.session_headers.__getitem__)
 _ANY_SESSION_HEADER = re.compile(rb"x-(?!parent-)[a-z0-9-]+-session-id")
+
+
+class Scopes:
+    """A scope is what keeps one user's sessions apart from another's."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self._settings, self._store = settings, store
+
+    def of(self, headers: Headers, query: str = "") -> tuple[str, str]:
+        """The salted hash of a request's credential, and the scope that its state is kept under."""
+        credential = credential_hash(self._store.salt, header.credentials(headers, query))
+        scope = SHARED if self._settings.scope == "shared" else credential
+        return credential, f"shadow-{scope}" if self._settings.shadow else scope
 
 
 def credential_hash(salt: bytes, credentials: list[str]) -> str:

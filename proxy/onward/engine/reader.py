@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import codecs
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,10 +11,10 @@ from typing import TypeVar
 from cachetools import LRUCache
 
 from onward.conversation.message import Count
-from onward.dialects.base import FILE_BLOCKS, IMAGE_BLOCKS, Dialect
+from onward.dialects.base import Dialect
 from onward.dialects.envelope import Envelope, split
 from onward.dialects.request import Request, read
-from onward.dialects.wire import Unreadable, is_surely_loadable
+from onward.dialects.wire import Unreadable
 from onward.engine.identity import derived_session
 from onward.engine.tokenizer import Tokenizer
 
@@ -24,7 +23,6 @@ CACHE_BYTES = 192 << 20
 LEAST_BYTES = 192 << 10  # charged for any session, which bounds their number
 CONVERSATIONS = 4  # kept for one session id: sub-agents and title requests share it
 INLINE_BYTES = 24 << 10  # more new bytes than this are read in a thread
-_MEDIA = re.compile("|".join(f'"{kind}"' for kind in IMAGE_BLOCKS + FILE_BLOCKS).encode())  # cost more than their bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,17 +30,6 @@ class Reading:
     request: Request
     session: str
     count: Count
-
-
-@dataclass(frozen=True, slots=True)
-class Sequel:
-    """Messages of plain text that a body adds to an earlier one. They are within all limits, but still unread."""
-
-    size: int  # bytes
-    read: Callable[[], Request]  # gives the whole request; raises Unreadable
-
-
-Outcome = tuple[Reading, Sequel | None]  # with a sequel, the reading is that of the earlier body
 
 
 def _memory(readings: tuple[Reading, ...]) -> int:
@@ -58,7 +45,7 @@ class Reader:
         self._recent: LRUCache[tuple[str, str], tuple[Reading, ...]] = LRUCache(CACHE_BYTES, _memory)
         self._last_unnamed: LRUCache[str, str] = LRUCache(1024)  # by scope
 
-    async def read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Outcome:
+    async def read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Reading:
         body = body.removeprefix(codecs.BOM_UTF8)
         try:
             return await self._read(dialect, body, scope, named)
@@ -67,7 +54,7 @@ class Reader:
                 raise
         return await self._read(dialect, normal, scope, named)
 
-    async def _read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Outcome:
+    async def _read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Reading:
         if len(body) > INLINE_BYTES:
             await self._tokenizer.settle()
         count = self._tokenizer.count
@@ -78,15 +65,11 @@ class Reader:
             earlier, new = self._closest(dialect, body, scope, session, count)
         before = earlier.request if earlier else None
         envelope = await _run(new, lambda: self._split(dialect, body, before))
-
-        def whole() -> Reading:
-            return Reading(read(dialect, envelope, count, before), session, count)
-
         if not named:
             self._last_unnamed[scope] = session
-        if earlier and (size := _plain_addition(earlier.request, envelope)):
-            return earlier, Sequel(size, lambda: self._keep(scope, whole()).request)
-        return self._keep(scope, await _run(new, whole)), None
+        return self._keep(
+            scope, Reading(await _run(new, lambda: read(dialect, envelope, count, before)), session, count)
+        )
 
     def _keep(self, scope: str, reading: Reading) -> Reading:
         key, root = (scope, reading.session), reading.request.history.links[:2]
@@ -109,17 +92,6 @@ class Reader:
                 if (size := envelope.ends[shared - 1] if shared else 0) > most:
                     best, most = each, size
         return best, len(body) - max(most, 0)
-
-
-def _plain_addition(earlier: Request, envelope: Envelope) -> int:
-    """The size of the messages that `envelope` adds, if they are all that is new, short, and only text; else 0."""
-    known = len(earlier.envelope.starts)
-    is_extension = envelope.shared == known < len(envelope.starts) and envelope.fields == earlier.envelope.fields
-    if not is_extension or not earlier.history.messages:
-        return 0
-    added = envelope.span(known, len(envelope.starts))
-    is_plain = len(added) <= INLINE_BYTES and is_surely_loadable(bytes(added)) and not _MEDIA.search(added)
-    return len(added) if is_plain else 0
 
 
 def _same_opening(earlier: Request, body: bytes, new: int) -> bool:

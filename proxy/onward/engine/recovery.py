@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from onward.call import Call, View
+from onward.call import Call
 from onward.compaction.checkpoint import Trigger
-from onward.conversation.tokens import SMALLEST_WINDOW, UNKNOWN_IMAGE_TOKENS, is_credible
-from onward.engine.planner import Demand, Planner
-from onward.limits.models import Windows
-from onward.limits.window import DEFAULT_REPLY, SAFETY, UNLIMITED, Window, blind_budget
+from onward.compaction.situation import UNLIMITED
+from onward.conversation.tokens import UNKNOWN_IMAGE_TOKENS
+from onward.engine.planner import Planner
+from onward.engine.situations import Demand
+from onward.engine.view import Attempt, View
+from onward.limits.budget import budget_for
+from onward.limits.meter import Estimate
+from onward.limits.models import Models
+from onward.limits.usage import SMALLEST_WINDOW, is_credible
+from onward.limits.window import DEFAULT_REPLY, SAFETY, Window, blind_budget
 from onward.store.records import Limits
 from onward.upstream.errors import ErrorKind, Refusal
 
@@ -21,21 +27,20 @@ UNMEASURED = 0.65  # of the budget, for a retry when the error did not say how f
 
 
 class Recovery:
-    def __init__(self, windows: Windows, planner: Planner) -> None:
-        self._windows, self._planner = windows, planner
+    def __init__(self, models: Models, planner: Planner, max_context: int | None) -> None:
+        self._models, self._planner, self._max_context = models, planner, max_context
 
-    async def retry(self, call: Call, refused: View, refusal: Refusal, size: int) -> View | None:
-        """The view to try next, or None if the refusal should go back. `size` is the refused body's, in bytes."""
+    async def retry(self, call: Call, attempt: Attempt, refusal: Refusal) -> View | None:
+        """The view to try next, or None if the refusal should go back to the client."""
         if refusal.kind is ErrorKind.PAYLOAD:
-            return await self._lighter(call, refused, refusal, size)
+            return await self._lighter(call, attempt.view, refusal, attempt.size)
         if not is_about_window(refusal):
             return None
-        refused = await self.learn(call, refused, refusal)
-        call.focus = None
-        if view := await self._with_lower_cap(call, refused, refusal):
+        refused = await self.learn(call, attempt.view, refusal)
+        if view := _with_lower_cap(call, refused, refusal):
             return view
         budget = self._budget(call, refused, refusal)
-        view = await self._planner.view(call, _demand(refused, budget))
+        view = await self._replanned(call, refused, _demand(refused, budget))
         cap = view.cap or call.cap
         if not refusal.limit and cap and cap > max(DEFAULT_REPLY, budget // 2):  # the cap may be what overflowed
             view = replace(view, cap=max(DEFAULT_REPLY, budget // 2))
@@ -43,36 +48,36 @@ class Recovery:
         return view if view.weight.tokens < refused.weight.tokens or has_lower_cap else None
 
     async def learn(self, call: Call, refused: View, refusal: Refusal) -> View:
-        """Notes the limit and the true size of the prompt. Returns `refused` with that size."""
-        known, tokens = self._windows.about(call.target), refused.tokens
-        if _is_measured(refusal, refused):
+        """Notes the limit and the true size of the prompt. Returns `refused` with both."""
+        known, tokens, budget = self._models.about(call.target), refused.tokens, refused.budget
+        is_measured, learned = _is_measured(refusal, refused), None
+        if is_measured:
             tokens = refusal.prompt_tokens or tokens
         elif refusal.limit and refusal.kind is ErrorKind.CONTEXT:
             tokens = max(tokens, refusal.limit - (0 if refusal.input_only else refused.cap or call.cap or 0))
-        if tokens != refused.tokens or _is_measured(refusal, refused):
-            call.session.anchor(call.baseline(refused, tokens - _surcharge(refused, tokens)), call.history)
+        if tokens != refused.tokens or is_measured:
+            of_text = tokens - _surcharge(refused, tokens)
+            baseline = self._models.meter(call).baseline(refused.checkpoint, refused.estimate, of_text, budget.tokens)
+            call.session.anchor(baseline, call.history)
         if refusal.limit:
             stated = Limits(input=refusal.limit) if refusal.input_only else Limits(total=refusal.limit)
-            call.limit(call.window, await self._windows.learn(call.target, stated, stated=True))
+            learned = await self._models.learn(call.target, stated, stated=True)
         elif tokens > SMALLEST_WINDOW and known.refuse(tokens):
             ceiling = _ceiling(tokens, refused.cap or call.cap or 0)
-            call.limit(call.window, await self._windows.learn(call.target, ceiling, stated=False))
-        return replace(refused, tokens=tokens, unsure=0 if _is_measured(refusal, refused) else tokens)
+            learned = await self._models.learn(call.target, ceiling, stated=False)
+        budget = budget_for(call, budget.window, learned, self._max_context) if learned else budget
+        return replace(refused, estimate=Estimate(refused.weight, tokens, 0 if is_measured else tokens), budget=budget)
 
-    async def _with_lower_cap(self, call: Call, refused: View, refusal: Refusal) -> View | None:
-        """Where the prompt is within its budget and only the cap is too large, nothing is compacted."""
-        sent = refused.cap or call.cap
-        cap = call.window.fitted_cap(sent, refused.tokens, refused.unsure)
-        is_within = refused.tokens <= SAFETY * (call.budget or 0) or refusal.kind is ErrorKind.OUTPUT_LIMIT
-        return replace(refused, cap=cap) if refusal.limit and cap != sent and is_within else None
+    async def _replanned(self, call: Call, refused: View, demand: Demand) -> View:
+        return await self._planner.view(call, replace(demand, waited_seconds=refused.waited_seconds))
 
     def _budget(self, call: Call, refused: View, refusal: Refusal) -> int:
-        fixed = int(call.request.fixed_tokens * refused.scale)
+        fixed = int(call.request.fixed_tokens * refused.estimate.scale)
         if refusal.limit:  # room for the reply is kept even under an input limit, as the total may be no larger
             budget = Window(refusal.limit).budget(call.cap, fixed) or refusal.limit
-            budget = budget if not refused.unsure else fixed + int((budget - fixed) * UNMEASURED)
+            budget = budget if not refused.estimate.unsure else fixed + int((budget - fixed) * UNMEASURED)
         else:
-            accepted = [*self._windows.about(call.target).accepted.values()]
+            accepted = [*self._models.about(call.target).accepted.values()]
             accepted += [each.reported for each in call.session.baselines if each.model == call.target.model]
             budget = blind_budget(refused.tokens, accepted)
             budget = budget if budget > 1.2 * fixed else (refused.tokens + fixed) // 2
@@ -86,18 +91,26 @@ class Recovery:
             share = min(refusal.byte_limit or size, size) / size
             demand = Demand(Trigger.PAYLOAD, max(1, int(refused.tokens * share / 2)))
         elif refusal.byte_limit:
-            await self._windows.learn(call.target, Limits(size=refusal.byte_limit), stated=True)
+            await self._models.learn(call.target, Limits(size=refusal.byte_limit), stated=True)
             demand = Demand(max_size=min(refusal.byte_limit, refused.weight.size) - 1, may_summarise=False)
         else:
             newest = call.history.weight(call.history.newest_step, len(call.history))
             keeps = newest.images if newest.size < size // 2 and newest.images < refused.weight.images else 0
             demand = Demand(max_images=keeps, may_summarise=False)
-        view = await self._planner.view(call, demand)
+        view = await self._replanned(call, refused, demand)
         return view if view.weight.size < refused.weight.size else None
 
 
 def is_about_window(refusal: Refusal) -> bool:
     return refusal.kind is ErrorKind.CONTEXT or (refusal.kind is ErrorKind.OUTPUT_LIMIT and bool(refusal.limit))
+
+
+def _with_lower_cap(call: Call, refused: View, refusal: Refusal) -> View | None:
+    """Where the prompt is within its budget and only the cap is too large, nothing is compacted."""
+    sent = refused.cap or call.cap
+    cap = refused.budget.window.fitted_cap(sent, refused.tokens, refused.estimate.unsure)
+    is_within = refused.tokens <= SAFETY * (refused.budget.tokens or 0) or refusal.kind is ErrorKind.OUTPUT_LIMIT
+    return replace(refused, cap=cap) if refusal.limit and cap != sent and is_within else None
 
 
 def _surcharge(view: View, tokens: int) -> int:
@@ -108,7 +121,7 @@ def _surcharge(view: View, tokens: int) -> int:
 def _demand(refused: View, budget: int) -> Demand:
     extra = _surcharge(refused, refused.tokens) // max(refused.weight.images, 1)
     if not extra:  # with no count in the error, images may still be the cause
-        return Demand(Trigger.CONTEXT_ERROR, budget, spare_images=1 if refused.unsure else UNLIMITED)
+        return Demand(Trigger.CONTEXT_ERROR, budget, spare_images=1 if refused.estimate.unsure else UNLIMITED)
     price = extra + UNKNOWN_IMAGE_TOKENS
     spare = max(int(IMAGE_SHARE * budget) // price, int(price < (1 - IMAGE_SHARE) * budget))
     return Demand(Trigger.CONTEXT_ERROR, budget - spare * extra, spare_images=spare)

@@ -13,7 +13,8 @@ from itertools import combinations
 
 from onward.conversation.history import History
 from onward.conversation.message import Count, Kind, Message, Part, Role, per_message
-from onward.conversation.tool_calls import Shapes, arguments_of, subject
+from onward.conversation.tool_calls import arguments_of, subject
+from onward.conversation.transcript import Transcript
 
 USED, SAID, SEEN = 3.0, 2.0, 1.0  # in a call; in the assistant's prose; in a result or the user's words
 HALF_LIFE = 6  # steps after which a mention counts half
@@ -95,11 +96,11 @@ class Shown:
 class Ranking:
     """The names of a history, best first, with where each came from."""
 
-    def __init__(self, history: History, shapes: Shapes) -> None:
-        self._shapes = shapes
+    def __init__(self, transcript: Transcript) -> None:
+        self._shapes = transcript.profile.tools
         self._origins: dict[str, Part] = {}
         scores: defaultdict[str, float] = defaultdict(float)
-        for worth, names, origin in _mentions(history):
+        for worth, names, origin in _mentions(transcript.history):
             for name in names:
                 scores[name] += worth
             if origin:
@@ -112,7 +113,7 @@ class Ranking:
     def best(self, names: dict[str, int]) -> list[str]:
         return sorted(names, key=lambda name: (-self._worth[name], -names[name]))
 
-    def notes(self, visible: str, limit: int, count: Count) -> str:
+    def listed(self, visible: str, limit: int, count: Count) -> str:
         """As many of the names that are not in `visible` as fit `limit` tokens, a line for each origin."""
         best = sorted(self._worth, key=self._worth.__getitem__, reverse=True)
         chosen = Shown(visible, count).choose(best, int(limit * 0.94))  # the rest is for the labels

@@ -1,4 +1,4 @@
-"""The part of a handoff that code writes: notes on the state of the work, fitted to a number of tokens.
+"""The part of a handoff that code writes: the state of the work, fitted to a number of tokens.
 
 Every section lists its entries best first. When not all fit, the sections take turns in proportion to their
 weight, so that each keeps its best entries and counts the rest.
@@ -13,11 +13,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from onward.conversation.exchanges import Answer
+from onward.agents.tools import Shapes
+from onward.conversation.control_tags import defuse
+from onward.conversation.exchanges import ToolResult
 from onward.conversation.message import Count, Message
-from onward.conversation.tool_calls import Shapes, command_label, shorten
-from onward.handoff.work_state import Job, Notes, notes_on
-from onward.summary.cleaning import defuse
+from onward.conversation.tool_calls import command_label, one_line
+from onward.handoff.work_state import Job, WorkState, work_state
 
 WHOLE_PATHS = 6  # the newest files are the likeliest to be typed again, so they are not grouped by directory
 TODO_CHARS = 160  # a to-do is an instruction, and needs more room than a label
@@ -49,7 +50,7 @@ class Section:
 
 def snapshot(messages: Sequence[Message], shapes: Shapes, limit: int, count: Count) -> str:
     """Plain text of at most `limit` tokens; empty when there is nothing to say, or no room to say it."""
-    sections = [section for section in _sections(notes_on(messages, shapes)) if section.total]
+    sections = [section for section in _sections(work_state(messages, shapes)) if section.total]
     turns = sorted(
         (rank / section.weight, index) for index, section in enumerate(sections) for rank in range(len(section.entries))
     )
@@ -68,29 +69,29 @@ def snapshot(messages: Sequence[Message], shapes: Shapes, limit: int, count: Cou
     return whole if count(whole) <= limit else fullest(counted=True) or fullest(counted=False)
 
 
-def _sections(notes: Notes) -> list[Section]:
-    todos = sorted((todo for todo in notes.todos.values() if todo.open), key=lambda todo: todo.status != "in progress")
-    finished = len(notes.todos) - len(todos)
+def _sections(state: WorkState) -> list[Section]:
+    todos = sorted((todo for todo in state.todos.values() if todo.open), key=lambda todo: todo.status != "in progress")
+    finished = len(state.todos) - len(todos)
     todo_title = f"Open to-dos, last seen ({finished} finished)" if finished else "Open to-dos, last seen"
     todo_lines = (
-        shorten(todo.text, TODO_CHARS) + ("" if todo.status in ("pending", "todo") else f" ({shorten(todo.status)})")
+        one_line(todo.text, TODO_CHARS) + ("" if todo.status in ("pending", "todo") else f" ({one_line(todo.status)})")
         for todo in todos
     )
-    edited, read = _distinct(notes)
-    tasks = (command_label(job.label) + (f" (id {job.id})" if job.id else "") for job in reversed(notes.tasks.values()))
-    agents = sorted(notes.agents.values(), key=lambda job: job.running)[::-1]
-    failures = itertools.starmap(_failure, reversed(notes.failures.values()))
-    servers = itertools.starmap(_server, reversed(notes.servers.items()))
+    edited, read = _distinct(state)
+    tasks = (command_label(job.label) + (f" (id {job.id})" if job.id else "") for job in reversed(state.tasks.values()))
+    agents = sorted(state.agents.values(), key=lambda job: job.running)[::-1]
+    failures = itertools.starmap(_failure, reversed(state.failures.values()))
+    servers = itertools.starmap(_server, reversed(state.servers.items()))
     # The cap is where further entries stop being worth their tokens, however much room there is.
     table = (
         # title, entries, total, cap, weight, layout
         (todo_title, todo_lines, len(todos), 40, 6, _bullets),
         ("Files edited, newest first", edited, len(edited), 80, 6, _files),
-        ("Background tasks, last seen running", tasks, len(notes.tasks), 8, 3, _bullets),
-        ("Commands last seen failing, newest first", failures, len(notes.failures), 4, 1, _bullets),
+        ("Background tasks, last seen running", tasks, len(state.tasks), 8, 3, _bullets),
+        ("Commands last seen failing, newest first", failures, len(state.failures), 4, 1, _bullets),
         ("Sub-agents", map(_agent, agents), len(agents), 8, 1, _bullets),
-        ("Skills loaded", map(shorten, reversed(notes.skills)), len(notes.skills), 12, 3, _inline),
-        ("MCP servers used", servers, len(notes.servers), 12, 2, _inline),
+        ("Skills loaded", map(one_line, reversed(state.skills)), len(state.skills), 12, 3, _inline),
+        ("MCP servers used", servers, len(state.servers), 12, 2, _inline),
         ("Other files read", read, len(read), 30, 2, _files),
     )
     return [
@@ -99,9 +100,9 @@ def _sections(notes: Notes) -> list[Section]:
     ]
 
 
-def _distinct(notes: Notes) -> tuple[list[str], list[str]]:
+def _distinct(state: WorkState) -> tuple[list[str], list[str]]:
     """Files edited and files only read, newest first. A relative path that ends one absolute path is that file."""
-    known = notes.edited | notes.read
+    known = state.edited | state.read
     relative = {path.rpartition("/")[2] for path in known if not path.startswith("/")}
     owners: dict[str, list[str]] = {}
     for path in known:
@@ -112,25 +113,25 @@ def _distinct(notes: Notes) -> tuple[list[str], list[str]]:
     def newest(files: Iterable[str]) -> dict[str, None]:
         return dict.fromkeys(owners[path][0] if len(owners.get(path, ())) == 1 else path for path in files)
 
-    edited = newest(reversed(notes.edited))
-    return list(edited), [path for path in newest(reversed(notes.read)) if path not in edited]
+    edited = newest(reversed(state.edited))
+    return list(edited), [path for path in newest(reversed(state.read)) if path not in edited]
 
 
-def _failure(script: str, answer: Answer) -> str:
+def _failure(script: str, answer: ToolResult) -> str:
     lines = answer.text[-OUTPUT_CHARS:].splitlines()[::-1]
     reason = next((line for pattern in _REASONS for line in lines if pattern.search(line)), "")
-    reason = shorten(reason, REASON_CHARS) or (f"exit {answer.status}" if answer.status else "")
+    reason = one_line(reason, REASON_CHARS) or (f"exit {answer.status}" if answer.status else "")
     return f"`{command_label(script)}`" + (f": {reason}" if reason else "")
 
 
 def _agent(job: Job) -> str:
-    facts = (shorten(job.kind), job.id and f"id {job.id}", "last seen running" if job.running else "finished")
-    return f"{shorten(job.label)} ({', '.join(filter(None, facts))})".lstrip()
+    facts = (one_line(job.kind), job.id and f"id {job.id}", "last seen running" if job.running else "finished")
+    return f"{one_line(job.label)} ({', '.join(filter(None, facts))})".lstrip()
 
 
 def _server(name: str, tools: dict[str, None]) -> str:
-    recent = ", ".join(map(shorten, itertools.islice(reversed(tools), SERVER_TOOLS)))
-    return shorten(name) + (f" ({recent})" if recent else "")
+    recent = ", ".join(map(one_line, itertools.islice(reversed(tools), SERVER_TOOLS)))
+    return one_line(name) + (f" ({recent})" if recent else "")
 
 
 def _bullets(entries: Sequence[str]) -> str:

@@ -14,10 +14,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from onward.conversation.exchanges import EDGE_CHARS, Answer, Call, exchanges
+from onward.agents.tools import Does, Shape, Shapes
+from onward.conversation.exchanges import EDGE_CHARS, ToolCall, ToolResult, exchanges
 from onward.conversation.message import Message
 from onward.conversation.shell import effects
-from onward.conversation.tool_calls import Arguments, Does, Shape, Shapes, argument, command, paths, shape_of, strings
+from onward.conversation.tool_calls import Arguments, argument, command, paths, shape_of, strings
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ class Job:
 
 
 @dataclass(slots=True)
-class Notes:
+class WorkState:
     edited: dict[str, None] = field(default_factory=dict)
     read: dict[str, None] = field(default_factory=dict)
     todos: dict[str, Todo] = field(default_factory=dict)  # by id, in the list's own order
@@ -66,23 +67,23 @@ class Notes:
     agents: dict[str, Job] = field(default_factory=dict)
     servers: dict[str, dict[str, None]] = field(default_factory=dict)  # and the tools used on each
     skills: dict[str, None] = field(default_factory=dict)
-    failures: dict[str, tuple[str, Answer]] = field(default_factory=dict)  # the whole command, by what it ran
+    failures: dict[str, tuple[str, ToolResult]] = field(default_factory=dict)  # the whole command, by what it ran
 
 
-def notes_on(messages: Sequence[Message], shapes: Shapes) -> Notes:
-    notes = Notes()
+def work_state(messages: Sequence[Message], shapes: Shapes) -> WorkState:
+    state = WorkState()
     for exchange in exchanges(messages, shapes):
         if isinstance(exchange, str):
-            _notice(notes, exchange)
+            _notice(state, exchange)
             continue
         call, answer = exchange
         shape = shape_of(call.name, call.arguments, shapes)
-        _server(notes, call)
+        _server(state, call)
         if shape.does is Does.RUN or (shape.does in _HANDLERS and not answer.refused):
-            _HANDLERS[shape.does](notes, shape, call.arguments, answer)
+            _HANDLERS[shape.does](state, shape, call.arguments, answer)
         if "task_progress" in call.arguments:  # Cline sends its checklist with any call
-            _todo(notes, Shape(Does.TODO, "task_progress"), call.arguments, answer)
-    return notes
+            _todo(state, Shape(Does.TODO, "task_progress"), call.arguments, answer)
+    return state
 
 
 def _touch(entries: dict[str, T], key: str, value: T) -> None:
@@ -98,25 +99,25 @@ def _file(files: dict[str, None], path: str) -> None:
     _touch(files, posixpath.normpath(path) if "./" in path else path, None)
 
 
-def _saw(notes: Notes, path: str) -> None:
+def _saw(state: WorkState, path: str) -> None:
     if path.endswith("/SKILL.md"):
-        _touch(notes.skills, path.split("/")[-2], None)
-    _file(notes.read, path)
+        _touch(state.skills, path.split("/")[-2], None)
+    _file(state.read, path)
 
 
-def _read(notes: Notes, shape: Shape, arguments: Arguments, answer: Answer) -> None:
+def _read(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
     if not answer.text.startswith("Here's the files and directories"):
         for path in paths(shape, arguments):
-            _saw(notes, path)
+            _saw(state, path)
 
 
-def _edit(notes: Notes, shape: Shape, arguments: Arguments, answer: Answer) -> None:
+def _edit(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
     if not answer.text.startswith(("Exit code", '{"output"')) or not answer.status:
         for path in paths(shape, arguments):
-            _file(notes.edited, path)
+            _file(state.edited, path)
 
 
-def _run(notes: Notes, shape: Shape, arguments: Arguments, answer: Answer) -> None:
+def _run(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
     script, status = command(shape, arguments), answer.status
     if not script or arguments.get("is_input") in (True, "true"):
         return
@@ -125,57 +126,57 @@ def _run(notes: Notes, shape: Shape, arguments: Arguments, answer: Answer) -> No
     faults = "\n".join(_WRITE_FAULT.findall(answer.text[: 5 * EDGE_CHARS])) if did.written else ""
     never_ran = (failed and status is None) or (failed and faults.startswith("sed: -e"))
     for path in () if failed else did.removed:
-        notes.read.pop(path, None)
-        notes.edited.pop(path, None)
+        state.read.pop(path, None)
+        state.edited.pop(path, None)
     for path in () if never_ran else did.written:
         if not (failed and path in did.written_last) and posixpath.basename(path) not in faults:
-            _file(notes.edited, path)
+            _file(state.edited, path)
     for path in () if failed else did.read:
-        _saw(notes, path)
+        _saw(state, path)
     for pid in did.killed:
-        notes.tasks.pop(pid, None)
+        state.tasks.pop(pid, None)
 
     if failed:
         if did.runs and not did.probe:
-            _touch(notes.failures, did.runs[-1], (script, answer))
+            _touch(state.failures, did.runs[-1], (script, answer))
     elif _detaches(shape, arguments) or (status is None and _RUNNING.search(answer.text, 0, EDGE_CHARS)):
         job = Job(script, _id(answer))
-        _touch(notes.tasks, job.id or script, job)
+        _touch(state.tasks, job.id or script, job)
     elif did.detached:
-        _touch(notes.tasks, script, Job(script))
+        _touch(state.tasks, script, Job(script))
     elif status != -1:  # which OpenHands reports for a command that is still going
         for run in did.runs:
-            hidden = (did.piped or status is None) and run in notes.failures
+            hidden = (did.piped or status is None) and run in state.failures
             if hidden and any(sign in answer.text.replace(" 0 failed", "") for sign in _BROKEN):
-                _touch(notes.failures, run, (script, answer))
+                _touch(state.failures, run, (script, answer))
             else:
-                notes.failures.pop(run, None)
+                state.failures.pop(run, None)
 
 
 def _detaches(shape: Shape, arguments: Arguments) -> bool:
     return shape.background or any(arguments[key] in (True, "true") for key in _BACKGROUND if key in arguments)
 
 
-def _id(answer: Answer) -> str:
+def _id(answer: ToolResult) -> str:
     found = _ID.search(answer.text[: 2 * EDGE_CHARS].replace("Chunk ID", ""))
     return found[1] if found else ""
 
 
-def _todo(notes: Notes, shape: Shape, arguments: Arguments, answer: Answer) -> None:
+def _todo(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
     items = argument(shape, arguments)
     if isinstance(items, str):
         items = _checklist(items)
     if not isinstance(items, list):
-        created = _id(answer) or str(len(notes.todos) + 1)
-        _change(notes.todos, _first(arguments, _TODO_ID) or created, arguments)
+        created = _id(answer) or str(len(state.todos) + 1)
+        _change(state.todos, _first(arguments, _TODO_ID) or created, arguments)
         return
     if arguments.get("command") == "view":
         return
     entries = [item if isinstance(item, dict) else {"content": item} for item in items]
     if not arguments.get("merge") and all(_first(entry, _TODO_TEXT) for entry in entries):
-        notes.todos.clear()
-    for number, entry in enumerate(entries, len(notes.todos) + 1):
-        _change(notes.todos, _first(entry, _TODO_ID) or str(number), entry)
+        state.todos.clear()
+    for number, entry in enumerate(entries, len(state.todos) + 1):
+        _change(state.todos, _first(entry, _TODO_ID) or str(number), entry)
 
 
 def _checklist(text: str) -> object:
@@ -195,43 +196,43 @@ def _change(todos: dict[str, Todo], key: str, entry: Arguments) -> None:
         todos[key] = Todo(text, status.lower().replace("_", " ").replace("-", " ") or old.status)
 
 
-def _agent(notes: Notes, shape: Shape, arguments: Arguments, answer: Answer) -> None:
+def _agent(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
     running = _detaches(shape, arguments)
     kind = _first(arguments, ("subagent_type", "agent_type", "agent_name", "mode"))
     job = Job("; ".join(strings(argument(shape, arguments))), _id(answer) if running else "", kind, running)
     if job.label or job.kind:
-        _touch(notes.agents, job.id or job.label, job)
+        _touch(state.agents, job.id or job.label, job)
 
 
-def _end(notes: Notes, key: str) -> None:
-    notes.tasks.pop(key, None)
-    if key in notes.agents:
-        notes.agents[key].running = False
+def _end(state: WorkState, key: str) -> None:
+    state.tasks.pop(key, None)
+    if key in state.agents:
+        state.agents[key].running = False
 
 
-def _stop(notes: Notes, shape: Shape, arguments: Arguments, answer: Answer) -> None:
+def _stop(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
     for key in strings(argument(shape, arguments)):
-        _end(notes, key)
+        _end(state, key)
 
 
-def _poll(notes: Notes, shape: Shape, arguments: Arguments, answer: Answer) -> None:
+def _poll(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
     keys = strings(argument(shape, arguments))
     for key in keys:
         at = answer.text.find(key) if len(keys) > 1 else 0
         about = answer.text[at : at + 2 * EDGE_CHARS] if at >= 0 else ""
         ended, status = _ENDED.search(about), answer.status if len(keys) == 1 else None
         if status is not None or (ended and "running" not in about[: ended.start()]):
-            if status is not None and key in notes.tasks:
-                _run(notes, Shape(Does.RUN), {"command": notes.tasks[key].label}, answer)
-            _end(notes, key)
+            if status is not None and key in state.tasks:
+                _run(state, Shape(Does.RUN), {"command": state.tasks[key].label}, answer)
+            _end(state, key)
 
 
-def _skill(notes: Notes, shape: Shape, arguments: Arguments, answer: Answer) -> None:
+def _skill(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
     for name in strings(argument(shape, arguments)):
-        _touch(notes.skills, name, None)
+        _touch(state.skills, name, None)
 
 
-def _server(notes: Notes, call: Call) -> None:
+def _server(state: WorkState, call: ToolCall) -> None:
     server, tool = "", call.name
     if "mcp" in tool and "server_name" in call.arguments:
         server, tool = _first(call.arguments, ("server_name",)), _first(call.arguments, ("tool_name",))
@@ -240,23 +241,23 @@ def _server(notes: Notes, call: Call) -> None:
     if not server and (named := _MCP.fullmatch(tool[:EDGE_CHARS])):
         server, tool = filter(None, named.groups())
     if server:
-        _touch(notes.servers, server, notes.servers.get(server, {}))
+        _touch(state.servers, server, state.servers.get(server, {}))
         if tool:
-            _touch(notes.servers[server], tool, None)
+            _touch(state.servers[server], tool, None)
 
 
-def _notice(notes: Notes, text: str) -> None:
+def _notice(state: WorkState, text: str) -> None:
     """Harnesses announce a loaded skill, or the end of a job, in a user message."""
     if "skill" in text:
         for name in _SKILL.findall(text):
-            _touch(notes.skills, re.split(r"[/\\]", name.strip().rstrip("/\\"))[-1], None)
+            _touch(state.skills, re.split(r"[/\\]", name.strip().rstrip("/\\"))[-1], None)
     for notice in _NOTICES.split(text)[1:]:
         if _ENDED.search(notice):
             for word in re.findall(r"[\w-]+", notice[:EDGE_CHARS]):
-                _end(notes, word)
+                _end(state, word)
 
 
-_HANDLERS: Mapping[Does, Callable[[Notes, Shape, Arguments, Answer], None]] = {
+_HANDLERS: Mapping[Does, Callable[[WorkState, Shape, Arguments, ToolResult], None]] = {
     Does.READ: _read,
     Does.EDIT: _edit,
     Does.RUN: _run,

@@ -1,28 +1,29 @@
-"""Each model's window: configured, discovered, looked up or learned."""
+"""What is known about each model: its window (configured, discovered, looked up or learned) and its habits."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import orjson
 from cachetools import LRUCache
 
-from onward.call import Target
-from onward.conversation.tokens import TRUSTED_TOKENS, Baseline, Echo
+from onward.call import Call
+from onward.conversation.tokens import TRUSTED_TOKENS, Baseline
 from onward.dialects.sse import parse
 from onward.limits import table
 from onward.limits.discovery import Discovered, discover
+from onward.limits.meter import Meter
+from onward.limits.usage import LastCount
 from onward.limits.window import Window, least
-from onward.settings import Settings
 from onward.store.database import StoreError
 from onward.store.records import NO_LIMITS, Limits
 from onward.store.store import Store
 from onward.upstream import headers as header
-from onward.upstream.client import FAILURES, UpstreamError
+from onward.upstream.client import FAILURES, Target, UpstreamError
 
 PROBE_SECONDS = 1.5  # for each request of a discovery
 SETTLED_SECONDS, UNSETTLED_SECONDS = 300.0, 1.0  # until the server is asked again
@@ -31,7 +32,7 @@ KEPT_MODELS = 2048
 
 
 @dataclass(slots=True)
-class Knowledge:
+class KnownModel:
     """What this process knows about one scope's model."""
 
     discovered: Discovered | None = None
@@ -40,9 +41,9 @@ class Knowledge:
     limits: Limits = field(default_factory=Limits)
     baseline: Baseline | None = None  # the latest large one, whose ratio a new session starts with
     accepted: dict[int, int] = field(default_factory=dict)  # the largest prompt in each band of sizes
-    echo: Echo = field(default_factory=Echo)
+    last_count: LastCount = field(default_factory=LastCount)
     takes_stream_options: bool | None = None  # None until it has been tried
-    refuses_riding: bool = False
+    refuses_riding: bool = False  # it rejects a summary call in the shape of the agent's own
 
     def accept(self, tokens: int) -> None:
         band = (tokens**4).bit_length()  # four bands to each doubling
@@ -64,14 +65,19 @@ class Knowledge:
         return self.limits if self.limits.expires > time.time() else NO_LIMITS
 
 
-class Windows:
-    def __init__(self, settings: Settings, store: Store) -> None:
-        self._settings = settings
+class Models:
+    def __init__(self, configured: Callable[[str], Window | None], store: Store) -> None:
+        self._configured = configured
         self._store = store
-        self._known: LRUCache[str, Knowledge] = LRUCache(KEPT_MODELS)
+        self._known: LRUCache[str, KnownModel] = LRUCache(KEPT_MODELS)
 
-    def about(self, target: Target) -> Knowledge:
-        return self._known.get(target.subject) or self._known.setdefault(target.subject, Knowledge())
+    def about(self, target: Target) -> KnownModel:
+        return self._known.get(target.subject) or self._known.setdefault(target.subject, KnownModel())
+
+    def meter(self, call: Call) -> Meter:
+        model = call.target.model
+        own = [baseline for baseline in call.session.baselines if baseline.model == model]
+        return Meter(call.history, model, call.request.fixed_tokens, own, self.about(call.target).baseline)
 
     async def close(self) -> None:
         asking = [known.asking for known in self._known.values() if known.asking]
@@ -81,7 +87,7 @@ class Windows:
 
     async def declared(self, target: Target) -> Window:
         """The window before anything learned from errors lowers it."""
-        if configured := self._settings.window_for(target.model):
+        if configured := self._configured(target.model):
             return configured
         found = await self.discovered(target)
         if found.total or found.input:
@@ -98,7 +104,7 @@ class Windows:
             await asyncio.shield(known.asking)
         return known.discovered or Discovered()
 
-    async def _discover(self, target: Target, known: Knowledge) -> None:
+    async def _discover(self, target: Target, known: KnownModel) -> None:
         address, reached = target.upstream.address, False
         headers = [each for each in target.headers if header.is_credential(each[0]) or each[0] == b"anthropic-version"]
 

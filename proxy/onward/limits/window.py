@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-UNLIMITED = 10**12
+from onward.compaction.situation import UNLIMITED, Room
+
 DEFAULT_REPLY = 4096  # tokens kept free for the reply of a request that sets no cap
 SAFETY = 0.96  # of the budget; the rest absorbs the error of the estimate
 TRANSPARENT = 0.4  # of the budget; below it a request is left alone
@@ -46,17 +47,6 @@ class Window:
 
 
 UNKNOWN = Window()
-
-
-@dataclass(frozen=True, slots=True)
-class Room:
-    """Limits on the view after its lead, in local tokens."""
-
-    soft: int  # what the triggers and caps are shares of
-    real: int  # what fits beside the reply
-    max_size: int = UNLIMITED
-    max_images: int = UNLIMITED
-    spare_images: int = UNLIMITED  # besides the current request's, where each costs far more than we count
 
 
 def room_for(budget: int | None, max_context: int | None, fixed: int, scale: float) -> Room:

@@ -175,7 +175,7 @@ async def _checkpoints(store: Store, identity: Identity, makers: dict[str, Event
     listed = []
     for id, created, length in reversed(await store.fetch(query, identity.key, MOST_CHECKPOINTS)):
         if (event := makers.get(id)) and event.attempts == 1:
-            actions = tuple(action for action in Action if action in event.action.split(","))
+            actions = tuple(action for action in Action if action in event.actions)
             reason = _reason(actions, event.trigger, event.tokens_before, event.view_tokens)
         elif stored := await store.checkpoint(identity.key, id):
             reason = _reason(stored.actions, stored.trigger, stored.tokens_before, stored.tokens_after)

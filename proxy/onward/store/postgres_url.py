@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote
 
-from onward.settings import SettingError
+from onward.errors import SettingError
 
 PARAMETERS = (
     *("host", "port", "dbname", "user", "password", "passfile", "service", "target_session_attrs"),

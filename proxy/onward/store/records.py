@@ -12,9 +12,9 @@ import msgspec
 
 from onward.compaction.checkpoint import Head, Summary
 from onward.conversation.tokens import Baseline
-from onward.summary.suppression import Suppression
 
 T = TypeVar("T")
+DERIVED = "auto-"  # opens a session name that no client gave
 
 
 def encode(record: Any) -> str:
@@ -54,8 +54,29 @@ class Limits:
 NO_LIMITS = Limits()
 
 
+class Reason(StrEnum):
+    SIZE = "size"
+    SCHEMA = "schema"
+    AUTH = "auth"
+    QUOTA = "quota"
+    OTHER = "other"
+
+
 @dataclass(frozen=True, slots=True)
-class Glance:
+class Suppression:
+    """Why no summary is tried for now, and until when."""
+
+    reason: Reason
+    failures: int  # in a row
+    until: int  # the last call of the back-off
+    model: str
+    credential: str  # a salted hash
+    length: int
+    link: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class SessionRow:
     """What is read on every call. The rest of a session is read only when `revision` has changed."""
 
     revision: str = ""
@@ -108,6 +129,10 @@ class Event(msgspec.Struct, omit_defaults=True):
     prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+
+    @property
+    def actions(self) -> list[str]:
+        return self.action.split(",")
 
 
 @dataclass(slots=True)

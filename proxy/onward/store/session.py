@@ -34,16 +34,16 @@ class Session:
 
     async def refresh(self, subject: str) -> Limits | None:
         """Catches up with other processes. Returns what has been learned about `subject`."""
-        glance = await self._store.glance(self.identity, subject)
-        if glance.revision != self._revision:
-            self.state, self._revision = await self._store.state(self.identity.key), glance.revision
-        if glance.baselines != self._stored_baselines:
-            self._stored_baselines = glance.baselines
-            stored = self._store.decoded(glance.baselines, list[Baseline]) if glance.baselines else []
+        row = await self._store.session_row(self.identity, subject)
+        if row.revision != self._revision:
+            self.state, self._revision = await self._store.state(self.identity.key), row.revision
+        if row.baselines != self._stored_baselines:
+            self._stored_baselines = row.baselines
+            stored = self._store.decoded(row.baselines, list[Baseline]) if row.baselines else []
             if not stored or not self.baselines or stored[-1].at > self.baselines[-1].at:
                 self.baselines = stored
-        self.calls = max(self.calls, glance.calls)
-        return glance.limits
+        self.calls = max(self.calls, row.calls)
+        return row.limits
 
     async def match(self, history: History, budget: int | None) -> tuple[Checkpoint, bool]:
         """The checkpoint to build on, and whether a longer one was passed over as made for a much smaller budget."""

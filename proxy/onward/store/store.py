@@ -20,11 +20,10 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from onward.compaction.checkpoint import Checkpoint, Head, Summary
-from onward.settings import SettingError
+from onward.errors import SettingError
 from onward.store.database import Database, MustReopen, NewerSchema, Row, Statement, StoreError
-from onward.store.records import Activity, Glance, Identity, Limits, State, decode, encode
+from onward.store.records import Activity, Identity, Limits, SessionRow, State, Suppression, decode, encode
 from onward.store.sqlite import SQLite
-from onward.summary.suppression import Suppression
 
 T = TypeVar("T")
 log = logging.getLogger("onward")
@@ -36,7 +35,7 @@ EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in bet
 _MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _NAMES = json.JSONEncoder(separators=(",", ":"))
-_GLANCE = (
+_SESSION_ROW = (
     "SELECT s.revision, s.calls, s.baselines, l.data FROM (SELECT 1) AS one "
     "LEFT JOIN onward_sessions s ON s.session = ? LEFT JOIN onward_limits l ON l.subject = ?"
 )
@@ -76,6 +75,7 @@ class Store:
         self.database = database
         self.salt = secrets.token_bytes(16)  # serves until the stored one can be read
         self.faults = 0
+        self.fault_listeners: list[Callable[[], None]] = []
         self.fault: str | None = None  # the latest, until the same kind of access works again
         self._failing: dict[str, str] = {}
         self._is_open = False
@@ -129,7 +129,7 @@ class Store:
 
     async def _guarded(self, access: str, operation: Callable[[], Awaitable[T]]) -> T:
         if not self._is_open and access != "open":
-            self.faults += 1
+            self._count_fault()
             raise StoreError(self.fault or "the store is not open")
         try:
             result = await operation()
@@ -144,8 +144,13 @@ class Store:
             log.info("the store can %s again", access)
         return result
 
-    def _complain(self, access: str, fault: str) -> None:
+    def _count_fault(self) -> None:
         self.faults += 1
+        for listener in self.fault_listeners:
+            listener()
+
+    def _complain(self, access: str, fault: str) -> None:
+        self._count_fault()
         if self._failing.get(access) != fault or time.monotonic() > self._complained + COMPLAIN_SECONDS:
             self._complained = time.monotonic()
             log.error("the store cannot %s, so calls are served from temporary views: %s", access, fault)
@@ -177,11 +182,11 @@ class Store:
             self._complain("read", f"{self.database.description}: a damaged record")
             raise StoreError("a damaged record") from error
 
-    async def glance(self, identity: Identity, subject: str) -> Glance:
+    async def session_row(self, identity: Identity, subject: str) -> SessionRow:
         [(revision, calls, baselines, limits)] = await self._guarded(
-            "read", lambda: self.database.peek(_GLANCE, identity.key, subject)
+            "read", lambda: self.database.peek(_SESSION_ROW, identity.key, subject)
         )
-        return Glance(revision or "", calls or 0, baselines or "", self.decoded(limits, Limits) if limits else None)
+        return SessionRow(revision or "", calls or 0, baselines or "", self.decoded(limits, Limits) if limits else None)
 
     async def state(self, key: str) -> State:
         row = await self.fetch("SELECT suppression, supplied, compact FROM onward_sessions WHERE session = ?", key)

@@ -38,7 +38,7 @@ class Tally:
             self._summary(event)
 
     def _call(self, event: Event) -> None:
-        actions = event.action.split(",")
+        actions = event.actions
         self.counts.update(actions)
         self.counts["failed_calls"] += event.outcome not in ("ok", "disconnected")
         if event.status != 200 or event.outcome not in ("ok", "disconnected"):

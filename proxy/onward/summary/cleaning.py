@@ -10,7 +10,7 @@ import re
 import zlib
 from enum import StrEnum
 
-from onward.agents.marks import ARGUMENTS_TAG, PASSING_TAGS, REMINDER_TAGS, STANDING_TAGS, SUMMARY_TAG
+from onward.conversation.control_tags import CALL_TAGS, SCRATCH_TAGS, defuse
 from onward.conversation.message import Count
 from onward.recall.terms import CJK
 
@@ -32,30 +32,13 @@ class Flaw(StrEnum):
     NOT_SMALLER = "not_smaller"
 
 
-_SCRATCH = "analysis|think|thinking|thought|reasoning|scratchpad"
-_CALLS = r"(?:\w{1,12}:)?(?:tool[_-]?(?:calls?|use|code)|function[_-]?calls?|invoke)"
-_CONTROL_TAGS = (
-    _SCRATCH,
-    _CALLS,
-    *sorted({*STANDING_TAGS, *PASSING_TAGS, *REMINDER_TAGS, SUMMARY_TAG, ARGUMENTS_TAG}),
-    r"summary(?:_request)?|system(?:[_-](?:message|prompt))?|instructions|user[_-](?:query|message)",
-    r"(?:tool|function)[_-](?:results?|response|output)|tool_use_error|arg_key|arg_value",
-    r"execute_command|read_file|write_to_file|apply_diff|replace_in_file|use_mcp_tool|attempt_completion",
-    r"(?:start|end)_of_turn|bos|eos",
-)
-_CONTROL = re.compile(
-    r"<(?=[/a-z|｜]| /)(?!(?<=[a-z]<)(?!think)(?-i:[A-Z][a-z]{1,12})[>,\[])"  # not a type argument, as in List<Summary>
-    rf"(?=(?:/ ?| /)?(?:(?:{'|'.join(_CONTROL_TAGS)})(?:[\s/>]|\Z)|onward|(?:function|parameter)(?:=| name=)"
-    r"|[|｜][\w▁]{1,40}[|｜]|(?<=<<)/?sys>>))",
-    re.I,
-)
 _ATTRIBUTES = r"(?:\s[^<>]{0,200})?>"
 _OPENER = re.compile(rf"<summary{_ATTRIBUTES}", re.I)
 _LINE_OPENER = re.compile(rf"^[ \t]{{0,8}}<summary{_ATTRIBUTES}", re.I | re.M)
 _CLOSER = re.compile(r"</summary\s{0,4}>", re.I)
-_SCRATCH_OPENER = re.compile(rf"\s*<({_SCRATCH}){_ATTRIBUTES}", re.I)
-_PREAMBLE = re.compile(rf"[^<\d]{{1,200}}\n(?=<(?:{_SCRATCH})>)", re.I)
-_SCRATCH_END = re.compile(rf"</(?:{_SCRATCH})>(?=[ \t\r]{{0,8}}(?:\n|<summary|1\.|\Z))", re.I)
+_SCRATCH_OPENER = re.compile(rf"\s*<({SCRATCH_TAGS}){_ATTRIBUTES}", re.I)
+_PREAMBLE = re.compile(rf"[^<\d]{{1,200}}\n(?=<(?:{SCRATCH_TAGS})>)", re.I)
+_SCRATCH_END = re.compile(rf"</(?:{SCRATCH_TAGS})>(?=[ \t\r]{{0,8}}(?:\n|<summary|1\.|\Z))", re.I)
 _FENCED = re.compile(r"(```|~~~)[`~]{0,4}[\w-]{0,12}[ \t\r]{0,4}\n")
 _NUMBERED = re.compile(r"[#*>\s-]{0,12}\d")
 _SECTION = re.compile(r"^[ \t]{0,4}(?:#{1,6} |\*\*|\d{1,2}[.)、．]|[一二三四五六七八九十]、)", re.M)
@@ -63,7 +46,7 @@ _SPECIFIC = re.compile(r"[\d`_=(，。；]|\w[./]\w{1,4}\b|[.!?]$")  # what a st
 _WIDE = re.compile(f"[{CJK}]")
 _WORD = re.compile(rf"[{CJK}]{{1,2}}|[^\s{CJK}]{{1,120}}")
 _MARKUP = re.compile(
-    rf"<(?:{_CALLS}(?: [^<>]{{0,200}})?|function=[\w.-]{{1,80}}|execute_command|read_file|write_to_file|apply_diff"
+    rf"<(?:{CALL_TAGS}(?: [^<>]{{0,200}})?|function=[\w.-]{{1,80}}|execute_command|read_file|write_to_file|apply_diff"
     r"|attempt_completion|use_mcp_tool)>(?=[ \t]{0,4}(?:[\r\n{\[<]|\w{1,80}[(\n<]))"
     r"|^<[|｜](?:tool|python_tag|channel|DSML)|^\[TOOL_CALLS\]|^```tool_(?:code|call)"
     r"|^\[?\{\s{0,12}\"(?:tool_calls|function_call|tool|name)\": ?[\"\[{]",
@@ -77,11 +60,6 @@ _REFUSAL = re.compile(
     r"|je ne peux pas|lo siento|no puedo|(?:es )?tut mir leid|desculpe|извините|к сожалению)",
     re.I,
 )
-
-
-def defuse(text: str) -> str:
-    """Breaks control tags with a zero-width space, so that quoted text cannot pose as the harness or the model."""
-    return _CONTROL.sub("<\u200b", text)
 
 
 def clean(reply: str) -> str:

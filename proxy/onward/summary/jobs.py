@@ -8,24 +8,24 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
-from onward.call import Call, Target
-from onward.compaction.checkpoint import Checkpoint, Summary, longest
-from onward.compaction.plan import WORTH_FOLDING
-from onward.compaction.situation import Case, Summaries
-from onward.limits.models import Windows
-from onward.limits.window import least
+from onward.call import Call
+from onward.compaction.checkpoint import Summary, longest
+from onward.compaction.policy import WORTH_FOLDING
+from onward.compaction.situation import Summaries
+from onward.limits.budget import Budget
+from onward.limits.models import Models
 from onward.logs import log_bug
 from onward.settings import Settings
 from onward.store import memories
 from onward.store.database import StoreError
 from onward.store.journal import Journal
-from onward.store.records import Event, EventKind
+from onward.store.records import Event, EventKind, Reason, Suppression
 from onward.store.store import MOST_SUMMARIES, Store, subject_of
-from onward.summary.calls import Failed, Order, summarise
+from onward.summary.calls import Failed, SummaryTask, Writer, summarise
 from onward.summary.rewriting import Rewriting
-from onward.summary.suppression import Reason, suppress
+from onward.summary.suppression import holds, suppress
 from onward.upstream import headers as header
-from onward.upstream.client import Upstream
+from onward.upstream.client import Target, Upstream
 
 POLL_SECONDS = 0.1  # while another process is at work
 HEAD_START_SECONDS = 30.0  # the longest that a job waits for the agent's own call to fill the provider's cache
@@ -35,7 +35,7 @@ JSON = (b"content-type", b"application/json")
 
 @dataclass(eq=False)
 class Job:
-    call: Call
+    wanted: SummaryTask
     length: int  # messages to cover
     is_urgent: bool  # its own call waits for it
     earlier: list[Summary]  # the session's, when it began
@@ -44,12 +44,16 @@ class Job:
     deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
     blocks_server: bool = False
 
+    @property
+    def call(self) -> Call:
+        return self.wanted.call
+
 
 class Summariser:
     def __init__(
-        self, settings: Settings, store: Store, journal: Journal, windows: Windows, upstream: Upstream | None
+        self, settings: Settings, store: Store, journal: Journal, models: Models, upstream: Upstream | None
     ) -> None:
-        self._settings, self._store, self._journal, self._windows = settings, store, journal, windows
+        self._settings, self._store, self._journal, self._models = settings, store, journal, models
         self._upstream = upstream  # if summaries have one of their own
         self._jobs: dict[str, list[Job]] = {}
         self.rewriting = Rewriting()
@@ -58,38 +62,36 @@ class Summariser:
     def in_flight(self) -> int:
         return sum(map(len, self._jobs.values()))
 
-    async def availability(self, call: Call) -> Summaries:
-        settings, session = self._settings, call.session
-        if not settings.summary or settings.shadow or call.counting:
-            return Summaries.NONE
-        if call.focus is not None:
-            return Summaries.BLOCKING
-        held = session.state.suppression
-        if held and held.holds(session.calls, call.target.model, call.credential, call.history):
-            call.event.suppressed = held.reason.value
-            return Summaries.NONE
-        if not self._would_last(call):
-            call.event.suppressed = "rewriting"
-            return Summaries.NONE
+    async def availability(self, call: Call, budget: Budget, is_manual: bool) -> tuple[Summaries, str]:
+        """How a summary can be had for this call, and the reason if summaries are suppressed."""
+        if not self._settings.summary or call.is_shadow or call.counting:
+            return Summaries.NONE, ""
+        if is_manual:
+            return Summaries.BLOCKING, ""
+        if held := _suppression(call):
+            return Summaries.NONE, held.reason.value
+        if not self._would_last(call, budget):
+            return Summaries.NONE, "rewriting"
         if (job := self._running(call)) and time.monotonic() >= job.deadline:
-            return Summaries.NONE
-        return (
-            Summaries.BLOCKING if not settings.keep_recent or await self._has_one_slot(call) else Summaries.BACKGROUND
-        )
+            return Summaries.NONE, ""
+        must_wait = not self._settings.keep_recent or await self._has_one_slot(call)
+        return Summaries.BLOCKING if must_wait else Summaries.BACKGROUND, ""
 
-    def start(self, call: Call, case: Case, checkpoint: Checkpoint, *, is_urgent: bool) -> Job:
+    def start(self, wanted: SummaryTask, *, is_urgent: bool) -> Job:
         """The job for this history: one already in flight, or a new one that begins once `go` is set."""
-        if call.focus is None and (job := self._running(call)):
+        call = wanted.call
+        if wanted.focus is None and (job := self._running(call)):
             return job
-        length = (call.focus is None and self.rewriting.lasting(call)) or len(call.history)
-        job = Job(call, length, is_urgent, call.session.state.summaries)
+        length = (wanted.focus is None and self.rewriting.lasting(call)) or len(call.history)
+        job = Job(wanted, length, is_urgent, call.session.state.summaries)
         self.rewriting.note(call)
         self._jobs.setdefault(call.session.identity.key, []).append(job)
-        job.task = asyncio.create_task(self._run(job, case, checkpoint))
+        job.task = asyncio.create_task(self._run(job))
         job.task.add_done_callback(lambda _: self._remove(job))
         return job
 
     def release(self, call: Call) -> None:
+        """Lets the jobs that `call` started begin, now that the provider has its prompt in the cache."""
         for job in self._jobs.get(call.session.identity.key, ()):
             if job.call is call:
                 job.go.set()
@@ -116,14 +118,14 @@ class Summariser:
         ours = (job for job in jobs if call.history.begins_with(job.length, job.call.history.links[job.length]))
         return next(ours, None)
 
-    def _would_last(self, call: Call) -> bool:
+    def _would_last(self, call: Call, budget: Budget) -> bool:
         """Whether enough that no summary covers will still be there in the client's next call."""
         history, lasting = call.history, self.rewriting.lasting(call)
         if lasting == len(history):
             return True
         summary = longest(call.session.state.summaries, history)
         uncovered = history.weight(summary.length if summary else 0, lasting).tokens
-        return uncovered > WORTH_FOLDING * (least(call.budget, self._settings.max_context) or 0)
+        return uncovered > WORTH_FOLDING * (budget.soft or 0)
 
     def _remove(self, job: Job) -> None:
         key = job.call.session.identity.key
@@ -132,7 +134,7 @@ class Summariser:
             del self._jobs[key]
 
     async def _has_one_slot(self, call: Call) -> bool:
-        return self._upstream is None and (await self._windows.discovered(call.target)).slots == 1
+        return self._upstream is None and (await self._models.discovered(call.target)).slots == 1
 
     def _target(self, call: Call) -> Target:
         settings, own = self._settings, call.target
@@ -150,11 +152,12 @@ class Summariser:
         key = None if is_second_provider else settings.summary_api_key
         return replace(target, headers=header.with_key(target.headers, key)) if key else target
 
-    async def _run(self, job: Job, case: Case, checkpoint: Checkpoint) -> None:
+    async def _run(self, job: Job) -> None:
         call, history = job.call, job.call.history
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(job.go.wait(), HEAD_START_SECONDS)
-        covered = case.summary.length if case.summary else 0
+        earlier = job.wanted.situation.summary
+        covered = earlier.length if earlier else 0
         stretch = subject_of(call.session.identity.key, history.links[max(covered, min(2, len(history)))].hex())
         try:
             while True:
@@ -163,15 +166,15 @@ class Summariser:
                     with contextlib.suppress(StoreError):
                         is_ours = await stack.enter_async_context(self._store.database.claim(stretch))
                     if is_ours:
-                        if await self._is_still_wanted(job, case):
-                            await self._make(job, case, checkpoint)
+                        if await self._is_still_wanted(job):
+                            await self._make(job)
                         return
                 await asyncio.sleep(POLL_SECONDS)
         except Exception as error:
             log_bug("the summariser", error)
-            await self._suppress(call, Reason.OTHER)
+            await self._suppress(job.wanted, Reason.OTHER)
 
-    async def _is_still_wanted(self, job: Job, case: Case) -> bool:
+    async def _is_still_wanted(self, job: Job) -> bool:
         """Whoever held the claim before may have made the summary, or failed to.
 
         One made for a later call reaches past this history, and so cannot be matched against it. If it proves to be
@@ -181,40 +184,40 @@ class Summariser:
         async with session.lock:
             with contextlib.suppress(StoreError):
                 await session.refresh(call.target.subject)
-        held = session.state.suppression
-        is_held = held and held.holds(session.calls, call.target.model, call.credential, call.history)
         summaries = session.state.summaries
-        is_made = longest(summaries, call.history) != case.summary
+        is_made = longest(summaries, call.history) != job.wanted.situation.summary
         is_overtaken = not job.is_urgent and any(s.length > job.length and s not in job.earlier for s in summaries)
-        return call.focus is not None or not (is_held or is_made or is_overtaken)
+        return job.wanted.focus is not None or not (_suppression(call) or is_made or is_overtaken)
 
-    async def _make(self, job: Job, case: Case, checkpoint: Checkpoint) -> None:
-        call, identity, target = job.call, job.call.session.identity, self._target(job.call)
-        event = Event(EventKind.SUMMARY, time.time(), target.model, call.request.dialect.name, outcome="cancelled")
-        self._journal.add(identity, Event(EventKind.SUMMARY_STARTED, event.at, target.model, event.dialect))
+    async def _make(self, job: Job) -> None:
+        wanted, call, target = job.wanted, job.call, self._target(job.call)
+        identity, dialect, started, outcome, characters = (
+            call.session.identity,
+            call.request.dialect.name,
+            time.time(),
+            "cancelled",
+            0,
+        )
+        self._journal.add(identity, Event(EventKind.SUMMARY_STARTED, started, target.model, dialect))
         await self._journal.flush()  # a summary is stored only for a session that the store knows
+        known, meter = self._models.about(target), self._models.meter(call)
+        writer = Writer(wanted, job.length, target, known, meter, self._settings.summary_timeout)
         try:
-            window = call.window
-            if (
-                target.subject != call.target.subject
-                and (declared := await self._windows.declared(target)).prompt_limit
-            ):
-                window = declared
-            known, timeout = self._windows.about(target), self._settings.summary_timeout
-            summary = await summarise(Order(call, case, checkpoint, job.length, target, window, known, event, timeout))
-            event.outcome, event.summary_characters = "ok", len(summary.text)
+            if target.subject != call.target.subject and (window := await self._models.declared(target)).prompt_limit:
+                writer.task = replace(wanted, window=window)
+            summary = await summarise(writer)
+            outcome, characters = "ok", len(summary.text)
             await self._keep(call, summary)
         except Failed as failure:
-            event.outcome = failure.outcome
-            await self._suppress(call, failure.reason)
+            outcome = failure.outcome
+            await self._suppress(wanted, failure.reason)
         except asyncio.CancelledError:
             if job.blocks_server:
-                event.outcome = "timeout"
-                await self._suppress(call, Reason.OTHER)
+                outcome = "timeout"
+                await self._suppress(wanted, Reason.OTHER)
             raise
         finally:
-            event.seconds, event.at = round(time.time() - event.at, 3), time.time()
-            self._journal.add(identity, event)
+            self._journal.add(identity, _ended(writer, started, outcome, characters))
 
     async def _keep(self, call: Call, summary: Summary) -> None:
         session = call.session
@@ -226,13 +229,35 @@ class Summariser:
             summaries = [*session.state.summaries[1 - MOST_SUMMARIES :], summary]
             session.state = replace(session.state, summaries=summaries, suppression=None)
 
-    async def _suppress(self, call: Call, reason: Reason) -> None:
-        if call.focus is not None:
+    async def _suppress(self, wanted: SummaryTask, reason: Reason) -> None:
+        if wanted.focus is not None:
             return
-        session = call.session
+        call, session = wanted.call, wanted.call.session
         held = suppress(
             session.state.suppression, reason, session.calls, call.target.model, call.credential, call.history
         )
         session.state = replace(session.state, suppression=held)
         with contextlib.suppress(StoreError):
             await self._store.put(session.identity, "suppression", held)
+
+
+def _suppression(call: Call) -> Suppression | None:
+    held = call.session.state.suppression
+    return held if held and holds(held, call.session.calls, call.target.model, call.credential, call.history) else None
+
+
+def _ended(writer: Writer, started: float, outcome: str, characters: int) -> Event:
+    return Event(
+        EventKind.SUMMARY,
+        time.time(),
+        writer.target.model,
+        writer.task.call.request.dialect.name,
+        outcome=outcome,
+        summary_characters=characters,
+        form=writer.form.value if writer.form else "",
+        attempts=writer.attempts,
+        seconds=round(time.time() - started, 3),
+        prompt_tokens=writer.usage.prompt,
+        cached_tokens=writer.usage.cached,
+        output_tokens=writer.usage.output,
+    )

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import cache
 from importlib.resources import files
 
-from onward.compaction.situation import Case
+from onward.conversation.control_tags import defuse
 from onward.conversation.message import Count, Kind, Role
 from onward.conversation.text import ends, shorten
-from onward.summary.cleaning import defuse
+from onward.conversation.transcript import Transcript
 
 MOST_CHUNKS = 4  # bounds the calls of a cold start, however long the history
 WORDS_PER_TOKEN = 0.45  # notes are dense with paths and code
@@ -32,24 +32,26 @@ def text_request(earlier: str, task: str, chunk: str, ask: str) -> str:
     return "\n\n".join([*(f"<{tag}>\n{text}\n</{tag}>" for tag, text in blocks.items() if text), ask])
 
 
-def task(case: Case, limit: int) -> str:
+def requests(transcript: Transcript, limit: int) -> str:
     """The first and the current request, which every chunk is shown with."""
-    first = next((speech.words for speech in case.speech if speech.is_request), "")
-    current = "" if case.request is None else case.speech[case.request].words
+    first = next((provenance.words for provenance in transcript.provenance if provenance.is_request), "")
+    current = transcript.request_text
     labelled = {first: "The user first asked", current: "The user's latest request"}
-    quoted = (f"{label}: {defuse(shorten(text, limit // 2, case.count))}" for text, label in labelled.items() if text)
+    quoted = (
+        f"{label}: {defuse(shorten(text, limit // 2, transcript.count))}" for text, label in labelled.items() if text
+    )
     return "\n".join(quoted)
 
 
-def chunks(case: Case, start: int, end: int, size: int) -> list[str]:
+def chunks(transcript: Transcript, start: int, end: int, size: int) -> list[str]:
     """messages[start:end] as at most MOST_CHUNKS texts of `size` tokens. The oldest steps are what is dropped."""
     packed: list[list[str]] = [[]]
     left = size
     for index in reversed(range(start, end)):
-        entry = _entry(case, index)
-        tokens = case.count(entry) + 1
+        entry = _entry(transcript, index)
+        tokens = transcript.count(entry) + 1
         if tokens > size:
-            entry, tokens = shorten(entry, size - 1, case.count, tokens=tokens), size
+            entry, tokens = shorten(entry, size - 1, transcript.count, tokens=tokens), size
         if tokens > left:
             if len(packed) == MOST_CHUNKS:
                 packed[-1].append(LEFT_OUT)
@@ -65,18 +67,18 @@ def text_overhead(earlier_tokens: int, task: str, ask: str, count: Count) -> int
     return earlier_tokens + count(SYSTEM + text_request("-", task, LEFT_OUT, ask)) + 16
 
 
-def _entry(case: Case, index: int) -> str:
-    message, speech = case.history.messages[index], case.speech[index]
+def _entry(transcript: Transcript, index: int) -> str:
+    message, provenance = transcript.history.messages[index], transcript.provenance[index]
     lines = []
     for number, part in enumerate(message.parts):
         if part.kind is Kind.CALL:
             lines.append(f"(The assistant called {part.name}: {ends(part.text, CALL_CHARACTERS)})")
         elif part.kind is Kind.IMAGE:
             lines.append("[image]")
-        elif number in speech.outputs:
+        elif number in provenance.outputs:
             lines.append(f"Result: {ends(part.text, RESULT_CHARACTERS)}")
         elif part.kind is Kind.TEXT and message.role is Role.ASSISTANT and part.text:
             lines.append(f"Assistant: {ends(part.text, TEXT_CHARACTERS)}")
-    if speech.words:
-        lines.append(f"User: {ends(speech.words, TEXT_CHARACTERS)}")
+    if provenance.words:
+        lines.append(f"User: {ends(provenance.words, TEXT_CHARACTERS)}")
     return defuse("\n".join(lines))

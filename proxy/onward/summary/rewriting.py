@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from onward.call import Call
 from onward.conversation.history import History
-from onward.engine.identity import DERIVED
+from onward.store.records import DERIVED
 
 MOST_MISSES = 2  # prefixes in a row that were gone by a later call
 STEADY_STEPS = 2  # a prefix that lasts this long clears the count

@@ -10,6 +10,7 @@ import asyncio
 import urllib.request
 from collections.abc import AsyncIterable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 from weakref import WeakSet
@@ -110,6 +111,22 @@ class Upstream:
     async def close(self) -> None:
         await self._pooled.aclose()
         await self._fresh.aclose()
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A model at an upstream, and what it takes to call it."""
+
+    upstream: Upstream
+    path: str
+    query: str
+    headers: Headers = field(repr=False)
+    model: str
+    subject: str  # a hash of scope, upstream and model: the key of what is learned about them
+
+    @property
+    def url(self) -> str:
+        return self.upstream.address.url(self.path, self.query)
 
 
 def _proxy_for(address: Address) -> httpx.Proxy | None:

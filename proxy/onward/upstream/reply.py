@@ -7,6 +7,7 @@ only where they mention usage.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -18,10 +19,12 @@ from onward.dialects.base import Completion, Dialect, Usage
 from onward.upstream import headers as header
 from onward.upstream.address import Address
 from onward.upstream.client import FAILURES, UpstreamError
+from onward.upstream.encodings import DAMAGE, DECODERS
 from onward.upstream.errors import Refusal, classify
 
 _MENTIONS_USAGE = re.compile(rb'"(?:usage|timings)"\s*:\s*\{')
 HELD_BYTES = 4 << 20  # the most of a stream that is held; opening events can echo the tools
+DECODED_BYTES = 128 << 20  # the most that a compressed reply is unpacked to
 
 
 class Reply:
@@ -57,7 +60,7 @@ class ReadReply(Reply):
         super().__init__(response, address)
         self.refusal: Refusal | None = None
         self.usage = Usage()
-        self.on_usage: Callable[[Usage], None] | None = None
+        self.on_usage: Callable[[Usage, Usage], None] | None = None  # given the usage so far, and what it was before
         self.on_refusal: Callable[[Refusal], None] | None = None
         self._dialect = dialect
         self._hide_usage = hide_usage
@@ -90,11 +93,9 @@ class ReadReply(Reply):
 
     async def _read_whole(self) -> None:
         self.body = plain = b"".join([chunk async for chunk in super().chunks()])
-        if encoding := header.get(self.headers, b"content-encoding"):
-            try:
-                plain = httpx.Response(200, headers={"content-encoding": encoding}, content=plain).content
-            except httpx.DecodingError:
-                plain = b""
+        if decode := DECODERS.get(header.get(self.headers, b"content-encoding").lower()):
+            with contextlib.suppress(*DAMAGE):  # the client gets the bytes as they came, whatever is wrong with them
+                plain = decode(plain, DECODED_BYTES)
         self._parsed = sse.parse(plain)
         if self.status >= 400 or self._dialect.is_error(self._parsed):
             self.refusal = classify(self.status, plain)
@@ -136,9 +137,9 @@ class ReadReply(Reply):
 
     def _note_usage(self, event: Any) -> None:
         if usage := self._dialect.usage(event):
-            self.usage = self.usage.merged(usage)
+            before, self.usage = self.usage, self.usage.merged(usage)
             if self.on_usage:
-                self.on_usage(self.usage)
+                self.on_usage(self.usage, before)
 
     async def completion(self) -> Completion:
         """Consumes the reply. A stream that breaks off, or ends in an error, is cut off."""

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from onward.engine.engine import Engine
-from onward.engine.identity import named_session
+from onward.engine.identity import Scopes, named_session
+from onward.settings import Settings
 from onward.store import catalogue
 from onward.store.records import Identity
+from onward.store.store import Store
 from onward.upstream import headers as header
 from onward.upstream.address import is_loopback
 from onward.upstream.headers import Headers
@@ -42,9 +43,9 @@ class Caller:
         return HTTPException(401, message, {"www-authenticate": 'Bearer realm="onward"'})
 
 
-def identify(engine: Engine, token: str, request: Scope) -> Caller:
+def identify(settings: Settings, scopes: Scopes, token: str, request: Scope) -> Caller:
     """Raises HTTPException for a request that another site's page may have made."""
-    settings, headers = engine.settings, request["headers"]
+    headers = request["headers"]
     is_admin, host = bears(headers, token), header.get(headers, b"host")
     if request["method"] not in ("GET", "HEAD") and _is_cross_site(headers):
         raise HTTPException(403, "Onward refuses writes from another site's pages.")
@@ -58,7 +59,7 @@ def identify(engine: Engine, token: str, request: Scope) -> Caller:
         is_admin,
         is_near=is_private and not any(header.get(headers, name) for name in FORWARDED),
         has_credential=bool(offered or header.get(headers, b"x-onward-token")),
-        scope=engine.scope_of(headers)[1] if has_scope else None,
+        scope=scopes.of(headers)[1] if has_scope else None,
         may_call=is_admin or not settings.access_token or bears(headers, settings.access_token),
     )
 
@@ -70,10 +71,10 @@ def _is_cross_site(headers: Headers) -> bool:
     return bool(origin) and origin.partition("://")[2].lower() != header.get(headers, b"host").lower()
 
 
-async def session_for(engine: Engine, caller: Caller, id: str, *, private: bool, create: bool = False) -> Identity:
+async def session_for(store: Store, caller: Caller, id: str, *, private: bool, create: bool = False) -> Identity:
     """The session that `id` means to this caller. With `create` it may be one that has made no call yet."""
     name = named_session([(b"x-session-id", id.encode())]) or ""
-    found = await catalogue.resolve(engine.store, name)
+    found = await catalogue.resolve(store, name)
     if own := [identity for identity in found if identity.scope == caller.scope]:
         return own[0]
     if create and name and caller.scope and caller.may_call and all(identity.key != name for identity in found):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Awaitable, Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,9 +12,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from onward.engine.engine import Engine
 from onward.store import catalogue
+from onward.store.journal import Journal
 from onward.store.records import Identity
+from onward.store.store import Store
 from onward.web import body as bodies
 from onward.web.access import Caller, no_session, session_for
 
@@ -28,9 +30,10 @@ def json_response(content: object, status: int = 200) -> Response:
 
 
 class Api:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._store = engine, engine.store
-        self._timeout = engine.settings.summary_timeout
+    def __init__(
+        self, store: Store, journal: Journal, forget: Callable[[str], Awaitable[bool]], summary_timeout: float
+    ) -> None:
+        self._store, self._journal, self._forget, self._timeout = store, journal, forget, summary_timeout
 
     def routes(self) -> list[Route]:
         one = "/onward/sessions/{id}"
@@ -44,14 +47,14 @@ class Api:
         ]
 
     async def _identity(self, request: Request, *, private: bool, create: bool = False) -> Identity:
-        await self._engine.journal.flush()
+        await self._journal.flush()
         id = unquote(request.path_params["id"])
-        return await session_for(self._engine, request.state.caller, id, private=private, create=create)
+        return await session_for(self._store, request.state.caller, id, private=private, create=create)
 
     async def _sessions(self, request: Request) -> Response:
         caller: Caller = request.state.caller
         scope = None if caller.sees_figures else caller.scope
-        await self._engine.journal.flush()
+        await self._journal.flush()
         # Any string passes for a credential, until it turns out to have no session.
         if not caller.sees_figures and not (
             scope and (await catalogue.sessions(self._store, 1, None, scope))["sessions"]
@@ -63,7 +66,7 @@ class Api:
 
     async def _session(self, request: Request) -> Response:
         if request.method == "DELETE":
-            await self._engine.forget((await self._identity(request, private=True)).key)
+            await self._forget((await self._identity(request, private=True)).key)
             return Response(status_code=204)
         identity = await self._identity(request, private=False)
         if (session := await catalogue.session(self._store, identity, summary_timeout=self._timeout)) is None:

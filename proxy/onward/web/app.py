@@ -23,13 +23,13 @@ class App:
         self.draining = asyncio.Event()  # set by the server, when it begins to shut down
         self._engine = engine
         self._token = admin_token(engine.settings)
-        self._metrics = Metrics()
+        self._metrics = Metrics(engine.store)
         engine.journal.listeners.append(self._metrics.observe)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
         if path != "/onward" and not path.startswith("/onward/"):
-            await Exchange(self._engine, scope, receive, send).run()
+            await Exchange(self._engine.settings, self._engine.pipeline, scope, receive, send).run()
         elif path in (HEALTH, READY) and scope["method"] in ("GET", "HEAD"):
             await self._probe(path, send)
         else:
@@ -37,9 +37,19 @@ class App:
 
     @functools.cached_property
     def _own(self) -> ASGIApp:
-        from onward.web.routes import OwnRoutes  # slow to import, and the first call should not wait for it
+        # These are slow to import, and the first call should not wait for them.
+        from onward.web.access import identify
+        from onward.web.api import Api
+        from onward.web.feed import feed
+        from onward.web.routes import OwnRoutes
 
-        return OwnRoutes(self._engine, self._token, self._metrics, self.draining)
+        settings, store, journal = self._engine.settings, self._engine.store, self._engine.journal
+        return OwnRoutes(
+            functools.partial(identify, settings, self._engine.scopes, self._token),
+            Api(store, journal, self._engine.forget, settings.summary_timeout),
+            functools.partial(feed, store, journal, self.draining),
+            self._metrics,
+        )
 
     async def _probe(self, path: str, send: Send) -> None:
         """Open to all, so it names nothing. A faulty store leaves Onward ready, since calls are still served."""

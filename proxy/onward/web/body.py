@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import gzip
-import io
-import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
-import zstandard
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from onward.dialects.wire import BadRequest
+from onward.upstream.encodings import DAMAGE, DECODERS
 
 
 async def chunks(receive: Receive) -> AsyncIterator[bytes]:
@@ -40,22 +37,10 @@ async def whole(receive: Receive, declared: str, limit: int) -> bytes:
     return b"".join(pieces)
 
 
-def _inflate(body: bytes, most: int) -> bytes:
-    has_header = len(body) > 1 and body[0] & 0x0F == 8 and int.from_bytes(body[:2]) % 31 == 0
-    return zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS).decompress(body, most)
-
-
-DECODERS: dict[str, Callable[[bytes, int], bytes]] = {
-    "gzip": lambda body, most: gzip.GzipFile(fileobj=io.BytesIO(body)).read(most),
-    "deflate": _inflate,
-    "zstd": lambda body, most: zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read(most),
-}
-
-
 async def decoded(body: bytes, encoding: str, limit: int) -> bytes:
     try:
         plain = await asyncio.to_thread(DECODERS[encoding], body, limit + 1)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+    except DAMAGE as error:
         raise BadRequest(f"The request body is not valid {encoding}.") from error
     if len(plain) > limit:
         raise _too_large(limit)

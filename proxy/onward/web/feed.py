@@ -12,9 +12,9 @@ from collections.abc import AsyncIterator
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from onward.engine.engine import Engine
 from onward.store import catalogue
 from onward.store.database import StoreError
+from onward.store.journal import Journal
 from onward.store.records import Identity
 from onward.store.store import Store
 from onward.web.access import Caller, session_for
@@ -46,17 +46,17 @@ class Reader:
         self._marks.append(max(after, self._marks[-1]))
 
 
-async def feed(engine: Engine, draining: asyncio.Event, request: Request) -> Response:
+async def feed(store: Store, journal: Journal, draining: asyncio.Event, request: Request) -> Response:
     caller: Caller = request.state.caller
-    await engine.journal.flush()
+    await journal.flush()
     identity = None
     if (id := request.query_params.get("session")) is not None:
-        identity = await session_for(engine, caller, id, private=False)
+        identity = await session_for(store, caller, id, private=False)
     elif not caller.sees_figures:
         raise caller.refusal()
     cursor = request.headers.get("last-event-id") or request.query_params.get("cursor")
-    start = catalogue.event_number(cursor) if cursor else await catalogue.last_event_number(engine.store)
-    frames = _frames(Reader(engine.store, start, identity), draining) if request.method == "GET" else ()
+    start = catalogue.event_number(cursor) if cursor else await catalogue.last_event_number(store)
+    frames = _frames(Reader(store, start, identity), draining) if request.method == "GET" else ()
     return StreamingResponse(frames, media_type="text/event-stream", headers={"x-accel-buffering": "no"})
 
 

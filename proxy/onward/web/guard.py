@@ -6,7 +6,8 @@ import hmac
 from urllib.parse import unquote, urlsplit
 
 from onward.dialects.wire import BadRequest
-from onward.settings import SettingError, Settings
+from onward.errors import SettingError
+from onward.settings import Settings
 from onward.upstream import headers as header
 from onward.upstream.address import is_loopback
 from onward.upstream.headers import Headers

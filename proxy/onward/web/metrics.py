@@ -1,64 +1,87 @@
-"""This process's counts. `observe` is in the way of every call, so it only adds; `exposition` does the rest.
+"""This process's metrics, for Prometheus. Their names and labels are a public format.
 
 Every label's value is a word of Onward's own, never one that a client or a provider chose.
 """
 
 from __future__ import annotations
 
-import bisect
-from collections import Counter
-from dataclasses import dataclass, field
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.exposition import choose_encoder
 
 from onward.store.records import Event, EventKind, Identity
+from onward.store.store import Store
 
 # A call that did several things is counted once, under the first of them here.
 ACTIONS = ("compact", "prune", "clip", "evict", "recall", "unsign", "reuse", "pass")
 ADDED_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0)  # seconds
 SUMMARY_BOUNDS = (1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 45.0, 60.0, 120.0, 300.0)
 
-
-@dataclass(slots=True)
-class Durations:
-    bounds: tuple[float, ...]
-    counts: Counter[int] = field(default_factory=Counter)  # by position of the least bound that holds them
-    seconds: float = 0.0
-
-    def add(self, seconds: float) -> None:
-        self.counts[bisect.bisect_left(self.bounds, seconds)] += 1
-        self.seconds += seconds
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Metrics:
-    def __init__(self) -> None:
-        self.calls = Counter({(action, "ok"): 0 for action in ACTIONS})
-        self.tokens = Counter(history=0, view=0)
-        self.summaries = Counter(ok=0)
-        self.summary_tokens = Counter(prompt=0, cached=0, output=0)
-        self.suppressed: Counter[str] = Counter()
-        self.warnings = Counter(store=0)
-        self.retries = 0
-        self.added = Durations(ADDED_BOUNDS)
-        self.summary_durations = Durations(SUMMARY_BOUNDS)
+    def __init__(self, store: Store) -> None:
+        self._registry = registry = CollectorRegistry()
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"onward_{name}", meaning, labels, registry=registry)
+
+        def histogram(name: str, meaning: str, bounds: tuple[float, ...]) -> Histogram:
+            return Histogram(f"onward_{name}", meaning, buckets=bounds, registry=registry)
+
+        self._calls = counter("calls", "Model calls, by the most that was done to each.", "action", "outcome")
+        self._tokens = counter("tokens", "Estimated tokens that clients sent, and that were forwarded.", "kind")
+        self._added = histogram("added_seconds", "Time before a call was forwarded, waiting included.", ADDED_BOUNDS)
+        self._retries = counter("retries", "Calls sent again after a refusal.")
+        self._warnings = counter("warnings", "Calls answered with X-Onward-Warning.", "warning")
+        self._summaries = counter("summaries", "Summaries that ended.", "outcome")
+        self._summary_seconds = histogram(
+            "summary_seconds", "Time that a summary took, with all its attempts.", SUMMARY_BOUNDS
+        )
+        self._summary_tokens = counter("summary_tokens", "Tokens of summary calls, as reported.", "kind")
+        self._suppressed = counter("suppressed", "Calls on which no summary could be tried.", "reason")
+        store.fault_listeners.append(counter("store_faults", "Reads and writes of the store that failed.").inc)
+        is_up = Gauge("onward_store_up", "0 while the store is faulty.", registry=registry)
+        is_up.set_function(lambda: store.fault is None)
+        ProcessCollector(registry=registry)
+        self._start_at_zero()
+
+    def _start_at_zero(self) -> None:
+        """A rate can be taken only of a series that existed before it rose."""
+        for action in ACTIONS:
+            self._calls.labels(action, "ok")
+        for kind in ("history", "view"):
+            self._tokens.labels(kind)
+        for kind in ("prompt", "cached", "output"):
+            self._summary_tokens.labels(kind)
+        self._summaries.labels("ok")
+        self._warnings.labels("store")
+
+    def exposition(self, accept: str) -> tuple[bytes, str]:
+        """The metrics in a format that the scraper accepts, and its content type."""
+        encode, content_type = choose_encoder(accept)
+        return encode(self._registry), content_type
 
     def observe(self, _: Identity, event: Event) -> None:
         if event.kind is EventKind.CALL:
             self._call(event)
         elif event.kind is EventKind.SUMMARY:
-            self.summaries[event.outcome] += 1
-            self.summary_durations.add(event.seconds)
-            self.summary_tokens.update(
-                prompt=event.prompt_tokens, cached=event.cached_tokens, output=event.output_tokens
-            )
+            self._summaries.labels(event.outcome).inc()
+            self._summary_seconds.observe(event.seconds)
+            self._summary_tokens.labels("prompt").inc(event.prompt_tokens)
+            self._summary_tokens.labels("cached").inc(event.cached_tokens)
+            self._summary_tokens.labels("output").inc(event.output_tokens)
 
     def _call(self, event: Event) -> None:
-        actions = event.action.split(",")
-        self.calls[next((action for action in ACTIONS if action in actions), "pass"), event.outcome or "other"] += 1
-        self.tokens["history"] += event.history_tokens
-        self.tokens["view"] += event.view_tokens
-        self.retries += "retry" in actions
+        actions = event.actions
+        self._calls.labels(next((each for each in ACTIONS if each in actions), "pass"), event.outcome or "other").inc()
+        self._tokens.labels("history").inc(max(event.history_tokens, 0))
+        self._tokens.labels("view").inc(event.view_tokens)
+        if "retry" in actions:
+            self._retries.inc()
         if event.attempts:
-            self.added.add(event.added_seconds)
+            self._added.observe(event.added_seconds)
         if event.suppressed:
-            self.suppressed[event.suppressed] += 1
+            self._suppressed.labels(event.suppressed).inc()
         if event.warning:
-            self.warnings[event.warning] += 1
+            self._warnings.labels(event.warning).inc()

@@ -14,11 +14,12 @@ from onward.call import Incoming
 from onward.dialects import CHAT, MESSAGES, route
 from onward.dialects.base import Dialect
 from onward.dialects.wire import BadRequest
-from onward.engine.engine import Engine
-from onward.engine.pipeline import answer
+from onward.engine.pipeline import Pipeline
 from onward.logs import log
+from onward.settings import Settings
 from onward.upstream import headers as header
 from onward.upstream.client import UpstreamError
+from onward.upstream.encodings import DECODERS
 from onward.upstream.reply import Reply
 from onward.web import body as bodies
 from onward.web.guard import admit
@@ -29,8 +30,9 @@ BUFFERED_BYTES = 1 << 20  # a larger body of an unmanaged route is streamed, and
 class Exchange:
     """One client request and its reply."""
 
-    def __init__(self, engine: Engine, scope: Scope, receive: Receive, send: Send) -> None:
-        self._engine, self._scope, self._receive, self._send = engine, scope, receive, send
+    def __init__(self, settings: Settings, pipeline: Pipeline, scope: Scope, receive: Receive, send: Send) -> None:
+        self._settings, self._pipeline = settings, pipeline
+        self._scope, self._receive, self._send = scope, receive, send
         self._headers = scope["headers"]
         self._path, self._query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
         self._task = asyncio.current_task()
@@ -41,11 +43,11 @@ class Exchange:
         managed = route(self._scope["path"])
         spoken = managed[0] if managed else MESSAGES if header.get(self._headers, b"anthropic-version") else CHAT
         try:
-            admit(self._engine.settings, self._path, self._headers)
+            admit(self._settings, self._path, self._headers)
             if header.get(self._headers, b"upgrade").lower() == "websocket":
                 raise BadRequest("Onward does not relay WebSockets; use HTTP.", 426)
             encoding = header.get(self._headers, b"content-encoding").lower().removeprefix("identity")
-            if managed and self._scope["method"] == "POST" and (not encoding or encoding in bodies.DECODERS):
+            if managed and self._scope["method"] == "POST" and (not encoding or encoding in DECODERS):
                 await self._manage(*managed, encoding)
             else:
                 await self._relay()
@@ -61,19 +63,21 @@ class Exchange:
                 self._watcher.cancel()
 
     async def _manage(self, dialect: Dialect, counting: bool, encoding: str) -> None:
-        limit = self._engine.settings.max_body_bytes
+        limit = self._settings.max_body_bytes
         body = await bodies.whole(self._receive, header.get(self._headers, b"content-length"), limit)
         self._watch()
         plain = await bodies.decoded(body, encoding, limit) if encoding else body
-        incoming = Incoming(self._path, self._query, self._headers, body, plain)
-        async with answer(self._engine, dialect, incoming, counting) as reply:
+        incoming = Incoming(dialect, self._path, self._query, self._headers, body, plain, counting)
+        async with self._pipeline.answer(incoming) as reply:
             await self._pass_on(reply)
 
     async def _relay(self) -> None:
         declared = header.get(self._headers, b"content-length")
         is_small = not header.get(self._headers, b"transfer-encoding") and int(declared or 0) <= BUFFERED_BYTES
         body = b"".join([chunk async for chunk in self._upload()]) if is_small else self._upload()
-        reply = await self._engine.relay(self._scope["method"], self._path, self._query, self._headers, body)
+        reply = await self._pipeline.upstreams.relay(
+            self._scope["method"], self._path, self._query, self._headers, body
+        )
         async with contextlib.aclosing(reply):
             await self._pass_on(reply)
 

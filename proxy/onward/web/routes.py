@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-import functools
+from collections.abc import Awaitable, Callable
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -13,13 +12,10 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
-from onward.engine.engine import Engine
 from onward.store.catalogue import BadCursor
 from onward.store.database import StoreError
-from onward.web.access import Caller, identify
+from onward.web.access import Caller
 from onward.web.api import Api, json_response
-from onward.web.exposition import Exposition
-from onward.web.feed import feed
 from onward.web.metrics import Metrics
 from onward.web.page import assemble
 
@@ -34,15 +30,20 @@ HEADERS = {
 
 
 class OwnRoutes:
-    def __init__(self, engine: Engine, token: str, metrics: Metrics, draining: asyncio.Event) -> None:
-        self._engine, self._token = engine, token
-        self._exposition, self._page = Exposition(metrics, engine.store), assemble()
+    def __init__(
+        self,
+        identify: Callable[[Scope], Caller],
+        api: Api,
+        feed: Callable[[Request], Awaitable[Response]],
+        metrics: Metrics,
+    ) -> None:
+        self._identify, self._counts, self._page = identify, metrics, assemble()
         routes = [
             Route("/onward", self._to_inspector),
             Route("/onward/", self._inspector),
             Route("/onward/metrics", self._metrics),
-            Route("/onward/events", functools.partial(feed, engine, draining)),
-            *Api(engine).routes(),
+            Route("/onward/events", feed),
+            *api.routes(),
         ]
         self._router = Router(routes, redirect_slashes=False)
         faults = (HTTPException, BadCursor, StoreError, ClientDisconnect)
@@ -61,7 +62,7 @@ class OwnRoutes:
         await self._app({**scope, "path": path, "app": self}, receive, send_with_headers)
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["state"] = {"caller": identify(self._engine, self._token, scope)}
+        scope["state"] = {"caller": self._identify(scope)}
         await self._router(scope, receive, send)
 
     async def _to_inspector(self, _: Request) -> Response:
@@ -79,7 +80,8 @@ class OwnRoutes:
         caller: Caller = request.state.caller
         if not caller.sees_figures:
             raise caller.refusal()
-        return self._exposition.response(request.headers.get("accept", ""))
+        body, content_type = self._counts.exposition(request.headers.get("accept", ""))
+        return Response(body, headers={"content-type": content_type})
 
 
 async def _error(_: Request, error: Exception) -> Response:

@@ -10,7 +10,8 @@ from collections.abc import AsyncIterator, Iterator
 import uvicorn
 
 from onward.engine.engine import Engine
-from onward.settings import SettingError, Settings
+from onward.errors import SettingError
+from onward.settings import Settings
 from onward.web.app import App
 from onward.web.guard import check_exposure
 

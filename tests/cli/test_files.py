@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from onward.files import read_text
+from onward.cli.files import read_text
 
 TEXT = "# café 名前\nport = 1\n"
 

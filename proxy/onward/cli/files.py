@@ -1,4 +1,4 @@
-"""Reading a text file as people's editors save it."""
+"""Reading a saved conversation as people keep one."""
 
 from __future__ import annotations
 

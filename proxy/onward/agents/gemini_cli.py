@@ -1,0 +1,23 @@
+"""Gemini CLI."""
+
+from onward.agents.profile import Marks, Profile
+from onward.agents.tools import shapes
+
+PROFILE = Profile(
+    "gemini-cli",
+    marks=Marks(
+        standing_tags=("session_context", "loaded_context"),
+        event_tags=("hook_context",),
+        summary_tags=("state_snapshot",),
+        instructions=(r"This is the Gemini CLI\.",),
+    ),
+    tools=shapes(
+        read="read_file read_many_files",
+        edit="replace write_file",
+        run="run_shell_command",
+        todo="write_todos",
+        agent="invoke_agent",
+        skill="activate_skill",
+        poll="read_background_output",
+    ),
+)

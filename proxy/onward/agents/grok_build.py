@@ -1,0 +1,29 @@
+"""Grok Build."""
+
+from onward.agents.profile import Marks, Profile
+from onward.agents.tools import Does, Shape, shapes
+
+PROFILE = Profile(
+    "grok-build",
+    session_headers={b"x-grok-conv-id": 50},
+    marks=Marks(
+        standing_tags=("user_info", "project_layout", "git_status", "rules", "background_context", "fork-context"),
+        event_tags=("monitor-event", "attached_files"),
+        reminder_tags=("system-reminder", "system_reminder"),
+        inline_tags=("system-reminder", "system_reminder"),
+        query_tags=("user_query",),
+        distinct_tags=(("rules", 100_000),),
+    ),
+    tools={
+        **shapes(
+            read="read_file",
+            edit="search_replace write",
+            run="run_terminal_command run_terminal_cmd",
+            todo="todo_write",
+            agent="spawn_subagent",
+            poll="get_task_output wait_tasks get_command_or_subagent_output wait_commands_or_subagents",
+            stop="kill_task kill_command_or_subagent",
+        ),
+        "monitor": Shape(Does.RUN, background=True),
+    },
+)

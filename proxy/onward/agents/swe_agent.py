@@ -1,0 +1,10 @@
+"""SWE-agent."""
+
+from onward.agents.profile import Marks, Profile
+from onward.agents.tools import shapes
+
+PROFILE = Profile(
+    "swe-agent",
+    marks=Marks(outputs=(r"OBSERVATION:\r?\n", r"Old environment output:"), label_ends=(r"\nbash-\$",)),
+    tools=shapes(read="open", edit="str_replace_editor create edit insert", run="bash"),
+)

@@ -1,0 +1,55 @@
+"""Measures a draft view for the policy."""
+
+from __future__ import annotations
+
+from onward.compaction.checkpoint import BLANK, Checkpoint
+from onward.compaction.compact import has_fresh_summary
+from onward.compaction.policy import LEAD_STEPS, Facts
+from onward.compaction.prune import WHOLE_STEPS, freeable
+from onward.compaction.situation import Situation, Summaries
+
+FRAME_TOKENS = 100  # around the current request in a handoff
+
+
+def facts(situation: Situation, draft: Checkpoint) -> Facts:
+    history, summary = situation.history, situation.summary
+    recent = history.cuts[-4 * LEAD_STEPS :]
+    return Facts(
+        room=situation.room,
+        used=situation.used(draft),
+        newest_step=situation.tokens_from(draft, history.newest_step),
+        growth=history.weight(recent[0], len(history)).tokens / len(recent) if recent else 0,
+        foldable=_foldable(situation, draft, draft.fold),
+        unsummarised=_foldable(situation, BLANK, summary.length if summary else 0),
+        freeable={whole: freeable(situation, draft, whole) for whole in (WHOLE_STEPS, 1, 0)},
+        has_steps=bool(history.cuts),
+        request_fits=_request_fits(situation),
+        has_fresh_summary=has_fresh_summary(situation, draft),
+        lacks_summary=lacks_summary(situation, draft),
+        summaries=situation.summaries,
+        may_wait=situation.may_wait,
+        forced=situation.forced,
+    )
+
+
+def lacks_summary(situation: Situation, draft: Checkpoint) -> bool:
+    """Whether the handoff was made without a summary that could now be had."""
+    if not (draft.handoff and draft.handoff.makeshift):
+        return False
+    has_newer = situation.summary is not None and situation.summary.length > draft.summarised
+    return situation.summaries is Summaries.BACKGROUND or has_newer
+
+
+def _foldable(situation: Situation, draft: Checkpoint, start: int) -> int:
+    """Tokens from `start` up to the newest step, less the current request, which folding does not shrink."""
+    history, request = situation.history, situation.transcript.request
+    newest = max(history.newest_step, start)
+    tokens = situation.tokens_from(draft, start) - situation.tokens_from(draft, newest)
+    if request is not None and start <= request < newest:
+        tokens -= history.messages[request].tokens
+    return tokens
+
+
+def _request_fits(situation: Situation) -> bool:
+    words, spare = situation.transcript.request_text, situation.room.real - FRAME_TOKENS
+    return spare > 0 and (len(words) <= spare or situation.count(words) <= spare)

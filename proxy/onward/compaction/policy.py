@@ -1,0 +1,128 @@
+"""When to act. `decide` is a pure function of a few numbers, and chooses the cheapest remedy that is enough."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from onward.compaction.checkpoint import Trigger
+from onward.compaction.prune import WHOLE_STEPS
+from onward.compaction.situation import Room, Summaries
+
+# Shares of the room.
+PRUNE_AT, PRUNE_FREES = 0.6, 0.35
+PRUNE_LEAVES = 0.45  # when compaction is due, pruning down to this will do instead
+SUMMARISE_FROM, COMPACT_AT = 0.6, 0.72
+WORTH_FOLDING = 0.2  # a compaction that would fold less is not worth a broken cache
+LEAD_STEPS = 3  # a summary starts when the session's growth would reach COMPACT_AT within this many
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """All that the policy knows about a view. Sizes are in tokens."""
+
+    room: Room
+    used: int
+    newest_step: int
+    growth: float  # of a recent step, on average
+    foldable: int  # what a compaction could take out of the view
+    unsummarised: int  # the same of the history that no summary covers
+    freeable: Mapping[int, int]  # by a prune, for each number of newest steps that it leaves whole
+    has_steps: bool
+    request_fits: bool
+    has_fresh_summary: bool
+    lacks_summary: bool  # the handoff was made without one, and one could now be had
+    summaries: Summaries
+    may_wait: bool
+    forced: Trigger | None
+
+
+class Need(Enum):
+    NOTHING = auto()
+    SUMMARY_SOON = auto()  # start one, and go on
+    SUMMARY_NOW = auto()  # wait for one, then plan again
+
+
+@dataclass(frozen=True, slots=True)
+class Prune:
+    whole_steps: int  # the newest, which it leaves alone
+    target: int  # tokens; it is kept only if it brings the view down to this
+    spares_a_wait: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    prune: Prune | None = None  # try this, then ask again
+    compact: Trigger | None = None
+    need: Need = Need.NOTHING
+
+
+def decide(facts: Facts, tried: Mapping[Prune, bool]) -> Decision:
+    """`tried` holds the prunes already tried for this call, and whether each reached its target."""
+    if any(worked and prune.spares_a_wait for prune, worked in tried.items()):
+        return Decision(need=Need.SUMMARY_SOON)
+    if not tried and _is_pruning_enough(facts):
+        return Decision(Prune(WHOLE_STEPS, facts.room.share(COMPACT_AT)))
+    trigger = _compaction_trigger(facts)
+    need = _summary_need(facts, trigger)
+    if need is Need.NOTHING:
+        return Decision(compact=trigger)
+    if need is Need.SUMMARY_SOON:
+        return Decision(need=need)
+    if prune := next((each for each in _prunes_that_spare_a_wait(facts) if each not in tried), None):
+        return Decision(prune)
+    return Decision(need=need) if facts.may_wait else Decision(compact=trigger, need=Need.SUMMARY_SOON)
+
+
+def _is_pruning_enough(facts: Facts) -> bool:
+    used, share = facts.used, facts.room.share
+    if facts.forced or used <= share(PRUNE_AT) or facts.has_fresh_summary:  # one that is paid for should be used
+        return False
+    enough = share(PRUNE_FREES)
+    if used > share(COMPACT_AT):
+        enough = min(enough, used - share(PRUNE_LEAVES))
+    return facts.freeable[WHOLE_STEPS] >= max(enough, used - share(COMPACT_AT))
+
+
+def _prunes_that_spare_a_wait(facts: Facts) -> Iterator[Prune]:
+    if not facts.forced and facts.summaries is Summaries.BACKGROUND:
+        for whole in (WHOLE_STEPS, 1):
+            if facts.used - facts.freeable[whole] <= facts.room.real:
+                yield Prune(whole, facts.room.real, spares_a_wait=True)
+
+
+def _compaction_trigger(facts: Facts) -> Trigger | None:
+    used, room = facts.used, facts.room
+    if facts.forced:
+        return facts.forced if facts.has_steps or used > room.real else None
+    if used > room.real:
+        return Trigger.LARGE_RESULT if used - facts.newest_step <= COMPACT_AT * room.real else Trigger.THRESHOLD
+    # Behind one large step, a compaction would only have to be repeated on the next call.
+    if used > room.share(COMPACT_AT) and facts.foldable >= max(room.share(WORTH_FOLDING), facts.newest_step):
+        return Trigger.THRESHOLD
+    return Trigger.LATE_SUMMARY if facts.lacks_summary and facts.has_fresh_summary else None
+
+
+def _summary_need(facts: Facts, trigger: Trigger | None) -> Need:
+    if facts.summaries is Summaries.NONE:
+        return Need.NOTHING
+    if trigger is Trigger.MANUAL:
+        return Need.SUMMARY_NOW
+    if facts.has_fresh_summary or facts.unsummarised < facts.room.share(WORTH_FOLDING) or not facts.request_fits:
+        return Need.NOTHING
+    background = facts.summaries is Summaries.BACKGROUND
+    if trigger:
+        can_go_on = background and not facts.forced and facts.used <= facts.room.real
+        return Need.SUMMARY_SOON if can_go_on else Need.SUMMARY_NOW
+    return Need.SUMMARY_SOON if background and (facts.lacks_summary or _nears_compaction(facts)) else Need.NOTHING
+
+
+def _nears_compaction(facts: Facts) -> bool:
+    """Whether compaction is a few steps away, at the recent rate of growth, and pruning will not put it off."""
+    used, share, prunable = facts.used, facts.room.share, facts.freeable[WHOLE_STEPS]
+    if used <= share(SUMMARISE_FROM) or facts.freeable[0] >= share(PRUNE_FREES):
+        return False
+    if prunable >= share(COMPACT_AT - PRUNE_LEAVES) // 2 and used - prunable <= share(PRUNE_LEAVES):
+        return False
+    return used + LEAD_STEPS * facts.growth > share(COMPACT_AT)

@@ -1,0 +1,30 @@
+"""Tags that steer a model or a harness, and making them harmless in quoted text."""
+
+from __future__ import annotations
+
+import re
+
+from onward.agents import ANY_AGENT
+
+SCRATCH_TAGS = "analysis|think|thinking|thought|reasoning|scratchpad"
+CALL_TAGS = r"(?:\w{1,12}:)?(?:tool[_-]?(?:calls?|use|code)|function[_-]?calls?|invoke)"
+_CONTROL_TAGS = (
+    SCRATCH_TAGS,
+    CALL_TAGS,
+    *sorted(ANY_AGENT.marks.tags),
+    r"summary(?:_request)?|system(?:[_-](?:message|prompt))?|instructions|user[_-](?:query|message)",
+    r"(?:tool|function)[_-](?:results?|response|output)|tool_use_error|arg_key|arg_value",
+    r"execute_command|read_file|write_to_file|apply_diff|replace_in_file|use_mcp_tool|attempt_completion",
+    r"(?:start|end)_of_turn|bos|eos",
+)
+_CONTROL = re.compile(
+    r"<(?=[/a-z|｜]| /)(?!(?<=[a-z]<)(?!think)(?-i:[A-Z][a-z]{1,12})[>,\[])"  # not a type argument, as in List<Summary>
+    rf"(?=(?:/ ?| /)?(?:(?:{'|'.join(_CONTROL_TAGS)})(?:[\s/>]|\Z)|onward|(?:function|parameter)(?:=| name=)"
+    r"|[|｜][\w▁]{1,40}[|｜]|(?<=<<)/?sys>>))",
+    re.I,
+)
+
+
+def defuse(text: str) -> str:
+    """Breaks control tags with a zero-width space, so that quoted text cannot pose as the harness or the model."""
+    return _CONTROL.sub("<\u200b", text)

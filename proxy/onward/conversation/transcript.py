@@ -1,0 +1,57 @@
+"""A history together with all that it takes to read it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from onward.agents.profile import Profile
+from onward.conversation.history import History
+from onward.conversation.message import Count
+from onward.conversation.provenance import Provenance, provenance_of
+from onward.conversation.text_tools import with_unmarked_outputs
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Transcript:
+    history: History
+    profile: Profile
+    count: Count
+    native_tools: bool = True  # False where the agent writes its calls as text
+    _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, derive: Callable[[Transcript], T]) -> T:
+        """`derive(self)`, worked out on first use.
+
+        On Python 3.11 `cached_property` has one lock for all instances, so every session would wait for the largest.
+        """
+        value: T = self._memo[derive] if derive in self._memo else self._memo.setdefault(derive, derive(self))
+        return value
+
+    @property
+    def provenance(self) -> list[Provenance]:
+        """Who said what, for each message."""
+        return self.once(_provenance)
+
+    @property
+    def request(self) -> int | None:
+        """The index of the message that holds the user's current request."""
+        return self.once(_current_request)
+
+    @property
+    def request_text(self) -> str:
+        return "" if self.request is None else self.provenance[self.request].words
+
+
+def _provenance(transcript: Transcript) -> list[Provenance]:
+    history, marks = transcript.history, transcript.profile.marks
+    found = provenance_of(history, marks)
+    return found if transcript.native_tools else with_unmarked_outputs(history, marks, found)
+
+
+def _current_request(transcript: Transcript) -> int | None:
+    provenance = transcript.provenance
+    return next((index for index in reversed(range(len(provenance))) if provenance[index].is_request), None)

@@ -1,0 +1,27 @@
+"""How large one call's prompt may be."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onward.call import Call
+from onward.compaction.situation import UNLIMITED
+from onward.limits.window import UNKNOWN, Window, least
+from onward.store.records import Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    window: Window = UNKNOWN
+    tokens: int | None = None  # what fits beside the reply; None if the window is not known
+    soft: int | None = None  # the same, or less where `max_context` asks for less
+    size: int | None = None  # bytes
+
+    def fullness(self, tokens: int) -> float:
+        return tokens / (self.soft or UNLIMITED)
+
+
+def budget_for(call: Call, declared: Window, learned: Limits, max_context: int | None) -> Budget:
+    window = declared.lowered(learned.total, learned.input, "learned")
+    tokens = window.budget(call.cap, call.request.fixed_tokens)
+    return Budget(window, tokens, least(tokens, max_context), learned.size)
