@@ -7,9 +7,8 @@ from onward.compaction.checkpoint import Action, Checkpoint, Edit, Handoff, Sect
 from onward.conversation.history import Weight
 from onward.conversation.tokens import Baseline
 from onward.store import memories
-from onward.store.records import Activity, Event, EventKind, Identity, Limits
+from onward.store.records import Activity, Event, EventKind, Identity, Limits, Reason, Suppression
 from onward.store.store import Store
-from onward.summary.suppression import Reason, Suppression
 
 AWKWARD = "nul \0, half a pair \ud83d, 中文, 🙂, 'quotes' ? $1 \\"
 WHO = Identity("scope", "first")

@@ -49,14 +49,14 @@ async def test_a_restart_of_the_database_keeps_commits_and_claims(url, open_stor
     async with store.database.claim("job"):
         await asyncio.to_thread(server.stop)
         with pytest.raises(StoreError):
-            await store.glance(WHO, "subject")
+            await store.session_row(WHO, "subject")
         assert fails_without_waiting(store)
         await asyncio.to_thread(server.start)
         await eventually(store, ADVISORY_LOCKS, 1)
         async with other.database.claim("job") as is_ours:
             assert not is_ours
     assert await store.fetch(ADVISORY_LOCKS) == [(0,)]
-    assert (await store.glance(WHO, "subject")).limits == LIMITS
+    assert (await store.session_row(WHO, "subject")).limits == LIMITS
     assert store.fault is None
 
 
@@ -64,7 +64,7 @@ async def test_a_silent_database_costs_one_time_out_and_is_found_again(url, open
     async with Link(running_server(), url) as link:
         store = await open_store(link.url)
         with link.silent():
-            uses = [store.glance(WHO, "") for _ in range(3 * CONNECTIONS)] + [store.learn("subject", LIMITS)]
+            uses = [store.session_row(WHO, "") for _ in range(3 * CONNECTIONS)] + [store.learn("subject", LIMITS)]
             errors = await asyncio.gather(*uses, return_exceptions=True)
             assert {type(error) for error in errors} == {StoreError}
             assert "no answer" in str(errors[0])
@@ -90,7 +90,7 @@ async def test_a_locked_table_fails_writes_and_not_reads(url, open_store):
     await eventually(store, LOCKS + "relation = 'onward_limits'::regclass AND granted", 1)
     with pytest.raises(StoreError, match="lock timeout"):
         await store.learn("subject", LIMITS)
-    assert (await store.glance(WHO, "subject")).limits is None
+    assert (await store.session_row(WHO, "subject")).limits is None
     await asyncio.gather(locking, return_exceptions=True)
 
 
@@ -98,7 +98,7 @@ async def test_connections_are_bounded_however_many_reads_and_claims_there_are(u
     store = await open_store(url)
     async with contextlib.AsyncExitStack() as stack:
         assert all([await stack.enter_async_context(store.database.claim(str(n))) for n in range(100)])
-        await asyncio.gather(*(store.glance(WHO, "") for _ in range(100)))
+        await asyncio.gather(*(store.session_row(WHO, "") for _ in range(100)))
         assert await store.fetch(f"SELECT count(*) {OURS}") == [(CONNECTIONS + 1,)]
 
 

@@ -16,7 +16,7 @@ from onward.conversation.tokens import Baseline
 from onward.store import memories
 from onward.store.database import NewerSchema, StoreError, migrations
 from onward.store.journal import Journal
-from onward.store.records import Activity, Event, Glance, Identity, Limits, State
+from onward.store.records import Activity, Event, Identity, Limits, SessionRow, State
 from onward.store.store import EXPIRE_BATCH, Store, is_postgres
 from tests.store.samples import (
     AWKWARD,
@@ -74,8 +74,8 @@ async def assert_holds_the_samples(store: Store) -> None:
     head = Head("c0ffee", 9, LINK, 1 << 40)
     assert await store.state(WHO.key) == State([head], [SUMMARY], SUPPRESSION, AWKWARD, "the parser")
     assert msgspec.to_builtins(await store.checkpoint(WHO.key, "c0ffee")) == msgspec.to_builtins(CHECKPOINT)
-    glance = await store.glance(WHO, "subject")
-    assert (glance.calls, glance.limits, store.decoded(glance.baselines, list[Baseline])) == (3, LIMITS, [BASELINE])
+    row = await store.session_row(WHO, "subject")
+    assert (row.calls, row.limits, store.decoded(row.baselines, list[Baseline])) == (3, LIMITS, [BASELINE])
     assert await store.was_answered(WHO.key, "mark")
     events = await store.fetch("SELECT data FROM onward_events ORDER BY number")
     assert [store.decoded(data, Event) for (data,) in events] == EVENTS
@@ -94,7 +94,7 @@ async def test_a_version_1_store_opens_whole_and_can_be_added_to(location, open_
     store = await open_store(location)
     assert store.salt == bytes(range(16))
     await assert_holds_the_samples(store)
-    assert await store.commit(WHO, (await store.glance(WHO, "")).revision, replace(CHECKPOINT, id="next"))
+    assert await store.commit(WHO, (await store.session_row(WHO, "")).revision, replace(CHECKPOINT, id="next"))
     assert [head.id for head in (await store.state(WHO.key)).heads] == ["c0ffee", "next"]
 
 
@@ -134,7 +134,7 @@ async def test_a_later_migration_is_applied_and_then_older_releases_refuse(store
 
 
 async def test_an_unknown_session_is_empty(store):
-    assert await store.glance(WHO, "subject") == Glance()
+    assert await store.session_row(WHO, "subject") == SessionRow()
     assert await store.state(WHO.key) == State()
     assert await store.checkpoint(WHO.key, "c0ffee") is None
     assert not await store.forget(WHO.key)
@@ -164,7 +164,7 @@ async def test_a_write_outlives_its_caller(store):
     await asyncio.sleep(0)
     learning.cancel()
     async with asyncio.timeout(PATIENCE_SECONDS):
-        while not (limits := (await store.glance(WHO, "subject")).limits):
+        while not (limits := (await store.session_row(WHO, "subject")).limits):
             await asyncio.sleep(0.01)
     assert limits == LIMITS
 
