@@ -16,6 +16,10 @@ class Does(StrEnum):
     SKILL = "skill"
     POLL = "poll"  # asks after a background task or a sub-agent
     STOP = "stop"  # ends one
+    SEARCH = "search"  # looks through files, and changes none
+    FETCH = "fetch"  # brings a page or a document from elsewhere
+    ASK = "ask"  # puts a question to the user, whose answer is its result
+    PLAN = "plan"  # puts a plan to the user
     NOTHING = "nothing"
 
 

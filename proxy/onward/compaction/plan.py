@@ -17,6 +17,7 @@ from onward.compaction.facts import facts, lacks_summary
 from onward.compaction.images import evict
 from onward.compaction.policy import PRUNE_AT, Decision, Need, Prune, decide
 from onward.compaction.prune import prune
+from onward.compaction.reasoning import without_stale_reasoning
 from onward.compaction.situation import Situation, Summaries
 from onward.conversation.message import Kind, Role
 
@@ -116,20 +117,12 @@ def _sealed(situation: Situation, draft: Checkpoint, trigger: Trigger | None) ->
 
     With none to drop it is still needed, or the checkpoint that was passed over would later meet newer reasoning.
     """
-    history, before = situation.history, situation.checkpoint
+    history = situation.history
     if not draft.actions and not situation.unsign:
         return None
-    changed = (index for index, edit in draft.edits.items() if edit is not before.edits.get(index))
-    start = draft.fold if situation.unsign or draft.handoff is not before.handoff else min(changed)
-    stale = {
-        (index, number): None
-        for index, message in enumerate(history.messages[start:], start)
-        for number, part in enumerate(message.parts)
-        if part.kind is Kind.SIGNED and number not in draft.replaced(index)
-    }
     actions = draft.actions or (Action.UNSIGN,)
     return replace(
-        layout.with_parts(history, draft, stale, situation.count),
+        without_stale_reasoning(situation, draft),
         length=len(history),
         link=history.link,
         actions=actions,

@@ -30,6 +30,10 @@ _USUAL_KEYS: Mapping[Does, tuple[str, ...]] = {
     Does.SKILL: ("skill", "skill_name", "name", "command"),
     Does.POLL: _TASK_KEYS,
     Does.STOP: _TASK_KEYS,
+    Does.SEARCH: ("pattern", "query", "regex", "glob", "include", *_PATH_KEYS),
+    Does.FETCH: ("url", "urls", "uri", "query", "prompt"),
+    Does.ASK: ("questions", "question"),
+    Does.PLAN: ("plan", "response"),
     Does.NOTHING: (),
 }
 # The words that suggest each act in an unknown name. The first act whose argument is present wins.
@@ -37,6 +41,8 @@ _HINTS = {
     Does.TODO: "todo todos plan checklist",
     Does.SKILL: "skill",
     Does.AGENT: "subagent delegate spawn dispatch",
+    Does.FETCH: "fetch web browse scrape crawl download",
+    Does.SEARCH: "grep glob search find ls list",
     Does.EDIT: "edit editor write create replace patch insert append save modify update overwrite",
     Does.READ: "read view open cat load show get",
     Does.RUN: "run exec execute shell bash sh terminal command cmd powershell",
@@ -71,7 +77,10 @@ def _guess(name: str, arguments: Arguments) -> Shape:
 @functools.lru_cache(maxsize=1024)
 def _suggested(name: str) -> tuple[Does, ...]:
     words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition("__")[2])}
-    return () if words & _NOT_FILES else tuple(does for does, hints in _HINTS.items() if words & set(hints.split()))
+    hinted = [does for does, hints in _HINTS.items() if words & set(hints.split())]
+    if Does.EDIT in hinted and Does.SEARCH in hinted:  # search and replace
+        hinted.remove(Does.SEARCH)
+    return tuple(does for does in hinted if does in (Does.FETCH, Does.SEARCH) or not words & _NOT_FILES)
 
 
 def argument(shape: Shape, arguments: Arguments) -> object:

@@ -21,6 +21,7 @@ class Transcript:
     profile: Profile
     count: Count
     native_tools: bool = True  # False where the agent writes its calls as text
+    tools: tuple[str, ...] = ()  # the names of those that the request offers
     _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     def once(self, derive: Callable[[Transcript], T]) -> T:

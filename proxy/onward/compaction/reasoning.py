@@ -1,0 +1,21 @@
+"""Signed reasoning is valid only behind the prefix that it followed, so a change to a view drops what comes after."""
+
+from __future__ import annotations
+
+from onward.compaction.checkpoint import Checkpoint
+from onward.compaction.layout import with_parts
+from onward.compaction.situation import Situation
+from onward.conversation.message import Kind
+
+
+def without_stale_reasoning(situation: Situation, draft: Checkpoint) -> Checkpoint:
+    history, before = situation.history, situation.checkpoint
+    changed = (index for index, edit in draft.edits.items() if edit is not before.edits.get(index))
+    start = draft.fold if situation.unsign or draft.handoff is not before.handoff else min(changed)
+    stale = {
+        (index, number): None
+        for index, message in enumerate(history.messages[start:], start)
+        for number, part in enumerate(message.parts)
+        if part.kind is Kind.SIGNED and number not in draft.replaced(index)
+    }
+    return with_parts(history, draft, stale, situation.count)
