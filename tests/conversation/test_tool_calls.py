@@ -49,7 +49,7 @@ def test_a_long_command_is_shortened():
         ("set_todos", {"items": []}, Does.TODO),
         ("create_directory", {"path": "a"}, Does.NOTHING),
         ("update_customer", {"id": "7"}, Does.NOTHING),
-        ("grep", {"path": "a"}, Does.NOTHING),
+        ("grep", {"path": "a"}, Does.SEARCH),
     ],
 )
 def test_an_unknown_tool_is_read_from_its_name_and_keys(name, arguments, does):
