@@ -237,3 +237,16 @@ WORDS = sorted({word for message, _, _ in OVERFLOWS for word in message.split()}
 def test_any_body_gets_a_verdict_and_only_size_errors_state_a_limit(status, body):
     refusal = classify(status, body)
     assert refusal.limit is None or refusal.kind in (ErrorKind.CONTEXT, ErrorKind.OUTPUT_LIMIT)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"type": "error", "error": {"type": "api_error", "message": "It  broke."}}',
+        b'[{"error": "It broke."}]',
+        b'{"type": "response.failed", "response": {"instructions": "Be brief.", "error": {"message": "It broke."}}}',
+        b"<html><style>p {}</style><p>It broke.</p></html>",
+    ],
+)
+def test_a_refusal_carries_the_providers_words(body):
+    assert classify(500, body).message == "It broke."

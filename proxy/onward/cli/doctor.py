@@ -16,8 +16,8 @@ from typing import Any, Literal
 from onward.cli import stored
 from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.providers import ANTHROPIC, Route, routes
-from onward.dialects.base import listed, string
 from onward.dialects.sse import parse
+from onward.dialects.values import listed, string
 from onward.engine.tokenizer import load_vocabulary
 from onward.errors import SettingError
 from onward.limits.models import Models

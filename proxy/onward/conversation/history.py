@@ -90,7 +90,7 @@ class History:
                 cuts.append(index)
             if any(part.kind in (Kind.PINNED, Kind.RESET) for part in message.parts):
                 pins.append(index)
-            if message.marked:
+            if message.mark_seconds:
                 marks.append(index)
             messages.append(message)
             links.append(hashlib.sha256(links[-1] + message.digest).digest())

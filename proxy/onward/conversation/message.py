@@ -58,7 +58,9 @@ class Message:
     tokens: int = 0  # with framing
     size: int = 0  # bytes on the wire
     joins: bool = False  # continues the assistant message before it, in formats that split one reply into items
-    marked: bool = False  # carries a prompt-cache mark
+    mark_seconds: int = 0  # the lifetime that its prompt-cache mark asks for; 0 without one
+    speaker: str = ""  # who wrote a user message, where it says: a member of a group chat, or another agent
+    tools: tuple[str, ...] = ()  # the names of those that it declares
     memo: dict[object, Any] = field(default_factory=dict, repr=False)
 
     def of(self, kind: Kind) -> list[Part]:

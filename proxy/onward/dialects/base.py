@@ -11,8 +11,14 @@ from typing import Any, ClassVar
 
 from onward.conversation.message import Count, Kind, Message, Part, Role
 from onward.conversation.tokens import CALL_TOKENS, MESSAGE_TOKENS
-from onward.dialects import media
+from onward.dialects import caching, media
 from onward.dialects.envelope import Envelope
+from onward.dialects.fields import tool_names
+from onward.dialects.usage import Usage as Usage
+from onward.dialects.values import dig as dig
+from onward.dialects.values import listed as listed
+from onward.dialects.values import number
+from onward.dialects.values import string as string
 from onward.dialects.wire import Json, Unreadable, digest, dumps, loads
 
 Path = tuple[str | int, ...]
@@ -21,19 +27,9 @@ TEXT_BLOCKS = ("text", "input_text", "output_text")
 IMAGE_BLOCKS = ("image_url", "input_image", "image")
 FILE_BLOCKS = ("file", "input_file", "input_audio", "document", "video_url", "audio_url")
 
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    prompt: int = 0  # cached tokens included
-    cached: int = 0
-    output: int = 0
-
-    def plus(self, other: Usage) -> Usage:
-        return Usage(self.prompt + other.prompt, self.cached + other.cached, self.output + other.output)
-
-    def merged(self, other: Usage) -> Usage:
-        """Figures in a stream are cumulative, and an event may carry only some of them."""
-        return Usage(max(other.prompt, self.prompt), other.cached or self.cached, other.output or self.output)
+# Some gateways add "message": "Success" to every reply. One that has these is an answer all the same.
+ANSWER_FIELDS = ("choices", "content", "output", "usage", "input_tokens")
+EVENT_TYPES = ("response.", "message", "content_block", "ping")
 
 
 @dataclass(slots=True)
@@ -46,31 +42,6 @@ class Completion:
     ended: bool = False  # its last event was seen
 
 
-def dig(value: Any, *path: str | int) -> Any:
-    """The value at `path`, or None if the way there has another shape."""
-    for step in path:
-        try:
-            value = value[step]
-        except (LookupError, TypeError):
-            return None
-    return value
-
-
-def number(value: Any, *path: str | int) -> int:
-    found = dig(value, *path)
-    return found if type(found) is int and found > 0 else 0
-
-
-def listed(value: Any, *path: str | int) -> list[Any]:
-    found = dig(value, *path)
-    return found if isinstance(found, list) else []
-
-
-def string(value: Any, *path: str | int) -> str:
-    found = dig(value, *path)
-    return found if isinstance(found, str) else ""
-
-
 class Dialect(ABC):
     name: ClassVar[str]
     path: ClassVar[str]  # how the route ends
@@ -81,6 +52,7 @@ class Dialect(ABC):
     riding_fields: ClassVar[tuple[str, ...]]  # a summary call needs them to hit the same cache
     text_type: ClassVar[str] = "text"
     joins: ClassVar[bool] = False
+    caches_unasked: ClassVar[bool] = True  # False where only a mark turns the prompt cache on
     signs: ClassVar[bool] = False  # binds reasoning to the prefix that it was written after
 
     # Reading a request
@@ -102,8 +74,17 @@ class Dialect(ABC):
             raise Unreadable("a message is not an object")
         role, parts = self.parts(item, count)
         tokens = MESSAGE_TOKENS + sum(part.tokens for part in parts)
-        marked = b'"cache_control"' in raw and cache_mark(item) is not None
-        return Message(role, tuple(parts), digest(item), tokens, len(raw), self.joins, marked)
+        return Message(
+            role,
+            tuple(parts),
+            digest(item),
+            tokens,
+            len(raw),
+            self.joins,
+            mark_seconds=caching.mark_seconds(caching.last_mark(item)) if caching.may_be_marked(raw) else 0,
+            speaker=string(item, "name") or string(item, "author") if role is Role.USER else "",
+            tools=tuple(tool_names(listed(item, "tools"))),
+        )
 
     def content(self, value: Any, path: Path, count: Count, call_id: str | None = None) -> Iterator[Part]:
         """The parts of a string or a list of blocks."""
@@ -223,20 +204,11 @@ class Dialect(ABC):
     def is_error(self, event: Any) -> bool:
         """A gateway that has already answered 200 may pass on an error with no envelope, only its words."""
         event = event[0] if isinstance(event, list) and event else event
-        says = (
-            dig(event, "error")
-            or dig(event, "response", "error")
-            or string(event, "message")
-            or string(event, "detail")
-        )
+        is_answer = any(dig(event, name) for name in ANSWER_FIELDS) or string(event, "type").startswith(EVENT_TYPES)
+        has_only_words = bool(string(event, "message") or string(event, "detail")) and not is_answer
+        says = dig(event, "error") or dig(event, "response", "error") or has_only_words
         return bool(says) or "error" in (string(event, "type"), string(event, "object"))
 
     def error_body(self, status: int, message: str) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": f"onward_{status}"}}
-
-
-def cache_mark(item: Json) -> Any:
-    """A prompt-cache mark on a message, on one of its blocks or on one of its calls."""
-    holders = [item, *listed(item, "content"), *listed(item, "tool_calls")]
-    return next(filter(None, (dig(holder, "cache_control") for holder in holders)), None)

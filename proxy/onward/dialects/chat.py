@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from onward.conversation.message import Count, Kind, Part, Role
-from onward.dialects.base import Completion, Dialect, Usage, dig, listed, number, string
+from onward.dialects.base import Completion, Dialect
 from onward.dialects.envelope import Envelope
+from onward.dialects.usage import Usage, read_usage
+from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, Unreadable, dumps
 
 ROLES = {
@@ -66,10 +68,10 @@ class Chat(Dialect):
     def usage(self, event: Any) -> Usage | None:
         usage = dig(event, "usage") or dig(event, "choices", 0, "usage") or dig(event, "x_groq", "usage")
         if prompt := number(usage, "prompt_tokens"):
-            cached = number(usage, "prompt_tokens_details", "cached_tokens") or number(usage, "prompt_cache_hit_tokens")
-            return Usage(prompt, cached, number(usage, "completion_tokens"))
+            return read_usage(usage, prompt, number(usage, "completion_tokens"))
         cached, fresh = number(event, "timings", "cache_n"), number(event, "timings", "prompt_n")  # llama.cpp
-        return Usage(cached + fresh, cached, number(event, "timings", "predicted_n")) if fresh else None
+        output = number(event, "timings", "predicted_n")
+        return Usage(cached + fresh, cached, output, reports_cache=True) if fresh else None
 
     def is_opening(self, event: Any) -> bool:
         for choice in listed(event, "choices"):

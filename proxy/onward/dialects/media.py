@@ -15,6 +15,9 @@ HEADER_CHARACTERS = 256 * 1024  # of base64; a JPEG's size can lie behind its th
 BLOB_CHARACTERS = 1000  # a longer string without a space is encoded data
 BYTES_PER_TOKEN = 200  # a guess for documents, audio and encrypted content; the provider's count corrects it
 FILE_MOST = 8000  # tokens
+# Hidden reasoning travels encrypted, so its length shows its cost. Tokens for each character:
+SIGNATURE_TOKENS = 0.29  # of Claude's signature, fitted to the usage in real Claude Code sessions
+ENCRYPTED_TOKENS = 3 / 16  # of OpenAI's encrypted content: its decoded bytes over four, as Codex reckons
 
 
 def strings(value: Any) -> Iterator[str]:
@@ -37,6 +40,14 @@ def picture_tokens(data: str) -> int:
     except (ValueError, struct.error, SyntaxError):
         return UNKNOWN_IMAGE_TOKENS
     return image_tokens(int(width), int(height)) if width > 0 and height > 0 else UNKNOWN_IMAGE_TOKENS
+
+
+def signed_tokens(signature: str) -> int:
+    return int(len(signature) * SIGNATURE_TOKENS)
+
+
+def encrypted_tokens(content: str) -> int:
+    return int(len(content) * ENCRYPTED_TOKENS)
 
 
 def opaque_tokens(value: Any, count: Count) -> int:

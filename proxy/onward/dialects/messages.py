@@ -8,7 +8,9 @@ from typing import Any
 
 from onward.conversation.message import Count, Kind, Message, Part, Role
 from onward.dialects import media
-from onward.dialects.base import Completion, Dialect, Path, Usage, dig, listed, number, string
+from onward.dialects.base import Completion, Dialect, Path
+from onward.dialects.usage import Usage, read_usage
+from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, Unreadable, dumps
 
 ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
@@ -25,6 +27,7 @@ class Messages(Dialect):
     fixed_fields = ("system", "tools")
     riding_fields = ("system", "tools", "thinking")
     signs = True
+    caches_unasked = False
 
     def parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]:
         role = ROLES.get(string(item, "role"))
@@ -42,9 +45,9 @@ class Messages(Dialect):
             yield from self.content(block.get("content"), (*path, "content"), count, call_id)
         elif kind in ("thinking", "redacted_thinking"):
             thought = string(block, "thinking")
-            tokens = count(thought) or media.opaque_tokens(block, count)
-            is_signed = block.get("signature") or block.get("data")
-            yield Part(Kind.SIGNED if is_signed else Kind.THOUGHT, thought, tokens, path=path)
+            seal = string(block, "signature") or string(block, "data")
+            tokens = max(count(thought), media.signed_tokens(seal))
+            yield Part(Kind.SIGNED if seal else Kind.THOUGHT, thought, tokens, path=path)
         elif kind == "compaction":
             yield Part(Kind.RESET, tokens=media.opaque_tokens(block, count), path=path)
         else:
@@ -77,8 +80,7 @@ class Messages(Dialect):
     def usage(self, event: Any) -> Usage | None:
         usage = dig(event, "message", "usage") or dig(event, "usage")
         prompt = sum(number(usage, name) for name in INPUT_FIELDS)
-        cached = number(usage, "cache_read_input_tokens")
-        return Usage(prompt, cached, number(usage, "output_tokens")) if usage else None
+        return read_usage(usage, prompt, number(usage, "output_tokens")) if usage else None
 
     def is_opening(self, event: Any) -> bool:
         return dig(event, "type") in ("message_start", "ping")

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from onward.compaction.checkpoint import Checkpoint, Edit, Handoff
 from onward.compaction.layout import Mended, Span, layout
 from onward.conversation.history import History
 from onward.conversation.message import Count, Message, Role
 from onward.conversation.pairing import Keep, Placeholder, StandInResult
-from onward.dialects import media
-from onward.dialects.base import Dialect, cache_mark, dig
+from onward.dialects import caching
+from onward.dialects.base import Dialect
 from onward.dialects.envelope import Bytes, Envelope, assemble, split
+from onward.dialects.fields import OPENING_CHARACTERS, Field, read_field
+from onward.dialects.values import dig, string
 from onward.dialects.wire import MAX_DEPTH, Json, dumps, editable, loads
 
 
@@ -23,12 +23,40 @@ class Request:
     dialect: Dialect
     envelope: Envelope
     history: History
-    field_tokens: dict[str, int]
+    fields: dict[str, Field]  # those that count towards the prompt
     fixed_tokens: int  # system prompt and tools
 
     @property
     def is_streamed(self) -> bool:
         return self.envelope.fields.get("stream") == b"true"
+
+    @property
+    def tools(self) -> tuple[str, ...]:
+        """The names of the tools on offer, whether a field or a message declares them."""
+        history = self.history
+        declaring: list[Field | Message] = [*self.fields.values(), *history.lead]
+        declaring += [history.messages[index] for index in history.pins]
+        return tuple(dict.fromkeys(name for each in declaring for name in each.tools))
+
+    @property
+    def system_text(self) -> str:
+        """How the system prompt opens."""
+        texts = [*(each.opening for each in self.fields.values()), *(each.text for each in self.history.lead)]
+        return "\n".join(text[:OPENING_CHARACTERS] for text in texts if text)[:OPENING_CHARACTERS]
+
+    @property
+    def cache_seconds(self) -> int | None:
+        """How long it asks for its history to be cached: 0 for not at all, None if it leaves that to the provider."""
+        get, history = self.envelope.get, self.history
+        marked: list[Field | Message] = [*self.fields.values(), *history.lead]
+        marked += [history.messages[index] for index in history.marks]
+        last = next((each.mark_seconds for each in reversed(marked) if each.mark_seconds), 0)
+        last = caching.mark_seconds(caching.own_mark({"cache_control": get("cache_control")})) or last
+        options = get("prompt_cache_options")
+        if not last and (string(options, "mode") == "explicit" or not self.dialect.caches_unasked):
+            return 0
+        retention = caching.RETENTION_SECONDS.get(string(get("prompt_cache_retention")), 0)
+        return max(last, caching.lifetime(options), retention) or None
 
     def message(self, position: int) -> Message:
         lead = self.history.lead
@@ -119,9 +147,9 @@ class Request:
         blocks = [self.dialect.text_block(handoff.text)]
         for index, part in handoff.images:
             image = dig(self._item(index), *history.messages[index].parts[part].path)
-            blocks.append({key: value for key, value in image.items() if key != "cache_control"})
+            blocks.append({key: value for key, value in image.items() if key not in caching.MARKS})
         if history.marks and history.marks[-1] < fold:
-            blocks[-1]["cache_control"] = cache_mark(self._item(history.marks[-1]))
+            blocks[-1] |= caching.last_mark(self._item(history.marks[-1]))
         return self.dialect.user(blocks)
 
 
@@ -137,24 +165,15 @@ def read(dialect: Dialect, envelope: Envelope, count: Count, earlier: Request | 
         limit = min(len(new), len(earlier.envelope.starts) - shared)
         same = next((n for n in range(limit) if new[n] is not earlier.message(shared + n)), limit)
     history = (earlier.history if earlier else History()).extended(shared + same, new[same:])
-    fields = dict(_field_tokens(dialect, envelope, count, earlier))
-    return Request(dialect, envelope, history, fields, sum(fields.values()) + sum(m.tokens for m in history.lead))
+    fields = dict(_fields(dialect, envelope, count, earlier))
+    fixed = sum(each.tokens for each in fields.values()) + sum(each.tokens for each in history.lead)
+    return Request(dialect, envelope, history, fields, fixed)
 
 
-def _field_tokens(
-    dialect: Dialect, envelope: Envelope, count: Count, earlier: Request | None
-) -> Iterator[tuple[str, int]]:
+def _fields(dialect: Dialect, envelope: Envelope, count: Count, earlier: Request | None) -> Iterator[tuple[str, Field]]:
     for name, raw in envelope.fields.items():
-        is_fixed = name in dialect.fixed_fields
-        if earlier and earlier.envelope.fields.get(name) == raw:
-            yield name, earlier.field_tokens.get(name, 0)
-        elif is_fixed or len(raw) > MAX_DEPTH or not raw.isascii():
-            value = loads(raw)  # also enforces the limit on nesting
-            yield name, _tokens(name, value, count) if is_fixed else 0
-
-
-def _tokens(name: str, value: Any, count: Count) -> int:
-    if name in ("system", "instructions") or not value:
-        return sum(map(count, media.strings(value)))
-    loaded = [tool for tool in value if not dig(tool, "defer_loading")] if isinstance(value, list) else value
-    return count(json.dumps(loaded, ensure_ascii=False, separators=(",", ":")))
+        is_unchanged = earlier is not None and earlier.envelope.fields.get(name) == raw
+        if name in dialect.fixed_fields:
+            yield name, earlier.fields[name] if earlier and is_unchanged else read_field(name, loads(raw), count)
+        elif not is_unchanged and (len(raw) > MAX_DEPTH or not raw.isascii()):
+            loads(raw)  # enforces the limit on nesting

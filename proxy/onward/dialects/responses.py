@@ -7,12 +7,15 @@ from what follows it.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from onward.conversation.message import Count, Kind, Part, Role
 from onward.dialects import media
-from onward.dialects.base import Completion, Dialect, Path, Usage, dig, listed, number, string
+from onward.dialects.base import Completion, Dialect, Path
 from onward.dialects.envelope import Envelope
+from onward.dialects.usage import Usage, read_usage
+from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, dumps, editable
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
@@ -57,13 +60,24 @@ class Responses(Dialect):
             codes = (dig(run, "outcome", "exit_code") for run in listed(item, "output"))
             result = Part(Kind.RESULT, call_id=call_id, failed=item.get("status") == "failed" or any(codes))
             return Role.TOOL, [result, *self.content(item.get("output"), ("output",), count, call_id)]
+        if kind == "agent_message":
+            return Role.USER, [
+                self._from_agent(part) for part in self.content(item.get("content"), ("content",), count)
+            ]
         tokens = media.opaque_tokens(item, count)
+        if kind == "reasoning":
+            tokens = max(tokens, media.encrypted_tokens(string(item, "encrypted_content")))
         if kind == "additional_tools" or kind in ("compaction", "compaction_summary"):
             return Role.SYSTEM, [Part(Kind.PINNED, tokens=tokens)]
         if kind.endswith("_trigger"):
             return Role.TOOL, [Part(Kind.CLOSING, tokens=tokens)]
         answers = kind.endswith(("_output", "_response"))  # stays behind the call that it answers
         return Role.TOOL if answers else Role.ASSISTANT, [Part(Kind.OPAQUE, tokens=tokens)]
+
+    @staticmethod
+    def _from_agent(part: Part) -> Part:
+        """Encrypted words can be neither quoted nor moved into another item, so theirs has to stay."""
+        return replace(part, kind=Kind.PINNED) if part.kind is Kind.OPAQUE else part
 
     def block(self, block: Any, path: Path, count: Count, call_id: str | None) -> Iterator[Part]:
         streams = [name for name in ("stdout", "stderr") if isinstance(dig(block, name), str)]
@@ -91,8 +105,7 @@ class Responses(Dialect):
 
     def usage(self, event: Any) -> Usage | None:
         usage = dig(event, "response", "usage") or dig(event, "usage")
-        cached = number(usage, "input_tokens_details", "cached_tokens")
-        return Usage(number(usage, "input_tokens"), cached, number(usage, "output_tokens")) if usage else None
+        return read_usage(usage, number(usage, "input_tokens"), number(usage, "output_tokens")) if usage else None
 
     def is_opening(self, event: Any) -> bool:
         return dig(event, "type") in OPENING_EVENTS

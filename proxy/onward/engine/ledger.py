@@ -35,7 +35,8 @@ class Ledger:
     async def settle(self, call: Call, attempt: Attempt, report: Report) -> None:
         """Notes how the provider took the view, before the client can send its next call."""
         view, reply = attempt.view, attempt.reply
-        report.replied(reply.status, reply.refusal)
+        report.replied(reply.status, reply.refusal or reply.interruption)
+        reply.on_refusal = reply.on_interruption = functools.partial(report.replied, reply.status)
         if call.counting or not view.is_planned:
             return
         with report.containing_bugs("settling a call"):

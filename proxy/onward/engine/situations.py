@@ -44,8 +44,9 @@ def situation_of(
         room = replace(room, soft=max(used, NOMINAL_ROOM)) if room.soft == UNLIMITED else room
     elif used > COMPACT_AT * room.soft and _has_switched(call, current):
         forced = forced or Trigger.MODEL_SWITCH
+    tools = call.request.tools
     return Situation(
-        Transcript(call.history, call.profile, call.count, native_tools=call.request.field_tokens.get("tools", 0) > 0),
+        Transcript(call.history, call.profile, call.count, native_tools=bool(tools), tools=tools),
         current.checkpoint,
         room,
         settings.keep_recent,

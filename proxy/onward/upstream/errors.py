@@ -13,7 +13,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import orjson
@@ -40,14 +40,17 @@ class Refusal:
     completion_tokens: int | None = None
     byte_limit: int | None = None  # only a limit on the whole request
     about_stream_options: bool = False
+    message: str = field(default="", compare=False)  # the provider's own words, which may quote the request or a key
 
 
 _MAX_JSON_BYTES = 4 << 20  # a failed response repeats the request's instructions and tools around its error
 _MAX_RAW_CHARS = 64_000  # an error page can open with this much style sheet
 _MAX_VALUES = 500
 _MAX_TEXT_CHARS = 8_000
+_MAX_MESSAGE_CHARS = 1_000
 _MIN_LIMIT_TOKENS = 64  # anything smaller counts something else
 
+_MESSAGE_KEYS = ("error", "response", "message", "detail", "msg")
 # Where an error quotes the request or the model. Those words are not the provider's.
 _ECHO_KEYS = re.compile(
     r"(flagged_|original_)?(inputs?|prompt|messages|request(_?body)?)|content|text|delta|system|instructions|output"
@@ -193,6 +196,25 @@ class _Figure:
 
 def classify(status: int, body: bytes) -> Refusal:
     """Reads an error reply's body, or the data of an error event in a stream (status 200). Never raises."""
+    return replace(_meaning(status, body), message=_message(body))
+
+
+def _message(body: bytes) -> str:
+    """The words meant for a person: an envelope's message, or the text of a page."""
+    found: object = body[:_MAX_JSON_BYTES].decode(errors="replace")
+    with suppress(orjson.JSONDecodeError):
+        found = orjson.loads(str(found))
+    whole = found
+    while found and isinstance(found, dict | list):
+        inner = found[:1] if isinstance(found, list) else map(found.get, _MESSAGE_KEYS)
+        found = next(filter(None, inner), None)
+    text = found if isinstance(found, str) else "; ".join(_strings(whole))
+    if text.lstrip().startswith("<"):
+        text = _MARKUP.sub(" ", text[:_MAX_RAW_CHARS])
+    return " ".join(text[:_MAX_RAW_CHARS].split())[:_MAX_MESSAGE_CHARS]
+
+
+def _meaning(status: int, body: bytes) -> Refusal:
     text = _plain_words(body)
     if status < 400 and (stated := re.search(r"^(?:http )?(?:status )?(?:code|status): ([45]\d\d)$", text, re.M)):
         status = int(stated[1])
@@ -248,7 +270,7 @@ def _plain_words(body: bytes) -> str:
     return re.sub(r"[.!?](\s|$)", "\n", text)
 
 
-def _strings(document: str) -> Iterator[str]:
+def _strings(document: object) -> Iterator[str]:
     """Every string of an envelope, however nested or re-encoded, and its numbers as `key: value`."""
     pending: list[tuple[str, object]] = [("", document)]
     for _ in range(_MAX_VALUES):

@@ -1,7 +1,7 @@
 """An upstream's reply: read far enough to tell a refusal, then passed on as it arrives.
 
 A stream is held only until its first content, since an overflow can follow a 200. After that, events are parsed
-only where they mention usage.
+only where they mention usage or an error.
 """
 
 from __future__ import annotations
@@ -22,9 +22,13 @@ from onward.upstream.client import FAILURES, UpstreamError
 from onward.upstream.encodings import DAMAGE, DECODERS
 from onward.upstream.errors import Refusal, classify
 
-_MENTIONS_USAGE = re.compile(rb'"(?:usage|timings)"\s*:\s*\{')
+_WORTH_PARSING = re.compile(rb'"(?:(?:usage|timings)"\s*:\s*\{|error")')
 HELD_BYTES = 4 << 20  # the most of a stream that is held; opening events can echo the tools
 DECODED_BYTES = 128 << 20  # the most that a compressed reply is unpacked to
+
+
+def _is_worth_parsing(run: bytes) -> bool:
+    return bool(_WORTH_PARSING.search(run)) or run.startswith(b"error:") or b"\nerror:" in run
 
 
 class Reply:
@@ -58,10 +62,12 @@ class ReadReply(Reply):
 
     def __init__(self, response: httpx.Response, address: Address, dialect: Dialect, hide_usage: bool = False) -> None:
         super().__init__(response, address)
-        self.refusal: Refusal | None = None
+        self.refusal: Refusal | None = None  # before any content
+        self.interruption: Refusal | None = None  # an error after some
         self.usage = Usage()
         self.on_usage: Callable[[Usage, Usage], None] | None = None  # given the usage so far, and what it was before
         self.on_refusal: Callable[[Refusal], None] | None = None
+        self.on_interruption: Callable[[Refusal], None] | None = None
         self._dialect = dialect
         self._hide_usage = hide_usage
         self._framer = sse.Framer()
@@ -117,13 +123,13 @@ class ReadReply(Reply):
     def _watch(self, chunk: bytes | None) -> bytes:
         """Notes what the chunk says, and returns what the client gets of it. None is the end of the stream."""
         run = self._framer.rest() if chunk is None else self._framer.feed(chunk)
-        if self._opening or _MENTIONS_USAGE.search(run):
+        if self._opening or _is_worth_parsing(run):
             run = b"".join([raw for raw in sse.events(run) if self._look_at(raw)])
         return run if self._hide_usage else chunk or b""
 
     def _look_at(self, raw: bytes) -> bool:
         """Whether the client gets this event."""
-        if not (self._opening or _MENTIONS_USAGE.search(raw)):
+        if not (self._opening or _is_worth_parsing(raw)):
             return True
         payload = sse.data(raw) or (raw if raw.lstrip()[:1] in (b"{", b"[") else b"")
         event = sse.parse(payload) if payload else None
@@ -132,6 +138,10 @@ class ReadReply(Reply):
             self._opening = self.refusal is None and self._dialect.is_opening(event)
             if self.refusal and self.on_refusal:
                 self.on_refusal(self.refusal)
+        elif self._dialect.is_error(event):
+            self.interruption = classify(200, payload)
+            if self.on_interruption:
+                self.on_interruption(self.interruption)
         self._note_usage(event)
         return not (self._hide_usage and self._dialect.is_only_usage(event))
 

@@ -1,0 +1,43 @@
+"""What a request asks of the provider's prompt cache."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from onward.dialects.values import dig, listed, string
+from onward.dialects.wire import Json
+
+ANTHROPIC_MARK, OPENAI_MARK = MARKS = ("cache_control", "prompt_cache_breakpoint")
+DEFAULT_SECONDS = {ANTHROPIC_MARK: 300, OPENAI_MARK: 1800}  # of a mark that names no lifetime
+RETENTION_SECONDS = {"in_memory": 300, "in-memory": 300, "24h": 1800}  # what OpenAI says can be counted on
+_LIFETIME = re.compile(r"(\d{1,6})([smh])")
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+def may_be_marked(raw: bytes) -> bool:
+    return b'"cache_control"' in raw or b'"prompt_cache_breakpoint"' in raw
+
+
+def own_mark(holder: Any) -> Json:
+    """The field that marks `holder` itself, or nothing."""
+    return {name: holder[name] for name in MARKS if isinstance(dig(holder, name), dict)}
+
+
+def last_mark(value: Any) -> Json:
+    """The last mark on a message, a tool or a block, or on a block within it."""
+    if isinstance(value, list):
+        return next(filter(None, map(last_mark, reversed(value))), {})
+    if not isinstance(value, dict):
+        return {}
+    return own_mark(value) or last_mark([listed(value, name) for name in ("content", "output", "tool_calls")])
+
+
+def mark_seconds(mark: Json) -> int:
+    """0 for no mark."""
+    return max((lifetime(value) or DEFAULT_SECONDS[name] for name, value in mark.items()), default=0)
+
+
+def lifetime(options: Any) -> int:
+    found = _LIFETIME.fullmatch(string(options, "ttl"))
+    return int(found[1]) * _UNIT_SECONDS[found[2]] if found else 0

@@ -1,0 +1,45 @@
+"""The fields of a request besides its messages. Each is parsed only when its bytes have changed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from onward.conversation.message import Count
+from onward.dialects import caching, media
+from onward.dialects.values import dig, listed, string
+
+OPENING_CHARACTERS = 6000  # of a system prompt; an agent says who it is well within these
+_BUILT_IN_NAMES = {"local_shell": "shell"}  # as their calls are read
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """What is known of a field that counts towards the prompt."""
+
+    tokens: int = 0
+    tools: tuple[str, ...] = ()
+    opening: str = ""  # of a system prompt
+    mark_seconds: int = 0  # the lifetime that its last cache mark asks for
+
+
+def read_field(name: str, value: Any, count: Count) -> Field:
+    seconds = caching.mark_seconds(caching.last_mark(value))
+    if name in ("system", "instructions") or not value:
+        text = string(value) or "\n".join(string(block, "text") for block in listed(value))
+        return Field(sum(map(count, media.strings(value))), (), text[:OPENING_CHARACTERS], seconds)
+    loaded = [tool for tool in value if not dig(tool, "defer_loading")] if isinstance(value, list) else value
+    tokens = count(json.dumps(loaded, ensure_ascii=False, separators=(",", ":")))
+    return Field(tokens, tuple(tool_names(listed(value))), "", seconds)
+
+
+def tool_names(tools: list[Any]) -> Iterator[str]:
+    """As a call names them: without a namespace, and a built-in tool by its type."""
+    for tool in tools:
+        kind = string(tool, "type")
+        if members := listed(tool, "tools"):
+            yield from tool_names(members)
+        elif name := string(tool, "name") or string(tool, kind or "function", "name") or kind:
+            yield _BUILT_IN_NAMES.get(name, name) if name == kind else name
