@@ -35,6 +35,8 @@ class Trigger(StrEnum):
     MANUAL = "manual"
     LATE_SUMMARY = "late_summary"
     USER_MESSAGE = "user_message"
+    REFUSAL = "refusal"
+    SAVING = "saving"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,10 +63,31 @@ class Handoff:
     weight: Weight = NOTHING
     summarised: int = 0  # messages that its summary covers
     makeshift: bool = False  # made for want of an up-to-date summary
+    kept: tuple[tuple[int, int], ...] = ()  # folded parts that stay before it, such as tools that were found
 
     @property
     def text(self) -> str:
         return "\n\n".join(section.text for section in self.sections)
+
+
+class Treatment(StrEnum):
+    KEPT = "kept"
+    SHORTENED = "shortened"
+    FOLDED = "folded"
+    RECALLED = "recalled"
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    """What a checkpoint did with one message, or with one result in it."""
+
+    index: int  # of the message; see `conversation.references`
+    treatment: Treatment
+    role: str
+    tool: str  # that it calls or answers
+    subject: str  # that call's path or command
+    tokens: int  # in the history
+    shown: int  # in the view
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -80,6 +103,8 @@ class Checkpoint:
     trigger: Trigger = Trigger.THRESHOLD
     tokens_before: int = 0
     tokens_after: int = 0
+    caution: str = ""  # what a provider's refusal of an earlier view has taught; later checkpoints inherit it
+    contents: tuple[Item, ...] = ()  # for people to read; empty in the checkpoints of format version 1
 
     @property
     def summarised(self) -> int:

@@ -47,6 +47,7 @@ class Situation:
     summaries: Summaries = Summaries.NONE
     may_wait: bool = True
     unsign: bool = False  # signed reasoning was written behind a view that is no longer used
+    keeps_reasoning: bool = False  # the provider demands it back, and does not bind it to the prefix
     supplied: str = ""  # state that the client put
     memories: tuple[str, ...] = ()
 
