@@ -44,5 +44,9 @@ PROFILE = Profile(
         poll="TaskOutput BashOutput",
         stop="TaskStop KillShell",
         nothing="TaskGet TaskList",
+        search="Grep Glob LS",
+        fetch="WebFetch WebSearch",
+        ask="AskUserQuestion",
+        plan="ExitPlanMode",
     ),
 )

@@ -23,5 +23,9 @@ PROFILE = Profile(
         todo="update_todo_list focus_chain",
         agent="new_task",
         nothing="read_command_output",
+        search="search_files list_files list_code_definition_names codebase_search",
+        fetch="web_fetch web_search",
+        ask="ask_followup_question",
+        plan="plan_mode_respond",
     ),
 )

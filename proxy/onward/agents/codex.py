@@ -21,9 +21,14 @@ PROFILE = Profile(
             edit="apply_patch",
             run="shell exec_command shell_command",
             todo="update_plan",
-            poll="write_stdin wait_agent",
+            poll="write_stdin wait wait_agent",
             stop="close_agent",
+            search="grep_files list_dir",
+            fetch="web_search",
+            ask="request_user_input",
         ),
         "spawn_agent": Shape(Does.AGENT, background=True),
+        # Code mode: the call is JavaScript, as free text, that calls the tools above as `tools.exec_command({...})`.
+        "exec": Shape(Does.RUN),
     },
 )

@@ -19,5 +19,9 @@ PROFILE = Profile(
         agent="invoke_agent",
         skill="activate_skill",
         poll="read_background_output",
+        search="glob grep_search search_file_content list_directory",
+        fetch="web_fetch google_web_search",
+        ask="ask_user",
+        plan="exit_plan_mode",
     ),
 )

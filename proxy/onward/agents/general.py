@@ -19,5 +19,8 @@ PROFILE = Profile(
         edit="edit write edit_file write_file str_replace str_replace_based_edit_tool",
         run="bash shell terminal",
         skill="skill",
+        search="grep glob",
+        fetch="fetch web_fetch web_search",
+        ask="ask_user ask_question ask_human clarify human",
     ),
 )

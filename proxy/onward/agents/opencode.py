@@ -19,5 +19,16 @@ PROFILE = Profile(
         replies=(r"The user rejected[^\n:]{0,200}(?:feedback|questions):",),
         relayed=(r"The user sent the following message[^\n:]{0,40}:\s*",),
     ),
-    tools=shapes(read="read", edit="edit write apply_patch", run="bash", todo="todowrite", agent="task", skill="skill"),
+    tools=shapes(
+        read="read",
+        edit="edit write apply_patch",
+        run="bash",
+        todo="todowrite",
+        agent="task",
+        skill="skill",
+        search="grep glob list",
+        fetch="webfetch websearch codesearch",
+        ask="question",
+        plan="plan_exit",
+    ),
 )

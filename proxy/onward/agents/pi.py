@@ -12,5 +12,10 @@ PROFILE = Profile(
         summaries=(r"The (?:conversation history before this point was compacted|following is a summary of a branch)",),
         outputs=(r"Ran `(?s:.{1,4000}?)`\n(?:```|\(no output\))", r"Attached image\(s\) from tool result:"),
     ),
-    tools=shapes(read="read", edit="edit write", run="bash"),
+    tools=shapes(
+        read="read",
+        edit="edit write",
+        run="bash",
+        search="grep find ls",
+    ),
 )

@@ -22,5 +22,9 @@ PROFILE = Profile(
         poll="task_output",
         stop="task_stop",
         nothing="task_get task_list",
+        search="glob grep_search list_directory",
+        fetch="web_fetch web_search",
+        ask="ask_user_question",
+        plan="exit_plan_mode",
     ),
 )

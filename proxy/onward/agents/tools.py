@@ -40,6 +40,10 @@ _SETTINGS = {
     "todo": "items",
     "agent": "name",
     "skill": "name",
+    "search": "query",
+    "fetch": "url",
+    "ask": "question",
+    "plan": "plan",
     "nothing": None,
 }
 
@@ -58,7 +62,8 @@ def _configured(where: str, table: object) -> Shape:
     if not isinstance(table, Mapping):
         raise ValueError(f'{where} must be a table such as {{does = "edit"}}, not {table!r}')
     if unknown := [key for key in table if key not in ("does", *_SETTINGS.values())]:
-        raise ValueError(f"{where}.{unknown[0]} is not a setting; use does, path, command, items or name")
+        known = ", ".join(dict.fromkeys(filter(None, _SETTINGS.values())))
+        raise ValueError(f"{where}.{unknown[0]} is not a setting; use does, {known}")
     does = table.get("does")
     if not isinstance(does, str) or does not in _SETTINGS:
         found = "is missing" if does is None else f"cannot be {does!r}"
