@@ -33,7 +33,7 @@ def log_event(identity: Identity, event: Event) -> None:
         fields |= {"status": event.status, "action": event.action, "trigger": event.trigger}
         fields |= {"history": event.history_tokens, "view": event.view_tokens, "window": event.window or "unknown"}
         fields |= {"suppressed": event.suppressed, "warning": event.warning, "shadow": event.shadow}
-        fields |= {"outcome": "" if event.outcome == "ok" else event.outcome}
+        fields |= {"fallback": event.fallback, "outcome": "" if event.outcome == "ok" else event.outcome}
         fields |= {"added": f"{event.added_seconds * 1000:.1f}ms"}
     else:
         fields |= {"outcome": event.outcome, "form": event.form, "attempts": event.attempts}

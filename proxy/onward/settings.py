@@ -14,15 +14,17 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import platformdirs
 
 from onward.agents.tools import Shapes, configured_shapes
 from onward.errors import SettingError
+from onward.limits.prices import COUNTED, QUOTED, Quoted
 from onward.limits.window import Window
 from onward.upstream.address import Address
 
+T = TypeVar("T")
 MIB = 1 << 20
 SECTIONS = ("summary", "images")
 _PASTED = (("\u00a0", "a no-break space"), ("```", "a Markdown fence"), ("\u201c", "a curly quote"))
@@ -114,6 +116,29 @@ def _windows(value: object) -> dict[str, Window]:
     return windows
 
 
+def _prices(value: object) -> dict[str, Quoted]:
+    prices: dict[str, Quoted] = {}
+    for pattern, quote in _table(value).items():
+        try:
+            if pattern in NAMES:
+                raise ValueError(f"is a setting, not a model; {_MOVE_UP}")
+            if not isinstance(quote, dict) or not quote or quote.keys() - {*QUOTED, *COUNTED}:
+                raise ValueError(f"takes {', '.join((*QUOTED, *COUNTED))}; put a name with a dot in quotes")
+            if "input" not in quote and quote.keys() & set(QUOTED):
+                raise ValueError("needs `input` beside its other prices")
+            prices[pattern.lower()] = {
+                key: (_whole(0) if key in COUNTED else _number(0, 1e6))(number) for key, number in quote.items()
+            }
+        except ValueError as error:
+            raise ValueError(f"entry {pattern!r} {error}") from None
+    return prices
+
+
+def _most_specific(patterns: Mapping[str, T], model: str) -> T | None:
+    matching = [pattern for pattern in patterns if fnmatch.fnmatchcase(model.lower(), pattern)]
+    return patterns[max(matching, key=lambda pattern: len(pattern.replace("*", "")))] if matching else None
+
+
 def _setting(parse: Callable[[object], Any], default: Any = None, *, secret: bool = False) -> Any:
     factory = default if callable(default) else lambda: default
     return field(default_factory=factory, repr=not secret, metadata={"parse": parse})
@@ -134,6 +159,8 @@ class Settings:
 
     context_window: int | None = _setting(_tokens)
     windows: Mapping[str, Window] = _setting(_windows, dict)
+    policy: str = _setting(_choice("fit", "save"), "fit")
+    prices: Mapping[str, Quoted] = _setting(_prices, dict)
     max_context: int | None = _setting(_tokens)
     keep_recent: float = _setting(_number(0, 0.5), 0.1)
     tokenizer: str = _setting(_choice("tiktoken", "estimate"), "tiktoken")
@@ -156,11 +183,11 @@ class Settings:
     max_messages: int = _setting(_whole(1), 200_000)
 
     def window_for(self, model: str) -> Window | None:
-        """Of the patterns that match, the most specific."""
-        matching = [pattern for pattern in self.windows if fnmatch.fnmatchcase(model.lower(), pattern)]
-        if matching:
-            return self.windows[max(matching, key=lambda pattern: len(pattern.replace("*", "")))]
-        return Window(self.context_window, source="settings") if self.context_window else None
+        general = Window(self.context_window, source="settings") if self.context_window else None
+        return _most_specific(self.windows, model) or general
+
+    def prices_for(self, model: str) -> Quoted:
+        return _most_specific(self.prices, model) or {}
 
 
 _PARSERS: dict[str, Callable[[object], Any]] = {each.name: each.metadata["parse"] for each in fields(Settings)}

@@ -27,6 +27,8 @@ class Report:
         self._event = Event(
             EventKind.CALL, time.time(), call.target.model, call.request.dialect.name, shadow=call.is_shadow
         )
+        self._event.upstream = call.target.upstream.address.origin
+        self._event.cache_seconds = call.request.cache_seconds
         self._actions: tuple[Action, ...] = ()  # of the checkpoints made for it
 
     def __enter__(self) -> Report:
@@ -67,8 +69,10 @@ class Report:
         self._event.status, self._event.outcome = status, refusal.kind.value if refusal else "ok"
 
     def used(self, usage: Usage) -> None:
-        event = self._event
-        event.prompt_tokens, event.cached_tokens, event.output_tokens = usage.prompt, usage.cached, usage.output
+        self._event.used(usage)
+
+    def fell_back(self, to: str) -> None:
+        self._event.fallback = to
 
     def warn(self, warning: str) -> None:
         self._event.warning = warning
@@ -86,6 +90,7 @@ class Report:
             b"x-onward-history-tokens": str(event.history_tokens),
             b"x-onward-view-tokens": str(event.view_tokens),
             b"x-onward-warning": event.warning,
+            b"x-onward-fallback": event.fallback,
         }
         return [(name, value.encode()) for name, value in values.items() if value]
 

@@ -12,6 +12,7 @@ import msgspec
 
 from onward.compaction.checkpoint import Head, Summary
 from onward.conversation.tokens import Baseline
+from onward.dialects.usage import Usage
 
 T = TypeVar("T")
 DERIVED = "auto-"  # opens a session name that no client gave
@@ -49,6 +50,10 @@ class Limits:
     input: int | None = None
     size: int | None = None  # bytes
     expires: float = 0.0
+    guessed: int | None = None  # an input limit that no error stated
+    guessed_total: int | None = None
+    model: str = ""
+    upstream: str = ""
 
 
 NO_LIMITS = Limits()
@@ -101,7 +106,7 @@ class EventKind(StrEnum):
 
 
 class Event(msgspec.Struct, omit_defaults=True):
-    """One decision and how it went. It holds no conversation text. Tokens are estimates, bar the last three."""
+    """One decision and how it went. Only `message` can hold conversation text."""
 
     kind: EventKind
     at: float
@@ -126,13 +131,31 @@ class Event(msgspec.Struct, omit_defaults=True):
     seconds: float = 0.0  # in all
     added_seconds: float = 0.0  # spent in Onward before forwarding, waiting included
     waited_seconds: float = 0.0  # for a summary
-    prompt_tokens: int = 0
+    prompt_tokens: int = 0  # this and the next four are as the provider reported them; those above are estimates
     cached_tokens: int = 0
     output_tokens: int = 0
+    written_tokens: int = 0
+    written_long_tokens: int = 0
+    upstream: str = ""  # its scheme, host and port; empty in format 1, which recorded no cache writes
+    cache_seconds: int | None = None  # the lifetime that the request asked for
+    fallback: str = ""  # what was sent after the provider refused a view: "original", "handoff" or "unsigned"
+    agent: str = ""
+    conversation: str = ""  # tells those of one session apart
+    role: str = ""  # of that conversation
+    message: str = ""  # the provider's words about a failure
 
     @property
     def actions(self) -> list[str]:
         return self.action.split(",")
+
+    @property
+    def usage(self) -> Usage:
+        written = self.written_tokens, self.written_long_tokens
+        return Usage(self.prompt_tokens, self.cached_tokens, self.output_tokens, *written)
+
+    def used(self, usage: Usage) -> None:
+        self.prompt_tokens, self.cached_tokens, self.output_tokens = usage.prompt, usage.cached, usage.output
+        self.written_tokens, self.written_long_tokens = usage.written, usage.written_long
 
 
 @dataclass(slots=True)

@@ -247,6 +247,16 @@ class Store:
         )
         await self.write([(upsert, [(subject, limits.expires, encode(limits))])])
 
+    async def learned(self) -> list[Limits]:
+        rows = await self.fetch("SELECT data FROM onward_limits WHERE expires >= ? ORDER BY expires", time.time())
+        return [self.decoded(data, Limits) for (data,) in rows]
+
+    async def unlearn(self) -> int:
+        """Deletes all learned limits, and says how many still held."""
+        held = await self.fetch("SELECT 1 FROM onward_limits WHERE expires >= ?", time.time())
+        await self.write([("DELETE FROM onward_limits", [()])])
+        return len(held)
+
     async def was_answered(self, key: str, mark: str) -> bool:
         return bool(await self.fetch("SELECT 1 FROM onward_answered WHERE session = ? AND mark = ?", key, mark))
 

@@ -33,6 +33,7 @@ class Metrics:
         self._tokens = counter("tokens", "Estimated tokens that clients sent, and that were forwarded.", "kind")
         self._added = histogram("added_seconds", "Time before a call was forwarded, waiting included.", ADDED_BOUNDS)
         self._retries = counter("retries", "Calls sent again after a refusal.")
+        self._fallbacks = counter("fallbacks", "Calls whose view was refused, by what was sent instead.", "to")
         self._warnings = counter("warnings", "Calls answered with X-Onward-Warning.", "warning")
         self._summaries = counter("summaries", "Summaries that ended.", "outcome")
         self._summary_seconds = histogram(
@@ -54,6 +55,8 @@ class Metrics:
             self._tokens.labels(kind)
         for kind in ("prompt", "cached", "output"):
             self._summary_tokens.labels(kind)
+        for to in ("original", "handoff", "unsigned"):
+            self._fallbacks.labels(to)
         self._summaries.labels("ok")
         self._warnings.labels("store")
 
@@ -79,6 +82,8 @@ class Metrics:
         self._tokens.labels("view").inc(event.view_tokens)
         if "retry" in actions:
             self._retries.inc()
+        if event.fallback:
+            self._fallbacks.labels(event.fallback).inc()
         if event.attempts:
             self._added.observe(event.added_seconds)
         if event.suppressed:
