@@ -103,3 +103,12 @@ def test_every_setting_is_documented():
     page = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text()
     documented = {name.replace(".", "_") for name in re.findall(r"(?m)^\| `([\w.]+)`", page)}
     assert set(NAMES) <= documented | {"summary" for name in documented if name == "summary_enabled"}
+
+
+def test_credential_headers_are_names_in_any_case():
+    assert load({}, {"ONWARD_CREDENTIAL_HEADERS": "X-Team-Key, x_other"}).credential_headers == (
+        "x-team-key",
+        "x_other",
+    )
+    with pytest.raises(SettingError, match="names of headers"):
+        load({}, {"ONWARD_CREDENTIAL_HEADERS": "X-Team-Key: secret"})

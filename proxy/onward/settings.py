@@ -80,6 +80,13 @@ def _text(value: object) -> str:
     return value.strip()
 
 
+def _header_names(value: object) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, list) or not all(re.fullmatch(r"\s*[\w-]+\s*", str(name), re.ASCII) for name in names):
+        raise ValueError("must be the names of headers, in a list or separated by commas")
+    return tuple(str(name).strip().lower() for name in names)
+
+
 def _address(value: object) -> Address:
     return Address.parse(_text(value))
 
@@ -154,6 +161,7 @@ class Settings:
     store: str = _setting(_store, lambda: str(platformdirs.user_data_path("onward") / "onward.db"), secret=True)
     retention_days: float = _setting(_number(0.0001, 36500), 30)
     scope: str = _setting(_choice("credential", "shared"), "credential")
+    credential_headers: tuple[str, ...] = _setting(_header_names, ())
     shadow: bool = _setting(_switch, False)
     log_format: str = _setting(_choice("text", "json"), "text")
 
@@ -178,6 +186,7 @@ class Settings:
     api_key: str | None = _setting(_text, secret=True)
     access_token: str | None = _setting(_text, secret=True)
     admin_token: str | None = _setting(_text, secret=True)
+    open_figures: bool = _setting(_switch, True)
     timeout: float = _setting(_number(0.1, 86400), 900)
     max_body_bytes: int = _setting(_whole(1024), 128 * MIB)
     max_messages: int = _setting(_whole(1), 200_000)

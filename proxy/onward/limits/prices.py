@@ -144,7 +144,7 @@ def _listed(model: str, upstream: str) -> Quoted:
     table = DataSnapshot(get_snapshot().providers, from_auto_update=False)
     name = _bare(model[:200])
     tries: list[tuple[str, str | None]] = [(model[:200], upstream + "/")] if upstream else []
-    if _CLOSED.match(name) or not upstream:
+    if _CLOSED.match(name):
         tries.append((name, None))
     for reference, url in tries:
         with contextlib.suppress(LookupError):

@@ -1,6 +1,7 @@
 """Who may see and change what under /onward/.
 
-Figures are open to this machine. Conversation text and writes need the session's credential or the admin token.
+Figures are open to this machine, unless `open_figures` is off.
+Conversation text and writes need the session's credential or the admin token.
 To anyone else nothing is open, not even whether a session exists.
 """
 
@@ -27,7 +28,7 @@ FORWARDED = (b"forwarded", b"x-forwarded-for", b"x-real-ip")  # a proxy on this 
 @dataclass(frozen=True, slots=True)
 class Caller:
     is_admin: bool
-    is_near: bool  # on loopback, under a local Host
+    is_near: bool  # on loopback, under a local Host, and `open_figures` is on
     has_credential: bool
     scope: str | None  # whose sessions it has shown to be its own
     may_call: bool  # whether the relay would admit it
@@ -57,7 +58,7 @@ def identify(settings: Settings, scopes: Scopes, token: str, request: Scope) -> 
     has_scope = is_admin if settings.scope == "shared" else bool(offered) and token not in offered
     return Caller(
         is_admin,
-        is_near=is_private and not any(header.get(headers, name) for name in FORWARDED),
+        is_near=settings.open_figures and is_private and not any(header.get(headers, name) for name in FORWARDED),
         has_credential=bool(offered or header.get(headers, b"x-onward-token")),
         scope=scopes.of(headers)[1] if has_scope else None,
         may_call=is_admin or not settings.access_token or bears(headers, settings.access_token),
