@@ -1,7 +1,7 @@
 import pytest
 
 from onward.conversation.history import Weight
-from onward.conversation.tokens import Baseline, estimate, estimate_tokens
+from onward.conversation.tokens import SAMPLED_FROM, Baseline, count_in_slices, estimate, estimate_tokens
 from onward.engine.tokenizer import load_vocabulary
 from onward.limits.usage import LastCount, is_credible, was_truncated
 from tests.support.shared import shared
@@ -64,3 +64,11 @@ def test_a_constant_is_told_from_a_limit_by_a_prompt_well_under_it():
     assert not LastCount().after(4096, 3000).after(4096, 9000).is_constant
     assert not LastCount().after(4096, 500).after(4096, 500).is_constant
     assert LastCount().after(4096, 500).after(4096, 900).is_constant
+
+
+def test_a_huge_text_is_counted_from_a_bounded_sample():
+    counted = []
+    text = "word " * 4_000_000
+    assert count_in_slices(text, lambda piece: counted.append(piece) or len(piece) // 4) == pytest.approx(5e6, rel=0.01)
+    assert sum(map(len, counted)) <= SAMPLED_FROM
+    assert estimate_tokens(text) == pytest.approx(4e6, rel=0.01)

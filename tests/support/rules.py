@@ -24,7 +24,7 @@ Faults = Iterator[tuple[str, str]]  # the rule, and what broke it
 class Rules:
     """Which rules hold. Switch one off for a client whose own history breaks it."""
 
-    pairing: bool = True  # each call is answered once, at once, and each result has its call
+    pairing: bool = True  # each call is answered (once and at once, except on Responses), and each result has its call
     unique_ids: bool = True
     alternation: bool = True  # starts with the user, no role twice in a row, does not end with the assistant
     system_first: bool = True
@@ -61,7 +61,7 @@ def _faults(dialect: str, body: Json) -> Faults:
     yield from _parameters(dialect, body)
     if not (body.get("previous_response_id") or body.get("conversation")):  # else the rest is on the server
         turns = read(messages)
-        yield from _pairing(turns)
+        yield from (_pairing_by_id if dialect == "responses" else _pairing)(turns)
         yield from _order(turns, dialect)
     yield from _empty_text(messages)
     yield from check(body)
@@ -125,6 +125,20 @@ def _pairing(turns: list[_Turn]) -> Faults:
             used.add(call_id)
     if waiting:
         yield "pairing", f"the last calls, {waiting}, have no result"
+
+
+def _pairing_by_id(turns: list[_Turn]) -> Faults:
+    """On Responses a call may have several outputs, and late ones."""
+    called: set[str] = set()
+    for turn in turns:
+        for call_id in set(turn.results) - called:
+            yield "pairing", f"[{turn.index}]: the result {call_id} answers no preceding call"
+        for call_id in turn.calls:
+            if call_id in called:
+                yield "unique_ids", f"[{turn.index}]: the call id {call_id} is used twice"
+            called.add(call_id)
+    if waiting := called - {call_id for turn in turns for call_id in turn.results}:
+        yield "pairing", f"the calls {sorted(waiting)} have no result"
 
 
 def _order(turns: list[_Turn], dialect: str) -> Faults:

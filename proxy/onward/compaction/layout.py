@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
+from bisect import bisect_right
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onward.compaction.checkpoint import Checkpoint, Edit, Handoff
 from onward.conversation.history import History, Weight
-from onward.conversation.message import Count, Kind, Message
-from onward.conversation.pairing import Keep, Placeholder, StandInResult, mend
+from onward.conversation.message import ANY_CALL, Count, Kind, Message, Role
+from onward.conversation.pairing import At, Givers, Keep, Placeholder, StandInResult, Tie, late_pairs, mend, ties_of
 
 _NO_EDIT = Edit()
+LATE_RESULT = "[The result of an earlier tool call, as data:]\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,11 +24,29 @@ class Span:
 
 
 @dataclass(frozen=True, slots=True)
+class Restored:
+    """A folded call, shown again in front of a result that came late."""
+
+    index: int
+    part: int
+
+
+StepPiece = Keep | StandInResult | Placeholder | Restored
+
+
+@dataclass(frozen=True, slots=True)
 class Mended:
-    pieces: list[Keep | StandInResult | Placeholder]
+    pieces: list[StepPiece]
 
 
-Piece = Span | Keep | Mended | Handoff
+@dataclass(frozen=True, slots=True)
+class Carried:
+    """What stays of the folded messages that changed the conversation's state."""
+
+    pieces: list[Keep]
+
+
+Piece = Span | Keep | Mended | Carried | Handoff
 
 
 def layout(history: History, checkpoint: Checkpoint) -> Iterator[Piece]:
@@ -34,21 +54,88 @@ def layout(history: History, checkpoint: Checkpoint) -> Iterator[Piece]:
     position = checkpoint.fold
     if checkpoint.handoff:
         yield from pinned(history, checkpoint.fold)
+        if checkpoint.handoff.kept:
+            yield Carried(_only(history, checkpoint.handoff.kept))
         yield checkpoint.handoff
         if position == len(history) and history.messages[-1].of(Kind.CLOSING):
             yield Keep(position - 1)
-    faults = {start for start in history.faults if start >= position}
-    if 0 < position < history.step_end(position - 1):
-        faults.add(position)  # the rest of a step that was folded before it had ended
-    for index in sorted(faults.union(checkpoint.edits)):
+    mended = _mended_steps(history, checkpoint)
+    for index in sorted({*mended, *checkpoint.edits}):
         if index < position:
             continue
         if index > position:
             yield Span(position, index)
-        position = history.step_end(index) if index in faults else index + 1
-        yield Mended(mend(history.messages, index, position)) if index in faults else Keep(index)
+        position = history.step_end(index) if index in mended else index + 1
+        yield mended.get(index) or Keep(index)
     if position < len(history):
         yield Span(position, len(history))
+
+
+def _only(history: History, parts: Sequence[At]) -> list[Keep]:
+    wanted = set(parts)
+    return [
+        Keep(index, tuple(n for n in range(len(history.messages[index].parts)) if (index, n) not in wanted))
+        for index in sorted({index for index, _ in parts})
+    ]
+
+
+def _mended_steps(history: History, checkpoint: Checkpoint) -> dict[int, Mended]:
+    """By where they start: the steps that the client left broken, and those that the fold parted from a call."""
+    messages, fold = history.messages, checkpoint.fold
+    broken, ties = {start for start in history.faults if start >= fold}, history.ties
+    if 0 < fold < (end := history.step_end(fold - 1)):
+        broken.add(fold)  # the rest of a step that was folded before it had ended
+        ties = sorted({*ties, *ties_of(messages, fold, end, Givers(messages))})
+    parted: dict[int, list[Tie]] = {}
+    for tie in ties:
+        if tie.to[0] < fold <= tie.at[0]:
+            start = history.cuts[step - 1] if (step := bisect_right(history.cuts, tie.at[0])) else 0
+            parted.setdefault(max(start, fold), []).append(tie)
+    late = late_pairs(messages, ties) if broken else set()
+    shown, steps = set(checkpoint.handoff.kept if checkpoint.handoff else ()), {}
+    for start in sorted({*broken, *parted}):
+        end = history.step_end(start)
+        pieces: list[StepPiece] = [
+            *(mend(messages, start, end, late) if start in broken else map(Keep, range(start, end)))
+        ]
+        for tie in parted.get(start, ()):
+            pieces = _rejoined(history, checkpoint, pieces, tie, shown)
+        steps[start] = Mended(pieces)
+    return steps
+
+
+def _rejoined(
+    history: History, checkpoint: Checkpoint, step: list[StepPiece], tie: Tie, shown: set[At]
+) -> list[StepPiece]:
+    """`step`, with the folded parts that `tie` leads to. Adds those to `shown`."""
+    messages, index = history.messages, tie.at[0]
+    if messages[tie.to[0]].parts[tie.to[1]].gives == ANY_CALL:  # which of the stored items it answers is not known
+        quoted = Placeholder(LATE_RESULT + shown_text(messages[index], checkpoint.edits.get(index)).strip())
+        return [quoted if piece == Keep(index) else piece for piece in step]
+    missing = [at for at in with_givers(history, tie.to) if at not in shown]
+    shown.update(missing)
+    is_spoken = messages[index].role is Role.ASSISTANT
+    place = next((n for n, piece in enumerate(step) if not _precedes(messages, piece, is_spoken)), len(step))
+    return [*step[:place], *(Restored(*at) for at in missing), *step[place:]]
+
+
+def _precedes(messages: list[Message], piece: StepPiece, is_spoken: bool) -> bool:
+    """A restored part goes in front of a whole reply that needs it, or else between the reply and its results."""
+    is_reply = isinstance(piece, Keep) and messages[piece.index].role is Role.ASSISTANT
+    return isinstance(piece, Restored) or (is_reply and not is_spoken)
+
+
+def with_givers(history: History, at: At) -> list[At]:
+    """A part, after the earlier ones without which it is invalid."""
+    chain = [at]
+    for index in range(at[0], -1, -1):
+        for number, part in reversed(list(enumerate(history.messages[index].parts))):
+            first = history.messages[chain[0][0]].parts[chain[0][1]]
+            if not (wanted := first.call_id if first.kind is Kind.RESULT else first.needs):
+                return chain
+            if (index, number) < chain[0] and wanted == (part.call_id if part.kind is Kind.CALL else part.gives):
+                chain.insert(0, (index, number))
+    return chain
 
 
 def pinned(history: History, fold: int) -> Iterator[Keep]:
@@ -66,7 +153,9 @@ def weight_from(history: History, checkpoint: Checkpoint, start: int) -> Weight:
 
 
 def pinned_tokens(history: History, fold: int) -> int:
-    return sum(
+    """Of what a view must show from before `fold`: pinned parts, and the calls of late results."""
+    restored = {tie.to for tie in history.ties if tie.to[0] < fold <= tie.at[0]}
+    return tokens_of(history, restored) + sum(
         part.tokens
         for keep in pinned(history, fold)
         for number, part in enumerate(history.messages[keep.index].parts)
@@ -74,12 +163,17 @@ def pinned_tokens(history: History, fold: int) -> int:
     )
 
 
+def tokens_of(history: History, parts: Iterable[At]) -> int:
+    return sum(history.messages[index].parts[number].tokens for index, number in parts)
+
+
 def weight(history: History, checkpoint: Checkpoint) -> Weight:
     """Of the whole view after the lead."""
     kept = weight_from(history, checkpoint, max(checkpoint.fold, history.floor))
     if not checkpoint.handoff:
         return kept
-    return kept.plus(checkpoint.handoff.weight).plus(Weight(pinned_tokens(history, checkpoint.fold)))
+    before = pinned_tokens(history, checkpoint.fold) + tokens_of(history, checkpoint.handoff.kept)
+    return kept.plus(checkpoint.handoff.weight).plus(Weight(before))
 
 
 def shown_text(message: Message, edit: Edit | None) -> str:

@@ -9,9 +9,12 @@ from onward.conversation.message import Kind
 
 
 def without_stale_reasoning(situation: Situation, draft: Checkpoint) -> Checkpoint:
+    if situation.keeps_reasoning:
+        return draft
     history, before = situation.history, situation.checkpoint
     changed = (index for index, edit in draft.edits.items() if edit is not before.edits.get(index))
-    start = draft.fold if situation.unsign or draft.handoff is not before.handoff else min(changed)
+    is_all_stale = situation.unsign or draft.handoff is not before.handoff
+    start = draft.fold if is_all_stale else min(changed, default=len(history))
     stale = {
         (index, number): None
         for index, message in enumerate(history.messages[start:], start)

@@ -9,12 +9,12 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from onward.conversation.message import Kind, Message, Role
-from onward.conversation.pairing import is_sound
+from onward.conversation.pairing import Givers, Tie, is_sound, late_pairs, ties_of
 
 ROOT = bytes(32)  # the link of no messages
 
@@ -47,6 +47,10 @@ class History:
     faults: list[int] = field(default_factory=list)  # starts of the steps whose calls and results do not pair
     pins: list[int] = field(default_factory=list)  # messages with a part that is never folded
     marks: list[int] = field(default_factory=list)  # messages with a prompt-cache mark
+    states: list[int] = field(default_factory=list)  # messages with a part that acts from its place onward
+    ties: list[Tie] = field(default_factory=list)  # in the order of their later ends
+    unsettled: list[int] = field(default_factory=list)  # `faults`, and the steps that only a later result made sound
+    former_links: list[bytes] = field(default_factory=list)  # as the first release chained them; empty if the same
 
     def __len__(self) -> int:
         return len(self.messages)
@@ -65,7 +69,9 @@ class History:
         return max((index for index in self.pins if self.messages[index].of(Kind.RESET)), default=0)
 
     def begins_with(self, length: int, link: bytes) -> bool:
-        return length <= len(self.messages) and self.links[length] == link
+        if length > len(self.messages):
+            return False
+        return self.links[length] == link or (bool(self.former_links) and self.former_links[length] == link)
 
     def step_end(self, index: int) -> int:
         after = bisect_right(self.cuts, index)
@@ -83,6 +89,7 @@ class History:
             lead, new = lead + more, new[len(more) :]
         messages, links, sums = self.messages[:keep], self.links[: keep + 1], self.sums[: keep + 1]
         cuts, pins, marks = _below(self.cuts, keep), _below(self.pins, keep), _below(self.marks, keep)
+        states, former = _below(self.states, keep), self.former_links[: keep + 1]
         reopened = cuts[-1] if cuts else 0
         for index, message in enumerate(new, keep):
             continues = message.joins and index > 0 and messages[-1].role is Role.ASSISTANT
@@ -92,15 +99,35 @@ class History:
                 pins.append(index)
             if message.mark_seconds:
                 marks.append(index)
+            if message.of(Kind.STATE):
+                states.append(index)
+            if former or message.former_digest:
+                former = former or links.copy()
+                former.append(_chained(former[-1], message.former_digest or message.digest))
             messages.append(message)
-            links.append(hashlib.sha256(links[-1] + message.digest).digest())
+            links.append(_chained(links[-1], message.digest))
             sums.append(sums[-1].plus(weigh(message)))
         edges = [reopened, *cuts[bisect_right(cuts, reopened) :], len(messages)]
-        faults = _below(self.faults, reopened) + [a for a, b in pairwise(edges) if not is_sound(messages[a:b])]
-        return History(lead, messages, links, sums, cuts, faults, pins, marks)
+        ties, unsettled = self.ties[: bisect_left(self.ties, ((reopened,),))], _below(self.unsettled, reopened)
+        givers = Givers(messages)
+        for start, end in pairwise(edges):
+            ties += (own := list(ties_of(messages, start, end, givers)))
+            unsettled += [] if is_sound(messages, start, end, late_pairs(messages, own)) else [start]
+        history = History(lead, messages, links, sums, cuts, unsettled, pins, marks, states, ties, unsettled, former)
+        return history._settled() if ties and unsettled else history
+
+    def _settled(self) -> History:
+        """Without the faults that were only calls still waiting for their late results."""
+        late = late_pairs(self.messages, self.ties)
+        faults = [start for start in self.unsettled if not is_sound(self.messages, start, self.step_end(start), late)]
+        return replace(self, faults=faults)
 
     def upto(self, length: int) -> History:
         return self if length == len(self) else self.extended(len(self.lead) + length)
+
+
+def _chained(link: bytes, digest: bytes) -> bytes:
+    return hashlib.sha256(link + digest).digest()
 
 
 def _below(indices: list[int], end: int) -> list[int]:

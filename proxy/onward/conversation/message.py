@@ -16,6 +16,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 T = TypeVar("T")
 P = ParamSpec("P")
 Count = Callable[[str], int]  # text to tokens
+ANY_CALL = "*"  # what a reference to a stored item gives: only the provider knows which call or result it is
 
 
 class Role(StrEnum):
@@ -36,6 +37,16 @@ class Kind(StrEnum):
     PINNED = "pinned"  # never folded: tool definitions, a provider's own compaction
     CLOSING = "closing"  # asks the provider for something, and must end the request
     RESET = "reset"  # pinned, and the provider ignores everything before it
+    STATE = "state"  # acts from its place onward, as a tool that was found does. Its `gives` names what it sets.
+
+
+class Timing(StrEnum):
+    """When a call must be answered, and when a result may come."""
+
+    PROMPT = "prompt"  # once, directly after the call
+    OPEN = "open"  # a call that may stay unanswered; a result that leaves its call open for more
+    FREE = "free"  # a result that may come at any time after its call, and more than once
+    UNASKED = "unasked"  # a result that needs no call
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,10 +55,13 @@ class Part:
     text: str = ""
     tokens: int = 0
     call_id: str | None = None
-    name: str = ""  # of the tool, on a CALL
+    name: str = ""  # of the tool, on a CALL; of the wire type, on what is OPAQUE or STATE
     failed: bool = False  # on a RESULT that the client flagged as an error
     size: int = 0  # bytes on the wire, of an IMAGE
     path: tuple[str | int, ...] = ()  # where the dialect found it; means nothing outside it
+    timing: Timing = Timing.PROMPT
+    gives: str = ""  # an id by which later parts may refer to it; a CALL has `call_id` for that
+    needs: str = ""  # the id of an earlier part without which it is invalid; a RESULT has `call_id` for that
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -61,6 +75,7 @@ class Message:
     mark_seconds: int = 0  # the lifetime that its prompt-cache mark asks for; 0 without one
     speaker: str = ""  # who wrote a user message, where it says: a member of a group chat, or another agent
     tools: tuple[str, ...] = ()  # the names of those that it declares
+    former_digest: bytes = b""  # as the first release took it, where that differs
     memo: dict[object, Any] = field(default_factory=dict, repr=False)
 
     def of(self, kind: Kind) -> list[Part]:

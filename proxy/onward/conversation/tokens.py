@@ -10,10 +10,13 @@ import re
 from dataclasses import dataclass
 
 from onward.conversation.history import History
+from onward.conversation.message import Count
 
 MESSAGE_TOKENS = 4  # role and delimiters
 CALL_TOKENS = 8  # framing of one tool call
 UNKNOWN_IMAGE_TOKENS = 1000  # an image behind a URL
+SLICE = 8192  # characters; tiktoken panics on a very long run of white space, and is slow on any long run
+SAMPLED_FROM = 1 << 20  # characters
 RATIO_RANGE = (0.5, 3.0)
 TRUSTED_TOKENS = 2000  # below this, a template's fixed overhead would pass for a ratio
 
@@ -26,7 +29,15 @@ _PIECE = re.compile(
 
 
 def estimate_tokens(text: str) -> int:
-    return _PIECE.subn("", text)[1]
+    return count_in_slices(text, estimate_tokens) if len(text) > SAMPLED_FROM else _PIECE.subn("", text)[1]
+
+
+def count_in_slices(text: str, count: Count) -> int:
+    """A text so long that it will be clipped anyway is judged by evenly spaced slices."""
+    stride = SLICE * -(-len(text) // SAMPLED_FROM) or SLICE
+    slices = [text[start : start + SLICE] for start in range(0, len(text), stride)]
+    tokens = sum(map(count, slices))
+    return tokens if stride == SLICE else tokens * len(text) // sum(map(len, slices))
 
 
 def image_tokens(width: int, height: int) -> int:

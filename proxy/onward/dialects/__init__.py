@@ -16,7 +16,7 @@ def route(path: str) -> tuple[Dialect, bool] | None:
     if "/threads/" in path:  # the Assistants API has a route that also ends in /messages
         return None
     for dialect in DIALECTS:
-        if path.endswith(dialect.path):
+        if path.endswith((dialect.path, dialect.path + dialect.compacting_path)):
             return dialect, False
         if dialect.counting_path and path.endswith(dialect.counting_path):
             return dialect, True

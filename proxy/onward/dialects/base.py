@@ -19,7 +19,7 @@ from onward.dialects.values import dig as dig
 from onward.dialects.values import listed as listed
 from onward.dialects.values import number
 from onward.dialects.values import string as string
-from onward.dialects.wire import Json, Unreadable, digest, dumps, loads
+from onward.dialects.wire import ANTHROPIC_MARK, OPENAI_MARK, Json, Unreadable, digest, dumps, loads
 
 Path = tuple[str | int, ...]
 LEAST_THINKING = 1024  # tokens; the smallest thinking budget that providers accept
@@ -45,6 +45,7 @@ class Completion:
 class Dialect(ABC):
     name: ClassVar[str]
     path: ClassVar[str]  # how the route ends
+    compacting_path: ClassVar[str] = ""  # what follows it where the provider is asked to compact the history
     counting_path: ClassVar[str | None] = None
     key: ClassVar[str] = "messages"
     cap_fields: ClassVar[tuple[str, ...]]
@@ -53,7 +54,6 @@ class Dialect(ABC):
     text_type: ClassVar[str] = "text"
     joins: ClassVar[bool] = False
     caches_unasked: ClassVar[bool] = True  # False where only a mark turns the prompt cache on
-    signs: ClassVar[bool] = False  # binds reasoning to the prefix that it was written after
 
     # Reading a request
 
@@ -74,6 +74,7 @@ class Dialect(ABC):
             raise Unreadable("a message is not an object")
         role, parts = self.parts(item, count)
         tokens = MESSAGE_TOKENS + sum(part.tokens for part in parts)
+        first = digest(item, (ANTHROPIC_MARK,)) if OPENAI_MARK.encode() in raw else b""
         return Message(
             role,
             tuple(parts),
@@ -84,6 +85,7 @@ class Dialect(ABC):
             mark_seconds=caching.mark_seconds(caching.last_mark(item)) if caching.may_be_marked(raw) else 0,
             speaker=string(item, "name") or string(item, "author") if role is Role.USER else "",
             tools=tuple(tool_names(listed(item, "tools"))),
+            former_digest=first if first and first != digest(item) else b"",
         )
 
     def content(self, value: Any, path: Path, count: Count, call_id: str | None = None) -> Iterator[Part]:
@@ -105,7 +107,7 @@ class Dialect(ABC):
             tokens = media.picture_tokens(data) if kind in IMAGE_BLOCKS else media.opaque_tokens(block, count)
             yield Part(Kind.IMAGE, "", tokens, call_id, size=len(data), path=path)
         else:
-            yield Part(Kind.OPAQUE, "", media.opaque_tokens(block, count), call_id, path=path)
+            yield Part(Kind.OPAQUE, "", media.opaque_tokens(block, count), call_id, kind, path=path)
 
     @staticmethod
     def call(call_id: str, name: str, arguments: Any, path: Path, count: Count) -> Part:
@@ -145,20 +147,30 @@ class Dialect(ABC):
         """A repaired step, with whatever else the format demands of its order."""
         return step
 
+    def carried(self, items: list[Json]) -> list[Json]:
+        """What stays of folded messages, in an order that may stand before a user message."""
+        return items
+
+    def restored(self, item: Json, part: Part) -> Json:
+        """A message that shows one part of the folded `item` again."""
+        return item
+
+    def bridge(self, last: Json) -> list[Json]:
+        """What has to come between `last` and a user message."""
+        return []
+
     def patch(self, item: Json, message: Message, changes: Mapping[int, str | None], appended: str = "") -> Json:
-        """`item` with parts replaced by text or removed, and text added at its end."""
-        for position in sorted(changes, reverse=True):  # last first, so that a removal moves nothing still to come
+        """`item` with parts replaced by text or removed, and text added at its end. Empty if nothing is left of it."""
+        # Last first, so that a removal moves nothing still to come.
+        for position in sorted(changes, key=lambda position: message.parts[position].path, reverse=True):
             part, text = message.parts[position], changes[position]
+            if not part.path:
+                return {}
             holder, last = dig(item, *part.path[:-1]), part.path[-1]
             if text is None:
                 del holder[last]
-            elif isinstance(holder[last], str):
-                holder[last] = text
-            elif part.kind is Kind.TEXT:
-                holder[last]["text"] = text
             else:
-                mark = holder[last].get("cache_control")
-                holder[last] = self.text_block(text) | ({"cache_control": mark} if mark else {})
+                holder[last] = text if isinstance(holder[last], str) else self.reworded(holder[last], text)
         if not appended:
             return item
         # Into the last text, so that a string and a lone text block stay equivalent.
@@ -166,6 +178,21 @@ class Dialect(ABC):
             item["content"][-1]["text"] += "\n\n" + appended
             return item
         return self.extended(item, appended)
+
+    def reworded(self, block: Json, text: str) -> Json:
+        """What shows `text` in the place of `block`."""
+        if block.get("type") in TEXT_BLOCKS:
+            return block | {"text": text}
+        return self.text_block(text) | caching.own_mark(block)
+
+    def marked(self, item: Json, mark: Json) -> Json:
+        """`item` with a cache mark on its last block, if it has blocks."""
+        name = "output" if "output" in item else "content"
+        blocks = [self.text_block(item[name])] if string(item, name) else listed(item, name)
+        takes_mark = dig(blocks, -1, "type") in (*TEXT_BLOCKS, *IMAGE_BLOCKS, *FILE_BLOCKS, "tool_result")
+        if not takes_mark or item.get("type") in ("apply_patch_call_output", "local_shell_call_output"):
+            return item
+        return item | {name: [*blocks[:-1], blocks[-1] | mark]}
 
     def extended(self, item: Json, text: str) -> Json:
         content = item.get("content")

@@ -6,11 +6,11 @@ import re
 from typing import Any
 
 from onward.dialects.values import dig, listed, string
-from onward.dialects.wire import Json
+from onward.dialects.wire import ANTHROPIC_MARK, MARKS, OPENAI_MARK, Json
 
-ANTHROPIC_MARK, OPENAI_MARK = MARKS = ("cache_control", "prompt_cache_breakpoint")
 DEFAULT_SECONDS = {ANTHROPIC_MARK: 300, OPENAI_MARK: 1800}  # of a mark that names no lifetime
 RETENTION_SECONDS = {"in_memory": 300, "in-memory": 300, "24h": 1800}  # what OpenAI says can be counted on
+_HOLDERS = ("content", "output", "tool_calls")
 _LIFETIME = re.compile(r"(\d{1,6})([smh])")
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
 
@@ -30,7 +30,15 @@ def last_mark(value: Any) -> Json:
         return next(filter(None, map(last_mark, reversed(value))), {})
     if not isinstance(value, dict):
         return {}
-    return own_mark(value) or last_mark([listed(value, name) for name in ("content", "output", "tool_calls")])
+    return own_mark(value) or last_mark([listed(value, name) for name in _HOLDERS])
+
+
+def unmarked(value: Any) -> Any:
+    """A copy of a message or a block without marks, so that showing it elsewhere adds none."""
+    if not isinstance(value, dict):
+        return value
+    inner = {name: [*map(unmarked, value[name])] for name in _HOLDERS if listed(value, name)}
+    return {name: item for name, item in value.items() if name not in MARKS} | inner
 
 
 def mark_seconds(mark: Json) -> int:

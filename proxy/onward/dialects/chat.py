@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from onward.conversation.message import Count, Kind, Part, Role
-from onward.dialects.base import Completion, Dialect
+from onward.conversation.message import Count, Kind, Message, Part, Role
+from onward.dialects import media, reasoning
+from onward.dialects.base import Completion, Dialect, Path
 from onward.dialects.envelope import Envelope
+from onward.dialects.reasoning import ONLY_THOUGHT
 from onward.dialects.usage import Usage, read_usage
 from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, Unreadable, dumps
@@ -20,6 +23,25 @@ ROLES = {
     "function": Role.TOOL,
 }
 LEGACY = "function:"  # a `function_call` has no id, so its name stands in
+
+# Where gateways carry Claude's signed thinking: LiteLLM in the first two, OpenRouter in the last.
+CARRIERS: tuple[Path, ...] = (
+    ("thinking_blocks",),
+    ("provider_specific_fields", "thinking_blocks"),
+    ("reasoning_details",),
+)
+# A reply that ended for any other reason was broken off: by a cap, a filter, or a server short of resources.
+FINISHED = (
+    "stop",
+    "eos",
+    "eos_token",
+    "end_turn",
+    "stop_sequence",
+    "complete",
+    "completed",
+    "tool_calls",
+    "function_call",
+)
 
 
 class Chat(Dialect):
@@ -49,7 +71,22 @@ class Chat(Dialect):
         if name := string(item, "function_call", "name"):
             arguments = string(item, "function_call", "arguments")
             parts.append(self.call(LEGACY + name, name, arguments, ("function_call",), count))
-        return role, parts
+        return role, [*parts, *_signed(item, sum(part.tokens for part in parts if part.kind is Kind.THOUGHT))]
+
+    def block(self, block: Any, path: Path, count: Count, call_id: str | None) -> Iterator[Part]:
+        if seal := reasoning.claude_seal(block):
+            yield Part(Kind.SIGNED, tokens=media.signed_tokens(seal), path=path)
+        else:
+            yield from super().block(block, path, count, call_id)
+
+    def patch(self, item: Json, message: Message, changes: Mapping[int, str | None], appended: str = "") -> Json:
+        item = super().patch(item, message, changes, appended)
+        for path in {message.parts[position].path[:-1] for position in changes} & {*CARRIERS, ("content",)}:
+            if path == ("content",) and not item["content"]:
+                item["content"] = None if item.get("tool_calls") else ONLY_THOUGHT
+            elif not dig(item, *path):
+                del dig(item, *path[:-1])[path[-1]]
+        return item
 
     def answer(self, caller: Json, call: Part, text: str) -> Json:
         if call.path == ("function_call",):
@@ -91,4 +128,15 @@ class Chat(Dialect):
         completion.text += string(message, "content") + "".join(blocks)
         completion.called |= bool(dig(message, "tool_calls") or dig(message, "function_call"))
         completion.ended |= bool(dig(choice, "finish_reason"))
-        completion.cut_off |= dig(choice, "finish_reason") in ("length", "model_length", "content_filter", "error")
+        completion.cut_off |= string(choice, "finish_reason").lower() not in ("", *FINISHED)
+
+
+def _signed(item: Json, counted: int) -> Iterator[Part]:
+    """Listed after all other parts, whose positions are stored. A second copy of the same thinking costs nothing."""
+    seen: set[str] = set()
+    for path in CARRIERS:
+        for position, block in enumerate(listed(item, *path)):
+            if seal := reasoning.claude_seal(block):
+                tokens = 0 if seal in seen else max(0, media.signed_tokens(seal) - counted)
+                seen.add(seal)
+                yield Part(Kind.SIGNED, tokens=tokens, path=(*path, position))

@@ -15,6 +15,10 @@ HEADER_CHARACTERS = 256 * 1024  # of base64; a JPEG's size can lie behind its th
 BLOB_CHARACTERS = 1000  # a longer string without a space is encoded data
 BYTES_PER_TOKEN = 200  # a guess for documents, audio and encrypted content; the provider's count corrects it
 FILE_MOST = 8000  # tokens
+BLANK_IMAGE = (  # grey, 32 pixels square
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAACAAAAAgCAAAAABWESUoAAAAFklEQVR42mNoIAAYRhWMKhhVMFIVAABC"
+    "AAAfN5c2AAAAAABJRU5ErkJggg=="
+)
 # Hidden reasoning travels encrypted, so its length shows its cost. Tokens for each character:
 SIGNATURE_TOKENS = 0.29  # of Claude's signature, fitted to the usage in real Claude Code sessions
 ENCRYPTED_TOKENS = 3 / 16  # of OpenAI's encrypted content: its decoded bytes over four, as Codex reckons

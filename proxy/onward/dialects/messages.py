@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from onward.conversation.message import Count, Kind, Message, Part, Role
+from onward.compaction.images import EVICTED
+from onward.conversation.message import Count, Kind, Message, Part, Role, Timing
 from onward.dialects import media
 from onward.dialects.base import Completion, Dialect, Path
+from onward.dialects.envelope import Envelope
+from onward.dialects.reasoning import ONLY_THOUGHT
 from onward.dialects.usage import Usage, read_usage
 from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, Unreadable, dumps
@@ -16,7 +20,10 @@ from onward.dialects.wire import Json, Unreadable, dumps
 ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 INPUT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
-ONLY_THOUGHT = "[Reasoning left out.]"  # an assistant message may not be empty
+FINISHED = ("", "end_turn", "stop_sequence", "tool_use")  # a reply that stopped for another reason was broken off
+# Roles must alternate, so these stand between messages that a view has brought together.
+USER_FILLER, ASSISTANT_FILLER = "[Earlier messages left out.]", "[Continuing.]"
+TOOL_CHANGES = ("tool_addition", "tool_removal")
 
 
 class Messages(Dialect):
@@ -26,22 +33,31 @@ class Messages(Dialect):
     cap_fields = ("max_tokens",)
     fixed_fields = ("system", "tools")
     riding_fields = ("system", "tools", "thinking")
-    signs = True
     caches_unasked = False
 
     def parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]:
         role = ROLES.get(string(item, "role"))
         if role is None:
             raise Unreadable("a message has an unknown role")
-        return role, list(self.content(item.get("content"), ("content",), count))
+        parts = list(self.content(item.get("content"), ("content",), count))
+        if role is Role.SYSTEM and isinstance(config := item.get("output_config"), dict) and config:
+            sets = " ".join(["output_config", *sorted(config)])
+            parts.append(Part(Kind.STATE, name="output_config", path=("output_config",), gives=sets))
+        return role, parts
+
+    def is_whole(self, envelope: Envelope) -> bool:
+        return string(envelope.get("thread"), "type") != "continue"
 
     def block(self, block: Any, path: Path, count: Count, call_id: str | None) -> Iterator[Part]:
         kind = string(block, "type")
         if kind == "tool_use":
-            yield self.call(string(block, "id"), string(block, "name"), block.get("input", {}), path, count)
+            call = self.call(string(block, "id"), string(block, "name"), block.get("input", {}), path, count)
+            yield replace(call, needs=caller) if (caller := string(block, "caller", "tool_id")) else call
         elif kind == "tool_result":
             call_id = string(block, "tool_use_id")
-            yield Part(Kind.RESULT, call_id=call_id, failed=block.get("is_error") is True, path=path)
+            failed = block.get("is_error") is True or block.get("status") == "failed"
+            timing = Timing.OPEN if block.get("status") == "running" else Timing.PROMPT
+            yield Part(Kind.RESULT, call_id=call_id, failed=failed, path=path, timing=timing)
             yield from self.content(block.get("content"), (*path, "content"), count, call_id)
         elif kind in ("thinking", "redacted_thinking"):
             thought = string(block, "thinking")
@@ -50,8 +66,19 @@ class Messages(Dialect):
             yield Part(Kind.SIGNED if seal else Kind.THOUGHT, thought, tokens, path=path)
         elif kind == "compaction":
             yield Part(Kind.RESET, tokens=media.opaque_tokens(block, count), path=path)
+        elif call_id is not None and (text := _citable_text(block)):
+            yield Part(Kind.TEXT, text, count(text), call_id, path=path)
         else:
-            yield from super().block(block, path, count, call_id)
+            for part in super().block(block, path, count, call_id):
+                yield _understood(part, block) if part.kind is Kind.OPAQUE else part
+
+    def reworded(self, block: Json, text: str) -> Json:
+        """A citable block stays one, since a result may not mix them with plain text."""
+        if text == EVICTED or not _citable_text(block):
+            return super().reworded(block, text)
+        if block["type"] == "search_result":
+            return block | {"content": [self.text_block(text)]}
+        return block | {"source": {"type": "text", "media_type": "text/plain", "data": text}}
 
     def user(self, blocks: list[Json]) -> Json:
         return {"role": "user", "content": blocks}
@@ -61,18 +88,42 @@ class Messages(Dialect):
 
     def patch(self, item: Json, message: Message, changes: Mapping[int, str | None], appended: str = "") -> Json:
         item = super().patch(item, message, changes, appended)
-        return item if item.get("content") else item | {"content": [self.text_block(ONLY_THOUGHT)]}
+        return (
+            item
+            if item.get("content") or item["role"] == "system"
+            else item | {"content": [self.text_block(ONLY_THOUGHT)]}
+        )
 
     def tidied(self, step: list[Json]) -> list[Json]:
         tidy = []
         for role, run in groupby(step, key=lambda item: item["role"]):
             items = list(run)
-            if role == "user":
+            if role == "user" or (role == "assistant" and len(items) > 1):
                 blocks = [block for item in items for block in self.blocks(item)]
                 blocks.sort(key=lambda block: dig(block, "type") != "tool_result")
                 items = [items[0] | {"content": blocks}]
             tidy += items
         return tidy
+
+    def carried(self, items: list[Json]) -> list[Json]:
+        """A system message has to follow the user's, and be followed by the assistant's."""
+        turns: list[Json] = []
+        for item in self.tidied(items):
+            role, last = item["role"], turns[-1]["role"] if turns else None
+            if role != "user" and (last is None or (last, role) == ("assistant", "system")):
+                turns.append(self.user([self.text_block(USER_FILLER)]))
+            turns += self.bridge(turns[-1]) if (last, role) == ("system", "user") else []
+            turns.append({name: value for name, value in item.items() if name != "clear_at"})
+        return turns + [self._filler()] * (turns[-1]["role"] != "assistant")
+
+    def bridge(self, last: Json) -> list[Json]:
+        return [self._filler()] if last.get("role") == "system" else []
+
+    def _filler(self) -> Json:
+        return {"role": "assistant", "content": [self.text_block(ASSISTANT_FILLER)]}
+
+    def restored(self, item: Json, part: Part) -> Json:
+        return {"role": "assistant", "content": [dig(item, *part.path)]}
 
     def plain_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[Json]]:
         return {"system": dumps(system)}, [self.user([self.text_block(text)])]
@@ -91,8 +142,37 @@ class Messages(Dialect):
         completion.called |= any(dig(block, "type") == "tool_use" for block in blocks)
         reason = dig(event, "stop_reason") or dig(event, "delta", "stop_reason")
         completion.ended |= bool(reason) or dig(event, "type") == "message_stop"
-        completion.cut_off |= reason in ("max_tokens", "model_context_window_exceeded", "refusal")
+        completion.cut_off |= string(reason) not in FINISHED
 
     def error_body(self, status: int, message: str) -> Json:
         kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def _citable_text(block: Any) -> str:
+    """Of a search result, or of a document that holds text."""
+    kind = string(block, "type")
+    if kind == "document" and dig(block, "source", "type") == "text":
+        return string(block, "source", "data")
+    content = dig(block if kind == "search_result" else dig(block, "source") if kind == "document" else None, "content")
+    texts = [string(each, "text") for each in listed(content)]
+    return string(content) or ("\n".join(texts) if all(texts) else "")
+
+
+def _understood(part: Part, block: Any) -> Part:
+    """A block that is not read as text, with what it sets or what it pairs with."""
+    needs = string(block, "tool_use_id") or string(block, "caller", "tool_id")
+    if part.name in TOOL_CHANGES:
+        tool = dig(block, "tool")
+        target = [*media.strings([dig(tool, name) for name in ("type", "server_name", "name")])]
+        target += [string(tool, "definition", name) for name in ("name", "mcp_server_name", "type")]
+    elif part.name == "tool_search_tool_result":
+        target = [string(each, "tool_name") for each in listed(block, "content", "tool_references")]
+    else:
+        target = [*filter(None, (string(block, name) for name in _STATE_FIELDS.get(part.name, ())))]
+    if target:
+        return replace(part, kind=Kind.STATE, gives=" ".join([part.name, *target]), needs=needs)
+    return replace(part, gives=string(block, "id") if part.name.endswith("tool_use") else "", needs=needs)
+
+
+_STATE_FIELDS = {"tool_reference": ("tool_name",), "mcp_tool_listing": ("mcp_server_name",)}

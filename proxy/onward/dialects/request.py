@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from onward.compaction.checkpoint import Checkpoint, Edit, Handoff
-from onward.compaction.layout import Mended, Span, layout
+from onward.compaction.layout import Carried, Mended, Restored, Span, StepPiece, layout
 from onward.conversation.history import History
 from onward.conversation.message import Count, Message, Role
 from onward.conversation.pairing import Keep, Placeholder, StandInResult
@@ -16,6 +16,8 @@ from onward.dialects.envelope import Bytes, Envelope, assemble, split
 from onward.dialects.fields import OPENING_CHARACTERS, Field, read_field
 from onward.dialects.values import dig, string
 from onward.dialects.wire import MAX_DEPTH, Json, dumps, editable, loads
+
+NOTHING_LEFT = b"{}"  # of an item that was only reasoning
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +81,13 @@ class Request:
                 case Span() | Keep():
                     pieces.append(piece)
                 case Mended(step):
-                    items = self.dialect.tidied([self._mended(each, checkpoint) for each in step])
+                    items = self.dialect.tidied([*filter(None, (self._mended(each, checkpoint) for each in step))])
                     if before:
                         pieces.pop()
                         items = self.dialect.continued(before, items)
                     pieces += items
+                case Carried(kept):
+                    pieces += self.dialect.carried([caching.unmarked(self._patched(each, None)) for each in kept])
                 case Handoff():
                     pieces.append(handoff := self._handoff(piece, checkpoint.fold, history))
         return pieces
@@ -96,7 +100,7 @@ class Request:
                 written.append(self.envelope.span(lead + piece.start, lead + piece.end))
             else:
                 written.append(self._kept(piece, checkpoint) if isinstance(piece, Keep) else dumps(piece))
-        return written
+        return [each for each in written if each != NOTHING_LEFT]
 
     def asking(self, checkpoint: Checkpoint, history: History, text: str) -> list[Bytes]:
         """The view with `text` as the user's last words. Some templates refuse two user messages in a row."""
@@ -106,15 +110,19 @@ class Request:
             last = self._item(last.end - 1)
         elif isinstance(last, Keep):
             last = self._patched(last, checkpoint.edits.get(last.index))
+        if self.history.marks and self.history.marks[-1] >= len(history):  # the cache is looked up only from a mark
+            last = self.dialect.marked(last, caching.last_mark(self._item(self.history.marks[-1])))
         ask = self.dialect.user([self.dialect.text_block(text)])
-        ending = [self.dialect.extended(last, text)] if last.get("role") == "user" else [last, ask]
+        is_users = last.get("role") == "user"
+        ending = [self.dialect.extended(last, text)] if is_users else [last, *self.dialect.bridge(last), ask]
         return self._written([*pieces, *ending], checkpoint)
 
     def is_valid(self, checkpoint: Checkpoint) -> bool:
         """Reads the rendered view back as a provider would, and checks its order."""
         view = split(self.body(self.render(checkpoint), {}), self.envelope.key, 1 << 60)
         history = History().extended(0, [self.dialect.read(view.raw(n), len) for n in range(len(view.starts))])
-        opens_with_user = any(message.role is Role.USER for message in history.messages[: len(history.pins) + 1])
+        before = len(history.pins) + len(checkpoint.handoff.kept if checkpoint.handoff else ())
+        opens_with_user = any(message.role is Role.USER for message in history.messages[: before + 1])
         return not history.faults and (opens_with_user or not checkpoint.handoff)
 
     def _item(self, index: int) -> Json:
@@ -133,12 +141,16 @@ class Request:
         message = self.history.messages[keep.index]
         return self.dialect.patch(self._item(keep.index), message, changes, edit.appended if edit else "")
 
-    def _mended(self, piece: Keep | StandInResult | Placeholder, checkpoint: Checkpoint) -> Json:
+    def _mended(self, piece: StepPiece, checkpoint: Checkpoint) -> Json:
         match piece:
             case Keep(index):
                 return self._patched(piece, checkpoint.edits.get(index))
             case StandInResult(index, part, text):
                 return self.dialect.answer(self._item(index), self.history.messages[index].parts[part], text)
+            case Restored(index, part):
+                return self.dialect.restored(
+                    caching.unmarked(self._item(index)), self.history.messages[index].parts[part]
+                )
             case Placeholder(text):
                 return self.dialect.user([self.dialect.text_block(text)])
 
@@ -147,7 +159,7 @@ class Request:
         blocks = [self.dialect.text_block(handoff.text)]
         for index, part in handoff.images:
             image = dig(self._item(index), *history.messages[index].parts[part].path)
-            blocks.append({key: value for key, value in image.items() if key not in caching.MARKS})
+            blocks.append(caching.unmarked(image))
         if history.marks and history.marks[-1] < fold:
             blocks[-1] |= caching.last_mark(self._item(history.marks[-1]))
         return self.dialect.user(blocks)

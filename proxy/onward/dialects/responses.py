@@ -10,16 +10,34 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from onward.conversation.message import Count, Kind, Part, Role
-from onward.dialects import media
+from onward.conversation.message import ANY_CALL, Count, Kind, Part, Role, Timing
+from onward.dialects import media, reasoning
 from onward.dialects.base import Completion, Dialect, Path
 from onward.dialects.envelope import Envelope
+from onward.dialects.fields import tool_names
 from onward.dialects.usage import Usage, read_usage
 from onward.dialects.values import dig, listed, number, string
-from onward.dialects.wire import Json, dumps, editable
+from onward.dialects.wire import Json, digest, dumps, editable
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
-BUILT_IN = {"shell_call": "shell", "local_shell_call": "shell", "apply_patch_call": "apply_patch"}  # their tools
+BUILT_IN = {  # calls, and their tools
+    "shell_call": "shell",
+    "local_shell_call": "shell",
+    "apply_patch_call": "apply_patch",
+    "computer_call": "computer",
+}
+ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
+UPDATE, SCREENSHOT = "configuration_update", "computer_screenshot"
+BLANK_SCREENSHOT = {"type": SCREENSHOT, "image_url": media.BLANK_IMAGE}  # that output cannot be text
+# Sent with its id, such an item is refused without the reasoning item that it came with.
+DETACHABLE = (
+    "function_call",
+    "custom_tool_call",
+    "shell_call",
+    "apply_patch_call",
+    "tool_search_call",
+    "multi_agent_call",
+)
 CALLS = ("function_call", "custom_tool_call", *BUILT_IN)
 OUTPUTS = tuple(f"{call}_output" for call in CALLS)
 OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
@@ -28,6 +46,7 @@ OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress",
 class Responses(Dialect):
     name = "responses"
     path = "/responses"
+    compacting_path = "/compact"
     counting_path = "/responses/input_tokens"
     key = "input"
     cap_fields = ("max_output_tokens",)
@@ -52,32 +71,38 @@ class Responses(Dialect):
         if kind == "message" and (role := ROLES.get(string(item, "role"))):
             return role, list(self.content(item.get("content"), ("content",), count))
         if kind in CALLS:
-            arguments = item.get("arguments") or item.get("input") or item.get("action") or item.get("operation")
-            name = string(item, "name") or BUILT_IN.get(kind, "")
-            return Role.ASSISTANT, [self.call(call_id, name, arguments or "", (), count)]
+            arguments = next(filter(None, map(item.get, ARGUMENT_FIELDS)), "")
+            call = self.call(call_id, string(item, "name") or BUILT_IN.get(kind, ""), arguments, (), count)
+            timing = Timing.OPEN if item.get("async") is True else Timing.PROMPT
+            return Role.ASSISTANT, [replace(call, timing=timing, needs=string(item, "caller", "caller_id"))]
         if kind in OUTPUTS:
-            call_id = call_id or string(item, "id")  # where a local shell's output has it
-            codes = (dig(run, "outcome", "exit_code") for run in listed(item, "output"))
-            result = Part(Kind.RESULT, call_id=call_id, failed=item.get("status") == "failed" or any(codes))
-            return Role.TOOL, [result, *self.content(item.get("output"), ("output",), count, call_id)]
+            return Role.TOOL, list(self._output(item, count))
         if kind == "agent_message":
             return Role.USER, [
-                self._from_agent(part) for part in self.content(item.get("content"), ("content",), count)
+                _from_agent(item, part) for part in self.content(item.get("content"), ("content",), count)
             ]
         tokens = media.opaque_tokens(item, count)
-        if kind == "reasoning":
-            tokens = max(tokens, media.encrypted_tokens(string(item, "encrypted_content")))
         if kind == "additional_tools" or kind in ("compaction", "compaction_summary"):
             return Role.SYSTEM, [Part(Kind.PINNED, tokens=tokens)]
         if kind.endswith("_trigger"):
             return Role.TOOL, [Part(Kind.CLOSING, tokens=tokens)]
+        if kind == "reasoning":
+            tokens = max(tokens, media.encrypted_tokens(string(item, "encrypted_content")))
+            return Role.ASSISTANT, [Part(Kind.SIGNED if reasoning.claude_seal(item) else Kind.THOUGHT, tokens=tokens)]
         answers = kind.endswith(("_output", "_response"))  # stays behind the call that it answers
-        return Role.TOOL if answers else Role.ASSISTANT, [Part(Kind.OPAQUE, tokens=tokens)]
+        return Role.TOOL if answers else Role.ASSISTANT, [_other(item, answers, tokens)]
 
-    @staticmethod
-    def _from_agent(part: Part) -> Part:
-        """Encrypted words can be neither quoted nor moved into another item, so theirs has to stay."""
-        return replace(part, kind=Kind.PINNED) if part.kind is Kind.OPAQUE else part
+    def _output(self, item: Json, count: Count) -> Iterator[Part]:
+        """A call may have any number of outputs, at any time after it."""
+        call_id, output = string(item, "call_id") or string(item, "id"), item.get("output")
+        names_call = item.get("call_id") or item["type"] == "local_shell_call_output"  # that one does so in its id
+        failed = item.get("status") == "failed" or any(dig(run, "outcome", "exit_code") for run in listed(output))
+        yield Part(Kind.RESULT, call_id=call_id, failed=failed, timing=Timing.FREE if names_call else Timing.UNASKED)
+        if dig(output, "type") == SCREENSHOT:
+            data = string(output, "image_url")
+            yield Part(Kind.IMAGE, "", media.picture_tokens(data), call_id, size=len(data), path=("output",))
+        else:
+            yield from self.content(output, ("output",), count, call_id)
 
     def block(self, block: Any, path: Path, count: Count, call_id: str | None) -> Iterator[Part]:
         streams = [name for name in ("stdout", "stderr") if isinstance(dig(block, name), str)]
@@ -85,6 +110,18 @@ class Responses(Dialect):
             yield Part(Kind.TEXT, block[name], count(block[name]), call_id, path=(*path, name))
         if not streams:
             yield from super().block(block, path, count, call_id)
+
+    def reworded(self, block: Json, text: str) -> Json:
+        return BLANK_SCREENSHOT if block.get("type") == SCREENSHOT else super().reworded(block, text)
+
+    def restored(self, item: Json, part: Part) -> Json:
+        return _detached(item)
+
+    def carried(self, items: list[Json]) -> list[Json]:
+        """Updates of the configuration become one, at the end."""
+        updates = [item for item in items if item.get("type") == UPDATE]
+        merged = {name: value for update in updates for name, value in update.items() if name != "id"}
+        return [_detached(item) for item in items if item.get("type") != UPDATE] + [merged] * bool(updates)
 
     def user(self, blocks: list[Json]) -> Json:
         return {"type": "message", "role": "user", "content": blocks}
@@ -96,6 +133,8 @@ class Responses(Dialect):
                 return item | {"output": [{"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}]}
             case "local_shell_call":
                 return item | {"type": "function_call_output"}  # as Codex answers it
+            case "computer_call":
+                return item | {"output": BLANK_SCREENSHOT}
             case "apply_patch_call":
                 return item | {"status": "failed"}
         return item
@@ -113,10 +152,49 @@ class Responses(Dialect):
     def gather(self, completion: Completion, event: Any) -> None:
         response = dig(event, "response") or event
         completion.ended |= dig(response, "status") == "completed" or dig(event, "type") == "response.completed"
-        completion.cut_off |= dig(response, "status") == "incomplete"
+        completion.cut_off |= dig(response, "status") in ("incomplete", "failed", "cancelled")
         if dig(event, "type") == "response.output_text.delta":
             completion.text += string(event, "delta")
         items = listed(response, "output")
         completion.called |= any(dig(item, "type") in CALLS for item in [*items, dig(event, "item")])
         blocks = [block for item in items if dig(item, "type") == "message" for block in listed(item, "content")]
         completion.text = "".join(string(block, "text") for block in blocks) or completion.text
+
+
+def _detached(item: Json) -> Json:
+    return {name: value for name, value in item.items() if name != "id"} if item.get("type") in DETACHABLE else item
+
+
+def _from_agent(item: Json, part: Part) -> Part:
+    """Encrypted words cannot be quoted or moved to another item. A parent's are this agent's task, so they stay."""
+    if part.kind is not Kind.OPAQUE:
+        return part
+    is_report = string(item, "author").startswith(string(item, "recipient") + "/")
+    sets = "report" if is_report else digest(item).hex()
+    return replace(part, kind=Kind.STATE, name="agent_message", gives=f"agent_message {sets}")
+
+
+def _other(item: Json, answers: bool, tokens: int) -> Part:
+    """An item that is not read as text, with what it sets or what it pairs with."""
+    kind, own_id, call_id = string(item, "type"), string(item, "id"), string(item, "call_id")
+    part, approval = Part(Kind.OPAQUE, tokens=tokens, name=kind), string(item, "approval_request_id")
+    match kind:
+        case "item_reference" | "" if own_id:
+            return replace(part, name="item_reference", gives=ANY_CALL)
+        case "tool_search_call":  # the server's own has no call id
+            return replace(part, gives=call_id or kind)
+        case "tool_search_output":
+            spaces = (string(tool, "name") for tool in listed(item, "tools"))
+            sets = " ".join([kind, *spaces, *tool_names(listed(item, "tools"))])
+            return replace(part, kind=Kind.STATE, gives=sets, needs=call_id or "tool_search_call")
+        case "configuration_update":
+            return replace(part, kind=Kind.STATE, gives=" ".join(sorted(item.keys() - {"id"})))
+        case "mcp_list_tools":
+            return replace(part, kind=Kind.STATE, gives=f"{kind} {string(item, 'server_label')}")
+        case "mcp_approval_request":
+            return replace(part, gives=own_id)
+        case "mcp_approval_response":
+            return replace(part, gives=f"answer to {approval}", needs=approval)
+        case "mcp_call" if approval:
+            return replace(part, needs=f"answer to {approval}")
+    return replace(part, needs=call_id) if answers else replace(part, gives=call_id)

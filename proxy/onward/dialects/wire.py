@@ -12,6 +12,7 @@ import re
 from typing import Any
 
 Json = dict[str, Any]
+ANTHROPIC_MARK, OPENAI_MARK = MARKS = ("cache_control", "prompt_cache_breakpoint")
 MAX_DEPTH = 200  # levels of nesting
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
@@ -85,20 +86,20 @@ def _write(value: Any) -> str:
     return json.dumps(value, ensure_ascii=isinstance(value, str) and bool(_SURROGATE.search(value)))
 
 
-def digest(message: Json) -> bytes:
-    """A stored format: every checkpoint is keyed on it. It sees past what clients change between calls."""
-    return hashlib.sha256(_CANONICAL.encode(_canonical(message)).encode()).digest()
+def digest(message: Json, marks: tuple[str, ...] = MARKS) -> bytes:
+    """A stored format: every checkpoint is keyed on it. It sees past `marks` and all else that clients change."""
+    return hashlib.sha256(_CANONICAL.encode(_canonical(message, marks)).encode()).digest()
 
 
-def _canonical(value: Any) -> Any:
+def _canonical(value: Any, marks: tuple[str, ...]) -> Any:
     if isinstance(value, list):
-        return [_canonical(item) for item in value]
+        return [_canonical(item, marks) for item in value]
     if not isinstance(value, dict):
         return value
     kept = {
-        key: item if key == "input" else _canonical(item)  # a tool's input is data, nulls and all
+        key: item if key == "input" else _canonical(item, marks)  # a tool's input is data, nulls and all
         for key, item in value.items()
-        if item is not None and key != "cache_control"
+        if item is not None and key not in marks
     }
     for key in ("content", "output"):
         match kept.get(key):

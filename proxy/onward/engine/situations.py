@@ -8,7 +8,10 @@ from onward.call import Call
 from onward.compaction.checkpoint import Trigger, longest
 from onward.compaction.policy import COMPACT_AT
 from onward.compaction.situation import UNLIMITED, Room, Situation, Summaries
+from onward.conversation.message import Kind
 from onward.conversation.transcript import Transcript
+from onward.dialects import MESSAGES
+from onward.dialects.reasoning import demands_reasoning
 from onward.engine.view import View
 from onward.limits.window import least, room_for
 from onward.settings import MIB, Settings
@@ -45,6 +48,7 @@ def situation_of(
     elif used > COMPACT_AT * room.soft and _has_switched(call, current):
         forced = forced or Trigger.MODEL_SWITCH
     tools = call.request.tools
+    keeps_reasoning = demands_reasoning(call.target.model, call.target.upstream.address.host)
     return Situation(
         Transcript(call.history, call.profile, call.count, native_tools=bool(tools), tools=tools),
         current.checkpoint,
@@ -53,9 +57,14 @@ def situation_of(
         forced=forced,
         summary=longest(state.summaries, call.history),
         summaries=Summaries.BACKGROUND if settings.summary else Summaries.NONE,
-        unsign=unsign and call.request.dialect.signs,
+        unsign=unsign and not keeps_reasoning and _may_be_signed(call),
+        keeps_reasoning=keeps_reasoning,
         supplied=state.supplied,
     )
+
+
+def _may_be_signed(call: Call) -> bool:
+    return call.request.dialect is MESSAGES or any(message.of(Kind.SIGNED) for message in call.history.messages)
 
 
 def _room(settings: Settings, call: Call, current: View, demand: Demand) -> Room:

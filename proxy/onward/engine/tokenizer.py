@@ -8,10 +8,9 @@ import threading
 import time
 
 from onward.conversation.message import Count
-from onward.conversation.tokens import estimate_tokens
+from onward.conversation.tokens import SLICE, count_in_slices, estimate_tokens
 
 log = logging.getLogger("onward")
-SLICE = 8192  # characters; tiktoken panics on a very long run of white space, and is slow on any long run
 PATIENCE_SECONDS = 3.0  # after which a download is no longer waited for
 
 
@@ -21,7 +20,7 @@ def load_vocabulary() -> Count:
     encode = tiktoken.get_encoding("o200k_base").encode_ordinary
 
     def count(text: str) -> int:
-        return sum(len(encode(text[start : start + SLICE])) for start in range(0, len(text), SLICE))
+        return len(encode(text)) if len(text) <= SLICE else count_in_slices(text, count)
 
     return count
 
