@@ -1,9 +1,11 @@
 """Which checkpoint a request finds: scope, session and the hash chain."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
+from onward.engine.identity import Scopes, credential_hash
 from tests.support.client import post
 from tests.support.rig import NOW, TASK, Gate, extends, started
 
@@ -105,3 +107,11 @@ async def test_a_session_that_waits_for_a_summary_holds_up_no_other(proxy, provi
     assert not waiting.done()
     gate.open()
     assert (await waiting).ok
+
+
+def test_a_gateways_headers_tell_users_apart_and_leave_other_scopes_as_they_were():
+    key = (b"authorization", b"Bearer shared")
+    scopes = Scopes(SimpleNamespace(credential_headers=("x-team",), scope="", shadow=False), SimpleNamespace(salt=b"s"))
+    for name in (b"cf-aig-authorization", b"x-auth-token", b"x-team"):
+        assert scopes.of([key, (name, b"first")]) != scopes.of([key, (name, b"second")])
+    assert scopes.of([key, (b"x-other", b"a"), (b"proxy-authorization", b"b")])[1] == credential_hash(b"s", ["shared"])

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
+from dataclasses import replace
 
 from onward.agents.profile import Profile, merged
+from onward.agents.recognition import Clues, recognise
+from onward.agents.tools import Shapes
 
 
 def found_profiles() -> dict[str, Profile]:
@@ -14,4 +17,16 @@ def found_profiles() -> dict[str, Profile]:
 
 
 PROFILES = found_profiles()
-ANY_AGENT = merged("any", PROFILES.values())
+ANY_AGENT = merged("any", PROFILES.values())  # for what holds across agents: tool shapes, and tags to disarm
+
+
+class Agents:
+    """Gives each call its profile: one agent's marks, with every agent's tools and the configured ones."""
+
+    def __init__(self, configured: Shapes) -> None:
+        tools = {**ANY_AGENT.tools, **configured}
+        self._profiles = {name: replace(profile, tools=tools) for name, profile in PROFILES.items()}
+
+    def profile(self, clues: Clues) -> Profile:
+        found = recognise(PROFILES.values(), clues)
+        return self._profiles[found.name if found else "general"]

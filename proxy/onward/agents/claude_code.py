@@ -1,6 +1,6 @@
 """Claude Code."""
 
-from onward.agents.profile import Marks, Profile
+from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
 from onward.agents.tools import shapes
 
 PROFILE = Profile(
@@ -8,30 +8,22 @@ PROFILE = Profile(
     session_headers={b"x-claude-code-session-id": 10},
     marks=Marks(
         event_tags=(
-            *("command-name", "command-message", "local-command-stdout", "local-command-stderr"),
-            *(
-                "local-command-caveat",
-                "task-notification",
-                "bash-input",
-                "bash-stdout",
-                "bash-stderr",
-                "ide_opened_file",
-            ),
+            *("local-command-stdout", "local-command-stderr", "local-command-caveat", "command-message"),
+            *("task-notification", "bash-input", "bash-stdout", "bash-stderr", "ide_opened_file", "ide_selection"),
         ),
         standing_tags=("agent-memory",),
         reminder_tags=("system-reminder",),
         inline_tags=("system-reminder",),
+        command_tags=("command-name",),
         argument_tags=("command-args",),
-        instructions=(
-            r"Contents of \S{0,300}(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md",
-            r"Base directory for this skill[^\n]{0,300}",
-        ),
+        instructions=(r"Base directory for this skill: [^\n]{1,300}\n",),
         summaries=(r"This session is being continued from a previous conversation",),
         noise=(r"\[Request interrupted[^\]\n]{0,60}\]\s*$",),
-        replies=(
-            r"The user doesn't want to [^\n]{0,400}the user said:",
-            r"The user has answered[^\n:]{0,200}(?:feedback|questions):",
-        ),
+        local_commands=(r"<local-command-(?:caveat|stdout|stderr)>", r"Caveat: The messages below were generated"),
+        expanded_commands=(r"<command-message>",),
+        skill_launches=(r"Launching skill: ",),
+        refusals=(r"The user doesn't want to (?:proceed with this tool use|take this action)",),
+        reasons=(r"the user said:", r"following reason for the rejection:"),
         relayed=(r"The user sent a new message[^\n:]{0,40}:\s*",),
     ),
     tools=shapes(
@@ -48,5 +40,24 @@ PROFILE = Profile(
         fetch="WebFetch WebSearch",
         ask="AskUserQuestion",
         plan="ExitPlanMode",
+    ),
+    signs=Signs(
+        headers=(r"x-claude-code-session-id:", r"user-agent: claude-cli/"),
+        prompts=(r"You are Claude Code", r"x-anthropic-billing-header:"),
+        tools=("Bash Read", "Bash Edit", "Read Edit", "TodoWrite", "AskUserQuestion", "ExitPlanMode"),
+    ),
+    sub_agent=Signs(headers=(r"x-claude-code-agent-id:",)),
+    thread_header="x-claude-code-agent-id",
+    side_call=Signs(endings=(r"\[SUGGESTION MODE",)),
+    always_has_tools=True,
+    compaction=OwnCompaction(
+        "DISABLE_AUTO_COMPACT=1",
+        Signs(
+            prompts=(r"You are a helpful AI assistant tasked with summarizing conversations",),
+            endings=(r"Your task is to create a detailed summary of (?:the|this) ",),
+        ),
+        reserve=33_000,  # 20k for its reply, and a buffer of 13k
+        window=200_000,  # behind a base URL, even for models that have more
+        windows=((r"(?m)^anthropic-beta: .*context-1m|\[1m\]", 1_000_000),),
     ),
 )

@@ -1,31 +1,44 @@
 """Cline, and its fork Roo Code."""
 
-from onward.agents.profile import Marks, Profile
-from onward.agents.tools import shapes
+from onward.agents.profile import Marks, Profile, Signs
+from onward.agents.tools import Does, Shape, shapes
 
 PROFILE = Profile(
     "cline",
     marks=Marks(
         standing_tags=("environment_details",),
         inline_tags=("environment_details",),
-        outputs=(r"\[[a-z_]{3,60}(?: for [^\n]{1,600}?)?\] Result:", r"\[ERROR\] You did not use a tool"),
-        headings=(r"\] Result:",),
+        event_tags=("file_content", "folder_content", "url_content", "terminal_output", "workspace_diagnostics"),
+        template_tags=("explicit_instructions",),
+        outputs=(r"\[ERROR\] You did not use a tool",),
+        headings=(r"\[([a-z_]{3,60})(?: [^\n]{1,600}?)?\] Result:",),
         replies=(
             r"(?:\[TASK RESUMPTION\][^<]{0,2000}|New instructions for task continuation:\s*)?"
             r"<(?:user_message|feedback|answer)>",
             r"The user (?:has provided|denied|approved)[^<]{0,300}<(?:user_message|feedback)>",
         ),
+        refusals=(r"The user denied this operation", r'\{"status": ?"denied"'),
+        approvals=(r"The user approved this operation and provided", r'\{"status": ?"approved", ?"feedback"'),
+        reasons=(r"following (?:feedback|context):", r'"feedback":'),
     ),
-    tools=shapes(
-        read="read_file",
-        edit="apply_diff write_to_file replace_in_file search_replace search_and_replace insert_content",
-        run="execute_command",
-        todo="update_todo_list focus_chain",
-        agent="new_task",
-        nothing="read_command_output",
-        search="search_files list_files list_code_definition_names codebase_search",
-        fetch="web_fetch web_search",
-        ask="ask_followup_question",
-        plan="plan_mode_respond",
+    tools={
+        **shapes(
+            read="read_file",
+            edit="apply_diff write_to_file replace_in_file search_replace search_and_replace insert_content",
+            run="execute_command",
+            todo="update_todo_list focus_chain",
+            agent="new_task",
+            nothing="read_command_output",
+            search="search_files list_files list_code_definition_names codebase_search",
+            fetch="web_fetch web_search",
+            ask="ask_followup_question",
+        ),
+        **dict.fromkeys(("attempt_completion", "plan_mode_respond"), Shape(Does.ASK, ends_turn=True)),
+    },
+    signs=Signs(
+        headers=(r"x-title: (?:Cline|Roo Code|Kilo Code)", r"user-agent: (?:Cline|RooCode|Kilo-Code)/"),
+        prompts=(r"You are (?:Cline|Roo|Kilo Code)\b",),
+        tools=("attempt_completion",),
+        openings=(r"<(?:task|user_message)>\n(?s:.*)</(?:task|user_message)>\s*<environment_details>",),
     ),
 )

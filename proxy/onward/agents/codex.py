@@ -1,6 +1,6 @@
 """OpenAI's Codex."""
 
-from onward.agents.profile import Marks, Profile
+from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
 from onward.agents.tools import Does, Shape, shapes
 
 PROFILE = Profile(
@@ -8,13 +8,17 @@ PROFILE = Profile(
     session_headers={b"session-id": 20, b"session_id": 21, b"thread-id": 22, b"conversation_id": 23},
     marks=Marks(
         standing_tags=(
-            *("environment_context", "user_instructions", "skill", "collaboration_mode", "skills_instructions"),
+            *("environment_context", "user_instructions", "collaboration_mode", "skills_instructions"),
             *("apps_instructions", "plugins_instructions", "app-context", "permissions instructions"),
         ),
         event_tags=("turn_aborted", "subagent_notification", "user_shell_command"),
-        distinct_tags=(("skill", 60),),
+        template_tags=("skill",),
+        instructions=(r"# AGENTS\.md instructions\b[^\n]{0,300}(?=\s{1,4}<INSTRUCTIONS>)",),
         instructions_ends=("</INSTRUCTIONS>",),
         summaries=(r"Another language model started to solve this problem",),
+        # What a sub-agent reports to its parent.
+        headings=(r"Message Type: (?!NEW_TASK)[A-Z_]{1,40}\nTask name: .{0,200}\nSender: /root/.{1,200}\nPayload:",),
+        refusals=(r"(?:exec command|patch) rejected by user", r"exec(?:_command)? failed[^\n]{0,600}rejected by user"),
     ),
     tools={
         **shapes(
@@ -31,4 +35,25 @@ PROFILE = Profile(
         # Code mode: the call is JavaScript, as free text, that calls the tools above as `tools.exec_command({...})`.
         "exec": Shape(Does.RUN),
     },
+    signs=Signs(
+        headers=(r"originator: [Cc]odex", r"user-agent: codex", r"x-codex-(?:turn-metadata|window-id):"),
+        prompts=(r"You are (?:Codex\b|[^\n]{0,40} running in the Codex CLI)",),
+        tools=("exec_command", "shell_command", "write_stdin", "update_plan", "request_user_input"),
+        openings=(r"<environment_context>\s*<cwd>",),
+    ),
+    sub_agent=Signs(
+        headers=(r"x-openai-subagent:", r"x-codex-parent-thread-id:", r'x-codex-turn-metadata: .*"agent_name":"/root/')
+    ),
+    thread_header="thread-id",
+    always_has_tools=True,
+    compaction=OwnCompaction(
+        "a larger model_context_window in config.toml",
+        Signs(
+            headers=(r'x-codex-turn-metadata: .*"request_kind": ?"compaction"',),
+            endings=(r"You are performing a CONTEXT CHECKPOINT COMPACTION",),
+        ),
+        share=0.9,
+        window=272_000,  # its catalogue's, which is less than most of these models have
+        windows=((r"\Agpt-6\.(?:[12]-sol|1-terra)", 500_000),),
+    ),
 )

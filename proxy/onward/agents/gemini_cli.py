@@ -1,6 +1,6 @@
 """Gemini CLI."""
 
-from onward.agents.profile import Marks, Profile
+from onward.agents.profile import Marks, Profile, Signs
 from onward.agents.tools import shapes
 
 PROFILE = Profile(
@@ -9,7 +9,10 @@ PROFILE = Profile(
         standing_tags=("session_context", "loaded_context"),
         event_tags=("hook_context",),
         summary_tags=("state_snapshot",),
-        instructions=(r"This is the Gemini CLI\.",),
+        instructions=(r"This is the Gemini CLI\. We are setting up",),
+        headings=(r"Content from @[^\n]{1,300}:",),
+        outputs=(r"--- (?:Content from referenced files|End of content) ---\s*$",),
+        refusals=(r'(?:\{"error": ?")?\[Operation Cancelled\] Reason: User',),
     ),
     tools=shapes(
         read="read_file read_many_files",
@@ -23,5 +26,11 @@ PROFILE = Profile(
         fetch="web_fetch google_web_search",
         ask="ask_user",
         plan="exit_plan_mode",
+    ),
+    signs=Signs(
+        headers=(r"user-agent: GeminiCLI",),
+        prompts=(r"You are Gemini CLI",),
+        tools=("google_web_search",),
+        openings=(r"<session_context>\s*This is the Gemini CLI",),
     ),
 )

@@ -1,4 +1,4 @@
-"""What holds for agents that have no profile of their own: conventions that many share."""
+"""Any agent that has no profile of its own. Its roles are trusted, and no other agent's marks are read."""
 
 from onward.agents.profile import Marks, Profile
 from onward.agents.tools import shapes
@@ -7,12 +7,7 @@ PROFILE = Profile(
     "general",
     session_headers={b"x-session-id": 0},
     marks=Marks(
-        instructions=(r"#{1,3} ?(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md\b[^\n]{0,300}",),
-        summaries=(r"Here is a summary of the conversation to date", r"\[CONTEXT (?:COMPACTION|SUMMARY)"),
-        outputs=(r"<(?:tool_response|tool_result|function_results?|observation)>", r"exitcode: \d"),
-        labels=(r"(?i:observation|tool (?:result|output|response)|command output|execution result):",),
-        noise=(r"__auto_continue__\s*$",),
-        nudges=(r"(?i:(?:please )?(?:continue|go on)\W{0,3}$)", r"继续\W?$"),
+        refusals=(r"(?i:(?:the )?user (?:denied|rejected|declined|refused) (?:the|this|to|permission)\b)",),
     ),
     tools=shapes(
         read="read read_file view_file",
@@ -21,6 +16,6 @@ PROFILE = Profile(
         skill="skill",
         search="grep glob",
         fetch="fetch web_fetch web_search",
-        ask="ask_user ask_question ask_human clarify human",
+        ask="ask_user ask_human clarify human",
     ),
 )

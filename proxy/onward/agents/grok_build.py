@@ -1,6 +1,6 @@
 """Grok Build."""
 
-from onward.agents.profile import Marks, Profile
+from onward.agents.profile import Marks, Profile, Signs
 from onward.agents.tools import Does, Shape, shapes
 
 PROFILE = Profile(
@@ -11,6 +11,8 @@ PROFILE = Profile(
         event_tags=("monitor-event", "attached_files"),
         reminder_tags=("system-reminder", "system_reminder"),
         inline_tags=("system-reminder", "system_reminder"),
+        noise=(r"__auto_continue__\s*$",),
+        summaries=(r"This session is being continued from a previous conversation",),
         query_tags=("user_query",),
         distinct_tags=(("rules", 100_000),),
     ),
@@ -30,4 +32,9 @@ PROFILE = Profile(
         ),
         "monitor": Shape(Does.RUN, background=True),
     },
+    signs=Signs(
+        headers=(r"x-grok-conv-id:",),
+        prompts=(r"You are Grok[^\n]{0,200}\b(?:CLI|Build)\b",),
+        tools=("run_terminal_command search_replace", "run_terminal_cmd search_replace"),
+    ),
 )

@@ -1,6 +1,6 @@
 """opencode."""
 
-from onward.agents.profile import Marks, Profile
+from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
 from onward.agents.tools import shapes
 
 PROFILE = Profile(
@@ -9,14 +9,11 @@ PROFILE = Profile(
     marks=Marks(
         reminder_tags=("system-reminder",),
         inline_tags=("system-reminder",),
-        instructions=(r"Instructions from:? \S{0,300}(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md",),
-        outputs=(
-            r"<path>",
-            r"Called the \w{1,40} tool with the following input:",
-            r"Attached (?:image\(s\)|media) from tool result:",
-        ),
-        nudges=(r"Continue if you have next steps",),
-        replies=(r"The user rejected[^\n:]{0,200}(?:feedback|questions):",),
+        headings=(r"Called the (\w{1,40}) tool with the following input:[^\n]{0,2000}",),
+        outputs=(r"Attached (?:image\(s\)|media) from tool result:\s*$",),
+        nudges=(r"Continue if you have next steps[^\n]{0,100}$", r"What did we do so far\?$"),
+        refusals=(r"(?:Error: )?The user (?:rejected permission|dismissed this question)",),
+        reasons=(r"following feedback:",),
         relayed=(r"The user sent the following message[^\n:]{0,40}:\s*",),
     ),
     tools=shapes(
@@ -30,5 +27,17 @@ PROFILE = Profile(
         fetch="webfetch websearch codesearch",
         ask="question",
         plan="plan_exit",
+    ),
+    signs=Signs(
+        headers=(r"user-agent: opencode/", r"x-opencode-"),
+        prompts=(r"You are (?i:opencode)\b",),
+        tools=("todowrite", "webfetch bash"),
+    ),
+    sub_agent=Signs(headers=(r"x-parent-session-id:",)),
+    always_has_tools=True,
+    compaction=OwnCompaction(
+        "OPENCODE_DISABLE_AUTOCOMPACT=1",
+        Signs(prompts=(r"You are [^\n]{0,60}(?:summarizing conversations|context summarization)",)),
+        reserve=32_000,  # for its reply
     ),
 )

@@ -1,6 +1,6 @@
 """OpenHands."""
 
-from onward.agents.profile import Marks, Profile
+from onward.agents.profile import Marks, Profile, Signs
 from onward.agents.tools import shapes
 
 PROFILE = Profile(
@@ -13,5 +13,9 @@ PROFILE = Profile(
     ),
     tools=shapes(
         edit="str_replace_editor file_editor", run="execute_bash terminal", todo="task_tracker", agent="task delegate"
+    ),
+    signs=Signs(
+        prompts=(r"(?:<SOUL>\s*)?You are OpenHands agent",),
+        tools=("execute_bash str_replace_editor", "terminal file_editor"),
     ),
 )

@@ -1,21 +1,38 @@
 """pi."""
 
-from onward.agents.profile import Marks, Profile
+from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
 from onward.agents.tools import shapes
+
+_SUMMARISER = r"You are a context summarization assistant"
 
 PROFILE = Profile(
     "pi",
     session_headers={b"session_id": 21},
     marks=Marks(
-        standing_tags=("skill",),
-        distinct_tags=(("skill", 60),),
-        summaries=(r"The (?:conversation history before this point was compacted|following is a summary of a branch)",),
-        outputs=(r"Ran `(?s:.{1,4000}?)`\n(?:```|\(no output\))", r"Attached image\(s\) from tool result:"),
+        template_tags=("skill",),
+        summaries=(r"The conversation history before this point was compacted",),
+        instructions=(r"The following is a summary of a branch that this conversation came back from:(?s:.{0,200})",),
+        outputs=(
+            r"Ran `(?s:.{1,4000}?)`\n(?:```\n(?s:.*)\n```|\(no output\))(?:\n\n[(\[C][^\n]{1,300}){0,2}\s*$",
+            r"Attached image\(s\) from tool result:\s*$",
+        ),
     ),
     tools=shapes(
         read="read",
         edit="edit write",
         run="bash",
         search="grep find ls",
+    ),
+    signs=Signs(
+        headers=(r"user-agent: pi[ /]", r"originator: pi$"),
+        prompts=(
+            r"You are an expert coding assistant(?: operating inside pi|\. You help users with coding tasks)",
+            _SUMMARISER,
+        ),
+        tools=("read bash edit write",),
+    ),
+    always_has_tools=True,
+    compaction=OwnCompaction(
+        '"compaction": {"enabled": false} in its settings.json', Signs(prompts=(_SUMMARISER,)), reserve=16_384
     ),
 )

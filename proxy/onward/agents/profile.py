@@ -16,11 +16,13 @@ class Marks:
 
     # The names of tags.
     standing_tags: tuple[str, ...] = ()  # in force until a newer block with the same tag comes
-    event_tags: tuple[str, ...] = ()  # report one event
+    event_tags: tuple[str, ...] = ()  # report one event, or hold what a file or a command gave
     reminder_tags: tuple[str, ...] = ()  # either of those, depending on what the text is about
     inline_tags: tuple[str, ...] = ()  # the harness's own even at the end of a person's line
     summary_tags: tuple[str, ...] = ()  # hold the client's own compaction
-    argument_tags: tuple[str, ...] = ()  # hold what a person typed after a slash command
+    command_tags: tuple[str, ...] = ()  # hold a slash command's name
+    argument_tags: tuple[str, ...] = ()  # hold what a person typed after it
+    template_tags: tuple[str, ...] = ()  # hold the text that it expands to
     query_tags: tuple[str, ...] = ()  # wrap the whole of what a person typed
     # Standing tags of which many are in force at once, and how many characters tell one from another.
     distinct_tags: tuple[tuple[str, int], ...] = ()
@@ -29,22 +31,27 @@ class Marks:
     instructions: tuple[str, ...] = ()  # project instructions and the like
     summaries: tuple[str, ...] = ()  # the client's own compaction
     outputs: tuple[str, ...] = ()  # the output of a tool
-    labels: tuple[str, ...] = ()  # the same, in words that a person might also type
+    headings: tuple[str, ...] = ()  # announce a tool's result, here or in the next part; the group names the tool
     noise: tuple[str, ...] = ()  # says nothing
     nudges: tuple[str, ...] = ()  # "go on": kept, since a person may have typed it, but never the request
-    replies: tuple[str, ...] = ()  # a person's words, delivered as if they were a tool's output
+    replies: tuple[str, ...] = ()  # a person's words, in a part of their own among tool results
+    local_commands: tuple[str, ...] = ()  # stand next to a slash command that asks nothing of the model
+    expanded_commands: tuple[str, ...] = ()  # a slash command whose template is the next text
+    skill_launches: tuple[str, ...] = ()  # a result after which the skill's text comes as the user's
+    refusals: tuple[str, ...] = ()  # the result of a call that the user refused
+    approvals: tuple[str, ...] = ()  # that of a call which the user allowed with a remark
 
     # Other patterns.
     instructions_ends: tuple[str, ...] = ()  # after which the person's words may follow
     output_ends: tuple[str, ...] = ()
-    label_ends: tuple[str, ...] = ()
-    headings: tuple[str, ...] = ()  # the end of an output that only announces the parts after it
+    label_ends: tuple[str, ...] = ()  # end an output, but also the task
+    reasons: tuple[str, ...] = ()  # inside a refusal, introduces the person's reason
     relayed: tuple[str, ...] = ()  # inside a reminder, introduces a person's words
 
     @cached_property
     def tags(self) -> frozenset[str]:
-        kinds = (self.standing_tags, self.event_tags, self.reminder_tags, self.summary_tags, self.argument_tags)
-        return frozenset(tag for kind in kinds for tag in kind)
+        commands = (*self.command_tags, *self.argument_tags, *self.template_tags)
+        return frozenset((*self.standing_tags, *self.event_tags, *self.reminder_tags, *self.summary_tags, *commands))
 
     @cached_property
     def block(self) -> re.Pattern[str]:
@@ -54,7 +61,7 @@ class Marks:
 
 def opens_with(patterns: tuple[str, ...], text: str) -> re.Match[str] | None:
     """Anchored, so that a file or a web page that merely quotes a mark does not bear it."""
-    return re.match(rf"\s{{0,20}}(?:{_any_of(patterns)})", text)
+    return re.match(rf"\s{{0,20}}(?:{_any_of(patterns)})", text) if patterns else None
 
 
 def ends_with(patterns: tuple[str, ...], text: str) -> bool:
@@ -69,6 +76,29 @@ def _any_of(patterns: Iterable[str]) -> str:
     return "|".join(patterns) or "(?!)"
 
 
+@dataclass(frozen=True)
+class Signs:
+    """What shows that a request is of some kind. Any one is enough."""
+
+    headers: tuple[str, ...] = ()  # patterns for how a line `name: value` opens
+    prompts: tuple[str, ...] = ()  # patterns for how a line near the start of the system prompt opens
+    tools: tuple[str, ...] = ()  # each a set of names, with spaces between, that are all on offer
+    openings: tuple[str, ...] = ()  # patterns for how the first user message opens
+    endings: tuple[str, ...] = ()  # patterns for how a line of the last user message opens
+
+
+@dataclass(frozen=True)
+class OwnCompaction:
+    """When an agent compacts its history itself: at `share` of the window that it assumes, less `reserve`."""
+
+    remedy: str  # the setting that stops or delays it
+    call: Signs = Signs()  # of its request for a summary
+    share: float = 1.0
+    reserve: int = 0  # tokens
+    window: int | None = None  # None: the model's real one
+    windows: tuple[tuple[str, int], ...] = ()  # exceptions, by a pattern to find in the model's id or the headers
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
     name: str
@@ -76,6 +106,12 @@ class Profile:
     session_headers: Mapping[bytes, int] = field(default_factory=dict)
     marks: Marks = field(default_factory=Marks)
     tools: Shapes = field(default_factory=dict)
+    signs: Signs = Signs()
+    sub_agent: Signs = Signs()
+    thread_header: str = ""  # tells a session's sub-agents apart
+    side_call: Signs = Signs()  # for a title, a suggestion and the like
+    always_has_tools: bool = False  # so that a call without any is a side call
+    compaction: OwnCompaction | None = None
 
 
 def merged(name: str, profiles: Iterable[Profile]) -> Profile:

@@ -1,6 +1,6 @@
 """Qwen Code."""
 
-from onward.agents.profile import Marks, Profile
+from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
 from onward.agents.tools import shapes
 
 PROFILE = Profile(
@@ -10,8 +10,11 @@ PROFILE = Profile(
         reminder_tags=("system-reminder",),
         inline_tags=("system-reminder",),
         summary_tags=("state_snapshot",),
-        instructions=(r"This is the Qwen Code\.",),
+        instructions=(r"This is the Qwen Code\. We are setting up",),
+        headings=(r"Content from @?[^\n]{1,300}:\s*$",),
+        outputs=(r"--- (?:Content from referenced files|End of content) ---\s*$",),
         noise=(r"\[SUGGESTION MODE",),
+        refusals=(r"\[Operation Cancelled\] Reason: User",),
     ),
     tools=shapes(
         read="read_file",
@@ -26,5 +29,17 @@ PROFILE = Profile(
         fetch="web_fetch web_search",
         ask="ask_user_question",
         plan="exit_plan_mode",
+    ),
+    signs=Signs(
+        headers=(r"user-agent: QwenCode/",),
+        prompts=(r"You are Qwen Code",),
+        tools=("run_shell_command todo_write", "run_shell_command edit"),
+    ),
+    side_call=Signs(endings=(r"\[SUGGESTION MODE",)),
+    always_has_tools=True,
+    compaction=OwnCompaction(
+        "a larger model.generationConfig.contextWindowSize in its settings.json",
+        Signs(prompts=(r"You are the component that summarizes",)),
+        share=0.7,  # the earliest of its releases' thresholds
     ),
 )

@@ -1,6 +1,6 @@
 """SWE-agent."""
 
-from onward.agents.profile import Marks, Profile
+from onward.agents.profile import Marks, Profile, Signs
 from onward.agents.tools import shapes
 
 PROFILE = Profile(
@@ -12,4 +12,5 @@ PROFILE = Profile(
         run="bash",
         search="find_file search_dir search_file",
     ),
+    signs=Signs(prompts=(r"SETTING: You are an autonomous programmer",), tools=("str_replace_editor submit",)),
 )

@@ -28,6 +28,7 @@ class Shape:
     does: Does
     key: str = ""  # the argument that holds the subject, where it is none of the usual ones
     background: bool = False  # returns before the work is done, without being asked to
+    ends_turn: bool = False  # hands the turn back, so that what the user answers is a new request
 
 
 Shapes = Mapping[str, Shape]  # by the tool's name

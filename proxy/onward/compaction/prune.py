@@ -113,10 +113,7 @@ def _cleared(situation: Situation, index: int, number: int, shown: Shown) -> str
     """The notice, with whatever the result held of a person's words or of standing text."""
     part, provenance = situation.history.messages[index].parts[number], situation.transcript.provenance[index]
     notice = CLEARED.format(names=_names(situation, index, number, shown, int(CLEARED_NAMES * part.tokens)))
-    is_aside = not provenance.marked if part.call_id is None else provenance.in_result
-    words = provenance.words if is_aside and not provenance.is_request and number == provenance.outputs[-1] else ""
-    notices = provenance.notices.values() if part.call_id is not None and number == provenance.outputs[-1] else ()
-    return "\n".join(filter(None, [words, notice, *notices]))
+    return "\n".join(filter(None, [provenance.kept.get(number), notice]))
 
 
 def _ends(situation: Situation, index: int, number: int, tokens: int, for_names: int, notice: str, shown: Shown) -> str:

@@ -1,4 +1,4 @@
-"""What a harness's notice is about. A later notice on the same topic replaces an earlier one."""
+"""What a harness's notice is about. A later notice on the same topic replaces an earlier one, or adds to its list."""
 
 from __future__ import annotations
 
@@ -15,9 +15,12 @@ _TOPICS = {
     "skills": re.compile(r"(?i)\bskills\b"),
     "permissions": re.compile(r"(?i)\bpermissions?\b|\bauto mode\b"),
     "servers": re.compile(r"\bMCP\b|deferred tools"),
+    "agents": re.compile(r"(?i)\bagent types\b"),
     "workspace": re.compile(r"(?i)working directory|context for our chat"),
 }
 _MODES = ("plan mode", "permissions")
+_LISTS = ("skills", "servers", "agents")
+_ITEM = re.compile(r"^(?:[-*#]{1,3} +([^\s,]{1,100}?):?(?: |$)|([\w.:-]{1,100})$)", re.M)
 _SOON_STALE = re.compile(r"(?i)\bto-?do list\b")
 _INSTRUCTION_FILE = re.compile(r"[^\s`'\"]{0,200}(?:AGENTS|CLAUDE|GEMINI|QWEN)\.md")
 
@@ -29,11 +32,21 @@ def reminder_topic(text: str) -> str | None:
     that a passing mention does not replace the full text.
     """
     start = text[:TOPIC_CHARACTERS]
-    topic = next((topic for topic, pattern in _TOPICS.items() if pattern.search(start)), None)
+    # The first mention decides: the items of a list may be about anything.
+    mentions = {found.start(): topic for topic, pattern in _TOPICS.items() if (found := pattern.search(start))}
+    topic = mentions[min(mentions)] if mentions else None
     if topic is None or topic in _MODES:
         return topic
     file = _INSTRUCTION_FILE.search(start) if topic == "instructions" else None
     return f"{file[0] if file else topic}: {start.lstrip()[:OPENING_CHARACTERS]}"
+
+
+def replaces(topic: str, later: str, earlier: str) -> bool:
+    """A list replaces another only if it has most of its items, as a new version does and an addition does not."""
+    if not topic.startswith(_LISTS):
+        return True
+    before = set(_ITEM.findall(earlier))
+    return 2 * len(before & set(_ITEM.findall(later))) > len(before) or not before
 
 
 def is_soon_stale(text: str) -> bool:

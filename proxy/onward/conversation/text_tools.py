@@ -1,21 +1,23 @@
 """Telling a command's output from a person's words, for agents that have no native tools.
 
 Such an agent writes a command in its reply, and the output comes back as a user message, often with no mark. In
-doubt a text is kept as the person's: that mistake costs tokens, and the other would cost their words.
+doubt a text is kept, as the person's or as unclear: that mistake costs tokens, and the other would cost their
+words.
 """
 
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import takewhile
 
 from onward.agents.profile import Marks, ends_with, opens_with
-from onward.conversation.history import History
-from onward.conversation.message import Kind, Message, Role, per_message
-from onward.conversation.provenance import Provenance, of_message
-from onward.conversation.text import GAP
+from onward.conversation.findings import UNCLEAR, Voice, foreign
+from onward.conversation.message import Kind, Message, per_message
+from onward.conversation.provenance import Provenance
+from onward.conversation.text import GAP, ends
 
 COMMAND_SHARE = 0.6  # of assistant messages that end in a command, from which a conversation is an agent's loop
 FEWEST_ANSWERS = 3  # to blocks of code, before their look may show that the code is being run
@@ -23,6 +25,12 @@ REMARK_CHARACTERS = 600  # the most that is taken for a person's aside at one en
 TYPED_CHARACTERS = 4000  # a longer answer to a command is its output, even in a chat
 _PROSE = re.compile(r"\s{0,20}(?:(?:[^\W\d_][\w'’-]{0,24}[,.:;!?]? ){3}[^\W\d_]|[\u3040-\u9fff\uac00-\ud7af]{2})")
 _FEW_WORDS = re.compile(r"\s*(?:[^\W\d_][\w'’-]{0,24}[,.!?]{0,3}(?: |\s*$)){1,3}$")
+# How home-made loops label a result, after ReAct and the chat templates of open models.
+_LABELS = (
+    r"(?i:observation|tool (?:result|output|response)|command output|execution result):",
+    r"<(?:tool_response|tool_result|function_results?|observation|returncode|output)>",
+    r"exitcode: \d",
+)
 # How an assistant ends a message that asks for something to be run.
 _SHELL_FENCE = re.compile(r"(?i)\w{0,20}(?:bash|sh|shell|console|command|cmd|tool\w{0,8})\s*$")
 _CODE_FENCE = re.compile(r"(?i)(?:i?python|py|json)?\s*$")
@@ -37,52 +45,56 @@ class _Ending(Enum):
     CODE = auto()  # which some agents run, and every coding chat shows
 
 
-def with_unmarked_outputs(history: History, marks: Marks, by_marks: list[Provenance]) -> list[Provenance]:
-    """`by_marks`, corrected where the run of the conversation shows that a user message answers a command."""
-    messages, found = history.messages, list(by_marks)
-    answered = [cut for cut in history.cuts if cut + 1 < len(history) and messages[cut + 1].role is Role.USER]
-    for index in _labelled(messages, marks, answered):
-        found[index] = replace(_as_output(messages[index], marks), words="", marked=True)
-    for index in _unmarked_outputs(messages, marks, answered, found):
-        found[index] = _as_output(messages[index], marks)
-    return found
+@dataclass(frozen=True, slots=True)
+class Suspect:
+    """A user message that may be the answer to a call in the text before it."""
+
+    index: int
+    ending: _Ending | None
+    is_labelled: bool
+    is_unmarked: bool  # a request, as far as the profile can tell
+    reads_as_speech: bool
+    as_output: Provenance
 
 
-def _labelled(messages: list[Message], marks: Marks, answered: list[int]) -> list[int]:
-    """A person may write such a label too, so it counts only as the rule of the conversation, or after a command."""
-    labelled = [cut for cut in answered if _has_label(messages[cut + 1], marks)]
-    is_rule = len(labelled) >= max(2, COMMAND_SHARE * len(answered))
-    return [cut + 1 for cut in labelled if is_rule or _ending(messages[cut])]
+def suspect(reply: Message, answer: Message, index: int, by_marks: Provenance, marks: Marks) -> Suspect | None:
+    ending, text = _ending(reply), answer.text
+    is_labelled = bool(opens_with(_LABELS, text)) or ends_with(marks.label_ends, text)
+    if not (ending or is_labelled):
+        return None
+    aside = "" if is_labelled or not by_marks.is_request else _aside(by_marks.words)
+    outputs = tuple(number for number, part in enumerate(answer.parts) if part.kind is Kind.TEXT)
+    words = UNCLEAR + foreign(aside, 2 * REMARK_CHARACTERS) if aside else ""
+    kept = {outputs[-1]: words} if words else {}
+    as_output = Provenance(words, Voice.UNCLEAR if words else Voice.NONE, outputs=outputs, kept=kept)
+    is_speech = bool(aside) if ending is _Ending.CODE else aside == by_marks.words
+    is_unmarked = by_marks.is_request and not by_marks.outputs and not opens_with(marks.replies, text)
+    return Suspect(index, ending, is_labelled, is_unmarked, is_speech, as_output)
 
 
-def _unmarked_outputs(messages: list[Message], marks: Marks, answered: list[int], found: list[Provenance]) -> list[int]:
-    endings = {cut + 1: ending for cut in answered if (ending := _ending(messages[cut]))}
-    if len(endings) < COMMAND_SHARE * len(answered):
-        return []
-    unmarked = [index for index in endings if found[index].is_request and not found[index].marked]
-    is_unproven = len(unmarked) == len(endings) < FEWEST_ANSWERS
-
-    def is_spoken(index: int) -> bool:
-        aside = _as_output(messages[index], marks).words
-        if endings[index] is _Ending.CODE:
-            return is_unproven or bool(aside)
-        return aside == found[index].words
-
-    if 2 * sum(map(is_spoken, unmarked)) <= len(endings):
-        return unmarked
-    return [i for i in unmarked if endings[i] is _Ending.COMMAND and len(found[i].words) > TYPED_CHARACTERS]
-
-
-@per_message
-def _as_output(message: Message, marks: Marks) -> Provenance:
-    """The answer to a command. What reads like a person's remark is kept as an aside."""
-    by_marks = of_message(message, marks, False)
-    outputs = tuple(number for number, part in enumerate(message.parts) if part.kind is Kind.TEXT)
-    return replace(by_marks, words=_aside(by_marks.words), is_request=False, outputs=outputs)
+def outputs_among(
+    suspects: Sequence[Suspect], answered: int, offers_tools: bool, by_marks: Sequence[Provenance]
+) -> list[Suspect]:
+    """Those that the run of the conversation shows to be output. `answered` counts all replies that got an answer."""
+    labelled = [each for each in suspects if each.is_labelled]
+    # A person may write such a label too, so it counts only as the rule of the conversation, or after a command.
+    if len(labelled) < max(2, COMMAND_SHARE * answered):
+        labelled = [each for each in labelled if each.ending and not offers_tools]
+    commands = [each for each in suspects if each.ending]
+    if offers_tools or len(commands) < COMMAND_SHARE * answered:
+        return labelled
+    unmarked = [each for each in commands if each.is_unmarked and not each.is_labelled]
+    is_unproven = len(unmarked) == len(commands) < FEWEST_ANSWERS
+    spoken = sum(each.reads_as_speech or (is_unproven and each.ending is _Ending.CODE) for each in unmarked)
+    if 2 * spoken > len(commands):
+        long = (each for each in unmarked if len(by_marks[each.index].words) > TYPED_CHARACTERS)
+        unmarked = [each for each in long if each.ending is _Ending.COMMAND]
+    return labelled + unmarked
 
 
 def _aside(text: str) -> str:
-    lines = text.strip().split("\n")
+    """What reads like a person's remark at either end of the answer to a command."""
+    lines = ends(text, 2 * TYPED_CHARACTERS).strip().split("\n")
     if len(text) <= REMARK_CHARACTERS:
         return text if _PROSE.match(text) or _PROSE.match(lines[-1]) or _FEW_WORDS.match(text) else ""
     before = "\n".join(_remark(lines))
@@ -101,12 +113,6 @@ def _remark(lines: list[str]) -> list[str]:
         if sum(map(len, kept)) <= REMARK_CHARACTERS:
             return "\n".join(kept).strip().splitlines()
     return [run[0][:REMARK_CHARACTERS]]
-
-
-@per_message
-def _has_label(message: Message, marks: Marks) -> bool:
-    text = message.text
-    return bool(opens_with(marks.labels, text)) or ends_with(marks.label_ends, text)
 
 
 @per_message

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from onward.agents.profile import Profile
 from onward.conversation.history import History
 from onward.conversation.message import Count
-from onward.conversation.provenance import Provenance, provenance_of
-from onward.conversation.text_tools import with_unmarked_outputs
+from onward.conversation.provenance import Provenance
+from onward.conversation.steps import provenance_of
 
 T = TypeVar("T")
+FOLLOW_UPS = 2  # requests after a command that may still belong to it, such as answers to its questions
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +47,23 @@ class Transcript:
     def request_text(self) -> str:
         return "" if self.request is None else self.provenance[self.request].words
 
+    @property
+    def finished_templates(self) -> frozenset[tuple[int, int]]:
+        """The message and the part of each slash command's template that the conversation has moved on from."""
+        return self.once(_finished_templates)
+
 
 def _provenance(transcript: Transcript) -> list[Provenance]:
-    history, marks = transcript.history, transcript.profile.marks
-    found = provenance_of(history, marks)
-    return found if transcript.native_tools else with_unmarked_outputs(history, marks, found)
+    return provenance_of(transcript.history, transcript.profile, transcript.native_tools)
+
+
+def _finished_templates(transcript: Transcript) -> frozenset[tuple[int, int]]:
+    finished, later = set[tuple[int, int]](), 0
+    for index, each in reversed(list(enumerate(transcript.provenance))):
+        if each.template and later > FOLLOW_UPS:
+            finished.update((index, number) for number in each.template_parts)
+        later += FOLLOW_UPS + 1 if each.template else each.is_request
+    return frozenset(finished)
 
 
 def _current_request(transcript: Transcript) -> int | None:

@@ -30,7 +30,8 @@ class Scopes:
 
     def of(self, headers: Headers, query: str = "") -> tuple[str, str]:
         """The salted hash of a request's credential, and the scope that its state is kept under."""
-        credential = credential_hash(self._store.salt, header.credentials(headers, query))
+        others = header.gateway_credentials(headers, self._settings.credential_headers)
+        credential = credential_hash(self._store.salt, sorted({*header.credentials(headers, query), *others}))
         scope = SHARED if self._settings.scope == "shared" else credential
         return credential, f"shadow-{scope}" if self._settings.shadow else scope
 

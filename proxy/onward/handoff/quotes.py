@@ -1,78 +1,164 @@
 """The parts of a handoff that quote the client: standing notices and the user's messages.
 
-They are taken from the original history every time, so they never decay.
+They are taken from the original history every time, so they never decay. Over a cap, what is repetitive goes first;
+then long texts are shortened; only then is another dropped.
 """
 
 from __future__ import annotations
 
 import re
-from itertools import accumulate
+from collections.abc import Callable, Collection, Mapping
+from itertools import takewhile
+from typing import NamedTuple
 
+from onward.conversation import notices
+from onward.conversation.answers import QUESTION_CHARACTERS, beside_question
 from onward.conversation.control_tags import defuse
+from onward.conversation.findings import Voice
+from onward.conversation.message import Kind, Role
 from onward.conversation.text import level, shorten
 from onward.conversation.transcript import Transcript
+from onward.handoff.repetition import Likeness, likenesses
 
 SHORTEST = 200  # tokens; a message is dropped rather than cut below this
 FRAMING = 4  # tokens around each quoted message
-_RULE = re.compile(
-    r"(?i)\b(?:never|always|must|do not|don'?t|rule|remember|important|only|jamais|toujours|nunca|siempre|nie|immer)\b"
-    r"|不要|必须|禁止|永远|记住"
-)
+SHORT_ANSWER = 80  # characters; about one sentence, which may mean nothing without its question
+BARE_ANSWER = 12  # characters; "yes" or "do it" answers an offer even where that has no question mark
+DOUBT = 4  # how much sooner a text goes that may not be the user's
+NOT_ATTACHED = "(Its attached image or document is not shown here.)"
+TEMPLATE = "(The command's own text, for this request only:)"
+_QUESTION = re.compile(r"^.*[?？؟][\W_]{0,4}(?:\s|$)", re.M)
+
+
+class _Quote(NamedTuple):
+    message: int  # its index
+    text: str
+    tokens: int
+
+
+def request(transcript: Transcript, carried: Collection[tuple[int, int]] = ()) -> str:
+    """The current request as it is quoted. `carried`: the message and part of each attachment that goes with it."""
+    if (index := transcript.request) is None:
+        return ""
+    turn = transcript.provenance[index : transcript.history.step_end(index)]
+    template = "\n".join(each.template for each in turn if each.template)
+    missing = _missing(transcript, index, carried)
+    return "\n".join(filter(None, [transcript.request_text, missing, template and TEMPLATE, template]))
 
 
 def standing(transcript: Transcript, fold: int, limit: int) -> str:
-    """The newest notice on each topic, unless the tail has it. Over `limit`, the longest are shortened."""
-    newest: dict[str, tuple[int, str]] = {}
-    for index, provenance in enumerate(transcript.provenance):
-        for topic, text in provenance.notices.items():
-            newest.pop(topic, None)
-            newest[topic] = (index, text)
-    texts = list(dict.fromkeys(text for index, text in newest.values() if index < fold))
-    sizes = [transcript.count(text) for text in texts]
-    least = [min(size, SHORTEST) + FRAMING for size in sizes]
-    fitting = sum(least[0] + spent <= limit for spent in accumulate(reversed(least[1:])))
-    dropped = slice(1, len(texts) - fitting)  # the first is most likely the project's instructions
-    del texts[dropped], sizes[dropped]
-    cap = level(sizes, limit - FRAMING * len(texts))
-    quoted = (shorten(text, cap, transcript.count, tokens=size) for text, size in zip(texts, sizes, strict=True))
-    return "\n\n".join(filter(None, quoted))
+    """The notices in force, but for those that the tail has."""
+    quotes = [quote for quote in transcript.once(_notices) if quote.message < fold]
+    if not _fit(quotes, limit):
+        alike = transcript.once(_notices_alike)
+        newest = {alike[quote.text].pattern: quote for quote in quotes}  # of a counter, only the last is true
+        quotes[1:] = [
+            quote
+            for quote in quotes[1:]
+            if not alike[quote.text].is_repetitive or newest[alike[quote.text].pattern] is quote
+        ]
+        # The first is most likely the project's instructions.
+        quotes = _chosen(quotes, alike, limit, lambda quote: 2 - quote.message / fold)
+    return "\n\n".join(_levelled(transcript, quotes, limit))
 
 
 def quoted(transcript: Transcript, start: int, end: int, limit: int) -> str:
-    """What the user said in messages[start:end], numbered. Long ones are shortened before any is dropped."""
-    said = {each.words: index for index, each in enumerate(transcript.provenance[start:end], start) if each.words}
-    texts = {index: words for words, index in said.items()}  # of a message said twice, the later
-    if not texts:
-        return ""
-    sizes = {index: _tokens(transcript, index) for index in texts}
-    first = said[next(iter(said))]
+    """What the user said in messages[start:end], numbered."""
+    said = {quote.text: quote for quote in transcript.once(_said) if start <= quote.message < end}
+    quotes = list(said.values())  # of a message said twice the later, but the first keeps its place
+    quotes[1:] = sorted(quotes[1:])
 
-    def expendable(index: int) -> float:
-        age = 1 + (end - index) / (end - start)
-        weight = (1 if transcript.provenance[index].is_request else 4) * (
-            0.1 if _RULE.search(texts[index][:2000]) else 1
-        )
-        return 0 if index == first else (min(sizes[index], SHORTEST) + 20) * age * weight
+    def expendable(quote: _Quote) -> float:
+        age = 1 + (end - quote.message) / (end - start)
+        return age * (DOUBT if transcript.provenance[quote.message].voice is Voice.UNCLEAR else 1)
 
-    kept: list[int] = []
-    spent = 0
-    for index in sorted(texts, key=expendable):
-        cost = min(sizes[index], SHORTEST) + FRAMING
-        if spent + cost <= limit or not kept:
-            kept.append(index)
-            spent += cost
-    cap = level([sizes[index] for index in kept], limit - FRAMING * len(kept))
-    order = sorted(kept, key=lambda index: (index != first, index))
-    lines = [shorten(texts[index], cap, transcript.count, tokens=sizes[index]) for index in order]
-    numbered = [f"[{number}] {line}" for number, line in enumerate(filter(None, lines), 1)]
-    if numbered and len(numbered) < len(texts):
-        numbered.append(f"({len(texts) - len(numbered)} more did not fit.)")
+    kept = quotes if _fit(quotes, limit) else _chosen(quotes, transcript.once(_said_alike), limit, expendable)
+    numbered = [f"[{number}] {line}" for number, line in enumerate(_levelled(transcript, kept, limit), 1)]
+    if numbered and len(numbered) < len(quotes):
+        numbered.append(f"({len(quotes) - len(numbered)} more did not fit.)")
     return "\n".join(numbered)
 
 
-def _tokens(transcript: Transcript, index: int) -> int:
-    words, parts = transcript.provenance[index].words, transcript.history.messages[index].parts
-    return next((part.tokens for part in parts if part.text is words), None) or transcript.count(words)
+def _fit(quotes: list[_Quote], limit: int) -> bool:
+    return sum(quote.tokens + FRAMING for quote in quotes) <= max(limit, 0)
+
+
+def _chosen(
+    quotes: list[_Quote], alike: Mapping[str, Likeness], limit: int, expendable: Callable[[_Quote], float]
+) -> list[_Quote]:
+    """Those to keep, in their order. The first always is, and a repetitive one never at the cost of another."""
+
+    def rank(quote: _Quote) -> tuple[bool, float]:
+        likeness = alike[quote.text]
+        return likeness.is_repetitive, min(quote.tokens, SHORTEST) ** 0.5 * expendable(quote) / likeness.novelty
+
+    kept, least, whole = set[_Quote](), 0, 0
+    for quote in [*quotes[:1], *sorted(quotes[1:], key=rank)]:
+        cost = min(quote.tokens, SHORTEST) + FRAMING
+        if not kept or (whole if alike[quote.text].is_repetitive else least) + cost <= limit:
+            kept.add(quote)
+            least, whole = least + cost, whole + min(quote.tokens + FRAMING, limit // 2)
+    return [quote for quote in quotes if quote in kept]
+
+
+def _levelled(transcript: Transcript, quotes: list[_Quote], limit: int) -> list[str]:
+    cap = level([quote.tokens for quote in quotes], limit - FRAMING * len(quotes))
+    return list(filter(None, (shorten(quote.text, cap, transcript.count, tokens=quote.tokens) for quote in quotes)))
+
+
+def _notices(transcript: Transcript) -> list[_Quote]:
+    topics: dict[str, list[tuple[int, str]]] = {}
+    for index, provenance in enumerate(transcript.provenance):
+        for topic, text in provenance.notices.items():
+            earlier = [each for each in topics.pop(topic, ()) if not notices.replaces(topic, text, each[1])]
+            topics[topic] = [*earlier, (index, text)]
+    places = {text: index for each in topics.values() for index, text in each}
+    quotes = (_Quote(index, text, _tokens(transcript, index, text)) for text, index in places.items())
+    return sorted(quotes, key=lambda quote: quote.message)
+
+
+def _notices_alike(transcript: Transcript) -> dict[str, Likeness]:
+    return likenesses(quote.text for quote in transcript.once(_notices))
+
+
+def _said(transcript: Transcript) -> list[_Quote]:
+    quotes = []
+    for index, each in enumerate(transcript.provenance):
+        if each.voice:
+            words = beside_question(_question(transcript, index), each.words)
+            text = f"{words}\n{missing}".lstrip() if (missing := _missing(transcript, index, ())) else words
+            quotes.append(_Quote(index, text, _tokens(transcript, index, text)))
+    return quotes
+
+
+def _said_alike(transcript: Transcript) -> dict[str, Likeness]:
+    return likenesses(quote.text for quote in transcript.once(_said))
+
+
+def _question(transcript: Transcript, index: int) -> str:
+    """The end of the reply that a short message answers, from its last question on."""
+    messages, provenance = transcript.history.messages, transcript.provenance[index]
+    if not provenance.is_request or not 0 < len(provenance.words) <= SHORT_ANSWER:
+        return ""
+    unanswered = takewhile(lambda at: not transcript.provenance[at].voice, range(index - 1, -1, -1))
+    reply = next((messages[at] for at in unanswered if messages[at].role is Role.ASSISTANT), None)
+    if reply is None or reply.of(Kind.CALL):
+        return ""
+    ending = reply.text[-2 * QUESTION_CHARACTERS :].strip()
+    if asked := list(_QUESTION.finditer(ending)):
+        return ending[asked[-1].start() :]
+    return ending.rpartition("\n")[2][-QUESTION_CHARACTERS // 2 :] if len(provenance.words) <= BARE_ANSWER else ""
+
+
+def _missing(transcript: Transcript, index: int, carried: Collection[tuple[int, int]]) -> str:
+    parts = enumerate(transcript.history.messages[index].parts)
+    attached = (number for number, part in parts if part.kind in (Kind.IMAGE, Kind.OPAQUE) and part.call_id is None)
+    return NOT_ATTACHED if any((index, number) not in carried for number in attached) else ""
+
+
+def _tokens(transcript: Transcript, index: int, text: str) -> int:
+    parts = transcript.history.messages[index].parts
+    return next((part.tokens for part in parts if part.text is text), None) or transcript.count(text)
 
 
 def client_summary(transcript: Transcript, start: int, end: int) -> str:

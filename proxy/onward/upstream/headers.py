@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from urllib.parse import parse_qs
 
 Headers = list[tuple[bytes, bytes]]  # names in lower case
@@ -15,6 +15,7 @@ _HOP_BY_HOP = frozenset(
 )
 _NOT_FORWARDED = (b"host", b"content-length", b"expect")
 ABOUT_BODY = (b"content-encoding", b"content-md5", b"content-digest", b"repr-digest")  # untrue of a rewritten one
+_GATEWAY_ENDINGS = (b"-authorization", b"auth-token", b"access-token", b"api-token", b"apikey", b"virtual-key")
 _DECODABLE = (b"gzip", b"deflate", b"zstd", b"identity")
 
 
@@ -48,7 +49,15 @@ def readable(headers: Headers) -> Headers:
 
 
 def is_credential(name: bytes) -> bool:
+    """The provider's own, as opposed to that of a gateway on the way."""
     return name == b"authorization" or name.endswith((b"api-key", b"subscription-key"))
+
+
+def gateway_credentials(headers: Headers, configured: Collection[str]) -> list[str]:
+    """The secrets in other headers, which tell a gateway's users apart."""
+    named = ((name, value) for name, value in headers if not is_credential(name) and name not in _HOP_BY_HOP)
+    values = (value for name, value in named if name.endswith(_GATEWAY_ENDINGS) or name.decode("latin-1") in configured)
+    return credentials([(b"authorization", value) for value in values])
 
 
 def credentials(headers: Headers, query: str = "") -> list[str]:
