@@ -69,10 +69,10 @@ async def test_usage_that_cannot_be_true_leaves_the_local_count(proxy, provider,
 
 @pytest.mark.parametrize("steps", [0, 30])
 async def test_silent_truncation_is_noticed_and_later_views_fit(proxies, provider, steps):
-    provider.intercept = reporting(lambda seen: min(seen.tokens, 6000))
-    answers = await (await proxies(context_window=200_000)).work(started(steps), 35)
+    provider.intercept, provider.window = reporting(lambda seen: min(seen.tokens, 6000)), 200_000
+    answers = await (await proxies(context_window=None)).work(started(steps), 35)
     cut = [seen for seen in provider.calls if seen.tokens > 6000]
-    assert 1 <= len(cut) <= 3
+    assert 1 <= len(cut) <= 4
     assert "truncated" in [answer.headers.get("x-onward-warning") for answer in answers]
     assert TASK in provider.calls[-1].text
 
@@ -91,3 +91,86 @@ async def test_a_constant_usage_does_not_shrink_the_window(proxies, provider, co
     conversation = started(steps)
     await (await proxies(context_window=200_000)).work(conversation, 20)
     assert provider.calls[-1].messages == conversation.body()["messages"]
+
+
+async def test_a_guess_never_lowers_a_configured_window(proxies, provider):
+    provider.intercept, conversation = reporting(lambda seen: min(seen.tokens, 6000)), started(30)
+    answers = await (await proxies(context_window=200_000)).work(conversation, 5)
+    assert answers[-1].headers["x-onward-warning"] == "truncated"
+    assert provider.calls[-1].messages == conversation.body()["messages"]
+
+
+@pytest.mark.parametrize("window", [None, 131_072])
+@pytest.mark.parametrize("steps", [1, 5, 20])
+async def test_usage_without_the_cached_tokens_moves_nothing(proxies, provider, window, steps):
+    def uncached(seen):
+        return seen.tokens - max((each.tokens for each in provider.calls[:-1]), default=0)
+
+    provider.intercept, provider.window, conversation = reporting(uncached), 131_072, started(10)
+    proxy = await proxies(context_window=window)
+    for _ in range(4):
+        answer = await proxy.send(conversation.work(steps))
+        assert provider.calls[-1].messages == conversation.body()["messages"]
+    assert estimate(answer) == pytest.approx(provider.calls[-1].tokens, rel=0.05)
+    assert not await proxy.engine.store.learned()
+
+
+def searched(reply):
+    reply["usage"] |= {
+        "input_tokens": 2 * reply["usage"]["input_tokens"],
+        "server_tool_use": {"web_search_requests": 1},
+    }
+
+
+def ran_code(reply):
+    reply["usage"]["input_tokens"] *= 2
+    reply["content"].append({"type": "server_tool_use", "id": "s", "name": "code_execution", "input": {}})
+
+
+def iterated(reply):
+    once = reply["usage"]["input_tokens"]
+    reply["usage"] |= {"input_tokens": 2 * once, "iterations": [{"type": "message", "input_tokens": once}] * 2}
+
+
+def edited(reply):
+    reply["usage"]["input_tokens"] = int(0.8 * reply["usage"]["input_tokens"])
+    reply["context_management"] = {"applied_edits": [{"type": "clear_tool_uses_20250919", "cleared_input_tokens": 9}]}
+
+
+def searched_files(reply):
+    reply["usage"]["input_tokens"] *= 2
+    reply["output"].append({"type": "file_search_call", "id": "f"})
+
+
+@pytest.mark.parametrize("amend", [searched, ran_code, iterated, edited, searched_files])
+async def test_usage_that_the_server_has_adjusted_is_not_the_prompts_size(proxies, provider, amend):
+    def respond(seen):
+        amend(reply := bodies.whole(seen.dialect, seen.body, Reply("Done."), seen.tokens))
+        return web.json_response(reply)
+
+    conversation = started(10, dialect="responses" if amend is searched_files else "messages")
+    proxy = await proxies(context_window=100_000)
+    await proxy.send(conversation)
+    provider.intercept = when(lambda _: True, respond)
+    answers = await proxy.work(conversation, 4)
+    assert estimate(answers[-1]) == pytest.approx(provider.calls[-1].tokens, rel=0.03)
+
+
+@pytest.mark.parametrize(("times", "factor"), [(1, 1), (2, 2)])
+async def test_a_surprising_count_is_believed_only_when_the_next_agrees(proxies, provider, times, factor):
+    proxy, conversation = await proxies(context_window=100_000), started(10)
+    await proxy.send(conversation)
+    provider.intercept = reporting(lambda seen: 2 * seen.tokens)
+    answers = await proxy.work(conversation, times + 1)
+    assert estimate(answers[-1]) == pytest.approx(factor * provider.calls[-1].tokens, rel=0.03)
+
+
+async def test_clearing_the_learned_limits_reaches_a_running_proxy(proxies, provider):
+    proxy, conversation = await proxies(context_window=None), started(40)
+    await proxy.send(conversation)
+    assert [(each.model, each.total) for each in await proxy.engine.store.learned()] == [("scripted", provider.window)]
+    await proxy.engine.store.unlearn()
+    provider.window = 100_000
+    other = started(40, "Another task.")
+    await proxy.send(other)
+    assert provider.calls[-1].messages == other.body()["messages"]

@@ -38,11 +38,11 @@ async def test_the_first_form_is_the_last_view_with_its_tools(proxy, provider, s
 
 
 @pytest.mark.parametrize("steps", [12, 60])
-async def test_only_allowed_parameters_go_with_the_callers_credential(proxy, provider, steps):
+async def test_no_spoiling_parameter_goes_with_the_callers_credential(proxy, provider, steps):
     await proxy.send(started(steps), NOW | {"idempotency-key": "once", "openai-project": "p"}, **SPOILERS)
     assert provider.summaries
     for summary in provider.summaries:
-        assert summary.body.keys() <= {"model", "messages", "tools", "max_tokens"}
+        assert summary.body.keys() <= {"model", "messages", "tools", "max_tokens", "novel"}
         assert (summary.headers["authorization"], summary.headers["openai-project"]) == (f"Bearer {KEY}", "p")
         assert "idempotency-key" not in summary.headers
     assert provider.views[0].body.items() >= SPOILERS.items()

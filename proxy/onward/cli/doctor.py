@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from onward.cli import stored
+from onward.cli import limits, stored
 from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.providers import ANTHROPIC, Route, routes
 from onward.dialects.sse import parse
@@ -37,6 +37,7 @@ MOST_MODELS = 20  # of a listing; asking after each one takes requests
 class Findings:
     checks: list[dict[str, str]] = field(default_factory=list)
     models: list[dict[str, Any]] = field(default_factory=list)
+    learned: list[dict[str, Any]] = field(default_factory=list)
 
     def note(self, check: str, status: Literal["ok", "warning", "failed"], detail: str) -> None:
         self.checks.append({"check": check, "status": status, "detail": detail})
@@ -80,6 +81,7 @@ async def _check_store(location: str, findings: Findings) -> None:
         if await stored.exists(location):
             async with stored.opened(location) as store:
                 [(sessions,)] = await store.fetch("SELECT count(*) FROM onward_sessions")
+                findings.learned = [limits.described(each) for each in await store.learned()]
                 await store.write([("UPDATE onward_meta SET value = value WHERE name = ?", [("salt",)])])
             findings.note("store", "ok", f"{description}, with {counted(sessions, 'session')}")
         elif is_postgres(location) or _can_create(Path(location).expanduser().absolute()):
@@ -162,6 +164,9 @@ async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | 
 
 def _say_findings(findings: Findings) -> None:
     say_table(("Check", "Status", "Detail"), [[*check.values()] for check in findings.checks])
+    if findings.learned:
+        say()
+        limits.say_learned(findings.learned)
     if not findings.models:
         return
     say()

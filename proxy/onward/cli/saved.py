@@ -49,7 +49,7 @@ def read(path: Path) -> Saved:
     ends = [*history.cuts, *([] if history.messages[-1].role is Role.ASSISTANT else [len(history)])]
     if not any(ends):
         raise ValueError("it holds nothing for the assistant to answer")
-    kept = ("model", *dialect.cap_fields, *dialect.fixed_fields, *dialect.riding_fields)
+    kept = ("model", *dialect.cap_fields, *dialect.fixed_fields, "thinking", "reasoning")
     fields = {name: body[name] for name in kept if body.get(name) is not None}
     if dialect is MESSAGES:
         fields.setdefault("max_tokens", DEFAULT_REPLY)

@@ -50,7 +50,6 @@ class Dialect(ABC):
     key: ClassVar[str] = "messages"
     cap_fields: ClassVar[tuple[str, ...]]
     fixed_fields: ClassVar[tuple[str, ...]]  # count towards the prompt
-    riding_fields: ClassVar[tuple[str, ...]]  # a summary call needs them to hit the same cache
     text_type: ClassVar[str] = "text"
     joins: ClassVar[bool] = False
     caches_unasked: ClassVar[bool] = True  # False where only a mark turns the prompt cache on

@@ -49,7 +49,6 @@ class Chat(Dialect):
     path = "/chat/completions"
     cap_fields = ("max_completion_tokens", "max_tokens")
     fixed_fields = ("tools", "functions", "response_format")
-    riding_fields = ("tools", "functions", "prompt_cache_key")
 
     def parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]:
         role = ROLES.get(string(item, "role"))

@@ -23,6 +23,7 @@ ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_f
 FINISHED = ("", "end_turn", "stop_sequence", "tool_use")  # a reply that stopped for another reason was broken off
 # Roles must alternate, so these stand between messages that a view has brought together.
 USER_FILLER, ASSISTANT_FILLER = "[Earlier messages left out.]", "[Continuing.]"
+ADJUSTING_BLOCKS = ("server_tool_use", "mcp_tool_use", "compaction")  # the server went over the prompt again
 TOOL_CHANGES = ("tool_addition", "tool_removal")
 
 
@@ -32,7 +33,6 @@ class Messages(Dialect):
     counting_path = "/messages/count_tokens"
     cap_fields = ("max_tokens",)
     fixed_fields = ("system", "tools")
-    riding_fields = ("system", "tools", "thinking")
     caches_unasked = False
 
     def parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]:
@@ -130,8 +130,20 @@ class Messages(Dialect):
 
     def usage(self, event: Any) -> Usage | None:
         usage = dig(event, "message", "usage") or dig(event, "usage")
-        prompt = sum(number(usage, name) for name in INPUT_FIELDS)
-        return read_usage(usage, prompt, number(usage, "output_tokens")) if usage else None
+        blocks = [*listed(event, "content"), dig(event, "content_block")]
+        is_edited = any(
+            listed(holder, "context_management", "applied_edits") for holder in (event, dig(event, "delta"))
+        )
+        is_adjusted = is_edited or any(string(block, "type") in ADJUSTING_BLOCKS for block in blocks)
+        if not usage:
+            return Usage(is_adjusted=True, is_final=False) if is_adjusted else None
+        found, passes = read_usage(usage, _prompt(usage), number(usage, "output_tokens")), listed(usage, "iterations")
+        return replace(
+            found,
+            is_adjusted=found.is_adjusted or is_adjusted or len(passes) > 1,
+            first_pass=_prompt(passes[0]) if dig(passes, 0, "type") == "message" and not is_edited else 0,
+            is_final=dig(event, "type") != "message_start",
+        )
 
     def is_opening(self, event: Any) -> bool:
         return dig(event, "type") in ("message_start", "ping")
@@ -147,6 +159,10 @@ class Messages(Dialect):
     def error_body(self, status: int, message: str) -> Json:
         kind = ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
         return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def _prompt(usage: Any) -> int:
+    return sum(number(usage, name) for name in INPUT_FIELDS)
 
 
 def _citable_text(block: Any) -> str:

@@ -40,6 +40,7 @@ DETACHABLE = (
 )
 CALLS = ("function_call", "custom_tool_call", *BUILT_IN)
 OUTPUTS = tuple(f"{call}_output" for call in CALLS)
+ONE_PASS = ("message", "reasoning", *CALLS)  # any other item in a reply may be the work of a server's tool
 OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
 
 
@@ -51,7 +52,6 @@ class Responses(Dialect):
     key = "input"
     cap_fields = ("max_output_tokens",)
     fixed_fields = ("instructions", "tools", "text")
-    riding_fields = ("instructions", "tools", "reasoning", "prompt_cache_key", "store")
     text_type = "input_text"
     joins = True
 
@@ -143,8 +143,12 @@ class Responses(Dialect):
         return {"instructions": dumps(system), "store": b"false"}, [self.user([self.text_block(text)])]
 
     def usage(self, event: Any) -> Usage | None:
-        usage = dig(event, "response", "usage") or dig(event, "usage")
-        return read_usage(usage, number(usage, "input_tokens"), number(usage, "output_tokens")) if usage else None
+        response = dig(event, "response") or event
+        if not (usage := dig(response, "usage")):
+            return None
+        found = read_usage(usage, number(usage, "input_tokens"), number(usage, "output_tokens"))
+        is_one_pass = all(string(item, "type") in ONE_PASS for item in listed(response, "output"))
+        return found if is_one_pass else replace(found, is_adjusted=True)
 
     def is_opening(self, event: Any) -> bool:
         return dig(event, "type") in OPENING_EVENTS

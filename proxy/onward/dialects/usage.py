@@ -16,6 +16,16 @@ class Usage:
     written: int = 0  # to the cache
     written_long: int = 0  # of those, for the longer lifetime: Anthropic's hour, OpenAI's twelve
     reports_cache: bool = False  # the reply had a figure for cached tokens, if only zero
+    is_adjusted: bool = (
+        False  # the server ran tools or edited the context, so `prompt` is not the size of what was sent
+    )
+    first_pass: int = 0  # that size, where the reply gives it apart
+    is_final: bool = True  # False while a stream may yet say that it is adjusted
+
+    @property
+    def size(self) -> int:
+        """Of the prompt as it was sent; 0 if the reply does not show it."""
+        return self.first_pass or (0 if self.is_adjusted else self.prompt)
 
     def plus(self, other: Usage) -> Usage:
         return Usage(
@@ -36,6 +46,9 @@ class Usage:
             other.written or self.written,
             other.written_long or self.written_long,
             self.reports_cache or other.reports_cache,
+            self.is_adjusted or other.is_adjusted,
+            other.first_pass or self.first_pass,
+            other.is_final,
         )
 
 
@@ -52,7 +65,13 @@ def read_usage(usage: Any, prompt: int, output: int) -> Usage:
     cached = max(map(number, reads))
     if cached > prompt:  # so this gateway leaves them out of the prompt
         prompt += cached
-    return Usage(prompt, cached, output, written, written_long, any(type(read) is int for read in reads))
+    ran_tools = any(_counts_any(dig(usage, name)) for name in _SERVER_TOOLS)
+    return Usage(prompt, cached, output, written, written_long, any(type(read) is int for read in reads), ran_tools)
 
 
+def _counts_any(counts: Any) -> bool:
+    return any(map(number, counts.values() if isinstance(counts, dict) else [counts]))
+
+
+_SERVER_TOOLS = ("server_tool_use", "server_tool_use_details", "num_server_side_tools_used", "num_sources_used")
 _READS = ("cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens")

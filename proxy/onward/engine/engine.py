@@ -7,6 +7,8 @@ import contextlib
 import time
 
 from onward.engine.background import Background
+from onward.engine.fallback import Fallback
+from onward.engine.former_names import FormerNames
 from onward.engine.forwarding import Forwarder
 from onward.engine.identity import Scopes
 from onward.engine.intake import Intake
@@ -46,12 +48,18 @@ class Engine:
         self._models = models = Models(settings.window_for, store)
         self.summariser = Summariser(settings, store, journal, models, upstreams.for_summaries)
 
-        intake = Intake(settings, Reader(self.tokenizer, settings.max_messages), self.scopes, self._sessions, upstreams)
+        intake = Intake(
+            settings,
+            Reader(self.tokenizer, settings.max_messages, FormerNames(store)),
+            self.scopes,
+            self._sessions,
+            upstreams,
+        )
         planner = Planner(settings, store, journal, models, self.summariser)
         recovery = Recovery(models, planner, settings.max_context)
         ledger = Ledger(models, store, journal, recovery, self._background)
         self.pipeline = Pipeline(
-            intake, planner, Forwarder(models), recovery, ledger, self.summariser, upstreams, journal
+            intake, planner, Forwarder(models), recovery, Fallback(planner), ledger, self.summariser, upstreams, journal
         )
 
     async def __aenter__(self) -> Engine:

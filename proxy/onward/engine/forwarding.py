@@ -37,9 +37,9 @@ class Forwarder:
     def _render(self, call: Call, view: View, report: Report) -> tuple[bytes | None, bool] | None:
         """The body to send, and whether it asks for usage that the client did not. None after a bug."""
         with report.containing_bugs("rendering a view"):
-            may_ask = not (
-                view.is_small or call.counting or self._models.about(call.target).takes_stream_options is False
-            )
+            takes = self._models.about(call.target).takes_stream_options
+            is_second_novelty = takes is None and view.is_new  # a refusal would not show which of them was at fault
+            may_ask = not (view.is_small or view.fallback or call.counting or takes is False or is_second_novelty)
             fields = call.request.dialect.asking_usage(call.request.envelope) if may_ask else {}
             return _body(call, view, fields), bool(fields)
         return None

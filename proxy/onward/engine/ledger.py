@@ -14,7 +14,7 @@ from onward.engine.recovery import Recovery, is_about_window
 from onward.engine.report import Report
 from onward.engine.view import Attempt, View
 from onward.limits.models import Models
-from onward.limits.usage import is_credible, was_truncated
+from onward.limits.usage import agrees, is_credible, is_cut_again, is_surprising, was_truncated, with_cached
 from onward.logs import log
 from onward.store.journal import Journal
 from onward.store.records import Limits
@@ -49,15 +49,15 @@ class Ledger:
                 self._note_usage(call, view, report, reply.usage, Usage())
                 await self._mark_answered(call, view)
 
-    def close(self, call: Call, attempt: Attempt) -> None:
+    def close(self, call: Call, attempt: Attempt, report: Report) -> None:
         """Without usage, only the end of a reply shows that its prompt was accepted."""
-        reply = attempt.reply
-        if (
-            reply.status == 200
-            and attempt.view.is_planned
-            and not (reply.refusal or reply.usage.prompt or call.counting)
-        ):
-            self.models.about(call.target).accept(attempt.view.tokens)
+        reply, view = attempt.reply, attempt.view
+        if reply.status != 200 or reply.refusal or call.counting or not view.is_planned:
+            return
+        if not reply.usage.prompt:
+            self.models.about(call.target).accept(view.tokens)
+        elif not reply.usage.is_final:
+            self._note_usage(call, view, report, replace(reply.usage, is_final=True), reply.usage)
 
     async def _mark_answered(self, call: Call, view: View) -> None:
         """The write is waited for only where planning the same history again might give another view."""
@@ -76,25 +76,41 @@ class Ledger:
 
     def _note_usage(self, call: Call, view: View, report: Report, usage: Usage, before: Usage) -> None:
         report.used(usage)
-        if usage.prompt != before.prompt:
+        if usage.is_final and (usage.prompt != before.prompt or not before.is_final):
             with report.containing_bugs("reading usage"):
-                self._anchor(call, view, report, usage.prompt)
+                self._weigh(call, view, report, usage)
 
-    def _anchor(self, call: Call, view: View, report: Report, reported: int) -> None:
-        session, known, before = call.session, self.models.about(call.target), _extended_baseline(call, view)
-        known.last_count = known.last_count.after(reported, view.weight.tokens)
+    def _weigh(self, call: Call, view: View, report: Report, usage: Usage) -> None:
+        """Usage is evidence, not proof: a count that surprises is believed only when the next one agrees with it."""
+        if not usage.size:
+            return
+        session, known, meter = call.session, self.models.about(call.target), self.models.meter(call)
+        reported = with_cached(usage.size, usage.cached, view.tokens) if meter.baselines else usage.size
+        local = view.weight.tokens
+        baseline = meter.baseline(view.checkpoint, view.estimate, reported, view.budget.tokens)
+        before, is_rough = _extended_baseline(call, view), call.count is estimate_tokens
+        doubted = session.take_doubted(call.history, call.target.model)
+        known.last_count = known.last_count.after(reported, local)
         if known.last_count.is_constant:
             session.baselines = [each for each in session.baselines if each.reported != reported]
             known.baseline = None
-            if known.limits.input == reported:
-                self.background.start(self.models.unlearn_input(call.target))
-        elif was_truncated(reported, view.weight, before, is_rough=call.count is estimate_tokens):
-            report.warn("truncated")
-            limit = max(reported, before.reported if before else 0)
-            log.warning("the upstream silently cut a prompt of about %d tokens to %d", view.tokens, reported)
-            self.background.start(self.models.learn(call.target, Limits(input=limit), stated=False))
+            if known.limits.guessed == reported:
+                self.background.start(self.models.unlearn_guess(call.target))
+        elif was_truncated(reported, view.weight, before, is_rough=is_rough):
+            session.doubt(baseline)
+            if doubted and is_cut_again(reported, local, doubted, max(known.accepted.values(), default=0)):
+                report.warn("truncated")
+                log.warning("the upstream silently cut a prompt of about %d tokens to %d", view.tokens, reported)
+                limit = max(reported, doubted.reported, before.reported if before else 0)
+                self.background.start(self.models.learn(call.target, Limits(guessed=limit)))
         elif is_credible(reported, view.weight):
-            baseline = self.models.meter(call).baseline(view.checkpoint, view.estimate, reported, view.budget.tokens)
+            has_baseline = bool(meter.baselines)
+            is_odd = is_surprising(
+                reported, view.estimate, meter.fixed_tokens, has_baseline=has_baseline, is_rough=is_rough
+            )
+            if is_odd and not (doubted and agrees(reported, local, doubted)):
+                session.doubt(baseline)
+                return
             session.anchor(baseline, call.history)
             known.anchor(baseline)
             known.accept(reported)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from onward.call import Call, Incoming
+from onward.engine.fallback import Fallback
 from onward.engine.forwarding import Forwarder
 from onward.engine.intake import Bypass, Intake
 from onward.engine.ledger import Ledger
@@ -18,6 +19,7 @@ from onward.engine.view import UNPLANNED, Attempt, View
 from onward.logs import log_relayed
 from onward.store.journal import Journal
 from onward.summary.jobs import Summariser
+from onward.upstream.errors import SIZE_ERRORS, Refusal
 from onward.upstream.reply import Reply
 
 
@@ -27,6 +29,7 @@ class Pipeline:
     planner: Planner
     forwarder: Forwarder
     recovery: Recovery
+    fallback: Fallback
     ledger: Ledger
     summariser: Summariser
     upstreams: Upstreams
@@ -46,33 +49,52 @@ class Pipeline:
                 await self.ledger.settle(call, attempt, report)
                 reply.headers += report.headers()
                 yield reply
-                self.ledger.close(call, attempt)
+                self.ledger.close(call, attempt, report)
 
     async def _exchange(self, call: Call, report: Report) -> Attempt:
-        """Plans a view and sends it, and then a smaller one if the provider refuses it for its size."""
+        """Plans a view and sends it. A refusal for its size gets one more request, and so does one for its form."""
         try:
-            view = await self._plan(call, report)
-            attempt = await self.forwarder.send(call, view, report)
-            if smaller := await self._recover(call, attempt, report):
-                attempt = replace(await self.forwarder.send(call, smaller, report), is_retry=True)
+            attempt = await self.forwarder.send(call, await self._plan(call, report), report)
+            has_shrunk = has_fallen_back = False
+            while (refusal := attempt.reply.refusal) and attempt.view.is_planned and not call.is_shadow:
+                is_size = refusal.kind in SIZE_ERRORS
+                is_tried = has_shrunk if is_size else has_fallen_back
+                if is_tried or call.counting or not (view := await self._remedy(call, attempt, refusal, report)):
+                    return replace(attempt, is_retry=is_tried)
+                has_shrunk, has_fallen_back = has_shrunk or is_size, has_fallen_back or not is_size
+                attempt = await self._resend(call, view, report)
             return attempt
         finally:
             self.summariser.release(call)
+
+    async def _resend(self, call: Call, view: View, report: Report) -> Attempt:
+        if not view.fallback:
+            return await self.forwarder.send(call, view, report)
+        report.fell_back(view.fallback)
+        self.summariser.abandon(call)
+        attempt = await self.forwarder.send(call, view, report)
+        async with _closed_unless_kept(attempt) as stack:
+            with report.containing_bugs("remembering a fallback"):
+                attempt = await self.fallback.remember(call, attempt)
+            stack.pop_all()
+        return attempt
 
     async def _plan(self, call: Call, report: Report) -> View:
         with report.containing_bugs("planning a view"):
             return await self.planner.view(call)
         return UNPLANNED
 
-    async def _recover(self, call: Call, attempt: Attempt, report: Report) -> View | None:
-        refusal = attempt.reply.refusal
-        if refusal and attempt.view.is_planned and not (call.counting or call.is_shadow):
-            async with contextlib.AsyncExitStack() as unless_passed_on:
-                unless_passed_on.push_async_callback(attempt.reply.aclose)
-                with report.containing_bugs("recovering from a refusal"):
-                    if smaller := await self.recovery.retry(call, attempt, refusal):
-                        return smaller
-                unless_passed_on.pop_all()
+    async def _remedy(self, call: Call, attempt: Attempt, refusal: Refusal, report: Report) -> View | None:
+        """The view to send next. Without one, the refusal stays open to be passed on."""
+        async with _closed_unless_kept(attempt) as stack:
+            with report.containing_bugs("recovering from a refusal"):
+                if refusal.kind in SIZE_ERRORS:
+                    view = await self.recovery.retry(call, attempt, refusal)
+                else:
+                    view = await self.fallback.view(call, attempt.view, refusal)
+                if view:
+                    return view
+            stack.pop_all()
         return None
 
     async def _relay(self, incoming: Incoming, why: Bypass) -> Reply:
@@ -83,3 +105,9 @@ class Pipeline:
         reply.headers += [(b"x-onward-warning", b"internal")] if why is Bypass.BUG else []
         log_relayed(reply.status, action)
         return reply
+
+
+def _closed_unless_kept(attempt: Attempt) -> contextlib.AsyncExitStack:
+    stack = contextlib.AsyncExitStack()
+    stack.push_async_callback(attempt.reply.aclose)
+    return stack

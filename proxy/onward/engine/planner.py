@@ -5,13 +5,16 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from onward.call import Call
-from onward.compaction.checkpoint import BLANK, Action, Checkpoint
+from onward.compaction.caution import Caution, plan_cautiously
+from onward.compaction.checkpoint import BLANK, Action, Checkpoint, longest
 from onward.compaction.plan import Plan, compact_within, is_quiet, minimal, plan
 from onward.compaction.policy import Need
 from onward.compaction.situation import UNLIMITED, Situation, Summaries
+from onward.conversation.message import Kind
 from onward.engine.situations import NO_DEMAND, Demand, situation_of
 from onward.engine.view import View
 from onward.limits.budget import Budget, budget_for
@@ -54,16 +57,29 @@ class Planner:
             async with call.session.lock:
                 outcome = await self._decide(call, declared, demand, patience)
             if isinstance(outcome, View):
-                cap = outcome.budget.window.fitted_cap(call.cap, outcome.tokens, outcome.estimate.unsure)
-                is_plain = cap == call.cap and not patience.seconds
-                return (
-                    outcome
-                    if is_plain
-                    else replace(outcome, cap=None if cap == call.cap else cap, waited_seconds=patience.seconds)
-                )
+                return _capped(call, replace(outcome, waited_seconds=patience.seconds) if patience.seconds else outcome)
             patience = (
                 await self._wait(call, outcome, patience) if outcome else replace(patience, races=patience.races + 1)
             )
+
+    async def improvised(self, call: Call, refused: View, name: str, draft: Callable[[Situation], Checkpoint]) -> View:
+        """A temporary view in the place of `refused`. It waits for no summary."""
+        situation = situation_of(self._settings, call, refused, NO_DEMAND, is_manual=False, unsign=False)
+        view = self._temporary(call, refused, await asyncio.to_thread(draft, situation))
+        return _capped(call, replace(view, fallback=name))
+
+    def if_it_fits(self, call: Call, refused: View, draft: Checkpoint) -> View | None:
+        view = self._temporary(call, refused, draft)
+        room = situation_of(self._settings, call, view, NO_DEMAND, is_manual=False, unsign=False).room
+        is_light = view.weight.size <= room.max_size and view.weight.images <= room.max_images
+        return _capped(call, view) if is_light and view.tokens <= (view.budget.tokens or UNLIMITED) else None
+
+    def _temporary(self, call: Call, current: View, draft: Checkpoint) -> View:
+        after = self._measured(call, replace(draft, id="temporary"), current.budget, current.warning)
+        sized = replace(
+            after.checkpoint, budget=current.budget.soft or 0, tokens_before=current.tokens, tokens_after=after.tokens
+        )
+        return replace(after, checkpoint=sized, is_new=True, is_stored=False)
 
     async def _wait(self, call: Call, job: Job, patience: _Patience) -> _Patience:
         started, waits = time.monotonic(), patience.waits + (MOST_WAITS if job.call is call else 1)
@@ -76,7 +92,8 @@ class Planner:
         if _leaves_no_room(call, current):
             return replace(current, warning="no-room")
         focus = _focus(call) if demand is NO_DEMAND else None
-        situation = situation_of(self._settings, call, current, demand, focus is not None, unsign=passed_over)
+        unsign = passed_over or await _has_changed_token(call, current)
+        situation = situation_of(self._settings, call, current, demand, focus is not None, unsign)
         if is_quiet(situation) and not (call.bank and not call.history.cuts):
             return current
         if demand is NO_DEMAND and not situation.forced and await self._was_answered(call, current):
@@ -101,12 +118,12 @@ class Planner:
 
     async def _match(self, call: Call, declared: Window) -> tuple[View, bool]:
         """The view that the stored checkpoints give, and whether a longer one was passed over."""
-        stored, checkpoint, passed_over, warning = None, BLANK, False, ""
+        known, checkpoint, passed_over, warning = self._models.about(call.target), BLANK, False, ""
         try:
-            stored = await call.session.refresh(call.target.subject)
+            known.catch_up(await call.session.refresh(call.target.subject))
         except StoreError:
             warning = "store"
-        budget = budget_for(call, declared, self._models.about(call.target).current(stored), self._settings.max_context)
+        budget = budget_for(call, declared, known.current, self._settings.max_context)
         try:
             checkpoint, passed_over = await call.session.match(call.history, budget.soft)
         except StoreError:
@@ -152,17 +169,28 @@ class Planner:
 
     async def _commit(self, call: Call, current: View, draft: Checkpoint, patience: _Patience) -> View | None:
         """None if another process committed first. Where nothing can be committed, the view is a temporary one."""
-        draft = replace(draft, id="draft", budget=current.budget.soft or 0)
-        after = self._measured(call, draft, current.budget, current.warning)
-        draft = replace(draft, tokens_before=current.tokens, tokens_after=after.tokens)
-        if not call.counting:
-            with contextlib.suppress(StoreError):
-                if stored := await call.session.commit(draft):
-                    return replace(after, checkpoint=stored, is_new=True)
-                if patience.races < MOST_RACES:
-                    return None
-            after = replace(after, warning="store")
-        return replace(after, checkpoint=replace(draft, id="temporary"), is_new=True, is_stored=False)
+        after = self._temporary(call, current, draft)
+        if call.counting:
+            return after
+        with contextlib.suppress(StoreError):
+            if stored := await call.session.commit(after.checkpoint):
+                return replace(after, checkpoint=stored, is_stored=True)
+            if patience.races < MOST_RACES:
+                return None
+        return replace(after, warning="store")
+
+
+def _capped(call: Call, view: View) -> View:
+    cap = view.budget.window.fitted_cap(call.cap, view.tokens, view.estimate.unsure)
+    return view if cap == call.cap else replace(view, cap=cap)
+
+
+async def _has_changed_token(call: Call, current: View) -> bool:
+    """Whether this history is new here, and has reasoning that was signed behind the views of another credential."""
+    if current.checkpoint.length or longest(call.session.baselines, call.history):
+        return False
+    is_signed = any(message.of(Kind.SIGNED) for message in call.history.messages)
+    return is_signed and await call.session.was_changed_elsewhere(call.history)
 
 
 def _focus(call: Call) -> str | None:
@@ -180,6 +208,8 @@ def _leaves_no_room(call: Call, current: View) -> bool:
 
 
 def _validated(call: Call, situation: Situation, unrewritten: int) -> Plan:
+    if situation.checkpoint.caution == Caution.ALL:
+        return plan_cautiously(situation)
     decision = plan(situation)
     if (draft := decision.checkpoint) and Action.COMPACT in draft.actions and unrewritten < draft.length:
         decision = replace(decision, checkpoint=compact_within(situation, unrewritten, draft.trigger) or draft)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import codecs
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -15,6 +15,7 @@ from onward.dialects.base import Dialect
 from onward.dialects.envelope import Envelope, split
 from onward.dialects.request import Request, read
 from onward.dialects.wire import Unreadable
+from onward.engine.former_names import FormerNames
 from onward.engine.identity import derived_session
 from onward.engine.tokenizer import Tokenizer
 
@@ -39,7 +40,8 @@ def _memory(readings: tuple[Reading, ...]) -> int:
 
 
 class Reader:
-    def __init__(self, tokenizer: Tokenizer, max_messages: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, max_messages: int, former: FormerNames | None = None) -> None:
+        self._former = former
         self._tokenizer = tokenizer
         self._most = max_messages
         self._recent: LRUCache[tuple[str, str], tuple[Reading, ...]] = LRUCache(CACHE_BYTES, _memory)
@@ -48,11 +50,13 @@ class Reader:
     async def read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Reading:
         body = body.removeprefix(codecs.BOM_UTF8)
         try:
-            return await self._read(dialect, body, scope, named)
+            reading = await self._read(dialect, body, scope, named)
         except Unreadable:
             if (normal := await asyncio.to_thread(dialect.normalised, body)) is None:
                 raise
-        return await self._read(dialect, normal, scope, named)
+            reading = await self._read(dialect, normal, scope, named)
+        former = await self._former.stored(scope, reading.request.history) if self._former and not named else None
+        return replace(reading, session=former) if former else reading
 
     async def _read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Reading:
         if len(body) > INLINE_BYTES:

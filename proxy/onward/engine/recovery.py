@@ -61,15 +61,16 @@ class Recovery:
             call.session.anchor(baseline, call.history)
         if refusal.limit:
             stated = Limits(input=refusal.limit) if refusal.input_only else Limits(total=refusal.limit)
-            learned = await self._models.learn(call.target, stated, stated=True)
+            learned = await self._models.learn(call.target, stated)
         elif tokens > SMALLEST_WINDOW and known.refuse(tokens):
             ceiling = _ceiling(tokens, refused.cap or call.cap or 0)
-            learned = await self._models.learn(call.target, ceiling, stated=False)
+            learned = await self._models.learn(call.target, ceiling)
         budget = budget_for(call, budget.window, learned, self._max_context) if learned else budget
         return replace(refused, estimate=Estimate(refused.weight, tokens, 0 if is_measured else tokens), budget=budget)
 
     async def _replanned(self, call: Call, refused: View, demand: Demand) -> View:
-        return await self._planner.view(call, replace(demand, waited_seconds=refused.waited_seconds))
+        demand = replace(demand, waited_seconds=refused.waited_seconds, is_cautious=bool(refused.fallback))
+        return await self._planner.view(call, demand)
 
     def _budget(self, call: Call, refused: View, refusal: Refusal) -> int:
         fixed = int(call.request.fixed_tokens * refused.estimate.scale)
@@ -91,7 +92,7 @@ class Recovery:
             share = min(refusal.byte_limit or size, size) / size
             demand = Demand(Trigger.PAYLOAD, max(1, int(refused.tokens * share / 2)))
         elif refusal.byte_limit:
-            await self._models.learn(call.target, Limits(size=refusal.byte_limit), stated=True)
+            await self._models.learn(call.target, Limits(size=refusal.byte_limit))
             demand = Demand(max_size=min(refusal.byte_limit, refused.weight.size) - 1, may_summarise=False)
         else:
             newest = call.history.weight(call.history.newest_step, len(call.history))
@@ -129,7 +130,8 @@ def _demand(refused: View, budget: int) -> Demand:
 
 def _ceiling(prompt: int, cap: int) -> Limits:
     """After a refusal that states no limit. Where the output cap was most of the request, it shares the blame."""
-    return Limits(total=(prompt + cap) // 2) if cap > max(prompt, DEFAULT_REPLY) else Limits(input=prompt - 1)
+    shares_blame = cap > max(prompt, DEFAULT_REPLY)
+    return Limits(guessed_total=(prompt + cap) // 2) if shares_blame else Limits(guessed=prompt - 1)
 
 
 def _is_measured(refusal: Refusal, refused: View) -> bool:

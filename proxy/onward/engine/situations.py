@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from onward.call import Call
+from onward.compaction.caution import Caution
 from onward.compaction.checkpoint import Trigger, longest
 from onward.compaction.policy import COMPACT_AT
 from onward.compaction.situation import UNLIMITED, Room, Situation, Summaries
@@ -32,6 +33,7 @@ class Demand:
     may_summarise: bool = True
     spare_images: int = UNLIMITED
     waited_seconds: float = 0.0  # for summaries, before the refusal
+    is_cautious: bool = False  # this call's first view was refused for its form
 
 
 NO_DEMAND = Demand()
@@ -48,10 +50,11 @@ def situation_of(
     elif used > COMPACT_AT * room.soft and _has_switched(call, current):
         forced = forced or Trigger.MODEL_SWITCH
     tools = call.request.tools
-    keeps_reasoning = demands_reasoning(call.target.model, call.target.upstream.address.host)
+    is_taught = current.checkpoint.caution == Caution.REASONING
+    keeps_reasoning = is_taught or demands_reasoning(call.target.model, call.target.upstream.address.host)
     return Situation(
         Transcript(call.history, call.profile, call.count, native_tools=bool(tools), tools=tools),
-        current.checkpoint,
+        replace(current.checkpoint, caution=Caution.ALL) if demand.is_cautious else current.checkpoint,
         room,
         settings.keep_recent,
         forced=forced,

@@ -25,6 +25,7 @@ class View:
     waited_seconds: float = 0.0  # for summaries, by this call so far
     suppressed: str = ""  # why no summary could be tried
     warning: str = ""
+    fallback: str = ""  # what it is, if it is sent in the place of a view that was refused
 
     @property
     def tokens(self) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from onward.call import Call
 from onward.compaction.situation import UNLIMITED
-from onward.limits.window import UNKNOWN, Window, least
+from onward.limits.window import GUESSED, UNKNOWN, Window, least
 from onward.store.records import Limits
 
 
@@ -23,5 +23,7 @@ class Budget:
 
 def budget_for(call: Call, declared: Window, learned: Limits, max_context: int | None) -> Budget:
     window = declared.lowered(learned.total, learned.input, "learned")
+    if not (window.is_stated or learned.total or learned.input):
+        window = window.lowered(learned.guessed_total, learned.guessed, GUESSED)
     tokens = window.budget(call.cap, call.request.fixed_tokens)
     return Budget(window, tokens, least(tokens, max_context), learned.size)

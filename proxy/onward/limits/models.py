@@ -18,7 +18,7 @@ from onward.limits import table
 from onward.limits.discovery import Discovered, discover
 from onward.limits.meter import Meter
 from onward.limits.usage import LastCount
-from onward.limits.window import Window, least
+from onward.limits.window import BUNDLED, Window, least
 from onward.store.database import StoreError
 from onward.store.records import NO_LIMITS, Limits
 from onward.store.store import Store
@@ -39,6 +39,7 @@ class KnownModel:
     stale_at: float = 0.0
     asking: asyncio.Task[None] | None = None
     limits: Limits = field(default_factory=Limits)
+    is_stored: bool = False  # `limits` are in the store
     baseline: Baseline | None = None  # the latest large one, whose ratio a new session starts with
     accepted: dict[int, int] = field(default_factory=dict)  # the largest prompt in each band of sizes
     last_count: LastCount = field(default_factory=LastCount)
@@ -59,9 +60,15 @@ class KnownModel:
         if baseline.local >= TRUSTED_TOKENS:
             self.baseline = baseline
 
-    def current(self, stored: Limits | None) -> Limits:
+    def catch_up(self, stored: Limits | None) -> None:
+        """With what other processes have learned, and with `onward limits --clear`."""
         if stored and stored.expires > self.limits.expires:
-            self.limits = stored
+            self.limits, self.is_stored = stored, True
+        elif stored is None and self.is_stored:
+            self.limits, self.is_stored = NO_LIMITS, False
+
+    @property
+    def current(self) -> Limits:
         return self.limits if self.limits.expires > time.time() else NO_LIMITS
 
 
@@ -93,7 +100,7 @@ class Models:
         if found.total or found.input:
             return Window(found.total, found.input, found.source)
         listed = None if found.local else table.lookup(target.model)
-        return Window(*listed, source="bundled table") if listed else Window()
+        return Window(*listed, source=BUNDLED) if listed else Window()
 
     async def discovered(self, target: Target) -> Discovered:
         """A settled answer is renewed in the background, so that only a model's first call waits."""
@@ -132,23 +139,29 @@ class Models:
         finally:
             known.asking = None
 
-    async def learn(self, target: Target, learned: Limits, stated: bool) -> Limits:
-        before = self.about(target).current(None)
+    async def learn(self, target: Target, learned: Limits) -> Limits:
+        before, is_stated = self.about(target).current, learned.total or learned.input or learned.size
         lower = Limits(
-            least(before.total, learned.total),
-            least(before.input, learned.input),
-            least(before.size, learned.size),
-            time.time() + (STATED_SECONDS if stated else GUESSED_SECONDS),
+            total=least(before.total, learned.total),
+            input=least(before.input, learned.input),
+            size=least(before.size, learned.size),
+            expires=time.time() + (STATED_SECONDS if is_stated else GUESSED_SECONDS),
+            guessed=least(before.guessed, learned.guessed),
+            guessed_total=least(before.guessed_total, learned.guessed_total),
+            model=target.model,
+            upstream=str(target.upstream.address),
         )
         return await self._adopt(target, lower)
 
-    async def unlearn_input(self, target: Target) -> None:
-        await self._adopt(target, replace(self.about(target).limits, input=None))
+    async def unlearn_guess(self, target: Target) -> None:
+        await self._adopt(target, replace(self.about(target).limits, guessed=None))
 
     async def _adopt(self, target: Target, limits: Limits) -> Limits:
         """Other processes take the limits that expire last."""
         known = self.about(target)
-        known.limits = replace(limits, expires=max(known.limits.expires + 0.001, limits.expires))
+        known.limits = limits = replace(limits, expires=max(known.limits.expires + 0.001, limits.expires))
+        known.is_stored = False
         with contextlib.suppress(StoreError):
-            await self._store.learn(target.subject, known.limits)
-        return known.limits
+            await self._store.learn(target.subject, limits)
+            known.is_stored = known.limits is limits
+        return limits

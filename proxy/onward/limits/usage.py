@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from onward.conversation.history import Weight
 from onward.conversation.tokens import Baseline
+from onward.limits.meter import Estimate
 
 SMALLEST_WINDOW = 1000  # tokens; no model has fewer
+SLACK = 300  # tokens; what a template or a changed date may add
 SMALLEST_CUT = 1800  # tokens; a usage figure under this never shows where a server cuts
 
 
@@ -30,6 +32,36 @@ def was_truncated(reported: int, sent: Weight, before: Baseline | None, *, is_ro
         return False
     grown = sent.plain - before.plain
     return grown > 300 and reported - before.reported < 0.2 / doubt * grown
+
+
+def is_cut_again(reported: int, local: int, doubted: Baseline, largest: int) -> bool:
+    """Whether a second low count shows a limit. `largest` is the largest prompt that the model is known to have taken.
+
+    A gateway that leaves out cached tokens also counts low, but it counts just what is new. And a server that cuts
+    keeps about half its window or more.
+    """
+    is_only_the_new = reported < 1.5 * (local - doubted.local) + 300
+    return not is_only_the_new and max(largest, doubted.reported, reported) < 2.2 * min(reported, doubted.reported)
+
+
+def with_cached(reported: int, cached: int, expected: int) -> int:
+    """The whole prompt, where a gateway has reported the cached part beside it and not within it."""
+    is_apart = reported < 0.8 * expected and abs(reported + cached - expected) < (expected - reported) / 3
+    return reported + cached if is_apart else reported
+
+
+def is_surprising(reported: int, expected: Estimate, fixed: int, *, has_baseline: bool, is_rough: bool) -> bool:
+    """Whether it is further from what was expected than tokenizers differ. Providers may skip old reasoning."""
+    text = expected.weight.plain + fixed
+    if not has_baseline:
+        return reported < (0.25 if is_rough else 0.5) * text
+    least = 0.85 * expected.scale * text - 0.25 * expected.unsure - SLACK
+    return not least <= reported <= 1.15 * expected.tokens + 0.6 * expected.unsure + SLACK
+
+
+def agrees(reported: int, local: int, doubted: Baseline) -> bool:
+    """Whether two surprising counts in a row have the same ratio to ours, and one that a tokenizer could have."""
+    return reported > 0.6 * local and 0.9 < (reported / local) / (doubted.reported / doubted.local) < 1.1
 
 
 @dataclass(frozen=True, slots=True)

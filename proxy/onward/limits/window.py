@@ -11,6 +11,7 @@ DEFAULT_REPLY = 4096  # tokens kept free for the reply of a request that sets no
 SAFETY = 0.96  # of the budget; the rest absorbs the error of the estimate
 TRANSPARENT = 0.4  # of the budget; below it a request is left alone
 BLIND_RETRY = 32_000  # tokens; the most that a retry uses when nothing hints at the limit
+BUNDLED, GUESSED = "bundled table", "guessed"  # sources of a window
 
 
 def least(*values: int | None) -> int | None:
@@ -26,6 +27,11 @@ class Window:
     @property
     def prompt_limit(self) -> int | None:
         return least(self.total, self.input)
+
+    @property
+    def is_stated(self) -> bool:
+        """By the user or by this very server, so that no guess may lower it."""
+        return self.prompt_limit is not None and self.source not in (BUNDLED, GUESSED)
 
     def lowered(self, total: int | None, input: int | None, source: str) -> Window:
         lower = Window(least(self.total, total), least(self.input, input), source)

@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from onward.compaction.checkpoint import BLANK, Checkpoint, Head, longest
 from onward.conversation.history import History
 from onward.conversation.tokens import Baseline
+from onward.store.database import StoreError
 from onward.store.records import Identity, Limits, State
 from onward.store.store import Store
 
@@ -27,6 +28,7 @@ class Session:
         self.state = State()
         self.baselines: list[Baseline] = []  # oldest first
         self.calls = 0
+        self._doubted: list[Baseline] = []  # counts that wait for a second to bear them out
         self._store = store
         self._revision = ""
         self._stored_baselines = ""
@@ -55,6 +57,21 @@ class Session:
         checkpoint = self._loaded.get(head.id) or await self._store.checkpoint(self.identity.key, head.id)
         return self._keep(checkpoint) if checkpoint else BLANK, head is not best
 
+    async def was_changed_elsewhere(self, history: History) -> bool:
+        """Whether a session of this name in another scope has a checkpoint on this very history."""
+        query = (
+            "SELECT c.length, c.link FROM onward_sessions s JOIN onward_checkpoints c ON c.session = s.session "
+            "WHERE s.name = ? AND s.scope <> ? AND s.scope NOT LIKE 'shadow-%' AND c.length <= ?"
+        )
+        try:
+            rows = await self._store.fetch(query, self.identity.name, self.identity.scope, len(history))
+        except StoreError:
+            return False
+        return any(
+            link in (each[length].hex() for each in (history.links, history.former_links) if each)
+            for length, link in rows
+        )
+
     async def commit(self, draft: Checkpoint) -> Checkpoint | None:
         """None if another process changed the session first."""
         checkpoint = replace(draft, id=secrets.token_hex(6))
@@ -69,6 +86,15 @@ class Session:
         others = [entry for entry in self._loaded.items() if entry[0] != checkpoint.id]
         self._loaded = dict([*others[1 - KEPT_CHECKPOINTS :], (checkpoint.id, checkpoint)])
         return checkpoint
+
+    def doubt(self, baseline: Baseline) -> None:
+        self._doubted = [*self._doubted[1 - BASELINES :], baseline]
+
+    def take_doubted(self, history: History, model: str) -> Baseline | None:
+        """The count of this conversation's previous call, if it was doubted."""
+        found = longest((each for each in self._doubted if each.model == model), history)
+        self._doubted = [each for each in self._doubted if each is not found]
+        return found
 
     def anchor(self, baseline: Baseline, history: History) -> None:
         """Replaces the baselines that this one follows on from."""

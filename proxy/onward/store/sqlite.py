@@ -18,6 +18,7 @@ from onward.store.database import MustReopen, NewerSchema, Row, Statement, Store
 
 BUSY_SECONDS = 1.0  # the longest that a call waits for another process's write
 MIGRATE_SECONDS = 3.0
+PRESENCE_SECONDS = 1.0  # between a reader's looks at whether the file is still there; each write looks
 CHECKED_BYTES = 32 << 20  # a larger file would hold up the start, so it is checked only once it has shown damage
 WAL_BYTES = 16 << 20  # what the write-ahead log shrinks back to
 APPLICATION_ID = 0x4F4E5744  # "ONWD"
@@ -36,6 +37,8 @@ class SQLite:
         self._damage: MustReopen | None = None
         self._damaged_file: tuple[int, ...] = ()  # so that it is not checked again until it changes
         self._was_read_only = False
+        self._inode = 0  # of the file that is open
+        self._looked = 0.0
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -73,6 +76,15 @@ class SQLite:
             f"PRAGMA journal_size_limit = {WAL_BYTES}"
         )
         self._direct = sqlite3.connect(self._uri("ro"), timeout=0, uri=True)
+        self._inode = self._path.stat().st_ino
+
+    def _check_presence(self) -> None:
+        """SQLite goes on using a file that has been deleted or replaced, and all that it writes there is lost."""
+        self._looked = time.monotonic()
+        with contextlib.suppress(FileNotFoundError):
+            if not self._direct or self._path.stat().st_ino == self._inode:
+                return
+        raise MustReopen(f"{self._path}: the file was deleted or replaced while in use, and is being opened afresh")
 
     async def _disconnect(self) -> None:
         """The last connection to close copies the log into the file, unless it is the reader."""
@@ -141,6 +153,9 @@ class SQLite:
 
     async def peek(self, sql: str, *values: Any) -> Sequence[Row]:
         """On the event loop: a hand-over to a thread costs ten times the look-up. It never waits for a lock."""
+        if time.monotonic() > self._looked + PRESENCE_SECONDS:
+            with self._errors():
+                self._check_presence()
         if self._direct and not self._damage:
             with contextlib.suppress(sqlite3.Error):  # `fetch` waits, or names the fault
                 return self._direct.execute(sql, values).fetchall()
@@ -160,6 +175,7 @@ class SQLite:
                 raise StoreError(str(self._failure))
             try:
                 with self._errors():
+                    self._check_presence()
                     if self._was_read_only and not self._damage:  # a connection stays so after its file is mended
                         await self._disconnect()
                         await self._connect()

@@ -14,20 +14,24 @@ from onward.call import Call
 from onward.compaction.checkpoint import Checkpoint, Summary
 from onward.compaction.fold import summary_target
 from onward.compaction.situation import Situation
+from onward.conversation.history import History
+from onward.conversation.message import Kind
 from onward.conversation.text import shorten
 from onward.dialects.base import Completion, Usage
 from onward.dialects.envelope import Bytes, assemble
+from onward.dialects.values import number
 from onward.dialects.wire import dumps
 from onward.handoff.quotes import client_summary
 from onward.limits.meter import Meter
 from onward.limits.models import KnownModel
 from onward.limits.window import BLIND_RETRY, Window
 from onward.store.records import Reason
+from onward.summary import fields as client_fields
 from onward.summary import prompt
 from onward.summary.cleaning import Flaw, clean, flaw
 from onward.upstream import headers as header
 from onward.upstream.client import Target, UpstreamError
-from onward.upstream.errors import ErrorKind, Refusal
+from onward.upstream.errors import SIZE_ERRORS, ErrorKind, Refusal
 from onward.upstream.reply import ReadReply
 
 ATTEMPTS = 3  # failures in one form
@@ -35,7 +39,6 @@ BACK_OFF_SECONDS = 0.5  # doubles
 LONGEST_RETRY_AFTER = 60.0  # seconds; told to wait longer, the summariser gives up
 SAFE_CAP = 4096  # output tokens that any model allows
 LEAST_TARGET = 100  # tokens
-TOO_LARGE = (ErrorKind.CONTEXT, ErrorKind.PAYLOAD, ErrorKind.OUTPUT_LIMIT)
 REASONS = {ErrorKind.AUTH: Reason.AUTH, ErrorKind.QUOTA: Reason.QUOTA, ErrorKind.OTHER: Reason.SCHEMA}
 
 Build = Callable[[int], bytes]  # the body that asks for a summary of so many tokens
@@ -92,6 +95,8 @@ class Writer:
     attempts: int = 0
     failures: int = 0  # in the present form
     usage: Usage = field(default_factory=Usage)
+    refusal: Refusal | None = None  # of the latest call
+    retry_after: float = 0.0  # seconds, as that reply asked
 
 
 async def summarise(writer: Writer) -> Summary:
@@ -127,10 +132,13 @@ async def _riding(writer: Writer) -> Summary | None:
     if not is_same_model or writer.known.refuses_riding or checkpoint.summarised < checkpoint.fold:
         return None
     covered = writer.task.situation.summary.length if writer.task.situation.summary and writer.task.focus is None else 0
-    for length in (writer.length, min(writer.length, call.history.newest_step)):
+    whole = writer.length - bool(call.history.messages[writer.length - 1].of(Kind.CLOSING))
+    for length in (whole, min(whole, call.history.newest_step)):
         if length <= covered or length < checkpoint.fold:
             return None
         history = call.history.upto(length)
+        if _awaits_server(history):
+            continue
         shown = replace(checkpoint, edits={at: edit for at, edit in checkpoint.edits.items() if at < length})
         view = replace(writer.meter, history=history).measure(shown)
         tokens = (
@@ -147,13 +155,20 @@ async def _riding(writer: Writer) -> Summary | None:
             break
     else:
         return None
-    kept = {name: raw for name, raw in request.envelope.fields.items() if name in request.dialect.riding_fields}
+    kept = client_fields.riding(request.envelope)
 
     def build(tokens: int) -> bytes:
         return _body(writer, kept, request.asking(shown, history, writer.task.instruction(tokens)), free)
 
     writer.form = Form.VIEW
-    return Summary(length, history.link, await _attempts(writer, build, min(writer.task.size, free * 4 // 5), length))
+    return Summary(length, history.link, await _attempts(writer, build, _holds(writer, free, kept), length))
+
+
+def _awaits_server(history: History) -> bool:
+    """Whether the server has a tool of its own still to run, before which the user may say nothing."""
+    step = [part for message in history.messages[history.newest_step :] for part in message.parts]
+    begun = {part.gives for part in step if part.kind is Kind.OPAQUE and part.name.endswith("tool_use")}
+    return bool(begun - {part.needs for part in step if part.kind is not Kind.CALL})
 
 
 async def _as_text(writer: Writer, limit: int) -> Summary:
@@ -163,7 +178,8 @@ async def _as_text(writer: Writer, limit: int) -> Summary:
     start, notes = (situation.summary.length, situation.summary.text) if situation.summary else (0, "")
     notes = "\n\n".join(filter(None, [notes, client_summary(situation.transcript, start, end)]))
     reply = min(limit // 4, max(2 * writer.task.size, SAFE_CAP))
-    size = min(writer.task.size, reply * 4 // 5)
+    kept = _kept_beside_text(writer)
+    size = _holds(writer, reply, kept)
     usable = int((limit - reply) * 0.9 / max(writer.meter.measure(writer.task.checkpoint).scale, 1.0))
     requests, most_notes = prompt.requests(situation.transcript, usable // 10), max(usable // 4, min(size, usable // 3))
     space = usable - prompt.text_overhead(most_notes, requests, writer.task.instruction(size), count)
@@ -181,25 +197,45 @@ async def _as_text(writer: Writer, limit: int) -> Summary:
                 shorten(notes, most_notes, count), requests, chunk, writer.task.instruction(tokens)
             )
             fields, messages = dialect.plain_prompt(prompt.SYSTEM, text)
-            return _body(writer, fields, [dumps(message) for message in messages], reply)
+            return _body(writer, kept | fields, [dumps(message) for message in messages], reply)
 
         notes = await _attempts(writer, build, size, end)
     return Summary(end, situation.history.links[end], notes)
 
 
+def _kept_beside_text(writer: Writer) -> dict[str, bytes]:
+    """Another provider would not know the client's fields, and is not to learn who its user is."""
+    call, target = writer.task.call, writer.target
+    if target.upstream.address.origin != call.target.upstream.address.origin:
+        return _only(
+            call.request.envelope.fields, "model", "stream", "stream_options", *call.request.dialect.cap_fields
+        )
+    return client_fields.standing_alone(call.request.envelope, is_same_model=target.model == call.target.model)
+
+
+def _cap(writer: Writer, free: int) -> int:
+    return min(max(writer.task.call.cap or 0, min(2 * writer.task.size, SAFE_CAP)), free)
+
+
+def _holds(writer: Writer, free: int, fields: dict[str, bytes]) -> int:
+    """The tokens to ask for, so that a summary a little too long still ends within the cap."""
+    cap = _cap(writer, free)
+    budget = number(writer.task.call.request.envelope.get("thinking"), "budget_tokens") if "thinking" in fields else 0
+    thinking = min(budget, cap * 3 // 4)  # some clients allow it the whole cap, which no model then uses
+    return max(1, min(writer.task.size, (cap - thinking) * 4 // 5))
+
+
 def _body(writer: Writer, fields: dict[str, bytes], messages: list[Bytes], free: int) -> bytes:
-    """Only these fields go out: the client's sampling, stop words and output format would spoil a summary."""
+    """It streams if the client does: some upstreams only stream, and gateways drop a silent connection."""
     call, dialect, envelope = writer.task.call, writer.task.call.request.dialect, writer.task.call.request.envelope
-    cap = min(max(call.cap or 0, min(2 * writer.task.size, SAFE_CAP)), free)
-    is_own = writer.target.model == call.target.model
-    model = _only(envelope.fields, "model") if is_own else {"model": dumps(writer.target.model)}
-    fields = model | fields | {dialect.key: b""}
+    model = {} if writer.target.model == call.target.model else {"model": dumps(writer.target.model)}
+    fields = fields | model | {dialect.key: b""}
     if call.cap:
-        fields |= dialect.capped(replace(envelope, fields=_only(envelope.fields, *dialect.cap_fields) | fields), cap)
+        fields |= dialect.capped(replace(envelope, fields=fields), _cap(writer, free))
     elif writer.known.discovered and writer.known.discovered.local:  # left alone, a small model fills the window
-        fields[dialect.cap_fields[-1]] = b"%d" % cap
-    if call.request.is_streamed:  # some upstreams only stream, and gateways drop a silent connection
-        fields |= _only(envelope.fields, "stream", "stream_options")
+        fields[dialect.cap_fields[-1]] = b"%d" % _cap(writer, free)
+    if writer.known.takes_stream_options and writer.target.subject == call.target.subject:
+        fields |= dialect.asking_usage(envelope)
     return assemble(fields, dialect.key, messages)
 
 
@@ -234,7 +270,7 @@ async def _attempts(writer: Writer, build: Build, tokens: int, length: int) -> s
 
 
 def _raise_unless_transient(refusal: Refusal) -> None:
-    if refusal.kind in TOO_LARGE:
+    if refusal.kind in SIZE_ERRORS:
         raise Unsuited(Reason.SIZE, refusal.kind.value, refusal.limit)
     if refusal.kind is ErrorKind.OTHER:
         raise Unsuited(Reason.SCHEMA, "rejected")
@@ -245,7 +281,7 @@ def _raise_unless_transient(refusal: Refusal) -> None:
 async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, float]:
     """The answer, and the seconds to wait that came with it."""
     target = writer.target
-    writer.attempts += 1
+    writer.attempts, writer.refusal = writer.attempts + 1, None
     try:
         async with asyncio.timeout(writer.timeout):
             response = await target.upstream.send("POST", target.url, target.headers, body)
@@ -257,7 +293,8 @@ async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, floa
         raise Failed(Reason.OTHER, "timeout") from None
     except UpstreamError:
         return Refusal(ErrorKind.TRANSIENT), 0.0
-    writer.usage = writer.usage.plus(reply.usage)
+    writer.usage, writer.refusal = writer.usage.plus(reply.usage), reply.refusal
+    writer.retry_after = _retry_after(header.get(reply.headers, b"retry-after"))
     if (
         isinstance(answer, Refusal)
         and reply.status == 500
@@ -265,7 +302,7 @@ async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, floa
         and writer.failures == ATTEMPTS - 1
     ):
         raise Unsuited(Reason.OTHER, "rejected")  # a chat template that refuses the shape can say so with a 500
-    return answer, _retry_after(header.get(reply.headers, b"retry-after"))
+    return answer, writer.retry_after
 
 
 def _retry_after(value: str) -> float:

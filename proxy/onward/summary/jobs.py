@@ -22,6 +22,7 @@ from onward.store.journal import Journal
 from onward.store.records import Event, EventKind, Reason, Suppression
 from onward.store.store import MOST_SUMMARIES, Store, subject_of
 from onward.summary.calls import Failed, SummaryTask, Writer, summarise
+from onward.summary.gate import Gate
 from onward.summary.rewriting import Rewriting
 from onward.summary.suppression import holds, suppress
 from onward.upstream import headers as header
@@ -56,6 +57,7 @@ class Summariser:
         self._settings, self._store, self._journal, self._models = settings, store, journal, models
         self._upstream = upstream  # if summaries have one of their own
         self._jobs: dict[str, list[Job]] = {}
+        self._gate = Gate()
         self.rewriting = Rewriting()
 
     @property
@@ -70,6 +72,8 @@ class Summariser:
             return Summaries.BLOCKING, ""
         if held := _suppression(call):
             return Summaries.NONE, held.reason.value
+        if self._gate.is_closed(call.credential, str((self._upstream or call.target.upstream).address)):
+            return Summaries.NONE, "refused"
         if not self._would_last(call, budget):
             return Summaries.NONE, "rewriting"
         if (job := self._running(call)) and time.monotonic() >= job.deadline:
@@ -95,6 +99,12 @@ class Summariser:
         for job in self._jobs.get(call.session.identity.key, ()):
             if job.call is call:
                 job.go.set()
+
+    def abandon(self, call: Call) -> None:
+        """Drops the jobs that `call` started and that have not begun: they would ride on a view that was refused."""
+        for job in self._jobs.get(call.session.identity.key, ()):
+            if job.call is call and not job.go.is_set():
+                job.task.cancel()
 
     async def wait(self, job: Job, seconds: float) -> None:
         job.go.set()
@@ -145,6 +155,7 @@ class Summariser:
             target = Target(upstream, "/v1" + call.request.dialect.path, "", [*headers, JSON], model, subject)
         else:
             path = own.path.replace(f"/deployments/{own.model}/", f"/deployments/{model}/")
+            path = path.removesuffix(call.request.dialect.compacting_path)
             target = Target(
                 upstream, path, own.query, [*header.without(own.headers, *PER_REQUEST), JSON], model, subject
             )
@@ -218,6 +229,8 @@ class Summariser:
             raise
         finally:
             self._journal.add(identity, _ended(writer, started, outcome, characters))
+        if outcome == "ok" or writer.refusal:
+            self._gate.note(call.credential, str(target.upstream.address), writer.refusal, writer.retry_after)
 
     async def _keep(self, call: Call, summary: Summary) -> None:
         session = call.session
@@ -247,7 +260,7 @@ def _suppression(call: Call) -> Suppression | None:
 
 
 def _ended(writer: Writer, started: float, outcome: str, characters: int) -> Event:
-    return Event(
+    event = Event(
         EventKind.SUMMARY,
         time.time(),
         writer.target.model,
@@ -257,7 +270,8 @@ def _ended(writer: Writer, started: float, outcome: str, characters: int) -> Eve
         form=writer.form.value if writer.form else "",
         attempts=writer.attempts,
         seconds=round(time.time() - started, 3),
-        prompt_tokens=writer.usage.prompt,
-        cached_tokens=writer.usage.cached,
-        output_tokens=writer.usage.output,
+        upstream=writer.target.upstream.address.origin,
+        cache_seconds=writer.task.call.request.cache_seconds,
     )
+    event.used(writer.usage)
+    return event

@@ -30,6 +30,9 @@ class ErrorKind(StrEnum):
     OTHER = "other"
 
 
+SIZE_ERRORS = (ErrorKind.CONTEXT, ErrorKind.PAYLOAD, ErrorKind.OUTPUT_LIMIT)
+
+
 @dataclass(frozen=True)
 class Refusal:
     kind: ErrorKind

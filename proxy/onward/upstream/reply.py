@@ -1,7 +1,7 @@
 """An upstream's reply: read far enough to tell a refusal, then passed on as it arrives.
 
 A stream is held only until its first content, since an overflow can follow a 200. After that, events are parsed
-only where they mention usage or an error.
+only where they mention usage, an error or a server's tool.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from onward.upstream.client import FAILURES, UpstreamError
 from onward.upstream.encodings import DAMAGE, DECODERS
 from onward.upstream.errors import Refusal, classify
 
-_WORTH_PARSING = re.compile(rb'"(?:(?:usage|timings)"\s*:\s*\{|error")')
+_WORTH_PARSING = re.compile(rb'"(?:(?:usage|timings)"\s*:\s*\{|(?:error|server_tool_use|mcp_tool_use|compaction)")')
 HELD_BYTES = 4 << 20  # the most of a stream that is held; opening events can echo the tools
 DECODED_BYTES = 128 << 20  # the most that a compressed reply is unpacked to
 

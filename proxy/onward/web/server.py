@@ -14,6 +14,7 @@ from onward.errors import SettingError
 from onward.settings import Settings
 from onward.web.app import App
 from onward.web.guard import check_exposure
+from onward.web.upgrades import DecliningUpgrades
 
 DRAIN_SECONDS = 600  # that open streams get to finish after SIGTERM
 WATCHER_SECONDS = 1.0  # that a stream of Onward's own events gets
@@ -45,6 +46,7 @@ class Server(uvicorn.Server):
         config = uvicorn.Config(
             self.app,
             lifespan="off",
+            http=DecliningUpgrades,
             ws="none",
             log_config=None,
             access_log=False,

@@ -1,0 +1,104 @@
+"""The safety net: one more request after the provider has refused a view for something other than its size."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from dataclasses import replace
+from enum import StrEnum
+
+from onward.call import Call
+from onward.compaction.caution import Caution
+from onward.compaction.checkpoint import BLANK, Action, Checkpoint, Trigger
+from onward.compaction.plan import minimal
+from onward.compaction.reasoning import without_stale_reasoning
+from onward.compaction.situation import Situation
+from onward.conversation.message import Kind
+from onward.engine.planner import Planner
+from onward.engine.view import Attempt, View
+from onward.logs import log
+from onward.store.database import StoreError
+from onward.upstream.errors import ErrorKind, Refusal
+
+COMMIT_TRIES = 3  # against other processes
+_REASONING = re.compile(r"think|reasoning|thought", re.IGNORECASE)
+_STALE = re.compile(r"signature|bound to|cannot be modified", re.IGNORECASE)
+_TEMPLATE = re.compile(r"template|jinja|must alternate", re.IGNORECASE)  # local servers refuse these with a 500
+
+
+class Instead(StrEnum):
+    """What is sent in the refused view's place. The values are those of X-Onward-Fallback."""
+
+    ORIGINAL = "original"  # the client's own request
+    HANDOFF = "handoff"  # with no tail
+    UNSIGNED = "unsigned"  # the same view without its signed reasoning
+
+
+class Fallback:
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+
+    async def view(self, call: Call, refused: View, refusal: Refusal) -> View | None:
+        """A temporary view to try, or None if the refusal is not of Onward's making."""
+        if not _is_about_form(refusal):
+            return None
+        checkpoint, is_about_reasoning = refused.checkpoint, bool(_REASONING.search(refusal.message))
+        signed = _signed(call, checkpoint.fold) if is_about_reasoning else []
+        shows_signed = any(number not in checkpoint.replaced(index) for index, number in signed)
+        # Also for an unchanged history: it may have been signed behind the views of an earlier token.
+        if shows_signed and _STALE.search(refusal.message):
+            return await self._planner.improvised(call, refused, Instead.UNSIGNED, _unsigned)
+        if not checkpoint.changes_messages:
+            return None
+        misses_reasoning = bool(signed) and not checkpoint.caution and not _STALE.search(refusal.message)
+        caution = Caution.REASONING if misses_reasoning else Caution.ALL
+        if misses_reasoning or not _was_signed_behind_a_view(call):
+            original = replace(
+                BLANK, length=checkpoint.length, link=checkpoint.link, trigger=Trigger.REFUSAL, caution=caution
+            )
+            if view := self._planner.if_it_fits(call, refused, original):
+                return replace(view, fallback=Instead.ORIGINAL)
+        if checkpoint.fold == len(call.history):
+            return None
+
+        def folded(situation: Situation) -> Checkpoint:
+            return replace(minimal(replace(situation, forced=Trigger.REFUSAL)), caution=caution)
+
+        return await self._planner.improvised(call, refused, Instead.HANDOFF, folded)
+
+    async def remember(self, call: Call, attempt: Attempt) -> Attempt:
+        """Stores a view that worked, so that later calls build on it. One that failed too says nothing of the first."""
+        view, session = attempt.view, call.session
+        if attempt.reply.status != 200 or attempt.reply.refusal or not view.is_planned:
+            return attempt
+        log.warning("the provider refused a view, and accepted this instead: %s", view.fallback)
+        async with session.lock:
+            with contextlib.suppress(StoreError):
+                for _ in range(COMMIT_TRIES):
+                    await session.refresh(call.target.subject)
+                    if stored := await session.commit(view.checkpoint):
+                        return replace(attempt, view=replace(view, checkpoint=stored, is_stored=True))
+        return attempt
+
+
+def _is_about_form(refusal: Refusal) -> bool:
+    """An overloaded server says nothing about the view."""
+    is_template = refusal.kind is ErrorKind.TRANSIENT and bool(_TEMPLATE.search(refusal.message))
+    return refusal.kind is ErrorKind.OTHER or is_template
+
+
+def _signed(call: Call, start: int) -> list[tuple[int, int]]:
+    messages = enumerate(call.history.messages[start:], start)
+    return [(i, n) for i, message in messages for n, part in enumerate(message.parts) if part.kind is Kind.SIGNED]
+
+
+def _was_signed_behind_a_view(call: Call) -> bool:
+    """If so, the client's own request would be refused for its signatures, and there is only one try."""
+    ours = (head.length for head in call.session.state.heads if call.history.begins_with(head.length, head.link))
+    return bool(_signed(call, min(ours, default=len(call.history))))
+
+
+def _unsigned(situation: Situation) -> Checkpoint:
+    history = situation.history
+    draft = without_stale_reasoning(replace(situation, unsign=True, keeps_reasoning=False), situation.checkpoint)
+    return replace(draft, length=len(history), link=history.link, actions=(Action.UNSIGN,), trigger=Trigger.REFUSAL)

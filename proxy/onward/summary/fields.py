@@ -1,0 +1,78 @@
+"""Which of the client's fields a summary call keeps.
+
+It keeps all that it can, unknown fields too, because any of them may decide where the data may go, who pays, or
+whether the provider's cache serves it. The tables name the exceptions.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onward.dialects.envelope import Envelope
+from onward.dialects.values import dig, listed, string
+from onward.dialects.wire import dumps, editable
+
+Fields = dict[str, bytes]
+
+
+def _names(*groups: str) -> frozenset[str]:
+    return frozenset(" ".join(groups).split())
+
+
+SPOILING = _names(
+    "temperature top_p top_k min_p typical_p seed n best_of logit_bias logprobs top_logprobs",  # sampling
+    "frequency_penalty presence_penalty repetition_penalty repeat_penalty min_tokens ignore_eos n_predict",
+    "stop stop_sequences stop_token_ids",
+    "response_format output_format grammar json_schema regex ebnf structured_outputs structural_tag",  # a shape
+    "guided_json guided_regex guided_choice guided_grammar modalities audio image prediction",
+    "continue_final_message add_generation_prompt web_search_options plugins compaction",  # another kind of turn
+    "background background_options thread resumption fallback_credit_token diagnostics",  # of that one call
+)
+SPOILING_WITHIN = {
+    "text": ("format",),
+    "output_config": ("format",),
+    "prompt_cache_options": ("prewarm", "comparison_response_id"),
+}
+# A transcript as text has a prompt of its own, and nothing to gain from the cache.
+OF_THE_PROMPT = _names(
+    "system instructions prompt tools functions tool_choice function_call parallel_tool_calls max_tool_calls",
+    "mcp_servers container context_management include cache_control prompt_cache_options prompt_cache_key",
+)
+EFFORT = _names("thinking reasoning reasoning_effort output_config text verbosity speed")
+SWITCHES = _names("chat_template_kwargs enable_thinking think")  # templates' own, which can turn thinking off
+ROUTES = _names("models fallbacks")  # to other models than the one named
+_OFF = ("none", "minimal", "disabled", False)
+
+
+def riding(envelope: Envelope) -> Fields:
+    """For a call that extends the client's own."""
+    kept = {name: _harmless(name, raw) for name, raw in envelope.fields.items() if name not in SPOILING}
+    return {name: raw for name, raw in kept.items() if raw}
+
+
+def standing_alone(envelope: Envelope, *, is_same_model: bool) -> Fields:
+    """For a transcript as text, sent to the same provider."""
+    kept = {name: raw for name, raw in riding(envelope).items() if name not in OF_THE_PROMPT}
+    if not is_same_model:
+        return {name: raw for name, raw in kept.items() if name not in EFFORT | SWITCHES | ROUTES}
+    return {name: raw for name, raw in kept.items() if name not in EFFORT or _is_off(envelope.get(name))}
+
+
+def _is_off(setting: Any) -> bool:
+    return any(each in _OFF for each in (setting, *(dig(setting, name) for name in ("type", "effort", "enabled"))))
+
+
+def _harmless(name: str, raw: bytes) -> bytes:
+    """The field without what would spoil a summary; empty if that leaves nothing."""
+    if name in ("tool_choice", "function_call"):
+        choice = editable(raw)
+        return raw if (string(choice) or string(choice, "mode") or string(choice, "type")) in ("auto", "none") else b""
+    if name == "context_management":  # edits that clear results shape the cached prompt; compaction would end the turn
+        edits = [edit for edit in listed(editable(raw), "edits") if not string(edit, "type").startswith("compact")]
+        return dumps(editable(raw) | {"edits": edits}) if edits else b""
+    if name in SPOILING_WITHIN and isinstance(value := editable(raw), dict):
+        rest = {
+            key: item for key, item in value.items() if key not in SPOILING_WITHIN[name] or item == {"type": "text"}
+        }
+        return dumps(rest) if rest else b""
+    return raw

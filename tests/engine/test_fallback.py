@@ -1,0 +1,145 @@
+"""The safety net under a view that the provider refuses, and reasoning that follows the provider."""
+
+import hashlib
+import json
+
+import pytest
+
+from tests.support.client import post
+from tests.support.rig import NOW, TASK, refusal, started, when
+from tests.support.rules import Rules
+
+DIALECTS = ["chat", "responses", "messages"]
+
+
+def has_tail(seen):
+    return "<onward_" in seen.text and not seen.is_summary and "call_" in json.dumps(seen.messages[-2:])
+
+
+def refuse(which, message="Unsupported item.", status=400):
+    return when(which, lambda _: refusal(message, status))
+
+
+def refused(provider):
+    return [seen for seen in provider.calls if seen.outcome == "scripted"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_the_clients_own_request_is_sent_if_it_fits(proxy, provider, dialect, stream):
+    provider.intercept, conversation = refuse(has_tail), started(12, dialect=dialect)
+    answer = await proxy.send(conversation, NOW, stream=stream)
+    assert (answer.ok, answer.headers["x-onward-fallback"]) == (True, "original")
+    assert provider.calls[-1].body == conversation.body(stream=stream)
+    await proxy.work(conversation, 10)
+    assert len(refused(provider)) == 1
+    assert [event.get("fallback") for event in await proxy.events()] == ["original"] + [None] * 10
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+async def test_otherwise_a_handoff_with_no_tail_is_sent_and_remembered(proxies, provider, dialect, tmp_path):
+    def cut_inside(seen):  # only what follows a handoff that ended a view is taken
+        return has_tail(seen) and not any(
+            seen.messages[: len(each.messages)] == each.messages for each in provider.views
+        )
+
+    provider.intercept, conversation, answers = refuse(cut_inside), started(40, dialect=dialect), []
+    for steps in (2, 50):
+        async with proxies.running(store=str(tmp_path / "kept.db")) as proxy:
+            answers += await proxy.work(conversation, steps)
+    assert answers[0].headers["x-onward-fallback"] == "handoff"
+    assert TASK in provider.views[0].text
+    assert (len(refused(provider)), provider.faults, provider.overflows) == (1, [], [])
+    assert any("compact" in answer.action for answer in answers[1:])
+
+
+async def test_a_refusal_of_both_is_passed_on_and_teaches_nothing(proxy, provider):
+    provider.intercept, conversation = refuse(lambda seen: not seen.is_summary, "Bad temperature."), started(12)
+    answer = await proxy.send(conversation, NOW)
+    assert (answer.status, len(provider.calls)) == (400, 2)
+    provider.intercept = None
+    assert (await proxy.send(conversation.work(1))).action == "reuse"
+
+
+@pytest.mark.parametrize(
+    ("message", "status", "calls"),
+    [("Bad key.", 401, 1), ("Slow down.", 429, 1), ("Overloaded.", 529, 1), ("Jinja: roles must alternate", 500, 2)],
+)
+async def test_only_a_refusal_of_the_views_form_is_answered(proxy, provider, message, status, calls):
+    provider.intercept = refuse(has_tail, message, status)
+    await proxy.send(started(12), NOW)
+    assert len(provider.calls) == calls
+
+
+async def test_a_refusal_of_an_unchanged_request_is_the_clients_own(proxy, provider):
+    provider.intercept = refuse(lambda _: True)
+    assert ((await proxy.send(started(2))).status, len(provider.calls)) == (400, 1)
+
+
+async def test_an_overflow_of_the_fallback_still_gets_its_one_retry(proxies, provider):
+    provider.intercept = refuse(has_tail)
+    answer = await (await proxies(context_window=100_000)).send(started(40), NOW)
+    assert (answer.ok, [seen.outcome for seen in provider.calls]) == (True, ["scripted", "overflow", "ok"])
+
+
+def without_thinking(seen):
+    kinds = [{block["type"] for block in each["content"]} for each in seen.messages if each["role"] == "assistant"]
+    return any("tool_use" in each and "thinking" not in each for each in kinds)
+
+
+@pytest.mark.parametrize(("model", "refusals"), [("deepseek-v4", 0), ("unheard-of", 1)])
+async def test_a_provider_that_demands_its_reasoning_gets_it(proxy, provider, model, refusals):
+    provider.rules = Rules(signatures=False)
+    provider.intercept = refuse(without_thinking, "The thinking must be passed back to the API.")
+    conversation = started(dialect="messages")
+    for _ in range(70):
+        body = conversation.work(1).body(model=model)
+        for message in body["messages"][1::2]:
+            message["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "5f0c"})
+        assert (await post(proxy.root, "messages", body)).ok
+        await proxy.idle()
+    assert len(refused(provider)) == refusals
+    assert has_tail(provider.views[-1])
+
+
+CARRIERS = {
+    "thinking_blocks": {"type": "thinking", "thinking": ""},
+    "reasoning_details": {"type": "reasoning.text", "text": "", "format": "anthropic-claude-v1"},
+}
+
+
+def seal(messages):
+    bare = [{name: value for name, value in each.items() if name not in CARRIERS} for each in messages]
+    return hashlib.sha256(json.dumps(bare, sort_keys=True).encode()).hexdigest()
+
+
+@pytest.mark.parametrize("refresh_at", [None, 35])
+@pytest.mark.parametrize("carrier", CARRIERS)
+async def test_signatures_hold_through_a_chat_gateway_and_a_change_of_token(proxy, provider, carrier, refresh_at):
+    def is_unbound(seen):
+        signed = enumerate(seen.messages)
+        return any(
+            block["signature"] != seal(seen.messages[:n]) for n, each in signed for block in each.get(carrier, ())
+        )
+
+    provider.intercept = refuse(is_unbound, "Invalid `signature` in `thinking` block.")
+    conversation, blocks, key = started(), {}, "first"
+    for step in range(45):
+        body, key = conversation.body(), "second" if step == refresh_at else key
+        for index, block in blocks.items():
+            body["messages"][index][carrier] = [block]
+        assert (await post(proxy.root, "chat", body, key=key)).ok
+        await proxy.idle()
+        blocks[len(body["messages"])] = CARRIERS[carrier] | {"signature": seal(provider.calls[-1].messages)}
+        conversation.work(1)
+    assert not refused(provider)
+    assert any(carrier in each for each in provider.calls[-1].messages)
+
+
+async def test_stale_signatures_in_a_short_history_are_dropped_after_one_refusal(proxy, provider):
+    conversation, answers = started(3, dialect="messages"), []
+    for _ in range(2):
+        body = conversation.work(1).body()
+        body["messages"][1]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "elsewhere"})
+        answers.append(await post(proxy.root, "messages", body))
+    assert [(each.ok, each.headers.get("x-onward-fallback")) for each in answers] == [(True, "unsigned"), (True, None)]
