@@ -2,17 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import logging
 import re
 import traceback
+from collections.abc import Iterable
 
 import msgspec
 
+from onward.conversation.secrets import REDACTED, redact
 from onward.store.records import Event, EventKind, Identity
 
 log = logging.getLogger("onward")
 _PLAIN = re.compile(r"[\w./:@,+-]{1,200}", re.ASCII)
+_KEY_LIKE = re.compile(r"[\w~+/=*-][\w.~+/=*-]{6,}[\w~+/=*-]", re.ASCII)
+_MASK = re.compile(r"\*{3}|\.{3}")
+
+
+def without_credentials(text: str, credentials: Iterable[str]) -> str:
+    """A provider's words, which may quote a key whole, cut short or with its middle masked."""
+    for secret in sorted(credentials, key=len, reverse=True):
+        if len(secret) > 3:  # anything shorter is a stand-in, and a part of ordinary words
+            text = _KEY_LIKE.sub(functools.partial(_without_part_of, secret), text.replace(secret, REDACTED))
+    return redact(text)
+
+
+def _without_part_of(secret: str, word: re.Match[str]) -> str:
+    start = _MASK.split(word[0])[0]
+    return REDACTED if start in secret else word[0]
 
 
 def log_bug(where: str, error: BaseException) -> None:
@@ -52,7 +70,7 @@ class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {"at": record.created, "level": record.levelname.lower(), "message": record.getMessage()}
         if call := getattr(record, "call", None):
-            line |= {"session": call[0].name, **msgspec.to_builtins(call[1])}
+            line |= {"session": call[0].name, **msgspec.to_builtins(msgspec.structs.replace(call[1], message=""))}
         return json.dumps(line)
 
 

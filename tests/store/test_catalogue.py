@@ -5,6 +5,8 @@ import pytest
 
 from onward.compaction.checkpoint import Action, Checkpoint, Handoff, Section, Trigger
 from onward.store import catalogue
+from onward.store.database import StoreError
+from onward.store.journal import Journal
 from onward.store.records import Activity, Event, EventKind, Identity
 
 WORK = Identity("scope", "work")
@@ -49,21 +51,57 @@ async def test_a_session_is_compacting_until_its_summary_ends_or_is_overdue(stor
     assert not (await catalogue.session(store, WORK, summary_timeout=86400))["compacting"]
 
 
-async def test_savings_are_net_of_summaries_and_lost_cache_and_may_be_negative(store):
-    summary = Event(EventKind.SUMMARY, 1.0, outcome="ok", prompt_tokens=10_100, cached_tokens=10_000, output_tokens=200)
-    refused = call(99_000, 99_000, status=429, outcome="rate_limit")
-    await record(store, call(10_000, 10_000), summary, refused, call(11_000, 3000, "compact"))
+async def test_the_headline_and_the_export_follow_the_main_conversation(store):
+    revision = await store.commit(WORK, "", COMPACTED)
+    await store.commit(WORK, revision, replace(COMPACTED, id="theirs"))
+    main = call(60_000, 9000, "compact", checkpoint="c2", trigger="manual", conversation="a", role="main", agent="pi")
+    sub = call(30_000, 800, "compact", checkpoint="theirs", trigger="manual", conversation="b", role="sub-agent")
+    title = call(17, 17, conversation="c", role="side", status=401, outcome="auth", message="Bad key.")
+    await store.record({WORK: Activity(3, events=[main, sub, title], tasks={"a": "Port \0 it."})})
+    [listed] = (await catalogue.sessions(store))["sessions"]
+    expected = {"history_tokens": 60_000, "agent": "pi", "task": None, "other_conversations": 2, "failing": "auth"}
+    assert (expected | {"failed_calls": 1}).items() <= listed.items()
+    session = await catalogue.session(store, WORK, with_text=True)
+    assert session["task"] == session["conversations"][0]["task"] == "Port \0 it."
+    assert sorted(each["role"] for each in session["conversations"]) == ["main", "side", "sub-agent"]
+    assert (await catalogue.latest_handoff(store, WORK))["id"] == "c2"
+    assert "Bad key" not in str(await catalogue.events(store, WORK)) + str(await catalogue.events_after(store, 0, 9))
+    assert (await catalogue.events(store, WORK, with_text=True))["events"][2]["message"] == "Bad key."
+
+
+@pytest.mark.parametrize(("agent", "later", "headline"), [("", 5, 60_000), ("", 5000, 17), ("pi", 5, 17)])
+async def test_of_several_main_conversations_an_unknown_agents_largest_counts(store, agent, later, headline):
+    first, second = (call(size, size, conversation=str(size), role="main", agent=agent) for size in (60_000, 17))
+    second.at += later
+    await record(store, first, second)
+    assert (await catalogue.session(store, WORK))["history_tokens"] == headline
+
+
+async def test_a_call_is_unfinished_until_it_ends(store):
+    journal, event = Journal(store), call(5, 5, outcome="")
+    journal.begin(WORK, event)
+    await journal.flush()
     session = await catalogue.session(store, WORK)
-    expected = {"without_onward": 12_000, "shorter_views": 800, "lost_cache": 1800, "summary_calls": 2100, "net": -3100}
-    assert expected.items() <= session["savings"].items()
-    assert {"compactions": 1, "summaries": 1, "failed_calls": 1}.items() <= session["totals"].items()
-    await record(store, *[call(11_000, 3000, "reuse")] * 1200)
-    assert (await catalogue.session(store, WORK))["savings"]["net"] == -3100 + 1200 * 800
+    assert (session["unfinished_calls"], session["failed_calls"], session["unfinished"][0]["view_tokens"]) == (1, 0, 5)
+    journal.add(WORK, event)
+    await journal.close()
+    assert (await catalogue.session(store, WORK))["unfinished"] == []
 
 
-async def test_a_summary_without_reported_usage_is_not_free(store):
-    await record(store, call(1000, 1000), Event(EventKind.SUMMARY, 1.0, outcome="ok", summary_characters=400))
-    assert (await catalogue.session(store, WORK))["savings"]["net"] == -1500
+async def test_only_a_new_call_brings_back_a_session_that_another_process_forgot(store, location, open_store):
+    journal, event = Journal(store), Event(EventKind.CALL, time.time())
+    journal.begin(WORK, event)
+    await journal.flush()
+    assert await (await open_store(location)).forget(WORK.key)
+    with pytest.raises(StoreError, match="forgotten"):
+        await store.commit(WORK, "", COMPACTED)
+    await store.put(WORK, "compact", None)
+    journal.add(WORK, event)
+    await journal.flush()
+    assert await catalogue.session(store, WORK) is None and store.fault is None
+    journal.begin(WORK, Event(EventKind.CALL, time.time()))
+    assert await store.commit(WORK, "", COMPACTED)
+    await journal.close()
 
 
 async def test_checkpoints_are_listed_without_text_with_or_without_their_events(store):

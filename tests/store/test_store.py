@@ -13,10 +13,12 @@ import pytest
 
 from onward.compaction.checkpoint import Head
 from onward.conversation.tokens import Baseline
-from onward.store import memories
+from onward.limits.bills.books import Books
+from onward.limits.prices import PriceList
+from onward.store import catalogue, memories
 from onward.store.database import NewerSchema, StoreError, migrations
 from onward.store.journal import Journal
-from onward.store.records import Activity, Event, Identity, Limits, SessionRow, State
+from onward.store.records import Activity, Event, EventKind, Identity, Limits, SessionRow, State
 from onward.store.store import EXPIRE_BATCH, Store, is_postgres
 from tests.store.samples import (
     AWKWARD,
@@ -96,6 +98,21 @@ async def test_a_version_1_store_opens_whole_and_can_be_added_to(location, open_
     await assert_holds_the_samples(store)
     assert await store.commit(WHO, (await store.session_row(WHO, "")).revision, replace(CHECKPOINT, id="next"))
     assert [head.id for head in (await store.state(WHO.key)).heads] == ["c0ffee", "next"]
+
+
+async def test_the_calls_of_a_version_1_store_are_listed_and_priced_as_estimates(location, open_store):
+    flavour = "postgres" if is_postgres(location) else "sqlite"
+    run_sql(location, Path(__file__).with_name(f"version_1.{flavour}.sql").read_text("utf-8"))
+    old = '{"kind":"call","at":2.0,"model":"claude-opus-4-6","outcome":"ok","status":200,"history_tokens":1000,'
+    old += '"view_tokens":1000,"prompt_tokens":1000,"cached_tokens":600}'
+    run_sql(location, f"INSERT INTO onward_events (session, kind, data) VALUES ('{WHO.key}', 'call', '{old}')")
+    store = await open_store(location)
+    assert (await catalogue.session(store, WHO))["history_tokens"] == 1000
+    models = (await Books(store, PriceList()).report())["models"]
+    [figures] = [each for each in models if each["model"] == "claude-opus-4-6"]
+    assert (figures["estimated_calls"], figures["tokens"]["paid"]) == (1, 60 + 400 * 1.25)
+    await store.record({WHO: Activity(1, events=[Event(EventKind.CALL, 3.0, history_tokens=7, role="main")])})
+    assert (await catalogue.session(store, WHO))["history_tokens"] == 7
 
 
 def test_both_databases_have_the_same_number_of_migrations():

@@ -2,6 +2,7 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.conversation import Conversation
+from tests.web.own_site import ADMIN
 
 
 async def scrape(site):
@@ -21,6 +22,16 @@ async def test_calls_and_summaries_are_counted_once_each(site, provider):
     for kind in ("history", "view"):
         assert samples["onward_tokens_total", kind] == sum(event[f"{kind}_tokens"] for event in events)
     assert (samples["onward_store_up",], samples["onward_store_faults_total",]) == (1, 0)
+
+
+async def test_the_bill_matches_the_savings(site):
+    await site.call("work", Conversation(model="gpt-5.4").user("Hello."))
+    samples, total = await scrape(site), (await site.get("savings?days=1"))["total"]
+    assert samples["onward_cost_dollars", "paid"] == total["dollars"]["paid"] > 0
+    assert samples["onward_cost_tokens", "direct"] == total["tokens"]["direct"]
+    assert samples["onward_usage_tokens", "prompt"] == total["usage"]["prompt"] > 0
+    await site.ask("DELETE", "sessions/work", ADMIN)
+    assert (await scrape(site))["onward_cost_tokens", "paid"] == 0
 
 
 async def test_a_retry_is_counted(site, provider):
@@ -54,6 +65,7 @@ async def test_store_faults_are_counted(start_site, tmp_path):
 
 
 async def test_a_client_cannot_add_a_series(site):
+    await site.call("first")
     before = await scrape(site)
     for number in range(3):
         await site.call(f"session-{number}", Conversation(model=f"model-{number}").user("Hello."))

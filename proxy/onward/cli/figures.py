@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from onward.cli.output import say
+from onward.cli.output import counted, say
 
 
 def when(at: float) -> str:
@@ -15,15 +15,43 @@ def when(at: float) -> str:
 
 def state_of(session: Mapping[str, Any]) -> str:
     states = [name.replace("_", " ") for name in ("shadow", "compacting", "compact_requested") if session[name]]
+    states += [f"failing ({session['failing']})"] * bool(session["failing"])
     return ", ".join(states + [f"summaries held back ({session['suppressed']})"] * bool(session["suppressed"]))
 
 
 def say_totals(report: Mapping[str, Any]) -> None:
     totals = (f"{name.replace('_', ' ')} {number:,}" for name, number in report["totals"].items() if number)
     say(f"Totals: {', '.join(totals) or 'nothing had to be done'}.")
-    savings = report["savings"]
-    if whole := savings["without_onward"]:
-        cost = whole - savings["net"]
-        say(f"Estimated cost: {cost:,} input tokens, {cost / whole:.0%} of the {whole:,} for whole histories.")
-        price = savings["prices"]["cached_input"]
-        say(f"That counts a cached token as {price:g}, and includes summary calls and lost cache.")
+    if "saved_share" in report["savings"] and report["savings"]["without_onward"]:
+        say_bill(report["savings"])
+    elif whole := report["savings"]["without_onward"]:
+        say(f"Estimated cost: {whole - report['savings']['net']:,} input tokens, of {whole:,} for whole histories.")
+
+
+def amount(figures: Mapping[str, Any], name: str) -> str:
+    """In money if every call has a price."""
+    if figures["dollars"] is None or figures["unpriced_calls"]:
+        return f"{figures['tokens'][name]:,} tokens"
+    dollars = figures["dollars"][name]
+    return f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${dollars:.4f}"
+
+
+def say_bill(bill: Mapping[str, Any]) -> None:
+    share, tokens = bill["saved_share"], bill["tokens"]
+    outcome = f"{share:.1%} saved" if share >= 0 else f"{-share:.1%} more"
+    paid = "Estimated cost" if bill["estimated_calls"] else "Cost"
+    own = f", with {amount(bill, 'own_calls')} for Onward's own calls" if tokens["own_calls"] else ""
+    say(f"{paid}: {amount(bill, 'paid')}{own}. Without Onward, about {amount(bill, 'direct')}: {outcome}.")
+    if bill["shadow_calls"] and bill.get("net"):
+        say(f"This was a shadow. Its views would have saved about {bill['share']:.0%}.")
+    if tokens["under_save"] != tokens["paid"]:
+        saved = f"{bill['saved_share_under_save']:.0%} saved"
+        say(f"With --policy save it would have been about {amount(bill, 'under_save')}: {saved}.")
+    notes = {
+        "unpriced_calls": "had no known price, so costs are in tokens of plain input; the `prices` setting gives one",
+        "estimated_calls": "had no full usage from the provider on record, and so an estimated one",
+        "calls_past_window": "could not have been sent whole; without Onward the agent would have compacted or failed",
+    }
+    for name, note in notes.items():
+        if bill[name]:
+            say(f"{counted(bill[name], 'call')} {note}.")

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 from onward.cli.figures import say_totals, state_of, when
 from onward.cli.output import Failure, counted, say, say_json, say_table
 from onward.cli.stored import on_session
+from onward.limits.bills.books import Books
+from onward.limits.prices import PriceList
+from onward.settings import load
 from onward.store import catalogue
 from onward.store.records import Identity
 from onward.store.store import Store
@@ -14,9 +18,11 @@ from onward.store.store import Store
 
 def main(options: argparse.Namespace) -> int:
     async def show(store: Store, identity: Identity) -> None:
-        session = await catalogue.session(store, identity)
+        session = await catalogue.session(store, identity, with_text=True)
         if session is None:
             raise Failure("That session has just been forgotten.")
+        bill = await Books(store, PriceList(load(vars(options), os.environ).prices_for)).session(identity.key)
+        session["savings"] = bill.savings()
         (say_json if options.json else _say_session)(session)
 
     return on_session(options, show)

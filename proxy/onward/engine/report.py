@@ -3,43 +3,105 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from onward.call import Call
-from onward.compaction.checkpoint import Action
+from onward.compaction.checkpoint import BLANK, Action
 from onward.dialects.base import Usage
+from onward.engine.identity import Scopes, named_session
+from onward.engine.latest import Held, LatestViews
 from onward.engine.view import View
-from onward.logs import log_bug
+from onward.logs import log_bug, without_credentials
+from onward.settings import Settings
 from onward.store.journal import Journal
-from onward.store.records import Event, EventKind
+from onward.store.records import Event, EventKind, Identity
 from onward.upstream.client import UpstreamError
-from onward.upstream.errors import Refusal
-from onward.upstream.headers import Headers
+from onward.upstream.errors import Refusal, classify
+from onward.upstream.headers import Headers, credentials, gateway_credentials
+from onward.upstream.reply import ReadReply
+
+RELAYED = "relayed"  # the session of unread calls that name none
+
+
+class Reports:
+    """Opens a report for each call, and holds the latest views."""
+
+    def __init__(self, settings: Settings, scopes: Scopes, journal: Journal) -> None:
+        self.views = LatestViews()
+        self._settings, self._scopes, self._journal = settings, scopes, journal
+
+    def of(self, call: Call) -> Report:
+        return Report(call, self._journal, self.views, self._settings.credential_headers)
+
+    @contextlib.contextmanager
+    def relayed(self, headers: Headers, query: str, dialect: str, action: str) -> Iterator[Callable[[int], None]]:
+        """For a call that Onward does not read. Gives a function that takes the reply's status."""
+        identity = Identity(self._scopes.of(headers, query)[1], named_session(headers) or RELAYED)
+        event = Event(EventKind.CALL, time.time(), dialect=dialect, action=action, conversation=RELAYED, role=RELAYED)
+        event.attempts = 1
+
+        def replied(status: int) -> None:
+            event.status, event.outcome = status, classify(status, b"").kind.value if status >= 400 else "ok"
+
+        self._journal.begin(identity, event)
+        try:
+            yield replied
+        except BaseException as error:
+            _broken_off(event, error, has_content=bool(event.status))
+            raise
+        finally:
+            event.seconds = round(time.time() - event.at, 4)
+            self._journal.activity(identity).calls += 1
+            self._journal.add(identity, event)
+
+
+def _broken_off(event: Event, error: BaseException | None, has_content: bool) -> None:
+    if isinstance(error, UpstreamError):
+        event.status, event.outcome, event.message = event.status or error.status, "upstream", str(error)
+    elif isinstance(error, asyncio.CancelledError) and event.outcome in ("", "ok"):
+        event.outcome, event.unanswered = "disconnected", bool(event.attempts) and not has_content
 
 
 class Report:
     """A context manager: whatever becomes of the call, it leaves one event."""
 
-    def __init__(self, call: Call, journal: Journal) -> None:
-        self._call, self._journal = call, journal
+    def __init__(
+        self, call: Call, journal: Journal, views: LatestViews | None = None, credential_headers: Collection[str] = ()
+    ) -> None:
+        self._call, self._journal, self._views = call, journal, views or LatestViews()
+        self._credential_headers = credential_headers
         self._event = Event(
-            EventKind.CALL, time.time(), call.target.model, call.request.dialect.name, shadow=call.is_shadow
+            EventKind.CALL,
+            time.time(),
+            call.target.model,
+            call.request.dialect.name,
+            shadow=call.is_shadow,
+            upstream=call.target.upstream.address.origin,
+            cache_seconds=call.request.cache_seconds,
+            policy=call.policy,
+            agent="" if call.profile.name == "general" else call.profile.name,
+            conversation=call.conversation.id,
+            role=call.conversation.purpose.value,
         )
-        self._event.upstream = call.target.upstream.address.origin
-        self._event.cache_seconds = call.request.cache_seconds
         self._actions: tuple[Action, ...] = ()  # of the checkpoints made for it
+        self._reply: ReadReply | None = None
 
     def __enter__(self) -> Report:
+        call, identity = self._call, self._call.session.identity
+        if not call.counting:
+            self._journal.begin(identity, self._event)
+            if not self._views.get(identity.key, call.conversation.id):  # else the task is stored already
+                with self.containing_bugs("reading a task"):
+                    self._journal.activity(identity).tasks[call.conversation.id] = call.task
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         event, identity = self._event, self._call.session.identity
-        if isinstance(error, UpstreamError):
-            event.status, event.outcome = event.status or error.status, "upstream"
-        elif isinstance(error, asyncio.CancelledError):
-            event.outcome = "disconnected"
+        _broken_off(event, error, has_content=bool(event.status) and not (self._reply and self._reply._opening))
         event.seconds = round(self._elapsed, 4)
         if not self._call.counting:
             self._journal.activity(identity).calls += 1
@@ -64,9 +126,25 @@ class Report:
         event.warning, event.suppressed = view.warning or event.warning, view.suppressed or event.suppressed
         event.waited_seconds = view.waited_seconds or event.waited_seconds
         event.added_seconds = event.added_seconds or round(self._elapsed, 5)
+        call = self._call
+        event.fixed_tokens = min(round(call.request.fixed_tokens * view.estimate.scale), view.tokens)
+        if not call.counting:
+            shown = BLANK if call.is_shadow else checkpoint
+            held = Held(event.at, call.history, shown, event.fixed_tokens, len(call.incoming.plain))
+            self._views.keep(call.session.identity.key, event.conversation, held)
+
+    def watch(self, reply: ReadReply) -> None:
+        self._reply = reply
 
     def replied(self, status: int, refusal: Refusal | None) -> None:
         self._event.status, self._event.outcome = status, refusal.kind.value if refusal else "ok"
+        if refusal:
+            incoming, target = self._call.incoming, self._call.target
+            keys = credentials(
+                [*incoming.headers, *target.headers], f"{incoming.query}&{target.upstream.address.query}"
+            )
+            keys += gateway_credentials(incoming.headers, self._credential_headers)
+            self._event.message = without_credentials(refusal.message, keys)
 
     def used(self, usage: Usage) -> None:
         self._event.used(usage)

@@ -1,20 +1,22 @@
 """The store as the API and the command line show it. The keys of these dicts are a public format.
 
-Only `checkpoint` and `latest_handoff` give conversation text. Every function may raise StoreError. A `cursor` is
-the `next` of the page before; one that no page gave raises BadCursor.
+Conversation text comes only from `checkpoint` and `latest_handoff`, and where `with_text` asks for it. Every
+function may raise StoreError. A `cursor` is the `next` of the page before; one that no page gave raises
+BadCursor.
 """
 
 from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
-import msgspec
-
 from onward.compaction.checkpoint import Action, Checkpoint
+from onward.store import conversations
 from onward.store.database import Row
-from onward.store.records import Event, EventKind, Identity
+from onward.store.records import Event, EventKind, Identity, shown
 from onward.store.store import Store
 from onward.store.tally import Tally
 
@@ -27,9 +29,14 @@ SUMMARY_TIMEOUT = 300.0  # seconds after which a summary that never ended is tak
 _LAST = (
     "(SELECT data FROM onward_events e WHERE e.session = s.session AND e.kind {} 'call' ORDER BY number DESC LIMIT 1)"
 )
+_WITHIN = "FROM onward_conversations c WHERE c.session = s.session"
 _SESSIONS = (
-    f"SELECT s.session, s.scope, s.name, s.created, s.updated, s.calls, s.compact, {_LAST.format('=')}, "
-    f"{_LAST.format('<>')} FROM onward_sessions s"
+    "SELECT s.session, s.scope, s.name, s.created, s.updated, s.calls, s.compact, m.agent, m.task, "
+    f"(SELECT sum(failures) {_WITHIN}), (SELECT count(*) {_WITHIN}), "
+    "(SELECT count(*) FROM onward_unfinished u WHERE u.session = s.session), "
+    f"m.last_call, {_LAST.format('=')}, {_LAST.format('<>')} FROM onward_sessions s "
+    "LEFT JOIN onward_conversations m ON m.session = s.session "
+    f"AND m.id = (SELECT c.id {_WITHIN} {conversations.MAIN_FIRST} LIMIT 1)"
 )
 
 
@@ -45,6 +52,7 @@ async def sessions(
     scope: str | None = None,
     *,
     summary_timeout: float = SUMMARY_TIMEOUT,
+    with_text: Callable[[str], bool] = lambda scope: False,
 ) -> Json:
     """`{"sessions": [...], "next": cursor or None}`, the most recently active first."""
     conditions, values = ["1 = 1"], list[object]()
@@ -56,7 +64,7 @@ async def sessions(
         values.append(scope)
     query = f"{_SESSIONS} WHERE {' AND '.join(conditions)} ORDER BY s.updated DESC, s.session DESC LIMIT ?"
     rows = await store.fetch(query, *values, limit + 1)
-    page = [_figures(store, row, summary_timeout) for row in rows[:limit]]
+    page = [_figures(store, row, summary_timeout, with_text(row[1])) for row in rows[:limit]]
     return {"sessions": page, "next": f"{page[-1]['updated']!r}_{page[-1]['id']}" if len(rows) > limit else None}
 
 
@@ -69,37 +77,43 @@ async def resolve(store: Store, id: str, scope: str | None = None) -> list[Ident
     return [identity for identity in found if identity.key == id] or found
 
 
-async def session(store: Store, identity: Identity, *, summary_timeout: float = SUMMARY_TIMEOUT) -> Json | None:
-    """Its figures as in `sessions`, with `totals`, `savings` and `checkpoints` (oldest first, without text)."""
+async def session(
+    store: Store, identity: Identity, *, summary_timeout: float = SUMMARY_TIMEOUT, with_text: bool = False
+) -> Json | None:
+    """Its figures as in `sessions`, with `totals`, `conversations`, `unfinished` and `checkpoints` (oldest first)."""
     rows = await store.fetch(f"{_SESSIONS} WHERE s.session = ?", identity.key)
     if not rows:
         return None
     tally, after = Tally(), 0
     makers: dict[str, Event] = {}
-    while batch := await _events(store, identity, after, BATCH):
+    while batch := await stored_events(store, identity.key, after, BATCH):
         for _, event in batch:
             tally.add(event)
             if event.trigger:
                 makers.setdefault(event.checkpoint, event)
         after = batch[-1][0]
-    return _figures(store, rows[0], summary_timeout) | {
+    return _figures(store, rows[0], summary_timeout, with_text) | {
         "totals": tally.totals(),
-        "savings": tally.savings(),
+        "conversations": await conversations.listed(store, identity, with_text=with_text),
+        "unfinished": await conversations.unfinished(store, identity),
         "checkpoints": await _checkpoints(store, identity, makers),
     }
 
 
-async def events(store: Store, identity: Identity, limit: int = PAGE, cursor: str | None = None) -> Json:
+async def events(
+    store: Store, identity: Identity, limit: int = PAGE, cursor: str | None = None, *, with_text: bool = False
+) -> Json:
     """`{"events": [...], "next": cursor or None}`, oldest first. An event's `number` is a cursor too."""
-    found = await _events(store, identity, event_number(cursor or "0"), limit + 1)
-    page = [_event(identity.key, identity.name, *each) for each in found[:limit]]
+    found = await stored_events(store, identity.key, event_number(cursor or "0"), limit + 1)
+    page = [_event(identity.key, identity.name, *each, with_text) for each in found[:limit]]
     return {"events": page, "next": str(page[-1]["number"]) if len(found) > limit else None}
 
 
 async def events_after(store: Store, number: int, limit: int, identity: Identity | None = None) -> list[Json]:
     """Of one session or of all."""
     if identity:
-        return [_event(identity.key, identity.name, *each) for each in await _events(store, identity, number, limit)]
+        found = await stored_events(store, identity.key, number, limit)
+        return [_event(identity.key, identity.name, *each) for each in found]
     rows = await store.fetch(
         "SELECT s.session, s.name, e.number, e.data FROM onward_events e "
         "JOIN onward_sessions s ON s.session = e.session WHERE e.number > ? ORDER BY e.number LIMIT ?",
@@ -121,12 +135,25 @@ def event_number(cursor: str) -> int:
 
 async def checkpoint(store: Store, identity: Identity, id: str) -> Json | None:
     """Why it was made, and its `handoff`, which is None until the first compaction."""
-    return await _whole(store, identity, "id = ?", id) if id.isprintable() else None
+    query = "SELECT created, data FROM onward_checkpoints WHERE session = ? AND id = ?"
+    rows = await store.fetch(query, identity.key, id) if id.isprintable() else ()
+    return _whole(rows[0][0], store.decoded(rows[0][1], Checkpoint)) if rows else None
 
 
 async def latest_handoff(store: Store, identity: Identity) -> Json | None:
-    """The newest checkpoint that has a handoff, as from `checkpoint`."""
-    return await _whole(store, identity, "has_handoff = ?", 1)
+    """The main conversation's newest checkpoint that has a handoff, as from `checkpoint`."""
+    listed = await conversations.listed(store, identity)
+    aside = {each["id"] for each in listed[1:]}
+    others = {
+        call["checkpoint"] for call in await conversations.unfinished(store, identity) if call["conversation"] in aside
+    }
+    after = 0
+    while aside and (batch := await stored_events(store, identity.key, after, BATCH)):
+        others.update(event.checkpoint for _, event in batch if event.trigger and event.conversation in aside)
+        after = batch[-1][0]
+    query = "SELECT id FROM onward_checkpoints WHERE session = ? AND has_handoff = 1 ORDER BY number DESC"
+    newest = next((id for (id,) in await store.fetch(query, identity.key) if id not in others), None)
+    return await checkpoint(store, identity, newest) if newest else None
 
 
 def _position(cursor: str) -> tuple[float, str]:
@@ -139,9 +166,10 @@ def _position(cursor: str) -> tuple[float, str]:
     raise BadCursor
 
 
-def _figures(store: Store, row: Row, summary_timeout: float) -> Json:
-    key, scope, name, created, updated, calls, compact, *latest = row
-    call, summary = (store.decoded(data, Event) if data else Event(EventKind.CALL, 0) for data in latest)
+def _figures(store: Store, row: Row, summary_timeout: float, with_text: bool) -> Json:
+    key, scope, name, created, updated, calls, compact, agent, task, failures, within, unfinished, *latest = row
+    main, last, summary = (store.decoded(data, Event) if data else Event(EventKind.CALL, 0) for data in latest)
+    call = main if main.at else last
     return {
         "id": key,
         "name": name,
@@ -157,16 +185,23 @@ def _figures(store: Store, row: Row, summary_timeout: float) -> Json:
         "compacting": summary.kind is EventKind.SUMMARY_STARTED and time.time() < summary.at + summary_timeout,
         "compact_requested": compact is not None,
         "suppressed": call.suppressed or None,
+        "agent": agent or None,
+        "task": store.decoded(task, str) if task and with_text else None,
+        "action": call.action,
+        "other_conversations": max(within - 1, 0),
+        "unfinished_calls": unfinished,
+        "failed_calls": failures or 0,
+        "failing": ("unanswered" if last.unanswered else last.outcome) if last.at and last.has_failed else None,
     }
 
 
-async def _events(store: Store, identity: Identity, after: int, limit: int) -> list[tuple[int, Event]]:
+async def stored_events(store: Store, key: str, after: int, limit: int) -> list[tuple[int, Event]]:
     query = "SELECT number, data FROM onward_events WHERE session = ? AND number > ? ORDER BY number LIMIT ?"
-    return [(row[0], store.decoded(row[1], Event)) for row in await store.fetch(query, identity.key, after, limit)]
+    return [(row[0], store.decoded(row[1], Event)) for row in await store.fetch(query, key, after, limit)]
 
 
-def _event(key: str, name: str, number: int, event: Event) -> Json:
-    return {"number": number, "session": key, "name": name, **msgspec.structs.asdict(event), "kind": event.kind.value}
+def _event(key: str, name: str, number: int, event: Event, with_text: bool = False) -> Json:
+    return {"number": number, "session": key, "name": name, **shown(event, with_text=with_text)}
 
 
 async def _checkpoints(store: Store, identity: Identity, makers: dict[str, Event]) -> list[Json]:
@@ -190,23 +225,17 @@ def _reason(actions: tuple[Action, ...], trigger: str, before: int, after: int) 
     return {"actions": names, "trigger": str(trigger), "tokens_before": before, "tokens_after": after}
 
 
-async def _whole(store: Store, identity: Identity, condition: str, value: object) -> Json | None:
-    query = (
-        f"SELECT created, data FROM onward_checkpoints WHERE session = ? AND {condition} ORDER BY number DESC LIMIT 1"
-    )
-    rows = await store.fetch(query, identity.key, value)
-    if not rows:
-        return None
-    stored = store.decoded(rows[0][1], Checkpoint)
+def _whole(created: float, stored: Checkpoint) -> Json:
     return {
         "id": stored.id,
-        "created": rows[0][0],
+        "created": created,
         "messages": stored.length,
         **_reason(stored.actions, stored.trigger, stored.tokens_before, stored.tokens_after),
         "budget": stored.budget or None,
         "folded_messages": stored.fold,
         "edited_messages": len(stored.edits),
         "handoff": _handoff(stored),
+        "contents": [asdict(item) for item in stored.contents],
     }
 
 

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Callable
 
 from onward.store.database import StoreError
-from onward.store.records import Activity, Event, Identity
+from onward.store.records import Activity, Event, EventKind, Identity
 from onward.store.store import Store
 
 DELAY_SECONDS = 0.1  # what a crash can lose
@@ -28,8 +28,16 @@ class Journal:
             self._timer = asyncio.create_task(self._flush_soon())
         return self._pending.setdefault(identity, Activity())
 
+    def begin(self, identity: Identity, event: Event) -> None:
+        """Shows a call as unfinished, until its event is added."""
+        self._store.note_call(identity.key, event.at)
+        self.activity(identity).begun[event.at] = event
+
     def add(self, identity: Identity, event: Event) -> None:
-        self.activity(identity).events.append(event)
+        activity = self.activity(identity)
+        activity.events.append(event)
+        if event.kind is EventKind.CALL and activity.begun.pop(event.at, None) is None:
+            activity.ended.append(event.at)
         for listener in self.listeners:
             listener(identity, event)
 

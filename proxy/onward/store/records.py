@@ -16,6 +16,7 @@ from onward.dialects.usage import Usage
 
 T = TypeVar("T")
 DERIVED = "auto-"  # opens a session name that no client gave
+MAIN = "main"  # the role of the conversation that a session is about
 
 
 def encode(record: Any) -> str:
@@ -138,15 +139,24 @@ class Event(msgspec.Struct, omit_defaults=True):
     written_long_tokens: int = 0
     upstream: str = ""  # its scheme, host and port; empty in format 1, which recorded no cache writes
     cache_seconds: int | None = None  # the lifetime that the request asked for
+    policy: str = ""
+    fixed_tokens: int = 0  # of the system prompt and the tools
     fallback: str = ""  # what was sent after the provider refused a view: "original", "handoff" or "unsigned"
     agent: str = ""
     conversation: str = ""  # tells those of one session apart
     role: str = ""  # of that conversation
+    unanswered: bool = False  # the client hung up while the provider had sent no content
     message: str = ""  # the provider's words about a failure
 
     @property
     def actions(self) -> list[str]:
         return self.action.split(",")
+
+    @property
+    def has_failed(self) -> bool:
+        """A client that hangs up on a reply is no failure, and nor is a summary that is no longer wanted."""
+        is_fine = self.kind is EventKind.SUMMARY_STARTED or self.outcome in ("ok", "disconnected", "cancelled")
+        return self.unanswered or not is_fine
 
     @property
     def usage(self) -> Usage:
@@ -158,6 +168,12 @@ class Event(msgspec.Struct, omit_defaults=True):
         self.written_tokens, self.written_long_tokens = usage.written, usage.written_long
 
 
+def shown(event: Event, *, with_text: bool = False) -> dict[str, Any]:
+    """As the API gives it."""
+    message = event.message if with_text else ""
+    return {**msgspec.structs.asdict(event), "kind": event.kind.value, "failed": event.has_failed, "message": message}
+
+
 @dataclass(slots=True)
 class Activity:
     """One session's writes that can wait for the next batch."""
@@ -166,3 +182,6 @@ class Activity:
     baselines: list[Baseline] | None = None
     answered: list[str] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    begun: dict[float, Event] = field(default_factory=dict)  # calls that have not ended, by their time
+    ended: list[float] = field(default_factory=list)  # the times of calls that an earlier batch had as begun
+    tasks: dict[str, str] = field(default_factory=dict)  # by conversation

@@ -12,6 +12,7 @@ import contextlib
 import hashlib
 import json
 import logging
+import math
 import re
 import secrets
 import time
@@ -19,8 +20,11 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
+from cachetools import LRUCache
+
 from onward.compaction.checkpoint import Checkpoint, Head, Summary
 from onward.errors import SettingError
+from onward.store import activity as activities
 from onward.store.database import Database, MustReopen, NewerSchema, Row, Statement, StoreError
 from onward.store.records import Activity, Identity, Limits, SessionRow, State, Suppression, decode, encode
 from onward.store.sqlite import SQLite
@@ -31,6 +35,8 @@ REOPEN_SECONDS = 1.0
 COMPLAIN_SECONDS = 10.0  # between log lines about one lasting fault
 MOST_HEADS, MOST_SUMMARIES = 5000, 32  # the newest of a session that are considered
 EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in between
+FORGOTTEN_SECONDS = 86400.0  # for which no call that was in flight can bring a session back
+NOTED_SESSIONS = 16_384  # more than one process has calls in flight
 
 _MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -38,6 +44,13 @@ _NAMES = json.JSONEncoder(separators=(",", ":"))
 _SESSION_ROW = (
     "SELECT s.revision, s.calls, s.baselines, l.data FROM (SELECT 1) AS one "
     "LEFT JOIN onward_sessions s ON s.session = ? LEFT JOIN onward_limits l ON l.subject = ?"
+)
+_FORGOTTEN = (
+    "SELECT session, forgotten FROM onward_forgotten f "
+    "WHERE NOT EXISTS (SELECT 1 FROM onward_sessions s WHERE s.session = f.session)"
+)
+_NOTE_FORGOTTEN = (
+    "INSERT INTO onward_forgotten VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET forgotten = excluded.forgotten"
 )
 _TOUCH = (
     "INSERT INTO onward_sessions (session, scope, name, created, updated, calls, baselines) "
@@ -81,6 +94,7 @@ class Store:
         self._is_open = False
         self._reopening: asyncio.Task[None] | None = None
         self._complained = -1e9
+        self._last_calls: LRUCache[str, float] = LRUCache(NOTED_SESSIONS)
         self._writes: set[asyncio.Future[bool]] = set()
 
     async def open(self) -> None:
@@ -209,6 +223,8 @@ class Store:
     async def commit(self, identity: Identity, revision: str, checkpoint: Checkpoint) -> str | None:
         """The session's new revision, or None if it has changed since `revision` and nothing was written."""
         new, key = secrets.token_hex(8), identity.key
+        if key in await self._forgotten_meanwhile():
+            raise StoreError("the session has been forgotten")
         head = (checkpoint.id, checkpoint.length, checkpoint.link.hex(), checkpoint.budget)
         row = (
             key,
@@ -236,6 +252,8 @@ class Store:
         return is_added
 
     async def put(self, identity: Identity, column: Literal["suppression", "supplied", "compact"], value: Any) -> None:
+        if column != "supplied" and identity.key in await self._forgotten_meanwhile():
+            return
         update = f"UPDATE onward_sessions SET revision = ?, {column} = ? WHERE session = ?"
         row = (secrets.token_hex(8), None if value is None else encode(value), identity.key)
         await self.write([(_TOUCH, [_touch(identity)]), (update, [row])])
@@ -261,19 +279,22 @@ class Store:
         return bool(await self.fetch("SELECT 1 FROM onward_answered WHERE session = ? AND mark = ?", key, mark))
 
     async def record(self, batch: Mapping[Identity, Activity]) -> None:
-        entries = sorted(batch.items(), key=lambda entry: entry[0].key)  # one order, so that replicas cannot deadlock
-        answered = [(identity.key, mark) for identity, activity in entries for mark in activity.answered]
-        events = [(who.key, event.kind.value, encode(event)) for who, activity in entries for event in activity.events]
-        await self.write(
-            [
-                (_TOUCH, [_touch(identity, activity) for identity, activity in entries]),
-                ("INSERT INTO onward_answered VALUES (?, ?) ON CONFLICT DO NOTHING", answered),
-                ("INSERT INTO onward_events (session, kind, data) VALUES (?, ?, ?)", events),
-            ]
-        )
+        gone = await self._forgotten_meanwhile()
+        entries = [entry for entry in batch.items() if entry[0].key not in gone]
+        entries.sort(key=lambda entry: entry[0].key)  # one order, so that replicas cannot deadlock
+        await self.write([(_TOUCH, [_touch(*entry) for entry in entries]), *activities.statements(entries)])
+
+    def note_call(self, key: str, at: float) -> None:
+        self._last_calls[key] = at
+
+    async def _forgotten_meanwhile(self) -> set[str]:
+        """Sessions that were forgotten after this process began its last call of them, and that have not come back."""
+        rows = await self._guarded("read", lambda: self.database.peek(_FORGOTTEN))
+        return {key for key, at in rows if at >= self._last_calls.get(key, math.inf)}
 
     async def forget(self, key: str) -> bool:
-        existed = await self.write([("DELETE FROM onward_sessions WHERE session = ?", [(key,)])], guard=0)
+        delete = "DELETE FROM onward_sessions WHERE session = ?"
+        existed = await self.write([(delete, [(key,)]), (_NOTE_FORGOTTEN, [(key, time.time())])], guard=0)
         if existed:
             with contextlib.suppress(StoreError):
                 await self.database.erase_deleted()
@@ -281,6 +302,8 @@ class Store:
 
     async def expire(self, idle_since: float) -> None:
         await self.write([("DELETE FROM onward_limits WHERE expires < ?", [(time.time(),)])], guard=0)
+        long_ago = time.time() - FORGOTTEN_SECONDS
+        await self.write([("DELETE FROM onward_forgotten WHERE forgotten < ?", [(long_ago,)])], guard=0)
         idle = f"SELECT session FROM onward_sessions WHERE updated < ? LIMIT {EXPIRE_BATCH}"
         # Tested twice, because a replica may serve the session between the selection and the deletion.
         delete = f"DELETE FROM onward_sessions WHERE updated < ? AND session IN ({idle})"

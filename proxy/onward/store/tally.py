@@ -40,7 +40,7 @@ class Tally:
     def _call(self, event: Event) -> None:
         actions = event.actions
         self.counts.update(actions)
-        self.counts["failed_calls"] += event.outcome not in ("ok", "disconnected")
+        self.counts["failed_calls"] += event.has_failed
         if event.status != 200 or event.outcome not in ("ok", "disconnected"):
             return
         new = max(0, event.history_tokens - self._history)

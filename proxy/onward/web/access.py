@@ -37,6 +37,10 @@ class Caller:
     def sees_figures(self) -> bool:
         return self.is_admin or self.is_near
 
+    def reads(self, scope: str) -> bool:
+        """Whether it may see the text of that scope's conversations."""
+        return self.is_admin or scope == self.scope
+
     def refusal(self, needed: str = "the admin token") -> HTTPException:
         if self.has_credential:
             return HTTPException(403, f"This needs {needed}, and the request bears another.")

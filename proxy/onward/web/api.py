@@ -1,9 +1,9 @@
-"""The JSON API under /onward/sessions."""
+"""The JSON API of sessions and savings."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable
+from datetime import date, timedelta
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,10 +12,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from onward.engine.engine import Engine
+from onward.limits.bills.books import MOST_DAYS, Books
 from onward.store import catalogue
-from onward.store.journal import Journal
 from onward.store.records import Identity
-from onward.store.store import Store
 from onward.web import body as bodies
 from onward.web.access import Caller, no_session, session_for
 
@@ -30,15 +30,15 @@ def json_response(content: object, status: int = 200) -> Response:
 
 
 class Api:
-    def __init__(
-        self, store: Store, journal: Journal, forget: Callable[[str], Awaitable[bool]], summary_timeout: float
-    ) -> None:
-        self._store, self._journal, self._forget, self._timeout = store, journal, forget, summary_timeout
+    def __init__(self, engine: Engine, books: Books) -> None:
+        self._engine, self._books = engine, books
+        self._store, self._journal, self._timeout = engine.store, engine.journal, engine.settings.summary_timeout
 
     def routes(self) -> list[Route]:
         one = "/onward/sessions/{id}"
         return [
             Route("/onward/sessions", self._sessions),
+            Route("/onward/savings", self._savings),
             Route(one, self._session, methods=["GET", "DELETE"]),
             Route(one + "/events", self._events),
             Route(one + "/checkpoints/{checkpoint}", self._checkpoint),
@@ -51,8 +51,8 @@ class Api:
         id = unquote(request.path_params["id"])
         return await session_for(self._store, request.state.caller, id, private=private, create=create)
 
-    async def _sessions(self, request: Request) -> Response:
-        caller: Caller = request.state.caller
+    async def _visible_scope(self, caller: Caller) -> str | None:
+        """None for all of them."""
         scope = None if caller.sees_figures else caller.scope
         await self._journal.flush()
         # Any string passes for a credential, until it turns out to have no session.
@@ -60,22 +60,38 @@ class Api:
             scope and (await catalogue.sessions(self._store, 1, None, scope))["sessions"]
         ):
             raise caller.refusal("a session's credential or the admin token")
-        return json_response(
-            await catalogue.sessions(self._store, *_page(request), scope, summary_timeout=self._timeout)
+        return scope
+
+    async def _sessions(self, request: Request) -> Response:
+        caller: Caller = request.state.caller
+        scope = await self._visible_scope(caller)
+        page = await catalogue.sessions(
+            self._store, *_page(request), scope, summary_timeout=self._timeout, with_text=caller.reads
         )
+        return json_response(page)
+
+    async def _savings(self, request: Request) -> Response:
+        scope = await self._visible_scope(request.state.caller)
+        since = date.min
+        if "days" in request.query_params:
+            since = date.today() - timedelta(_whole(request, "days", MOST_DAYS) - 1)
+        return json_response(await self._books.report(scope, since))
 
     async def _session(self, request: Request) -> Response:
         if request.method == "DELETE":
-            await self._forget((await self._identity(request, private=True)).key)
+            await self._engine.forget((await self._identity(request, private=True)).key)
             return Response(status_code=204)
         identity = await self._identity(request, private=False)
-        if (session := await catalogue.session(self._store, identity, summary_timeout=self._timeout)) is None:
+        with_text = request.state.caller.reads(identity.scope)
+        session = await catalogue.session(self._store, identity, summary_timeout=self._timeout, with_text=with_text)
+        if session is None:
             raise no_session()
-        return json_response(session)
+        return json_response(session | {"savings": (await self._books.session(identity.key)).savings()})
 
     async def _events(self, request: Request) -> Response:
         identity = await self._identity(request, private=False)
-        return json_response(await catalogue.events(self._store, identity, *_page(request)))
+        with_text = request.state.caller.reads(identity.scope)
+        return json_response(await catalogue.events(self._store, identity, *_page(request), with_text=with_text))
 
     async def _checkpoint(self, request: Request) -> Response:
         identity = await self._identity(request, private=True)
@@ -104,10 +120,15 @@ class Api:
 
 
 def _page(request: Request) -> tuple[int, str | None]:
-    limit = request.query_params.get("limit", str(catalogue.PAGE))
-    if not (limit.isdecimal() and len(limit) < 10 and 1 <= int(limit) <= MOST_PER_PAGE):
-        raise HTTPException(400, f"`limit` must be a whole number from 1 to {MOST_PER_PAGE}.")
-    return int(limit), request.query_params.get("cursor")
+    limit = _whole(request, "limit", MOST_PER_PAGE) if "limit" in request.query_params else catalogue.PAGE
+    return limit, request.query_params.get("cursor")
+
+
+def _whole(request: Request, name: str, most: int) -> int:
+    value = request.query_params[name]
+    if not (value.isdecimal() and len(value) < 10 and 1 <= int(value) <= most):
+        raise HTTPException(400, f"`{name}` must be a whole number from 1 to {most}.")
+    return int(value)
 
 
 async def _text(request: Request) -> str:

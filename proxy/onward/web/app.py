@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 
 import orjson
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from onward.engine.engine import Engine
+from onward.limits.bills.books import Books
+from onward.limits.prices import PriceList
+from onward.store.database import StoreError
 from onward.web.admin_token import admin_token
 from onward.web.metrics import Metrics
 from onward.web.relay import Exchange
@@ -44,12 +48,21 @@ class App:
         from onward.web.routes import OwnRoutes
 
         settings, store, journal = self._engine.settings, self._engine.store, self._engine.journal
+        books = Books(store, PriceList(settings.prices_for))
         return OwnRoutes(
             functools.partial(identify, settings, self._engine.scopes, self._token),
-            Api(store, journal, self._engine.forget, settings.summary_timeout),
+            Api(self._engine, books),
             functools.partial(feed, store, journal, self.draining),
-            self._metrics,
+            functools.partial(self._exposition, books),
         )
+
+    async def _exposition(self, books: Books, accept: str) -> tuple[bytes, str]:
+        """While the store is faulty, the bill stays as it was last read."""
+        await self._engine.journal.flush()
+        with contextlib.suppress(StoreError):
+            if not self._engine.store.fault:
+                self._metrics.set_bill((await books.report())["total"])
+        return self._metrics.exposition(accept)
 
     async def _probe(self, path: str, send: Send) -> None:
         """Open to all, so it names nothing. A faulty store leaves Onward ready, since calls are still served."""

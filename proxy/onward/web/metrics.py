@@ -5,6 +5,9 @@ Every label's value is a word of Onward's own, never one that a client or a prov
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.exposition import choose_encoder
 
@@ -12,7 +15,7 @@ from onward.store.records import Event, EventKind, Identity
 from onward.store.store import Store
 
 # A call that did several things is counted once, under the first of them here.
-ACTIONS = ("compact", "prune", "clip", "evict", "recall", "unsign", "reuse", "pass")
+ACTIONS = ("compact", "prune", "clip", "evict", "recall", "unsign", "reuse", "pass", "relay", "off")
 ADDED_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0)  # seconds
 SUMMARY_BOUNDS = (1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 45.0, 60.0, 120.0, 300.0)
 
@@ -44,6 +47,14 @@ class Metrics:
         store.fault_listeners.append(counter("store_faults", "Reads and writes of the store that failed.").inc)
         is_up = Gauge("onward_store_up", "0 while the store is faulty.", registry=registry)
         is_up.set_function(lambda: store.fault is None)
+        self._bill = {
+            unit: Gauge(f"onward_{name}", f"{meaning}, over all stored sessions.", ["kind"], registry=registry)
+            for unit, name, meaning in (
+                ("dollars", "cost_dollars", "The bill, where prices are known"),
+                ("tokens", "cost_tokens", "The bill in tokens of plain input"),
+                ("usage", "usage_tokens", "Tokens that providers reported"),
+            )
+        }
         ProcessCollector(registry=registry)
         self._start_at_zero()
 
@@ -59,6 +70,12 @@ class Metrics:
             self._fallbacks.labels(to)
         self._summaries.labels("ok")
         self._warnings.labels("store")
+
+    def set_bill(self, figures: Mapping[str, Any]) -> None:
+        for unit, gauge in self._bill.items():
+            gauge.clear()
+            for kind, amount in (figures[unit] or {}).items():
+                gauge.labels(kind).set(amount)
 
     def exposition(self, accept: str) -> tuple[bytes, str]:
         """The metrics in a format that the scraper accepts, and its content type."""
@@ -84,7 +101,7 @@ class Metrics:
             self._retries.inc()
         if event.fallback:
             self._fallbacks.labels(event.fallback).inc()
-        if event.attempts:
+        if event.attempts and event.history_tokens:  # and so was not relayed
             self._added.observe(event.added_seconds)
         if event.suppressed:
             self._suppressed.labels(event.suppressed).inc()

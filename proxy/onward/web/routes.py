@@ -16,7 +16,6 @@ from onward.store.catalogue import BadCursor
 from onward.store.database import StoreError
 from onward.web.access import Caller
 from onward.web.api import Api, json_response
-from onward.web.metrics import Metrics
 from onward.web.page import assemble
 
 HEADERS = {
@@ -35,9 +34,9 @@ class OwnRoutes:
         identify: Callable[[Scope], Caller],
         api: Api,
         feed: Callable[[Request], Awaitable[Response]],
-        metrics: Metrics,
+        metrics: Callable[[str], Awaitable[tuple[bytes, str]]],
     ) -> None:
-        self._identify, self._counts, self._page = identify, metrics, assemble()
+        self._identify, self._exposition, self._page = identify, metrics, assemble()
         routes = [
             Route("/onward", self._to_inspector),
             Route("/onward/", self._inspector),
@@ -80,7 +79,7 @@ class OwnRoutes:
         caller: Caller = request.state.caller
         if not caller.sees_figures:
             raise caller.refusal()
-        body, content_type = self._counts.exposition(request.headers.get("accept", ""))
+        body, content_type = await self._exposition(request.headers.get("accept", ""))
         return Response(body, headers={"content-type": content_type})
 
 

@@ -1,0 +1,45 @@
+"""`onward savings`."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import os
+from datetime import date, timedelta
+from typing import Any
+
+from onward.cli.figures import amount, say_bill
+from onward.cli.output import say, say_json, say_table
+from onward.cli.stored import opened
+from onward.errors import SettingError
+from onward.limits.bills.books import MOST_DAYS, Books
+from onward.limits.prices import PriceList
+from onward.settings import Settings, load
+
+
+def main(options: argparse.Namespace) -> int:
+    if options.days is not None and not 1 <= options.days <= MOST_DAYS:
+        raise SettingError(f"--days must be from 1 to {MOST_DAYS}.")
+    since = date.today() - timedelta(options.days - 1) if options.days else date.min
+    report = asyncio.run(_report(load(vars(options), os.environ), since))
+    if options.json:
+        say_json(report)
+    elif report["days"]:
+        for name in ("day", "model"):
+            titles = (name.title(), ">Calls", ">Paid", ">Without Onward", ">Saved", ">Under save")
+            say_table(titles, [[row[name], *_cells(row)] for row in report[f"{name}s"]])
+            say()
+        say_bill(report["total"])
+    else:
+        say("No answered calls are on record" + (" for those days." if options.days else " yet."))
+    return 0
+
+
+async def _report(settings: Settings, since: date) -> dict[str, Any]:
+    async with opened(settings.store) as store:
+        return await Books(store, PriceList(settings.prices_for)).report(since=since)
+
+
+def _cells(row: dict[str, Any]) -> list[object]:
+    shares = [f"{row[name]:.1%}" for name in ("saved_share", "saved_share_under_save")]
+    return [row["calls"], "~" * bool(row["estimated_calls"]) + amount(row, "paid"), amount(row, "direct"), *shares]

@@ -1,0 +1,1 @@
+"""What calls cost, beside what they would have cost without Onward."""

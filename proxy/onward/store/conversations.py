@@ -1,0 +1,39 @@
+"""The conversations within a session, and its calls that have not ended. The keys of the dicts are a public format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onward.store.records import MAIN, Event, EventKind, Identity, shown
+from onward.store.store import Store
+
+MOST = 1000
+# A client that compacts itself begins a new main conversation, so the latest counts. An unknown agent does not mark
+# its side calls and sub-agents, so there it is the largest, of those that have been used in the session's last minutes.
+_RECENT = "c.updated + 600 > (SELECT max(updated) FROM onward_conversations r WHERE r.session = c.session)"
+MAIN_FIRST = (
+    f"ORDER BY c.role = '{MAIN}' DESC, CASE WHEN c.agent = '' AND {_RECENT} THEN c.tokens ELSE 0 END DESC, "
+    "c.updated DESC"
+)
+
+
+async def listed(store: Store, identity: Identity, *, with_text: bool = False) -> list[dict[str, Any]]:
+    """The main one first. Calls that were stored in format 1 belong to none."""
+    columns = "id, role, agent, created, updated, calls, failures, task, last_call"
+    query = f"SELECT {columns} FROM onward_conversations c WHERE session = ? {MAIN_FIRST} LIMIT ?"
+    found = []
+    for *figures, task, last_call in await store.fetch(query, identity.key, MOST):
+        call = store.decoded(last_call, Event) if last_call else Event(EventKind.CALL, 0)
+        names = ("id", "role", "agent", "created", "updated", "calls", "failed_calls")
+        found.append(
+            dict(zip(names, figures, strict=True))
+            | {name: getattr(call, name) for name in ("model", "history_tokens", "view_tokens", "checkpoint")}
+            | {"task": store.decoded(task, str) if task and with_text else None}
+        )
+    return found
+
+
+async def unfinished(store: Store, identity: Identity) -> list[dict[str, Any]]:
+    """As events, oldest first. A call stays here if its process was killed."""
+    query = "SELECT data FROM onward_unfinished WHERE session = ? ORDER BY began DESC LIMIT ?"
+    return [shown(store.decoded(data, Event)) for (data,) in reversed(await store.fetch(query, identity.key, MOST))]

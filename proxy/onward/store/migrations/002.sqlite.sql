@@ -1,0 +1,23 @@
+CREATE TABLE onward_conversations (
+    session TEXT NOT NULL REFERENCES onward_sessions ON DELETE CASCADE,
+    id TEXT NOT NULL,
+    role TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    task TEXT,
+    created REAL NOT NULL,
+    updated REAL NOT NULL,
+    calls INTEGER NOT NULL,
+    failures INTEGER NOT NULL,
+    tokens INTEGER NOT NULL,
+    last_call TEXT,
+    PRIMARY KEY (session, id)
+);
+
+CREATE TABLE onward_unfinished (
+    session TEXT NOT NULL REFERENCES onward_sessions ON DELETE CASCADE,
+    began REAL NOT NULL,
+    data TEXT NOT NULL,
+    PRIMARY KEY (session, began)
+);
+
+CREATE TABLE onward_forgotten (session TEXT PRIMARY KEY, forgotten REAL NOT NULL);
