@@ -98,6 +98,8 @@ async def test_a_version_1_store_opens_whole_and_can_be_added_to(location, open_
     await assert_holds_the_samples(store)
     assert await store.commit(WHO, (await store.session_row(WHO, "")).revision, replace(CHECKPOINT, id="next"))
     assert [head.id for head in (await store.state(WHO.key)).heads] == ["c0ffee", "next"]
+    await store.put(WHO, "carried", SUMMARY)
+    assert (await store.state(WHO.key)).carried == SUMMARY
 
 
 async def test_the_calls_of_a_version_1_store_are_listed_and_priced_as_estimates(location, open_store):

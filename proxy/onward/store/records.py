@@ -98,6 +98,7 @@ class State:
     suppression: Suppression | None = None
     supplied: str = ""  # the client's own account of its state
     compact: str | None = None  # the focus of a compaction asked for the next call
+    carried: Summary | None = None  # the user's words from before the client compacted its own history
 
 
 class EventKind(StrEnum):

@@ -203,8 +203,10 @@ class Store:
         return SessionRow(revision or "", calls or 0, baselines or "", self.decoded(limits, Limits) if limits else None)
 
     async def state(self, key: str) -> State:
-        row = await self.fetch("SELECT suppression, supplied, compact FROM onward_sessions WHERE session = ?", key)
-        suppression, supplied, compact = row[0] if row else (None, None, None)
+        row = await self.fetch(
+            "SELECT suppression, supplied, compact, carried FROM onward_sessions WHERE session = ?", key
+        )
+        suppression, supplied, compact, carried = row[0] if row else (None, None, None, None)
         newest = "WHERE session = ? ORDER BY number DESC LIMIT ?"
         heads = await self.fetch(f"SELECT id, length, link, budget FROM onward_checkpoints {newest}", key, MOST_HEADS)
         summaries = await self.fetch(f"SELECT data FROM onward_summaries {newest}", key, MOST_SUMMARIES)
@@ -214,6 +216,7 @@ class Store:
             self.decoded(suppression, Suppression) if suppression else None,
             self.decoded(supplied, str) if supplied else "",
             self.decoded(compact, str) if compact else None,
+            self.decoded(carried, Summary) if carried else None,
         )
 
     async def checkpoint(self, key: str, id: str) -> Checkpoint | None:
@@ -251,7 +254,9 @@ class Store:
             raise StoreError(self._failing["write"])
         return is_added
 
-    async def put(self, identity: Identity, column: Literal["suppression", "supplied", "compact"], value: Any) -> None:
+    async def put(
+        self, identity: Identity, column: Literal["suppression", "supplied", "compact", "carried"], value: Any
+    ) -> None:
         if column != "supplied" and identity.key in await self._forgotten_meanwhile():
             return
         update = f"UPDATE onward_sessions SET revision = ?, {column} = ? WHERE session = ?"

@@ -1,3 +1,5 @@
+ALTER TABLE onward_sessions ADD COLUMN carried TEXT;
+
 CREATE TABLE onward_conversations (
     session TEXT NOT NULL REFERENCES onward_sessions ON DELETE CASCADE,
     id TEXT NOT NULL,
