@@ -1,38 +1,123 @@
-from onward.compaction.prune import TRIM_OVER, freeable, prune
-from tests.support.conversation import Conversation
+import json
+
+import pytest
+
+from onward.compaction.checkpoint import Summary
+from onward.compaction.prune import TRIM_OVER, WHOLE_STEPS, freeable, prune
+from tests.support.conversation import Conversation, Tool
 from tests.support.desk import Desk, assistant, result, user
+from tests.support.reply import Call
 from tests.support.samples import prose
 
-
-def shown_results(conversation):
-    desk = Desk(10**6)
-    situation = desk.situation(conversation.body())
-    desk.checkpoint = prune(situation, situation.checkpoint)
-    return [message["content"] for message in desk.view(conversation.body())["messages"] if message["role"] == "tool"]
+TEST = Call("Bash", {"command": "make test"})
 
 
-def test_the_newest_stay_whole_older_keep_their_ends_and_the_oldest_are_cleared():
+def shown_results(conversation, room=10**6, summaries=False, **options):
+    desk = Desk(room, summaries=summaries)
+    situation = desk.situation(conversation.body(), **options)
+    view = json.loads(desk.request.body(desk.request.render(prune(situation, situation.checkpoint)), {}))
+    return [message["content"] for message in view["messages"] if message["role"] == "tool"]
+
+
+def test_the_newest_logs_stay_whole_older_keep_their_ends_and_the_oldest_are_cleared():
     conversation, texts = Conversation().user("Go."), [f"HEAD{n} {prose(1000, n)} TAIL{n}" for n in range(12)]
     for text in texts:
-        conversation.step(text)
+        conversation.step(text, call=TEST)
     shown = shown_results(conversation)
     assert shown[-3:] == texts[-3:]
     for n in range(2, 9):
         assert shown[n].startswith(f"HEAD{n}") and shown[n].endswith(f"TAIL{n}") and len(shown[n]) < 1500
-    assert all(text.startswith("[Old output left out of this copy only; run the tool again") for text in shown[:2])
+    assert shown[:2] == [
+        f"[Old output @{3 + 2 * n} is left out of this copy only. It mentions: HEAD{n} TAIL{n}]" for n in (0, 1)
+    ]
 
 
-def test_a_result_at_the_threshold_is_intact_and_one_over_is_trimmed():
+def test_a_log_at_the_threshold_is_intact_and_one_over_is_trimmed():
     at, over = "word" * TRIM_OVER, "word" * TRIM_OVER + "s"
-    shown = shown_results(Conversation().user("Go.").step(at).step(over).work(3))
+    shown = shown_results(Conversation().user("Go.").step(at, call=TEST).step(over, call=TEST).work(3))
     assert shown[0] == at
     assert "this copy only" in shown[1]
+
+
+def logs(conversation, steps):
+    for n in range(steps):
+        conversation.step(prose(900, n), call=TEST)
+    return conversation
+
+
+def source(seed):
+    return "\n".join(f"value_{seed}_{n} = compute({n}, {seed})" for n in range(120))
+
+
+def read(path):
+    return Call("Read", {"file_path": path})
+
+
+@pytest.mark.parametrize("call", [read("a.py"), Call("Bash", {"command": "sed -n 1,120p a.py"})])
+def test_a_file_under_edit_outlasts_newer_reads(call):
+    conversation = Conversation().user("Go.").step(source(0), call=call)
+    conversation.step(
+        "ok", call=Call("Edit", {"file_path": "a.py", "old_string": "value_0_7 ", "new_string": "seven "})
+    )
+    for n in range(1, 15):
+        conversation.step(source(n), call=read(f"{n}.py"))
+    shown = shown_results(conversation, room=8000)
+    assert (shown[0], shown[-1]) == (source(0), source(14))
+    assert "run the tool again" in shown[2]
+
+
+def test_of_repeated_output_and_superseded_reads_only_the_newest_stays():
+    newer = source(0).replace("value_0_7 ", "seven ")
+    conversation = Conversation().user("Go.").step(source(0), call=read("/r/a.py")).step(prose(200), call=TEST)
+    shown = shown_results(conversation.step(newer, call=read("a.py")).step(prose(200), call=TEST).work(3))
+    assert ["@7 shows it again" in shown[0], "@9 shows it again" in shown[1]] == [True, True]
+    assert shown[2:4] == [newer, prose(200)]
+
+
+IRREPLACEABLE = [
+    Call("Task", {"description": "Find the leak"}),
+    Call("WebFetch", {"url": "https://example.org/spec"}),
+    Call("Skill", {"skill": "deploy"}),
+    Call("send_email", {"to": "all"}),
+    Call("Bash", {"command": "./charge-all --live"}),
+    Call("Bash", {"command": "make test && git push"}),
+    read("/skills/deploy/SKILL.md"),
+]
+
+
+@pytest.mark.parametrize("call", IRREPLACEABLE)
+def test_what_cannot_be_had_again_stays_until_a_summariser_has_read_it(call):
+    conversation = logs(Conversation().user("Go.").step(prose(700), call=call), 12)
+    assert shown_results(conversation, summaries=True)[0] == prose(700)
+    summary = Summary(3, b"", "The notes.")
+    assert (
+        shown_results(conversation, summaries=True, summary=summary)[0]
+        == "[Old output @3 is left out of this copy only.]"
+    )
+
+
+def test_a_notice_names_the_way_back_only_where_there_is_one():
+    def notice(*tools):
+        conversation = Conversation(tools=[Tool(name, "", {}) for name in tools]).user("Go.")
+        return shown_results(logs(conversation, 12))[0]
+
+    assert 'use `echo onward-recall "@3"`' in notice("Bash")
+    assert 'use `mcp__x__onward_recall` with the query "@3"' in notice("Bash", "mcp__x__onward_recall")
+    assert "recall" not in notice("Read")
+
+
+def test_a_key_in_the_ends_of_a_log_is_not_copied():
+    key = "ghp_" + "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY1zA2"
+    shown = shown_results(
+        Conversation().user("Go.").step(f"TOKEN={key}\n{prose(900)} {key} {prose(900)}", call=TEST).work(3)
+    )
+    assert shown[0].startswith("TOKEN=[secret]") and key not in shown[0]
 
 
 def test_a_shortened_result_keeps_the_names_in_its_middle():
     text = f"{prose(800, 1)} parse_invoice_line src/billing/ledger.py {prose(800, 2)}"
     for later_steps in (3, 12):
-        shown = shown_results(Conversation().user("Go.").step(text).work(later_steps))[0]
+        shown = shown_results(Conversation().user("Go.").step(text, call=TEST).work(later_steps))[0]
         assert len(shown) < len(text) / 3
         assert "parse_invoice_line" in shown
         assert "src/billing/ledger.py" in shown
@@ -42,7 +127,7 @@ def test_reminders_between_steps_do_not_age_results():
     messages = [user("Go."), assistant(None, "a"), result("a", prose(2000))]
     messages += [user("<system-reminder>Tick.</system-reminder>")] * 20
     situation = Desk().situation(messages)
-    assert freeable(situation, situation.checkpoint) == 0
+    assert freeable(situation, situation.checkpoint)[WHOLE_STEPS] == 0
 
 
 def test_pruning_twice_changes_nothing_more():
@@ -50,7 +135,7 @@ def test_pruning_twice_changes_nothing_more():
     once = prune(situation, situation.checkpoint)
     assert situation.used(once) < situation.used(situation.checkpoint) / 2
     assert prune(situation, once) is once
-    assert freeable(situation, once) == 0
+    assert freeable(situation, once)[WHOLE_STEPS] == 0
 
 
 def test_command_output_without_native_tools_is_pruned_and_the_task_is_not():
@@ -62,3 +147,19 @@ def test_command_output_without_native_tools_is_pruned_and_the_task_is_not():
     assert desk.actions == ("prune",)
     assert view[0]["content"] == task
     assert "left out" in view[2]["content"]
+
+
+def test_the_template_of_a_finished_command_is_dropped_and_that_of_the_current_one_is_not():
+    def command(name):
+        call = f"<command-message>{name}</command-message>\n<command-name>/{name}</command-name>"
+        return user(
+            [
+                {"type": "text", "text": text}
+                for text in (call, f"Base directory for this skill: /s/{name}\nTemplate of {name}. {prose(400, name)}")
+            ]
+        )
+
+    steps = [each for n in range(4) for each in (assistant(None, "a"), result("a"))]
+    situation = Desk().situation([command("review"), *steps, command("ship"), *steps])
+    shown = situation.shown(prune(situation, situation.checkpoint))
+    assert ("Template of review" in shown, "/review" in shown, "Template of ship" in shown) == (False, True, True)

@@ -1,13 +1,16 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from onward.agents import ANY_AGENT
+from onward.conversation.history import History
 from onward.conversation.message import Kind, Message, Part, Role
+from onward.conversation.transcript import Transcript
 from onward.handoff.snapshot import snapshot
 from onward.handoff.work_state import work_state
 
-SHAPES = ANY_AGENT.tools
+FAILED = "Failed, and not seen to succeed since, newest first:"
 
 
 def count(text):
@@ -33,12 +36,16 @@ def written(text, answer):
     return say(Role.ASSISTANT, text) + say(Role.USER, answer)
 
 
-def shot(messages, limit=2000):
-    return snapshot(messages, SHAPES, limit, count)
+def read(messages):
+    return Transcript(History().extended(0, [replace(each, memo={}) for each in messages]), ANY_AGENT, count)
+
+
+def shot(messages, limit=2000, cut=0):
+    return snapshot(read(messages), cut, limit)
 
 
 def edited(messages):
-    return list(work_state(messages, SHAPES).edited)
+    return list(work_state(read(messages)).edited)
 
 
 def test_a_plain_chat_has_nothing_to_note():
@@ -92,6 +99,11 @@ def test_every_file_of_a_patch_is_edited():
         ("python -c 'print(1 > 0)' # > a.py", []),
         ("echo x > $OUT", []),
         ("sed -n 1,5p a.py", []),
+        ("cd $(git rev-parse --show-toplevel) && sed -i s/a/b/ a.py", []),
+        ("cd $SRC && echo x > a.py; echo y > /etc/b.conf", ["/etc/b.conf"]),
+        ("cd src; cd -; echo x > a.py", []),
+        ("(cd vendor && echo x > a.c); sed -i s/a/b/ main.py", ["vendor/a.c", "main.py"]),
+        ("mv a.py b.py lib", ["lib/a.py", "lib/b.py"]),
     ],
 )
 def test_shell_commands_edit_files(command, files):
@@ -106,9 +118,9 @@ def test_a_write_stands_when_only_a_later_command_fails():
 
 def test_a_failure_is_noted_with_its_reason_until_the_command_passes():
     failure = run("cd /repo && pytest -q", "ValueError: bad port\n1 failed", 1)
-    assert shot(failure) == "Commands last seen failing, newest first:\n- `pytest -q`: ValueError: bad port"
+    assert shot(failure) == f"{FAILED}\n- `pytest -q` (@2): ValueError: bad port"
     assert shot(failure + run("pytest -q 2>&1 | tail -3", "3 passed")) == ""
-    assert "failing" in shot(failure + run("pytest -q 2>&1 | tail -3", "1 failed"))
+    assert FAILED in shot(failure + run("pytest -q 2>&1 | tail -3", "1 failed"))
 
 
 def test_a_search_that_finds_nothing_is_no_failure():
@@ -145,29 +157,33 @@ def test_todos_change_one_at_a_time():
 def test_a_background_task_is_listed_until_it_ends(ending):
     messages = step("Bash", {"command": "npm start", "run_in_background": True}, "Running in background with ID: b7")
     messages += step("TaskOutput", {"task_id": "b7"}, "<status>running</status>")
-    assert shot(messages) == "Background tasks, last seen running:\n- npm start (id b7)"
+    assert shot(messages) == "Background tasks:\n- npm start (id b7, last seen running)"
     assert shot(messages + ending) == ""
 
 
 def test_an_unfinished_command_that_later_fails_is_a_failure():
     messages = step("exec_command", {"cmd": "make"}, "Chunk ID: 9f\nProcess running with session ID 41\nOutput:")
-    assert "make (id 41)" in shot(messages)
+    assert "make (id 41, last seen running)" in shot(messages)
     messages += step("write_stdin", {"session_id": 41}, "Process exited with code 2")
-    assert shot(messages) == "Commands last seen failing, newest first:\n- `make`: exit 2"
+    assert shot(messages) == f"{FAILED}\n- `make` (@4): exit 2"
 
 
 def test_running_sub_agents_come_first():
     messages = step("spawn_agent", {"message": "Audit"}, '{"agent_id":"a-1"}')
     messages += step("Task", {"description": "Map the code", "subagent_type": "Explore"})
-    assert shot(messages) == "Sub-agents:\n- Audit (id a-1, last seen running)\n- Map the code (Explore, finished)"
+    assert (
+        shot(messages)
+        == "Sub-agents:\n- Audit (id a-1, start accepted, no end seen)\n- Map the code (Explore, finished, @4)"
+    )
     messages += step("wait_agent", {"targets": ["a-1"]}, '{"status":{"a-1":{"completed":"fine"}}}')
-    assert "running" not in shot(messages)
+    assert "Audit (id a-1, finished, @2)" in shot(messages)
 
 
 def test_skills_and_mcp_servers_are_named():
     messages = step("Skill", {"skill": "pdf"}) + say(Role.USER, '<skill name="deploy">Steps</skill>')
     messages += step("mcp__github__get_issue", {}) + step("use_mcp_tool", {"server_name": "db", "tool_name": "query"})
-    assert shot(messages) == "Skills loaded: deploy, pdf\nMCP servers used: db (query), github (get_issue)"
+    assert shot(messages) == "MCP servers used: db (query), github (get_issue)"
+    assert "load one again before you follow it: deploy (@3), pdf (@2)\n" in shot(messages, cut=3)
 
 
 @pytest.mark.parametrize(
@@ -210,3 +226,50 @@ def test_huge_odd_input_is_survived(unit):
     text = unit * (200_000 // len(unit))
     assert count(shot(run(text, text, 1) + step(text, text, text), 100)) <= 100
     assert shot(written(text, text)) == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "output", "status"),
+    [
+        ("spawn_agent", {}, "collab spawn failed: agent thread limit reached", "failed to start"),
+        ("spawn_agent", {}, "Too many agents are open.", "failed to start"),
+        ("spawn_agent", {}, '{"status": "accepted"}', "start accepted, no end seen"),
+        ("Agent", {}, "Async agent launched successfully.\nagentId: a9", "id a9, start accepted, no end seen"),
+        ("Agent", {"run_in_background": True}, "Queued.", "start accepted, no end seen"),
+        ("Agent", {}, "Error: the model is overloaded", "failed"),
+    ],
+)
+def test_a_start_that_failed_or_was_only_accepted_is_neither_running_nor_finished(name, arguments, output, status):
+    text = shot(step(name, {"message": "Audit", **arguments}, output))
+    assert f"- Audit ({status}" in text
+    assert "running" not in text and "finished" not in text
+
+
+def test_old_jobs_and_todos_bear_their_age():
+    messages = step("TodoWrite", {"todos": [{"content": "Ship"}]}) + run("npm start &")
+    assert "ago" not in shot(messages)
+    text = shot(messages + run("ls") * 30)
+    assert "Open to-dos, last seen (31 steps ago):" in text
+    assert "npm start & (start accepted, no end seen, 30 steps ago)" in text
+
+
+def test_all_current_errors_are_listed():
+    messages = [each for n in range(9) for each in run(f"make part{n}", f"error: part {n} is broken", 2)]
+    messages += run("pytest | tail", "FAILED test_a\nFAILED test_b\n2 failed")
+    messages += step("Edit", {"file_path": "a.py"}, failed=True) + step("send_mail", {}, "Error: no such list")
+    text = shot(messages)
+    assert all(f"part {n} is broken" in text for n in range(9))
+    assert all(each in text for each in ("FAILED test_a; FAILED test_b", "`Edit a.py`", "Error: no such list"))
+    assert "a.py` (" not in shot(messages + step("Write", {"file_path": "a.py"}))
+
+
+def test_a_call_that_the_user_refused_did_not_fail():
+    assert shot(step("Bash", {"command": "git push"}, "The user doesn't want to proceed with this tool use.")) == ""
+
+
+def test_a_tools_own_directory_places_its_files():
+    assert edited(step("exec_command", {"cmd": "echo x > a.py", "workdir": "/repo"})) == ["/repo/a.py"]
+
+
+def test_commands_are_found_in_a_script_that_calls_tools():
+    assert edited(step("exec", 'await tools.exec_command({cmd: "echo \\"x\\" > a.py"})')) == ["a.py"]

@@ -64,7 +64,9 @@ class Desk:
         self.request = request_of(body, self.dialect, self.request)
         summaries = Summaries.BACKGROUND if self.summaries else Summaries.NONE
         options = {"summary": self.summary, "summaries": summaries} | self.options | options
-        transcript = Transcript(self.request.history, ANY_AGENT, count, options.pop("native_tools", True))
+        transcript = Transcript(
+            self.request.history, ANY_AGENT, count, options.pop("native_tools", True), self.request.tools
+        )
         return Situation(transcript, self.checkpoint, self.room, **options)
 
     def view(self, body, **options):

@@ -104,6 +104,7 @@ class Checkpoint:
     tokens_before: int = 0
     tokens_after: int = 0
     caution: str = ""  # what a provider's refusal of an earlier view has taught; later checkpoints inherit it
+    recalled: dict[int, int] = field(default_factory=dict)  # tokens that it quotes back of each hidden message
     contents: tuple[Item, ...] = ()  # for people to read; empty in the checkpoints of format version 1
 
     @property

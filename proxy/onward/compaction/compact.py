@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import replace
 
+from onward.compaction import carried
 from onward.compaction.checkpoint import Checkpoint
+from onward.compaction.clip import clip
 from onward.compaction.fold import essential_tokens, fold
-from onward.compaction.layout import pinned_tokens
-from onward.compaction.prune import clip, prune
+from onward.compaction.prune import prune
 from onward.compaction.situation import Situation
 
-BRIDGE = 0.35  # of the room: the most that may lie between a summary's end and the newest step
+BRIDGE = 0.25  # of the room: the most that may lie between a summary's end and the newest step
 AFTER = 0.7  # of the room: what a compacted view should stay under, so that it has space to grow
+FILLED = 0.5  # of the room: what the text of files fills it up to
+LEAST_FILES = 0.1  # of the room, however full the rest makes a handoff
+WORTH_REFOLDING = 0.1  # of the room, left over after the files
+LEAST_HANDOFF = 0.3  # of the room, even beside a long tail
+LONG_BRIDGE = 0.3  # of the room; a tail that is longer, because the summary ends early, is pruned
 NOTES = 0.08  # of the room, kept for summary and snapshot even beside a large step
 CLIP_TO = 0.45  # of the real room
 
@@ -41,50 +48,71 @@ def clip_if_oversized(situation: Situation, draft: Checkpoint) -> Checkpoint:
 
 
 def compact(situation: Situation, draft: Checkpoint) -> Checkpoint:
-    """Folds all but a tail of whole steps."""
-    history = situation.history
+    """Folds all but a tail of whole steps. Room that the files do not need goes to a longer tail."""
     draft, cut = _tail(situation, draft)
-    kept = situation.tokens_from(draft, cut) + pinned_tokens(history, cut)
-    wanted = max(situation.share(AFTER) - kept, _least_handoff(situation, draft, cut), situation.share(0.3))
-    folded = fold(situation, draft, cut, min(wanted, situation.room.real - kept))
+    folded = _folded(situation, draft, cut)
+    spare = 0 if situation.room.is_lean else situation.share(FILLED) - situation.used(folded)
+    if (
+        situation.keep_recent
+        and not situation.forced
+        and cut < len(situation.history)
+        and spare > situation.share(WORTH_REFOLDING)
+    ):
+        longer = _start_of_tail(situation, draft, situation.tokens_from(draft, cut) + spare)
+        folded = _folded(situation, draft, longer) if longer < cut else folded
     assert folded.handoff
     return replace(folded, handoff=replace(folded.handoff, makeshift=not has_fresh_summary(situation, draft)))
+
+
+def _folded(situation: Situation, draft: Checkpoint, cut: int) -> Checkpoint:
+    kept = situation.tokens_from(draft, cut) + carried.tokens(situation, cut)
+    wanted = max(situation.share(AFTER) - kept, _least_handoff(situation, draft, cut), situation.share(LEAST_HANDOFF))
+    allowance = min(wanted, situation.room.real - kept)
+    if situation.room.is_lean:
+        return fold(situation, draft, cut, allowance)
+    return fold(situation, draft, cut, allowance, situation.share(FILLED) - kept, situation.share(LEAST_FILES))
 
 
 def fold_all(situation: Situation, draft: Checkpoint) -> Checkpoint:
     """The view with no tail, which no ordering rule can refuse."""
     end = len(situation.history)
     return fold(
-        situation, draft, end, min(situation.share(AFTER), situation.room.real - pinned_tokens(situation.history, end))
+        situation, draft, end, min(situation.share(AFTER), situation.room.real - carried.tokens(situation, end))
     )
 
 
 def _least_handoff(situation: Situation, draft: Checkpoint, cut: int) -> int:
-    return essential_tokens(situation, draft, cut) + pinned_tokens(situation.history, cut) + situation.share(NOTES)
+    return essential_tokens(situation, draft, cut) + carried.tokens(situation, cut) + situation.share(NOTES)
 
 
 def _tail(situation: Situation, draft: Checkpoint) -> tuple[Checkpoint, int]:
     """The first tail that fits of: from the summary's end, the same pruned, the usual share, the newest step, none."""
     history = situation.history
-    cuts = [cut for cut in history.cuts if cut >= max(draft.fold, history.floor + 1, 1)]
+    cuts = _cuts(situation, draft)
     if not cuts:
         return draft, len(history)
 
     def fits(candidate: Checkpoint, cut: int) -> bool:
         return situation.tokens_from(candidate, cut) + _least_handoff(situation, candidate, cut) <= situation.room.real
 
-    wanted = situation.keep_recent * min(
-        situation.room.soft, 2 * situation.used(draft)
-    )  # a manual compaction may come early
-    usual = cuts[-1]
-    for cut in reversed(cuts):
-        if situation.tokens_from(draft, cut) > wanted:
-            break
-        usual = cut
+    is_early = 2 * situation.used(draft) < situation.room.soft  # as a manual compaction may be
+    wanted = situation.keep_recent * (2 * situation.used(draft) if is_early else situation.room.soft)
+    usual = _start_of_tail(situation, draft, wanted)
     if situation.summary and situation.summary.length < usual and has_fresh_summary(situation, draft):
         bridge = max((cut for cut in cuts if cut <= situation.summary.length), default=usual)
-        if situation.tokens_from(draft, bridge) > situation.share(0.5):
-            draft = prune(situation, draft, whole=1)
+        if situation.tokens_from(draft, bridge) > situation.share(LONG_BRIDGE):
+            draft = prune(situation, draft)
         if fits(draft, bridge):
             return draft, bridge
     return draft, next((cut for cut in (usual, cuts[-1]) if fits(draft, cut)), len(history))
+
+
+def _cuts(situation: Situation, draft: Checkpoint) -> list[int]:
+    return [cut for cut in situation.history.cuts if cut >= max(draft.fold, situation.history.floor + 1, 1)]
+
+
+def _start_of_tail(situation: Situation, draft: Checkpoint, tokens: float) -> int:
+    """Of the longest tail within `tokens`, which holds at least the newest step."""
+    cuts = _cuts(situation, draft) or [len(situation.history)]
+    fitting = bisect_left(cuts, True, key=lambda cut: situation.tokens_from(draft, cut) <= tokens)
+    return cuts[min(fitting, len(cuts) - 1)]

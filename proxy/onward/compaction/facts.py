@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from onward.compaction.checkpoint import BLANK, Checkpoint
 from onward.compaction.compact import has_fresh_summary
-from onward.compaction.policy import LEAD_STEPS, Facts
-from onward.compaction.prune import WHOLE_STEPS, freeable
+from onward.compaction.policy import LEAD_STEPS, PRUNE_AT, Facts, level
+from onward.compaction.prune import freeable
 from onward.compaction.situation import Situation, Summaries
 
 FRAME_TOKENS = 100  # around the current request in a handoff
@@ -14,6 +16,7 @@ FRAME_TOKENS = 100  # around the current request in a handoff
 def facts(situation: Situation, draft: Checkpoint) -> Facts:
     history, summary = situation.history, situation.summary
     recent = history.cuts[-4 * LEAD_STEPS :]
+    is_pressed = situation.used(draft) > min(level(situation.room, PRUNE_AT), situation.room.real)
     return Facts(
         room=situation.room,
         used=situation.used(draft),
@@ -21,7 +24,7 @@ def facts(situation: Situation, draft: Checkpoint) -> Facts:
         growth=history.weight(recent[0], len(history)).tokens / len(recent) if recent else 0,
         foldable=_foldable(situation, draft, draft.fold),
         unsummarised=_foldable(situation, BLANK, summary.length if summary else 0),
-        freeable={whole: freeable(situation, draft, whole) for whole in (WHOLE_STEPS, 1, 0)},
+        freeable=freeable(situation, draft) if is_pressed else defaultdict(int),
         has_steps=bool(history.cuts),
         request_fits=_request_fits(situation),
         has_fresh_summary=has_fresh_summary(situation, draft),

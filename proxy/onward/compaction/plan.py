@@ -13,9 +13,10 @@ from functools import partial
 from onward.compaction import layout, recalled
 from onward.compaction.checkpoint import Action, Checkpoint, Trigger
 from onward.compaction.compact import clip_if_oversized, compact, fold_all, has_fresh_summary
+from onward.compaction.contents import contents
 from onward.compaction.facts import facts, lacks_summary
 from onward.compaction.images import evict
-from onward.compaction.policy import PRUNE_AT, Decision, Need, Prune, decide
+from onward.compaction.policy import PRUNE_AT, Decision, Need, Prune, decide, level
 from onward.compaction.prune import prune
 from onward.compaction.reasoning import without_stale_reasoning
 from onward.compaction.situation import Situation, Summaries
@@ -34,18 +35,20 @@ def is_quiet(situation: Situation) -> bool:
     """Whether `plan` would surely do nothing. Its cost does not grow with the history."""
     history, checkpoint, room = situation.history, situation.checkpoint, situation.room
     weight = layout.weight(history, checkpoint)
-    pressed = weight.tokens > min(situation.share(PRUNE_AT), room.real)
+    pressed = weight.tokens > min(level(situation.room, PRUNE_AT), room.real)
     heavy = weight.size > room.max_size or weight.images > room.max_images
     arrived = history.messages[max(history.newest_step, checkpoint.length) :]
-    may_recall = (checkpoint.length or situation.memories) and any(message.role is Role.USER for message in arrived)
+    has_user_turn = any(message.role is Role.USER and message.text for message in arrived)
+    may_recall = ((checkpoint.length or situation.memories) and has_user_turn) or recalled.may_be_asked(situation)
     return not (
         pressed or heavy or may_recall or situation.forced or situation.unsign or lacks_summary(situation, checkpoint)
     )
 
 
 def plan(situation: Situation) -> Plan:
-    draft = replace(situation.checkpoint, actions=())
+    draft = replace(situation.checkpoint, actions=(), recalled={})
     draft = _apply(situation, draft, Action.EVICT, evict)
+    draft = _apply(situation, draft, Action.RECALL, recalled.fill_in)
     draft = _apply(situation, draft, Action.CLIP, clip_if_oversized)
     draft, decision = _prune_as_decided(situation, draft)
     if decision.need is Need.SUMMARY_NOW:
@@ -126,6 +129,7 @@ def _sealed(situation: Situation, draft: Checkpoint, trigger: Trigger | None) ->
         length=len(history),
         link=history.link,
         actions=actions,
+        contents=contents(situation, draft),
         trigger=trigger if trigger and Action.COMPACT in actions else _TRIGGERS[actions[0]],
     )
 

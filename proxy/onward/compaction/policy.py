@@ -10,12 +10,14 @@ from onward.compaction.checkpoint import Trigger
 from onward.compaction.prune import WHOLE_STEPS
 from onward.compaction.situation import Room, Summaries
 
-# Shares of the room.
-PRUNE_AT, PRUNE_FREES = 0.6, 0.35
-PRUNE_LEAVES = 0.45  # when compaction is due, pruning down to this will do instead
-SUMMARISE_FROM, COMPACT_AT = 0.6, 0.72
+# Shares of the room. A checkpoint leaves about half of it in use, so these give each a third of the room to grow in.
+COMPACT_AT = 0.85  # leaves room for a few ordinary steps, should the summary be late
+PRUNE_AT = 0.65  # nothing is done below this
+PRUNE_FREES = 0.35  # a prune that frees this much is worth a broken cache at once
+PRUNE_LEAVES = 0.5  # when compaction is due, a prune that leaves no more than a compaction would will do instead
+LEAN = 0.85  # scales those levels in a lean room: its checkpoints hold no files, and so start lower
 WORTH_FOLDING = 0.2  # a compaction that would fold less is not worth a broken cache
-LEAD_STEPS = 3  # a summary starts when the session's growth would reach COMPACT_AT within this many
+LEAD_STEPS = 4  # about what a summary takes; it starts when the session's growth would reach COMPACT_AT within them
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,12 +60,17 @@ class Decision:
     need: Need = Need.NOTHING
 
 
+def level(room: Room, share: float) -> int:
+    """The size of a view that has reached this share of the room."""
+    return room.share(share * LEAN if room.is_lean else share)
+
+
 def decide(facts: Facts, tried: Mapping[Prune, bool]) -> Decision:
     """`tried` holds the prunes already tried for this call, and whether each reached its target."""
     if any(worked and prune.spares_a_wait for prune, worked in tried.items()):
         return Decision(need=Need.SUMMARY_SOON)
     if not tried and _is_pruning_enough(facts):
-        return Decision(Prune(WHOLE_STEPS, facts.room.share(COMPACT_AT)))
+        return Decision(Prune(WHOLE_STEPS, level(facts.room, COMPACT_AT)))
     trigger = _compaction_trigger(facts)
     need = _summary_need(facts, trigger)
     if need is Need.NOTHING:
@@ -77,12 +84,14 @@ def decide(facts: Facts, tried: Mapping[Prune, bool]) -> Decision:
 
 def _is_pruning_enough(facts: Facts) -> bool:
     used, share = facts.used, facts.room.share
-    if facts.forced or used <= share(PRUNE_AT) or facts.has_fresh_summary:  # one that is paid for should be used
+    if (
+        facts.forced or used <= level(facts.room, PRUNE_AT) or facts.has_fresh_summary
+    ):  # one that is paid for should be used
         return False
     enough = share(PRUNE_FREES)
-    if used > share(COMPACT_AT):
-        enough = min(enough, used - share(PRUNE_LEAVES))
-    return facts.freeable[WHOLE_STEPS] >= max(enough, used - share(COMPACT_AT))
+    if used > level(facts.room, COMPACT_AT):
+        enough = min(enough, used - level(facts.room, PRUNE_LEAVES))
+    return facts.freeable[WHOLE_STEPS] >= max(enough, used - level(facts.room, COMPACT_AT))
 
 
 def _prunes_that_spare_a_wait(facts: Facts) -> Iterator[Prune]:
@@ -99,7 +108,7 @@ def _compaction_trigger(facts: Facts) -> Trigger | None:
     if used > room.real:
         return Trigger.LARGE_RESULT if used - facts.newest_step <= COMPACT_AT * room.real else Trigger.THRESHOLD
     # Behind one large step, a compaction would only have to be repeated on the next call.
-    if used > room.share(COMPACT_AT) and facts.foldable >= max(room.share(WORTH_FOLDING), facts.newest_step):
+    if used > level(facts.room, COMPACT_AT) and facts.foldable >= max(room.share(WORTH_FOLDING), facts.newest_step):
         return Trigger.THRESHOLD
     return Trigger.LATE_SUMMARY if facts.lacks_summary and facts.has_fresh_summary else None
 
@@ -121,8 +130,8 @@ def _summary_need(facts: Facts, trigger: Trigger | None) -> Need:
 def _nears_compaction(facts: Facts) -> bool:
     """Whether compaction is a few steps away, at the recent rate of growth, and pruning will not put it off."""
     used, share, prunable = facts.used, facts.room.share, facts.freeable[WHOLE_STEPS]
-    if used <= share(SUMMARISE_FROM) or facts.freeable[0] >= share(PRUNE_FREES):
+    if used <= level(facts.room, PRUNE_AT) or facts.freeable[0] >= share(PRUNE_FREES):
         return False
-    if prunable >= share(COMPACT_AT - PRUNE_LEAVES) // 2 and used - prunable <= share(PRUNE_LEAVES):
+    if prunable >= share(COMPACT_AT - PRUNE_LEAVES) // 2 and used - prunable <= level(facts.room, PRUNE_LEAVES):
         return False
-    return used + LEAD_STEPS * facts.growth > share(COMPACT_AT)
+    return used + LEAD_STEPS * facts.growth > level(facts.room, COMPACT_AT)

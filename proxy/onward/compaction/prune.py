@@ -1,131 +1,208 @@
-"""Shortening tool results: old ones in a batch, and the newest step's when it cannot fit.
+"""Shortening old tool results in one batch, by what each is and whether it is still live.
 
 Call arguments are never touched, because a model copies a marker that it finds in its own calls into real files.
-A shortened result keeps those of its names that are nowhere else in view, so that the agent can still refer
-to what it found.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.images import EVICTED
 from onward.compaction.layout import with_parts
-from onward.compaction.situation import Situation
-from onward.conversation.message import Kind, Part, Role
-from onward.conversation.text import level, two_ends
-from onward.handoff.names import Ranking, Shown, part_names
+from onward.compaction.omissions import NOTICE_TOKENS, At, Omissions
+from onward.compaction.situation import Situation, Summaries
+from onward.conversation.exchanges import Exchange, exchanges, per_exchange
+from onward.conversation.file_events import Seen, Written, file_events, is_same_file, lines_of
+from onward.conversation.message import Kind, Part
+from onward.conversation.results import Nature, nature
+from onward.handoff.known_files import TELLING_CHARS
+from onward.handoff.working_set import UNDER_EDIT, fading
 
-WHOLE_STEPS = 3  # the newest, left alone
-TRIMMED_STEPS = 10  # results up to this age keep their ends; older ones are cleared
+WHOLE_STEPS = 3  # the newest, left alone: the agent is still acting on them
+TRIMMED_STEPS = 10  # logs up to this age keep their ends, where the command and the verdict are; older ones are cleared
 TRIMMED_SHARE = 0.1  # of the room; in a small one, fewer results keep their ends
 TRIM_OVER, TRIM_TO = 600, 300  # tokens
 CLEAR_OVER = 120  # tokens; a smaller result is hardly longer than its notice
-NOTICE_TOKENS = 24
-LEAST_CLIP = 60  # tokens of each part; with less, the step is folded instead
-EXPECTED = 0.7  # of what a result may keep, what it does keep as a rule
-TRIMMED_NAMES, CLEARED_NAMES = 0.15, 0.05  # of a result's tokens, the most that its names may take
-CLEARED = "[Old output left out of this copy only; run the tool again to see it.{names}]"
-TRIMMED = "\n[Middle left out of this copy only; run the tool again to see it.{names}]\n"
-CLIPPED = (
-    "\n[Too long for the context window: the middle is left out of this copy only. Ask for less at a time.{names}]\n"
-)
+READS_SHARE = 0.3  # of the room, for the reads of files that stay; those under edit stay beyond it
+TRIMMED_NAMES, CLEARED_NAMES = 0.1, 0.04  # of a result's tokens, the most that its names may take
+SHOWN_AGAIN = 0.9  # of a read's lines; when later results show this many, the read is superseded
+EDIT_STEPS = 40  # a file is under edit for this long after a change
 
 
-def _candidates(situation: Situation, draft: Checkpoint, whole: int) -> Iterator[tuple[int, int, Part, bool]]:
-    """Each result worth shortening, as message, position, part and whether it is old enough to clear."""
-    history = situation.history
-    edges = [*history.cuts, len(history)]
-    if len(history.cuts) <= whole:
-        return
-    young = min(TRIMMED_STEPS, WHOLE_STEPS + situation.share(TRIMMED_SHARE) // TRIM_TO)
-    old = edges[-young - 1] if len(history.cuts) > young else 0
-    for index in range(max(draft.fold, history.floor), edges[-whole - 1]):
-        provenance, replaced = situation.transcript.provenance[index], draft.replaced(index)
-        for number, part in enumerate(history.messages[index].parts):
-            if part.kind is Kind.IMAGE and part.call_id is not None and index < old and number not in replaced:
-                yield index, number, part, True
-            elif number in provenance.outputs and part.tokens > (CLEAR_OVER if index < old else TRIM_OVER):
-                yield index, number, part, index < old
+class Fate(Enum):
+    TRIMMED = auto()
+    CLEARED = auto()
+    TEMPLATE = auto()  # of a slash command that is finished
+    REPEATED = auto()  # cleared, with a pointer to the later result that shows the same
 
 
-def freeable(situation: Situation, draft: Checkpoint, whole: int = WHOLE_STEPS) -> int:
-    """About how many tokens `prune` would free. Cheap enough to ask on every call."""
-    freed = 0
-    for index, number, part, clear in _candidates(situation, draft, whole):
-        if number not in draft.replaced(index):
-            kept = CLEARED_NAMES * part.tokens if clear else TRIM_TO + TRIMMED_NAMES * part.tokens
-            freed += part.tokens - NOTICE_TOKENS - int(kept * EXPECTED)
-        elif clear and _is_trimmed(draft, index, number):
-            freed += TRIM_TO
+@dataclass(frozen=True, slots=True)
+class _Result:
+    at: At
+    part: Part
+    tokens: int  # as it is shown now
+    exchange: Exchange | None  # None where no call is known for it
+    fate: Fate = Fate.CLEARED
+    again: int = 0  # the message that repeats it
+    is_live: bool = False  # a read that goes only when the view is so full that fewer steps stay whole too
+
+    @property
+    def nature(self) -> Nature:
+        return nature(self.exchange) if self.exchange else Nature.LOG
+
+
+def freeable(situation: Situation, draft: Checkpoint) -> dict[int, int]:
+    """About how many tokens `prune` would free, for each number of newest steps that it leaves whole."""
+    edges = [0] * WHOLE_STEPS + [*situation.history.cuts, len(situation.history)]
+    freed = dict.fromkeys(range(WHOLE_STEPS + 1), 0)
+    for result in _expendable(situation, draft):
+        names = {Fate.TRIMMED: TRIMMED_NAMES, Fate.CLEARED: CLEARED_NAMES}.get(result.fate, 0)
+        kept = NOTICE_TOKENS + TRIM_TO * (result.fate is Fate.TRIMMED) + int(names * result.tokens * 0.7)
+        for whole in freed:
+            freed[whole] += (result.tokens - kept) * _goes(result, edges[-whole - 1], whole)
     return freed
 
 
-def _is_trimmed(draft: Checkpoint, index: int, number: int) -> bool:
-    return number in draft.edits[index].trimmed
-
-
 def prune(situation: Situation, draft: Checkpoint, whole: int = WHOLE_STEPS) -> Checkpoint:
-    chosen = [
-        (index, number, part, clear)
-        for index, number, part, clear in _candidates(situation, draft, whole)
-        if number not in draft.replaced(index) or (clear and _is_trimmed(draft, index, number))
-    ]
-    shown = _shown_without(situation, draft, [(index, number) for index, number, _, _ in chosen])
-    changes: dict[tuple[int, int], str | None] = {}
-    for index, number, part, clear in reversed(chosen):
-        if part.kind is Kind.IMAGE:
-            changes[index, number] = EVICTED
-        elif clear:
-            changes[index, number] = _cleared(situation, index, number, shown)
-        else:
-            names = int(TRIMMED_NAMES * part.tokens)
-            changes[index, number] = _ends(situation, index, number, TRIM_TO + NOTICE_TOKENS, names, TRIMMED, shown)
-    trimmed = {(index, number) for index, number, _, clear in chosen if not clear}
-    return with_parts(situation.history, draft, changes, situation.count, trimmed) if changes else draft
-
-
-def clip(situation: Situation, draft: Checkpoint, target: int) -> Checkpoint:
-    """Brings the newest step down to `target` tokens, if shortening its results and the assistant's text can."""
-    history, start = situation.history, max(situation.history.newest_step, draft.fold)
-    sizes = {
-        (index, number): part.tokens
-        for index, message in enumerate(history.messages[start:], start)
-        for number, part in enumerate(message.parts)
-        if number in situation.transcript.provenance[index].outputs
-        or (message.role is Role.ASSISTANT and part.kind is Kind.TEXT)
-    }
-    cap = level(list(sizes.values()), target - (history.weight(start, len(history)).tokens - sum(sizes.values())))
-    over = [at for at, size in sizes.items() if size > cap]
-    if cap < LEAST_CLIP or not over:
+    history = situation.history
+    end = ([0] * whole + [*history.cuts, len(history)])[-whole - 1]
+    chosen = [result for result in _expendable(situation, draft) if _goes(result, end, whole)]
+    if not chosen:
         return draft
-    shown, names = _shown_without(situation, draft, over), cap // 10
-    changes = {at: _ends(situation, *at, cap - names, names, CLIPPED, shown) for at in over}
-    return with_parts(history, draft, changes, situation.count, trimmed=changes)
+    omissions = Omissions(situation, draft, [result.at for result in chosen])
+    changes = {result.at: _shortened(result, omissions) for result in chosen}
+    trimmed = {result.at for result in chosen if result.fate is Fate.TRIMMED}
+    return with_parts(history, draft, changes, situation.count, trimmed)
 
 
-def _shown_without(situation: Situation, draft: Checkpoint, parts: list[tuple[int, int]]) -> Shown:
-    return Shown(situation.shown(with_parts(situation.history, draft, dict.fromkeys(parts), len)), situation.count)
+def _goes(result: _Result, end: int, whole: int) -> bool:
+    return result.at[0] < end and not (result.is_live and whole in (0, WHOLE_STEPS))
 
 
-def _cleared(situation: Situation, index: int, number: int, shown: Shown) -> str:
-    """The notice, with whatever the result held of a person's words or of standing text."""
-    part, provenance = situation.history.messages[index].parts[number], situation.transcript.provenance[index]
-    notice = CLEARED.format(names=_names(situation, index, number, shown, int(CLEARED_NAMES * part.tokens)))
-    return "\n".join(filter(None, [provenance.kept.get(number), notice]))
+def _shortened(result: _Result, omissions: Omissions) -> str:
+    is_harmless = result.nature in (Nature.FILE, Nature.LOOK)
+    if result.part.kind is Kind.IMAGE:
+        return EVICTED
+    if result.fate is Fate.TEMPLATE:
+        return omissions.template(result.at)
+    if result.fate is Fate.REPEATED:
+        return omissions.repeated(result.at, result.again)
+    if result.fate is Fate.TRIMMED:
+        return omissions.trimmed(result.at, TRIM_TO + NOTICE_TOKENS, int(TRIMMED_NAMES * result.tokens), is_harmless)
+    return omissions.cleared(result.at, int(CLEARED_NAMES * result.tokens), is_harmless)
 
 
-def _ends(situation: Situation, index: int, number: int, tokens: int, for_names: int, notice: str, shown: Shown) -> str:
-    """Head and tail of a part within `tokens`, around a notice with names from the middle."""
-    part, bare = situation.history.messages[index].parts[number], notice.format(names="")
-    head, tail = two_ends(part.text, tokens, situation.count, bare, part.tokens)
-    shown.add(f"{head} {tail}")
-    return head + notice.format(names=_names(situation, index, number, shown, for_names - 4)) + tail
+def _expendable(situation: Situation, draft: Checkpoint) -> Iterator[_Result]:
+    """Each result that a prune would shorten, with how. Newest first, but for the reads of files."""
+    history = situation.history
+    young = min(TRIMMED_STEPS, WHOLE_STEPS + situation.share(TRIMMED_SHARE) // TRIM_TO)
+    old = history.cuts[-young] if len(history.cuts) > young else 0
+    read_by_summariser = situation.summary.length if situation.summary else 0
+    later = _Later()
+    reads = []
+    for result in _results(situation, draft):
+        index, number = result.at
+        is_whole = number not in draft.replaced(index)
+        if result.part.kind is Kind.IMAGE:
+            yield from [result] * (index < old)
+        elif result.at in situation.transcript.finished_templates:
+            yield replace(result, fate=Fate.TEMPLATE)
+        elif is_whole and (again := later.showing(result)):
+            yield replace(result, fate=Fate.REPEATED, again=again)
+        elif result.nature is Nature.FILE and is_whole:
+            reads.append(result)
+        elif (
+            result.nature is Nature.IRREPLACEABLE
+            and is_whole
+            and index >= read_by_summariser
+            and situation.summaries is not Summaries.NONE
+        ):
+            continue
+        elif index < old:
+            yield result
+        elif result.tokens > TRIM_OVER and is_whole:
+            yield replace(result, fate=Fate.TRIMMED)
+    yield from _surplus_reads(situation, reads)
 
 
-def _names(situation: Situation, index: int, number: int, shown: Shown, limit: int) -> str:
-    names = shown.choose(
-        situation.transcript.once(Ranking).best(part_names(situation.history.messages[index])[number]), limit
-    )
-    return f" It mentions: {' '.join(names)}" if names else ""
+def _results(situation: Situation, draft: Checkpoint) -> Iterator[_Result]:
+    """Those in view that are worth shortening, newest first."""
+    history, provenance = situation.history, situation.transcript.provenance
+    start = max(draft.fold, history.floor)
+    calls = {(each.index, number): each for each in exchanges(situation.transcript, start) for number in each.parts}
+    for index in reversed(range(start, len(history))):
+        edit = draft.edits.get(index)
+        for number, part in reversed(list(enumerate(history.messages[index].parts))):
+            tokens = part.tokens
+            if edit and number in edit.parts:
+                tokens = len(edit.parts[number] or "") // 4 if number in edit.trimmed else 0
+            is_image = part.kind is Kind.IMAGE and part.call_id is not None and tokens
+            is_text = number in provenance[index].outputs or (index, number) in situation.transcript.finished_templates
+            if is_image or (is_text and tokens > CLEAR_OVER):
+                yield _Result((index, number), part, tokens, calls.get((index, number)))
+
+
+class _Later:
+    """What the results after a given one show. It is asked about each in turn, newest first."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, int] = {}
+        self._files: dict[str, tuple[int, set[str], bool]] = {}  # the latest message, its lines, and if that is all
+
+    def showing(self, result: _Result) -> int:
+        """The message that makes `result` redundant, or 0."""
+        if again := self._texts.get(result.part.text):
+            return again
+        if result.exchange is None or (sight := _sight(result.exchange)) is None:
+            self._texts[result.part.text] = result.at[0]
+            return 0
+        path, lines, is_whole = sight
+        path = next((known for known in self._files if is_same_file(known, path)), path)
+        again, shown, was_whole = self._files.get(path, (result.at[0], set(), False))
+        if again != result.at[0] and (was_whole or len(lines & shown) >= SHOWN_AGAIN * len(lines) > 0):
+            return again
+        self._files[path] = (result.at[0], shown | lines, is_whole)
+        return 0
+
+
+@per_exchange
+def _sight(exchange: Exchange) -> tuple[str, frozenset[str], bool] | None:
+    for event in file_events(exchange):
+        if isinstance(event, Seen) and event.excerpts:
+            lines = (line.strip() for line in lines_of(event))
+            return event.path, frozenset(line for line in lines if len(line) >= TELLING_CHARS), event.is_whole
+    return None
+
+
+def _surplus_reads(situation: Situation, reads: list[_Result]) -> Iterator[_Result]:
+    """Those that a later write has overwritten, and the least live of those that are not under edit."""
+    cuts = situation.history.cuts
+    recent = exchanges(situation.transcript, cuts[-EDIT_STEPS] if len(cuts) > EDIT_STEPS else 0) if reads else []
+    changes = [(each, event) for each in recent for event in file_events(each) if not isinstance(event, Seen)]
+    edited = {event.path: each.step for each, event in changes}
+    overwritten = {event.path: each.index for each, event in changes if isinstance(event, Written)}
+
+    def latest(by_path: dict[str, int], read: _Result) -> int | None:
+        own = [event.path for event in file_events(read.exchange)] if read.exchange else []
+        return max((at for path, at in by_path.items() for mine in own if is_same_file(path, mine)), default=None)
+
+    def worth(read: _Result) -> float:
+        step = latest(edited, read)
+        of_edit = 0.0 if step is None else UNDER_EDIT * fading(len(cuts) - step)
+        return fading(len(cuts) - (read.exchange.step if read.exchange else 0)) + of_edit
+
+    if situation.room.is_lean:
+        yield from reads
+        return
+    left = situation.share(READS_SHARE)
+    for read in sorted(reads, key=worth, reverse=True):
+        is_overwritten = (latest(overwritten, read) or 0) > read.at[0]
+        if is_overwritten or (read.tokens > left and latest(edited, read) is None):
+            yield read
+            continue
+        left -= read.tokens
+        if latest(edited, read) is None:
+            yield replace(read, is_live=True)

@@ -12,6 +12,7 @@ from onward.conversation.message import Count
 from onward.conversation.transcript import Transcript
 
 UNLIMITED = 10**12
+LEAN_TOKENS = 24_000  # in a smaller room that is half full, the next checkpoint is under twenty ordinary steps away
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,11 @@ class Room:
     max_size: int = UNLIMITED
     max_images: int = UNLIMITED
     spare_images: int = UNLIMITED  # besides the current request's, where each costs far more than we count
+
+    @property
+    def is_lean(self) -> bool:
+        """Whether `max_context` has made it so small, to save money, that keeping files would defeat that."""
+        return self.soft < min(self.real, LEAN_TOKENS)
 
     def share(self, fraction: float) -> int:
         return int(fraction * self.soft)

@@ -7,15 +7,21 @@ it is read from the two ends of the answer, where harnesses put their verdict.
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 from onward.agents import ANY_AGENT
-from onward.agents.tools import Shapes
-from onward.conversation.message import Kind, Message, Part, Role, per_message
-from onward.conversation.tool_calls import Arguments, arguments_of
+from onward.agents.tools import Does, Shape, Shapes
+from onward.conversation.message import Kind, Message, Part, Role
+from onward.conversation.shell import Effects, effects
+from onward.conversation.tool_calls import Arguments, arguments_of, command, shape_of, subject_of
+from onward.conversation.transcript import Transcript
 
+T = TypeVar("T")
 EDGE_CHARS = 200  # at each end of an answer: holds the verdict, and little of the output
 
 _STATUS = re.compile(
@@ -28,6 +34,7 @@ _REFUSED = re.compile(
     r"|could not|cannot |unable to|no replacement|no match|found \d+ occurrences|file (?:not found|has"
     r" not been read|does not exist)|string to replace not|no changes|ENOENT|EISDIR|EACCES|permission denied"
     r"|(?:apply_patch|patch|edit|validation|tool execution|the tool execution) (?:verification )?(?:failed|rejected)"
+    r"|(?:\w{1,20} ){0,3}(?:spawn|start|launch) failed"
     r"|the user (?:doesn't want|denied|rejected)|your proposed edit has introduced|invalid |错误|失败)",
     re.I,
 )
@@ -37,6 +44,7 @@ _SHELLS = frozenset({"bash", "sh", "shell", "zsh", "mswea_bash_command"})
 _ELEMENT = re.compile(r"<([a-z][a-z_]{1,40})>")
 _OPEN_FILE = re.compile(r"\[File: ([^\n]{1,300}?) \(\d+ lines total\)\]")
 _FILE_COMMANDS = frozenset({"open", "create", "edit", "insert"})  # SWE-agent's, typed like shell commands
+_DIRECTORY_KEYS = ("workdir", "cwd", "working_directory", "dir_path")
 _MCP_TOOLS = frozenset({"use_mcp_tool", "access_mcp_resource"})
 
 
@@ -56,6 +64,11 @@ class ToolResult(NamedTuple):
         return self.flagged or bool(_REFUSED.match(self.text, 0, 2 * EDGE_CHARS))
 
     @property
+    def failed(self) -> bool:
+        """Of a command: by its exit status, where that is stated."""
+        return self.refused if (status := self.status) is None else status > 0
+
+    @property
     def status(self) -> int | None:
         """The exit status of a command, where the harness states one."""
         text = self.text
@@ -66,42 +79,104 @@ class ToolResult(NamedTuple):
         return int(found[1]) if found else None
 
 
-def exchanges(messages: Sequence[Message], shapes: Shapes) -> Iterator[tuple[ToolCall, ToolResult] | str]:
-    """In order: every answered call, and the text of every user message, which may carry a notice."""
-    native = any(_calls(message) for message in messages if message.role is Role.ASSISTANT)
+@dataclass(frozen=True, eq=False)
+class Exchange:
+    """A call and its result."""
+
+    call: ToolCall
+    result: ToolResult
+    shape: Shape
+    step: int  # how many steps came before its own
+    index: int  # of the message that holds the result
+    parts: tuple[int, ...]  # the result's texts in that message
+    memo: dict[object, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def command(self) -> str:
+        return command(self.shape, self.call.arguments) if self.shape.does is Does.RUN else ""
+
+    @property
+    def effects(self) -> Effects:
+        """Of its command, if it ran one."""
+        return _effects(self)
+
+    @property
+    def subject(self) -> str:
+        return subject_of(self.call.name, self.call.arguments, self.shape)
+
+
+def per_exchange(derive: Callable[[Exchange], T]) -> Callable[[Exchange], T]:
+    """Computes `derive` once for each exchange. The value lives as long as the message that holds the result."""
+
+    @functools.wraps(derive)
+    def cached(exchange: Exchange) -> T:
+        value: T = (
+            exchange.memo[derive] if derive in exchange.memo else exchange.memo.setdefault(derive, derive(exchange))
+        )
+        return value
+
+    return cached
+
+
+@per_exchange
+def _effects(exchange: Exchange) -> Effects:
+    arguments = exchange.call.arguments
+    is_typed_into_another = arguments.get("is_input") in (True, "true")
+    directory = next((value for key in _DIRECTORY_KEYS if isinstance(value := arguments.get(key), str)), "")
+    return effects("" if is_typed_into_another else exchange.command, directory)
+
+
+def exchanges(transcript: Transcript, start: int = 0) -> list[Exchange]:
+    """Every answered call, in order, from the step that holds messages[start]. Each step is read only once."""
+    history, found = transcript.history, list[Exchange]()
+    in_text = not transcript.once(_has_native_calls)
+    for step in range(max(bisect_right(history.cuts, start) - 1, 0), len(history.cuts)):
+        end = history.cuts[step + 1] if step + 1 < len(history.cuts) else len(history)
+        key, memo = (exchanges, history.links[end], transcript.profile, in_text), history.messages[end - 1].memo
+        if key not in memo:
+            memo[key] = list(_of_step(transcript, step, end, in_text))
+        found += memo[key]
+    return found
+
+
+def _has_native_calls(transcript: Transcript) -> bool:
+    return any(part.kind is Kind.CALL for message in transcript.history.messages for part in message.parts)
+
+
+def _of_step(transcript: Transcript, step: int, end: int, in_text: bool) -> Iterator[Exchange]:
+    shapes, start = transcript.profile.tools, transcript.history.cuts[step]
     waiting: list[ToolCall] = []
     said = ""
-    for message in messages:
+
+    def answered(call: ToolCall, result: ToolResult, index: int, parts: tuple[int, ...]) -> Exchange:
+        return Exchange(call, result, shape_of(call.name, call.arguments, shapes), step, index, parts)
+
+    for index, message in enumerate(transcript.history.messages[start:end], start):
         if message.role is Role.ASSISTANT:
-            waiting = [*waiting, *_calls(message)] if message.joins else list(_calls(message))
-            said = "" if native else message.text
+            waiting += [ToolCall(part.name, arguments_of(part), part.call_id) for part in message.of(Kind.CALL)]
+            said = message.text if in_text else ""
             continue
-        for call_id, answer in _answers(message):
-            for at, call in enumerate(waiting):
-                if call.id == call_id:
-                    yield waiting.pop(at), answer
-                    break
-        if message.role is Role.USER and (text := message.text):
-            if said and (written := _element(said, shapes) or _typed(said, text)):
-                yield written, ToolResult(text.partition("<environment_details>")[0])
+        for call_id, result, parts in _results(message):
+            if call := next((each for each in waiting if each.id == call_id), None):
+                waiting.remove(call)
+                yield answered(call, result, index, parts)
+        if said and message.role is Role.USER and (text := message.text):
+            if call := _element(said, shapes) or _typed(said, text):
+                parts = tuple(number for number, part in enumerate(message.parts) if part.kind is Kind.TEXT)
+                yield answered(call, ToolResult(text.partition("<environment_details>")[0]), index, parts)
             said = ""
-            yield text
 
 
-@per_message
-def _calls(message: Message) -> list[ToolCall]:
-    return [ToolCall(part.name, arguments_of(part), part.call_id) for part in message.parts if part.kind is Kind.CALL]
-
-
-@per_message
-def _answers(message: Message) -> list[tuple[str | None, ToolResult]]:
-    results: list[tuple[Part, list[str]]] = []
-    for part in message.parts:
+def _results(message: Message) -> Iterator[tuple[str | None, ToolResult, tuple[int, ...]]]:
+    results: list[tuple[Part, list[int]]] = []
+    for number, part in enumerate(message.parts):
         if part.kind is Kind.RESULT:
             results.append((part, []))
         elif part.kind is Kind.TEXT and results and part.call_id == results[-1][0].call_id:
-            results[-1][1].append(part.text)
-    return [(result.call_id, ToolResult("\n".join(texts), result.failed)) for result, texts in results]
+            results[-1][1].append(number)
+    for result, numbers in results:
+        text = "\n".join(message.parts[number].text for number in numbers)
+        yield result.call_id, ToolResult(text, result.failed), tuple(numbers)
 
 
 def _element(said: str, shapes: Shapes) -> ToolCall | None:

@@ -10,6 +10,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onward.conversation.tool_calls import PATH_CHARS, patched
 
@@ -20,6 +21,8 @@ _TOKEN = re.compile(
     r"""\#[^\n]*|&&|\|\||[0-9&]?>>?&?|<+|[;|&\n()]|(?:[^\s;|&<>()'"\\]+|'[^']*'?|"(?:[^"\\]+|\\.)*+"?|\\.)++""", re.S
 )
 _FILE = re.compile(r"(?!-|/dev/|/proc/|[\d.]+\Z)[^$*?`{}<>|=\n'\"]+")
+_DIRECTORY = re.compile(r"(?!-)[^$*?`{}~]+|~/[^$*?`{}]+")
+_HAS_EXTENSION = re.compile(r"\.[A-Za-z]{1,5}$")
 _ENDS = frozenset({"&&", "||", ";", "|", "&", "\n", "(", ")"})
 _WRITES = frozenset({">", ">>", "1>", "1>>"})
 _PREFIXES = frozenset({"sudo", "env", "time", "nohup", "then", "do", "else", "{", "!"})
@@ -28,6 +31,19 @@ _IN_PLACE = re.compile(r"-[a-zA-Z0]{0,3}i|--in-place")
 # These look around, and failing is their way to say "no".
 _PROBES = _READERS | {"grep", "egrep", "rg", "find", "ls", "diff", "cmp", "which", "test", "[", "pgrep", "wc", "lsof"}
 _TRIVIAL = frozenset({"cd", "echo", "printf", "export", "source", "set", "true", "sleep", "fi", "done", "}"})
+_FILTERS = frozenset({"head", "tail", "sed", "nl", "cat"})  # after a reader, these only pick or number its lines
+_LOOKS = _PROBES | {"sed", "awk", "sort", "uniq", "cut", "tr", "jq", "tree", "pwd", "stat", "file", "du", "ps", "fd"}
+_FILE_CHORES = frozenset({"mkdir", "touch", "chmod", "mv", "cp"})
+_GIT_LOOKS = frozenset({"status", "diff", "log", "show", "blame", "grep", "ls-files", "rev-parse", "merge-base"})
+_GIT_RESTORES = frozenset({"checkout", "restore"})
+_GIT_REWRITES = _GIT_RESTORES | {"switch", "stash", "reset", "merge", "rebase", "pull", "cherry-pick", "revert", "am"}
+# A build, a test or a linter, by the words that such commands go by in any language.
+_CHECK = re.compile(
+    r"(?:^|[\s/_:.-])(?:(?:py|unit|run|c|vi)?tests?|jest|check|lint|build|vet|tsc|noEmit|mypy|ruff|eslint|clippy|tox)(?:$|[\s_:.])"
+)
+# A formatter, or inline code that writes a file.
+_REWRITES = re.compile(r"""fmt\b|\bformat\b|--write\b|--fix\b|\bblack\b|write_text|writeFile|,\s?['"][wa]b?\+?['"]""")
+_UNKNOWN = "$"  # a directory that only a shell could work out
 
 
 @dataclass(slots=True)
@@ -35,54 +51,125 @@ class Effects:
     read: list[str] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
     written_last: list[str] = field(default_factory=list)  # by the final command, which the exit status speaks for
+    unplaced: list[str] = field(default_factory=list)  # the names of files written in a directory that is not known
     runs: list[str] = field(default_factory=list)  # each pipeline's first command, without redirections
     removed: list[str] = field(default_factory=list)
     killed: list[str] = field(default_factory=list)
+    echoed: list[str] = field(default_factory=list)
+    substitutions: dict[str, list[str]] = field(default_factory=dict)  # the scripts of `sed -i`, by file
+    documents: dict[str, str] = field(default_factory=dict)  # files written whole, from a here-document
+    copies: dict[str, str] = field(default_factory=dict)  # the source of each file that was moved or copied
+    only_reads: bool = True  # its output is the text of the files that it read
+    only_looks: bool = True  # it changes nothing
+    is_repeatable: bool = True  # it only looks, builds, tests, or writes files
+    may_rewrite: bool = False  # it may change files without naming them as its targets
     probe: bool = False  # ends by looking for something
     piped: bool = False  # ends in a pipe, which hides the exit status of the real work
     detached: bool = False
 
 
-def effects(script: str) -> Effects:
-    found = Effects()
-    directory, before = "", ""
-    for words, written, end in _commands(script):
-        if words[:2] in (["git", "mv"], ["git", "rm"]):
-            del words[0]
-        program, read = words[0].rpartition("/")[2], []
-        if program == "cd" and len(words) > 1:
-            directory = posixpath.join(directory, words[1].strip("'\""))[:PATH_CHARS]
-        elif program in _READERS:
-            read = [word for word in words[1:] if "." in word or "/" in word or word[0].isupper()]
-        elif program in ("sed", "perl") and any(_IN_PLACE.match(word) for word in words):
-            written += _operands(words)
-        elif program == "sed":
-            read = _operands(words)
-        elif program == "tee":
-            written += words[1:]
-        elif program == "rm":
-            _remove(found, _files(words[1:], directory))
-        elif program == "mv" and len(ends := [word for word in words[1:] if word[0] != "-"]) == 2:
-            _remove(found, _files(ends[:1], directory))
-            written.append(ends[1] + posixpath.basename(ends[0]) if ends[1].endswith("/") else ends[1])
-        elif program == "patch" and "-i" not in words:
-            written += [word for word in words[1:] if word[0] != "-"][:1]
-        elif program == "kill":
-            found.killed += words[1:]
-        found.read += _files(read, directory)
-        found.written_last = _files(written, directory)
-        if program in ("apply_patch", "patch") or words[:2] == ["git", "apply"]:
-            found.written_last += _files(patched([script]), directory)
-            script = ""  # its paths are taken once
-        found.written += found.written_last
-        found.piped = before == "|"
-        if not found.piped and program not in _TRIVIAL:
-            found.runs.append(" ".join(words))
-        if program not in _TRIVIAL and (not found.piped or "grep" in program):
-            found.probe = program in _PROBES and not written
-        found.detached = (found.detached or end == "&") and program not in ("wait", "kill")
-        before = end
+class _Command(NamedTuple):
+    words: list[str]
+    written: list[str]  # the targets of its output
+    appends: bool
+    document: str | None  # its here-document, if the shell passes that on unchanged
+    end: str  # the operator that ends it
+
+
+def effects(script: str, directory: str = "") -> Effects:
+    found = Effects(may_rewrite=bool(_REWRITES.search(script, 0, SCRIPT_CHARS)))
+    outer: list[str] = []  # the directories to go back to when each open subshell ends
+    before = ""
+    for each in _commands(script):
+        if each.words[0] == "cd":
+            target = each.words[1].strip("'\"") if len(each.words) > 1 else _UNKNOWN
+            directory = posixpath.join(directory, target)[:PATH_CHARS] if _DIRECTORY.fullmatch(target) else _UNKNOWN
+        else:
+            is_patch = _note_files(found, each, directory, script)
+            script = "" if is_patch else script  # its paths are taken once
+            _note_nature(found, each, is_piped=before == "|")
+        if each.end == "(":
+            outer.append(directory)
+        elif each.end == ")" and outer:
+            directory = outer.pop()
+        before = each.end
     return found
+
+
+def _note_files(found: Effects, command: _Command, directory: str, script: str) -> bool:
+    """Returns whether the command applies a patch."""
+    words, written, read = command.words, [*command.written], list[str]()
+    words = words[1:] if words[:2] in (["git", "mv"], ["git", "rm"]) else words
+    program, operands = words[0].rpartition("/")[2], [word for word in words[1:] if word[0] != "-"]
+    if program in _READERS:
+        read = [word for word in words[1:] if "." in word or "/" in word or word[0].isupper()]
+    elif program in ("sed", "perl") and any(_IN_PLACE.match(word) for word in words):
+        scripts, files = _sed_operands(words)
+        written += files
+        for path in _files(files, directory):
+            found.substitutions.setdefault(path, []).extend(scripts)
+    elif program == "sed":
+        read = _sed_operands(words)[1]
+    elif program == "tee":
+        written += words[1:]
+    elif program == "rm":
+        _remove(found, _files(words[1:], directory))
+    elif program in ("mv", "cp") and len(operands) > 1:
+        written += _note_copies(found, operands, directory, is_move=program == "mv")
+    elif program == "patch" and "-i" not in words:
+        written += operands[:1]
+    elif program == "git" and _GIT_RESTORES.intersection(operands[:1]):
+        written += [word for word in operands[1:] if _HAS_EXTENSION.search(word)]
+    elif program == "kill":
+        found.killed += words[1:]
+    elif program == "echo" and not written:
+        found.echoed.append(" ".join(word.strip("'\"") for word in words[1:]))
+    is_patch = program in ("apply_patch", "patch") or words[:2] == ["git", "apply"]
+    written += patched([script]) if is_patch else []
+    found.read += _files(read, directory)
+    found.written_last = _files(written, directory)
+    found.written += found.written_last
+    found.unplaced += _files(written, "") if directory.startswith(_UNKNOWN) else []
+    for path in found.written_last:
+        found.documents.pop(path, None)
+        if words == ["cat"] and command.document is not None and not command.appends:
+            found.documents[path] = command.document
+    return is_patch
+
+
+def _note_copies(found: Effects, operands: list[str], directory: str, is_move: bool) -> list[str]:
+    """Returns the files written. Only a slash, or several sources, show that the target is a directory."""
+    *sources, target = operands
+    is_folder = target.endswith("/") or len(sources) > 1
+    targets = [posixpath.join(target, posixpath.basename(source)) if is_folder else target for source in sources]
+    for pair in zip(sources, targets, strict=True):
+        if len(both := _files(list(pair), directory)) == 2 and both[0] not in found.written:
+            found.copies[both[1]] = both[0]
+    _remove(found, _files(sources, directory) if is_move else [])
+    return targets
+
+
+def _note_nature(found: Effects, command: _Command, is_piped: bool) -> None:
+    words, program = command.words, command.words[0].rpartition("/")[2]
+    found.detached = (found.detached or command.end == "&") and program not in ("wait", "kill")
+    found.piped, writes = is_piped, bool(found.written_last)
+    if program in _TRIVIAL:
+        found.only_reads &= program not in ("echo", "printf")
+        found.only_looks &= not writes
+        return
+    if not is_piped:
+        found.runs.append(" ".join(words))
+    if not is_piped or "grep" in program:
+        found.probe = program in _PROBES and not writes
+    git = next((word for word in words[1:] if word[0] != "-"), "") if program == "git" else ""
+    looks = program in _LOOKS or git in _GIT_LOOKS
+    picks_lines = program != "sed" or "-n" in words
+    found.only_reads &= program in (_FILTERS if is_piped else _READERS | _FILTERS) and picks_lines and not writes
+    found.only_looks &= looks and not writes
+    found.is_repeatable &= (
+        looks or writes or program in _FILE_CHORES or git == "add" or bool(_CHECK.search(" ".join(words[:4])))
+    )
+    found.may_rewrite |= git in _GIT_REWRITES and "-b" not in words and "-c" not in words
 
 
 def _remove(found: Effects, paths: list[str]) -> None:
@@ -91,19 +178,22 @@ def _remove(found: Effects, paths: list[str]) -> None:
     found.written = [path for path in found.written if path not in gone]
 
 
-def _commands(script: str) -> Iterator[tuple[list[str], list[str], str]]:
-    """Each simple command: its words, the targets of its output, and the operator that ends it."""
+def _commands(script: str) -> Iterator[_Command]:
+    plain, documents = _without_heredocs(script)
     words: list[str] = []
     written: list[str] = []
-    redirect = ""
-    for token in [*_TOKEN.findall(_without_heredocs(script)[:SCRIPT_CHARS].replace("\\\n", " ")), ";"]:
+    redirect, appends, document = "", False, None
+    for token in [*_TOKEN.findall(plain[:SCRIPT_CHARS].replace("\\\n", " ")), ";"]:
         if token in _ENDS:
-            if words or written:
-                yield words or ["true"], written, token
-            words, written, redirect = [], [], ""
+            if words or written or token in "()":
+                yield _Command(words or ["true"], written, appends, document, token)
+            words, written, redirect, appends, document = [], [], "", False, None
         elif redirect:
             if redirect in _WRITES:
                 written.append(token)
+                appends = redirect.endswith(">>")
+            elif redirect == "<<" and documents:
+                document = documents.pop(0)
             redirect = ""
         elif token[-1] in "<>&" and not token.strip("<>&0123456789"):
             redirect = token
@@ -111,8 +201,9 @@ def _commands(script: str) -> Iterator[tuple[list[str], list[str], str]]:
             words.append(token)
 
 
-def _without_heredocs(script: str) -> str:
-    kept, at = [], 0
+def _without_heredocs(script: str) -> tuple[str, list[str | None]]:
+    """The script without its here-documents, and each of those; None for one that the shell would expand."""
+    kept, documents, at = [], list[str | None](), 0
     while (opening := _HEREDOC.search(script, at)) and (body := script.find("\n", opening.end())) >= 0:
         kept.append(script[at:body])
         at = body
@@ -120,19 +211,22 @@ def _without_heredocs(script: str) -> str:
             end = at + len(opening[2])
             if script[max(body, at - 16) : at].rstrip(" \t").endswith("\n") and script[end : end + 1] in "\r\n":
                 break
+        text = script[body + 1 : at].rstrip(" \t")
+        is_literal = at >= 0 and (opening[1] or not re.search(r"[$`\\]", text))
+        documents.append(text if is_literal else None)
         at = len(script) if at < 0 else end
-    return "".join(kept) + script[at:]
+    return "".join(kept) + script[at:], documents
 
 
-def _operands(words: list[str]) -> list[str]:
-    """The files of a sed or perl command: what is left without options and scripts."""
+def _sed_operands(words: list[str]) -> tuple[list[str], list[str]]:
+    """The scripts and the files of a sed or perl command."""
     flagged = {at + 1 for at, word in enumerate(words) if word in ("-e", "-f", "-pe", "--expression")}
     rest = [word for at, word in enumerate(words) if at and at not in flagged and word[0] != "-" and word.strip("'\"")]
-    return rest if flagged else rest[1:]
+    return ([word for at, word in enumerate(words) if at in flagged], rest) if flagged else (rest[:1], rest[1:])
 
 
 def _files(words: list[str], directory: str) -> list[str]:
-    if not words:
-        return []
+    """Leaves out a relative name where the directory is not known."""
     names = (word.strip("'\"") for word in words if len(word) <= PATH_CHARS)
-    return [name if name[0] == "~" else posixpath.join(directory, name) for name in names if _FILE.fullmatch(name)]
+    placed = (name if name[0] == "~" else posixpath.join(directory, name) for name in names if _FILE.fullmatch(name))
+    return [path for path in placed if not path.startswith(_UNKNOWN)]

@@ -30,6 +30,14 @@ def two_ends(text: str, limit: int, count: Count, gap: str, tokens: int) -> tupl
     return "", ""
 
 
+def head(text: str, limit: int, count: Count) -> str:
+    """As much of the start of `text` as fits `limit`, ending with a line where one ends near there."""
+    end = len(text)
+    while end > 1 and (tokens := count(text[:end])) > limit:
+        end = max(1, min(end - 1, int(end * 0.97 * limit / tokens)))
+    return text if end == len(text) else text[: text.rfind("\n", end * 3 // 4, end) + 1 or end]
+
+
 def ends(text: str, characters: int) -> str:
     """`shorten` by characters, where an exact count is not worth its cost."""
     half = characters // 2

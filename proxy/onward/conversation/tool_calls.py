@@ -48,6 +48,8 @@ _HINTS = {
     Does.RUN: "run exec execute shell bash sh terminal command cmd powershell",
 }
 _NOT_FILES = frozenset({"dir", "directory", "folder", "url", "page"})
+_CMD = re.compile(r"""[{,]\s*["']?cmd["']?\s*:\s*(["'`])((?:(?!\1)[^\\]|\\.)*+)\1""", re.S)
+_ESCAPE, _ESCAPED = re.compile(r"\\(.)", re.S), {"n": "\n", "t": "\t"}
 _PATCHED = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ b/)([^\t\r\n]+)", re.M)
 
 
@@ -58,6 +60,15 @@ def arguments_of(call: Part) -> Arguments:
     except (ValueError, RecursionError):
         return {} if call.text.lstrip().startswith("{") else {"input": call.text}
     return parsed if isinstance(parsed, dict) else {"input": parsed}
+
+
+def argument_text(call: Part) -> str:
+    """The values, without the keys and escapes of their JSON."""
+    values: list[object] = [arguments_of(call) or call.text]
+    for value in values:
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+    return "\n".join(str(value) for value in values if isinstance(value, str | int))
 
 
 def shape_of(name: str, arguments: Arguments, shapes: Shapes) -> Shape:
@@ -96,6 +107,10 @@ def strings(value: object) -> list[str]:
     return [str(item) for item in (value if isinstance(value, list) else [value]) if type(item) in (str, int) and item]
 
 
+def first_string(arguments: Arguments, keys: Iterable[str]) -> str:
+    return next((text for key in keys for text in strings(arguments.get(key))), "")
+
+
 def paths(shape: Shape, arguments: Arguments) -> list[str]:
     """The files that a reading or editing call names, in its arguments or inside a patch."""
     value = argument(shape, arguments)
@@ -112,11 +127,19 @@ def patched(texts: Iterable[str]) -> list[str]:
 def command(shape: Shape, arguments: Arguments) -> str:
     value = argument(shape, arguments) or arguments.get("input")
     if isinstance(value, str):
-        return value
+        return _commands_in(value) if value is arguments.get("input") and "cmd" in value else value
     words = strings(value)
     if len(words) == 3 and words[1] in ("-c", "-lc", "-Command"):
         return words[2]
     return ("\n" if "commands" in arguments else " ").join(words)
+
+
+def _commands_in(program: str) -> str:
+    """Codex's `exec` takes JavaScript, which passes each shell command to a tool as `cmd`."""
+    commands = [
+        _ESCAPE.sub(lambda found: _ESCAPED.get(found[1], found[1]), found[2]) for found in _CMD.finditer(program)
+    ]
+    return "\n".join(commands) or program
 
 
 def one_line(text: str, chars: int = LABEL_CHARS) -> str:
@@ -132,12 +155,17 @@ def command_label(text: str) -> str:
 
 
 def subject(call: Part, shapes: Shapes) -> str:
-    """What a call was about, in one short line: its path, else its command, else the tool's name."""
     arguments = arguments_of(call)
-    shape = shape_of(call.name, arguments, shapes)
+    return subject_of(call.name, arguments, shape_of(call.name, arguments, shapes))
+
+
+def subject_of(name: str, arguments: Arguments, shape: Shape) -> str:
+    """What a call was about, in one short line: its path, else its command, else the tool's name."""
     if shape.does is Does.RUN:
-        return command_label(command(shape, arguments)) or call.name
+        return command_label(command(shape, arguments)) or name
     files = paths(shape if shape.does in (Does.READ, Does.EDIT) else Shape(Does.READ), arguments)
     if files:
         return files[0] + (f" and {len(files) - 1} more" if len(files) > 1 else "")
-    return command_label(" ".join(strings(argument(Shape(Does.RUN), arguments)))) or call.name
+    if shape.does in (Does.AGENT, Does.FETCH, Does.SKILL) and (about := strings(argument(shape, arguments))):
+        return one_line(f"{name}: {about[0]}")
+    return command_label(" ".join(strings(argument(Shape(Does.RUN), arguments)))) or name

@@ -13,7 +13,9 @@ from itertools import combinations
 
 from onward.conversation.history import History
 from onward.conversation.message import Count, Kind, Message, Part, Role, per_message
-from onward.conversation.tool_calls import arguments_of, subject
+from onward.conversation.secrets import redact
+from onward.conversation.text import ends
+from onward.conversation.tool_calls import argument_text, subject
 from onward.conversation.transcript import Transcript
 
 USED, SAID, SEEN = 3.0, 2.0, 1.0  # in a call; in the assistant's prose; in a result or the user's words
@@ -22,11 +24,14 @@ FADING = 1.5  # how fast it fades from there
 PATH_BONUS = 2.0  # a file is come back to long after the symbols in it
 LENGTH_OFFSET = 20  # characters added to a name's length when weighing its cost
 LABEL_CHARACTERS = 48
+READ_CHARACTERS = 200_000  # of one text, half at each end
 MOST_SEGMENTS = 12  # of a name that is searched for the shorter names in it
 # A Windows path; an escape in a result that is JSON, taken so that it joins no word; any other word.
 _WORD = re.compile(r"(?:\b[A-Z]:|\.\.)\\(?![nrt][A-Z\\])[\w.\\-]+|\\[nrt]|[\w./@-]{5,}", re.ASCII)
 _LONGEST = 160  # characters; longer is data, not a name
 _DISTINCTIVE = re.compile(r"[A-Za-z0-9]_|_[A-Za-z]|[a-z][A-Z]|[A-Za-z]-?\d|\w[./\\][A-Za-z]|[\d-]{7}|^\d[\da-f]{6}")
+# Chunk ids, hashes and numbers: worth keeping only once the agent has used them.
+_RANDOM = re.compile(r"[\da-fA-F.-]+|\w*?[\da-f]{12,}\w*|(?=(?:\D*\d){4})(?=.*[A-Z])[A-Za-z\d]{16,}")
 _SEPARATOR = re.compile(r"[./\\]")
 _FILE = re.compile(r"[/\\].*\.\w{1,5}$")
 
@@ -45,18 +50,10 @@ def names_in(text: str) -> dict[str, int]:
     return found
 
 
-def _argument_text(call: Part) -> str:
-    """The values, without the keys and escapes of their JSON."""
-    values: list[object] = [arguments_of(call) or call.text]
-    for value in values:
-        if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-    return "\n".join(str(value) for value in values if isinstance(value, str | int))
-
-
 @per_message
 def part_names(message: Message) -> list[dict[str, int]]:
-    return [names_in(_argument_text(part) if part.kind is Kind.CALL else part.text) for part in message.parts]
+    texts = (argument_text(part) if part.kind is Kind.CALL else part.text for part in message.parts)
+    return [names_in(redact(ends(text, READ_CHARACTERS))) for text in texts]
 
 
 def _inside(name: str) -> list[str]:
@@ -100,7 +97,9 @@ class Ranking:
         self._shapes = transcript.profile.tools
         self._origins: dict[str, Part] = {}
         scores: defaultdict[str, float] = defaultdict(float)
-        for worth, names, origin in _mentions(transcript.history):
+        used: set[str] = set()
+        for worth, is_own, names, origin in _mentions(transcript.history):
+            used.update(names if is_own else ())
             for name in names:
                 scores[name] += worth
             if origin:
@@ -108,10 +107,11 @@ class Ranking:
         self._worth = {
             name: score * (PATH_BONUS if _FILE.search(name) else 1) / (len(name) + LENGTH_OFFSET)
             for name, score in scores.items()
+            if name in used or not _RANDOM.fullmatch(name)
         }
 
     def best(self, names: dict[str, int]) -> list[str]:
-        return sorted(names, key=lambda name: (-self._worth[name], -names[name]))
+        return sorted(names.keys() & self._worth, key=lambda name: (-self._worth[name], -names[name], name))
 
     def listed(self, visible: str, limit: int, count: Count) -> str:
         """As many of the names that are not in `visible` as fit `limit` tokens, a line for each origin."""
@@ -126,7 +126,7 @@ class Ranking:
         return ""
 
     def _label(self, origin: Part | None) -> str:
-        label = subject(origin, self._shapes) if origin else ""
+        label = redact(subject(origin, self._shapes)) if origin else ""
         if " " in label:
             return " ".join(word.rpartition("/")[2] for word in label.split()[:2])[:LABEL_CHARACTERS]
         return "/".join(label.replace("\\", "/").split("/")[-2:])[-LABEL_CHARACTERS:]
@@ -143,8 +143,8 @@ def _grouped(labelled: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"- {label}: {' '.join(sorted(names))}" for label, names in lines.items())
 
 
-def _mentions(history: History) -> Iterator[tuple[float, dict[str, int], Part | None]]:
-    """For each part: what a name in it is worth, its names, and the call that it belongs to."""
+def _mentions(history: History) -> Iterator[tuple[float, bool, dict[str, int], Part | None]]:
+    """For each part: what a name in it is worth, whether the agent wrote it, its names, and its call."""
     cuts = set(history.cuts)
     age = len(cuts)
     calls: dict[str | None, Part] = {}
@@ -156,4 +156,4 @@ def _mentions(history: History) -> Iterator[tuple[float, dict[str, int], Part | 
                 calls[part.call_id] = part
             if names:
                 worth = USED if part.kind is Kind.CALL else SAID if message.role is Role.ASSISTANT else SEEN
-                yield worth * recency, names, calls.get(part.call_id)
+                yield worth * recency, message.role is Role.ASSISTANT, names, calls.get(part.call_id)

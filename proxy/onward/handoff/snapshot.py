@@ -13,17 +13,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from onward.agents.tools import Shapes
+from onward.agents.tools import Does
 from onward.conversation.control_tags import defuse
-from onward.conversation.exchanges import ToolResult
-from onward.conversation.message import Count, Message
+from onward.conversation.references import reference
+from onward.conversation.secrets import redact
 from onward.conversation.tool_calls import command_label, one_line
-from onward.handoff.work_state import Job, WorkState, work_state
+from onward.conversation.transcript import Transcript
+from onward.handoff.unread import irreplaceable
+from onward.handoff.work_state import Failure, Job, Status, WorkState, work_state
 
 WHOLE_PATHS = 6  # the newest files are the likeliest to be typed again, so they are not grouped by directory
 TODO_CHARS = 160  # a to-do is an instruction, and needs more room than a label
 REASON_CHARS = 120  # one line of an error
 OUTPUT_CHARS = 4_000  # searched for that line, from the end of the output
+MOST_REASONS = 3  # lines of one failure
+OLD_STEPS = 5  # from this age on, an entry says how old it is
 SERVER_TOOLS = 4  # named for each MCP server
 
 _REASONS = (
@@ -48,9 +52,13 @@ class Section:
         return f"{self.title}:{self.layout(self.entries[:shown])}{more}"
 
 
-def snapshot(messages: Sequence[Message], shapes: Shapes, limit: int, count: Count) -> str:
-    """Plain text of at most `limit` tokens; empty when there is nothing to say, or no room to say it."""
-    sections = [section for section in _sections(work_state(messages, shapes)) if section.total]
+def snapshot(transcript: Transcript, cut: int, limit: int) -> str:
+    """Plain text of at most `limit` tokens; empty when there is nothing to say, or no room to say it.
+
+    Messages before `cut` have left the view.
+    """
+    count = transcript.count
+    sections = [section for section in _sections(transcript, cut) if section.total]
     turns = sorted(
         (rank / section.weight, index) for index, section in enumerate(sections) for rank in range(len(section.entries))
     )
@@ -58,7 +66,7 @@ def snapshot(messages: Sequence[Message], shapes: Shapes, limit: int, count: Cou
     def render(entries: int, counted: bool) -> str:
         shown = Counter(index for _, index in turns[:entries])
         lines = (section.render(shown[index]) for index, section in enumerate(sections) if counted or shown[index])
-        return defuse("\n".join(lines))
+        return defuse(redact("\n".join(lines)))
 
     def fullest(counted: bool) -> str:
         sizes = range(1, len(turns) + 1)
@@ -69,30 +77,56 @@ def snapshot(messages: Sequence[Message], shapes: Shapes, limit: int, count: Cou
     return whole if count(whole) <= limit else fullest(counted=True) or fullest(counted=False)
 
 
-def _sections(state: WorkState) -> list[Section]:
+def _sections(transcript: Transcript, cut: int) -> list[Section]:
+    state, now = transcript.once(work_state), len(transcript.history.cuts) - 1
     todos = sorted((todo for todo in state.todos.values() if todo.open), key=lambda todo: todo.status != "in progress")
-    finished = len(state.todos) - len(todos)
-    todo_title = f"Open to-dos, last seen ({finished} finished)" if finished else "Open to-dos, last seen"
+    finished, sent = len(state.todos) - len(todos), max((todo.step for todo in state.todos.values()), default=now)
+    about = ", ".join(filter(None, [_age(now - sent), f"{finished} finished" * bool(finished)]))
     todo_lines = (
         one_line(todo.text, TODO_CHARS) + ("" if todo.status in ("pending", "todo") else f" ({one_line(todo.status)})")
         for todo in todos
     )
     edited, read = _distinct(state)
-    tasks = (command_label(job.label) + (f" (id {job.id})" if job.id else "") for job in reversed(state.tasks.values()))
-    agents = sorted(state.agents.values(), key=lambda job: job.running)[::-1]
-    failures = itertools.starmap(_failure, reversed(state.failures.values()))
+    tasks = (_job(command_label(job.label), job, now) for job in reversed(state.tasks.values()))
+    agents = sorted(state.agents.values(), key=lambda job: job.status in (Status.STARTED, Status.RUNNING))[::-1]
+    failures = (_failure(failure, now) for failure in reversed(state.failures.values()))
     servers = itertools.starmap(_server, reversed(state.servers.items()))
+    skills = [f"{one_line(name)} ({reference(index)})" for name, index in reversed(state.skills.items()) if index < cut]
+    listed = {each.exchange for each in state.failures.values()} | {job.started for job in agents}
+    results = [
+        each for each in irreplaceable(transcript, 0, cut) if each not in listed and each.shape.does is not Does.SKILL
+    ]
+    newest = {each.subject: each.index for each in results}
+    outputs = [
+        f"{reference(index)} {one_line(subject)}"
+        for subject, index in sorted(newest.items(), key=lambda each: -each[1])
+    ]
     # The cap is where further entries stop being worth their tokens, however much room there is.
     table = (
         # title, entries, total, cap, weight, layout
-        (todo_title, todo_lines, len(todos), 40, 6, _bullets),
+        (
+            f"Open to-dos, last seen ({about})" if about else "Open to-dos, last seen",
+            todo_lines,
+            len(todos),
+            40,
+            6,
+            _bullets,
+        ),
         ("Files edited, newest first", edited, len(edited), 80, 6, _files),
-        ("Background tasks, last seen running", tasks, len(state.tasks), 8, 3, _bullets),
-        ("Commands last seen failing, newest first", failures, len(state.failures), 4, 1, _bullets),
-        ("Sub-agents", map(_agent, agents), len(agents), 8, 1, _bullets),
-        ("Skills loaded", map(one_line, reversed(state.skills)), len(state.skills), 12, 3, _inline),
+        ("Background tasks", tasks, len(state.tasks), 8, 3, _bullets),
+        ("Failed, and not seen to succeed since, newest first", failures, len(state.failures), 30, 6, _bullets),
+        ("Sub-agents", (_job(one_line(job.label), job, now) for job in agents), len(agents), 8, 1, _bullets),
+        (
+            "Skills whose text is no longer shown; load one again before you follow it",
+            skills,
+            len(skills),
+            12,
+            3,
+            _inline,
+        ),
         ("MCP servers used", servers, len(state.servers), 12, 2, _inline),
         ("Other files read", read, len(read), 30, 2, _files),
+        ("Other calls already made, newest first", outputs, len(outputs), 10, 1, _bullets),
     )
     return [
         Section(title, list(itertools.islice(entries, cap)), total, weight, layout)
@@ -117,16 +151,28 @@ def _distinct(state: WorkState) -> tuple[list[str], list[str]]:
     return list(edited), [path for path in newest(reversed(state.read)) if path not in edited]
 
 
-def _failure(script: str, answer: ToolResult) -> str:
-    lines = answer.text[-OUTPUT_CHARS:].splitlines()[::-1]
-    reason = next((line for pattern in _REASONS for line in lines if pattern.search(line)), "")
-    reason = one_line(reason, REASON_CHARS) or (f"exit {answer.status}" if answer.status else "")
-    return f"`{command_label(script)}`" + (f": {reason}" if reason else "")
+def _age(steps: int) -> str:
+    return f"{steps} steps ago" if steps >= OLD_STEPS else ""
 
 
-def _agent(job: Job) -> str:
-    facts = (one_line(job.kind), job.id and f"id {job.id}", "last seen running" if job.running else "finished")
-    return f"{one_line(job.label)} ({', '.join(filter(None, facts))})".lstrip()
+def _failure(failure: Failure, now: int) -> str:
+    exchange = failure.exchange
+    lines = exchange.result.text[-OUTPUT_CHARS:].splitlines()
+    stated = list(dict.fromkeys(one_line(line, REASON_CHARS) for line in lines if _REASONS[0].search(line)))
+    reasons = (
+        stated[-MOST_REASONS:] or [one_line(line, REASON_CHARS) for line in lines if _REASONS[1].search(line)][-1:]
+    )
+    reasons += [f"and {len(stated) - MOST_REASONS} more"] * (len(stated) > MOST_REASONS)
+    reason = "; ".join(reasons) or (f"exit {exchange.result.status}" if exchange.result.status else "")
+    when = ", ".join(filter(None, [reference(exchange.index), _age(now - exchange.step)]))
+    return f"`{command_label(failure.label)}` ({when})" + (f": {reason}" if reason else "")
+
+
+def _job(label: str, job: Job, now: int) -> str:
+    is_open = job.status in (Status.STARTED, Status.RUNNING)
+    when = _age(now - job.step) if is_open else reference(job.started.index)
+    facts = (one_line(job.kind), job.id and f"id {job.id}", job.status, when)
+    return f"{label} ({', '.join(filter(None, facts))})".lstrip()
 
 
 def _server(name: str, tools: dict[str, None]) -> str:

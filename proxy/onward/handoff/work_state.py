@@ -1,51 +1,54 @@
 """The state of the work, gathered by replaying a history's calls in order.
 
-Each collection keeps its most recently touched entry last. A call that was refused or never answered changes
-nothing. Nothing here can see the machine, so all of it is only what was last seen.
+Each collection keeps its most recently touched entry last. Nothing here can see the machine, so all of it is only
+what the history shows, with the step at which it showed it.
 """
 
 from __future__ import annotations
 
-import contextlib
-import json
-import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import TypeVar
 
-from onward.agents.tools import Does, Shape, Shapes
-from onward.conversation.exchanges import EDGE_CHARS, ToolCall, ToolResult, exchanges
-from onward.conversation.message import Message
-from onward.conversation.shell import effects
-from onward.conversation.tool_calls import Arguments, argument, command, paths, shape_of, strings
+from onward.agents.tools import Does, Shape
+from onward.conversation.answers import is_refusal
+from onward.conversation.exchanges import EDGE_CHARS, Exchange, ToolCall, ToolResult, exchanges
+from onward.conversation.file_events import Removed, Seen, file_events
+from onward.conversation.message import Role
+from onward.conversation.shell import Effects
+from onward.conversation.tool_calls import argument, first_string, strings
+from onward.conversation.transcript import Transcript
+from onward.handoff import todos
+from onward.handoff.todos import Todo
 
 T = TypeVar("T")
 
-_FINISHED = frozenset({"completed", "complete", "done", "finished", "cancelled", "canceled", "skipped", "x"})
-_CHECKBOX = re.compile(r"^[ \t]{0,12}(?:(?:[-*]|\d{1,3}\.) )?\[([ xX~-])\] ([^\n]+)", re.M)
-_BOXES = {" ": "pending", "-": "in progress", "~": "in progress", "x": "done", "X": "done"}
-_TODO_TEXT = ("content", "subject", "step", "title", "text", "task", "description")
-_TODO_ID = ("id", "taskId", "task_id")
 _BACKGROUND = ("run_in_background", "is_background", "background")
 _ID = re.compile(r"(?:(?:\b|_|task-|agent|task)p?id\"?(?:[:=>] ?| )\"?|#)([\w-]{1,64})", re.I)
-_RUNNING = re.compile(r"running with session ID|running in (?:the )?background|moved to (?:the )?background")
-_ENDED = re.compile(r"(?:status\W{1,5}|\{ ?\")(?:completed|failed|killed|stopped|exited|errored|shutdown)", re.I)
+_DETACHED = re.compile(
+    r"running with session ID|(?:running in|working in|moved to) (?:the )?background|[Aa]sync agent launched"
+)
+_NOT_STARTED = re.compile(r"(?i)\b(?:fail|error|limit|denied|unable|cannot|could not|too many)")
+_ENDED = re.compile(r"(?:status\W{1,5}|\{ ?\")(completed|failed|killed|stopped|exited|errored|shutdown)", re.I)
 _NOTICES = re.compile(r"<(?:task-|subagent_)notification>")
 _SKILL = re.compile(r"(?:<skill name=\"|<skill>\s{0,4}<name>|Base directory for this skill: )([^\"<\n]{1,300})")
 _MCP = re.compile(r"(?:mcp__)?(.+?)__(.+)|mcp--(.+?)--(.+)|mcp_([^_]+)_(.+)")
-_BROKEN = ("Traceback (most recent", "FAILED", " failed", "error TS", "npm error", "error:", "command not found")
-_WRITE_FAULT = re.compile(r"^(?:sed|tee|bash|sh|/bin/\w{1,4}|patch|error): [^\n]*", re.M)
+_BROKEN = re.compile(
+    r"Traceback \(most recent|\bFAIL(?:ED)?\b|\b[1-9]\d* failed|error TS|npm error|error:|command not found"
+)
 
 
-@dataclass(frozen=True, slots=True)
-class Todo:
-    text: str
-    status: str
+class Status(StrEnum):
+    """Of a job, in the snapshot's words."""
 
-    @property
-    def open(self) -> bool:
-        return self.status not in _FINISHED
+    STARTED = "start accepted, no end seen"
+    RUNNING = "last seen running"
+    NOT_STARTED = "failed to start"
+    FINISHED = "finished"
+    FAILED = "failed"
+    STOPPED = "stopped"
 
 
 @dataclass(slots=True)
@@ -53,9 +56,17 @@ class Job:
     """A background command or a sub-agent."""
 
     label: str
+    started: Exchange
+    status: Status
+    step: int  # at which its status was seen
     id: str = ""
     kind: str = ""
-    running: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    label: str
+    exchange: Exchange  # that shows it
 
 
 @dataclass(slots=True)
@@ -66,24 +77,31 @@ class WorkState:
     tasks: dict[str, Job] = field(default_factory=dict)  # by id, else by command
     agents: dict[str, Job] = field(default_factory=dict)
     servers: dict[str, dict[str, None]] = field(default_factory=dict)  # and the tools used on each
-    skills: dict[str, None] = field(default_factory=dict)
-    failures: dict[str, tuple[str, ToolResult]] = field(default_factory=dict)  # the whole command, by what it ran
+    skills: dict[str, int] = field(default_factory=dict)  # the message that holds each one's text
+    failures: dict[str, Failure] = field(default_factory=dict)  # by what would have to succeed to end each
 
 
-def work_state(messages: Sequence[Message], shapes: Shapes) -> WorkState:
-    state = WorkState()
-    for exchange in exchanges(messages, shapes):
-        if isinstance(exchange, str):
-            _notice(state, exchange)
-            continue
-        call, answer = exchange
-        shape = shape_of(call.name, call.arguments, shapes)
-        _server(state, call)
-        if shape.does is Does.RUN or (shape.does in _HANDLERS and not answer.refused):
-            _HANDLERS[shape.does](state, shape, call.arguments, answer)
-        if "task_progress" in call.arguments:  # Cline sends its checklist with any call
-            _todo(state, Shape(Does.TODO, "task_progress"), call.arguments, answer)
+def work_state(transcript: Transcript) -> WorkState:
+    state, history = WorkState(), transcript.history
+    notices = [index for index, message in enumerate(history.messages) if message.role is Role.USER][::-1]
+    for exchange in [*exchanges(transcript), None]:
+        while notices and (exchange is None or notices[-1] < exchange.index):
+            _notice(state, history.messages[notices[-1]].text, notices.pop())
+        if exchange and not is_refusal(exchange.result.text, transcript.profile):  # a refusal is among the user's words
+            _note(state, exchange)
     return state
+
+
+def _note(state: WorkState, exchange: Exchange) -> None:
+    does, arguments = exchange.shape.does, exchange.call.arguments
+    _server(state, exchange.call)
+    _files(state, exchange)
+    if does in (Does.RUN, Does.AGENT) or (does in _HANDLERS and not exchange.result.refused):
+        _HANDLERS[does](state, exchange)
+    if does in (Does.EDIT, Does.NOTHING):
+        _outcome(state, exchange)
+    if "task_progress" in arguments:  # Cline sends its checklist with any call
+        todos.update(state.todos, argument(Shape(Does.TODO, "task_progress"), arguments), arguments, "", exchange.step)
 
 
 def _touch(entries: dict[str, T], key: str, value: T) -> None:
@@ -91,153 +109,126 @@ def _touch(entries: dict[str, T], key: str, value: T) -> None:
     entries[key] = value
 
 
-def _first(arguments: Arguments, keys: Sequence[str]) -> str:
-    return next((text for key in keys for text in strings(arguments.get(key))), "")
+def _files(state: WorkState, exchange: Exchange) -> None:
+    for event in file_events(exchange):
+        if isinstance(event, Removed):
+            state.read.pop(event.path, None)
+            state.edited.pop(event.path, None)
+            continue
+        _touch(state.read if isinstance(event, Seen) else state.edited, event.path, None)
+        if isinstance(event, Seen) and event.path.endswith("/SKILL.md"):
+            _touch(state.skills, event.path.split("/")[-2], exchange.index)
 
 
-def _file(files: dict[str, None], path: str) -> None:
-    _touch(files, posixpath.normpath(path) if "./" in path else path, None)
+def _outcome(state: WorkState, exchange: Exchange) -> None:
+    """A call that failed stays an open error until the same tool succeeds on the same thing."""
+    name, subject = exchange.call.name, exchange.subject
+    key = subject if exchange.shape.does is Does.EDIT else f"{name} {subject}"
+    if exchange.result.refused:
+        _touch(state.failures, key, Failure(name if subject == name else f"{name} {subject}", exchange))
+    else:
+        state.failures.pop(key, None)
 
 
-def _saw(state: WorkState, path: str) -> None:
-    if path.endswith("/SKILL.md"):
-        _touch(state.skills, path.split("/")[-2], None)
-    _file(state.read, path)
-
-
-def _read(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
-    if not answer.text.startswith("Here's the files and directories"):
-        for path in paths(shape, arguments):
-            _saw(state, path)
-
-
-def _edit(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
-    if not answer.text.startswith(("Exit code", '{"output"')) or not answer.status:
-        for path in paths(shape, arguments):
-            _file(state.edited, path)
-
-
-def _run(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
-    script, status = command(shape, arguments), answer.status
-    if not script or arguments.get("is_input") in (True, "true"):
-        return
-    did = effects(script)
-    failed = status > 0 if status is not None else answer.refused
-    faults = "\n".join(_WRITE_FAULT.findall(answer.text[: 5 * EDGE_CHARS])) if did.written else ""
-    never_ran = (failed and status is None) or (failed and faults.startswith("sed: -e"))
-    for path in () if failed else did.removed:
-        state.read.pop(path, None)
-        state.edited.pop(path, None)
-    for path in () if never_ran else did.written:
-        if not (failed and path in did.written_last) and posixpath.basename(path) not in faults:
-            _file(state.edited, path)
-    for path in () if failed else did.read:
-        _saw(state, path)
+def _run(state: WorkState, exchange: Exchange) -> None:
+    did, result = exchange.effects, exchange.result
     for pid in did.killed:
         state.tasks.pop(pid, None)
+    is_told = result.status is None and _DETACHED.search(result.text, 0, EDGE_CHARS)
+    if not result.failed and did.runs and (is_told or _detaches(exchange) or did.detached):
+        status = Status.RUNNING if is_told else _start_status(result) if not did.detached else Status.STARTED
+        job = Job(exchange.command, exchange, status, exchange.step, "" if did.detached else _id(result))
+        _touch(state.tasks, job.id or job.label, job)
+    else:
+        _verdict(state, exchange.command, did, exchange)
 
-    if failed:
-        if did.runs and not did.probe:
-            _touch(state.failures, did.runs[-1], (script, answer))
-    elif _detaches(shape, arguments) or (status is None and _RUNNING.search(answer.text, 0, EDGE_CHARS)):
-        job = Job(script, _id(answer))
-        _touch(state.tasks, job.id or script, job)
-    elif did.detached:
-        _touch(state.tasks, script, Job(script))
-    elif status != -1:  # which OpenHands reports for a command that is still going
+
+def _verdict(state: WorkState, script: str, did: Effects, exchange: Exchange) -> None:
+    """`exchange` shows how a command ended. A pipe hides the exit status, and so do some harnesses."""
+    result = exchange.result
+    if not did.runs or result.status == -1:  # which OpenHands reports for a command that is still going
+        return
+    is_hidden = (did.piped or result.status is None) and not did.only_looks
+    if not (result.failed or (is_hidden and _BROKEN.search(result.text[-10 * EDGE_CHARS :]))):
         for run in did.runs:
-            hidden = (did.piped or status is None) and run in state.failures
-            if hidden and any(sign in answer.text.replace(" 0 failed", "") for sign in _BROKEN):
-                _touch(state.failures, run, (script, answer))
-            else:
-                state.failures.pop(run, None)
+            state.failures.pop(run, None)
+    elif not (did.probe and result.failed):
+        _touch(state.failures, did.runs[-1], Failure(script, exchange))
 
 
-def _detaches(shape: Shape, arguments: Arguments) -> bool:
-    return shape.background or any(arguments[key] in (True, "true") for key in _BACKGROUND if key in arguments)
+def _detaches(exchange: Exchange) -> bool:
+    return exchange.shape.background or any(exchange.call.arguments.get(key) in (True, "true") for key in _BACKGROUND)
 
 
-def _id(answer: ToolResult) -> str:
-    found = _ID.search(answer.text[: 2 * EDGE_CHARS].replace("Chunk ID", ""))
+def _id(result: ToolResult) -> str:
+    found = _ID.search(result.text[: 2 * EDGE_CHARS].replace("Chunk ID", ""))
     return found[1] if found else ""
 
 
-def _todo(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
-    items = argument(shape, arguments)
-    if isinstance(items, str):
-        items = _checklist(items)
-    if not isinstance(items, list):
-        created = _id(answer) or str(len(state.todos) + 1)
-        _change(state.todos, _first(arguments, _TODO_ID) or created, arguments)
-        return
-    if arguments.get("command") == "view":
-        return
-    entries = [item if isinstance(item, dict) else {"content": item} for item in items]
-    if not arguments.get("merge") and all(_first(entry, _TODO_TEXT) for entry in entries):
-        state.todos.clear()
-    for number, entry in enumerate(entries, len(state.todos) + 1):
-        _change(state.todos, _first(entry, _TODO_ID) or str(number), entry)
+def _start_status(result: ToolResult) -> Status:
+    has_failed = result.refused or (not _id(result) and _NOT_STARTED.search(result.text, 0, EDGE_CHARS))
+    return Status.NOT_STARTED if has_failed else Status.STARTED
 
 
-def _checklist(text: str) -> object:
-    """A list sent as a string: JSON, or Markdown check boxes."""
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text)
-    return [{"content": item, "status": _BOXES[box]} for box, item in _CHECKBOX.findall(text)] or None
+def _todo(state: WorkState, exchange: Exchange) -> None:
+    arguments = exchange.call.arguments
+    todos.update(state.todos, argument(exchange.shape, arguments), arguments, _id(exchange.result), exchange.step)
 
 
-def _change(todos: dict[str, Todo], key: str, entry: Arguments) -> None:
-    old = todos.get(key, Todo("", "pending"))
-    text = _first(entry, _TODO_TEXT[:-1]) or old.text or _first(entry, _TODO_TEXT)  # a description is no new title
-    status = "done" if entry.get("done") or entry.get("completed") else _first(entry, ("status", "state"))
-    if status == "deleted":
-        todos.pop(key, None)
-    elif text:
-        todos[key] = Todo(text, status.lower().replace("_", " ").replace("-", " ") or old.status)
+def _agent(state: WorkState, exchange: Exchange) -> None:
+    arguments, result = exchange.call.arguments, exchange.result
+    is_detached = _detaches(exchange) or _DETACHED.search(result.text, 0, EDGE_CHARS)
+    status = _start_status(result) if is_detached else Status.FAILED if result.refused else Status.FINISHED
+    kind = first_string(arguments, ("subagent_type", "agent_type", "agent_name", "mode"))
+    label = "; ".join(strings(argument(exchange.shape, arguments)))
+    job = Job(label, exchange, status, exchange.step, _id(result) if status is Status.STARTED else "", kind)
+    if label or kind:
+        _touch(state.agents, job.id or label, job)
 
 
-def _agent(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
-    running = _detaches(shape, arguments)
-    kind = _first(arguments, ("subagent_type", "agent_type", "agent_name", "mode"))
-    job = Job("; ".join(strings(argument(shape, arguments))), _id(answer) if running else "", kind, running)
-    if job.label or job.kind:
-        _touch(state.agents, job.id or job.label, job)
-
-
-def _end(state: WorkState, key: str) -> None:
+def _end(state: WorkState, key: str, how: str) -> None:
     state.tasks.pop(key, None)
     if key in state.agents:
-        state.agents[key].running = False
+        by_word = {
+            "completed": Status.FINISHED,
+            "exited": Status.FINISHED,
+            "failed": Status.FAILED,
+            "errored": Status.FAILED,
+        }
+        if state.agents[key].status not in (Status.FINISHED, Status.FAILED):
+            state.agents[key].status = by_word.get(how.lower(), Status.STOPPED)
 
 
-def _stop(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
-    for key in strings(argument(shape, arguments)):
-        _end(state, key)
+def _stop(state: WorkState, exchange: Exchange) -> None:
+    for key in strings(argument(exchange.shape, exchange.call.arguments)):
+        _end(state, key, "stopped")
 
 
-def _poll(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
-    keys = strings(argument(shape, arguments))
+def _poll(state: WorkState, exchange: Exchange) -> None:
+    keys, result = strings(argument(exchange.shape, exchange.call.arguments)), exchange.result
     for key in keys:
-        at = answer.text.find(key) if len(keys) > 1 else 0
-        about = answer.text[at : at + 2 * EDGE_CHARS] if at >= 0 else ""
-        ended, status = _ENDED.search(about), answer.status if len(keys) == 1 else None
+        at = result.text.find(key) if len(keys) > 1 else 0
+        about = result.text[at : at + 2 * EDGE_CHARS] if at >= 0 else ""
+        ended, status = _ENDED.search(about), result.status if len(keys) == 1 else None
+        if status is not None and (task := state.tasks.get(key)):
+            _verdict(state, task.label, task.started.effects, exchange)
         if status is not None or (ended and "running" not in about[: ended.start()]):
-            if status is not None and key in state.tasks:
-                _run(state, Shape(Does.RUN), {"command": state.tasks[key].label}, answer)
-            _end(state, key)
+            _end(state, key, ended[1] if ended else "failed" if status else "exited")
+        elif "running" in about and (job := state.tasks.get(key) or state.agents.get(key)):
+            job.status, job.step = Status.RUNNING, exchange.step
 
 
-def _skill(state: WorkState, shape: Shape, arguments: Arguments, answer: ToolResult) -> None:
-    for name in strings(argument(shape, arguments)):
-        _touch(state.skills, name, None)
+def _skill(state: WorkState, exchange: Exchange) -> None:
+    for name in strings(argument(exchange.shape, exchange.call.arguments)):
+        _touch(state.skills, name, exchange.index)
 
 
 def _server(state: WorkState, call: ToolCall) -> None:
     server, tool = "", call.name
     if "mcp" in tool and "server_name" in call.arguments:
-        server, tool = _first(call.arguments, ("server_name",)), _first(call.arguments, ("tool_name",))
+        server, tool = first_string(call.arguments, ("server_name",)), first_string(call.arguments, ("tool_name",))
     elif tool == "use_tool":
-        tool = _first(call.arguments, ("tool_name",))
+        tool = first_string(call.arguments, ("tool_name",))
     if not server and (named := _MCP.fullmatch(tool[:EDGE_CHARS])):
         server, tool = filter(None, named.groups())
     if server:
@@ -246,20 +237,18 @@ def _server(state: WorkState, call: ToolCall) -> None:
             _touch(state.servers[server], tool, None)
 
 
-def _notice(state: WorkState, text: str) -> None:
+def _notice(state: WorkState, text: str, index: int) -> None:
     """Harnesses announce a loaded skill, or the end of a job, in a user message."""
     if "skill" in text:
         for name in _SKILL.findall(text):
-            _touch(state.skills, re.split(r"[/\\]", name.strip().rstrip("/\\"))[-1], None)
+            _touch(state.skills, re.split(r"[/\\]", name.strip().rstrip("/\\"))[-1], index)
     for notice in _NOTICES.split(text)[1:]:
-        if _ENDED.search(notice):
+        if ended := _ENDED.search(notice):
             for word in re.findall(r"[\w-]+", notice[:EDGE_CHARS]):
-                _end(state, word)
+                _end(state, word, ended[1])
 
 
-_HANDLERS: Mapping[Does, Callable[[WorkState, Shape, Arguments, ToolResult], None]] = {
-    Does.READ: _read,
-    Does.EDIT: _edit,
+_HANDLERS: Mapping[Does, Callable[[WorkState, Exchange], None]] = {
     Does.RUN: _run,
     Does.TODO: _todo,
     Does.AGENT: _agent,

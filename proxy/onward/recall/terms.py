@@ -1,14 +1,14 @@
 """Text as search terms.
 
-A stem is always a prefix of its word, so that plain substring search finds every form of it. Scripts that are
-written without spaces are indexed as overlapping pairs of characters, which needs no dictionary.
+Scripts that are written without spaces are indexed as overlapping pairs of characters, which needs no dictionary.
+`searchable` and `query_words` prepare text for FTS5, which stems it. `terms` stems by itself, because memories are
+stored under its terms on databases that would stem differently; what it gives is a stored format.
 """
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
 
 CJK = "\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3"
 WORD_CHARS = 80  # a longer run is data, and no one will ask for it by name
@@ -39,35 +39,67 @@ _TOKEN = re.compile(rf"([{CJK}]+)|[^\W_{CJK}]+(?:_{{1,2}}[^\W_{CJK}]+)*+")
 _PIECE = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _SUFFIXES = ("able", "ations", "ation", "ating", "ated", "ates", "ate", "ments", "ment", "ings", "ing", "ions", "ion")
 _ENDINGS = ("ies", "ied", "ed", "es", "ly", "s", "e", "y")
+_CAMEL = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{1,40}?[a-z0-9][A-Z][A-Za-z0-9]{0,40}")
+_HUMP = re.compile(r"[a-z0-9][A-Z]")
+_WIDE_RUN = re.compile(f"[{CJK}]+")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def searchable(text: str) -> str:
+    """`text` as it is indexed: followed by the pieces of its camelCase names, which FTS5 would not split."""
+    if _HUMP.search(text):
+        text = " ".join([text, *map(_split, _CAMEL.findall(text))])
+    if text.isascii():
+        return text
+    return _WIDE_RUN.sub(lambda run: f" {' '.join(_pairs(run[0]))} ", _UNSTORABLE.sub(" ", text))
+
+
+def query_words(text: str) -> list[str]:
+    """The distinct words to search for. A name of several pieces is one phrase, and also comes piece by piece."""
+    words: list[str] = []
+    for token in _TOKEN.finditer(text):
+        if token[1]:
+            words += _wide_terms(token[1])
+        elif len(token[0]) <= WORD_CHARS:
+            pieces = _lowered(_split(token[0])).split()
+            words += [" ".join(pieces)] * (len(pieces) > 1) + [each for each in pieces if _is_telling(each)]
+    return list(dict.fromkeys(words))
 
 
 def terms(text: str) -> list[str]:
     """Lower-cased, stemmed and purely alphanumeric, in order, with repeats. An identifier comes whole and split."""
-    return [term for term, _ in spelled(text)]
-
-
-def spelled(text: str) -> Iterator[tuple[str, str]]:
-    """Each term, and the string that finds it in `lowered` text."""
+    found: list[str] = []
     for token in _TOKEN.finditer(text):
         if token[1]:
-            for run in _CJK_STOP.split(token[1]):
-                pairs = [run[at : at + 2] for at in range(max(len(run) - 1, 1))] if run else []
-                yield from zip(pairs, pairs, strict=True)
+            found += _wide_terms(token[1])
         elif len(token[0]) <= WORD_CHARS:
-            yield from _word(token[0])
-
-
-def lowered(text: str) -> str:
-    """Lower case with every offset kept: one letter in Unicode would otherwise become two."""
-    return text.replace("İ", "i").lower()
+            pieces = _lowered(_split(token[0])).split()
+            found += [_stem("".join(pieces))] * (len(pieces) > 1) + [
+                _stem(each) for each in pieces if _is_telling(each)
+            ]
+    return found
 
 
 @functools.lru_cache(maxsize=8192)
-def _word(word: str) -> tuple[tuple[str, str], ...]:
-    pieces = [lowered(piece) for piece in _PIECE.split(word)]
-    stems = [_stem(piece) for piece in pieces if len(piece) > 1 and piece not in _STOP]
-    whole = [(_stem("".join(pieces)), lowered(word))] if len(pieces) > 1 else []
-    return (*whole, *zip(stems, stems, strict=True))
+def _split(word: str) -> str:
+    return _PIECE.sub(" ", word)
+
+
+def _is_telling(word: str) -> bool:
+    return len(word) > 1 and word not in _STOP
+
+
+def _wide_terms(run: str) -> list[str]:
+    return [pair for piece in _CJK_STOP.split(run) if piece for pair in _pairs(piece)]
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[at : at + 2] for at in range(max(len(run) - 1, 1))]
+
+
+def _lowered(text: str) -> str:
+    """One letter in Unicode would otherwise become two, of which the second is not alphanumeric."""
+    return text.replace("İ", "i").lower()
 
 
 def _stem(word: str) -> str:

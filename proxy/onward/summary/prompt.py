@@ -7,8 +7,10 @@ from importlib.resources import files
 
 from onward.conversation.control_tags import defuse
 from onward.conversation.message import Count, Kind, Role
+from onward.conversation.secrets import redact
 from onward.conversation.text import ends, shorten
 from onward.conversation.transcript import Transcript
+from onward.handoff.unread import irreplaceable
 
 MOST_CHUNKS = 4  # bounds the calls of a cold start, however long the history
 WORDS_PER_TOKEN = 0.45  # notes are dense with paths and code
@@ -45,10 +47,11 @@ def requests(transcript: Transcript, limit: int) -> str:
 
 def chunks(transcript: Transcript, start: int, end: int, size: int) -> list[str]:
     """messages[start:end] as at most MOST_CHUNKS texts of `size` tokens. The oldest steps are what is dropped."""
+    whole = {(each.index, number) for each in irreplaceable(transcript, start, end) for number in each.parts}
     packed: list[list[str]] = [[]]
     left = size
     for index in reversed(range(start, end)):
-        entry = _entry(transcript, index)
+        entry = _entry(transcript, index, whole, 8 * size)
         tokens = transcript.count(entry) + 1
         if tokens > size:
             entry, tokens = shorten(entry, size - 1, transcript.count, tokens=tokens), size
@@ -67,7 +70,8 @@ def text_overhead(earlier_tokens: int, task: str, ask: str, count: Count) -> int
     return earlier_tokens + count(SYSTEM + text_request("-", task, LEFT_OUT, ask)) + 16
 
 
-def _entry(transcript: Transcript, index: int) -> str:
+def _entry(transcript: Transcript, index: int, whole: set[tuple[int, int]], longest: int) -> str:
+    """The results in `whole` cannot be had again, so they are cut only at `longest` characters."""
     message, provenance = transcript.history.messages[index], transcript.provenance[index]
     lines = []
     for number, part in enumerate(message.parts):
@@ -76,9 +80,9 @@ def _entry(transcript: Transcript, index: int) -> str:
         elif part.kind is Kind.IMAGE:
             lines.append("[image]")
         elif number in provenance.outputs:
-            lines.append(f"Result: {ends(part.text, RESULT_CHARACTERS)}")
+            lines.append(f"Result: {ends(part.text, longest if (index, number) in whole else RESULT_CHARACTERS)}")
         elif part.kind is Kind.TEXT and message.role is Role.ASSISTANT and part.text:
             lines.append(f"Assistant: {ends(part.text, TEXT_CHARACTERS)}")
     if provenance.words:
         lines.append(f"User: {ends(provenance.words, TEXT_CHARACTERS)}")
-    return defuse("\n".join(lines))
+    return defuse(redact("\n".join(lines)))

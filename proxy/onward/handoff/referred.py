@@ -1,0 +1,66 @@
+"""What the current request refers to. "Fix 2 and 3" means nothing without the reply that it answers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from onward.agents.tools import Does
+from onward.conversation.control_tags import defuse
+from onward.conversation.exchanges import exchanges
+from onward.conversation.message import Kind, Role
+from onward.conversation.references import reference
+from onward.conversation.secrets import redact
+from onward.conversation.text import level, shorten
+from onward.conversation.tool_calls import argument, strings
+from onward.conversation.transcript import Transcript
+
+SHORT_CHARS = 600  # a request of a few sentences leans on what was said before it
+TURNS_BACK = 4  # a plan is agreed within a few short turns: "why?", "drop the third", "go"
+LABEL_TOKENS = 16
+_LIST = re.compile(r"^[#*\s]{0,8}(?:\w{1,10} )?[1-9][.):、]", re.M)
+
+
+def referred(transcript: Transcript, cut: int, limit: int) -> str:
+    """Verbatim, of what lies before `cut`: the reply that was answered, and the plan or list under discussion."""
+    found = {index: (label, text) for index, label, text in _found(transcript) if index < cut}
+    texts = {index: defuse(redact(text)) for index, (_, text) in sorted(found.items())}
+    cap = level([transcript.count(text) for text in texts.values()], limit - LABEL_TOKENS * len(texts))
+    quoted = ((index, shorten(text, cap, transcript.count)) for index, text in texts.items())
+    return "\n\n".join(f"{found[index][0]} ({reference(index)}):\n{text}" for index, text in quoted if text)
+
+
+def _found(transcript: Transcript) -> Iterator[tuple[int, str, str]]:
+    if transcript.request is None:
+        return
+    provenance = transcript.provenance
+    spoken = (index for index in reversed(range(len(provenance))) if provenance[index].words)
+    if (latest := next(spoken, transcript.request)) > transcript.request and (
+        reply := _reply_before(transcript, latest)
+    ):
+        yield reply[0], "Your reply before the user's last words", reply[1]
+    turns = [index for index in range(transcript.request + 1) if provenance[index].is_request][-TURNS_BACK:]
+    for turn in reversed(turns):
+        is_short, reply = len(provenance[turn].words) <= SHORT_CHARS, _reply_before(transcript, turn)
+        is_list = reply is not None and ("<proposed_plan>" in reply[1] or len(_LIST.findall(reply[1])) > 1)
+        if reply and turn == transcript.request and (is_short or is_list):
+            yield reply[0], "Your reply that the current request answers", reply[1]
+        elif reply and is_list and is_short:
+            yield reply[0], "The last list that you put to the user", reply[1]
+        if is_list or not is_short:
+            break
+    plans = [
+        each for each in exchanges(transcript, turns[0]) if each.shape.does is Does.PLAN and not each.result.refused
+    ]
+    for plan in plans[-1:]:  # some clients pass the plan in the call, and some give it back in the result
+        text = max([*strings(argument(plan.shape, plan.call.arguments)), plan.result.text], key=len)
+        yield plan.index, "The plan that the user accepted", text
+
+
+def _reply_before(transcript: Transcript, turn: int) -> tuple[int, str] | None:
+    """None if the user broke in on a call."""
+    messages = transcript.history.messages
+    index = next((index for index in reversed(range(turn)) if messages[index].role is Role.ASSISTANT), None)
+    if index is None or messages[index].of(Kind.CALL) or not messages[index].text.strip():
+        return None
+    return index, messages[index].text

@@ -1,0 +1,118 @@
+"""A full-text index of one conversation, in memory, which grows with it.
+
+SQLite's FTS5 stems and ranks. A text is indexed as passages of a few sentences. Before that, an identifier is given
+its split form too, and scripts without spaces become overlapping pairs of characters.
+"""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onward.conversation.history import History
+from onward.conversation.message import Kind, Message, Part
+from onward.conversation.tool_calls import argument_text
+from onward.recall.terms import searchable
+
+PASSAGE_CHARS = 500  # a paragraph, or a dozen lines of code
+EAGER_CHARS = 250_000  # at each end of a text; the middle of a longer one is indexed only when the model searches
+_EDGES = (re.compile(r".*\n", re.S), re.compile(r".*(?:[.!?]\s|[。！？]|\\n)", re.S), re.compile(r".*\s", re.S))
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    index: int  # of its message
+    part: int
+    start: int
+    end: int
+
+
+class Index:
+    """Hold `lock` while using it: calls of one conversation are planned in different threads."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.passages: dict[int, Passage] = {}  # by row, which counts up in the order of the conversation
+        self._links: list[bytes] = []  # of each message that is indexed
+        self._deferred: list[int] = []  # rows that are not searchable yet
+        self._rows = 0
+        self._database = sqlite3.connect(":memory:", check_same_thread=False)
+        self._database.execute("CREATE VIRTUAL TABLE texts USING fts5(text, content='', tokenize='porter unicode61')")
+        weakref.finalize(self, self._database.close)
+
+    def follow(self, history: History, thoroughly: bool) -> None:
+        """Indexes what is new. With `thoroughly`, that includes the middles of huge texts."""
+        if self._links and not history.begins_with(len(self._links), self._links[-1]):
+            self._rewind(history)
+        rows = []
+        for index in range(len(self._links), len(history)):
+            for number, part in enumerate(history.messages[index].parts):
+                text = text_of(part)
+                for start, end in _spans(text):
+                    self._rows += 1
+                    self.passages[self._rows] = Passage(index, number, start, end)
+                    if EAGER_CHARS < start < len(text) - EAGER_CHARS:
+                        self._deferred.append(self._rows)
+                    else:
+                        rows.append((self._rows, _indexed(history.messages[index], text[start:end])))
+            self._links.append(history.links[index + 1])
+        if thoroughly:
+            late, self._deferred = [row for row in self._deferred if row in self.passages], []
+            rows += [(row, searchable(passage_text(history, self.passages[row]))) for row in late]
+        with self._database:
+            self._database.executemany("INSERT INTO texts (rowid, text) VALUES (?, ?)", rows)
+
+    def _rewind(self, history: History) -> None:
+        """Rows cannot be deleted without their text, so they are only disowned, until most are and it starts afresh."""
+        while self._links and not history.begins_with(len(self._links), self._links[-1]):
+            self._links.pop()
+        self.passages = {row: each for row, each in self.passages.items() if each.index < len(self._links)}
+        if 2 * len(self.passages) < self._rows:
+            self._database.execute("INSERT INTO texts (texts) VALUES ('delete-all')")
+            self.passages, self._links, self._deferred, self._rows = {}, [], [], 0
+
+    def ranked(self, words: list[str], most: int) -> list[int]:
+        """The rows that hold any of `words`, best first by BM25; of equals, the newest."""
+        query = "SELECT rowid FROM texts WHERE texts MATCH ? ORDER BY rank, rowid DESC LIMIT ?"
+        found = self._database.execute(query, (" OR ".join(f'"{word}"' for word in words), most))
+        return [row for (row,) in found if row in self.passages]
+
+    def holds(self, row: int, word: str) -> bool:
+        query = "SELECT 1 FROM texts WHERE texts MATCH ? AND rowid = ?"
+        return self._database.execute(query, (f'"{word}"', row)).fetchone() is not None
+
+
+def index_of(history: History) -> Index:
+    """It lives as long as the conversation's first message does, which is while the reader remembers its body."""
+    memo = history.messages[0].memo
+    index: Index = memo[Index] if Index in memo else memo.setdefault(Index, Index())
+    return index
+
+
+def text_of(part: Part) -> str:
+    return argument_text(part) if part.kind is Kind.CALL else part.text if part.kind is Kind.TEXT else ""
+
+
+def passage_text(history: History, passage: Passage) -> str:
+    return text_of(history.messages[passage.index].parts[passage.part])[passage.start : passage.end]
+
+
+def _indexed(message: Message, text: str) -> str:
+    """People ask what someone said by their name."""
+    return searchable(f"{message.speaker} {text}" if message.speaker else text)
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    """Cuts at the end of a line if it can, else of a sentence, else of a word."""
+    start = 0
+    while start < len(text):
+        end = start + PASSAGE_CHARS
+        if end < len(text):
+            edges = (edge.match(text, start + PASSAGE_CHARS // 2, end) for edge in _EDGES)
+            end = next((found.end() for found in edges if found), end)
+        yield start, min(end, len(text))
+        start = end

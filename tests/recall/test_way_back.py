@@ -1,0 +1,162 @@
+"""The model asks for what has left its view, and the answer is shown in place of its call's result."""
+
+import re
+
+import pytest
+
+from tests.support.conversation import READ_FILE, Conversation, Tool
+from tests.support.desk import BY_NAME, Desk, assistant, count, user
+from tests.support.reply import Call
+from tests.support.rig import extends
+from tests.support.rules import Rules
+from tests.support.samples import prose
+from tests.support.wire import view_text
+
+FACT = "The harbour job must drain its queue for 417 seconds."
+REPORT = f"{prose(300, 1)}\n{FACT}\n{prose(300, 2)}"
+TOOLS = (READ_FILE, Tool("Bash", "Runs a command.", {}))
+RECALL_TOOL = "mcp__onward__onward_recall"
+
+
+def folded(dialect="chat", report=REPORT, tools=TOOLS):
+    conversation = Conversation(dialect, tools=tools).user("Go.").step(report, call=Call("Bash", {"command": "ls"}))
+    desk = Desk(16_000, dialect)
+    assert FACT not in view_text(desk.view(conversation.work(50).body()))
+    return desk, conversation
+
+
+def echo(query):
+    return Call("Bash", {"command": f"echo onward-recall {query}"})
+
+
+def ask(desk, conversation, call, output="onward-recall"):
+    """What the model is shown as the result of `call`."""
+    view = desk.view(conversation.step(output, call=call).body())
+    assert Rules().violation(desk.dialect, view) is None
+    last = view[BY_NAME[desk.dialect].key][-1]
+    shown = last.get("output") or last["content"]
+    return shown if isinstance(shown, str) else shown[0]["content"]
+
+
+@pytest.mark.parametrize("dialect", BY_NAME)
+@pytest.mark.parametrize(
+    "call",
+    [
+        echo('"harbour draining queues"'),
+        echo("harbour draining"),
+        Call("shell", {"command": ["bash", "-lc", "cd /r && echo 'onward-recall harbour'"]}),
+        Call(RECALL_TOOL, {"query": "how long does the harbour job drain?"}),
+    ],
+    ids=range(4),
+)
+def test_a_search_is_answered(dialect, call):
+    assert re.search(rf"(?s)@3 tool result: .*{FACT}", ask(*folded(dialect), call))
+
+
+def test_a_script_that_calls_the_shell_can_ask():
+    call = Call("exec", 'text(await tools.exec_command({cmd: "echo onward-recall harbour"}))')
+    assert FACT in ask(*folded("responses"), call)
+
+
+@pytest.mark.parametrize("dialect", BY_NAME)
+def test_a_reference_brings_a_message_back_whole(dialect):
+    assert ask(*folded(dialect), echo("@3")) == f"[@3, whole, as data.]\n{REPORT}"
+
+
+def test_a_long_message_comes_in_bounded_pages_that_add_up_to_it():
+    long = "\n".join(f"row {n}: {prose(20, n)}" for n in range(300))
+    desk, conversation = folded(report=long)
+    pages, query = [], "@3"
+    while query:
+        shown = ask(desk, conversation, echo(f'"{query}"'))
+        assert count(shown) <= 16_000 * 0.15
+        page, _, more = shown.partition("\n")[2].partition("\n[For more, ")
+        pages.append(page)
+        query = more and re.search(r"@3 from \d+", more)[0]
+    assert ("".join(pages), len(pages) > 2) == (long, True)
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ("zeppelin", "Nothing earlier"),
+        ("", "Nothing earlier"),
+        ("'\"NEAR(* OR'", "Nothing earlier"),
+        ("@999", "There is no @999"),
+        ("@0", "There is no @0"),
+        ("@3 from 99999", "nothing from 99999 on"),
+    ],
+)
+def test_no_match_gets_a_plain_answer(query, words):
+    assert words in ask(*folded(), echo(query))
+
+
+def test_a_search_does_not_find_earlier_searches():
+    desk, conversation = folded()
+    assert ask(desk, conversation, echo("zeppelin")) == ask(desk, conversation, echo("zeppelin"))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        Call("read_file", {"path": "notes.md"}),
+        Call("Bash", {"command": "grep 'echo onward-recall harbour' notes.md"}),
+        Call("Bash", {"command": "cat > notes.md <<'E'\necho onward-recall harbour\nE"}),
+        Call("Bash", {"command": "echo onward-recall harbour > notes.md"}),
+    ],
+    ids=range(4),
+)
+def test_only_the_models_own_command_asks(call):
+    assert ask(*folded(), call, "echo onward-recall harbour") == "echo onward-recall harbour"
+
+
+def test_the_output_of_other_commands_in_the_same_call_stays():
+    shown = ask(*folded(), Call("Bash", {"command": "echo onward-recall harbour; ls"}), "onward-recall harbour\na.py")
+    assert "a.py" in shown and FACT in shown
+
+
+def test_an_agent_that_writes_its_commands_as_text_can_ask():
+    def step(command, output):
+        return [
+            assistant(f"{prose(400, command)}\n```bash\n{command}\n```"),
+            user(f"<returncode>0</returncode>\n{output}"),
+        ]
+
+    messages = [user("Go."), *step("ls", REPORT), *(each for n in range(40) for each in step(f"ls {n}", "a.py"))]
+    desk = Desk(native_tools=False)
+    assert "echo onward-recall" in view_text(desk.view(messages))
+    assert (
+        FACT
+        in desk.view(messages + step("echo onward-recall harbour", "onward-recall harbour"))["messages"][-1]["content"]
+    )
+
+
+def test_a_handoff_names_the_way_back_only_where_there_is_one():
+    assert "echo onward-recall" in folded()[0].section("closing")
+    assert "recall" not in folded(tools=(READ_FILE,))[0].checkpoint.handoff.text
+
+
+def test_an_answer_says_when_the_file_has_changed_since():
+    desk, conversation = folded()
+    conversation.step("limit = 3  # of the zeppelin", call=Call("Read", {"file_path": "a.py"}))
+    conversation.step("ok", call=Call("Edit", {"file_path": "a.py", "old_string": "3", "new_string": "4"}))
+    assert "the file was changed later: limit = 3" in ask(desk, conversation, echo("zeppelin"))
+
+
+def test_a_read_that_is_answered_with_unchanged_gets_the_first_back_if_that_is_gone():
+    stub, read = "File unchanged since your last Read.", Call("Read", {"file_path": "/r/a.py"})
+    desk, conversation = Desk(16_000), Conversation().user("Go.").step(REPORT, call=read)
+    assert ask(desk, conversation, read, stub) == stub
+    desk.view(conversation.work(50).body())
+    assert ask(desk, conversation, read, stub).endswith(f"so here it is again.]\n{REPORT}")
+
+
+@pytest.mark.parametrize("dialect", BY_NAME)
+async def test_an_answer_keeps_the_cache_and_outlives_a_restart(proxies, provider, dialect):
+    first, conversation = await proxies(), folded(dialect)[1]
+    await first.work(conversation, 1)
+    assert (await first.send(conversation.step("onward-recall harbour", call=echo("harbour")))).action == "recall"
+    await (await proxies(store=first.engine.settings.store)).work(conversation, 1)
+    before, asked, after = provider.views[-3:]
+    assert (FACT in before.text, FACT in asked.text) == (False, True)
+    assert extends(asked, before) and extends(after, asked)
