@@ -51,7 +51,7 @@ def compact(situation: Situation, draft: Checkpoint) -> Checkpoint:
     """Folds all but a tail of whole steps. Room that the files do not need goes to a longer tail."""
     draft, cut = _tail(situation, draft)
     folded = _folded(situation, draft, cut)
-    spare = 0 if situation.room.is_lean else situation.share(FILLED) - situation.used(folded)
+    spare = 0 if situation.room.is_lean or situation.terms else situation.share(FILLED) - situation.used(folded)
     if (
         situation.keep_recent
         and not situation.forced
@@ -95,8 +95,8 @@ def _tail(situation: Situation, draft: Checkpoint) -> tuple[Checkpoint, int]:
     def fits(candidate: Checkpoint, cut: int) -> bool:
         return situation.tokens_from(candidate, cut) + _least_handoff(situation, candidate, cut) <= situation.room.real
 
-    is_early = 2 * situation.used(draft) < situation.room.soft  # as a manual compaction may be
-    wanted = situation.keep_recent * (2 * situation.used(draft) if is_early else situation.room.soft)
+    is_early = 2 * situation.used(draft) < situation.share(1)  # as a manual compaction may be
+    wanted = situation.keep_recent * (2 * situation.used(draft) if is_early else situation.share(1))
     usual = _start_of_tail(situation, draft, wanted)
     if situation.summary and situation.summary.length < usual and has_fresh_summary(situation, draft):
         bridge = max((cut for cut in cuts if cut <= situation.summary.length), default=usual)

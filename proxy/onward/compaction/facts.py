@@ -5,26 +5,28 @@ from __future__ import annotations
 from collections import defaultdict
 
 from onward.compaction.checkpoint import BLANK, Checkpoint
-from onward.compaction.compact import has_fresh_summary
-from onward.compaction.policy import LEAD_STEPS, PRUNE_AT, Facts, level
+from onward.compaction.compact import FILLED, has_fresh_summary
+from onward.compaction.policy import LEAD_STEPS, PRUNE_AT, Facts, Outlook, level
 from onward.compaction.prune import freeable
 from onward.compaction.situation import Situation, Summaries
+from onward.conversation.history import History
 
+OUTLOOK_STEPS = 100  # whose growth foretells that between two checkpoints
 FRAME_TOKENS = 100  # around the current request in a handoff
 
 
 def facts(situation: Situation, draft: Checkpoint) -> Facts:
     history, summary = situation.history, situation.summary
-    recent = history.cuts[-4 * LEAD_STEPS :]
     is_pressed = situation.used(draft) > min(level(situation.room, PRUNE_AT), situation.room.real)
+    is_cold = situation.terms is not None and situation.terms.is_cold
     return Facts(
         room=situation.room,
         used=situation.used(draft),
         newest_step=situation.tokens_from(draft, history.newest_step),
-        growth=history.weight(recent[0], len(history)).tokens / len(recent) if recent else 0,
+        growth=_growth(history, 4 * LEAD_STEPS),
         foldable=_foldable(situation, draft, draft.fold),
         unsummarised=_foldable(situation, BLANK, summary.length if summary else 0),
-        freeable=freeable(situation, draft) if is_pressed else defaultdict(int),
+        freeable=freeable(situation, draft) if is_pressed or is_cold else defaultdict(int),
         has_steps=bool(history.cuts),
         request_fits=_request_fits(situation),
         has_fresh_summary=has_fresh_summary(situation, draft),
@@ -32,7 +34,28 @@ def facts(situation: Situation, draft: Checkpoint) -> Facts:
         summaries=situation.summaries,
         may_wait=situation.may_wait,
         forced=situation.forced,
+        outlook=outlook(situation, draft),
     )
+
+
+def outlook(situation: Situation, draft: Checkpoint) -> Outlook | None:
+    """None unless the policy is to save money. It is cheap enough for every call."""
+    if situation.terms is None:
+        return None
+    history = situation.history
+    return Outlook(situation.terms, size_after(situation, draft), _growth(history, OUTLOOK_STEPS), len(history.cuts))
+
+
+def size_after(situation: Situation, draft: Checkpoint) -> int:
+    """About what a compaction would leave. The last handoff shows when the user's words alone make that more."""
+    handoff = draft.handoff.weight.tokens if draft.handoff else 0
+    newest = situation.tokens_from(draft, max(situation.history.newest_step, draft.fold))
+    return max(situation.share(FILLED), handoff + newest)
+
+
+def _growth(history: History, steps: int) -> float:
+    recent = history.cuts[-steps:]
+    return history.weight(recent[0], len(history)).tokens / len(recent) if recent else 0
 
 
 def lacks_summary(situation: Situation, draft: Checkpoint) -> bool:

@@ -168,15 +168,15 @@ def _add_quotes(situation: Situation, draft: Checkpoint, cut: int, written: _Sec
     # When room is short, the notices leave half of it to the user's own words.
     written.fill(
         "standing",
-        min(situation.share(STANDING), written.left // 2),
+        min(situation.room.share(STANDING), written.left // 2),
         lambda limit: quotes.standing(situation.transcript, cut, limit),
     )
     written.fill(
-        "earlier", situation.share(WORDS), lambda limit: quotes.quoted(situation.transcript, 0, request, limit)
+        "earlier", situation.room.share(WORDS), lambda limit: quotes.quoted(situation.transcript, 0, request, limit)
     )
     written.fill(
         "asides",
-        situation.share(WORDS) // 2,
+        situation.room.share(WORDS) // 2,
         lambda limit: quotes.quoted(situation.transcript, request + 1, cut, limit),
     )
     written.fill("opening", written.left, lambda _: OPENING)
@@ -197,7 +197,7 @@ def _add_reports(
         lambda limit: shorten(_summary(situation, cut), limit, count),
     )
     written.fill("closing", written.left, lambda _: _closing(transcript))
-    written.fill("referred", share(REFERRED), partial(referred, transcript, cut))
+    written.fill("referred", situation.room.share(REFERRED), partial(referred, transcript, cut))
     written.fill("supplied", 2 * state, lambda limit: shorten(defuse(situation.supplied), limit, count))
     written.fill("snapshot", state, partial(snapshot, transcript, cut))
     written.fill("remarks", share(REMARKS), lambda limit: _remarks(situation, cut, limit))

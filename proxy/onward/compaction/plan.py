@@ -14,7 +14,7 @@ from onward.compaction import layout, recalled
 from onward.compaction.checkpoint import Action, Checkpoint, Trigger
 from onward.compaction.compact import clip_if_oversized, compact, fold_all, has_fresh_summary
 from onward.compaction.contents import contents
-from onward.compaction.facts import facts, lacks_summary
+from onward.compaction.facts import facts, lacks_summary, outlook
 from onward.compaction.images import evict
 from onward.compaction.policy import PRUNE_AT, Decision, Need, Prune, decide, level
 from onward.compaction.prune import prune
@@ -41,8 +41,19 @@ def is_quiet(situation: Situation) -> bool:
     has_user_turn = any(message.role is Role.USER and message.text for message in arrived)
     may_recall = ((checkpoint.length or situation.memories) and has_user_turn) or recalled.may_be_asked(situation)
     return not (
-        pressed or heavy or may_recall or situation.forced or situation.unsign or lacks_summary(situation, checkpoint)
+        _may_save(situation, weight.tokens)
+        or pressed
+        or heavy
+        or may_recall
+        or situation.forced
+        or situation.unsign
+        or lacks_summary(situation, checkpoint)
     )
+
+
+def _may_save(situation: Situation, used: int) -> bool:
+    ahead = outlook(situation, situation.checkpoint)
+    return ahead is not None and ((ahead.terms.is_cold and used > ahead.after) or ahead.pays(used, needs_summary=False))
 
 
 def plan(situation: Situation) -> Plan:

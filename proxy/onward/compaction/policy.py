@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from onward.compaction.checkpoint import Trigger
+from onward.compaction.economy import Terms, pays
 from onward.compaction.prune import WHOLE_STEPS
 from onward.compaction.situation import Room, Summaries
 
@@ -17,7 +18,21 @@ PRUNE_FREES = 0.35  # a prune that frees this much is worth a broken cache at on
 PRUNE_LEAVES = 0.5  # when compaction is due, a prune that leaves no more than a compaction would will do instead
 LEAN = 0.85  # scales those levels in a lean room: its checkpoints hold no files, and so start lower
 WORTH_FOLDING = 0.2  # a compaction that would fold less is not worth a broken cache
+COLD_PRUNE_FREES = 0.1  # of the view; a prune costs nothing once the cache has expired, but it does lose detail
 LEAD_STEPS = 4  # about what a summary takes; it starts when the session's growth would reach COMPACT_AT within them
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What `save` knows besides."""
+
+    terms: Terms
+    after: int  # tokens that a compaction would leave
+    growth: float  # of a step, over the longer run
+    steps: int
+
+    def pays(self, used: int, needs_summary: bool) -> bool:
+        return pays(self.terms, used, self.after, self.growth, self.steps, needs_summary)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +53,7 @@ class Facts:
     summaries: Summaries
     may_wait: bool
     forced: Trigger | None
+    outlook: Outlook | None = None  # None under `fit`, which acts only to stay inside the window
 
 
 class Need(Enum):
@@ -73,6 +89,8 @@ def decide(facts: Facts, tried: Mapping[Prune, bool]) -> Decision:
         return Decision(Prune(WHOLE_STEPS, level(facts.room, COMPACT_AT)))
     trigger = _compaction_trigger(facts)
     need = _summary_need(facts, trigger)
+    if facts.outlook and trigger is None and need is Need.NOTHING:
+        return _to_save(facts, facts.outlook, has_pruned=bool(tried))
     if need is Need.NOTHING:
         return Decision(compact=trigger)
     if need is Need.SUMMARY_SOON:
@@ -80,6 +98,21 @@ def decide(facts: Facts, tried: Mapping[Prune, bool]) -> Decision:
     if prune := next((each for each in _prunes_that_spare_a_wait(facts) if each not in tried), None):
         return Decision(prune)
     return Decision(need=need) if facts.may_wait else Decision(compact=trigger, need=Need.SUMMARY_SOON)
+
+
+def _to_save(facts: Facts, outlook: Outlook, has_pruned: bool) -> Decision:
+    """Nothing here is needed to fit, so no call ever waits for it."""
+    needs_summary = facts.summaries is not Summaries.NONE and not facts.has_fresh_summary
+    can_fold = facts.foldable >= (facts.used - outlook.after) / 2 and not (
+        needs_summary and facts.summaries is Summaries.BLOCKING
+    )
+    if can_fold and not needs_summary and outlook.pays(facts.used, needs_summary=False):
+        return Decision(compact=Trigger.SAVING)
+    is_worth_pruning = facts.used > outlook.after and facts.freeable[WHOLE_STEPS] >= COLD_PRUNE_FREES * facts.used
+    if outlook.terms.is_cold and not has_pruned and is_worth_pruning:
+        return Decision(Prune(WHOLE_STEPS, facts.used))
+    warm = replace(outlook, terms=replace(outlook.terms, is_cold=False))  # as it will be when the summary is there
+    return Decision(need=Need.SUMMARY_SOON if can_fold and warm.pays(facts.used, needs_summary) else Need.NOTHING)
 
 
 def _is_pruning_enough(facts: Facts) -> bool:

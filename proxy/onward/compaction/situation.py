@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from onward.compaction import layout
 from onward.compaction.checkpoint import Checkpoint, Summary, Trigger
+from onward.compaction.economy import Terms
 from onward.conversation.history import History
 from onward.conversation.message import Count
 from onward.conversation.transcript import Transcript
@@ -24,6 +25,7 @@ class Room:
     max_size: int = UNLIMITED
     max_images: int = UNLIMITED
     spare_images: int = UNLIMITED  # besides the current request's, where each costs far more than we count
+    working: int = UNLIMITED  # what a checkpoint is sized for, where that is less than `soft`
 
     @property
     def is_lean(self) -> bool:
@@ -56,6 +58,7 @@ class Situation:
     keeps_reasoning: bool = False  # the provider demands it back, and does not bind it to the prefix
     supplied: str = ""  # state that the client put
     memories: tuple[str, ...] = ()
+    terms: Terms | None = None  # with these, a checkpoint is also made whenever it pays
 
     @property
     def history(self) -> History:
@@ -66,7 +69,8 @@ class Situation:
         return self.transcript.count
 
     def share(self, fraction: float) -> int:
-        return self.room.share(fraction)
+        """Of the room that a checkpoint is sized for."""
+        return int(fraction * min(self.room.soft, self.room.working))
 
     def used(self, checkpoint: Checkpoint) -> int:
         return layout.weight(self.history, checkpoint).tokens

@@ -1,0 +1,58 @@
+"""Whether a checkpoint pays for itself. Costs are in tokens of plain input.
+
+A checkpoint costs a rewrite of the cache and perhaps a summary, and earns a smaller read on every later call. Made too
+often, the rewrites outweigh the reads; too seldom, the reverse. The sum is least when each is made as soon as the
+reads wasted since the last one equal its cost. Once the cache has expired, the rewrite is due anyway.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# The room that a checkpoint is sized for, however large the window. Half of it holds the user's words, a summary, the
+# last steps and some two thousand lines of files: more than a person keeps open for one task.
+WORKING_ROOM = 64_000
+SUMMARY_TOKENS = 2500  # that a summary is expected to have
+INSTRUCTION_TOKENS = 700
+LEAST_FREED = 0.5  # of the view that is left; to fold less loses detail for little
+# A session that has lasted n steps goes on for n/3 more about three times in four, whatever its scale.
+HORIZON = 1 / 3
+RETURNS = 0.5  # the chance that a user who has been away for a cache's lifetime comes back
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What the provider charges for this call, as ratios to plain input."""
+
+    read: float  # a cached token
+    miss: float  # one that is not cached yet
+    output: float
+    fixed: int = 0  # tokens of system prompt and tools, which no checkpoint changes
+    is_cold: bool = False  # the cache has expired
+    long_from: int | None = None  # a larger prompt pays `long_input` times as much for all of its tokens
+    long_input: float = 1.0
+
+    def prompt(self, tokens: int, price: float) -> float:
+        """The cost of a prompt with a view of `tokens`."""
+        is_long = self.long_from is not None and self.fixed + tokens > self.long_from
+        return (self.fixed + tokens) * price * (self.long_input if is_long else 1)
+
+    def summary(self, used: int) -> float:
+        """The cost of a summary that rides on the cache."""
+        return self.prompt(used, self.read) + INSTRUCTION_TOKENS + self.output * SUMMARY_TOKENS
+
+
+def pays(terms: Terms, used: int, after: int, growth: float, steps: int, needs_summary: bool) -> bool:
+    """For a checkpoint that takes a view from `used` tokens to `after`, in a session of `steps` of `growth` each."""
+    if used - after < LEAST_FREED * after:
+        return False
+    saving = terms.prompt(used, terms.read) - terms.prompt(after, terms.read)  # on each later call
+    cost = terms.summary(used) * needs_summary + (0 if terms.is_cold else after * (terms.miss - terms.read))
+    wasted = saving * (used - after) / max(growth, 1) / 2
+    return wasted >= cost and saving * HORIZON * steps >= cost
+
+
+def pays_before_expiry(terms: Terms, used: int, after: int) -> bool:
+    """Whether to write a summary while it is still cheap, so that the first call after a pause can be compacted."""
+    saving = terms.prompt(used, terms.miss) - terms.prompt(after, terms.miss)
+    return used - after >= LEAST_FREED * after and RETURNS * saving >= terms.summary(used)
