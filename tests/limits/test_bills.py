@@ -103,3 +103,26 @@ def test_a_cheaper_summary_model_is_priced_as_itself():
 def test_a_surcharge_is_avoided_only_where_the_window_allows_so_long_a_prompt(window, direct):
     found = savings(call(300_000, 50_000, "compact", model="gpt-5.4", prompt_tokens=50_000, window=window))
     assert (found["without_onward"], found["calls_past_window"]) == (direct, window < 300_000)
+
+
+def growing(calls, step, pause=10, **fields):
+    for number in range(1, calls + 1):
+        size = number * step
+        usage = {"prompt_tokens": size, "cached_tokens": (size - step) * (pause < 300)}
+        yield call(size, at=number * pause, **usage, **fields)
+
+
+@pytest.mark.parametrize("fields", [{"policy": "fit"}, {"policy": "save", "shadow": True}])
+def test_save_is_forecast_to_pay_in_a_long_session_and_to_leave_a_short_one(fields):
+    found = savings(*growing(400, 1500, **fields))
+    # No view is under 32,000 tokens, against 300,000 on average, and the new tokens are paid for either way.
+    assert found["saved_share"] == 0 and 0.6 < found["saved_share_under_save"] < 0.85
+    assert savings(*growing(20, 1500, **fields))["saved_share_under_save"] == 0
+
+
+def test_calls_made_under_save_need_no_forecast():
+    assert savings(*growing(400, 1500))["saved_share_under_save"] == 0
+
+
+def test_save_is_forecast_to_use_the_pauses_that_let_a_cache_expire():
+    assert savings(*growing(60, 5000, pause=600, policy="fit"))["saved_share_under_save"] > 0.5

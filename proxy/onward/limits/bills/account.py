@@ -8,6 +8,7 @@ from datetime import date
 
 from onward.limits.bills.bill import Bill
 from onward.limits.bills.comparison import Comparison
+from onward.limits.bills.forecast import Forecast
 from onward.limits.prices import PriceList
 from onward.store.records import Event
 
@@ -16,12 +17,13 @@ class Account:
     def __init__(self, prices: PriceList) -> None:
         self.bills: defaultdict[tuple[date, str], Bill] = defaultdict(Bill)
         self._comparison = Comparison(prices)
+        self._forecast = Forecast()
 
     def add(self, events: Iterable[Event]) -> None:
         """In the order in which they happened. Blocks while the price table loads."""
         for event in events:
             if cost := self._comparison.add(event):
-                self.bills[date.fromtimestamp(event.at), event.model].add(cost, cost.paid)
+                self.bills[date.fromtimestamp(event.at), event.model].add(cost, self._forecast.add(cost))
 
     def total(self) -> Bill:
         return Bill.total(self.bills.values())

@@ -9,7 +9,7 @@ that the conversation has been getting cache hits at all.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from onward.compaction.checkpoint import Action
 from onward.dialects.usage import Usage
@@ -30,6 +30,9 @@ class Cost:
     through: float  # with Onward's view; in a shadow, what that would have cost
     direct: float = 0.0
     lost_cache: float = 0.0  # the part of `through` that is due to rewriting the view
+    whole: Usage = field(default_factory=Usage)  # of the direct call
+    view_tokens: int = 0
+    has_cache: bool = True
 
     @property
     def is_own(self) -> bool:
@@ -111,7 +114,7 @@ class Comparison:
             else:
                 is_hit = not is_rewritten and view.cached >= max(HIT * min(thread.head, view.prompt), 1)
                 cached = view.cached + hidden * is_hit
-            direct = _resized(view, view.prompt + hidden, cached)
+            direct = resized(view, view.prompt + hidden, cached)
         if event.prompt_tokens and (event.shadow or not (is_rewritten or is_warmed)):
             _observe(thread, sent, event.at - thread.at, is_fresh)
         thread.at, thread.sent, thread.whole = event.at, sent.prompt, direct.prompt
@@ -119,9 +122,12 @@ class Comparison:
         thread.head = view.prompt if is_rewritten else thread.head
         thread.has_used_cache |= bool(sent.cached or sent.written)
 
-        unbroken = _resized(view, view.prompt, view.prompt - (direct.prompt - direct.cached))
+        unbroken = resized(view, view.prompt, view.prompt - (direct.prompt - direct.cached))
         lost = prices.cost(view) - prices.cost(unbroken) if is_rewritten else 0.0
-        return Cost(event, prices, prices.cost(view), prices.cost(direct), max(lost, 0.0))
+        has_cache = thread.is_cached or not thread.offered
+        return Cost(
+            event, prices, prices.cost(view), prices.cost(direct), max(lost, 0.0), direct, view.prompt, has_cache
+        )
 
 
 def _was_billed(event: Event) -> bool:
@@ -162,10 +168,10 @@ def _observe(thread: _Thread, sent: Usage, idle: float, is_fresh: bool) -> None:
 
 def _view_of(direct: Usage, event: Event, is_rewritten: bool) -> Usage:
     prompt = round(direct.prompt * event.view_tokens / event.history_tokens) if event.history_tokens else direct.prompt
-    return _resized(direct, prompt, 0 if is_rewritten else direct.cached - (direct.prompt - prompt))
+    return resized(direct, prompt, 0 if is_rewritten else direct.cached - (direct.prompt - prompt))
 
 
-def _resized(usage: Usage, prompt: int, cached: int) -> Usage:
+def resized(usage: Usage, prompt: int, cached: int) -> Usage:
     """The uncached tokens keep their mix of plain input and writes."""
     prompt = max(prompt, 0)
     cached = min(max(cached, 0), prompt)
