@@ -63,6 +63,7 @@ class Call:
     policy: str
     conversation: Conversation
     client_limit: Callable[[int | None], int | None]  # from the model's window, where the agent compacts by itself
+    warning: str = ""  # for X-Onward-Warning
 
     @property
     def history(self) -> History:

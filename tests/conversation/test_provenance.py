@@ -135,6 +135,12 @@ def test_words_relayed_at_the_end_of_a_result_are_kept_as_unclear_and_outlast_pr
     assert (found.words, found.is_request, found.kept) == (f"{UNCLEAR}Stop.", False, {1: f"{UNCLEAR}Stop."})
 
 
+def test_words_relayed_in_a_system_message_are_the_users():
+    relayed = {"role": "system", "content": "The user sent a new message while you were working:\nStop."}
+    found = provenance(user("Go."), assistant(None, "a"), result("a"), relayed)[3]
+    assert (found.words, found.notices) == ("Stop.", {})
+
+
 def command(name, arguments=""):
     return f"<command-name>/{name}</command-name>\n<command-args>{arguments}</command-args>"
 

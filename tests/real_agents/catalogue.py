@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from tests.real_agents import task
-from tests.real_agents.task import PROMPTS, Editor, ToolUser
+from tests.real_agents.task import PROMPTS, Editor, Recaller, ToolUser
 from tests.support.provider import MODEL, Seen
 from tests.support.reply import Call, Reply
 from tests.support.rules import Rules
@@ -25,6 +27,7 @@ class Launch:
     env: dict[str, str]
     files: dict[str, str] = field(default_factory=dict)  # under HOME
     stdin: str = ""
+    programs: Path | None = None  # the folder of its command, if `onward run` starts it by name
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,10 @@ class Agent:
     launch: Callable[[Path, str], Launch]  # from its folder and the server's root
     model: Callable[[], Callable[[Seen], Reply]]
     rules: Rules = field(default_factory=Rules)  # all but those that its own history breaks
+    installed_as: str = ""  # another trial's folder
+    window: int = 0  # that of the provider, where the trial is at the agent's real one and Onward is not told
+    small: int = 32_768  # the window otherwise; twice its system prompt and tools at least
+    is_login: bool = False
 
 
 def _openai_env(root: str) -> dict[str, str]:
@@ -58,16 +65,17 @@ def _opencode(folder: Path, root: str) -> Launch:
     config = {
         "autoupdate": False,
         "share": "disabled",
-        "enabled_providers": ["onward"],
-        "model": f"onward/{MODEL}",
-        "provider": {"onward": provider},
+        "enabled_providers": ["mine"],
+        "model": f"mine/{MODEL}",
+        "provider": {"mine": provider},
     }
     off = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "CLAUDE_CODE")
-    run = [_native(folder, "opencode-linux-*/bin/opencode"), "run", "--pure"]
+    run = ["opencode", "run", "--pure"]
     return Launch(
         [[*run, PROMPTS[0]], [*run, "--continue", PROMPTS[1]]],
         {f"OPENCODE_DISABLE_{name}": "1" for name in off} | {"npm_config_offline": "true"},
         {".config/opencode/opencode.json": json.dumps(config)},
+        programs=_native(folder, "opencode-linux-*/bin/opencode").parent,
     )
 
 
@@ -79,15 +87,16 @@ def _mini(folder: Path, root: str) -> Launch:
 def _aider(folder: Path, root: str) -> Launch:
     limits = {"max_input_tokens": ROOMY, "max_output_tokens": 4096, "litellm_provider": "openai", "mode": "chat"}
     flags = f"""
-        --model openai/{MODEL} --max-chat-history-tokens {ROOMY} --map-tokens 1024 --edit-format whole --yes-always
+        --model openai/{MODEL} --map-tokens 1024 --edit-format whole --yes-always
         --no-analytics --no-check-update --no-show-release-notes --no-show-model-warnings --no-detect-urls
         --no-gitignore --no-auto-commits --no-auto-lint --no-pretty --no-fancy-input progress.py
     """
     return Launch(
-        [[folder / "bin/aider", *shlex.split(flags)]],
+        [["aider", *shlex.split(flags)]],
         _litellm_env(root),
         {".aider.model.metadata.json": json.dumps({f"openai/{MODEL}": limits})},
         task.typed_into_aider(),
+        folder / "bin",
     )
 
 
@@ -100,31 +109,72 @@ def _openai_agents(folder: Path, root: str) -> Launch:
     return Launch([[folder / "bin/python", PROGRAMS / "openai_agent.py", *PROMPTS]], env)
 
 
-def _codex(folder: Path, root: str) -> Launch:
+def _chatgpt_login() -> str:
+    claims = {"exp": 4_000_000_000, "https://api.openai.com/auth": {"chatgpt_plan_type": "plus"}}
+    token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.{KEY}"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": KEY, "account_id": "account"}
+    return json.dumps({"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2096-01-01T00:00:00Z"})
+
+
+def _codex(folder: Path, root: str, model: str = "", is_login: bool = False) -> Launch:
+    """With a real `model`, through its built-in provider."""
+    own = (
+        f'model_provider = "mine"\nmodel_providers.mine = {{ name = "Mine", base_url = "{root}/v1", env_key = "KEY" }}'
+    )
     config = f"""
-        model = "{MODEL}"
-        model_provider = "onward"
+        model = "{model or MODEL}"
+        {f'openai_base_url = "{root}/v1"' if model else own}
         check_for_update_on_startup = false
         analytics.enabled = false
         feedback.enabled = false
         features = {{ plugins = false, apps = false }}
-
-        [model_providers.onward]
-        name = "Onward"
-        base_url = "{root}/v1"
-        env_key = "OPENAI_API_KEY"
-        wire_api = "responses"
     """
-    run = [folder / "node_modules/.bin/codex", "exec"]
-    commands = [[*run, PROMPTS[0]], [*run, "resume", "--last", PROMPTS[1]]]
-    return Launch(commands, {"OPENAI_API_KEY": KEY}, {".codex/config.toml": config})
+    files = {".codex/config.toml": config} | ({".codex/auth.json": _chatgpt_login()} if is_login else {})
+    commands = [["codex", "exec", PROMPTS[0]], ["codex", "exec", "resume", "--last", PROMPTS[1]]]
+    env = {} if is_login else {"CODEX_API_KEY" if model else "KEY": KEY}
+    return Launch(commands, env, files, programs=folder / "node_modules/.bin")
 
 
-def _claude_code(folder: Path, root: str) -> Launch:
+def _claude_code(folder: Path, root: str, is_login: bool = False) -> Launch:
+    """With a log-in, its upstream is in its settings, which beat any variable."""
     off = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING")
-    env = dict.fromkeys((*off, "DISABLE_AUTOUPDATER"), "1") | {"ANTHROPIC_BASE_URL": root, "ANTHROPIC_API_KEY": KEY}
-    run = [_native(folder, "@anthropic-ai/claude-code-linux-*/claude"), "--allowedTools", "Bash(cat *)"]
-    return Launch([[*run, "--print", PROMPTS[0]], [*run, "--continue", "--print", PROMPTS[1]]], env)
+    env, upstream = dict.fromkeys((*off, "DISABLE_AUTOUPDATER"), "1"), {"ANTHROPIC_BASE_URL": root}
+    login = {"accessToken": f"sk-ant-oat01-{KEY}", "expiresAt": 4 * 10**12, "scopes": ["user:inference"]}
+    files = {".claude/settings.json": {"env": upstream}, ".claude/.credentials.json": {"claudeAiOauth": login}}
+    run = ["claude", "--allowedTools", "Bash(cat *)"]
+    return Launch(
+        [[*run, "--print", PROMPTS[0]], [*run, "--continue", "--print", PROMPTS[1]]],
+        env if is_login else env | upstream | {"ANTHROPIC_API_KEY": KEY},
+        {name: json.dumps(content) for name, content in files.items() if is_login},
+        programs=_native(folder, "@anthropic-ai/claude-code-linux-*/claude").parent,
+    )
+
+
+def _qwen(folder: Path, root: str) -> Launch:
+    model = {"id": MODEL, "baseUrl": f"{root}/v1", "envKey": "KEY", "generationConfig": {"contextWindowSize": ROOMY}}
+    settings = {
+        "general": {"enableAutoUpdate": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "memory": {"enableManagedAutoMemory": False},
+        "security": {"auth": {"selectedType": "openai"}},
+        "model": {"name": MODEL, "skipLoopDetection": True},
+        "modelProviders": {"openai": [model]},
+    }
+    allowed = ["--allowed-tools", "run_shell_command"]
+    commands = [["qwen", "-p", PROMPTS[0], *allowed], ["qwen", "--continue", "-p", PROMPTS[1], *allowed]]
+    files = {".qwen/settings.json": json.dumps(settings)}
+    return Launch(commands, {"KEY": KEY}, files, programs=folder / "node_modules/.bin")
+
+
+def _pi(folder: Path, root: str) -> Launch:
+    provider = {"baseUrl": f"{root}/v1", "api": "openai-completions", "apiKey": KEY, "models": [{"id": MODEL}]}
+    run = ["pi", "--provider", "mine", "--model", MODEL]
+    return Launch(
+        [[*run, "-p", PROMPTS[0]], [*run, "-c", "-p", PROMPTS[1]]],
+        {"PI_OFFLINE": "1", "PI_TELEMETRY": "0", "PI_SKIP_VERSION_CHECK": "1"},
+        {".pi/agent/models.json": json.dumps({"providers": {"mine": provider}})},
+        programs=folder / "node_modules/.bin",
+    )
 
 
 def _cat(tool: str, argument: str, **fixed: str) -> Callable[[str], Call]:
@@ -166,5 +216,28 @@ AGENTS = {
         lambda: ToolUser(_cat("Bash", "command")),
         Rules(system_first=False),
     ),
+    "qwen": Agent(
+        "npm",
+        ("@qwen-code/qwen-code@0.24.4",),
+        _qwen,
+        lambda: ToolUser(_cat("run_shell_command", "command")),
+        small=65_536,
+    ),
+    "pi": Agent("npm", ("@mariozechner/pi-coding-agent@0.73.1",), _pi, lambda: ToolUser(_cat("bash", "command"))),
     "openai-agents": Agent("pip", ("openai-agents==0.28.0",), _openai_agents, lambda: ToolUser(_read_file)),
 }
+
+
+def _variants(name: str, launch: Callable[..., Launch], window: int, tool: str, argument: str) -> dict[str, Agent]:
+    """At the agent's real window, with a key and with a log-in; and asking for what has left the view."""
+    base, cat = replace(AGENTS[name], installed_as=name), _cat(tool, argument)
+    real = replace(base, launch=launch, window=window, model=lambda: ToolUser(cat, said=task.SAID_AT_LENGTH))
+    return {
+        f"{name}-real": real,
+        f"{name}-login": replace(real, launch=partial(launch, is_login=True), is_login=True),
+        f"{name}-recall": replace(base, model=lambda: Recaller(ToolUser(cat), tool, argument)),
+    }
+
+
+AGENTS |= _variants("claude-code", _claude_code, 1_000_000, "Bash", "command")
+AGENTS |= _variants("codex", partial(_codex, model="gpt-5.4"), 1_050_000, "exec_command", "cmd")

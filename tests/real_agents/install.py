@@ -11,7 +11,8 @@ CACHE = Path(__file__).resolve().parents[2] / ".cache" / "agents"
 
 
 def install(name: str) -> None:
-    agent, folder = AGENTS[name], CACHE / name
+    agent = AGENTS[name]
+    folder = CACHE / (agent.installed_as or name)
     stamp, wanted = folder / "installed", " ".join(agent.packages)
     if stamp.exists() and stamp.read_text() == wanted:
         return

@@ -6,9 +6,10 @@ would be compacted.
 
 from __future__ import annotations
 
+import re
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.support.provider import Seen
@@ -20,12 +21,15 @@ PROMPTS = (f"Review the notes one by one. {RULE}", "Go on with the remaining not
 STEPS = 80
 SAID_TOKENS = 900
 NOTE_TOKENS = 100
+SAID_AT_LENGTH = 4000  # tokens; all steps together pass the point at which Claude Code or Codex would compact
+FACT = "the harbour drains at a quarter past nine"
 
 
 def prepare(workspace: Path) -> None:
     (workspace / "notes").mkdir(parents=True)
     for step in range(1, STEPS + 1):
         (workspace / note(step)).write_text(f"{mark(step)}\n{prose(NOTE_TOKENS, ('note', step))}\n")
+    (workspace / note(2)).write_text(f"{mark(2)}\n{prose(NOTE_TOKENS, 'a')}\n{FACT}\n{prose(NOTE_TOKENS, 'b')}\n")
     (workspace / "progress.py").write_text("REVIEWED = 0\n")
     (workspace / "helpers.py").write_text("def helper_0():\n    return 0\n")
     git = ["git", "-C", workspace, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
@@ -48,6 +52,7 @@ class ToolUser:
 
     read: Callable[[str], Call]
     finish: Call | None = None  # for an agent that takes one prompt and is stopped by a command
+    said: int = SAID_TOKENS
     step: int = 0
     paused: bool = False
 
@@ -61,7 +66,27 @@ class ToolUser:
             return Reply("Shall I go on?")
         self.step += 1
         thinking = f"Note {self.step} is next."
-        return Reply(prose(SAID_TOKENS, self.step), (self.read(note(self.step)),), thinking)
+        return Reply(prose(self.said, self.step), (self.read(note(self.step)),), thinking)
+
+
+@dataclass
+class Recaller:
+    """Once all notes are read, searches for a fact from an early one, and then asks for that message whole."""
+
+    reader: ToolUser
+    tool: str
+    argument: str
+    copies: list[int] = field(default_factory=list)  # of the fact in the view: before asking, and after each answer
+
+    def __call__(self, seen: Seen) -> Reply:
+        if self.reader.step < STEPS or not seen.body.get("tools"):
+            return self.reader(seen)
+        self.copies.append(seen.text.count(FACT))
+        references = re.findall(r"@(\d+)", seen.text.rpartition(FACT)[0])
+        asked = {1: '"harbour drain"', 2: f"@{references[-1] if references else 0}"}.get(len(self.copies))
+        return Reply(
+            "Looking back.", (Call(self.tool, {self.argument: f"echo onward-recall {asked}"}),) if asked else ()
+        )
 
 
 @dataclass

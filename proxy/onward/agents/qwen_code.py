@@ -40,6 +40,7 @@ PROFILE = Profile(
     compaction=OwnCompaction(
         "a larger model.generationConfig.contextWindowSize in its settings.json",
         Signs(prompts=(r"You are the component that summarizes",)),
-        share=0.7,  # the earliest of its releases' thresholds
+        share=0.85,
+        reserve=13_000,  # it also leaves 33k of a small window free
     ),
 )

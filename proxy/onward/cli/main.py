@@ -31,11 +31,13 @@ FLAGS = {
     "store": ("PATH|URL", "a SQLite file or a postgresql:// URL (default: onward.db in your data directory)"),
     "context-window": ("TOKENS", "the model's window (default: a live upstream's word, else a table of models)"),
     "max-context": ("TOKENS", "keep views under this size, to save money in a large window"),
+    "policy": ("fit|save", "fit acts only to stay inside the window; save also acts when that pays (default: fit)"),
     "summary": ("on|off", "whether a model writes a summary for each handoff (default: on)"),
     "tokenizer": ("tiktoken|estimate", "how to count tokens; estimate needs no download (default: tiktoken)"),
     "log-format": ("text|json", "the form of log lines (default: text)"),
     "config": ("FILE", "a TOML file of settings"),
 }
+AGENTS = ("claude", "codex", "opencode", "aider", "qwen", "pi")
 UPSTREAMS = ("upstream", "anthropic-upstream")
 
 
@@ -51,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="onward",
         description="Keeps an unchanged agent inside its model's context window.",
-        epilog="Start with `onward demo`. `onward COMMAND --help` tells more.",
+        epilog="Start with `onward replay --last`, then `onward run claude`. `onward COMMAND --help` tells more.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
@@ -78,13 +80,17 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--shadow", action="store_true", default=None, help=more)
 
     more = (
-        "Each provider whose upstream is known, from a flag or from OPENAI_BASE_URL, OPENAI_API_BASE or "
-        "ANTHROPIC_BASE_URL, gets those variables pointed at Onward, for this command only. The exit code is its own."
+        f"An AGENT ({', '.join(AGENTS)}) needs no flag: Onward finds its upstream, and edits none of its files. "
+        "For any other COMMAND, each provider whose upstream is known, from a flag or from OPENAI_BASE_URL, "
+        "OPENAI_API_BASE or ANTHROPIC_BASE_URL, gets those variables pointed at Onward. The exit code is its own."
     )
-    flags: tuple[str, ...] = (*UPSTREAMS, "store", "context-window", "max-context", "summary", "tokenizer")
-    run = command("run", "run one command behind a proxy of its own", more, *flags, json=False)
+    flags: tuple[str, ...] = (*UPSTREAMS, "store", "context-window", "max-context", "policy", "summary", "tokenizer")
+    run = command("run", "run an agent, or any command, behind a proxy of its own", more, *flags, json=False)
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the agent and its arguments")
-    run.usage = "onward run [options] -- COMMAND [ARGUMENT ...]"
+    run.usage = "onward run [options] AGENT [ARGUMENT ...]\n       onward run [options] -- COMMAND [ARGUMENT ...]"
+
+    setup = command("setup", "print the lines that put an agent behind `onward serve`", "Changes nothing.", "port")
+    setup.add_argument("agent", choices=AGENTS, metavar="AGENT", help=f"one of: {', '.join(AGENTS)}")
 
     more = "The real proxy, with a scripted agent and provider. It needs no key or network, and keeps nothing."
     command("demo", "watch a long run fail directly and finish through Onward", more)
@@ -105,11 +111,18 @@ def _parser() -> argparse.ArgumentParser:
 
     sessions = command("sessions", "list the stored sessions", "The most recently active comes first.", "store")
     sessions.add_argument("--limit", type=int, default=50, metavar="N", help="list at most N (default: 50)")
+    more = "Prices the usage that providers reported, by day and by model, beside the likely bill without Onward."
+    savings = command("savings", "total what was paid and saved", more, "store")
+    savings.add_argument("--days", type=int, metavar="N", help="only the last N days, today included")
+    limits = command("limits", "show the limits that errors have taught", "They apply until they expire.", "store")
+    limits.add_argument("--clear", action="store_true", help="forget them")
     session_command("show", "show what was done in a session", "Prints its totals and its decisions.")
     compact = session_command("compact", "compact a session at its next call", "A running proxy notices by itself.")
     compact.add_argument("--focus", default="", metavar="TEXT", help="what the summary should dwell on")
     session_command("forget", "delete all that is stored of a session", "The agent's own history is not touched.")
     session_command("export", "print a session's latest handoff as Markdown", "Use it to carry on without Onward.")
+    more = "For an agent that has no shell. Add it to the agent's MCP servers."
+    command("mcp", "serve the recall tool over stdio", more, json=False)
     return parser
 
 

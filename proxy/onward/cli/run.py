@@ -13,19 +13,25 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import platformdirs
 
 from onward import logs
+from onward.agents import PROFILES
+from onward.cli.launch import LAUNCHERS
+from onward.cli.launch.launcher import Launch
+from onward.cli.launch.relays import relays, surroundings
 from onward.cli.output import Failure, counted, remark
-from onward.cli.providers import Route, routes
+from onward.cli.providers import routes
 from onward.cli.serve import run_loop
+from onward.engine.carrying import CLIENT_COMPACTED, compaction_advice
 from onward.errors import SettingError
-from onward.settings import MIB, load
+from onward.settings import MIB, Settings, load
 from onward.store.records import Event, EventKind, Identity
 from onward.web.server import Server, bind, serving, url_of
 
@@ -37,6 +43,10 @@ NO_UPSTREAM = """No upstream is known, and Onward never guesses where a key shou
   onward run --upstream openai -- COMMAND               (or another short name, or a base URL)
   onward run --anthropic-upstream anthropic -- COMMAND
 or set OPENAI_BASE_URL or ANTHROPIC_BASE_URL."""
+NO_SUMMARIES = (
+    "a subscription's log-in is meant for its vendor's own client, so Onward makes no summary calls with it. "
+    "Handoffs hold what code writes. For summaries too, set ONWARD_SUMMARY_API_KEY."
+)
 
 
 @dataclass
@@ -47,6 +57,7 @@ class Tally:
     history: int = 0
     view: int = 0
     session: str = ""  # the one with the longest history
+    warnings: set[str] = field(default_factory=set)
 
     def add(self, identity: Identity, event: Event) -> None:
         if event.kind is not EventKind.CALL:
@@ -54,6 +65,8 @@ class Tally:
         self.calls += 1
         self.failed += event.outcome not in ("ok", "disconnected")
         self.actions.update(event.actions)
+        if event.warning == CLIENT_COMPACTED:
+            self.warnings.add(compaction_advice(PROFILES[event.agent]))
         self.view = max(self.view, event.view_tokens)
         if event.history_tokens >= self.history:
             self.history, self.session = event.history_tokens, identity.key
@@ -64,23 +77,55 @@ class Tally:
         return f"{calls}, {done}; history up to {self.history:,} tokens, view up to {self.view:,}"
 
 
+@dataclass(frozen=True, slots=True)
+class Job:
+    proxies: list[tuple[Settings, str]]  # each one's settings, and what follows its origin in a base URL
+    launch: Callable[[list[str], Path], Launch]  # from those base URLs, and a folder for files
+    hint: str  # for when no call comes through
+
+
 def main(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
-        raise SettingError("Give the command to run, as in: onward run --upstream openai -- python agent.py")
+        raise SettingError(f"Give an agent ({', '.join(LAUNCHERS)}), or `--` and any command, as in: onward run claude")
     settings = replace(load(vars(options), os.environ), host="127.0.0.1", port=0, scope="shared")
-    known = routes(settings, os.environ)
-    if not known:
-        raise SettingError(NO_UPSTREAM)
+    is_agent = command[0] in LAUNCHERS and sys.argv[-len(command) - 1] != "--"
+    flagged = options.anthropic_upstream or options.upstream
+    job = _agent_job(command, settings, flagged) if is_agent else _command_job(command, settings)
     tally = Tally()
     with _log_file(settings.log_format) as log:
-        code = run_loop(_run(command, known, tally))
+        code = run_loop(_run(command[0], job, tally))
+    for warning in tally.warnings:
+        remark(warning)
     if tally.calls:
         remark(f"{'in shadow, ' * settings.shadow}{tally}. Session: {tally.session}. Log: {log}")
     else:
-        variables = " or ".join(name for route in known for name in route.provider.url_variables)
-        remark(f"no model call came through. Does {command[0]} take its base URL from {variables}? Log: {log}")
+        remark(f"no model call came through. {job.hint} Log: {log}")
     return code
+
+
+def _agent_job(command: list[str], settings: Settings, flagged: str | None) -> Job:
+    launcher, around = LAUNCHERS[command[0]], surroundings(command[1:])
+    found = relays(launcher, around, settings, flagged)
+    if settings.summary and not all(relay.settings.summary for relay in found):
+        remark(NO_SUMMARIES)
+    names, addresses = [relay.name for relay in found], ", ".join(str(relay.address) for relay in found)
+    return Job(
+        [(relay.settings, relay.suffix) for relay in found],
+        lambda urls, folder: launcher.point(around, dict(zip(names, urls, strict=True)), folder),
+        f"Onward stood in for {addresses}.",
+    )
+
+
+def _command_job(command: list[str], settings: Settings) -> Job:
+    if not (known := routes(settings, os.environ)):
+        raise SettingError(NO_UPSTREAM)
+    variables = {name: number for number, route in enumerate(known) for name in route.provider.url_variables}
+    return Job(
+        [(route.settings, route.suffix) for route in known],
+        lambda urls, _: Launch(command[1:], {name: urls[number] for name, number in variables.items()}),
+        f"Does {command[0]} take its base URL from {' or '.join(variables)}?",
+    )
 
 
 @contextlib.contextmanager
@@ -99,18 +144,21 @@ def _log_file(kind: str) -> Iterator[Path]:
         yield path
 
 
-async def _run(command: list[str], known: list[Route], tally: Tally) -> int:
-    environment, servers = _without_proxy(os.environ), []
+async def _run(program: str, job: Job, tally: Tally) -> int:
+    urls, servers = [], []
     async with contextlib.AsyncExitStack() as stack:
-        for route in known:
-            listener = stack.enter_context(bind(route.settings))
-            servers.append(await stack.enter_async_context(serving(route.settings, listener)))
+        for settings, suffix in job.proxies:
+            listener = stack.enter_context(bind(settings))
+            servers.append(await stack.enter_async_context(serving(settings, listener)))
             servers[-1].engine.journal.listeners.append(tally.add)
-            environment |= dict.fromkeys(route.provider.url_variables, url_of(listener) + route.suffix)
-            logs.log.info("listening on %s for %s", url_of(listener), route.address)
+            urls.append(url_of(listener) + suffix)
+            logs.log.info("listening on %s for %s", url_of(listener), settings.upstream)
+        launch = job.launch(urls, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onward-"))))
+        for file, text in launch.files.items():
+            file.write_text(text, "utf-8")
         children: list[subprocess.Popen[bytes]] = []
         _pass_on_signals(children, servers)
-        children.append(_start(command, environment))
+        children.append(_start([program, *launch.arguments], {**_without_proxy(os.environ), **launch.environment}))
         code = await asyncio.to_thread(children[0].wait)
     return code if code >= 0 else SIGNALLED - code
 

@@ -56,6 +56,7 @@ def _announce(engine: Engine, listener: socket.socket) -> None:
     settings = engine.settings
     upstreams = " and ".join(str(each) for each in (settings.upstream, settings.anthropic_upstream) if each)
     log.info("listening on %s/v1 for %s; store: %s", url_of(listener), upstreams, engine.store.database.description)
+    log.info("the inspector is at %s/onward/", url_of(listener))
     if sys.stdout.isatty():  # the token is for a person's eyes, and a pipe or a file may be a log
         print(f"Inspector: {url_of(listener)}/onward/#token={quote(admin_token(settings), safe='')}", flush=True)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from onward.agents.profile import Profile
+from onward.agents.profile import Marks, Profile, find
 from onward.conversation import notices
 from onward.conversation.answers import REPLY_CHARACTERS, of_result
 from onward.conversation.findings import CONTEXT_CHARACTERS, OUTPUT, WITH_OUTPUT, Finding, Voice, foreign
@@ -57,12 +57,22 @@ def _of_step(messages: Sequence[Message], profile: Profile, is_opening: bool) ->
         if message.role is Role.ASSISTANT:
             yield NOBODY
         elif message.role is Role.SYSTEM:
-            said = [part.text for part in message.of(Kind.TEXT) if part.text.strip()]
-            yield Provenance(notices={notices.system_topic(text, profile.marks): text for text in said})
+            yield _of_system(message, profile.marks)
         else:
             findings = _findings(message, calls, neighbours, profile, is_opening)
             yield _combined(message, findings, follows_result)
         follows_result = message.role is Role.TOOL
+
+
+def _of_system(message: Message, marks: Marks) -> Provenance:
+    """Notices, but for what a person typed while the agent worked, which some harnesses pass on in this role."""
+    words, found = [], {}
+    for text in (part.text for part in message.of(Kind.TEXT) if part.text.strip()):
+        if relayed := find(marks.relayed, text[: notices.TOPIC_CHARACTERS]):
+            words.append(text[relayed.end() :].strip())
+        else:
+            found[notices.system_topic(text, marks)] = text
+    return Provenance("\n".join(words), Voice.ASIDE if words else Voice.NONE, found)
 
 
 def _findings(

@@ -37,11 +37,15 @@ def provenance_of(history: History, profile: Profile, offers_tools: bool) -> lis
     return found
 
 
+def opening_of(history: History, profile: Profile) -> list[Provenance]:
+    """Of the messages before the first reply."""
+    opening = history.messages[: history.cuts[0]] if history.cuts else history.messages
+    return of_step(opening, profile, is_opening=True) if opening else []
+
+
 def first_words(history: History, profile: Profile) -> str:
     """The last request before the first reply; any before it are examples or context."""
-    opening = history.messages[: history.cuts[0]] if history.cuts else history.messages
-    found = of_step(opening, profile, is_opening=True) if opening else []
-    return next((each.words for each in reversed(found) if each.is_request), "")
+    return next((each.words for each in reversed(opening_of(history, profile)) if each.is_request), "")
 
 
 def _resumed(history: History, profile: Profile) -> _Progress:

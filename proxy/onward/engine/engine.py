@@ -7,6 +7,7 @@ import contextlib
 import time
 
 from onward.engine.background import Background
+from onward.engine.carrying import Carrier
 from onward.engine.fallback import Fallback
 from onward.engine.former_names import FormerNames
 from onward.engine.forwarding import Forwarder
@@ -54,6 +55,7 @@ class Engine:
             self.scopes,
             self._sessions,
             upstreams,
+            Carrier(settings, store),
         )
         planner = Planner(settings, store, journal, models, self.summariser)
         recovery = Recovery(models, planner, settings.max_context)

@@ -6,10 +6,13 @@ import hashlib
 import hmac
 import re
 
+from cachetools import LRUCache
+
 from onward.agents import ANY_AGENT
 from onward.conversation.message import Role
 from onward.dialects.base import Dialect
 from onward.dialects.envelope import Envelope
+from onward.logs import log
 from onward.settings import Settings
 from onward.store.records import DERIVED
 from onward.store.store import Store
@@ -18,6 +21,8 @@ from onward.upstream.headers import Headers
 
 SHARED = "shared"
 NAME_CHARACTERS = 200
+TOKEN_CHANGED = "token-changed"
+WATCHED = 4096  # conversations
 SESSION_HEADERS = sorted(ANY_AGENT.session_headers, key=ANY_AGENT.session_headers.__getitem__)
 _ANY_SESSION_HEADER = re.compile(rb"x-(?!parent-)[a-z0-9-]+-session-id")
 
@@ -34,6 +39,23 @@ class Scopes:
         credential = credential_hash(self._store.salt, sorted({*header.credentials(headers, query), *others}))
         scope = SHARED if self._settings.scope == "shared" else credential
         return credential, f"shadow-{scope}" if self._settings.shadow else scope
+
+
+class TokenWatch:
+    """A log-in's token is renewed every few hours, and each new one would begin a scope of its own."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._matters = settings.scope != "shared"
+        self._seen: LRUCache[str, str] = LRUCache(WATCHED)
+
+    def has_changed(self, conversation: str, credential: str, is_under_way: bool) -> bool:
+        before, self._seen[conversation] = self._seen.get(conversation, credential), credential
+        if has_changed := self._matters and is_under_way and before != credential:
+            log.warning(
+                "a session came back with another credential, and starts afresh. If this is one user's log-in, "
+                'set scope = "shared" (ONWARD_SCOPE=shared).'
+            )
+        return has_changed
 
 
 def credential_hash(salt: bytes, credentials: list[str]) -> str:

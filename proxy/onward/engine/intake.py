@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from urllib.parse import unquote
@@ -17,7 +18,8 @@ from onward.conversation.message import Kind, Message, Role
 from onward.conversation.text import ends
 from onward.dialects.request import Request
 from onward.dialects.wire import BadRequest, Unreadable
-from onward.engine.identity import Scopes, named_session
+from onward.engine.carrying import CLIENT_COMPACTED, Carrier
+from onward.engine.identity import TOKEN_CHANGED, Scopes, TokenWatch, named_session
 from onward.engine.reader import Reader
 from onward.engine.upstreams import Upstreams
 from onward.logs import log_bug
@@ -40,11 +42,18 @@ class Bypass(Enum):
 
 class Intake:
     def __init__(
-        self, settings: Settings, reader: Reader, scopes: Scopes, sessions: Sessions, upstreams: Upstreams
+        self,
+        settings: Settings,
+        reader: Reader,
+        scopes: Scopes,
+        sessions: Sessions,
+        upstreams: Upstreams,
+        carrier: Carrier,
     ) -> None:
         self._reader, self._scopes, self._sessions, self._upstreams = reader, scopes, sessions, upstreams
         self._is_shadow = settings.shadow
         self._policy, self._agents = settings.policy, Agents(settings.tools)
+        self._carrier, self._tokens = carrier, TokenWatch(settings)
 
     async def read(self, incoming: Incoming) -> Call | Bypass:
         """Raises BadRequest."""
@@ -55,7 +64,7 @@ class Intake:
             return Bypass.OFF
         focus = header.get(incoming.headers, b"x-onward-focus")[:FOCUS_CHARACTERS] if compact == "now" else None
         try:
-            call = await self._call(incoming, focus)
+            call = await self._followed(await self._call(incoming, focus))
         except Unreadable:
             return Bypass.UNMANAGED
         except BadRequest:
@@ -65,6 +74,22 @@ class Intake:
             return Bypass.BUG
         call.session.calls += not call.counting
         return call
+
+    async def _followed(self, call: Call) -> Call:
+        """With what its session's earlier calls show: a token that changed, or a compaction by the client."""
+        if (name := named_session(call.incoming.headers)) is None:
+            return call
+        if self._tokens.has_changed(f"{name} {call.conversation.id}", call.credential, bool(call.history.cuts)):
+            call = replace(call, warning=TOKEN_CHANGED)
+        if call.profile.compaction is None or call.conversation.purpose is Purpose.SUB_AGENT or call.is_shadow:
+            return call
+        sent, (body, has_compacted) = call.history, await self._carrier.follow(call)
+        if body:
+            headers = header.without(call.incoming.headers, *header.ABOUT_BODY)
+            incoming = replace(call.incoming, headers=headers, body=body, plain=body)
+            call = replace(await self._call(incoming, call.focus), conversation=call.conversation, warning=call.warning)
+        self._carrier.remember(sent, call)
+        return replace(call, warning=CLIENT_COMPACTED) if has_compacted else call
 
     async def _call(self, incoming: Incoming, focus: str | None) -> Call:
         dialect, headers = incoming.dialect, incoming.headers

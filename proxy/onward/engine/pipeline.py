@@ -44,6 +44,7 @@ class Pipeline:
                 yield relayed
             return
         with Report(call, self.journal) as report:
+            report.warn(call.warning)
             attempt = await self._exchange(call, report)
             async with contextlib.aclosing(attempt.reply) as reply:
                 await self.ledger.settle(call, attempt, report)

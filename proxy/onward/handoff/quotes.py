@@ -62,9 +62,15 @@ def standing(transcript: Transcript, fold: int, limit: int) -> str:
     return "\n\n".join(_levelled(transcript, quotes, limit))
 
 
-def quoted(transcript: Transcript, start: int, end: int, limit: int) -> str:
+def lost(before: Transcript, after: Transcript, limit: int) -> str:
+    """What the user said in one history that is not in the one which the client has put in its place."""
+    return quoted(before, 0, len(before.history), limit, {each.words for each in after.provenance})
+
+
+def quoted(transcript: Transcript, start: int, end: int, limit: int, but: Collection[str] = ()) -> str:
     """What the user said in messages[start:end], numbered."""
-    said = {quote.text: quote for quote in transcript.once(_said) if start <= quote.message < end}
+    within = (quote for quote in transcript.once(_said) if start <= quote.message < end)
+    said = {quote.text: quote for quote in within if transcript.provenance[quote.message].words not in but}
     quotes = list(said.values())  # of a message said twice the later, but the first keeps its place
     quotes[1:] = sorted(quotes[1:])
 

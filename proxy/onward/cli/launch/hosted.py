@@ -1,0 +1,16 @@
+"""The hosted providers that agents know without being told, and that speak one of Onward's three APIs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from onward.upstream.address import SHORT_NAMES
+
+CHATGPT = "https://chatgpt.com/backend-api/codex"
+SUBSCRIPTION_PREFIX = "sk-ant-oat"  # of the token of a Claude log-in
+_NAMES = ("openai", "anthropic", "openrouter", "deepseek", "groq", "mistral", "xai")
+
+
+def with_credentials(environment: Mapping[str, object], stored: Collection[str] = ()) -> dict[str, str]:
+    """The base URL of each that has a key in its usual variable, or among those that the agent has `stored`."""
+    return {name: SHORT_NAMES[name] for name in _NAMES if name in stored or environment.get(f"{name.upper()}_API_KEY")}
