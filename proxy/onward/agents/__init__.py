@@ -29,4 +29,7 @@ class Agents:
 
     def profile(self, clues: Clues) -> Profile:
         found = recognise(PROFILES.values(), clues)
-        return self._profiles[found.name if found else "general"]
+        return self.named(found.name if found else "general")
+
+    def named(self, name: str) -> Profile:
+        return self._profiles[name]

@@ -100,11 +100,16 @@ def _parser() -> argparse.ArgumentParser:
     doctor = command("doctor", "check the settings, store, tokenizer and upstream", more, *flags)
     doctor.add_argument("--model", action="append", metavar="NAME", help="a model to report on; may be repeated")
 
-    more = "Prints the decisions, the estimated cost and the handoffs. Calls no model unless given --upstream."
-    flags = ("context-window", "max-context", "tokenizer")
-    replay = command("replay", "show what Onward would do with a saved conversation", more, *flags)
-    more = "a request body (chat completions, Responses or Messages), a message array or JSON Lines; may be gzipped"
-    replay.add_argument("file", metavar="FILE", help=more)
+    more = (
+        "For a log of Claude Code, Codex, opencode or pi, prints what was paid and what each policy would have cost. "
+        "For a saved request, prints the decisions and the handoffs. Calls no model unless given --upstream."
+    )
+    flags = ("context-window", "max-context", "policy", "tokenizer")
+    replay = command("replay", "show what Onward would have done in a past session", more, *flags)
+    more = "an agent's log, a request body in any of the three APIs, a message array or JSON Lines; may be gzipped"
+    replay.add_argument("file", nargs="?", metavar="FILE", help=more)
+    replay.add_argument("--last", action="store_true", help="find the newest log of any of those agents")
+    replay.add_argument("--days", type=int, metavar="N", help="total their logs of the last N days, today included")
     replay.add_argument("--model", metavar="NAME", help="the model to assume (default: the file's)")
     more = "have summaries written here, with the key in ONWARD_SUMMARY_API_KEY; the agent's calls are never sent"
     replay.add_argument("--upstream", dest="summaries_from", metavar="URL", help=more)

@@ -1,4 +1,4 @@
-"""`onward replay`: a saved conversation, call by call through the real engine.
+"""`onward replay`: a saved conversation, call by call through the real engine. Agents' own logs go to `past`.
 
 The engine's upstream is a stand-in on loopback that accepts everything. A real upstream is only ever the summariser's.
 """
@@ -8,21 +8,28 @@ from __future__ import annotations
 import argparse
 import asyncio
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
 from onward.call import Incoming
-from onward.cli import saved
+from onward.cli import past, saved, session_logs
 from onward.cli.figures import say_totals
+from onward.cli.launch.relays import surroundings
 from onward.cli.output import Failure, counted, remark, say, say_json, say_table
 from onward.cli.rehearsal import Record, rehearsing
 from onward.cli.saved import Saved
+from onward.cli.session_logs.log import Log
 from onward.dialects import MESSAGES
 from onward.dialects.wire import BadRequest
 from onward.engine.engine import Engine
 from onward.errors import SettingError
 from onward.limits import table
+from onward.limits.bills.account import Account
+from onward.limits.bills.books import MOST_DAYS
+from onward.limits.prices import PriceList
 from onward.settings import Settings, load
 from onward.store.records import EventKind
 from onward.store.tally import Tally
@@ -33,11 +40,61 @@ CALL_FIELDS = ("action", "trigger", "history_tokens", "view_tokens")
 
 
 def main(options: argparse.Namespace) -> int:
-    settings = _with_summariser(load(vars(options), os.environ), options.summaries_from)
+    settings = load(vars(options), os.environ)
+    if [options.file is not None, options.last, options.days is not None].count(True) != 1:
+        raise SettingError("Give one of FILE, --last and --days N.")
+    if options.file is None:
+        return _replay_logs(options, settings, _found_logs(options.days))
     try:
-        conversation = saved.read(Path(options.file))
+        path = Path(os.path.expanduser(options.file))
+        logged = session_logs.read(path) if path.is_file() else None  # a pipe can be read only once
+        conversation = logged or saved.read(path)
     except ValueError as error:
         raise Failure(f"Cannot replay {options.file}: {error}.", 2) from None
+    if isinstance(conversation, Log):
+        return _replay_logs(options, settings, [conversation])
+    return _replay_saved(options, _with_summariser(settings, options.summaries_from), conversation)
+
+
+def _since(days: int | None) -> float:
+    """The midnight that began the first of so many days, today included."""
+    if days is not None and not 1 <= days <= MOST_DAYS:
+        raise SettingError(f"--days must be from 1 to {MOST_DAYS}.")
+    return datetime.combine(date.today() - timedelta(days - 1), time.min).timestamp() if days else 0
+
+
+def _found_logs(days: int | None) -> Iterator[Log]:
+    """The newest first; but for a total the oldest, so that a call counts in the session that made it."""
+    since = _since(days)
+    sources = [source for source in session_logs.found(surroundings([])) if source.changed_at >= since]
+    for source in reversed(sources) if days else sources:
+        try:
+            yield source.read()
+        except ValueError as error:
+            remark(f"left out {source.path}: {error}.")
+
+
+def _replay_logs(options: argparse.Namespace, settings: Settings, logs: Iterable[Log]) -> int:
+    if options.summaries_from:
+        raise SettingError("An agent's log is replayed offline, so --upstream does not apply.")
+    total = past.Past(settings, options.model, _since(options.days))
+    reports = (total.report(log) for log in logs if any(thread.calls for thread in log.threads))
+    if options.days:
+        brief = ("agent", "file", "model", "sub_agents", "own_compactions", "totals", "costs")
+        made = (report for report in reports if report["calls"])
+        sessions = [{"at": each["calls"][0]["at"], **{name: each[name] for name in brief}} for each in made]
+        report = {"days": options.days, "sessions": sessions, "costs": total.total.figures()} if sessions else None
+    else:
+        report = next(reports, None)
+    if report is None and options.file:
+        raise Failure(f"Cannot replay {options.file}: this log holds no call to a model.", 2)
+    if report is None:
+        raise Failure(f"Found no log of {session_logs.AGENTS} with a call{' in those days' * bool(options.days)}.")
+    (say_json if options.json else past.say_sessions if options.days else past.say_session)(report)
+    return 0
+
+
+def _replay_saved(options: argparse.Namespace, settings: Settings, conversation: Saved) -> int:
     named = conversation.fields.get("model")
     model = options.model or (named if isinstance(named, str) else "")
     if not (settings.window_for(model) or table.lookup(model) or settings.max_context):
@@ -76,7 +133,8 @@ async def _replay(settings: Settings, conversation: Saved, model: str) -> dict[s
     headers = [(b"content-type", b"application/json"), (b"x-session-id", b"replay")]
     headers += [(b"anthropic-version", b"2023-06-01")] if dialect is MESSAGES else []
     async with rehearsing(settings, lambda _: (200, {})) as staged, Engine(staged) as engine:
-        record, tally = Record(engine), Tally()
+        record, tally, account = Record(engine), Tally(), Account(PriceList(settings.prices_for))
+        engine.journal.listeners.append(lambda _, event: account.add([event]))
         engine.journal.listeners.append(lambda _, event: tally.add(event))
         await engine.tokenizer.settle()
         for length in conversation.calls:
@@ -100,7 +158,7 @@ async def _replay(settings: Settings, conversation: Saved, model: str) -> dict[s
             for number, (length, event) in enumerate(zip(conversation.calls, calls, strict=True), 1)
         ],
         "totals": tally.totals(),
-        "savings": tally.savings(),
+        "savings": account.total().savings(),
         "handoffs": [{"call": number, "text": text} for number, text in handoffs.items()],
     }
 

@@ -17,7 +17,10 @@ from onward.dialects.base import Dialect, dig, listed, string
 from onward.dialects.wire import BadRequest, Json, Unreadable, digest
 from onward.limits.window import DEFAULT_REPLY
 
-EXPECTED = "a request body with `messages` or `input`, an array of messages, or JSON Lines of either"
+EXPECTED = (
+    "a request body with `messages` or `input`, an array of messages, "
+    "JSON Lines of either, or a session log of Claude Code, Codex, opencode or pi"
+)
 ANTHROPIC_BLOCKS = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}
 _SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte-order marks
 
@@ -63,7 +66,9 @@ def _values(text: str) -> Iterator[Any]:
             value, at = decoder.raw_decode(text, space.end())
         except json.JSONDecodeError as error:
             cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
-            raise ValueError(f"line {error.lineno}, column {error.colno} is not valid JSON ({cause})") from None
+            raise ValueError(
+                f"line {error.lineno}, column {error.colno} is not valid JSON ({cause}); expected {EXPECTED}"
+            ) from None
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
         yield value
