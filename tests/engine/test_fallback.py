@@ -31,8 +31,10 @@ async def test_the_clients_own_request_is_sent_if_it_fits(proxy, provider, diale
     answer = await proxy.send(conversation, NOW, stream=stream)
     assert (answer.ok, answer.headers["x-onward-fallback"]) == (True, "original")
     assert provider.calls[-1].body == conversation.body(stream=stream)
+    sent = len(provider.calls)
+    assert sent == 2 + (stream and dialect == "chat")  # the usage that Onward asked for is suspected first
     await proxy.work(conversation, 10)
-    assert len(refused(provider)) == 1
+    assert len(provider.calls) == sent + 10
     assert [event.get("fallback") for event in await proxy.events()] == ["original"] + [None] * 10
 
 

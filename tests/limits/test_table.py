@@ -30,6 +30,11 @@ def test_the_input_limit_is_kept_apart_from_the_total(model, limits):
     ("spelling", "model"),
     [
         ("GPT-4o", "gpt-4o"),
+        ("openai/gpt-4o:online:nitro", "gpt-4o"),
+        ("gpt-6.9-astra", "gpt-6.2-astra"),
+        ("gpt-5.0", "gpt-5"),
+        ("claude-opus-9-1-20310131", "claude-opus-5-5"),
+        ("anthropic/claude-haiku-4.6", "claude-haiku-4-5"),
         ("openrouter/openai/gpt-4o", "gpt-4o"),
         ("gpt-4o-2031-01-31", "gpt-4o"),
         ("ft:gpt-4o-2024-08-06:acme::abc123", "gpt-4o"),

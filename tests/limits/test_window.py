@@ -11,7 +11,7 @@ from onward.limits.window import UNLIMITED, Window, blind_budget, room_for
         (Window(32_768), 32_000, 0, 24_576),
         (Window(400_000, 272_000), 128_000, 0, 272_000),
         (Window(input=64_000), 8000, 0, 64_000),
-        (Window(16_000), None, 14_000, 15_000),
+        (Window(16_000), None, 14_000, 15_500),
         (Window(), 100, 0, None),
     ],
 )

@@ -12,7 +12,10 @@ from onward.upstream.address import Address
         ("http://host/v1beta/openai", "/v1/models", "", "http://host/v1beta/openai/models"),
         ("http://host/v1", "/models", "", "http://host/v1/models"),
         ("http://host/gateway", "/v1/messages", "", "http://host/gateway/v1/messages"),
-        ("http://host/v1", "/v1beta/models", "", "http://host/v1/v1beta/models"),
+        ("http://host/v1", "/v1beta/models", "", "http://host/v1beta/models"),
+        ("http://host/gateway/v1", "/api/chat", "", "http://host/gateway/api/chat"),
+        ("http://host/v1beta/openai", "/v1beta/models/m:count", "", "http://host/v1beta/models/m:count"),
+        ("http://host/api/v1", "/api/v1/models", "", "http://host/api/v1/models"),
         ("http://host?api-version=1&b=2", "/x", "api-version=3", "http://host/x?b=2&api-version=3"),
     ],
 )

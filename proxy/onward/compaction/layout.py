@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onward.compaction.checkpoint import Checkpoint, Edit, Handoff
-from onward.conversation.history import History, Weight
+from onward.conversation.history import ROOT, History, Weight
 from onward.conversation.message import ANY_CALL, Count, Kind, Message, Role
 from onward.conversation.pairing import At, Givers, Keep, Placeholder, StandInResult, Tie, late_pairs, mend, ties_of
 
@@ -202,6 +202,16 @@ def with_parts(
         with_ends = [n for n in edit.trimmed if n != number] + [number] * ((index, number) in trimmed)
         edits[index] = Edit({**edit.parts, number: text}, edit.appended, saved, tuple(with_ends))
     return replace(checkpoint, edits=edits)
+
+
+def without_outgrown(history: History, checkpoint: Checkpoint) -> Checkpoint:
+    """Without the edits of results that the client has since made shorter by itself."""
+    if len(checkpoint.link) == len(ROOT):
+        return checkpoint
+    edits = checkpoint.edits.items()
+    return replace(
+        checkpoint, edits={at: edit for at, edit in edits if edit.saved.tokens < history.messages[at].tokens}
+    )
 
 
 def with_appended(checkpoint: Checkpoint, index: int, text: str, count: Count) -> Checkpoint:

@@ -7,16 +7,20 @@ in the hash chain. Every index outside `dialects` counts from the first message 
 from __future__ import annotations
 
 import hashlib
+import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from onward.conversation.message import Kind, Message, Role
+from onward.conversation.message import Kind, Message, Role, per_message
 from onward.conversation.pairing import Givers, Tie, is_sound, late_pairs, ties_of
 
 ROOT = bytes(32)  # the link of no messages
+BARE = b"b"  # opens a link that leaves out what tools gave back
+MASK_TOKENS = 100  # the most that a client's note in the place of an old result takes
+MASKINGS = 2  # calls on which old results were masked, after which that counts as the client's habit
 
 
 class Weight(NamedTuple):
@@ -51,13 +55,25 @@ class History:
     ties: list[Tie] = field(default_factory=list)  # in the order of their later ends
     unsettled: list[int] = field(default_factory=list)  # `faults`, and the steps that only a later result made sound
     former_links: list[bytes] = field(default_factory=list)  # as the first release chained them; empty if the same
+    maskings: int = 0  # how often the client has replaced an old result with a note
+    bare_links: list[bytes] = field(default_factory=lambda: [BARE + ROOT])  # worked out only as far as they are needed
 
     def __len__(self) -> int:
         return len(self.messages)
 
     @property
     def link(self) -> bytes:
-        return self.links[-1]
+        return self.link_at(len(self.messages))
+
+    def link_at(self, length: int) -> bytes:
+        """What to key a decision about this prefix on, so that it still matches the client's later calls."""
+        return self._bare_link(length) if self.maskings >= MASKINGS else self.links[length]
+
+    def _bare_link(self, length: int) -> bytes:
+        links = self.bare_links
+        for index in range(len(links) - 1, length):  # assigned by slice, so that two threads may do this at once
+            links[index + 1 : index + 2] = [BARE + _chained(links[index], _bare_digest(self.messages[index]))]
+        return links[length]
 
     @property
     def newest_step(self) -> int:
@@ -71,6 +87,8 @@ class History:
     def begins_with(self, length: int, link: bytes) -> bool:
         if length > len(self.messages):
             return False
+        if len(link) > len(ROOT):
+            return self._bare_link(length) == link
         return self.links[length] == link or (bool(self.former_links) and self.former_links[length] == link)
 
     def step_end(self, index: int) -> int:
@@ -113,8 +131,22 @@ class History:
         for start, end in pairwise(edges):
             ties += (own := list(ties_of(messages, start, end, givers)))
             unsettled += [] if is_sound(messages, start, end, late_pairs(messages, own)) else [start]
-        history = History(lead, messages, links, sums, cuts, unsettled, pins, marks, states, ties, unsettled, former)
+        indices = (cuts, unsettled, pins, marks, states, ties, unsettled)
+        maskings = self.maskings + self._is_masked_in(messages, keep) if keep else 0
+        history = History(lead, messages, links, sums, *indices, former, maskings, self.bare_links[: keep + 1])
         return history._settled() if ties and unsettled else history
+
+    def _is_masked_in(self, later: list[Message], same: int) -> bool:
+        """Whether `later` has grown, and first differs in a result that has become a short note."""
+        pairs = zip(self.messages[same:], later[same:], strict=False) if len(later) > len(self) else ()
+        old, new = next(((old, new) for old, new in pairs if old.digest != new.digest), (None, None))
+        if old is None or new is None or _bare_digest(old) != _bare_digest(new):
+            return False
+        return all(
+            after.tokens <= MASK_TOKENS
+            for before, after in zip(old.parts, new.parts, strict=True)
+            if before.text != after.text
+        )
 
     def _settled(self) -> History:
         """Without the faults that were only calls still waiting for their late results."""
@@ -128,6 +160,15 @@ class History:
 
 def _chained(link: bytes, digest: bytes) -> bytes:
     return hashlib.sha256(link + digest).digest()
+
+
+@per_message
+def _bare_digest(message: Message) -> bytes:
+    """A stored format, like the digest."""
+    if not message.of(Kind.RESULT):
+        return message.digest
+    shape = [(part.kind.value, part.call_id, part.text if part.call_id is None else "") for part in message.parts]
+    return hashlib.sha256(json.dumps(shape).encode()).digest()
 
 
 def _below(indices: list[int], end: int) -> list[int]:

@@ -60,6 +60,7 @@ class Baseline:
     at: float = 0.0
     hidden: int = 0  # tokens of the history that the view left out, by the provider's count
     hidden_local: int = 0
+    is_main: bool = False  # of the session's main conversation
 
     @property
     def ratio(self) -> float:

@@ -18,9 +18,12 @@ from onward.engine.pipeline import Pipeline
 from onward.engine.planner import Planner
 from onward.engine.reader import Reader
 from onward.engine.recovery import Recovery
+from onward.engine.report import Reports
+from onward.engine.saving import Saving
 from onward.engine.tokenizer import Tokenizer
 from onward.engine.upstreams import Upstreams
 from onward.limits.models import Models
+from onward.limits.prices import PriceList
 from onward.logs import log_event
 from onward.settings import Settings
 from onward.store.database import StoreError
@@ -43,10 +46,12 @@ class Engine:
         self.journal = journal = Journal(store)
         journal.listeners.append(log_event)
         self.scopes = Scopes(settings, store)
+        self.reports = Reports(settings, self.scopes, journal)
         self.tokenizer = Tokenizer(settings.tokenizer)
         self._background = Background()
         self._sessions = Sessions(store)
         self._models = models = Models(settings.window_for, store)
+        self.prices = PriceList(settings.prices_for)
         self.summariser = Summariser(settings, store, journal, models, upstreams.for_summaries)
 
         intake = Intake(
@@ -57,11 +62,21 @@ class Engine:
             upstreams,
             Carrier(settings, store),
         )
-        planner = Planner(settings, store, journal, models, self.summariser)
+        self._saving = saving = Saving(settings, self.prices, self.summariser)
+        planner = Planner(settings, store, journal, models, self.summariser, saving)
         recovery = Recovery(models, planner, settings.max_context)
         ledger = Ledger(models, store, journal, recovery, self._background)
         self.pipeline = Pipeline(
-            intake, planner, Forwarder(models), recovery, Fallback(planner), ledger, self.summariser, upstreams, journal
+            intake,
+            planner,
+            Forwarder(models),
+            recovery,
+            Fallback(planner),
+            ledger,
+            saving,
+            self.summariser,
+            upstreams,
+            self.reports,
         )
 
     async def __aenter__(self) -> Engine:
@@ -71,6 +86,7 @@ class Engine:
 
     async def __aexit__(self, *_: object) -> None:
         await self._background.cancel()
+        self._saving.cancel()
         await self.summariser.cancel()
         await self._models.close()
         await self.journal.close()
@@ -88,7 +104,9 @@ class Engine:
 
     async def forget(self, key: str) -> bool:
         """Deletes all that is held of a session. False if there was none."""
+        self._saving.cancel(key)
         await self.summariser.cancel(key)
         await self.journal.flush()
         self._sessions.drop(key)
+        self.reports.views.drop(key)
         return await self.store.forget(key)

@@ -16,6 +16,7 @@ from onward.upstream.reply import ReadReply
 
 # Seconds that a stream's opening is held in case an overflow follows: longer where one is likelier.
 SHORT_HOLD, LONG_HOLD = 1.5, 20.0
+PRICED_FROM = 8000  # tokens; under `save`, usage shows from here on whether the provider has a cache
 
 
 class Forwarder:
@@ -37,9 +38,9 @@ class Forwarder:
     def _render(self, call: Call, view: View, report: Report) -> tuple[bytes | None, bool] | None:
         """The body to send, and whether it asks for usage that the client did not. None after a bug."""
         with report.containing_bugs("rendering a view"):
-            takes = self._models.about(call.target).takes_stream_options
-            is_second_novelty = takes is None and view.is_new  # a refusal would not show which of them was at fault
-            may_ask = not (view.is_small or view.fallback or call.counting or takes is False or is_second_novelty)
+            is_wanted = not view.is_small or (call.policy == "save" and view.tokens >= PRICED_FROM)
+            is_refused = self._models.about(call.target).takes_stream_options is False
+            may_ask = is_wanted and not (view.fallback or call.counting or is_refused)
             fields = call.request.dialect.asking_usage(call.request.envelope) if may_ask else {}
             return _body(call, view, fields), bool(fields)
         return None

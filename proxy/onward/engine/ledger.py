@@ -114,13 +114,13 @@ class Ledger:
             session.anchor(baseline, call.history)
             known.anchor(baseline)
             known.accept(reported)
-            self.journal.activity(session.identity).baselines = session.baselines
+            self.journal.activity(session.identity).baselines = session.baselines_to_store
 
 
 def _extended_baseline(call: Call, view: View) -> Baseline | None:
     """The baseline that `view` extends, counted afresh: it may date from before the vocabulary was loaded."""
     history = call.history
-    for each in call.session.baselines:
-        if each.model == call.target.model and each.precedes(history, view.checkpoint.id):
+    for each in call.session.baselines_for(history, call.target.model):
+        if each.precedes(history, view.checkpoint.id):
             return replace(each, plain=view.weight.plain - history.weight(each.length, len(history)).plain)
     return None

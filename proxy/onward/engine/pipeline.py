@@ -13,14 +13,15 @@ from onward.engine.intake import Bypass, Intake
 from onward.engine.ledger import Ledger
 from onward.engine.planner import Planner
 from onward.engine.recovery import Recovery
-from onward.engine.report import Report
+from onward.engine.report import Report, Reports
+from onward.engine.saving import Saving
 from onward.engine.upstreams import Upstreams
 from onward.engine.view import UNPLANNED, Attempt, View
-from onward.logs import log_relayed
-from onward.store.journal import Journal
 from onward.summary.jobs import Summariser
 from onward.upstream.errors import SIZE_ERRORS, Refusal
 from onward.upstream.reply import Reply
+
+UNREPORTED = contextlib.nullcontext(lambda status: None)  # in the place of `Reports.relayed`
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,26 +32,30 @@ class Pipeline:
     recovery: Recovery
     fallback: Fallback
     ledger: Ledger
+    saving: Saving
     summariser: Summariser
     upstreams: Upstreams
-    journal: Journal
+    reports: Reports
 
     @contextlib.asynccontextmanager
     async def answer(self, incoming: Incoming) -> AsyncIterator[Reply]:
         """The reply to pass on. Raises BadRequest and UpstreamError."""
         call = await self.intake.read(incoming)
         if isinstance(call, Bypass):
-            async with contextlib.aclosing(await self._relay(incoming, call)) as relayed:
+            async with self._relayed(incoming, call) as relayed:
                 yield relayed
             return
-        with Report(call, self.journal) as report:
+        with self.reports.of(call) as report:
             report.warn(call.warning)
             attempt = await self._exchange(call, report)
+            report.watch(attempt.reply)
             async with contextlib.aclosing(attempt.reply) as reply:
                 await self.ledger.settle(call, attempt, report)
                 reply.headers += report.headers()
                 yield reply
                 self.ledger.close(call, attempt, report)
+                with report.containing_bugs("preparing for a pause"):
+                    await self.saving.after(call, attempt)
 
     async def _exchange(self, call: Call, report: Report) -> Attempt:
         """Plans a view and sends it. A refusal for its size gets one more request, and so does one for its form."""
@@ -98,14 +103,17 @@ class Pipeline:
             stack.pop_all()
         return None
 
-    async def _relay(self, incoming: Incoming, why: Bypass) -> Reply:
-        path, query, headers = incoming.path, incoming.query, incoming.headers
-        reply = await self.upstreams.relay("POST", path, query, headers, incoming.body, incoming.dialect)
+    @contextlib.asynccontextmanager
+    async def _relayed(self, incoming: Incoming, why: Bypass) -> AsyncIterator[Reply]:
+        path, query, headers, dialect = incoming.path, incoming.query, incoming.headers, incoming.dialect
         action = "off" if why is Bypass.OFF else "relay"
-        reply.headers.append((b"x-onward-action", action.encode()))
-        reply.headers += [(b"x-onward-warning", b"internal")] if why is Bypass.BUG else []
-        log_relayed(reply.status, action)
-        return reply
+        with UNREPORTED if incoming.counting else self.reports.relayed(headers, query, dialect.name, action) as replied:
+            reply = await self.upstreams.relay("POST", path, query, headers, incoming.body, dialect)
+            async with contextlib.aclosing(reply):
+                replied(reply.status)
+                reply.headers.append((b"x-onward-action", action.encode()))
+                reply.headers += [(b"x-onward-warning", b"internal")] if why is Bypass.BUG else []
+                yield reply
 
 
 def _closed_unless_kept(attempt: Attempt) -> contextlib.AsyncExitStack:

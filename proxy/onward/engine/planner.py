@@ -8,17 +8,21 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from onward.agents.recognition import Purpose
 from onward.call import Call
 from onward.compaction.caution import Caution, plan_cautiously
 from onward.compaction.checkpoint import BLANK, Action, Checkpoint, longest
+from onward.compaction.layout import without_outgrown
+from onward.compaction.middle import without_middle
 from onward.compaction.plan import Plan, compact_within, is_quiet, minimal, plan
 from onward.compaction.policy import Need
 from onward.compaction.situation import UNLIMITED, Situation, Summaries
 from onward.conversation.message import Kind
+from onward.engine.saving import Saving
 from onward.engine.situations import NO_DEMAND, Demand, situation_of
 from onward.engine.view import View
 from onward.limits.budget import Budget, budget_for
-from onward.limits.models import Models
+from onward.limits.models import KnownModel, Models
 from onward.limits.window import Window
 from onward.logs import log
 from onward.settings import Settings
@@ -29,6 +33,8 @@ from onward.store.store import Store
 from onward.summary.calls import SummaryTask
 from onward.summary.jobs import Job, Summariser
 
+NO_ROOM, SMALL_WINDOW = "no-room", "small-window"  # warnings
+WORKABLE = 12_000  # tokens; a handoff, a file that was read and a few steps
 MOST_RACES = 5  # commits lost to other processes, before a temporary view is served
 MOST_WAITS = 2  # the job in flight may turn out to end too early to be of use
 
@@ -44,10 +50,10 @@ class _Patience:
 
 class Planner:
     def __init__(
-        self, settings: Settings, store: Store, journal: Journal, models: Models, summariser: Summariser
+        self, settings: Settings, store: Store, journal: Journal, models: Models, summariser: Summariser, saving: Saving
     ) -> None:
         self._settings, self._store, self._journal = settings, store, journal
-        self._models, self._summariser = models, summariser
+        self._models, self._summariser, self._saving = models, summariser, saving
 
     async def view(self, call: Call, demand: Demand = NO_DEMAND) -> View:
         """Decides under the session's lock, and decides again after each wait or lost race."""
@@ -89,11 +95,14 @@ class Planner:
     async def _decide(self, call: Call, declared: Window, demand: Demand, patience: _Patience) -> View | Job | None:
         """The view; or a summary to wait for; or None if another process decided first."""
         current, passed_over = await self._match(call, declared)
-        if _leaves_no_room(call, current):
-            return replace(current, warning="no-room")
+        if shortage := _shortage(call, current, self._models.about(call.target)):
+            current = replace(current, warning=current.warning or shortage)
+            if shortage == NO_ROOM:
+                return current
         focus = _focus(call) if demand is NO_DEMAND else None
         unsign = passed_over or await _has_changed_token(call, current)
         situation = situation_of(self._settings, call, current, demand, focus is not None, unsign)
+        situation = await self._saving.priced(call, current, situation)
         if is_quiet(situation) and not (call.bank and not call.history.cuts):
             return current
         if demand is NO_DEMAND and not situation.forced and await self._was_answered(call, current):
@@ -128,7 +137,7 @@ class Planner:
             checkpoint, passed_over = await call.session.match(call.history, budget.soft)
         except StoreError:
             warning = "store"
-        return self._measured(call, checkpoint, budget, warning), passed_over
+        return self._measured(call, without_outgrown(call.history, checkpoint), budget, warning), passed_over
 
     def _measured(self, call: Call, checkpoint: Checkpoint, budget: Budget, warning: str) -> View:
         meter = self._models.meter(call)
@@ -174,6 +183,7 @@ class Planner:
             return after
         with contextlib.suppress(StoreError):
             if stored := await call.session.commit(after.checkpoint):
+                call.session.release(current.checkpoint)
                 return replace(after, checkpoint=stored, is_stored=True)
             if patience.races < MOST_RACES:
                 return None
@@ -195,19 +205,29 @@ async def _has_changed_token(call: Call, current: View) -> bool:
 
 def _focus(call: Call) -> str | None:
     """Not None if a compaction is asked for: in the call's headers, or beforehand through the API."""
-    may_be_stored = call.focus is None and call.history.cuts and not call.counting
+    is_main = call.conversation.purpose is Purpose.MAIN
+    may_be_stored = call.focus is None and is_main and call.history.cuts and not call.counting
     return call.session.state.compact if may_be_stored else call.focus
 
 
-def _leaves_no_room(call: Call, current: View) -> bool:
-    limit = current.budget.window.prompt_limit
-    if not limit or call.request.fixed_tokens * current.estimate.scale <= 1.05 * limit:
-        return False
-    log.warning("the system prompt and tools alone exceed the window of %d tokens", limit)
-    return True
+def _shortage(call: Call, current: View, known: KnownModel) -> str:
+    """The warning, if the system prompt and tools leave too little of the window. The log says so once."""
+    limit, fixed = current.budget.window.prompt_limit, int(call.request.fixed_tokens * current.estimate.scale)
+    if not limit or limit - fixed > min(fixed, WORKABLE):
+        return ""
+    if not known.was_called_small:
+        known.was_called_small = True
+        log.warning(
+            "the system prompt and tools take about %d tokens of a window of %d, which leaves %d for the conversation "
+            "and the reply; expect frequent compaction until the window is %d or more, or the agent has fewer tools",
+            *(fixed, limit, max(0, limit - fixed), fixed + 2 * WORKABLE),
+        )
+    return NO_ROOM if fixed > 1.05 * limit else SMALL_WINDOW
 
 
 def _validated(call: Call, situation: Situation, unrewritten: int) -> Plan:
+    if call.conversation.is_compaction and (shortened := without_middle(situation)):
+        return Plan(shortened)
     if situation.checkpoint.caution == Caution.ALL:
         return plan_cautiously(situation)
     decision = plan(situation)

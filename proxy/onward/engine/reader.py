@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from cachetools import LRUCache
 
+from onward.conversation.history import History
 from onward.conversation.message import Count
 from onward.dialects.base import Dialect
 from onward.dialects.envelope import Envelope, split
@@ -18,11 +19,13 @@ from onward.dialects.wire import Unreadable
 from onward.engine.former_names import FormerNames
 from onward.engine.identity import derived_session
 from onward.engine.tokenizer import Tokenizer
+from onward.store.session import thinned
 
 T = TypeVar("T")
 CACHE_BYTES = 192 << 20
 LEAST_BYTES = 192 << 10  # charged for any session, which bounds their number
-CONVERSATIONS = 4  # kept for one session id: sub-agents and title requests share it
+SESSION_BYTES = CACHE_BYTES // 2  # for the conversations under one session id
+GLANCE_BYTES = 256
 INLINE_BYTES = 24 << 10  # more new bytes than this are read in a thread
 
 
@@ -31,12 +34,11 @@ class Reading:
     request: Request
     session: str
     count: Count
+    size: int  # about what it keeps alive: the body, its texts, and the objects of each message
 
 
-def _memory(readings: tuple[Reading, ...]) -> int:
-    """About what these keep alive: each body, its texts, and the objects of each message."""
-    size = sum(2 * len(each.request.envelope.body) + 1500 * len(each.request.history) for each in readings)
-    return min(max(size, LEAST_BYTES), CACHE_BYTES)
+def _memory(readings: list[Reading]) -> int:
+    return min(max(sum(each.size for each in readings), LEAST_BYTES), CACHE_BYTES)
 
 
 class Reader:
@@ -44,7 +46,7 @@ class Reader:
         self._former = former
         self._tokenizer = tokenizer
         self._most = max_messages
-        self._recent: LRUCache[tuple[str, str], tuple[Reading, ...]] = LRUCache(CACHE_BYTES, _memory)
+        self._recent: LRUCache[tuple[str, str], list[Reading]] = LRUCache(CACHE_BYTES, _memory)
         self._last_unnamed: LRUCache[str, str] = LRUCache(1024)  # by scope
 
     async def read(self, dialect: Dialect, body: bytes, scope: str, named: str | None) -> Reading:
@@ -71,14 +73,19 @@ class Reader:
         envelope = await _run(new, lambda: self._split(dialect, body, before))
         if not named:
             self._last_unnamed[scope] = session
-        return self._keep(
-            scope, Reading(await _run(new, lambda: read(dialect, envelope, count, before)), session, count)
-        )
+        request = await _run(new, lambda: read(dialect, envelope, count, before))
+        return self._keep(scope, Reading(request, session, count, 2 * len(body) + 1500 * len(request.history)), earlier)
 
-    def _keep(self, scope: str, reading: Reading) -> Reading:
-        key, root = (scope, reading.session), reading.request.history.links[:2]
-        others = [each for each in self._recent.get(key, ()) if each.request.history.links[:2] != root]
-        self._recent[key] = (reading, *others[: CONVERSATIONS - 1])
+    def _keep(self, scope: str, reading: Reading, earlier: Reading | None) -> Reading:
+        """In the place of `earlier`, unless that is another conversation's."""
+        key = (scope, reading.session)
+        replaced = earlier if earlier and _carries_on(reading.request.history, earlier.request.history) else None
+        kept = [each for each in self._recent.get(key, ()) if each is not replaced and each.count is reading.count]
+        kept = thinned([*kept, reading], lambda each: each.size)
+        while len(kept) > 2 and _memory(kept) > SESSION_BYTES:  # the largest costs most to read again
+            largest = max(kept, key=lambda each: each.size)
+            del kept[kept[0] is largest]
+        self._recent[key] = kept
         return reading
 
     def _split(self, dialect: Dialect, body: bytes, earlier: Request | None) -> Envelope:
@@ -89,13 +96,31 @@ class Reader:
     ) -> tuple[Reading | None, int]:
         """The session's reading that shares most with `body`, and how many bytes of `body` are new."""
         best, most = None, -1
-        for each in self._recent.get((scope, session or ""), ()):
+        recent = self._recent.get((scope, session or ""), [])
+        for each in [each for each in recent if _may_repeat(body, each.request)] or recent:
             envelope = each.request.envelope
             if each.request.dialect is dialect and each.count is count:
                 shared = envelope.shared_with(body)
                 if (size := envelope.ends[shared - 1] if shared else 0) > most:
                     best, most = each, size
         return best, len(body) - max(most, 0)
+
+
+def _may_repeat(body: bytes, earlier: Request) -> bool:
+    """A quick look for the start of its newest reply in the same place, which tells conversations apart."""
+    if not earlier.history.cuts:
+        return False
+    envelope, index = earlier.envelope, len(earlier.history.lead) + earlier.history.cuts[-1]
+    start = envelope.starts[index]
+    return body.startswith(envelope.body[start : min(start + GLANCE_BYTES, envelope.ends[index])], start)
+
+
+def _carries_on(history: History, earlier: History) -> bool:
+    """Whether it opens as `earlier` does, and has one of its latest replies. Clients rewrite what lies between."""
+    opening = earlier.cuts[0] if earlier.cuts else len(earlier)
+    latest = (cut for cut in earlier.cuts[-2:] if cut < len(history))
+    is_continued = not earlier.cuts or any(history.messages[n].digest == earlier.messages[n].digest for n in latest)
+    return is_continued and history.begins_with(opening, earlier.links[opening])
 
 
 def _same_opening(earlier: Request, body: bytes, new: int) -> bool:

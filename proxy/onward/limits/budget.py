@@ -9,6 +9,8 @@ from onward.compaction.situation import UNLIMITED
 from onward.limits.window import GUESSED, UNKNOWN, Window, least
 from onward.store.records import Limits
 
+LEAST_ROOM = 4000  # tokens; a client's limit that leaves less is not worth keeping under
+
 
 @dataclass(frozen=True, slots=True)
 class Budget:
@@ -26,4 +28,7 @@ def budget_for(call: Call, declared: Window, learned: Limits, max_context: int |
     if not (window.is_stated or learned.total or learned.input):
         window = window.lowered(learned.guessed_total, learned.guessed, GUESSED)
     tokens = window.budget(call.cap, call.request.fixed_tokens)
+    # Past its own limit the agent would compact by itself. Once it does, that call may use the whole window.
+    own = None if call.conversation.is_compaction else call.client_limit(window.prompt_limit)
+    tokens = least(tokens, own) if own and own > call.request.fixed_tokens + LEAST_ROOM else tokens
     return Budget(window, tokens, least(tokens, max_context), learned.size)

@@ -12,6 +12,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import quote
 
+from onward.limits.table import without_route
+
 # (method, path on the upstream's origin, JSON body) -> the parsed JSON of a 200, else None. It never raises.
 Fetch = Callable[[str, str, Mapping[str, object] | None], Awaitable[object | None]]
 
@@ -23,9 +25,11 @@ class Discovered:
     slots: int | None = None
     source: str = ""
     settled: bool = True  # False while the answer may soon change, as before a model is loaded
+    shares_buffer: bool = False  # its slots draw on one window, and all are aborted when that is full
     local: bool = False  # a self-hosted server, to which the table of hosted models does not apply
 
 
+_DEFAULT_SLOTS = 4  # of llama-server without -np, when they share one buffer. Its routes do not say whether they do.
 _WINDOW_TOKENS = range(64, 1_000_000_000)  # outside this lie placeholders for "unknown" and "unlimited"
 _VERSION = re.compile(r"/v\d+[a-z\d]*$")
 
@@ -57,7 +61,7 @@ async def discover(fetch: Fetch, api_path: str, model: str, hosted: bool) -> Dis
     root = _VERSION.sub("", api_path)
     if listed.source == "llama.cpp":  # only /props tells the number of slots
         props = await _llama_cpp(fetch, root, model) or replace(listed, settled=_has_limit(listed))
-        return replace(listed, slots=props.slots) if _has_limit(listed) else props
+        return replace(listed, slots=props.slots, shares_buffer=props.shares_buffer) if _has_limit(listed) else props
     if _has_limit(listed):
         return listed
     answers = [found for found in await asyncio.gather(*(probe(fetch, root, model) for probe in _PROBES)) if found]
@@ -66,7 +70,7 @@ async def discover(fetch: Fetch, api_path: str, model: str, hosted: bool) -> Dis
 
 def _from_listing(listing: object, model: str, hosted: bool) -> Discovered:
     cards = _objects(listing) or _objects(_at(listing, "data")) or _objects(_at(listing, "models"))
-    card = _named(cards, model, "id", "name", "aliases")
+    card = _named(cards, model, "id", "name", "aliases") or _named(cards, without_route(model), "id")
     owner = "" if hosted or not cards else _SELF_HOSTED_OWNERS.get(str((card or cards[0]).get("owned_by")), "")
     if not card and owner in ("llama.cpp", "SGLang") and len(cards) == 1:  # these answer to any model name
         card = cards[0]
@@ -103,7 +107,8 @@ async def _llama_cpp(fetch: Fetch, root: str, model: str) -> Discovered | None:
     total = _smallest(_at(props, "default_generation_settings.n_ctx"))
     slots = _at(props, "total_slots")
     slots = slots if type(slots) is int and slots > 0 else None
-    return Discovered(total, slots=slots, source="llama.cpp", settled=bool(total), local=True)
+    is_shared = slots == _DEFAULT_SLOTS or _at(props, "kv_unified") is True
+    return Discovered(total, slots=slots, source="llama.cpp", settled=bool(total), shares_buffer=is_shared, local=True)
 
 
 async def _ollama(fetch: Fetch, root: str, model: str) -> Discovered | None:

@@ -32,6 +32,7 @@ class Meter:
     fixed_tokens: int  # system prompt and tools
     baselines: list[Baseline]  # the session's for this model, oldest first
     fallback: Baseline | None  # another session's, for its ratio
+    is_main: bool = True  # of its session's conversations
 
     def measure(self, checkpoint: Checkpoint) -> Estimate:
         weight = layout.weight(self.history, checkpoint).plus(Weight(self.fixed_tokens))
@@ -57,5 +58,6 @@ class Meter:
 
     def baseline(self, checkpoint: Checkpoint, view: Estimate, reported: int, budget: int | None) -> Baseline:
         """Pairs our count of a view with the one that the provider `reported`."""
-        of_view = (self.model, checkpoint.id, len(self.history), self.history.link, view.weight.tokens)
-        return Baseline(*of_view, reported, view.weight.plain, budget or 0, time.time(), *self.hidden(checkpoint, view))
+        of_view = (self.model, checkpoint.id, len(self.history), self.history.links[-1], view.weight.tokens)
+        hidden = self.hidden(checkpoint, view)
+        return Baseline(*of_view, reported, view.weight.plain, budget or 0, time.time(), *hidden, self.is_main)

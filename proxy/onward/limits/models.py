@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 import orjson
 from cachetools import LRUCache
 
+from onward.agents.recognition import Purpose
 from onward.call import Call
 from onward.conversation.tokens import TRUSTED_TOKENS, Baseline
 from onward.dialects.sse import parse
@@ -44,6 +45,8 @@ class KnownModel:
     accepted: dict[int, int] = field(default_factory=dict)  # the largest prompt in each band of sizes
     last_count: LastCount = field(default_factory=LastCount)
     takes_stream_options: bool | None = None  # None until it has been tried
+    was_called_small: bool = False  # the log has said that its window leaves too little room
+    is_too_slow: bool = False  # a summary that held up its server had to be dropped
     refuses_riding: bool = False  # it rejects a summary call in the shape of the agent's own
 
     def accept(self, tokens: int) -> None:
@@ -83,8 +86,9 @@ class Models:
 
     def meter(self, call: Call) -> Meter:
         model = call.target.model
-        own = [baseline for baseline in call.session.baselines if baseline.model == model]
-        return Meter(call.history, model, call.request.fixed_tokens, own, self.about(call.target).baseline)
+        own = call.session.baselines_for(call.history, model)
+        is_main = call.conversation.purpose is Purpose.MAIN
+        return Meter(call.history, model, call.request.fixed_tokens, own, self.about(call.target).baseline, is_main)
 
     async def close(self) -> None:
         asking = [known.asking for known in self._known.values() if known.asking]

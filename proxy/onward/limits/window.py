@@ -9,6 +9,7 @@ from onward.compaction.situation import UNLIMITED, Room
 
 DEFAULT_REPLY = 4096  # tokens kept free for the reply of a request that sets no cap
 SAFETY = 0.96  # of the budget; the rest absorbs the error of the estimate
+TIGHT_SAFETY = 0.88  # of the room, if that is more: a large system prompt is counted once and then holds still
 TRANSPARENT = 0.4  # of the budget; below it a request is left alone
 BLIND_RETRY = 32_000  # tokens; the most that a retry uses when nothing hints at the limit
 BUNDLED, GUESSED = "bundled table", "guessed"  # sources of a window
@@ -41,7 +42,8 @@ class Window:
         """The input limit less room for the reply, which gives way to a system prompt and tools of `fixed` tokens."""
         if self.total is None:
             return self.input
-        reply = min(cap or DEFAULT_REPLY, self.total // 4, max(0, self.total - fixed) // 2)
+        left = max(0, self.total - fixed)
+        reply = min(cap or DEFAULT_REPLY, self.total // 4 if left > fixed else left // 4)
         return least(self.total - reply, self.input)
 
     def fitted_cap(self, cap: int | None, prompt: int, unsure: int) -> int | None:
@@ -57,8 +59,8 @@ UNKNOWN = Window()
 
 def room_for(budget: int | None, max_context: int | None, fixed: int, scale: float) -> Room:
     """`fixed` is the local count of system prompt and tools; `scale` is provider tokens per local token."""
-    real = int(budget * SAFETY / scale) - fixed if budget else UNLIMITED
     soft = int(budget / scale) - fixed if budget else UNLIMITED
+    real = max(int(budget * SAFETY / scale) - fixed, int(soft * TIGHT_SAFETY)) if budget else UNLIMITED
     if max_context:
         soft = min(soft, max(int(max_context / scale) - fixed, max_context // 4))
     return Room(max(soft, 1), max(real, 1))

@@ -96,6 +96,7 @@ class Writer:
     failures: int = 0  # in the present form
     usage: Usage = field(default_factory=Usage)
     refusal: Refusal | None = None  # of the latest call
+    reply: ReadReply | None = None  # the latest
     retry_after: float = 0.0  # seconds, as that reply asked
 
 
@@ -200,7 +201,7 @@ async def _as_text(writer: Writer, limit: int) -> Summary:
             return _body(writer, kept | fields, [dumps(message) for message in messages], reply)
 
         notes = await _attempts(writer, build, size, end)
-    return Summary(end, situation.history.links[end], notes)
+    return Summary(end, situation.history.link_at(end), notes)
 
 
 def _kept_beside_text(writer: Writer) -> dict[str, bytes]:
@@ -286,6 +287,7 @@ async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, floa
         async with asyncio.timeout(writer.timeout):
             response = await target.upstream.send("POST", target.url, target.headers, body)
             reply = ReadReply(response, target.upstream.address, writer.task.call.request.dialect)
+            writer.reply = reply
             async with contextlib.aclosing(reply):
                 await reply.open(writer.task.call.request.is_streamed, writer.timeout)
                 answer = reply.refusal or await reply.completion()

@@ -8,13 +8,14 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
+from onward.agents.recognition import Purpose
 from onward.call import Call
 from onward.compaction.checkpoint import Summary, longest
 from onward.compaction.policy import WORTH_FOLDING
 from onward.compaction.situation import Summaries
 from onward.limits.budget import Budget
 from onward.limits.models import Models
-from onward.logs import log_bug
+from onward.logs import log, log_bug, without_credentials
 from onward.settings import Settings
 from onward.store import memories
 from onward.store.database import StoreError
@@ -24,10 +25,11 @@ from onward.store.store import MOST_SUMMARIES, Store, subject_of
 from onward.summary.calls import Failed, SummaryTask, Writer, summarise
 from onward.summary.gate import Gate
 from onward.summary.rewriting import Rewriting
-from onward.summary.suppression import holds, suppress
+from onward.summary.suppression import OF_THE_CREDENTIAL, holds, suppress
 from onward.upstream import headers as header
 from onward.upstream.client import Target, Upstream
 
+MORE_WAITS = 8  # each a quarter of `summary.wait`, for a summary that blocks its server and is still being written
 POLL_SECONDS = 0.1  # while another process is at work
 HEAD_START_SECONDS = 30.0  # the longest that a job waits for the agent's own call to fill the provider's cache
 PER_REQUEST = (b"idempotency-key", b"x-request-id", b"x-client-request-id", b"content-type", *header.ABOUT_BODY)
@@ -44,6 +46,13 @@ class Job:
     task: asyncio.Task[None] = field(init=False)
     deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
     blocks_server: bool = False
+    writer: Writer | None = None
+
+    @property
+    def progress(self) -> int:
+        """Grows while its reply streams in."""
+        reply = self.writer and self.writer.reply
+        return reply.chunks_read if reply and not reply.is_opening else 0
 
     @property
     def call(self) -> Call:
@@ -74,6 +83,8 @@ class Summariser:
             return Summaries.NONE, held.reason.value
         if self._gate.is_closed(call.credential, str((self._upstream or call.target.upstream).address)):
             return Summaries.NONE, "refused"
+        if self._models.about(call.target).is_too_slow:
+            return Summaries.NONE, "slow"
         if not self._would_last(call, budget):
             return Summaries.NONE, "rewriting"
         if (job := self._running(call)) and time.monotonic() >= job.deadline:
@@ -112,9 +123,26 @@ class Summariser:
         await asyncio.wait([job.task], timeout=max(job.deadline - time.monotonic(), 0))
         job.deadline = 0.0  # a timer can fire a little early
         if not job.task.done() and await self._has_one_slot(job.call):
-            job.blocks_server = True
-            job.task.cancel()
-            await asyncio.wait([job.task])
+            await self._finish_or_drop(job)
+
+    async def _finish_or_drop(self, job: Job) -> None:
+        """The agent's call cannot run beside it. One that is being written is worth more waiting."""
+        heard = 0
+        for _ in range(MORE_WAITS):
+            if job.task.done() or job.progress == heard:
+                break
+            heard = job.progress
+            await asyncio.wait([job.task], timeout=self._settings.summary_wait / 4)
+        if job.task.done():
+            return
+        job.blocks_server = self._models.about(job.call.target).is_too_slow = True
+        job.task.cancel()
+        await asyncio.wait([job.task])
+        log.warning(
+            "a summary took over %g s on a server that runs one call at a time, so handoffs go without them until a "
+            "restart; a longer ONWARD_SUMMARY_WAIT, or --summary-upstream, brings them back",
+            self._settings.summary_wait,
+        )
 
     async def cancel(self, key: str | None = None) -> None:
         """The jobs of one session, or all."""
@@ -125,7 +153,7 @@ class Summariser:
 
     def _running(self, call: Call) -> Job | None:
         jobs = reversed(self._jobs.get(call.session.identity.key, ()))
-        ours = (job for job in jobs if call.history.begins_with(job.length, job.call.history.links[job.length]))
+        ours = (job for job in jobs if call.history.begins_with(job.length, job.call.history.link_at(job.length)))
         return next(ours, None)
 
     def _would_last(self, call: Call, budget: Budget) -> bool:
@@ -144,7 +172,10 @@ class Summariser:
             del self._jobs[key]
 
     async def _has_one_slot(self, call: Call) -> bool:
-        return self._upstream is None and (await self._models.discovered(call.target)).slots == 1
+        if self._upstream:
+            return False
+        found = await self._models.discovered(call.target)
+        return found.slots == 1 or found.shares_buffer
 
     def _target(self, call: Call) -> Target:
         settings, own = self._settings, call.target
@@ -169,7 +200,8 @@ class Summariser:
             await asyncio.wait_for(job.go.wait(), HEAD_START_SECONDS)
         earlier = job.wanted.situation.summary
         covered = earlier.length if earlier else 0
-        stretch = subject_of(call.session.identity.key, history.links[max(covered, min(2, len(history)))].hex())
+        opening = history.cuts[0] + 1 if history.cuts else len(history)  # sub-agents may begin alike
+        stretch = subject_of(call.session.identity.key, history.link_at(max(covered, opening)).hex())
         try:
             while True:
                 async with contextlib.AsyncExitStack() as stack:
@@ -212,7 +244,7 @@ class Summariser:
         self._journal.add(identity, Event(EventKind.SUMMARY_STARTED, started, target.model, dialect))
         await self._journal.flush()  # a summary is stored only for a session that the store knows
         known, meter = self._models.about(target), self._models.meter(call)
-        writer = Writer(wanted, job.length, target, known, meter, self._settings.summary_timeout)
+        job.writer = writer = Writer(wanted, job.length, target, known, meter, self._settings.summary_timeout)
         try:
             if target.subject != call.target.subject and (window := await self._models.declared(target)).prompt_limit:
                 writer.task = replace(wanted, window=window)
@@ -234,6 +266,7 @@ class Summariser:
 
     async def _keep(self, call: Call, summary: Summary) -> None:
         session = call.session
+        session.suppressions.pop(call.conversation.id, None)
         conversation = call.history.links[1].hex()
         also = memories.indexing(session.identity, call.bank, conversation, summary.text) if call.bank else []
         try:
@@ -246,20 +279,30 @@ class Summariser:
         if wanted.focus is not None:
             return
         call, session = wanted.call, wanted.call.session
-        held = suppress(
-            session.state.suppression, reason, session.calls, call.target.model, call.credential, call.history
-        )
+        before = next(iter(_suppressions(call)), None)
+        held = suppress(before, reason, session.calls, call.target.model, call.credential, call.history)
+        session.suppressions[call.conversation.id] = held
+        if call.conversation.purpose is not Purpose.MAIN and reason not in OF_THE_CREDENTIAL:
+            return
         session.state = replace(session.state, suppression=held)
         with contextlib.suppress(StoreError):
             await self._store.put(session.identity, "suppression", held)
 
 
 def _suppression(call: Call) -> Suppression | None:
-    held = call.session.state.suppression
-    return held if held and holds(held, call.session.calls, call.target.model, call.credential, call.history) else None
+    asked = (call.session.calls, call.target.model, call.credential, call.history)
+    return next((held for held in _suppressions(call) if holds(held, *asked)), None)
+
+
+def _suppressions(call: Call) -> list[Suppression]:
+    """The stored one is the main conversation's, or the credential's. Any summary ends it, so each also has its own."""
+    stored, is_main = call.session.state.suppression, call.conversation.purpose is Purpose.MAIN
+    shared = stored if stored and (is_main or stored.reason in OF_THE_CREDENTIAL) else None
+    return [*filter(None, [shared, call.session.suppressions.get(call.conversation.id)])]
 
 
 def _ended(writer: Writer, started: float, outcome: str, characters: int) -> Event:
+    secrets = header.credentials(writer.target.headers, writer.target.query)
     event = Event(
         EventKind.SUMMARY,
         time.time(),
@@ -272,6 +315,8 @@ def _ended(writer: Writer, started: float, outcome: str, characters: int) -> Eve
         seconds=round(time.time() - started, 3),
         upstream=writer.target.upstream.address.origin,
         cache_seconds=writer.task.call.request.cache_seconds,
+        conversation=writer.task.call.conversation.id,
+        message=without_credentials(writer.refusal.message, secrets) if writer.refusal else "",
     )
     event.used(writer.usage)
     return event

@@ -58,7 +58,7 @@ class Rewriting:
         history, firm = call.history, _firm(call.history)
         whole, habit = (len(history), history.link), self._habit(call)
         for back, cut in enumerate(reversed(history.cuts[-LOOSE_STEPS:])):  # the last may be among those taken away
-            self._seen[_anchor(call, cut)] = _Seen(whole, (firm, history.links[firm]), habit, back)
+            self._seen[_anchor(call, cut)] = _Seen(whole, (firm, history.link_at(firm)), habit, back)
 
     def _habit(self, call: Call) -> _Habit:
         history = call.history

@@ -7,13 +7,14 @@ from onward.store.records import Reason, Suppression
 
 FIRST_BACK_OFF = 4  # calls of the session; doubles with each failure in a row
 LONGEST_BACK_OFF = 1024
+OF_THE_CREDENTIAL = (Reason.AUTH, Reason.QUOTA)
 
 
 def holds(held: Suppression, call: int, model: str, credential: str, history: History) -> bool:
     """Whether `held` still forbids a summary on the session's call of this number."""
     if held.reason in (Reason.SIZE, Reason.SCHEMA):
         return model == held.model and history.begins_with(held.length, held.link)
-    if held.reason in (Reason.AUTH, Reason.QUOTA) and credential != held.credential:
+    if held.reason in OF_THE_CREDENTIAL and credential != held.credential:
         return False
     return call <= held.until
 

@@ -23,6 +23,8 @@ SHORT_NAMES = {
     "vllm": "http://127.0.0.1:8000/v1",
 }
 _STANDS_FOR_V1 = re.compile(r"/(?:v\d+[a-z\d]*|openai)$")
+_BESIDE_V1 = re.compile(r"/(?:api|(?:upload/)?v1(?:alpha|beta)\d*)/")  # Ollama's and Gemini's own APIs
+_VERSION = re.compile(r"(?:/v\d+[a-z\d]*)?(?:/openai)?$")
 _PORT = re.compile(r":([^:\]]+)$")
 _V1 = re.compile(r"/v1(?=/|$)")
 
@@ -64,6 +66,8 @@ class Address:
     def path_for(self, path: str) -> str:
         if _STANDS_FOR_V1.search(self.path) and _V1.match(path):
             return self.path + path.removeprefix("/v1")
+        if _STANDS_FOR_V1.search(self.path) and _BESIDE_V1.match(path):
+            return path if path.startswith(self.path + "/") else _VERSION.sub("", self.path) + path
         return self.path + path
 
     def url(self, path: str, query: str = "") -> str:

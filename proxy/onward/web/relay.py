@@ -14,7 +14,7 @@ from onward.call import Incoming
 from onward.dialects import CHAT, MESSAGES, route
 from onward.dialects.base import Dialect
 from onward.dialects.wire import BadRequest
-from onward.engine.pipeline import Pipeline
+from onward.engine.pipeline import UNREPORTED, Pipeline
 from onward.logs import log
 from onward.settings import Settings
 from onward.upstream import headers as header
@@ -75,11 +75,13 @@ class Exchange:
         declared = header.get(self._headers, b"content-length")
         is_small = not header.get(self._headers, b"transfer-encoding") and int(declared or 0) <= BUFFERED_BYTES
         body = b"".join([chunk async for chunk in self._upload()]) if is_small else self._upload()
-        reply = await self._pipeline.upstreams.relay(
-            self._scope["method"], self._path, self._query, self._headers, body
-        )
-        async with contextlib.aclosing(reply):
-            await self._pass_on(reply)
+        method, pipeline = self._scope["method"], self._pipeline
+        report = pipeline.reports.relayed(self._headers, self._query, "", "relay") if method == "POST" else UNREPORTED
+        with report as replied:
+            reply = await pipeline.upstreams.relay(method, self._path, self._query, self._headers, body)
+            async with contextlib.aclosing(reply):
+                replied(reply.status)
+                await self._pass_on(reply)
 
     async def _upload(self) -> AsyncIterator[bytes]:
         async for chunk in bodies.chunks(self._receive):

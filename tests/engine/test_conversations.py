@@ -1,0 +1,124 @@
+"""Sub-agents and side calls share a session with the main conversation, and take nothing from it."""
+
+import json
+
+import pytest
+
+from onward.dialects import CHAT
+from onward.dialects.wire import ANTHROPIC_MARK, digest
+from onward.engine.reader import Reader
+from onward.engine.tokenizer import Tokenizer
+from tests.support.client import post
+from tests.support.rig import NOW, TASK, refusal, started, summaries_get
+from tests.support.samples import prose
+
+MAIN = {"x-claude-code-session-id": "one"}
+
+
+def child(number):
+    return MAIN | {"x-claude-code-agent-id": f"agent-{number}"}
+
+
+@pytest.mark.parametrize("tasks", [[f"Task {n}." for n in range(40)], [TASK] * 40], ids=["own tasks", "forks"])
+async def test_interleaved_conversations_are_each_read_only_as_far_as_they_are_new(tasks):
+    reader = Reader(Tokenizer("estimate"), 10**6)
+    conversations = [started(3, task).user(f"Part {n}.").assistant(f"On part {n}.") for n, task in enumerate(tasks)]
+    for turn in range(4):
+        for n, conversation in enumerate(conversations):
+            known = len(conversation.body()["messages"])
+            body = conversation.user(f"Go on, {n}.").assistant(f"Turn {turn} of {n}.").body()
+            reading = await reader.read(CHAT, json.dumps(body).encode(), "scope", "one")
+            assert not turn or reading.request.envelope.shared == known
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_dozens_of_sub_agents_leave_the_main_ones_summary_and_baseline(proxies, provider, restarts, monkeypatch):
+    for module in ("store", "session"):
+        monkeypatch.setattr(f"onward.store.{module}.MOST_SUMMARIES", 4)
+    monkeypatch.setattr("onward.store.session.CONVERSATIONS", 8)
+    provider.skew, proxy, main = 1.3, await proxies(), started(10)
+    await proxy.send(main, MAIN | NOW)
+    for number in range(12):
+        await proxy.send(started(3, f"Task {number}."), child(number) | NOW)
+    await proxy.engine.journal.flush()
+    proxy = await proxies(store=proxy.engine.settings.store) if restarts else proxy
+    answer = await proxy.send(main.work(1), MAIN)
+    assert int(answer.headers["x-onward-view-tokens"]) == pytest.approx(provider.views[-1].tokens, rel=0.03)
+    provider.intercept = summaries_get(lambda _: refusal("Bad key.", 401))
+    assert "compact" in (await proxy.send(main.work(1), MAIN | NOW)).action
+    assert "SUMMARY-1" in provider.views[-1].text
+
+
+async def test_one_conversations_failed_summary_does_not_hold_back_anothers(proxy, provider):
+    provider.intercept = summaries_get(lambda _: refusal("Too long for the context window.", 400))
+    await proxy.send(started(40), MAIN)
+    provider.intercept = None
+    await proxy.send(started(40, "A part of it."), child(1))
+    assert "SUMMARY-" in provider.views[-1].text
+    asked = len(provider.summaries)
+    await proxy.work(started(40), 1, MAIN)
+    assert len(provider.summaries) == asked
+
+
+async def test_the_budget_stays_under_the_point_at_which_the_client_compacts(proxies, provider):
+    provider.window = 1_000_000
+    for window in (None, provider.window):
+        await (await proxies(context_window=window)).work(started(15), 25, {"x-onward-client-limit": "12000"})
+    assert max(seen.tokens for seen in provider.views) < 12_000
+
+
+@pytest.mark.parametrize("window", [None, 16_384])
+async def test_an_agents_own_oversized_compaction_call_loses_its_middle(proxies, provider, window):
+    system = "You are a context summarization assistant. Do NOT continue the conversation."
+    ask = "The messages above are a conversation to summarize. Create a structured context checkpoint summary."
+    text = f"<conversation>\n[User]: {TASK}\n{prose(40_000)}\n</conversation>\n\n{ask}"
+    body = {"model": "m", "messages": [{"role": "system", "content": system}, {"role": "user", "content": text}]}
+    assert (await post((await proxies(context_window=window)).root, "chat", body)).ok
+    sent = provider.views[-1].messages[-1]["content"]
+    assert (sent[:200], sent[-200:], "The middle is left out" in sent) == (text[:200], text[-200:], True)
+
+
+async def test_a_client_that_masks_its_old_results_keeps_its_handoff(proxies, provider):
+    proxy, conversation = await proxies(), started(20)
+    for step in range(50):
+        body = conversation.work(1, result=300).body()
+        for old in [message for message in body["messages"] if message["role"] == "tool"][:-10]:
+            old["content"] = "Old output omitted."
+        proxy = await proxies(store=proxy.engine.settings.store) if step == 40 else proxy
+        assert (await post(proxy.root, "chat", body)).ok
+        await proxy.idle()
+    assert len({seen.messages[1]["content"] for seen in provider.views[-30:]}) <= 5
+    assert all("SUMMARY-" in seen.text for seen in provider.views[-30:])
+
+
+async def test_a_large_system_prompt_is_named_once_and_does_not_rebuild_every_view(proxies, provider, caplog):
+    provider.window, conversation, actions = 32_768, started(), []
+    proxy = await proxies()
+    for _ in range(24):
+        body = conversation.work(1, result=1000, say=10).body(max_tokens=8000)
+        body["messages"][0]["content"] = prose(24_000)
+        answer = await post(proxy.root, "chat", body)
+        await proxy.idle()
+        assert (answer.ok, answer.headers["x-onward-warning"]) == (True, "small-window") or not actions
+        actions.append("compact" in answer.action or "prune" in answer.action)
+    assert sum(actions) <= 12
+    assert caplog.text.count("of a window of 32768") == 1
+
+
+async def test_a_checkpoint_made_when_openais_cache_marks_were_hashed_still_matches(proxies, provider, monkeypatch):
+    def marked(conversation):
+        body = conversation.body()
+        body["input"][0]["content"] = [
+            {"type": "input_text", "text": TASK, "prompt_cache_breakpoint": {"mode": "explicit"}}
+        ]
+        return body
+
+    conversation, proxy = started(40, dialect="responses"), await proxies()
+    with monkeypatch.context() as first_release:
+        first_release.setattr("onward.dialects.base.digest", lambda item, *_: digest(item, (ANTHROPIC_MARK,)))
+        before = await post(proxy.root, "responses", marked(conversation))
+    await proxy.engine.journal.flush()
+    after = await post(
+        (await proxies(store=proxy.engine.settings.store)).root, "responses", marked(conversation.work(1))
+    )
+    assert (after.action, after.headers["x-onward-checkpoint"]) == ("reuse", before.headers["x-onward-checkpoint"])
