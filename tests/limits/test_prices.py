@@ -43,6 +43,11 @@ def test_a_long_prompt_pays_the_surcharge_on_all_its_tokens():
     assert prices.cost(Usage(300_000, 200_000, 1000)) == 2 * (100_000 + 20_000) + 1.5 * 6000
 
 
+def test_a_new_version_takes_the_price_of_the_one_before():
+    new, listed = PriceList().of("claude-sonnet-4-9-20270101", GATEWAY), PriceList().of("claude-sonnet-4-6", GATEWAY)
+    assert (new.dollars, new.source, listed.source) == (listed.dollars, "family", "table")
+
+
 def test_writes_are_priced_by_their_lifetime():
     assert Prices().cost(Usage(1000, 500, 10, written=400, written_long=100)) == 100 + 50 + 375 + 200 + 50
 

@@ -22,10 +22,8 @@ def state_of(session: Mapping[str, Any]) -> str:
 def say_totals(report: Mapping[str, Any]) -> None:
     totals = (f"{name.replace('_', ' ')} {number:,}" for name, number in report["totals"].items() if number)
     say(f"Totals: {', '.join(totals) or 'nothing had to be done'}.")
-    if "saved_share" in report["savings"] and report["savings"]["without_onward"]:
+    if report["savings"]["without_onward"]:
         say_bill(report["savings"])
-    elif whole := report["savings"]["without_onward"]:
-        say(f"Estimated cost: {whole - report['savings']['net']:,} input tokens, of {whole:,} for whole histories.")
 
 
 def amount(figures: Mapping[str, Any], name: str) -> str:
@@ -49,6 +47,7 @@ def say_bill(bill: Mapping[str, Any]) -> None:
         say(f"With --policy save it would have been about {amount(bill, 'under_save')}: {saved}.")
     notes = {
         "unpriced_calls": "had no known price, so costs are in tokens of plain input; the `prices` setting gives one",
+        "calls_priced_by_family": "used a model that the price table lacks, and took its previous version's price",
         "estimated_calls": "had no full usage from the provider on record, and so an estimated one",
         "calls_past_window": "could not have been sent whole; without Onward the agent would have compacted or failed",
     }

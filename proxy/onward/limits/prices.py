@@ -34,6 +34,7 @@ VENDOR_SECONDS = {"gpt-": 1800, "deepseek": 7200}  # OpenAI's half hour, and the
 
 # A model that only its maker serves costs about the same behind any gateway. An open one may be running for free.
 _CLOSED = re.compile(r"claude-|gpt-\d|o\d(?:-|$)|gemini-|grok-")
+_MINOR_VERSION = re.compile(r"(?<=\d[-.])\d(?!\d)")
 _TABLE_NAMES = {"cache_write_long": "cache_write_1h"}
 
 
@@ -49,7 +50,7 @@ class Prices:
     long_input: float = 1.0
     long_output: float = 1.0
     dollars: float | None = None  # for a million tokens of plain input
-    source: str = "default"  # or "table", "settings"
+    source: str = "default"  # or "settings", "table", or "family" for the table's price of an earlier version
 
     @property
     def miss(self) -> float:
@@ -92,7 +93,10 @@ class PriceList:
         with self._lock:
             prices = self._known.get(key)
         if prices is None:
-            prices = _prices(model, dialect, cache_seconds, _listed(model, upstream), self._configured(model))
+            listed, configured = _listed(model, upstream), self._configured(model)
+            prices = _prices(model, dialect, cache_seconds, listed or _inherited(model), configured)
+            if prices.source == "table" and not listed:
+                prices = replace(prices, source="family")
             with self._lock:
                 self._known[key] = prices
         return prices
@@ -150,6 +154,14 @@ def _listed(model: str, upstream: str) -> Quoted:
         with contextlib.suppress(LookupError):
             return _quoted(table.find_provider_model(reference, None, None, url)[1].get_prices(datetime.now(UTC)))
     return {}
+
+
+def _inherited(model: str) -> Quoted:
+    """A model that is newer than the table most often costs what the version before it did."""
+    name = _bare(model)
+    minor = _MINOR_VERSION.search(name)
+    earlier = (_MINOR_VERSION.sub(str(number), name, 1) for number in reversed(range(int(minor[0]) if minor else 0)))
+    return next(filter(None, (_listed(each, "") for each in earlier)), {})
 
 
 def _quoted(prices: Any) -> Quoted:

@@ -13,7 +13,7 @@ from onward.limits.prices import Prices
 Amounts = defaultdict[str, float]
 AMOUNTS = ("paid", "direct", "own_calls", "under_save")
 USAGE = ("prompt", "cached", "written", "output")
-COUNTS = ("calls", "estimated_calls", "unpriced_calls", "calls_past_window", "shadow_calls")
+COUNTS = ("calls", "estimated_calls", "unpriced_calls", "calls_priced_by_family", "calls_past_window", "shadow_calls")
 
 
 def _amounts() -> Amounts:
@@ -59,6 +59,7 @@ class Bill:
         self.counts["calls"] += not cost.is_own
         self.counts["estimated_calls"] += cost.is_estimate
         self.counts["unpriced_calls"] += dollars is None
+        self.counts["calls_priced_by_family"] += cost.prices.source == "family"
         self.counts["calls_past_window"] += 0 < event.window < event.history_tokens
         self.counts["shadow_calls"] += event.shadow
         self.prices = self.prices if cost.is_own else cost.prices

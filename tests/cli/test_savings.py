@@ -1,0 +1,23 @@
+import time
+from datetime import date
+
+from onward.store.records import Activity, Event, EventKind, Identity
+from onward.store.store import Store, database_at
+
+
+async def test_savings_are_totalled_by_day_and_model(cli):
+    def call(days_ago, model):
+        usage = {"prompt_tokens": 100_000, "history_tokens": 200_000, "view_tokens": 100_000, "upstream": "http://a"}
+        return Event(EventKind.CALL, time.time() - days_ago * 86400, model, outcome="ok", status=200, **usage)
+
+    store, flags = Store(database_at(str(cli.home / "onward.db"))), ("--store", "onward.db")
+    await store.open()
+    await store.record({Identity("scope", "work"): Activity(2, events=[call(3, "\x1b[31mlocal"), call(0, "gpt-5.4")])})
+    await store.close()
+    report = (await cli("savings", "--json", *flags)).json
+    assert [row["day"] for row in report["days"]][1:] == [date.today().isoformat()]
+    assert [row["dollars"] and row["dollars"]["paid"] for row in report["models"]] == [None, 0.25]
+    assert (report["total"]["saved_share"], report["total"]["unpriced_calls"]) == (0.5, 1)
+    assert "\\x1b[31mlocal" in (await cli("savings", *flags)).out
+    assert "Cost: $0.25. Without Onward, about $0.50: 50.0% saved." in (await cli("savings", "--days", 1, *flags)).out
+    assert (await cli("savings", "--days", 0, *flags)).code == 2
