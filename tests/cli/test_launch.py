@@ -50,6 +50,8 @@ def test_the_command_line_names_every_launcher():
         ("claude", {"work/.claude/settings.json": CLAUDE_SETTINGS}, {}, "-p Go", {MINE: False}),
         ("codex", {".codex/auth.json": {"tokens": {"a": 1}}}, {"OPENAI_API_KEY": "k"}, "", {CHATGPT: True}),
         ("codex", {".codex/auth.json": {"OPENAI_API_KEY": "k"}}, {}, "", {OPENAI: False}),
+        ("codex", {}, {"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": MINE}, "", {MINE: False}),
+        ("codex", {".codex/auth.json": {"tokens": {"a": 1}}}, {"OPENAI_BASE_URL": MINE}, "", {CHATGPT: True}),
         ("codex", {".codex/config.toml": CODEX_PROFILE}, {}, "exec -p p", {MINE: False}),
         ("codex", {".codex/config.toml": CODEX_PROFILE}, {}, "-c model_provider=m", {MINE: False}),
         (

@@ -54,7 +54,7 @@ PROFILE = Profile(
         "DISABLE_AUTO_COMPACT=1",
         Signs(
             prompts=(r"You are a helpful AI assistant tasked with summarizing conversations",),
-            endings=(r"Your task is to create a detailed summary of (?:the|this) ",),
+            endings=(r"Your task is to create a detailed summary of (?:the conversation so far|this conversation)",),
         ),
         reserve=33_000,  # 20k for its reply, and a buffer of 13k
         window=200_000,  # behind a base URL, even for models that have more

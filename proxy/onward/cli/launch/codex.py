@@ -54,7 +54,8 @@ def _upstreams(around: Surroundings) -> dict[str, Upstream]:
         url = config.get("openai_base_url", "") if name == "openai" else provider.get("base_url", "")
     if name == "openai" or provider.get("requires_openai_auth"):
         is_login = _is_login(around)
-        default = CHATGPT if is_login else SHORT_NAMES["openai"]
+        for_keys = around.environment.get("OPENAI_BASE_URL") or SHORT_NAMES["openai"]  # as its earlier releases read it
+        default = CHATGPT if is_login else for_keys
         return {name: Upstream(url or default, is_login, "openai" if (url or default) == CHATGPT else "")}
     return {name: Upstream(url, window=window if isinstance(window, int) else None)} if url else {}
 
