@@ -213,6 +213,14 @@ def test_in_a_large_window_only_save_acts_and_in_a_small_one_fit_does(tmp_path):
     assert max(call["view_tokens"] for call in small["calls"]) < 60_000 < small["calls"][-1]["history_tokens"]
 
 
+def test_a_log_too_long_for_the_planner_is_estimated_from_sizes_to_much_the_same_cost(tmp_path, monkeypatch):
+    planned = costs(tmp_path, 90, context_window=150_000)
+    monkeypatch.setattr("onward.cli.simulation.MOST_EFFORT", 0)
+    estimated = costs(tmp_path, 90, context_window=150_000)
+    assert (planned["ended_by_sizes"], estimated["ended_by_sizes"]) == (False, True)
+    assert estimated["costs"]["dollars"] == pytest.approx(planned["costs"]["dollars"], rel=0.3)
+
+
 async def test_the_newest_log_is_found_and_a_total_counts_a_copied_call_once(cli):
     env, folder = {"CLAUDE_CONFIG_DIR": "", "CODEX_HOME": "", "XDG_CONFIG_HOME": ""}, cli.home / ".claude/projects/p"
     assert "Found no log" in (await cli("replay", "--last", env=env)).err

@@ -17,7 +17,7 @@ from onward.agents.profile import Profile
 from onward.cli.figures import when
 from onward.cli.output import counted, remark, say, say_table
 from onward.cli.session_logs.log import Log, Thread
-from onward.cli.simulation import Outcome, Simulation, Step, steps
+from onward.cli.simulation import Outcome, Planner, Simulation, Step, steps
 from onward.dialects import MESSAGES
 from onward.dialects.usage import Usage
 from onward.limits import table
@@ -63,8 +63,9 @@ class Past:
 
     def report(self, log: Log) -> dict[str, Any]:
         costs, calls, handoffs, done = Costs(), list[dict[str, Any]](), [], Counter[str]()
+        planners = {policy: Planner() for policy in POLICIES}
         longest = max(log.threads, key=lambda thread: len(thread.calls))
-        for thread, step, prices, outcomes in _with_progress(log, self._played(log)):
+        for thread, step, prices, outcomes in _with_progress(log, self._played(log, planners)):
             if step.call.id in self._seen or step.call.at < self._since:
                 continue
             self._seen.add(step.call.id)
@@ -78,7 +79,7 @@ class Past:
             calls.append({"number": len(calls) + 1, **_call(thread, step, chosen)})
             made = chosen.made
             done.update(made.actions if made else (), summaries=len(chosen.summaries))
-            if made and made.handoff and "compact" in made.actions:
+            if made and made.handoff and made.handoff.sections and "compact" in made.actions:
                 written = (section.text for section in made.handoff.sections if section.name != "summary")
                 handoffs.append({"call": len(calls), "text": "\n".join(written)})
         model = self._model or longest.calls[-1].model
@@ -92,18 +93,24 @@ class Past:
             "sub_agents": sum(thread.purpose == "sub-agent" for thread in log.threads if thread.calls),
             "own_compactions": sum(thread.compactions for thread in log.threads),
             "totals": {"prunes": done["prune"], "compactions": done["compact"], "summaries": done["summaries"]},
+            "ended_by_sizes": any(planner.is_spent for planner in planners.values()),
             "costs": costs.figures(),
             "calls": calls,
             "handoffs": handoffs,
         }
 
-    def _played(self, log: Log) -> Iterator[tuple[Thread, Step, Prices, dict[str, Outcome]]]:
+    def _played(
+        self, log: Log, planners: dict[str, Planner]
+    ) -> Iterator[tuple[Thread, Step, Prices, dict[str, Outcome]]]:
         profile = self._agents.named(log.agent)
         for thread in (each for each in log.threads if each.calls):
             models = {call.model: self._model or call.model for call in thread.calls}
             prices = {logged: self._prices_of(model, log, thread) for logged, model in models.items()}
             budgets = {logged: self._budget(model, profile, thread) for logged, model in models.items()}
-            plays = {name: Simulation(replace(self._settings, policy=name), thread.purpose) for name in POLICIES}
+            plays = {
+                name: Simulation(replace(self._settings, policy=name), thread.purpose, planners[name])
+                for name in POLICIES
+            }
             following = [*(call.at for call in thread.calls[1:]), math.inf]
             for step, at in zip(
                 steps(thread, log.dialect, profile, prices[thread.calls[0].model]), following, strict=True
@@ -171,6 +178,8 @@ def say_session(report: dict[str, Any]) -> None:
         say_table(titles, [[call[name] for name in columns] for call in shown])
         say()
     say_costs(report["costs"])
+    if report["ended_by_sizes"]:
+        say("The log is so long that its later checkpoints were estimated from sizes alone.")
 
 
 def say_sessions(report: dict[str, Any]) -> None:

@@ -12,15 +12,15 @@ from dataclasses import dataclass, replace
 from onward.agents.profile import Profile
 from onward.agents.recognition import Purpose
 from onward.cli.session_logs.log import LoggedCall, Node, Thread
-from onward.compaction.checkpoint import BLANK, Checkpoint, Summary, longest
+from onward.compaction.checkpoint import BLANK, Action, Checkpoint, Handoff, Summary, Trigger, longest
 from onward.compaction.compact import has_fresh_summary
 from onward.compaction.economy import INSTRUCTION_TOKENS, SUMMARY_TOKENS, WORKING_ROOM, Terms, pays_before_expiry
-from onward.compaction.facts import size_after
+from onward.compaction.facts import outlook, size_after
 from onward.compaction.fold import summary_target
 from onward.compaction.plan import Plan, is_quiet, plan
-from onward.compaction.policy import Need
+from onward.compaction.policy import COMPACT_AT, Need, level
 from onward.compaction.situation import Situation, Summaries
-from onward.conversation.history import History
+from onward.conversation.history import History, Weight
 from onward.conversation.message import Message, Role
 from onward.conversation.tokens import estimate_tokens
 from onward.conversation.transcript import Transcript
@@ -34,6 +34,8 @@ from onward.settings import Settings
 
 # The provider's tokens for each of ours. Outside this range, the log lacks part of what was sent.
 LEAST_SCALE, MOST_SCALE = 0.5, 3.0
+# In plans. A prune or a compaction takes as long as some thirty others; a thousand take about ten seconds.
+MOST_EFFORT, REWRITE_EFFORT = 1000, 30
 STAND_IN = "A summary would stand here. "
 
 
@@ -81,11 +83,45 @@ def _message(dialect: Dialect, node: Node) -> Message:
         return Message(Role.USER, ())
 
 
+class Planner:
+    """The real one, for as long as a person would wait for it. After that, a log is compacted by sizes alone."""
+
+    def __init__(self) -> None:
+        self._effort = 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self._effort >= MOST_EFFORT
+
+    def plan(self, situation: Situation) -> Plan:
+        if self.is_spent:
+            return _by_sizes(situation)
+        decision = plan(situation)
+        is_rewrite = decision.checkpoint and {Action.PRUNE, Action.COMPACT} & {*decision.checkpoint.actions}
+        self._effort += REWRITE_EFFORT if is_rewrite else 1
+        return decision
+
+
+def _by_sizes(situation: Situation) -> Plan:
+    history, before = situation.history, situation.checkpoint
+    used, after, ahead = situation.used(before), size_after(situation, before), outlook(situation, before)
+    needs_summary = situation.summaries is not Summaries.NONE and not has_fresh_summary(situation, before)
+    is_full = used > max(level(situation.room, COMPACT_AT), after)
+    if not (is_full or (ahead and ahead.pays(used, needs_summary))):
+        return Plan()
+    if needs_summary:
+        return Plan(need=Need.SUMMARY_NOW)
+    cut = history.newest_step
+    handoff = Handoff((), weight=Weight(max(0, after - history.weight(cut, len(history)).tokens)), summarised=cut)
+    made = replace(BLANK, length=len(history), link=history.link, fold=cut, handoff=handoff, actions=(Action.COMPACT,))
+    return Plan(replace(made, trigger=Trigger.THRESHOLD if is_full else Trigger.SAVING))
+
+
 class Simulation:
     """One conversation under the policy of `settings`."""
 
-    def __init__(self, settings: Settings, purpose: Purpose) -> None:
-        self._settings, self._purpose = settings, purpose
+    def __init__(self, settings: Settings, purpose: Purpose, planner: Planner) -> None:
+        self._settings, self._purpose, self._plan = settings, purpose, planner.plan
         self._checkpoints: list[Checkpoint] = []
         self._summaries: list[Summary] = []
         self._last_at = 0.0
@@ -94,10 +130,10 @@ class Simulation:
     def take(self, step: Step, budget: int | None, prices: Prices, pause: float) -> Outcome:
         """`pause`: the seconds until the next call."""
         situation, summaries = self._situation(step, budget, prices), []
-        decision = Plan() if not situation.history or is_quiet(situation) else plan(situation)
+        decision = Plan() if not situation.history or is_quiet(situation) else self._plan(situation)
         if decision.need is Need.SUMMARY_NOW:
             summaries.append(self._summarise(situation, self._last_view, prices))
-            decision = plan(replace(situation, summary=self._summaries[-1], summaries=Summaries.NONE))
+            decision = self._plan(replace(situation, summary=self._summaries[-1], summaries=Summaries.NONE))
         made = decision.checkpoint
         self._checkpoints += [made] if made else []
         usage = _usage(step, situation, made, prices)
