@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import statistics
 import sys
 import tempfile
@@ -10,17 +11,20 @@ from itertools import pairwise
 from pathlib import Path
 
 import aiohttp
+import orjson
 
 from onward.agents import ANY_AGENT
 from onward.compaction.checkpoint import BLANK
 from onward.compaction.plan import plan
 from onward.compaction.situation import Situation
+from onward.conversation.secrets import redact
 from onward.conversation.transcript import Transcript
 from onward.dialects import CHAT
 from onward.dialects.envelope import split
 from onward.dialects.request import read
 from onward.engine.tokenizer import Tokenizer
 from onward.limits.window import room_for
+from onward.recall.search import search
 from tests.benchmarks.workload import STEP_TOKENS, body, start_provider, steps
 from tests.support.environment import isolate
 from tests.support.onward import Onward
@@ -29,6 +33,7 @@ WINDOW = 262_144
 SIZES = {"100k": 100_000, "1M": 1_000_000, "10M": 10_000_000}
 STEADY_CALLS = 21
 SESSIONS = 10_000
+CALLS, STRETCH = 2400, 200
 
 
 class Bench:
@@ -88,6 +93,7 @@ class Bench:
     async def handoff(self):
         tokenizer = Tokenizer("tiktoken")
         await tokenizer.settle()
+        redact("")  # loads its patterns, which a process does once
         content = body(steps(SIZES["1M"] // STEP_TOKENS, "handoff"))
         started = time.perf_counter()
         request = read(CHAT, split(content, "messages", 10**6), tokenizer.count)
@@ -99,6 +105,33 @@ class Bench:
         tokens = request.history.sums[-1].tokens
         self.report(f"parse, hash and count {tokens:,} tokens", (has_read - started) * 1000, "ms")
         self.report("build and validate their handoff, cold", (built - has_read) * 1000, "ms", under=1000)
+        times = []
+        for query in ("where is the order cache merged?", "parse_ledger_1234 value", "return value def"):
+            started = time.perf_counter()
+            assert search(request.history, query, lambda *_: True, 4000, tokenizer.count)
+            times.append((time.perf_counter() - started) * 1000)
+        self.report("search them, once indexed; the slowest of three queries", max(times), "ms", under=100)
+
+    async def growth(self):
+        """The bodies grow too, so the processor time of receiving them is part of the figure."""
+        pieces, marks = list(steps(CALLS, "growth")), []
+        async with self.onward() as onward:
+            for end in range(1, CALLS + 1):
+                await self.call(onward.url, body(pieces[:end]), "growth")
+                if end % STRETCH == 0:
+                    marks.append(processor_seconds(onward))
+        first, last = ((b - a) * 1000 / (2 * STRETCH) for a, b in ((marks[0], marks[2]), (marks[-3], marks[-1])))
+        self.report(f"processor time for each call, early in {CALLS:,}", first, "ms")
+        self.report("the same at their end", last, "ms", under=2 * first)
+
+    async def giant(self):
+        log = "".join(f"{n} INFO worker_{n % 97} finished job {n * 7919:x} in {n % 991} ms\n" for n in range(430_000))
+        call = {"id": "big", "type": "function", "function": {"name": "bash", "arguments": '{"command": "./dump"}'}}
+        step = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "big", "content": log}]
+        content = body([*steps(20, "giant"), *map(orjson.dumps, step)])
+        async with self.onward() as onward:
+            took = await self.call(onward.url, content, "giant")
+        self.report(f"a call with one result of {len(log) / 1e6:.0f} MB", took, "ms", under=2000)
 
     async def sessions(self):
         async def clients(url, numbers):
@@ -128,12 +161,17 @@ def megabytes(onward, field):
     return int(Path(f"/proc/{onward.process.pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
 
+def processor_seconds(onward):
+    fields = Path(f"/proc/{onward.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 async def main(names):
     isolate()
     runner, upstream = await start_provider()
     async with aiohttp.ClientSession() as http:
         bench = Bench(http, upstream)
-        for name in names or ("start", "history", "gap", "handoff", "sessions"):
+        for name in names or ("start", "history", "gap", "handoff", "growth", "giant", "sessions"):
             await getattr(bench, name)()
     await runner.cleanup()
     return int(bench.missed)

@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from onward.conversation.exchanges import exchanges
-from onward.handoff.known_files import KnownFiles
+from onward.handoff.known_files import known_files
 from onward.handoff.working_set import GAP, working_set
 from tests.support.conversation import Conversation
 from tests.support.desk import Desk, count, transcript_of
@@ -36,7 +35,7 @@ def talk(*steps):
 
 
 def quoted(*steps, limit=5000):
-    files = KnownFiles(exchanges(transcript_of(talk(*steps).body()))).all()
+    files = known_files(transcript_of(talk(*steps).body()))
     return working_set(files, len(steps), set(), limit, count)
 
 

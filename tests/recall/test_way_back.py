@@ -1,12 +1,19 @@
 """The model asks for what has left its view, and the answer is shown in place of its call's result."""
 
+import asyncio
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
+from onward.recall.way_back import TOOL
+from tests.cli.command import EXAMPLES
 from tests.support.conversation import READ_FILE, Conversation, Tool
 from tests.support.desk import BY_NAME, Desk, assistant, count, user
-from tests.support.reply import Call
+from tests.support.provider import MODEL
+from tests.support.reply import Call, Reply
 from tests.support.rig import extends
 from tests.support.rules import Rules
 from tests.support.samples import prose
@@ -160,3 +167,31 @@ async def test_an_answer_keeps_the_cache_and_outlives_a_restart(proxies, provide
     before, asked, after = provider.views[-3:]
     assert (FACT in before.text, FACT in asked.text) == (False, True)
     assert extends(asked, before) and extends(after, asked)
+
+
+async def test_the_mcp_server_offers_the_tool_and_says_when_no_proxy_answered():
+    from mcp import Client, StdioServerParameters
+
+    async with Client(StdioServerParameters(command=sys.executable, args=["-m", "onward.cli", "mcp"])) as client:
+        [tool] = (await client.list_tools()).tools
+        result = await client.call_tool(tool.name, {"query": "harbour"})
+    assert (tool.name, tool.input_schema["required"], tool.annotations.read_only_hint) == (TOOL, ["query"], True)
+    assert "does not pass through it" in result.content[0].text
+
+
+async def test_the_example_with_a_plain_function_tool_gets_its_answer(proxy, provider):
+    def reply(seen):
+        if FACT in seen.messages[-1]["content"]:
+            return Reply("417 seconds.")
+        return (
+            Reply("", (Call(TOOL, {"query": "harbour queue"}),))
+            if "How long" in seen.text
+            else Reply(prose(2000, len(seen.text)))
+        )
+
+    provider.reply = reply
+    lines = [f"{prose(3000, 1)} {FACT} {prose(3000, 2)}", *(f"Tell me more, part {n}." for n in range(9)), "How long?"]
+    command = (sys.executable, EXAMPLES / "recall_tool.py", MODEL)
+    env = {**os.environ, "OPENAI_BASE_URL": proxy.root + "/v1", "OPENAI_API_KEY": "sk-mine"}
+    shown = await asyncio.to_thread(subprocess.check_output, command, env=env, input="\n".join(lines), text=True)
+    assert (FACT in provider.views[-2].text, shown.splitlines()[-1]) == (False, "417 seconds.")

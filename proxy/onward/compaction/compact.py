@@ -8,7 +8,7 @@ from dataclasses import replace
 from onward.compaction import carried
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.clip import clip
-from onward.compaction.fold import essential_tokens, fold
+from onward.compaction.fold import essential_tokens, expected_tokens, fold
 from onward.compaction.prune import prune
 from onward.compaction.situation import Situation
 
@@ -16,7 +16,6 @@ BRIDGE = 0.25  # of the room: the most that may lie between a summary's end and 
 AFTER = 0.7  # of the room: what a compacted view should stay under, so that it has space to grow
 FILLED = 0.5  # of the room: what the text of files fills it up to
 LEAST_FILES = 0.1  # of the room, however full the rest makes a handoff
-WORTH_REFOLDING = 0.1  # of the room, left over after the files
 LEAST_HANDOFF = 0.3  # of the room, even beside a long tail
 LONG_BRIDGE = 0.3  # of the room; a tail that is longer, because the summary ends early, is pruned
 NOTES = 0.08  # of the room, kept for summary and snapshot even beside a large step
@@ -50,16 +49,11 @@ def clip_if_oversized(situation: Situation, draft: Checkpoint) -> Checkpoint:
 def compact(situation: Situation, draft: Checkpoint) -> Checkpoint:
     """Folds all but a tail of whole steps. Room that the files do not need goes to a longer tail."""
     draft, cut = _tail(situation, draft)
+    may_lengthen = situation.keep_recent and not (situation.forced or situation.terms or situation.room.is_lean)
+    if may_lengthen and cut < len(situation.history):
+        spare = situation.share(FILLED) - expected_tokens(situation, draft, cut)
+        cut = min(cut, _start_of_tail(situation, draft, spare))
     folded = _folded(situation, draft, cut)
-    spare = 0 if situation.room.is_lean or situation.terms else situation.share(FILLED) - situation.used(folded)
-    if (
-        situation.keep_recent
-        and not situation.forced
-        and cut < len(situation.history)
-        and spare > situation.share(WORTH_REFOLDING)
-    ):
-        longer = _start_of_tail(situation, draft, situation.tokens_from(draft, cut) + spare)
-        folded = _folded(situation, draft, longer) if longer < cut else folded
     assert folded.handoff
     return replace(folded, handoff=replace(folded.handoff, makeshift=not has_fresh_summary(situation, draft)))
 

@@ -24,7 +24,7 @@ from onward.conversation.text import ends, shorten
 from onward.conversation.tokens import MESSAGE_TOKENS
 from onward.conversation.transcript import Transcript
 from onward.handoff import quotes
-from onward.handoff.known_files import KnownFiles
+from onward.handoff.known_files import known_files
 from onward.handoff.names import Ranking
 from onward.handoff.referred import referred
 from onward.handoff.snapshot import snapshot
@@ -144,6 +144,15 @@ def essential_tokens(situation: Situation, draft: Checkpoint, cut: int) -> int:
     return situation.room.real - written.left + images
 
 
+def expected_tokens(situation: Situation, draft: Checkpoint, cut: int) -> int:
+    """About what a handoff at `cut` would take if it held all that is known of the files."""
+    share, files = situation.share, situation.transcript.once(known_files)
+    characters = sum(len(line) + 1 for file in files for run in file.runs for line in run.lines)
+    reports = min(share(STATE), STATE_MOST) // 2 + min(share(NAMES), NAMES_MOST) + share(REMARKS)
+    summary = situation.count(situation.summary.text) if situation.summary else 0
+    return essential_tokens(situation, draft, cut) + summary + reports + characters // 4
+
+
 def _images(situation: Situation, draft: Checkpoint, cut: int) -> tuple[tuple[int, int], ...]:
     """What is attached to the current request: its images, and blocks that are not understood."""
     index = situation.transcript.request
@@ -233,7 +242,7 @@ def _files(situation: Situation, folded: Checkpoint, limit: int) -> str:
         for event in file_events(each)
         for line in lines_of(event)
     }
-    files = KnownFiles(exchanges(transcript)).all()
+    files = transcript.once(known_files)
     return working_set(files, len(transcript.history.cuts) - 1, in_view, limit, transcript.count)
 
 

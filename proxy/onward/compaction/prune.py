@@ -14,8 +14,8 @@ from onward.compaction.images import EVICTED
 from onward.compaction.layout import with_parts
 from onward.compaction.omissions import NOTICE_TOKENS, At, Omissions
 from onward.compaction.situation import Situation, Summaries
-from onward.conversation.exchanges import Exchange, exchanges, per_exchange
-from onward.conversation.file_events import Seen, Written, file_events, is_same_file, lines_of
+from onward.conversation.exchanges import Exchange, exchanges
+from onward.conversation.file_events import Seen, Written, file_events, is_same_file, lines_of, name_of
 from onward.conversation.message import Kind, Part
 from onward.conversation.results import Nature, nature
 from onward.handoff.known_files import TELLING_CHARS
@@ -150,31 +150,28 @@ class _Later:
 
     def __init__(self) -> None:
         self._texts: dict[str, int] = {}
-        self._files: dict[str, tuple[int, set[str], bool]] = {}  # the latest message, its lines, and if that is all
+        self._reads: dict[str, list[tuple[int, Seen]]] = {}  # with their messages, by the file's name
 
     def showing(self, result: _Result) -> int:
         """The message that makes `result` redundant, or 0."""
         if again := self._texts.get(result.part.text):
             return again
-        if result.exchange is None or (sight := _sight(result.exchange)) is None:
+        events = file_events(result.exchange) if result.exchange else []
+        seen = next((event for event in events if isinstance(event, Seen) and event.output), None)
+        if seen is None:
             self._texts[result.part.text] = result.at[0]
             return 0
-        path, lines, is_whole = sight
-        path = next((known for known in self._files if is_same_file(known, path)), path)
-        again, shown, was_whole = self._files.get(path, (result.at[0], set(), False))
-        if again != result.at[0] and (was_whole or len(lines & shown) >= SHOWN_AGAIN * len(lines) > 0):
-            return again
-        self._files[path] = (result.at[0], shown | lines, is_whole)
+        namesakes = self._reads.setdefault(name_of(seen.path), [])
+        if later := [each for each in namesakes if each[1] is not seen and is_same_file(each[1].path, seen.path)]:
+            lines, shown = _telling(seen), set[str]().union(*(_telling(each) for _, each in later))
+            if any(each.is_whole for _, each in later) or len(lines & shown) >= SHOWN_AGAIN * len(lines) > 0:
+                return later[-1][0]
+        namesakes.append((result.at[0], seen))
         return 0
 
 
-@per_exchange
-def _sight(exchange: Exchange) -> tuple[str, frozenset[str], bool] | None:
-    for event in file_events(exchange):
-        if isinstance(event, Seen) and event.excerpts:
-            lines = (line.strip() for line in lines_of(event))
-            return event.path, frozenset(line for line in lines if len(line) >= TELLING_CHARS), event.is_whole
-    return None
+def _telling(seen: Seen) -> set[str]:
+    return {line for line in lines_of(seen) if len(line) >= TELLING_CHARS}
 
 
 def _surplus_reads(situation: Situation, reads: list[_Result]) -> Iterator[_Result]:
@@ -185,9 +182,13 @@ def _surplus_reads(situation: Situation, reads: list[_Result]) -> Iterator[_Resu
     edited = {event.path: each.step for each, event in changes}
     overwritten = {event.path: each.index for each, event in changes if isinstance(event, Written)}
 
+    touched = {name_of(path) for path in edited}
+
     def latest(by_path: dict[str, int], read: _Result) -> int | None:
-        own = [event.path for event in file_events(read.exchange)] if read.exchange else []
-        return max((at for path, at in by_path.items() for mine in own if is_same_file(path, mine)), default=None)
+        own = (
+            [each.path for each in file_events(read.exchange) if name_of(each.path) in touched] if read.exchange else []
+        )
+        return max((at for mine in own for path, at in by_path.items() if is_same_file(path, mine)), default=None)
 
     def worth(read: _Result) -> float:
         step = latest(edited, read)

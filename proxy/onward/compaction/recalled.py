@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 from onward.agents.tools import Does
@@ -100,9 +99,7 @@ def _reread(situation: Situation, draft: Checkpoint, again: Exchange) -> Quoted 
         each
         for each in exchanges(situation.transcript)
         if each.index < again.index
-        and any(
-            isinstance(seen, Seen) and seen.excerpts and is_same_file(seen.path, path) for seen in file_events(each)
-        )
+        and any(isinstance(seen, Seen) and seen.output and is_same_file(seen.path, path) for seen in file_events(each))
     ]
     alike = [each for each in reads if each.call.arguments == again.call.arguments] or reads
     if not alike or (alike[-1].index >= draft.fold and not draft.replaced(alike[-1].index).keys() & alike[-1].parts):
@@ -116,11 +113,10 @@ def _reread(situation: Situation, draft: Checkpoint, again: Exchange) -> Quoted 
 def passages(situation: Situation, draft: Checkpoint, visible: str, limit: int) -> Quoted:
     """Those that bear on the current request, among the texts that `draft` folds or shortens."""
     transcript = situation.transcript
-    is_outdated = functools.cache(answers.outdated(transcript))
 
     def wanted(passage: Passage, text: str) -> bool:
         is_hidden = passage.index < draft.fold or passage.part in draft.replaced(passage.index)
-        return is_hidden and text.strip() not in visible and not is_outdated(passage.index)
+        return is_hidden and text.strip() not in visible and passage.index not in transcript.once(answers.outdated)
 
     found = bearing_on(transcript.history, transcript.request_text, wanted, limit, situation.count)
     return answers.quoted(transcript, found)

@@ -6,6 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from onward.agents.tools import Does
 from onward.conversation.exchanges import EDGE_CHARS, Exchange, per_exchange
@@ -32,11 +33,25 @@ _SUBSTITUTION = re.compile(r"""['"]?s([/|#@])((?:(?!\1).)+)\1(?:(?!\1).)*\1g?['"
 _WRITE_FAULT = re.compile(r"^(?:sed|tee|bash|sh|/bin/\w{1,4}|patch|error): [^\n]*", re.M)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Seen:
     path: str
-    excerpts: tuple[Excerpt, ...] = ()  # none where the output cannot be told apart as this file's
-    is_whole: bool = False
+    output: str = ""  # empty where it cannot be told apart as this file's text
+    asked_for_all: bool = False
+
+    @cached_property
+    def _parsed(self) -> tuple[list[Excerpt], bool]:
+        """Not before it is needed: most reads of a long history never are."""
+        return excerpts(self.output) if self.output else ([], False)
+
+    @property
+    def excerpts(self) -> list[Excerpt]:
+        return self._parsed[0]
+
+    @property
+    def is_whole(self) -> bool:
+        shown, is_cut = self._parsed
+        return self.asked_for_all and not is_cut and len(shown) == 1 and shown[0].start <= 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +126,10 @@ def normal(path: str) -> str:
     return posixpath.normpath(path) if "./" in path else path
 
 
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
 def is_same_file(one: str, other: str) -> bool:
     """A relative path is taken for an absolute one that ends with it."""
     short, long = sorted((one, other), key=len)
@@ -120,8 +139,7 @@ def is_same_file(one: str, other: str) -> bool:
 def _seen(named: list[str], output: str, is_whole: bool, is_text: bool = True) -> list[FileEvent]:
     if len(named) != 1 or not is_text or len(output) > LONGEST_FILE or says_unchanged(output):
         return [Seen(path) for path in named]
-    shown, is_cut = excerpts(output)
-    return [Seen(named[0], tuple(shown), is_whole and not is_cut and len(shown) == 1 and shown[0].start <= 1)]
+    return [Seen(named[0], output, is_whole)]
 
 
 def _of_edit(named: list[str], arguments: Arguments) -> Iterator[FileEvent]:

@@ -14,8 +14,8 @@ _WRAPPERS = (
     ),
     re.compile(r"\A<returncode>\d+</returncode>\s*(?:<warning>.*?</warning>\s*)?", re.S),
     re.compile(r"\A(?:OBSERVATION:|<output>|\[[a-z_]+ for [^\n]*\] Result:|Total output lines: \d+\n)\n"),
-    re.compile(r"\s*<system-reminder>(?:(?!<system-reminder>).){0,2000}</system-reminder>\s*\Z", re.S),
-    re.compile(r"(?:\n+\[(?:The command|Command|Current working|Python interpreter)[^\n]*\])+\s*\Z"),
+    re.compile(r"\n\n?<system-reminder>(?:(?!<system-reminder>).){0,2000}</system-reminder>\s*\Z", re.S),
+    re.compile(r"(?:\n{1,2}\[(?:The command|Command|Current working|Python interpreter)[^\n]*\])+\s*\Z"),
     re.compile(r"\n?</output>\s*\Z"),
 )
 # A line that a harness puts where it has cut the output.

@@ -6,12 +6,11 @@ old text is found. Where it cannot be applied, the lines that it may have change
 
 from __future__ import annotations
 
-import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import groupby, islice
 
-from onward.conversation.exchanges import Exchange
+from onward.conversation.exchanges import Exchange, exchanges
 from onward.conversation.file_events import (
     Altered,
     Copied,
@@ -22,8 +21,11 @@ from onward.conversation.file_events import (
     Written,
     file_events,
     is_same_file,
+    name_of,
 )
+from onward.conversation.transcript import Transcript
 
+MOST_FILES = 200  # the latest touched; earlier ones would be worth too little to be quoted
 TELLING_CHARS = 12  # a shorter line, such as a closing brace, recurs too often to show where a text belongs
 
 
@@ -47,14 +49,17 @@ class KnownFile:
     doubt: int | None = None  # a message whose command may have changed it since it was read whole
 
 
-class KnownFiles:
-    def __init__(self, exchanges: Iterable[Exchange]) -> None:
+class _Replay:
+    def __init__(self, exchanges: Sequence[Exchange]) -> None:
         self._by_name: dict[str, list[KnownFile]] = {}
+        names = (name_of(event.path) for exchange in reversed(exchanges) for event in file_events(exchange))
+        followed = set(islice(dict.fromkeys(names), MOST_FILES))
         for exchange in exchanges:
             if exchange.command:
                 self._note_command(exchange)
             for event in file_events(exchange):
-                self._apply(event, exchange)
+                if name_of(event.path) in followed:
+                    self._apply(event, exchange)
 
     def all(self) -> list[KnownFile]:
         return [file for files in self._by_name.values() for file in files]
@@ -62,7 +67,7 @@ class KnownFiles:
     def _note_command(self, exchange: Exchange) -> None:
         did = exchange.effects
         for name in did.unplaced:
-            for file in self._by_name.get(posixpath.basename(name), ()):
+            for file in self._by_name.get(name_of(name), ()):
                 file.runs, file.is_whole = [], False
         if did.may_rewrite and not did.only_looks and not did.documents:
             named = [file for name, files in self._by_name.items() if name in exchange.command for file in files]
@@ -70,7 +75,7 @@ class KnownFiles:
                 file.doubt = exchange.index
 
     def _apply(self, event: FileEvent, exchange: Exchange) -> None:
-        namesakes = self._by_name.setdefault(posixpath.basename(event.path), [])
+        namesakes = self._by_name.setdefault(name_of(event.path), [])
         if isinstance(event, Copied):
             sources = [each for each in self.all() if is_same_file(each.path, event.source)]
             copy = replace(sources[0], runs=[*sources[0].runs]) if len(sources) == 1 else KnownFile(event.path)
@@ -96,6 +101,10 @@ class KnownFiles:
             _forget(file, lambda line: needed in line)
         else:
             _replace(file, event, exchange.step)
+
+
+def known_files(transcript: Transcript) -> list[KnownFile]:
+    return _Replay(exchanges(transcript)).all()
 
 
 def _the_one(namesakes: list[KnownFile], path: str) -> KnownFile:

@@ -7,6 +7,7 @@ with each step since. The best per token are listed under the file or command th
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import combinations
@@ -25,6 +26,8 @@ PATH_BONUS = 2.0  # a file is come back to long after the symbols in it
 LENGTH_OFFSET = 20  # characters added to a name's length when weighing its cost
 LABEL_CHARACTERS = 48
 READ_CHARACTERS = 200_000  # of one text, half at each end
+HORIZON_TOKENS = 250_000  # a name that so much later text has not repeated has faded below all that fit
+CONTEXT_CHARACTERS = 150
 MOST_SEGMENTS = 12  # of a name that is searched for the shorter names in it
 # A Windows path; an escape in a result that is JSON, taken so that it joins no word; any other word.
 _WORD = re.compile(r"(?:\b[A-Z]:|\.\.)\\(?![nrt][A-Z\\])[\w.\\-]+|\\[nrt]|[\w./@-]{5,}", re.ASCII)
@@ -50,10 +53,21 @@ def names_in(text: str) -> dict[str, int]:
     return found
 
 
+def _text(part: Part) -> str:
+    return ends(argument_text(part) if part.kind is Kind.CALL else part.text, READ_CHARACTERS)
+
+
 @per_message
 def part_names(message: Message) -> list[dict[str, int]]:
-    texts = (argument_text(part) if part.kind is Kind.CALL else part.text for part in message.parts)
-    return [names_in(redact(ends(text, READ_CHARACTERS))) for text in texts]
+    return [names_in(_text(part)) for part in message.parts]
+
+
+def _is_secret(name: str, part: Part) -> bool:
+    """Judged where it stands, since what shows a secret is often the name that it is assigned to."""
+    text = _text(part)
+    at = text.find(name)
+    around = text[max(0, at - CONTEXT_CHARACTERS) : at + len(name) + CONTEXT_CHARACTERS]
+    return redact(around).count(name) < around.count(name)
 
 
 def _inside(name: str) -> list[str]:
@@ -97,11 +111,13 @@ class Ranking:
         self._shapes = transcript.profile.tools
         self._origins: dict[str, Part] = {}
         scores: defaultdict[str, float] = defaultdict(float)
+        self._parts: dict[str, tuple[Part, Part]] = {}  # the first and the last that hold each name
         used: set[str] = set()
-        for worth, is_own, names, origin in _mentions(transcript.history):
+        for worth, is_own, names, part, origin in _mentions(transcript.history):
             used.update(names if is_own else ())
             for name in names:
                 scores[name] += worth
+                self._parts[name] = (self._parts[name][0] if name in self._parts else part, part)
             if origin:
                 self._origins.update(dict.fromkeys(names, origin))
         self._worth = {
@@ -110,13 +126,18 @@ class Ranking:
             if name in used or not _RANDOM.fullmatch(name)
         }
 
-    def best(self, names: dict[str, int]) -> list[str]:
-        return sorted(names.keys() & self._worth, key=lambda name: (-self._worth[name], -names[name], name))
+    def best(self, names: dict[str, int]) -> Iterator[str]:
+        return self._public(
+            sorted(names.keys() & self._worth, key=lambda name: (-self._worth[name], -names[name], name))
+        )
+
+    def _public(self, names: list[str]) -> Iterator[str]:
+        return (name for name in names if not any(_is_secret(name, part) for part in set(self._parts[name])))
 
     def listed(self, visible: str, limit: int, count: Count) -> str:
         """As many of the names that are not in `visible` as fit `limit` tokens, a line for each origin."""
         best = sorted(self._worth, key=self._worth.__getitem__, reverse=True)
-        chosen = Shown(visible, count).choose(best, int(limit * 0.94))  # the rest is for the labels
+        chosen = Shown(visible, count).choose(self._public(best), int(limit * 0.94))  # the rest is for the labels
         labels = {origin: self._label(origin) for origin in {self._origins.get(name) for name in chosen}}
         while chosen:
             text = _grouped((labels[self._origins.get(name)], name) for name in chosen)
@@ -143,12 +164,14 @@ def _grouped(labelled: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"- {label}: {' '.join(sorted(names))}" for label, names in lines.items())
 
 
-def _mentions(history: History) -> Iterator[tuple[float, bool, dict[str, int], Part | None]]:
-    """For each part: what a name in it is worth, whether the agent wrote it, its names, and its call."""
-    cuts = set(history.cuts)
+def _mentions(history: History) -> Iterator[tuple[float, bool, dict[str, int], Part, Part | None]]:
+    """For each part: what a name in it is worth, whether the agent wrote it, its names, itself, its call."""
+    start = bisect_left(history.sums, history.sums[-1].tokens - HORIZON_TOKENS, key=lambda weight: weight.tokens)
+    start = min(start, history.newest_step)
+    cuts = {cut for cut in history.cuts if cut >= start}
     age = len(cuts)
     calls: dict[str | None, Part] = {}
-    for index, message in enumerate(history.messages):
+    for index, message in enumerate(history.messages[start:], start):
         age -= index in cuts
         recency = (1 + age / HALF_LIFE) ** -FADING
         for part, names in zip(message.parts, part_names(message), strict=True):
@@ -156,4 +179,4 @@ def _mentions(history: History) -> Iterator[tuple[float, bool, dict[str, int], P
                 calls[part.call_id] = part
             if names:
                 worth = USED if part.kind is Kind.CALL else SAID if message.role is Role.ASSISTANT else SEEN
-                yield worth * recency, message.role is Role.ASSISTANT, names, calls.get(part.call_id)
+                yield worth * recency, message.role is Role.ASSISTANT, names, part, calls.get(part.call_id)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from typing import NamedTuple
 
 from onward.conversation.code_text import defuse_code
 from onward.conversation.control_tags import defuse
 from onward.conversation.exchanges import Exchange, exchanges
-from onward.conversation.file_events import Seen, file_events, is_same_file
+from onward.conversation.file_events import Seen, file_events, is_same_file, name_of
 from onward.conversation.message import Kind, Message, Role
 from onward.conversation.references import index_of, reference
 from onward.conversation.secrets import redact
@@ -55,28 +54,26 @@ def answer(transcript: Transcript, asked: Exchange, query: str, way: WayBack, li
 
 def quoted(transcript: Transcript, passages: list[Found]) -> Quoted:
     """Each with its reference and its source."""
-    is_outdated = outdated(transcript)
     lines, sources = [], Counter[int]()
     for found in passages:
-        source = _source(transcript, found) + (f"; {OUTDATED}" if is_outdated(found.index) else "")
+        source = _source(transcript, found) + (f"; {OUTDATED}" if found.index in transcript.once(outdated) else "")
         lines.append(f"{reference(found.index)} {defuse(source)}: {defuse_code(redact(found.text))}")
         sources[found.index] += transcript.count(found.text)
     return Quoted("\n".join(lines), dict(sources))
 
 
-def outdated(transcript: Transcript) -> Callable[[int], bool]:
-    """Tells whether a message shows or writes a file that was changed afterwards."""
-    history = transcript.history
-
-    def is_outdated(index: int) -> bool:
-        later = exchanges(transcript, index)
-        own = [each for each in later if index in (each.index, history.cuts[each.step])]
-        paths = {event.path for each in own for event in file_events(each)}
-        events = (event for each in (later if paths else ()) if each not in own for event in file_events(each))
-        changed = {event.path for event in events if not isinstance(event, Seen)}
-        return any(is_same_file(path, other) for path in paths for other in changed)
-
-    return is_outdated
+def outdated(transcript: Transcript) -> frozenset[int]:
+    """The messages that show or write a file that was changed afterwards."""
+    changed: dict[str, set[str]] = {}  # paths, by their last part
+    found: set[int] = set()
+    for each in reversed(exchanges(transcript)):
+        events = [(event, name_of(event.path)) for event in file_events(each)]
+        if any(is_same_file(event.path, path) for event, name in events for path in changed.get(name, ())):
+            found.update((each.index, transcript.history.cuts[each.step]))
+        for event, name in events:
+            if not isinstance(event, Seen):
+                changed.setdefault(name, set()).add(event.path)
+    return frozenset(found)
 
 
 def _source(transcript: Transcript, found: Found) -> str:
@@ -97,7 +94,7 @@ def _page(transcript: Transcript, index: int, start: int, before: int, way: WayB
     if start >= len(whole):
         return f"[{name} has {len(whole)} characters of text, so there is nothing from {start} on.]"
     page = head(whole[start : start + 16 * limit], limit, transcript.count)
-    end, note = start + len(page), f"; {OUTDATED}" if outdated(transcript)(index) else ""
+    end, note = start + len(page), f"; {OUTDATED}" if index in transcript.once(outdated) else ""
     if not start and end == len(whole):
         return f"[{name}, whole, as data{note}.]\n{defuse_code(redact(page))}"
     more = f"\n[For more, use {way.asking(f'{name} from {end}')}.]" if end < len(whole) else ""
