@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from onward.compaction.layout import weight
 from onward.handoff.known_files import known_files
 from onward.handoff.working_set import GAP, working_set
 from tests.support.conversation import Conversation
@@ -181,9 +182,7 @@ def test_a_handoff_holds_the_file_once_and_fills_about_half_the_room():
         talk(READ, edit(LINES[4], "fixed = True"), (READ[0], TEXT.replace(LINES[4], "fixed = True")))
     )
     assert (view.count(LINES[5]), view.count(LINES[4]), view.count("fixed = True")) == (1, 0, 1)
-    assert (
-        0.4 < desk.checkpoint.handoff.weight.tokens / 12_000 + len(view.partition("</onward_files>")[2]) / 48_000 < 0.6
-    )
+    assert 0.35 < weight(desk.request.history, desk.checkpoint).tokens / 12_000 < 0.6
 
 
 def test_a_quoted_file_keeps_its_own_tags_but_cannot_forge_ours_or_spread_a_key():

@@ -181,6 +181,8 @@ async def test_the_mcp_server_offers_the_tool_and_says_when_no_proxy_answered():
 
 async def test_the_example_with_a_plain_function_tool_gets_its_answer(proxy, provider):
     def reply(seen):
+        if len(seen.messages) == 1:
+            return Reply(REPORT)
         if FACT in seen.messages[-1]["content"]:
             return Reply("417 seconds.")
         return (
@@ -190,7 +192,7 @@ async def test_the_example_with_a_plain_function_tool_gets_its_answer(proxy, pro
         )
 
     provider.reply = reply
-    lines = [f"{prose(3000, 1)} {FACT} {prose(3000, 2)}", *(f"Tell me more, part {n}." for n in range(9)), "How long?"]
+    lines = ["Hello.", *(f"Tell me more, part {n}." for n in range(9)), "How long was it?"]
     command = (sys.executable, EXAMPLES / "recall_tool.py", MODEL)
     env = {**os.environ, "OPENAI_BASE_URL": proxy.root + "/v1", "OPENAI_API_KEY": "sk-mine"}
     shown = await asyncio.to_thread(subprocess.check_output, command, env=env, input="\n".join(lines), text=True)

@@ -10,8 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 # The room that a checkpoint is sized for, however large the window. Half of it holds the user's words, a summary, the
-# last steps and some two thousand lines of files: more than a person keeps open for one task.
-WORKING_ROOM = 64_000
+# last steps and some 1,500 lines of files: about what a person keeps open for one task.
+WORKING_ROOM = 48_000
 SUMMARY_TOKENS = 2500  # that a summary is expected to have
 INSTRUCTION_TOKENS = 700
 LEAST_FREED = 0.5  # of the view that is left; to fold less loses detail for little

@@ -36,9 +36,10 @@ from onward.recall.way_back import way_back
 STANDING, WORDS, LATEST = 0.3, 0.25, 0.25
 REFERRED = 0.15  # a long plan is two or three thousand tokens
 UNREAD, LEAST_UNREAD = 0.12, 0.015  # only while a summary is missing or behind
-SUMMARY, STATE, NAMES, REMARKS = 0.08, 0.035, 0.1, 0.025
+SUMMARY, STATE, NAMES, REMARKS = 0.08, 0.035, 0.045, 0.025
 SUMMARY_MOST = 3000  # tokens; four fifths of the output cap that every model allows, less a margin
-NAMES_MOST, STATE_MOST = 1500, 3000  # tokens; more helps little on a large window
+NAMES_MOST, STATE_MOST = 3000, 3000  # tokens; more helps little on a large window
+NAMES_USEFUL, NAMES_SQUEEZED = 1500, 0.085  # a small room gives names up to this share, to reach this many tokens
 LEFT_OUT_MOST = 120  # tokens of the notice about items of unknown kinds
 REMARK_MOST = 300  # tokens of one remark
 SMALLEST = 12  # tokens; a section with less room is left out
@@ -148,7 +149,7 @@ def expected_tokens(situation: Situation, draft: Checkpoint, cut: int) -> int:
     """About what a handoff at `cut` would take if it held all that is known of the files."""
     share, files = situation.share, situation.transcript.once(known_files)
     characters = sum(len(line) + 1 for file in files for run in file.runs for line in run.lines)
-    reports = min(share(STATE), STATE_MOST) // 2 + min(share(NAMES), NAMES_MOST) + share(REMARKS)
+    reports = min(share(STATE), STATE_MOST) // 2 + _for_names(situation) + share(REMARKS)
     summary = situation.count(situation.summary.text) if situation.summary else 0
     return essential_tokens(situation, draft, cut) + summary + reports + characters // 4
 
@@ -210,7 +211,7 @@ def _add_reports(
     written.fill("supplied", 2 * state, lambda limit: shorten(defuse(situation.supplied), limit, count))
     written.fill("snapshot", state, partial(snapshot, transcript, cut))
     written.fill("remarks", share(REMARKS), lambda limit: _remarks(situation, cut, limit))
-    recall, names = recalled.allowance(situation), min(share(NAMES), NAMES_MOST)
+    recall, names = recalled.allowance(situation), _for_names(situation)
     if "latest" not in written.sections:
         for_unread = min(share(UNREAD), max(written.left - unused - names, least_files, share(LEAST_UNREAD)))
         written.fill("unread", for_unread, partial(unread_results, transcript, covered, cut))
@@ -225,6 +226,10 @@ def _add_reports(
         "names", names, lambda limit: defuse(transcript.once(Ranking).listed(written.text + tail, limit, count))
     )
     return found.sources if "recalled" in written.sections else {}
+
+
+def _for_names(situation: Situation) -> int:
+    return min(max(situation.share(NAMES), NAMES_USEFUL), situation.share(NAMES_SQUEEZED), NAMES_MOST)
 
 
 def _closing(transcript: Transcript) -> str:

@@ -40,19 +40,14 @@ def fading(age: int) -> float:
     return 1 / (1 + max(age, 0) / HALF_LIFE)
 
 
-def working_set(
-    files: list[KnownFile], now: int, in_view: Set[str], limit: int, count: Count, least: float = 0.0
-) -> str:
-    """`now` is the newest step, and `in_view` holds the stripped lines that the model can read anyway.
-
-    A block that is worth less than `least` is left out even if there is room.
-    """
+def working_set(files: list[KnownFile], now: int, in_view: Set[str], limit: int, count: Count) -> str:
+    """`now` is the newest step, and `in_view` holds the stripped lines that the model can read anyway."""
     files = sorted(files, key=lambda file: file.step)
     blocks = [block for number, file in enumerate(files) for block in _blocks(number, file, now)]
     chosen: list[_Block] = []
     opened: set[int] = set()
     for block in sorted(blocks, key=lambda block: -block.worth):
-        if limit < HEADING_TOKENS or block.worth < least:
+        if limit < HEADING_TOKENS:
             break
         if not _adds_to(block, in_view):
             continue

@@ -1,0 +1,93 @@
+from dataclasses import replace
+
+import pytest
+
+from onward.compaction.checkpoint import Trigger
+from onward.compaction.economy import WORKING_ROOM, Terms, pays, pays_before_expiry
+from onward.compaction.plan import plan
+from onward.compaction.policy import Need
+from onward.compaction.situation import Room, Summaries
+from tests.support.conversation import Conversation
+from tests.support.desk import Desk
+from tests.support.reply import Call
+from tests.support.samples import prose
+from tests.support.wire import view_text
+
+TERMS = Terms(read=0.1, miss=1.25, output=5, fixed=20_000)
+ROOM = Room(900_000, 860_000, working=WORKING_ROOM)
+AFTER, GROWTH = 24_000, 700
+
+
+def threshold(terms, steps=1000, needs_summary=True):
+    """The smallest view whose compaction pays."""
+    return next(used for used in range(0, 10**7, 500) if pays(terms, used, AFTER, GROWTH, steps, needs_summary))
+
+
+@pytest.mark.parametrize("terms", [TERMS, replace(TERMS, miss=2), replace(TERMS, read=0.025), replace(TERMS, miss=1)])
+def test_no_other_threshold_makes_a_long_session_much_cheaper(terms):
+    def bill(limit):
+        used, total = AFTER, 0
+        for _ in range(5000):
+            used += GROWTH
+            if used >= limit:
+                total, used = total + terms.summary(used) + AFTER * (terms.miss - terms.read), AFTER
+            total += terms.prompt(used, terms.read)
+        return total
+
+    assert bill(threshold(terms)) < 1.01 * min(map(bill, range(30_000, 200_000, 5000)))
+
+
+def test_dear_writes_cheap_reads_and_a_young_session_put_it_off():
+    later = [threshold(replace(TERMS, miss=2)), threshold(replace(TERMS, read=0.025)), threshold(TERMS, steps=10)]
+    assert all(each > threshold(TERMS) for each in later)
+
+
+def test_an_expired_cache_a_ready_summary_a_surcharge_and_no_cache_bring_it_forward():
+    sooner = [
+        replace(TERMS, is_cold=True),
+        replace(TERMS, long_from=60_000, long_input=2),
+        replace(TERMS, read=1, miss=1),
+    ]
+    assert all(each < threshold(TERMS) for each in [*map(threshold, sooner), threshold(TERMS, needs_summary=False)])
+
+
+def test_a_summary_is_written_before_expiry_only_for_a_large_view():
+    assert [pays_before_expiry(TERMS, used, AFTER) for used in (30_000, 45_000, 80_000)] == [False, False, True]
+
+
+def long_talk(steps=150):
+    return Conversation().user("Never touch the vendor folder.").work(steps)
+
+
+def test_fit_leaves_alone_what_save_compacts():
+    conversation, desk = long_talk(), Desk(ROOM, summaries=True, terms=TERMS)
+    assert Desk(ROOM, summaries=True).view(conversation.body()) == conversation.body()
+    assert (desk.view(conversation.body()), desk.needs) == (conversation.body(), [Need.SUMMARY_SOON])
+    view = view_text(desk.view(conversation.work(1).body()))
+    assert (desk.checkpoint.trigger, "Never touch" in view, "SUMMARY-" in view) == (Trigger.SAVING, True, True)
+    assert len(view) / 4 < 0.6 * WORKING_ROOM
+
+
+def test_no_call_waits_for_a_saving():
+    decision = plan(Desk(ROOM, terms=TERMS).situation(long_talk().body(), summaries=Summaries.BLOCKING))
+    assert (decision.checkpoint, decision.need) == (None, Need.NOTHING)
+
+
+def test_an_expired_cache_is_used_for_a_prune_when_no_summary_is_ready():
+    conversation = Conversation().user("Go.")
+    for n in range(40):
+        conversation.step(prose(700, n), call=Call("Bash", {"command": "make test"}))
+    warm, cold = (Desk(ROOM, summaries=True, terms=replace(TERMS, is_cold=each)) for each in (False, True))
+    for desk in (warm, cold):
+        desk.view(conversation.body())
+    assert (warm.actions, cold.actions) == ((), ("prune",))
+
+
+def test_the_users_words_have_the_whole_windows_share():
+    conversation = Conversation()
+    for n in range(30):
+        conversation.user(prose(900, n)).work(8)
+    desk = Desk(ROOM, terms=TERMS)
+    view = view_text(desk.view(conversation.body()))
+    assert desk.actions == ("compact",)
+    assert all(prose(900, n) in view for n in range(30))
