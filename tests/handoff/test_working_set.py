@@ -99,7 +99,7 @@ def test_a_failed_edit_is_not_applied():
     "step",
     [
         shell("sed -i 's/rate_4 =/four =/' /r/a.py"),
-        shell("sed -i 5d /r/a.py"),
+        shell("sed -i '5s/rate_4/four/' /r/a.py"),
         shell("cd $ROOT && sed -i s/rate_4/four/ a.py"),
         shell("git checkout -- a.py"),
         shell("cp /tmp/other.py /r/a.py"),
@@ -113,6 +113,12 @@ def test_a_line_that_a_change_may_have_touched_is_not_quoted(step):
     assert LINES[4] not in quoted(READ, step)
 
 
+def test_text_from_before_a_stream_edit_that_cannot_be_followed_is_not_passed_off_as_current():
+    change = shell("sed -i 5d /r/a.py")
+    assert "/r/a.py (last changed at @5; OUT OF DATE" in quoted(READ, change)
+    assert "OUT OF DATE" not in quoted(READ, change, READ)
+
+
 def test_a_simple_substitution_spares_the_lines_that_it_cannot_have_touched():
     assert body(READ, shell("sed -i 's/rate_4 =/four =/' /r/a.py")) == [*LINES[:4], GAP, *LINES[5:], GAP]
 
@@ -121,6 +127,17 @@ def test_a_simple_substitution_spares_the_lines_that_it_cannot_have_touched():
 def test_a_command_that_may_rewrite_files_is_named(command):
     assert "the command at @5 may have changed it" in quoted(READ, shell(command))
     assert "may have" not in quoted(READ, shell(command), READ)
+
+
+def test_so_is_the_run_of_a_script_that_writes_the_file():
+    script = shell("cat > fix.py <<'E'\nopen('a.py', 'w').write(text)\nE")
+    assert "may have" not in quoted(READ, script)
+    assert "/r/a.py (last read at @3; the command at @7 may have" in quoted(READ, script, shell("python fix.py"))
+
+
+@pytest.mark.parametrize("command", ["git log --format=%h", "go test ./...", "python -c \"print('{}'.format(1))\""])
+def test_other_commands_cast_no_doubt(command):
+    assert "may have" not in quoted(READ, shell(command))
 
 
 def test_a_moved_file_keeps_its_text():

@@ -91,7 +91,7 @@ def _tail(situation: Situation, draft: Checkpoint) -> tuple[Checkpoint, int]:
 
     is_early = 2 * situation.used(draft) < situation.share(1)  # as a manual compaction may be
     wanted = situation.keep_recent * (2 * situation.used(draft) if is_early else situation.share(1))
-    usual = _start_of_tail(situation, draft, wanted)
+    usual = _start_of_tail(situation, draft, wanted / 2 if situation.room.is_lean else wanted)
     if situation.summary and situation.summary.length < usual and has_fresh_summary(situation, draft):
         bridge = max((cut for cut in cuts if cut <= situation.summary.length), default=usual)
         if situation.tokens_from(draft, bridge) > situation.share(LONG_BRIDGE):

@@ -30,7 +30,7 @@ _STATUS = re.compile(
     re.M,
 )
 _REFUSED = re.compile(
-    r"\s*(?:\[[^\n]{0,200}\] Result:\s*)?(?:<tool_use_error>|<error|\[?error\b[]: ]|\{\s?\"error\": ?[\"{]|failed to"
+    r"\s*(?:\[[^\n]{0,400}\] Result:\s*)?(?:<tool_use_error>|<error|\[?error\b[]: ]|\{\s?\"error\": ?[\"{]|failed to"
     r"|could not|cannot |unable to|no replacement|no match|found \d+ occurrences|file (?:not found|has"
     r" not been read|does not exist)|string to replace not|no changes|ENOENT|EISDIR|EACCES|permission denied"
     r"|(?:apply_patch|patch|edit|validation|tool execution|the tool execution) (?:verification )?(?:failed|rejected)"
@@ -61,7 +61,7 @@ class ToolResult(NamedTuple):
     @property
     def refused(self) -> bool:
         """The tool itself turned the call down."""
-        return self.flagged or bool(_REFUSED.match(self.text, 0, 2 * EDGE_CHARS))
+        return self.flagged or bool(_REFUSED.match(self.text, 0, 3 * EDGE_CHARS))
 
     @property
     def failed(self) -> bool:

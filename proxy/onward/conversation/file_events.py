@@ -29,7 +29,7 @@ _SEARCH_REPLACE = re.compile(
     r"^[<-]{5,9} SEARCH\n(?::\w+:\d+\n)*(?:-{7}\n)?(.*?)\n={5,9}\n(.*?)\n?[>+]{5,9} REPLACE", re.S | re.M
 )
 _PATCH_FILE = re.compile(r"^(?:\*\*\* (Add|Update|Delete) File: |\+\+\+ b/)([^\t\r\n]+)[^\n]*\n?", re.M)
-_SUBSTITUTION = re.compile(r"""['"]?s([/|#@])((?:(?!\1).)+)\1(?:(?!\1).)*\1g?['"]?""")
+_SUBSTITUTION = re.compile(r"""['"]?[\d,$]*s([/|#@])((?:(?!\1).)+)\1(?:(?!\1).)*\1g?['"]?""")
 _WRITE_FAULT = re.compile(r"^(?:sed|tee|bash|sh|/bin/\w{1,4}|patch|error): [^\n]*", re.M)
 
 
@@ -73,6 +73,7 @@ class Altered:
     """Changed in a way that cannot be worked out."""
 
     path: str
+    is_local: bool = False  # a stream editor changed some lines, so the rest is still a guide
     only_lines_with: str = ""  # where it is certain that other lines are as they were
 
 
@@ -207,7 +208,8 @@ def _of_command(exchange: Exchange) -> Iterator[FileEvent]:
             scripts = did.substitutions.get(path, [])
             is_only_substituted = scripts and did.written.count(path) <= len(scripts)
             yield from (
-                Altered(normal(path), _needed_text(each)) for each in (scripts if is_only_substituted else [""])
+                Altered(normal(path), bool(each), _needed_text(each))
+                for each in (scripts if is_only_substituted else [""])
             )
     if not result.failed:
         is_one_run = len(did.runs) == 1 and not re.search(r"p\s*;|-e .* -e ", did.runs[0])

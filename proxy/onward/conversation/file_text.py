@@ -21,6 +21,7 @@ _WRAPPERS = (
 # A line that a harness puts where it has cut the output.
 _CUT = re.compile(
     r"\[(?:Showing lines|\d+ more lines|\.\.\. ?[Oo]\w+ truncated)|…\d+ \w+ truncated…|<response clipped>"
+    r"|^\W{0,6}\(?(?:\d+ more lines|File has more lines|End of file|Showing lines)\b"
     r"|^</?(?:output_head|output_tail|elided_chars)>|^\d+ characters elided$|^\W{0,6}\d+ (?:lines|characters) truncated"
 )
 # A client's answer to a second read of a file.

@@ -42,7 +42,10 @@ _CHECK = re.compile(
     r"(?:^|[\s/_:.-])(?:(?:py|unit|run|c|vi)?tests?|jest|check|lint|build|vet|tsc|noEmit|mypy|ruff|eslint|clippy|tox)(?:$|[\s_:.])"
 )
 # A formatter, or inline code that writes a file.
-_REWRITES = re.compile(r"""fmt\b|\bformat\b|--write\b|--fix\b|\bblack\b|write_text|writeFile|,\s?['"][wa]b?\+?['"]""")
+_REWRITES = re.compile(
+    r"\w*fmt (?:-|\.|$)|(?<![-.\w])format(?![(\w=])|--write\b|--fix\b|\bblack\b"
+    r"""|write_text|writeFile|,\s?['"][wa]b?\+?['"]"""
+)
 _UNKNOWN = "$"  # a directory that only a shell could work out
 
 
@@ -76,8 +79,13 @@ class _Command(NamedTuple):
     end: str  # the operator that ends it
 
 
+def rewrites(code: str) -> bool:
+    """Whether a script in any language looks as if it writes files."""
+    return bool(_REWRITES.search(code, 0, SCRIPT_CHARS))
+
+
 def effects(script: str, directory: str = "") -> Effects:
-    found = Effects(may_rewrite=bool(_REWRITES.search(script, 0, SCRIPT_CHARS)))
+    found = Effects(may_rewrite=rewrites(script))
     outer: list[str] = []  # the directories to go back to when each open subshell ends
     before = ""
     for each in _commands(script):

@@ -1,7 +1,8 @@
 """The text of each file as the history last shows it, found by replaying its reads and edits in order.
 
 Onward cannot see the disk. So what is known of a file is some runs of consecutive lines. An edit is applied where its
-old text is found. Where it cannot be applied, the lines that it may have changed are forgotten, never guessed.
+old text is found. Where it cannot be applied, the lines that it may have changed are forgotten or marked as
+outdated, never guessed.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from onward.conversation.file_events import (
     is_same_file,
     name_of,
 )
+from onward.conversation.shell import Effects, rewrites
 from onward.conversation.transcript import Transcript
 
 MOST_FILES = 200  # the latest touched; earlier ones would be worth too little to be quoted
@@ -35,6 +37,7 @@ class Run:
     start: int  # its first line's number when it was seen, or 0; only orders the runs
     step: int  # at which it was seen
     among: int  # lines that were seen with it; the fewer, the closer the agent was looking
+    outdated: int | None = None  # the message of a later change to the file, which could not be applied to it
 
 
 @dataclass(slots=True)
@@ -69,10 +72,20 @@ class _Replay:
         for name in did.unplaced:
             for file in self._by_name.get(name_of(name), ()):
                 file.runs, file.is_whole = [], False
-        if did.may_rewrite and not did.only_looks and not did.documents:
-            named = [file for name, files in self._by_name.items() if name in exchange.command for file in files]
-            for file in named or self.all():
-                file.doubt = exchange.index
+        if did.only_looks:
+            return
+        scripts = self._run_by(did)
+        texts = [*did.documents.values()] if len(did.runs) > len(did.documents) else []
+        texts += ["\n".join(run.lines) for file in scripts for run in file.runs]
+        code = "\n".join([exchange.command] * (did.may_rewrite and not did.documents) + [*filter(rewrites, texts)])
+        named = [file for name, files in self._by_name.items() if code and name in code for file in files]
+        for file in named or (self.all() if did.may_rewrite and not did.documents else []):
+            file.doubt = exchange.index
+
+    def _run_by(self, did: Effects) -> list[KnownFile]:
+        """The known files that a command hands to an interpreter."""
+        names = (name_of(word) for run in did.runs for word in run.split()[:2])
+        return [file for name in names for file in self._by_name.get(name, ()) if file.edited is not None]
 
     def _apply(self, event: FileEvent, exchange: Exchange) -> None:
         namesakes = self._by_name.setdefault(name_of(event.path), [])
@@ -96,6 +109,8 @@ class _Replay:
         if isinstance(event, Written):
             lines = event.text.removesuffix("\n").split("\n")
             _see(file, Run(lines, 1, exchange.step, len(lines)), is_whole=True)
+        elif isinstance(event, Altered) and event.is_local and not event.only_lines_with:
+            file.runs = [replace(run, outdated=exchange.index) for run in file.runs]
         elif isinstance(event, Altered):
             needed = event.only_lines_with
             _forget(file, lambda line: needed in line)
@@ -138,7 +153,7 @@ def _see(file: KnownFile, new: Run, is_whole: bool) -> None:
     if not is_placed:
         runs.insert(next((at for at, run in enumerate(runs) if 0 < new.start < run.start), len(runs)), new)
     file.runs = [run for run in runs if run.lines]
-    file.is_whole = file.is_whole and is_placed
+    file.is_whole = file.is_whole and is_placed and all(run.outdated is None for run in file.runs)
 
 
 def _overlap(run: Run, new: Run, places: dict[str, int]) -> tuple[int, int] | None:

@@ -16,6 +16,7 @@ from onward.conversation.tool_calls import argument, strings
 from onward.conversation.transcript import Transcript
 
 SHORT_CHARS = 600  # a request of a few sentences leans on what was said before it
+ASIDE_CHARS = 120  # a turn this brief leaves the matter under discussion as it was
 TURNS_BACK = 4  # a plan is agreed within a few short turns: "why?", "drop the third", "go"
 LABEL_TOKENS = 16
 _LIST = re.compile(r"^[#*\s]{0,8}(?:\w{1,10} )?[1-9][.):、]", re.M)
@@ -47,7 +48,7 @@ def _found(transcript: Transcript) -> Iterator[tuple[int, str, str]]:
             yield reply[0], "Your reply that the current request answers", reply[1]
         elif reply and is_list and is_short:
             yield reply[0], "The last list that you put to the user", reply[1]
-        if is_list or not is_short:
+        if is_list or len(provenance[turn].words) > ASIDE_CHARS:
             break
     plans = [
         each for each in exchanges(transcript, turns[0]) if each.shape.does is Does.PLAN and not each.result.refused

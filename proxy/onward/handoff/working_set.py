@@ -22,6 +22,7 @@ LONGEST_LINE = 1000  # characters; a longer one is generated, and is never quote
 HALF_LIFE = 10  # steps after which a touch counts half: about one round of reading, editing and testing
 CLOSE_LOOK = 60  # lines; a read this short picks out what it wants, and a longer one is diluted in proportion
 UNDER_EDIT = 4  # how much more a file counts once the agent has changed it
+OUTDATED = 0.5  # of its worth, that is left to text which may since have changed
 HEADING_TOKENS = 30  # of one file
 GAP = "⋮"
 
@@ -66,10 +67,11 @@ def _blocks(number: int, file: KnownFile, now: int) -> Iterator[_Block]:
     of_file = fading(now - file.step) * (1 if file.edited is None else 1 + UNDER_EDIT * fading(now - file.edited))
     for position, run in enumerate(file.runs):
         of_run = fading(now - run.step) * min(1.0, CLOSE_LOOK / run.among) ** 0.5
+        trust = 1.0 if run.outdated is None else OUTDATED
         for start, lines in _pieces(run):
             edits = (file.written[line] for line in lines if line in file.written and _is_telling(line))
             of_edit = max((fading(now - step) for step in edits), default=0.0)
-            yield _Block(number, position, start, lines, of_file * (of_run + 2 * of_edit + 0.1) / 2)
+            yield _Block(number, position, start, lines, trust * of_file * (of_run + 2 * of_edit + 0.1) / 2)
 
 
 def _pieces(run: Run) -> Iterator[tuple[int, list[str]]]:
@@ -100,6 +102,10 @@ def _quoted(file: KnownFile, blocks: list[_Block]) -> str:
     lines += [] if file.is_whole and reaches_end else [GAP]
     facts = [f"{'edited' if file.edited == file.step else 'read'} at {reference(file.index)}"]
     facts += [] if file.doubt is None else [f"the command at {reference(file.doubt)} may have changed it since"]
+    if changes := [change for block in blocks if (change := file.runs[block.run].outdated) is not None]:
+        facts = [
+            f"changed at {reference(max(changes))}; OUT OF DATE: this is from before that, so reread it before you edit"
+        ]
     return defuse_code(redact(f"=== {file.path} (last {'; '.join(facts)}) ===\n" + "\n".join(lines)))
 
 
