@@ -1,3 +1,5 @@
+import pytest
+
 from onward.compaction.checkpoint import Trigger
 from onward.compaction.plan import minimal, plan
 from onward.compaction.policy import Need
@@ -121,3 +123,17 @@ def test_the_minimal_fallback_has_no_tail():
     fallback = minimal(Desk().situation(messages))
     assert fallback.fold == len(messages)
     assert request_of(messages).is_valid(fallback)
+
+
+@pytest.mark.parametrize("command", ["cat {}.txt", "./report {}"])
+def test_a_cramped_room_still_gets_several_steps_from_each_checkpoint(command):
+    desk, conversation, actions = Desk(10_000, summaries=True), Conversation().user("Go."), []
+    for n in range(90):
+        desk.view(
+            conversation.step(
+                prose(900, n), say=prose(150, -n), call=Call("Bash", {"command": command.format(n)})
+            ).body()
+        )
+        actions += desk.actions
+    assert len(actions) <= 90 / 4
+    assert len(desk.needs) - desk.needs.count(Need.NOTHING) <= 90 / 5

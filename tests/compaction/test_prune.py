@@ -61,7 +61,7 @@ def test_a_file_under_edit_outlasts_newer_reads(call):
     )
     for n in range(1, 15):
         conversation.step(source(n), call=read(f"{n}.py"))
-    shown = shown_results(conversation, room=8000)
+    shown = shown_results(conversation, room=12_000)
     assert (shown[0], shown[-1]) == (source(0), source(14))
     assert "run the tool again" in shown[2]
 

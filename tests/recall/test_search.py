@@ -92,7 +92,7 @@ def test_a_turn_comes_with_its_neighbours():
     assert [found.text for found in find("Which pet was it?", turns)] == turns[1:4]
 
 
-@pytest.mark.parametrize("query", ["", "ok", "continue", "commit and push", "继续", "Is the database of Peru large?"])
+@pytest.mark.parametrize("query", ["", "ok", "continue", "commit and push", "继续", "Is the largest database of Peru older than its railways?"])
 def test_nothing_is_attached_without_a_good_match(query):
     assert find(query, buried(f"{FACT}\nok, continue, then commit and push")) == []
 

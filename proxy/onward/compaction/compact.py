@@ -49,7 +49,7 @@ def clip_if_oversized(situation: Situation, draft: Checkpoint) -> Checkpoint:
 def compact(situation: Situation, draft: Checkpoint) -> Checkpoint:
     """Folds all but a tail of whole steps. Room that the files do not need goes to a longer tail."""
     draft, cut = _tail(situation, draft)
-    may_lengthen = situation.keep_recent and not (situation.forced or situation.terms or situation.room.is_lean)
+    may_lengthen = situation.keep_recent and situation.room.holds_files and not (situation.forced or situation.terms)
     if may_lengthen and cut < len(situation.history):
         spare = situation.share(FILLED) - expected_tokens(situation, draft, cut)
         cut = min(cut, _start_of_tail(situation, draft, spare))
@@ -62,7 +62,7 @@ def _folded(situation: Situation, draft: Checkpoint, cut: int) -> Checkpoint:
     kept = situation.tokens_from(draft, cut) + carried.tokens(situation, cut)
     wanted = max(situation.share(AFTER) - kept, _least_handoff(situation, draft, cut), situation.share(LEAST_HANDOFF))
     allowance = min(wanted, situation.room.real - kept)
-    if situation.room.is_lean:
+    if not situation.room.holds_files:
         return fold(situation, draft, cut, allowance)
     return fold(situation, draft, cut, allowance, situation.share(FILLED) - kept, situation.share(LEAST_FILES))
 
@@ -94,7 +94,9 @@ def _tail(situation: Situation, draft: Checkpoint) -> tuple[Checkpoint, int]:
     usual = _start_of_tail(situation, draft, wanted / 2 if situation.room.is_lean else wanted)
     if situation.summary and situation.summary.length < usual and has_fresh_summary(situation, draft):
         bridge = max((cut for cut in cuts if cut <= situation.summary.length), default=usual)
-        if situation.tokens_from(draft, bridge) > situation.share(LONG_BRIDGE):
+        if situation.room.is_cramped:
+            draft = prune(situation, draft, whole=1)
+        elif situation.tokens_from(draft, bridge) > situation.share(LONG_BRIDGE):
             draft = prune(situation, draft)
         if fits(draft, bridge):
             return draft, bridge

@@ -167,4 +167,5 @@ def _nears_compaction(facts: Facts) -> bool:
         return False
     if prunable >= share(COMPACT_AT - PRUNE_LEAVES) // 2 and used - prunable <= level(facts.room, PRUNE_LEAVES):
         return False
-    return used + LEAD_STEPS * facts.growth > level(facts.room, COMPACT_AT)
+    lead = 1 if facts.room.is_cramped else LEAD_STEPS  # the steps that follow a summary all stay in view
+    return used + lead * facts.growth > level(facts.room, COMPACT_AT)

@@ -195,7 +195,7 @@ def _surplus_reads(situation: Situation, reads: list[_Result]) -> Iterator[_Resu
         of_edit = 0.0 if step is None else UNDER_EDIT * fading(len(cuts) - step)
         return fading(len(cuts) - (read.exchange.step if read.exchange else 0)) + of_edit
 
-    if situation.room.is_lean:
+    if not situation.room.holds_files:
         yield from reads
         return
     left = situation.share(READS_SHARE)

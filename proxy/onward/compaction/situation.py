@@ -14,6 +14,7 @@ from onward.conversation.transcript import Transcript
 
 UNLIMITED = 10**12
 LEAN_TOKENS = 24_000  # in a smaller room that is half full, the next checkpoint is under twenty ordinary steps away
+CRAMPED_TOKENS = 12_000  # in a smaller one, a checkpoint that left half would be followed by another within a few reads
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,14 @@ class Room:
     def is_lean(self) -> bool:
         """Whether `max_context` has made it so small, to save money, that keeping files would defeat that."""
         return self.soft < min(self.real, LEAN_TOKENS)
+
+    @property
+    def is_cramped(self) -> bool:
+        return self.soft < CRAMPED_TOKENS
+
+    @property
+    def holds_files(self) -> bool:
+        return not (self.is_lean or self.is_cramped)
 
     def share(self, fraction: float) -> int:
         return int(fraction * self.soft)

@@ -46,11 +46,10 @@ def search(history: History, query: str, wanted: Wanted, limit: int, count: Coun
 
 
 def bearing_on(history: History, message: str, wanted: Wanted, limit: int, count: Count) -> list[Found]:
-    """For a user's message, which asked for no search. A passage that shares just a word with it is only noise.
+    """For a user's message, which asked for no search. A passage that shares little with it is only noise.
 
-    A question gets the best passages if one of them shares two words with it, and a third of them all.
-    Any other message gets only those
-    that share most of its words.
+    A question gets the best passages if one of them shares a quarter of its words. Any other message gets only those
+    that share most of them.
     """
     if len(message) > 2 * QUERY_CHARS:
         message = f"{message[:QUERY_CHARS]}\n{message[-QUERY_CHARS:]}"
@@ -66,7 +65,7 @@ def bearing_on(history: History, message: str, wanted: Wanted, limit: int, count
         hits = _hits(history, index, words, wanted)
         shared = [sum(index.holds(row, word) for word in words) for row in hits]
         if is_question:
-            hits = hits if max(shared, default=0) >= max(1 + (len(words) > 2), len(words) / 3) else []
+            hits = hits if max(shared, default=0) >= len(words) / 4 else []
         else:
             hits = [row for row, number in zip(hits, shared, strict=True) if number >= 3 and 2 * number > len(words)]
         return _with_neighbours(history, index, hits, wanted, limit, count)
