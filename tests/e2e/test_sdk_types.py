@@ -140,6 +140,7 @@ def messages_episodes(n, text):
     for kind in ("tool_addition", "tool_removal"):
         system = {"role": "system", "content": [words, block(kind, tool=tool)], "output_config": {"effort": "max"}}
         yield [[*step(words), system]]
+    yield [[*step(words), {"role": "system", "content": text, "output_config": {"effort": "low"}}]]
     running = step(words, status="running")
     more = running[1]["content"][0]
     yield [running, step(words, answers=[more]), step(words, answers=[more | {"status": "completed"}])]
@@ -214,7 +215,7 @@ def _messages_faults(messages):
         yield f"roles {roles}"
     waiting, running, begun = set(), set(), set()
     for message in messages:
-        blocks = message["content"]
+        blocks = [{"type": "text"}] if isinstance(message["content"], str) else message["content"]
         is_result = [block["type"] == "tool_result" for block in blocks]
         yield from ["results are not first"] * (is_result != sorted(is_result, reverse=True))
         yield from ["an empty message"] * (not blocks and "output_config" not in message)

@@ -145,3 +145,20 @@ async def test_stale_signatures_in_a_short_history_are_dropped_after_one_refusal
         body["messages"][1]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "elsewhere"})
         answers.append(await post(proxy.root, "messages", body))
     assert [(each.ok, each.headers.get("x-onward-fallback")) for each in answers] == [(True, "unsigned"), (True, None)]
+
+
+async def test_state_that_the_provider_will_not_take_in_a_view_is_given_up_on_the_next_call(proxy, provider):
+    provider.intercept = refuse(
+        lambda seen: not seen.is_summary and seen.messages[0].get("type") == "configuration_update"
+    )
+    conversation, answers = started(40, dialect="responses"), []
+    for _ in range(3):
+        body = conversation.work(1).body()
+        body["input"].insert(1, {"type": "configuration_update", "reasoning": {"effort": "high"}})
+        answers.append(await post(proxy.root, "responses", body))
+    assert [(each.ok, each.headers.get("x-onward-fallback")) for each in answers] == [
+        (False, "handoff"),
+        (True, "handoff"),
+        (True, None),
+    ]
+    assert "1 configuration_update" in provider.views[-1].text

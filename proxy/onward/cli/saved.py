@@ -13,7 +13,8 @@ from onward.cli.files import read_text
 from onward.conversation.history import History
 from onward.conversation.message import Message, Role
 from onward.dialects import CHAT, MESSAGES, RESPONSES
-from onward.dialects.base import Dialect, dig, listed, string
+from onward.dialects.base import Dialect
+from onward.dialects.values import dig, listed, string
 from onward.dialects.wire import BadRequest, Json, Unreadable, digest
 from onward.limits.window import DEFAULT_REPLY
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from onward.compaction.caution import Caution
 from onward.compaction.layout import pinned_tokens, tokens_of, with_givers
 from onward.compaction.situation import Situation
 from onward.conversation.history import History
@@ -25,6 +26,8 @@ _TYPE = re.compile(r"[\w.-]{1,48}", re.ASCII)
 
 def parts(situation: Situation, cut: int) -> tuple[At, ...]:
     """The state before `cut`, with the calls that it answers."""
+    if situation.checkpoint.caution == Caution.STATELESS:
+        return ()
     history, left = situation.history, min(situation.share(MOST), situation.room.real // 2)
     latest = {
         part.gives: (index, number)

@@ -15,10 +15,7 @@ from onward.dialects import caching, media
 from onward.dialects.envelope import Envelope
 from onward.dialects.fields import tool_names
 from onward.dialects.usage import Usage as Usage
-from onward.dialects.values import dig as dig
-from onward.dialects.values import listed as listed
-from onward.dialects.values import number
-from onward.dialects.values import string as string
+from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import ANTHROPIC_MARK, OPENAI_MARK, Json, Unreadable, digest, dumps, loads
 
 Path = tuple[str | int, ...]

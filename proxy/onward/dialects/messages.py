@@ -88,11 +88,9 @@ class Messages(Dialect):
 
     def patch(self, item: Json, message: Message, changes: Mapping[int, str | None], appended: str = "") -> Json:
         item = super().patch(item, message, changes, appended)
-        return (
-            item
-            if item.get("content") or item["role"] == "system"
-            else item | {"content": [self.text_block(ONLY_THOUGHT)]}
-        )
+        if item["role"] == "system":
+            return item | {"content": item.get("content", [])}
+        return item if item.get("content") else item | {"content": [self.text_block(ONLY_THOUGHT)]}
 
     def tidied(self, step: list[Json]) -> list[Json]:
         tidy = []

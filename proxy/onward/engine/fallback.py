@@ -7,6 +7,8 @@ import re
 from dataclasses import replace
 from enum import StrEnum
 
+from cachetools import LRUCache
+
 from onward.call import Call
 from onward.compaction.caution import Caution
 from onward.compaction.checkpoint import BLANK, Action, Checkpoint, Trigger
@@ -37,6 +39,7 @@ class Instead(StrEnum):
 class Fallback:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
+        self._failed: LRUCache[tuple[str, str], bool] = LRUCache(1024)  # conversations whose handoff was refused too
 
     async def view(self, call: Call, refused: View, refusal: Refusal) -> View | None:
         """A temporary view to try, or None if the refusal is not of Onward's making."""
@@ -58,11 +61,15 @@ class Fallback:
             )
             if view := self._planner.if_it_fits(call, refused, original):
                 return replace(view, fallback=Instead.ORIGINAL)
-        if checkpoint.fold == len(call.history):
+        has_tail, has_state = checkpoint.fold < len(call.history), bool(checkpoint.handoff and checkpoint.handoff.kept)
+        if not (has_tail or has_state):
             return None
+        if has_state and (not has_tail or _conversation(call) in self._failed):
+            caution = Caution.STATELESS
 
         def folded(situation: Situation) -> Checkpoint:
-            return replace(minimal(replace(situation, forced=Trigger.REFUSAL)), caution=caution)
+            before = replace(situation.checkpoint, caution=caution)
+            return minimal(replace(situation, checkpoint=before, forced=Trigger.REFUSAL))
 
         return await self._planner.improvised(call, refused, Instead.HANDOFF, folded)
 
@@ -70,7 +77,10 @@ class Fallback:
         """Stores a view that worked, so that later calls build on it. One that failed too says nothing of the first."""
         view, session = attempt.view, call.session
         if attempt.reply.status != 200 or attempt.reply.refusal or not view.is_planned:
+            if view.fallback == Instead.HANDOFF and attempt.reply.refusal and _is_about_form(attempt.reply.refusal):
+                self._failed[_conversation(call)] = True
             return attempt
+        self._failed.pop(_conversation(call), None)
         log.warning("the provider refused a view, and accepted this instead: %s", view.fallback)
         async with session.lock:
             with contextlib.suppress(StoreError):
@@ -79,6 +89,10 @@ class Fallback:
                     if stored := await session.commit(view.checkpoint):
                         return replace(attempt, view=replace(view, checkpoint=stored, is_stored=True))
         return attempt
+
+
+def _conversation(call: Call) -> tuple[str, str]:
+    return call.session.identity.key, call.conversation.id
 
 
 def _is_about_form(refusal: Refusal) -> bool:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 
 from onward.agents.recognition import Purpose
 from onward.call import Call
-from onward.compaction.caution import Caution, plan_cautiously
+from onward.compaction.caution import Caution
+from onward.compaction.cautious import plan_cautiously
 from onward.compaction.checkpoint import BLANK, Action, Checkpoint, longest
 from onward.compaction.layout import without_outgrown
 from onward.compaction.middle import without_middle
@@ -228,7 +229,7 @@ def _shortage(call: Call, current: View, known: KnownModel) -> str:
 def _validated(call: Call, situation: Situation, unrewritten: int) -> Plan:
     if call.conversation.is_compaction and (shortened := without_middle(situation)):
         return Plan(shortened)
-    if situation.checkpoint.caution == Caution.ALL:
+    if situation.checkpoint.caution in (Caution.ALL, Caution.STATELESS):
         return plan_cautiously(situation)
     decision = plan(situation)
     if (draft := decision.checkpoint) and Action.COMPACT in draft.actions and unrewritten < draft.length:

@@ -54,7 +54,9 @@ def situation_of(
     keeps_reasoning = is_taught or demands_reasoning(call.target.model, call.target.upstream.address.host)
     return Situation(
         Transcript(call.history, call.profile, call.count, native_tools=bool(tools), tools=tools),
-        replace(current.checkpoint, caution=Caution.ALL) if demand.is_cautious else current.checkpoint,
+        replace(current.checkpoint, caution=current.checkpoint.caution or Caution.ALL)
+        if demand.is_cautious
+        else current.checkpoint,
         room,
         settings.keep_recent,
         forced=forced,

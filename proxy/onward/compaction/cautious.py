@@ -1,0 +1,24 @@
+"""Planning for a conversation whose provider has refused a view that Onward changed.
+
+What it objected to is not known, so from then on the messages are left exactly as they are for as long as they fit,
+and are then folded whole. No ordering rule can refuse a view that is one user message.
+"""
+
+from __future__ import annotations
+
+from onward.compaction import layout
+from onward.compaction.plan import Plan, minimal
+from onward.compaction.policy import Need
+from onward.compaction.situation import Situation, Summaries
+
+
+def plan_cautiously(situation: Situation) -> Plan:
+    history, room, summary = situation.history, situation.room, situation.summary
+    weight = layout.weight(history, situation.checkpoint)
+    fits = weight.tokens <= room.real and weight.size <= room.max_size and weight.images <= room.max_images
+    if (fits and not situation.forced) or situation.checkpoint.fold == len(history):
+        return Plan()
+    is_summarised = summary is not None and summary.length >= history.newest_step
+    if not is_summarised and situation.summaries is not Summaries.NONE and situation.may_wait:
+        return Plan(need=Need.SUMMARY_NOW)
+    return Plan(minimal(situation))
