@@ -39,10 +39,6 @@ def log_bug(where: str, error: BaseException) -> None:
     log.error("unexpected %s in %s; please report this\n%s", type(error).__name__, where, frames.rstrip())
 
 
-def log_relayed(status: int, action: str) -> None:
-    log.info("call status=%d action=%s", status, action)
-
-
 def log_event(identity: Identity, event: Event) -> None:
     if event.kind is EventKind.SUMMARY_STARTED:
         return

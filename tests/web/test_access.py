@@ -3,7 +3,7 @@ import pytest
 from tests.support.client import KEY
 from tests.web.own_site import ADMIN, OWNER, STRANGER, TOKEN
 
-FIGURES = ("", "metrics", "sessions", "sessions/work", "sessions/work/events")
+FIGURES = ("", "metrics", "status", "savings", "sessions", "sessions/work", "sessions/work/events")
 WRITES = (("PUT", "/state"), ("POST", "/compact"), ("DELETE", ""))
 
 
@@ -19,8 +19,18 @@ async def test_figures_are_open_on_loopback_and_hold_no_text(site):
         assert not any(secret.encode() in answer.raw for secret in ("tangerine", "SUMMARY-1", KEY, TOKEN))
 
 
-async def test_text_needs_the_sessions_credential_or_the_admin_token(site):
-    path = f"sessions/work/checkpoints/{await site.compact('work')}"
+async def test_a_setting_closes_the_figures_on_loopback(start_site):
+    site = await start_site(open_figures=False)
+    await site.call("work")
+    for path in (*FIGURES, "events"):
+        assert [(await site.ask("HEAD", path, headers)).status for headers in (None, ADMIN)] == [401, 200]
+    await site.call("other", key="sk-someone-else")
+    assert (await site.get("savings", OWNER))["total"]["calls"] == 1
+
+
+@pytest.mark.parametrize("route", ["checkpoints/{}", "view", "search?q=parser", "export"])
+async def test_text_needs_the_sessions_credential_or_the_admin_token(site, route):
+    path = "sessions/work/" + route.format(await site.compact("work"))
     callers = [None, STRANGER, OWNER, {"x-api-key": KEY}, ADMIN, {"x-onward-token": TOKEN}]
     assert [(await site.ask("GET", path, headers)).status for headers in callers] == [401, 403, 200, 200, 200, 200]
 

@@ -42,7 +42,7 @@ def say_bill(bill: Mapping[str, Any]) -> None:
     say(f"{paid}: {amount(bill, 'paid')}{own}. Without Onward, about {amount(bill, 'direct')}: {outcome}.")
     if bill["shadow_calls"] and bill.get("net"):
         say(f"This was a shadow. Its views would have saved about {bill['share']:.0%}.")
-    if tokens["under_save"] != tokens["paid"]:
+    if amount(bill, "under_save") != amount(bill, "paid"):
         saved = f"{bill['saved_share_under_save']:.0%} saved"
         say(f"With --policy save it would have been about {amount(bill, 'under_save')}: {saved}.")
     notes = {

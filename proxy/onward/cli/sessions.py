@@ -18,6 +18,7 @@ MOST = 1_000_000
 COLUMNS = {
     "ID": "id",
     "Name": "name",
+    "Agent": "agent",
     "Model": "model",
     ">Calls": "calls",
     ">History": "history_tokens",

@@ -31,12 +31,19 @@ def main(options: argparse.Namespace) -> int:
 def _say_session(session: catalogue.Json) -> None:
     window = f"{session['window']:,}" if session["window"] else "unknown"
     say(f"Session {session['id']}, named {session['name']}")
+    if session["task"]:
+        say(f"Task: {' '.join(session['task'].split())}")
     say(f"{counted(session['calls'], 'call')} from {when(session['created'])} to {when(session['updated'])}.")
     sizes = f"history {session['history_tokens']:,} tokens, view {session['view_tokens']:,}, window {window}"
     say(f"Last call: model {session['model'] or 'unnamed'}, {sizes}.")
     if state := state_of(session):
         say(f"State: {state}.")
     say_totals(session)
+    if len(session["conversations"]) > 1:
+        names = ("role", "model", "calls", "history_tokens", "view_tokens", "task")
+        say()
+        titles = ("Conversation", "Model", ">Calls", ">History", ">View", "Task")
+        say_table(titles, [[each[name] for name in names] for each in session["conversations"]])
     rows = [
         [
             *(each["id"], when(each["created"]), each["messages"], ",".join(each["actions"])),

@@ -69,10 +69,8 @@ def _broken_off(event: Event, error: BaseException | None, has_content: bool) ->
 class Report:
     """A context manager: whatever becomes of the call, it leaves one event."""
 
-    def __init__(
-        self, call: Call, journal: Journal, views: LatestViews | None = None, credential_headers: Collection[str] = ()
-    ) -> None:
-        self._call, self._journal, self._views = call, journal, views or LatestViews()
+    def __init__(self, call: Call, journal: Journal, views: LatestViews, credential_headers: Collection[str]) -> None:
+        self._call, self._journal, self._views = call, journal, views
         self._credential_headers = credential_headers
         self._event = Event(
             EventKind.CALL,
@@ -101,7 +99,7 @@ class Report:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         event, identity = self._event, self._call.session.identity
-        _broken_off(event, error, has_content=bool(event.status) and not (self._reply and self._reply._opening))
+        _broken_off(event, error, has_content=bool(event.status) and not (self._reply and self._reply.is_opening))
         event.seconds = round(self._elapsed, 4)
         if not self._call.counting:
             self._journal.activity(identity).calls += 1

@@ -14,6 +14,7 @@ from dataclasses import asdict
 from typing import Any
 
 from onward.compaction.checkpoint import Action, Checkpoint
+from onward.conversation.references import reference
 from onward.store import conversations
 from onward.store.database import Row
 from onward.store.records import Event, EventKind, Identity, shown
@@ -235,7 +236,8 @@ def _whole(created: float, stored: Checkpoint) -> Json:
         "folded_messages": stored.fold,
         "edited_messages": len(stored.edits),
         "handoff": _handoff(stored),
-        "contents": [asdict(item) for item in stored.contents],
+        "contents": [{"reference": reference(item.index), **asdict(item)} for item in stored.contents],
+        "recalled": _recalled(stored),
     }
 
 
@@ -249,3 +251,13 @@ def _handoff(stored: Checkpoint) -> Json | None:
         "summarised_messages": handoff.summarised,
         "parts": [{"name": part.name, "tokens": part.tokens, "text": part.text} for part in handoff.sections],
     }
+
+
+def _recalled(stored: Checkpoint) -> list[Json]:
+    """The text that a recall put into the newest step. Earlier ones belong to earlier checkpoints."""
+    texts = (
+        (index, edit.appended or "\n".join(filter(None, edit.parts.values())))
+        for index, edit in sorted(stored.edits.items())
+        if Action.RECALL in stored.actions and (edit.appended or edit.saved.tokens < 0)
+    )
+    return [{"reference": reference(index), "text": text} for index, text in texts][-1:]

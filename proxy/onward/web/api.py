@@ -15,6 +15,7 @@ from starlette.routing import Route
 from onward.engine.engine import Engine
 from onward.limits.bills.books import MOST_DAYS, Books
 from onward.store import catalogue
+from onward.store.export import markdown
 from onward.store.records import Identity
 from onward.web import body as bodies
 from onward.web.access import Caller, no_session, session_for
@@ -38,10 +39,12 @@ class Api:
         one = "/onward/sessions/{id}"
         return [
             Route("/onward/sessions", self._sessions),
+            Route("/onward/status", self._status),
             Route("/onward/savings", self._savings),
             Route(one, self._session, methods=["GET", "DELETE"]),
             Route(one + "/events", self._events),
             Route(one + "/checkpoints/{checkpoint}", self._checkpoint),
+            Route(one + "/export", self._export),
             Route(one + "/compact", self._compact, methods=["POST"]),
             Route(one + "/state", self._state, methods=["PUT"]),
         ]
@@ -61,6 +64,15 @@ class Api:
         ):
             raise caller.refusal("a session's credential or the admin token")
         return scope
+
+    async def _status(self, request: Request) -> Response:
+        """The fault's own words name the store, so they need the token."""
+        caller: Caller = request.state.caller
+        if not caller.sees_figures:
+            raise caller.refusal()
+        is_admin, fault = caller.is_admin, self._store.fault
+        status = {"signed_in": is_admin, "store": "faulty" if fault else "ok", "fault": fault if is_admin else None}
+        return json_response(status)
 
     async def _sessions(self, request: Request) -> Response:
         caller: Caller = request.state.caller
@@ -99,6 +111,12 @@ class Api:
         if checkpoint is None:
             raise HTTPException(404, "The session has no such checkpoint.")
         return json_response(checkpoint)
+
+    async def _export(self, request: Request) -> Response:
+        identity = await self._identity(request, private=True)
+        if (checkpoint := await catalogue.latest_handoff(self._store, identity)) is None:
+            raise HTTPException(409, "The session has no handoff yet. A compaction makes one.")
+        return Response(markdown(identity.key, checkpoint).encode(errors="replace"), media_type="text/markdown")
 
     async def _compact(self, request: Request) -> Response:
         identity = await self._identity(request, private=True)

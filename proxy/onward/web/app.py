@@ -18,6 +18,7 @@ from onward.web.metrics import Metrics
 from onward.web.relay import Exchange
 
 HEALTH, READY = "/onward/health", "/onward/health/ready"
+BILL_SECONDS = 5.0  # that a scrape waits for the bill: half of the time that Prometheus gives it
 
 
 class App:
@@ -28,6 +29,7 @@ class App:
         self._engine = engine
         self._token = admin_token(engine.settings)
         self._metrics = Metrics(engine.store)
+        self._billing: asyncio.Task[None] | None = None
         engine.journal.listeners.append(self._metrics.observe)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -46,23 +48,29 @@ class App:
         from onward.web.api import Api
         from onward.web.feed import feed
         from onward.web.routes import OwnRoutes
+        from onward.web.views import Views
 
         settings, store, journal = self._engine.settings, self._engine.store, self._engine.journal
         books = Books(store, PriceList(settings.prices_for))
         return OwnRoutes(
             functools.partial(identify, settings, self._engine.scopes, self._token),
-            Api(self._engine, books),
+            [*Api(self._engine, books).routes(), *Views(store, journal, self._engine.reports.views).routes()],
             functools.partial(feed, store, journal, self.draining),
             functools.partial(self._exposition, books),
         )
 
     async def _exposition(self, books: Books, accept: str) -> tuple[bytes, str]:
-        """While the store is faulty, the bill stays as it was last read."""
+        """While the store is slow or faulty, the bill stays as it was last read."""
+        if self._billing is None or self._billing.done():
+            self._billing = asyncio.create_task(self._read_bill(books))
+        await asyncio.wait([self._billing], timeout=BILL_SECONDS)
+        return self._metrics.exposition(accept)
+
+    async def _read_bill(self, books: Books) -> None:
         await self._engine.journal.flush()
         with contextlib.suppress(StoreError):
             if not self._engine.store.fault:
                 self._metrics.set_bill((await books.report())["total"])
-        return self._metrics.exposition(accept)
 
     async def _probe(self, path: str, send: Send) -> None:
         """Open to all, so it names nothing. A faulty store leaves Onward ready, since calls are still served."""

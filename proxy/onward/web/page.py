@@ -10,7 +10,10 @@ import hashlib
 from dataclasses import dataclass
 from importlib.resources import files
 
-SCRIPTS = ("dom.js", "client.js", "chart.js", "list.js", "checkpoint.js", "session.js", "main.js")  # one module
+SCRIPTS = (  # joined into one module
+    *("dom.js", "client.js", "calls.js", "chart.js", "costs.js", "list.js", "contents.js", "checkpoint.js"),
+    *("latest.js", "search.js", "failures.js", "actions.js", "session.js", "main.js"),
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 from onward.store.catalogue import BadCursor
 from onward.store.database import StoreError
 from onward.web.access import Caller
-from onward.web.api import Api, json_response
+from onward.web.api import json_response
 from onward.web.page import assemble
 
 HEADERS = {
@@ -32,7 +32,7 @@ class OwnRoutes:
     def __init__(
         self,
         identify: Callable[[Scope], Caller],
-        api: Api,
+        routes: list[Route],
         feed: Callable[[Request], Awaitable[Response]],
         metrics: Callable[[str], Awaitable[tuple[bytes, str]]],
     ) -> None:
@@ -42,7 +42,7 @@ class OwnRoutes:
             Route("/onward/", self._inspector),
             Route("/onward/metrics", self._metrics),
             Route("/onward/events", feed),
-            *api.routes(),
+            *routes,
         ]
         self._router = Router(routes, redirect_slashes=False)
         faults = (HTTPException, BadCursor, StoreError, ClientDisconnect)

@@ -2,21 +2,22 @@
 
 const FRAME = { height: 270, top: 16, right: 18, bottom: 28, left: 48 };
 const FAR_WINDOW = 6; // times the largest history; drawn to scale, such a window would flatten the other lines
+const FEWEST_CALLS = 10; // that a zoom shows
+const DRAG_PIXELS = 8; // less is a click
 const MARKS = {
   compact: { label: "Compaction", shape: "M0-6.5 6.5 0 0 6.5-6.5 0Z" },
-  prune: { label: "Prune", shape: "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0" },
+  prune: { label: "Prune or recall", shape: "M-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0" },
   retry: { label: "Retry", shape: "M0-6 6 5H-6Z" },
   failure: { label: "Failure", shape: "M-4-4 4 4M4-4-4 4" },
 };
 const SERIES = { history: "History", view: "View", window: "Window" };
 
-const hasFailed = (event) => !["ok", "disconnected", "cancelled"].includes(event.outcome);
 const markOf = (actions) =>
-  actions.includes("compact") ? "compact" : actions.some((each) => /prune|clip|evict/.test(each)) && "prune";
+  actions.includes("compact") ? "compact" : actions.some((each) => /prune|clip|evict|recall/.test(each)) && "prune";
 
 function marksOf(call) {
   const actions = call.action.split(",");
-  const failed = hasFailed(call) || call.warning || call.summaries.some(hasFailed);
+  const failed = call.failed || call.warning || call.summaries.some((summary) => summary.failed);
   return nodes([markOf(actions), actions.includes("retry") && "retry", failed && "failure"]);
 }
 
@@ -32,67 +33,112 @@ function legend() {
     Object.entries(MARKS).map(([name, { label }]) => h("li", {}, glyph(name), label)));
 }
 
-function ticks(most, count) {
-  const rough = Math.max(1, most / count);
+function ticks(most, count, least = 0) {
+  const rough = Math.max(1, (most - least) / count);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-  return Array.from({ length: Math.floor(most / step) + 1 }, (_, index) => index * step);
-}
-
-function describeCall(call, index) {
-  const notes = call.summaries.map((summary) =>
-    summary.outcome === "ok" ? `summary took ${summary.seconds.toFixed(1)} s` : `summary: ${summary.outcome}`);
-  return nodes([
-    `Call ${exact(index + 1)}`,
-    `history ${exact(call.history_tokens)}`,
-    `view ${exact(call.view_tokens)}`,
-    call.action.replaceAll(",", ", "),
-    call.outcome !== "ok" && `${call.outcome} ${call.status || ""}`.trim(),
-    call.warning && `warning: ${call.warning}`,
-    `${exact(call.added_seconds * 1000)} ms added`,
-    notes,
-  ]).join(" · ");
+  return Array.from({ length: Math.floor(most / step) + 1 }, (_, index) => index * step)
+    .filter((tick) => (tick || 1) >= least);
 }
 
 class Chart {
-  /** `open` is given the id of a checkpoint that the reader chose. */
+  /** `open` is given the call that the reader chose. */
   constructor(open) {
     this.calls = [];
     this.at = null; // the call being read; null follows the newest
     this.cursor = svg("line", { class: "cursor", y1: FRAME.top, y2: FRAME.height - FRAME.bottom });
     this.readout = h("p", { class: "readout" });
-    const choose = () => this.calls[this.index]?.checkpoint && open(this.calls[this.index].checkpoint);
+    this.range = null; // the first and last call of a zoom
+    this.marked = [];
+    this.band = svg("rect", { class: "band", y: FRAME.top, height: FRAME.height - FRAME.top - FRAME.bottom });
+    const choose = () => this.calls.length && open(this.calls[this.index]);
+    const button = (label, onclick) => h("button", { type: "button", onclick }, label);
+    this.zooms = h("div", { class: "row zooms" }, button("Zoom in", () => this.zoomBy(0.5)),
+      button("Zoom out", () => this.zoomBy(2)), button("All calls", () => this.zoomBy(Infinity)));
     this.plot = svg("svg", {
       class: "plot", height: FRAME.height, tabindex: 0, role: "slider", "aria-valuemin": 1,
-      "aria-label": "Calls. Arrow keys move between them, and Enter opens a call's checkpoint.",
+      "aria-label": "Calls. Arrow keys move between them, and Enter opens a call. Drag to zoom.",
       onpointermove: (event) => this.aim(event),
       onpointerleave: () => this.point(null),
-      onclick: (event) => (this.aim(event), choose()),
+      onpointerdown: (event) => (this.plot.setPointerCapture(event.pointerId), (this.pressed = this.offset(event))),
+      onpointerup: (event) => this.release(event) && (this.aim(event), choose()),
+      onpointercancel: () => this.endDrag(),
       onkeydown: (event) => (event.key === "Enter" ? choose() : this.step(event)),
     });
-    this.node = h("div", {}, this.plot, this.readout);
+    this.node = h("div", {}, this.plot, h("div", { class: "under" }, this.readout, this.zooms));
     new ResizeObserver(() => this.draw()).observe(this.node);
   }
 
   get index() {
-    return this.at ?? this.calls.length - 1;
+    return this.at ?? this.last;
+  }
+
+  get first() {
+    return this.range?.[0] ?? 0;
+  }
+
+  get last() {
+    return this.range?.[1] ?? this.calls.length - 1;
   }
 
   show(calls, selected) {
+    if (calls !== this.calls) this.range = this.at = null;
     Object.assign(this, { calls, selected });
     this.draw();
   }
 
   x(index) {
-    return FRAME.left + (this.calls.length > 1 ? index / (this.calls.length - 1) : 0.5) * this.span;
+    return FRAME.left + (this.last > this.first ? (index - this.first) / (this.last - this.first) : 0.5) * this.span;
+  }
+
+  offset(event) {
+    return event.clientX - this.plot.getBoundingClientRect().left;
+  }
+
+  indexAt(x) {
+    const share = Math.max(0, Math.min(1, (x - FRAME.left) / this.span));
+    return this.first + Math.round(share * (this.last - this.first));
+  }
+
+  /** Shows `count` calls around `middle`. */
+  zoom(middle, count) {
+    const shown = Math.max(FEWEST_CALLS, Math.round(count));
+    const first = Math.max(0, Math.min(this.calls.length - shown, Math.round(middle - (shown - 1) / 2)));
+    this.range = shown < this.calls.length ? [first, first + shown - 1] : null;
+    this.draw();
+  }
+
+  zoomBy(factor) {
+    const chosen = this.calls.findIndex((call) => call.checkpoint === this.selected);
+    const isInSight = chosen >= this.first && chosen <= this.last;
+    this.zoom(isInSight ? chosen : (this.first + this.last) / 2, factor * (this.last - this.first + 1));
+  }
+
+  /** Ends a drag by zooming. True if it was only a click. */
+  release(event) {
+    const [from, to] = [this.pressed, this.offset(event)];
+    this.endDrag();
+    if (from == null || Math.abs(to - from) < DRAG_PIXELS) return from != null;
+    const [a, b] = [this.indexAt(from), this.indexAt(to)];
+    this.at = null;
+    this.zoom((a + b) / 2, Math.abs(b - a) + 1);
+    return false;
+  }
+
+  endDrag() {
+    this.pressed = null;
+    filled(this.band, { width: 0 }, []);
   }
 
   /** Snaps to a marked call nearby, which in a long session is narrower than a pixel. */
   aim(event) {
-    const x = event.clientX - this.plot.getBoundingClientRect().left;
+    if (!this.calls.length) return;
+    const x = this.offset(event);
+    if (this.pressed != null) filled(this.band, { x: Math.min(x, this.pressed), width: Math.abs(x - this.pressed) },
+      []);
     const distance = (index) => Math.abs(this.x(index) - x);
     const near = this.marked.filter((index) => distance(index) < 6).sort((a, b) => distance(a) - distance(b));
-    this.point(near[0] ?? Math.round(((x - FRAME.left) / this.span) * (this.calls.length - 1)));
+    this.point(near[0] ?? this.indexAt(x));
   }
 
   step(event) {
@@ -104,12 +150,14 @@ class Chart {
     if (!(event.key in next) || event.altKey || event.metaKey) return;
     event.preventDefault();
     this.point(next[event.key] ?? index);
+    if (this.index < this.first || this.index > this.last) this.zoom(this.index, this.last - this.first + 1);
   }
 
   point(index) {
+    if (!this.calls.length) return;
     this.at = index === null ? null : Math.max(0, Math.min(this.calls.length - 1, index));
     const x = this.x(this.index);
-    const text = describeCall(this.calls[this.index], this.index);
+    const text = describeCall(this.calls[this.index]);
     this.readout.textContent = text;
     filled(this.cursor, { x1: x, x2: x, visibility: index === null ? "hidden" : "visible" }, []);
     const spoken = { "aria-valuemax": this.calls.length, "aria-valuenow": this.index + 1, "aria-valuetext": text };
@@ -117,23 +165,30 @@ class Chart {
   }
 
   draw() {
-    const { calls } = this;
+    const { calls, first, last } = this;
     const width = this.node.clientWidth;
+    this.zooms.hidden = calls.length <= FEWEST_CALLS;
+    if (!calls.length) {
+      this.readout.textContent = "No call has ended yet.";
+      this.plot.replaceChildren();
+    }
     if (!calls.length || !width) return;
+    const shown = calls.slice(first, last + 1);
+    const isShown = (index) => index >= first && index <= last;
     this.span = width - FRAME.left - FRAME.right;
     this.marked = [...calls.keys()].filter((index) => marksOf(calls[index]).length);
     const floor = FRAME.height - FRAME.bottom;
-    const highest = (field) => calls.reduce((most, call) => Math.max(most, call[field]), 1);
+    const highest = (field) => shown.reduce((most, call) => Math.max(most, call[field]), 1);
     const used = Math.max(highest("history_tokens"), highest("view_tokens"));
     const isWindowFar = highest("window") > FAR_WINDOW * used;
     const most = isWindowFar ? 1.2 * used : 1.04 * Math.max(used, highest("window"));
     const y = (tokens) => (floor - (tokens / most) * (floor - FRAME.top)).toFixed(1);
     const points = (field) =>
-      calls.flatMap((call, index) => (call[field] ? `${this.x(index).toFixed(1)} ${y(call[field])}` : []));
+      shown.flatMap((call, index) => (call[field] ? `${this.x(first + index).toFixed(1)} ${y(call[field])}` : []));
     const line = (name, field) => points(field).length > 0 &&
       svg("path", { class: `line ${name}`, d: `M${points(field).join("L")}h0` });
     const area = (name, field) => points(field).length > 1 &&
-      svg("path", { class: `area ${name}`, d: `M${points(field).join("L")}V${floor}H${this.x(0)}Z` });
+      svg("path", { class: `area ${name}`, d: `M${points(field).join("L")}V${floor}H${this.x(first)}Z` });
     const chosen = calls.findIndex((call) => call.checkpoint === this.selected);
 
     this.plot.replaceChildren(...nodes([
@@ -141,7 +196,7 @@ class Chart {
         svg("line", { class: "grid", x1: FRAME.left, x2: width - FRAME.right, y1: y(tokens), y2: y(tokens) }),
         svg("text", { x: FRAME.left - 8, y: y(tokens), dy: "0.32em", "text-anchor": "end" }, brief(tokens)),
       ]),
-      [...new Set(ticks(calls.length, width / 110).map((number) => number || 1))].map((number) =>
+      [...new Set(ticks(last + 1, width / 110, first + 1).map((number) => number || 1))].map((number) =>
         svg("text", { x: this.x(number - 1), y: floor + 19, "text-anchor": "middle" },
           number === 1 ? "call 1" : exact(number))),
       area("history", "history_tokens"), area("view", "view_tokens"),
@@ -149,10 +204,11 @@ class Chart {
         ? svg("text", { x: FRAME.left, y: FRAME.top - 4 }, `↑ The window is far above, at ${brief(highest("window"))}`)
         : line("window", "window"),
       line("history", "history_tokens"), line("view", "view_tokens"),
-      svg("circle", { class: "newest", cx: this.x(calls.length - 1), cy: y(calls.at(-1).view_tokens), r: 3.5 }),
-      this.cursor,
-      chosen >= 0 && svg("circle", { class: "chosen", cx: this.x(chosen), cy: y(calls[chosen].view_tokens), r: 11 }),
-      this.marked.map((index) => marksOf(calls[index]).map((mark, level) =>
+      svg("circle", { class: "newest", cx: this.x(last), cy: y(calls[last].view_tokens), r: 3.5 }),
+      this.cursor, this.band,
+      isShown(chosen) &&
+        svg("circle", { class: "chosen", cx: this.x(chosen), cy: y(calls[chosen].view_tokens), r: 11 }),
+      this.marked.filter(isShown).map((index) => marksOf(calls[index]).map((mark, level) =>
         svg("path", {
           class: `mark ${mark}`, d: MARKS[mark].shape,
           transform: `translate(${this.x(index)} ${y(calls[index].view_tokens) - 16 * level})`,

@@ -1,4 +1,4 @@
-// One checkpoint: why it was made, and its handoff part by part.
+// One checkpoint: why it was made, and its handoff part by part. Also a call that has none.
 
 const ACTIONS = {
   compact: "Compaction", prune: "Prune", clip: "Clip", evict: "Image eviction", recall: "Recall",
@@ -13,25 +13,28 @@ const TRIGGERS = {
   manual: "It was asked for.",
   late_summary: "A summary arrived after the handoff that needed it.",
   user_message: "The user's message matched something that had left the view.",
+  refusal: "The provider refused the view before it.",
+  saving: "It was expected to lower the bill.",
 };
 const PARTS = {
   opening: "Opening", standing: "Standing instructions", earlier: "The user's earlier messages",
   request: "Current request", asides: "Said since the request", summary: "Summary", remarks: "Latest remarks",
   supplied: "State from the client", snapshot: "Snapshot", names: "Names", recalled: "Recalled passages",
   memory: "Memory", latest: "Latest results", closing: "How to carry on", evicted: "Images left out",
+  referred: "What the request answers", left_out: "Left out", unread: "Results that no summary covers",
+  files: "Files under work",
 };
 
 const titleOf = ({ actions }) => ACTIONS[Object.keys(ACTIONS).find((name) => actions.includes(name))] ?? "Checkpoint";
-const headingOf = (checkpoint, call) => titleOf(checkpoint) + (call ? ` at call ${exact(call)}` : "");
+const headingOf = (checkpoint, call) => titleOf(checkpoint) + (call ? ` at call ${exact(call.ordinal)}` : "");
 
 function reasonOf(checkpoint) {
-  const { trigger, budget, messages, folded_messages: folded, edited_messages: edited } = checkpoint;
+  const { trigger, budget, messages, folded_messages: folded } = checkpoint;
   const [before, after] = [exact(checkpoint.tokens_before), exact(checkpoint.tokens_after)];
   return nodes([
     TRIGGERS[trigger] ?? trigger,
     `The view went from ${before} to ${after} tokens${budget ? `, of a budget of ${exact(budget)}` : ""}.`,
     folded > 0 && `The handoff replaces ${exact(folded)} of ${counted(messages, "message")}.`,
-    edited > 0 && `${counted(edited, "kept message differs", "kept messages differ")} from the client's.`,
   ]).join(" ");
 }
 
@@ -39,7 +42,7 @@ function handoffOf({ handoff, actions }) {
   if (!handoff) return h("p", { class: "quiet" }, "Nothing had been folded yet, so there is no handoff.");
   const largest = Math.max(...handoff.parts.map((part) => part.tokens));
   const details = handoff.parts.map((part) =>
-    h("details", { open: part.name === "summary" || part.name === "request" },
+    h("details", { open: actions.includes("compact") && ["summary", "request"].includes(part.name) },
       h("summary", {},
         h("span", {}, PARTS[part.name] ?? part.name), meter(part.tokens / largest),
         h("span", { class: "number quiet" }, counted(part.tokens, "token"))),
@@ -68,6 +71,13 @@ function handoffOf({ handoff, actions }) {
   ];
 }
 
+function callPanel(call) {
+  if (!call) return h("p", { class: "quiet" }, "There is no such call.");
+  const isUnchanged = call.shadow || /^(pass|relay|off)\b/.test(call.action);
+  const verdict = isUnchanged ? "went unchanged" : call.attempts ? "had a view that was not stored" : "was never sent";
+  return [h("h2", {}, `Call ${exact(call.ordinal)} ${verdict}`), h("p", { class: "quiet" }, describeCall(call))];
+}
+
 /** What `listed` says is open to this machine; the rest needs the token. */
 async function checkpointPanel(session, listed, call) {
   const head = (checkpoint) => [
@@ -78,10 +88,10 @@ async function checkpointPanel(session, listed, call) {
   ];
   try {
     const checkpoint = await get(`sessions/${session}/checkpoints/${encodeURIComponent(listed.id)}`);
-    return [head(checkpoint), handoffOf(checkpoint)];
+    return [head(checkpoint), contentsOf(checkpoint, call?.fixed_tokens ?? 0), recalledOf(checkpoint),
+      handoffOf(checkpoint)];
   } catch (error) {
     if (error.needsToken) return [listed.created && head(listed), signIn("Sign in to read the handoff")];
-    if (error.status === 404) return h("p", { class: "quiet" }, error.message);
     throw error;
   }
 }

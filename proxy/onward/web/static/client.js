@@ -1,4 +1,4 @@
-// The API, the event stream and the token. The token lasts as long as the tab.
+// The API, the event stream and the token. The browser keeps the token until the reader signs out.
 
 const RECONNECT_MS = 2000;
 
@@ -11,39 +11,47 @@ class Refused extends Error {
 }
 
 /** A browser may be set to refuse storage. The page then works until it is reloaded. */
-function remembered(storage, name) {
+function remembered(name) {
   let value = "";
-  try {
-    value = window[storage].getItem(name) ?? "";
-  } catch {}
   return {
-    get: () => value,
+    get() {
+      try {
+        value = localStorage.getItem(name) ?? value;
+      } catch {}
+      return value;
+    },
     set(next) {
       value = next;
       try {
-        window[storage].setItem(name, next);
+        localStorage.setItem(name, next);
       } catch {}
     },
   };
 }
 
-const token = remembered("sessionStorage", "onward-token");
+const token = remembered("onward-token");
 
-async function request(path, signal) {
+async function request(path, options) {
   const bytes = String.fromCharCode(...new TextEncoder().encode(token.get()));
-  const response = await fetch(path, { headers: bytes ? { "X-Onward-Token": bytes } : {}, signal });
+  const response = await fetch(path, { headers: bytes ? { "X-Onward-Token": bytes } : {}, ...options });
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
   throw new Refused(response.status, body?.error?.message ?? `Onward answered ${response.status}.`);
 }
 
 const get = async (path) => (await request(path)).json();
+const messageOf = (error) => (error instanceof Refused ? error.message : "Onward does not answer.");
+
+let serverStatus = {};
+const readStatus = async () => (serverStatus = await get("status"));
+const isSignedIn = () => serverStatus.signed_in;
+const isStoreFaulty = () => serverStatus.store === "faulty";
 
 /** Calls `changed` whenever the stream has news, until `signal` aborts. EventSource could not bear the token. */
 async function watch(path, signal, changed, connected) {
   while (!signal.aborted) {
     try {
-      const reader = (await request(path, signal)).body.getReader();
+      const reader = (await request(path, { signal })).body.getReader();
       connected(true);
       while (!(await reader.read()).done) changed();
     } catch (error) {
@@ -56,7 +64,7 @@ async function watch(path, signal, changed, connected) {
 }
 
 function signIn(reason) {
-  const input = h("input", { id: "token", type: "password", autocomplete: "off", required: true });
+  const input = h("input", { "aria-label": "Admin token", type: "password", autocomplete: "off", required: true });
   const onsubmit = (event) => {
     event.preventDefault();
     token.set(input.value.trim());
@@ -67,7 +75,6 @@ function signIn(reason) {
     h("p", { class: "quiet" },
       "Open the link that ", h("code", {}, "onward serve"), " prints at a terminal, or paste the token from the ",
       h("code", {}, ".token"), " file beside the store."),
-    token.get() && h("p", { class: "bad", role: "alert" }, "That token was not accepted."),
-    h("label", { for: "token" }, "Admin token"),
+    h("span", { "aria-hidden": "true" }, "Admin token"),
     h("div", { class: "row" }, input, h("button", { class: "primary" }, "Sign in")));
 }

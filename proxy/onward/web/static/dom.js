@@ -14,13 +14,16 @@ const h = (tag, attributes = {}, ...children) => filled(document.createElement(t
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Replaces what `parent` holds if it has changed, keeping the focus on the element with the same id. */
+/** Replaces what `parent` holds if it has changed, keeping the focus (by id) and a list's scroll position. */
 function redraw(parent, ...children) {
   const next = nodes(children);
   const present = parent.childNodes;
   if (next.length === present.length && next.every((node, index) => present[index].isEqualNode(node))) return;
   const focused = parent.contains(document.activeElement) && document.activeElement.id;
+  const scrolled = () => parent.querySelector(".scrolls, .links");
+  const top = scrolled()?.scrollTop;
   parent.replaceChildren(...next);
+  if (top) scrolled()?.scrollTo(0, top);
   if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
 }
 
@@ -31,11 +34,13 @@ const compactly = formatter({ notation: "compact", maximumSignificantDigits: 3 }
 const brief = (number) => compactly(number).replace("K", "k");
 const counted = (count, one, many = `${one}s`) => `${exact(count)} ${count === 1 ? one : many}`;
 const clock = (seconds) => new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+const shortClock = (seconds) =>
+  new Date(seconds * 1000).toLocaleString([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
 
 function ago(seconds) {
   const age = Date.now() / 1000 - seconds;
-  const unit = [[86400, "day"], [3600, "hour"], [60, "minute"]].find(([length]) => age >= length);
-  return unit ? `${counted(Math.floor(age / unit[0]), unit[1])} ago` : "just now";
+  const unit = [[86400, "d"], [3600, "h"], [60, "min"]].find(([length]) => age >= length);
+  return unit ? `${Math.floor(age / unit[0])} ${unit[1]} ago` : "just now";
 }
 
 /** A bar that is `share` full. The policy forbids style attributes, so its width is drawn. */
@@ -46,7 +51,12 @@ function meter(share) {
 
 function badges(session) {
   const badge = (kind, text, title) => h("span", { class: `badge ${kind}`, title }, text);
+  const { failing, failed_calls: failed, unfinished_calls: unfinished } = session;
   return [
+    failing && badge("bad", `failing: ${failing.replaceAll("_", " ")}`, "Its last call failed."),
+    !failing && failed > 0 && badge("bad", counted(failed, "failure")),
+    unfinished > 0 && badge("", `${exact(unfinished)} unfinished`, "Calls that have begun and not ended."),
+    ["relay", "off"].includes(session.action) && badge("", "relayed", "Onward passes these calls on unread."),
     session.compacting && badge("busy", "compacting", "A summary is being written."),
     session.compact_requested && badge("", "compacts on its next call"),
     session.suppressed && badge("bad", `summaries paused: ${session.suppressed}`, "Handoffs go on without one."),
@@ -54,4 +64,6 @@ function badges(session) {
   ];
 }
 
-const sessionLink = (id, checkpoint) => `#/sessions/${id}${checkpoint ? `/${encodeURIComponent(checkpoint)}` : ""}`;
+const sessionLink = (id, part, conversation) =>
+  `#/sessions/${id}${part ? `/${encodeURIComponent(part)}` : ""}` +
+  (conversation == null ? "" : `?conversation=${encodeURIComponent(conversation)}`);

@@ -1,14 +1,17 @@
 // Chooses the view from the address's fragment, and keeps it current.
 
 const REFRESH_MS = 700; // at least, between two readings of a busy session
+const POLL_MS = 2000; // for what makes no event: a call that begins, a session forgotten, a store that fails
 const THEMES = ["auto", "light", "dark"];
 const main = document.querySelector("main");
-const [live, problem, themeButton, signOut] =
-  ["live", "problem", "theme", "sign-out"].map((id) => document.getElementById(id));
-const theme = remembered("localStorage", "onward-theme");
+const [live, problem, themeButton, signInButton, signOutButton] =
+  ["live", "problem", "theme", "sign-in", "sign-out"].map((id) => document.getElementById(id));
+const theme = remembered("onward-theme");
 
 let view = null;
+let list = null; // kept while a session is open, with its search, order and scroll position
 let watching = new AbortController();
+let isConnected = null;
 
 /** One reading of a view at a time. News that comes meanwhile makes one more. */
 async function refresh() {
@@ -21,8 +24,9 @@ async function refresh() {
     const { asked } = current;
     current.isStale = false;
     try {
+      await readStatus();
+      showStatus();
       await current.refresh();
-      problem.hidden = true;
     } catch (error) {
       if (current === view) report(error);
     }
@@ -31,13 +35,33 @@ async function refresh() {
   current.isReading = false;
 }
 
+function showStatus() {
+  const fault = serverStatus.fault ?? "The log says why";
+  problem.textContent = nodes([
+    isStoreFaulty() && `The store is failing, so this page is not up to date. Calls are still served. ${fault}.`,
+    token.get() && !isSignedIn() && "That token was not accepted.",
+  ]).join(" ");
+  signInButton.hidden = isSignedIn() || !view;
+  signOutButton.hidden = !token.get();
+  showConnection(isConnected);
+}
+
+function showConnection(state) {
+  isConnected = state;
+  live.className = state && !isStoreFaulty() ? "live" : "";
+  live.textContent = isStoreFaulty() ? "store failing" : state === null ? "" : state ? "live" : "reconnecting";
+}
+
 function report(error) {
   if (!error.needsToken && error.status !== 404) {
-    problem.textContent = error instanceof Refused ? error.message : "Onward does not answer. Trying again.";
-    problem.hidden = false;
+    if (!(error.status === 503 && isStoreFaulty())) problem.textContent = `${messageOf(error)} Trying again.`;
     return;
   }
-  view = null;
+  view = list = null;
+  document.title = "Onward";
+  if (error.needsToken) serverStatus = {};
+  showStatus();
+  closeDialogs();
   listen();
   const gone = [
     h("h2", {}, error.message),
@@ -50,13 +74,10 @@ function report(error) {
 
 /** A hidden tab gives up its stream, since a browser has only six connections for a server. */
 function listen() {
-  const connected = (state) => {
-    live.textContent = live.className = state === null ? "" : state ? "live" : "reconnecting";
-  };
   watching.abort();
   watching = new AbortController();
-  connected(null);
-  if (view && !document.hidden) watch(view.feed, watching.signal, refresh, connected);
+  showConnection(null);
+  if (view && !document.hidden) watch(view.feed, watching.signal, refresh, showConnection);
 }
 
 function takeToken() {
@@ -77,16 +98,20 @@ function decoded(text) {
 
 function navigate({ afresh }) {
   const isSigningIn = takeToken();
-  const [, id, checkpoint] = location.hash.match(/^#\/sessions\/(\w+)(?:\/(.+))?$/) ?? [];
-  signOut.hidden = !token.get();
-  if (afresh || isSigningIn || !view || view.id !== id) {
+  const address = /^#\/sessions\/(\w+)(?:\/([^?]+))?(?:\?conversation=(.*))?$/;
+  const [, id, part, conversation] = location.hash.match(address) ?? [];
+  if (afresh || isSigningIn) view = list = null;
+  if (!view || view.id !== id) {
     const isFirst = !main.firstChild;
-    view = id ? new SessionView(id) : new ListView();
+    if (view) view.scrolled = scrollY;
+    view = id ? new SessionView(id) : (list ??= new ListView());
+    closeDialogs();
     main.replaceChildren(view.node);
+    scrollTo(0, view.scrolled ?? 0);
     if (!isFirst) main.focus({ preventScroll: true });
     listen();
   }
-  view.asked = checkpoint && decoded(checkpoint);
+  view.asked = { part: part && decoded(part), conversation: conversation && decoded(conversation) };
   refresh();
 }
 
@@ -97,8 +122,12 @@ function applyTheme(name) {
 }
 
 themeButton.addEventListener("click", () => applyTheme(THEMES[(THEMES.indexOf(theme.get()) + 1) % THEMES.length]));
-signOut.addEventListener("click", () => (token.set(""), navigate({ afresh: true })));
+signInButton.addEventListener("click", () => dialog(signIn("Sign in")));
+signOutButton.addEventListener("click", () => (token.set(""), navigate({ afresh: true })));
 document.addEventListener("visibilitychange", listen);
 addEventListener("hashchange", navigate);
+addEventListener("storage", ({ key }) => key === "onward-token" && navigate({ afresh: true }));
+setInterval(() => document.hidden || refresh(), POLL_MS);
+history.scrollRestoration = "manual";
 applyTheme(THEMES.includes(theme.get()) ? theme.get() : "auto");
 navigate({});

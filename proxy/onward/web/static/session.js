@@ -1,11 +1,6 @@
-// One session: its figures, its chart and its checkpoints.
+// One session: its figures, its chart, and a panel for whatever the address names.
 
-function tile(label, figure, note, kind = "") {
-  return h("div", { class: `card tile ${kind}` },
-    h("dt", {}, label), h("dd", {}, h("b", {}, figure), h("span", {}, note)));
-}
-
-function tiles({ totals, savings, shadow, window, history_tokens: history, view_tokens: view }) {
+function tiles({ totals, savings, shadow }, { window, history_tokens: history = 0, view_tokens: view = 0 }) {
   const failures = totals.failed_calls + totals.failed_summaries;
   const others = [
     counted(totals.prunes, "prune"),
@@ -13,116 +8,150 @@ function tiles({ totals, savings, shadow, window, history_tokens: history, view_
     failures > 0 && counted(failures, "failure"),
   ];
   const fullness = window ? `${percent(view / window)} of a ${brief(window)} window` : "the window is unknown";
-  const caveat = shadow ? "before summary calls" : "net of summaries and lost cache";
-  const costsMore = savings.net < 0;
-  const verdict = costsMore ? (shadow ? "Would cost more" : "Extra cost") : shadow ? "Would save" : "Saved";
   return [
     tile("History", brief(history), "tokens that the agent last sent"),
     tile("View", brief(view), fullness),
     tile("Compactions", exact(totals.compactions), nodes(others).join(", ")),
-    tile(verdict, percent(Math.abs(savings.share)), caveat, costsMore ? "loss" : "gain"),
+    savedTile(savings, shadow),
   ];
 }
 
-function ledger({ savings, shadow }) {
-  const signed = (amount) => `${amount < 0 ? "−" : amount > 0 ? "+" : ""}${exact(Math.abs(amount))}`;
-  const line = (label, amount) =>
-    h("tr", {}, h("th", { scope: "row" }, label), h("td", { class: "number" }, signed(amount)));
-  return [
-    h("h2", {}, "Savings"),
-    h("table", {}, h("tbody", {},
-      line("Shorter views", savings.shorter_views), line("Lost cache", -savings.lost_cache),
-      line("Summary calls", -savings.summary_calls), line("Net", savings.net))),
-    h("p", { class: "quiet" },
-      `Estimated in input tokens, with cached input at ${savings.prices.cached_input} and output at `,
-      `${savings.prices.output}, against ${brief(savings.without_onward)} for whole histories with a perfect cache.`,
-      shadow && " Shadow mode changed no call and made no summary."),
-  ];
+function withoutCheckpoint(calls) {
+  const says = (title, text) => [h("h2", {}, title), h("p", { class: "quiet" }, text)];
+  if (isStoreFaulty() || calls.some((call) => call.warning === "store")) {
+    return says("No checkpoint was stored", "The store has failed, so calls may have been shortened with no record.");
+  }
+  if (calls.length && calls.every((call) => call.role === "relayed")) {
+    return says("Only relayed", "Onward did not read these calls: they hold no whole history in a format that it " +
+      "manages, or the client asked it not to. They went unchanged, and their cost is not known.");
+  }
+  return says("Nothing has been changed", "The model has seen every message as the agent sent it. Once Onward " +
+    "prunes or compacts, its reason and what it did with each message appear here.");
 }
 
 class SessionView {
   constructor(id) {
     this.id = id;
     this.feed = `events?session=${id}`;
-    this.cursor = 0;
-    this.calls = [];
-    this.madeAt = new Map(); // by checkpoint, the number of its first call
-    this.chart = new Chart((checkpoint) => (location.hash = sessionLink(id, checkpoint)));
-    this.head = h("div", { class: "heading" });
+    this.calls = new Calls(id);
+    this.chart = new Chart((call) =>
+      this.go(this.isStored(call.checkpoint) ? call.checkpoint : `call:${call.ordinal}`));
+    this.head = h("div");
     this.tiles = h("dl", { class: "tiles" });
-    this.list = h("ol", { class: "checkpoints" });
+    this.failures = h("section", { class: "card failures" });
+    this.conversations = h("nav", { class: "card", "aria-label": "Conversations" });
+    this.list = h("ol", { class: "links" });
     this.ledger = h("section", { class: "card ledger" });
-    this.panel = h("section", { class: "card panel", "aria-label": "Checkpoint" });
-    this.node = h("div", { hidden: true }, this.head, this.tiles,
+    this.panel = h("section", { class: "card panel", "aria-label": "What the model saw" });
+    const query = h("input",
+      { type: "search", "aria-label": "Search what the model saw", maxlength: 200, required: true,
+      placeholder: "Find where a text left the view, and where it came back" });
+    const onsubmit = (event) =>
+      (event.preventDefault(), (this.shown = null), this.go(`find:${query.value}`), refresh());
+    this.node = h("div", { hidden: true },
+      h("div", { class: "heading" }, this.head, h("div", { class: "row" }, actionsOf(id))), this.tiles,
       h("section", { class: "card" },
         h("div", { class: "row" }, h("h2", {}, "Tokens per call"), legend()), this.chart.node),
+      this.failures,
       h("div", { class: "columns" },
-        h("div", {},
-          h("nav", { class: "card", "aria-label": "Checkpoints" }, h("h2", {}, "Checkpoints"), this.list),
+        h("div", {}, this.conversations,
+          h("nav", { class: "card", "aria-label": "Checkpoints" }, h("h2", {}, "What the model saw"), this.list),
           this.ledger),
-        this.panel));
+        h("div", {}, h("form", { class: "row find", onsubmit }, query, h("button", {}, "Search")), this.panel)));
+  }
+
+  link(part) {
+    return sessionLink(this.id, part, this.asked.conversation);
+  }
+
+  go(part) {
+    location.hash = this.link(part);
+  }
+
+  isStored(checkpoint) {
+    return this.session.checkpoints.some((each) => each.id === checkpoint);
   }
 
   async refresh() {
     const session = await get(`sessions/${this.id}`);
-    await this.catchUp();
-    const { checkpoints } = session;
-    const newest = checkpoints.findLast((each) => each.actions.includes("compact")) ?? checkpoints.at(-1);
+    if (this.session && this.session.created !== session.created) return navigate({ afresh: true }); // it began again
+    this.session = session;
+    const main = session.conversations[0]?.id ?? "";
+    await this.calls.catchUp(main);
+    const conversation = this.asked.conversation ?? main;
+    const calls = this.calls.of(conversation);
+    const checkpoints = session.checkpoints
+      .filter(({ id }) => (this.calls.makers.get(id)?.conversation ?? conversation) === conversation);
     // Left to itself the panel stays where it opened, so that a new checkpoint does not interrupt the reader.
-    this.first ??= newest?.id;
-    const selected = this.asked ?? this.first;
+    if (!checkpoints.some(({ id }) => id === this.first)) {
+      this.first = (checkpoints.findLast((each) => each.actions.includes("compact")) ?? checkpoints.at(-1))?.id;
+    }
+    const selected = this.asked.part || this.first;
     document.title = `${session.name} · Onward`;
     this.node.hidden = false;
-    const facts = [session.model, session.dialect, counted(session.calls, "call"), `active ${ago(session.updated)}`];
+    const facts = [
+      session.agent, session.model, counted(session.calls, "call"), `started ${clock(session.created)}`,
+      `active ${ago(session.updated)}`,
+    ];
     redraw(this.head,
       h("h1", {}, h("a", { id: "back", href: "#/" }, "Sessions"), h("span", { class: "quiet" }, " / "),
-        session.name, badges(session)),
+        session.name, " ", badges(session)),
+      session.task && h("p", { class: "one-line", title: session.task }, session.task),
       h("p", { class: "quiet" }, nodes(facts).join(" · ")));
-    redraw(this.tiles, tiles(session));
+    redraw(this.tiles, tiles(session, calls.findLast((call) => call.view_tokens) ?? session.unfinished.at(-1) ?? {}));
+    redraw(this.failures, failuresOf(session, this.calls));
     redraw(this.ledger, ledger(session));
-    redraw(this.list, checkpoints.map((each) => this.entry(each, selected)).reverse(),
-      !checkpoints.length && h("li", { class: "quiet" }, "None yet."));
-    this.chart.show(this.calls, selected);
-    await this.open(checkpoints.find((each) => each.id === selected) ?? { id: selected });
+    redraw(this.conversations, session.conversations.length > 1 && [
+      h("h2", {}, "Conversations"),
+      h("ol", { class: "links" }, session.conversations.map((each) => this.conversationEntry(each, conversation))),
+    ]);
+    redraw(this.list, this.entry("view", selected, "", "Latest view", ""),
+      checkpoints.map((each) => this.checkpointEntry(each, selected)).reverse());
+    this.chart.show(calls, selected);
+    await this.open(selected, conversation);
   }
 
-  async catchUp() {
-    for (let more = true; more; ) {
-      const page = await get(`sessions/${this.id}/events?limit=1000&cursor=${this.cursor}`);
-      for (const event of page.events) {
-        this.cursor = event.number;
-        if (event.kind === "summary") this.calls.at(-1)?.summaries.push(event);
-        if (event.kind !== "call") continue;
-        this.calls.push({ ...event, summaries: [] });
-        if (!this.madeAt.has(event.checkpoint)) this.madeAt.set(event.checkpoint, this.calls.length);
-      }
-      more = page.next !== null;
-    }
+  entry(part, selected, mark, label, figure, href = this.link(part)) {
+    return h("li", {}, h("a", { id: `to-${part}`, href, "aria-current": part === selected && "true" },
+      glyph(mark), h("span", { class: "one-line" }, label), h("span", { class: "number quiet" }, figure)));
   }
 
-  entry(checkpoint, selected) {
-    const { id } = checkpoint;
-    const call = this.madeAt.get(id);
-    const link = { id: `checkpoint-${id}`, href: sessionLink(this.id, id), "aria-current": id === selected && "true" };
-    return h("li", {}, h("a", link,
-      glyph(markOf(checkpoint.actions)),
-      h("span", {}, titleOf(checkpoint), call && h("span", { class: "quiet" }, ` call ${exact(call)}`)),
-      h("span", { class: "number quiet" }, `${brief(checkpoint.tokens_before)} → ${brief(checkpoint.tokens_after)}`)));
+  checkpointEntry(checkpoint, selected) {
+    const call = this.calls.makers.get(checkpoint.id);
+    const label = [titleOf(checkpoint), call && h("span", { class: "quiet" }, ` call ${exact(call.ordinal)}`)];
+    const sizes = `${brief(checkpoint.tokens_before)} → ${brief(checkpoint.tokens_after)}`;
+    return this.entry(checkpoint.id, selected, markOf(checkpoint.actions), label, sizes);
   }
 
-  async open(listed) {
-    if (!listed.id) {
-      return redraw(this.panel, h("h2", {}, "Nothing has been changed"),
-        h("p", { class: "quiet" }, "The model has seen every message as the agent sent it. Once Onward prunes or ",
-          "compacts, its reason and the exact handoff appear here."));
+  conversationEntry({ id, role, task, model, calls, failed_calls: failed }, selected) {
+    const label = [ROLES[role] ?? role, h("span", { class: "quiet" }, ` ${task ?? model}`)];
+    return this.entry(id, selected, failed > 0 && "failure", label, counted(calls, "call"),
+      sessionLink(this.id, "", id));
+  }
+
+  async open(selected, conversation) {
+    if (!selected) return (this.shown = null), redraw(this.panel, withoutCheckpoint(this.calls.of(conversation)));
+    // A checkpoint is stored before its call ends, so the call may come later.
+    const showing = [conversation, selected, this.calls.makers.has(selected)].join();
+    if (showing === this.shown) return;
+    const content = await this.panelOf(selected, conversation).catch((error) => {
+      if (error.needsToken) return signIn("Sign in to read the conversation");
+      if (error.status < 500) return h("p", { class: "quiet" }, error.message);
+      throw error;
+    });
+    this.panel.replaceChildren(...nodes([content]));
+    this.shown = showing;
+  }
+
+  async panelOf(selected, conversation) {
+    const listed = (id) => this.session.checkpoints.find((each) => each.id === id) ?? { id, actions: [] };
+    const [, kind, value] = selected.match(/^(find|call):(.*)/s) ?? [];
+    if (selected === "view") return latestPanel(this.id, conversation, () => ((this.shown = null), refresh()));
+    if (kind === "find") {
+      const describe = (id) => h("a", { href: this.link(id) }, headingOf(listed(id), this.calls.makers.get(id)));
+      return searchPanel(this.id, conversation, value, describe);
     }
-    const call = this.madeAt.get(listed.id);
-    if (listed.id === this.shown) {
-      // A checkpoint is stored before its call ends, so the call's number may come later.
-      if (listed.actions) this.panel.querySelector(".title")?.replaceChildren(headingOf(listed, call));
-      return;
-    }
-    this.panel.replaceChildren(...nodes([await checkpointPanel(this.id, listed, call)]));
-    this.shown = listed.id;
+    if (kind === "call") return callPanel(this.calls.of(conversation)[value - 1]);
+    return checkpointPanel(this.id, listed(selected), this.calls.makers.get(selected));
   }
 }

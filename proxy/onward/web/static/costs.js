@@ -1,0 +1,58 @@
+// The bill, beside what it would have been without Onward.
+
+const dollars = formatter({ style: "currency", currency: "USD" });
+const cents = formatter({ style: "currency", currency: "USD", maximumFractionDigits: 4 });
+
+/** In money if every call has a price. */
+function amount(bill, name) {
+  if (!bill.dollars || bill.unpriced_calls) return `${brief(bill.tokens[name])} tokens`;
+  return (bill.dollars[name] < 0.1 ? cents : dollars)(bill.dollars[name]);
+}
+
+function tile(label, figure, note, kind = "") {
+  return h("div", { class: `card tile ${kind}` },
+    h("dt", {}, label), h("dd", {}, h("b", {}, figure), h("span", {}, note)));
+}
+
+function savedTile(bill, isShadow) {
+  const share = isShadow ? bill.share : bill.saved_share;
+  const verdict = share < 0 ? (isShadow ? "Would cost more" : "Extra cost") : isShadow ? "Would save" : "Saved";
+  const note = isShadow ? "before summary calls" : `${amount(bill, "paid")} against about ${amount(bill, "direct")}`;
+  return tile(verdict, percent(Math.abs(share)), note, share < 0 ? "loss" : "gain");
+}
+
+function totalTiles(bill) {
+  const { prompt, cached, output } = bill.usage;
+  const estimated = bill.estimated_calls ? `, ${exact(bill.estimated_calls)} estimated` : "";
+  return [
+    tile("Paid", amount(bill, "paid"), counted(bill.calls, "call") + estimated),
+    tile("Reported input", brief(prompt), `${percent(cached / (prompt || 1))} cached; ${brief(output)} output`),
+    savedTile(bill, false),
+    tile("With --policy save", amount(bill, "under_save"), `about ${percent(bill.saved_share_under_save)} saved`),
+  ];
+}
+
+function ledger({ savings: bill, shadow }) {
+  const line = (label, figure) => h("tr", {}, h("th", { scope: "row" }, label), h("td", { class: "number" }, figure));
+  const { prompt, cached, written, output } = bill.usage;
+  const cautions = [
+    bill.unpriced_calls && "With no price known, costs are in tokens of plain input.",
+    bill.calls_priced_by_family && "The price table lacks a model, so its previous version's price is used.",
+    bill.estimated_calls && `${counted(bill.estimated_calls, "call")} had no full usage on record, so it is estimated.`,
+    bill.calls_past_window && `${counted(bill.calls_past_window, "call")} could not have been sent whole.`,
+    shadow && "Shadow mode changed no call and made no summary.",
+  ];
+  return [
+    h("h2", {}, "Cost"),
+    h("table", {},
+      h("tbody", {},
+        line("Input, as reported", exact(prompt)), line("… read from the cache", exact(cached)),
+        line("… written to it", exact(written)), line("Output", exact(output))),
+      h("tbody", {},
+        line("Paid", amount(bill, "paid")), line("… for summaries", amount(bill, "own_calls")),
+        line("Without Onward, about", amount(bill, "direct")),
+        amount(bill, "under_save") !== amount(bill, "paid") &&
+          line("With --policy save, about", amount(bill, "under_save")))),
+    h("p", { class: "quiet" }, nodes(cautions).join(" ")),
+  ];
+}

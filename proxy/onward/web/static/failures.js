@@ -1,0 +1,42 @@
+// What went wrong in a session, and the calls that have not ended.
+
+const MOST_FAILURES = 100;
+const WARNINGS = {
+  store: "the store failed, so its view was not kept",
+  "no-room": "the system prompt and tools exceed the window",
+  "small-window": "the window leaves too little room beside the system prompt and tools",
+  "client-compacted": "the client compacted its history itself; the log names the setting that stops it",
+  "token-changed": "the session came back with another credential; see the setting scope",
+  truncated: "the upstream cut the prompt",
+  internal: "a bug in Onward; the request went unchanged",
+};
+
+function nameOf(call) {
+  if (!call) return "a call that has not ended";
+  return `call ${exact(call.ordinal)}${call.role && call.role !== "main" ? ` (${call.role})` : ""}`;
+}
+
+function failuresOf(session, calls) {
+  const entry = ({ at, message }, what) => ({ at, message, what });
+  const all = calls.all;
+  const entries = [
+    ...all.filter((call) => call.failed).map((call) => entry(call, `${nameOf(call)}: ${outcomeOf(call)}`)),
+    ...all.filter((call) => call.warning)
+      .map((call) => entry({ at: call.at }, `${nameOf(call)}: ${WARNINGS[call.warning] ?? call.warning}`)),
+    ...all.filter((call) => call.fallback)
+      .map((call) => entry({ at: call.at }, `${nameOf(call)}: the view was refused; sent instead: ${call.fallback}`)),
+    ...calls.summaries.filter((summary) => summary.failed)
+      .map((summary) => entry(summary, `summary for ${nameOf(summary.call)}: ${outcomeOf(summary)}`)),
+  ].sort((a, b) => b.at - a.at);
+  const unfinished = session.unfinished.map((call) => entry({ at: call.at }, "a call began, and has not ended"));
+  if (!entries.length && !unfinished.length) return [];
+  const line = ({ at, what, message }) =>
+    h("li", {}, h("time", { class: "quiet" }, clock(at)), " ", h("b", {}, what), message && h("pre", {}, message));
+  return [
+    h("h2", {}, entries.length ? "What went wrong" : "Under way"),
+    h("ol", { class: "scrolls", tabindex: 0 }, [...unfinished, ...entries.slice(0, MOST_FAILURES)].map(line)),
+    entries.length > MOST_FAILURES &&
+      h("p", { class: "quiet" }, `And ${exact(entries.length - MOST_FAILURES)} earlier.`),
+    entries.length > 0 && !isSignedIn() && h("p", { class: "quiet" }, "Sign in to read the provider's messages."),
+  ];
+}
