@@ -218,7 +218,7 @@ def _messages_faults(messages):
         blocks = [{"type": "text"}] if isinstance(message["content"], str) else message["content"]
         is_result = [block["type"] == "tool_result" for block in blocks]
         yield from ["results are not first"] * (is_result != sorted(is_result, reverse=True))
-        yield from ["an empty message"] * (not blocks and "output_config" not in message)
+        yield from ["an empty message"] * (not blocks)
         for block in blocks:
             name = block.get("tool_use_id")
             if block["type"] == "tool_result":

@@ -23,6 +23,7 @@ ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_f
 FINISHED = ("", "end_turn", "stop_sequence", "tool_use")  # a reply that stopped for another reason was broken off
 # Roles must alternate, so these stand between messages that a view has brought together.
 USER_FILLER, ASSISTANT_FILLER = "[Earlier messages left out.]", "[Continuing.]"
+ONLY_SETTINGS = "[Earlier settings still apply.]"  # gateways refuse a system message with no content
 ADJUSTING_BLOCKS = ("server_tool_use", "mcp_tool_use", "compaction")  # the server went over the prompt again
 TOOL_CHANGES = ("tool_addition", "tool_removal")
 
@@ -88,9 +89,8 @@ class Messages(Dialect):
 
     def patch(self, item: Json, message: Message, changes: Mapping[int, str | None], appended: str = "") -> Json:
         item = super().patch(item, message, changes, appended)
-        if item["role"] == "system":
-            return item | {"content": item.get("content", [])}
-        return item if item.get("content") else item | {"content": [self.text_block(ONLY_THOUGHT)]}
+        stand_in = ONLY_SETTINGS if item["role"] == "system" else ONLY_THOUGHT
+        return item if item.get("content") else item | {"content": [self.text_block(stand_in)]}
 
     def tidied(self, step: list[Json]) -> list[Json]:
         tidy = []
