@@ -92,9 +92,17 @@ def test_a_turn_comes_with_its_neighbours():
     assert [found.text for found in find("Which pet was it?", turns)] == turns[1:4]
 
 
-@pytest.mark.parametrize("query", ["", "ok", "continue", "commit and push", "继续", "Is the largest database of Peru older than its railways?"])
+@pytest.mark.parametrize(
+    "query",
+    ["", "ok", "continue", "commit and push", "继续", "Is the largest database of Peru older than its railways?"],
+)
 def test_nothing_is_attached_without_a_good_match(query):
     assert find(query, buried(f"{FACT}\nok, continue, then commit and push")) == []
+
+
+def test_a_match_in_view_brings_back_the_turn_that_answered_it():
+    turns = ["My pet is old.", "Hm.", "Hm!", "Which pet did you adopt?", "A greyhound.", "Wow."]
+    assert "A greyhound." in [found.text for found in find("Which pet did she adopt?", turns, visible=turns[3])]
 
 
 def test_what_is_in_view_is_not_attached():

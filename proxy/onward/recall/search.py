@@ -68,7 +68,9 @@ def bearing_on(history: History, message: str, wanted: Wanted, limit: int, count
             hits = hits if max(shared, default=0) >= len(words) / 4 else []
         else:
             hits = [row for row, number in zip(hits, shared, strict=True) if number >= 3 and 2 * number > len(words)]
-        return _with_neighbours(history, index, hits, wanted, limit, count)
+        # A match that is in view still points to its neighbours: the answer to a question that was asked before.
+        anchors = index.ranked(words, MOST_HITS) if hits and is_question else []
+        return _with_neighbours(history, index, list(dict.fromkeys([*anchors, *hits])), wanted, limit, count)
 
 
 def _hits(history: History, index: Index, words: list[str], wanted: Wanted) -> list[int]:
@@ -87,9 +89,8 @@ def _with_neighbours(
 ) -> list[Found]:
     """Every hit comes before any neighbour, and the passage after a hit, which may answer it, before the one before."""
     chosen: dict[int, str] = {}
-    for row, hit in [(hit + offset, hit) for offset in (0, 1, -1) for hit in hits]:
-        passage = index.passages.get(row)
-        if passage is None or row in chosen or (row != hit and hit not in chosen):
+    for row in [hit + offset for offset in (0, 1, -1) for hit in hits]:
+        if (passage := index.passages.get(row)) is None or row in chosen:
             continue
         text = passage_text(history, passage)
         if text not in chosen.values() and wanted(passage, text) and (tokens := count(text) + LABEL_TOKENS) <= limit:
