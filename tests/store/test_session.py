@@ -1,0 +1,13 @@
+from onward.compaction.checkpoint import Checkpoint
+from onward.store.records import Identity
+from onward.store.session import Session
+from tests.support.desk import assistant, history_of, user
+
+
+async def test_only_the_very_history_is_known_to_have_been_changed_under_another_credential(store):
+    history, other = (history_of([user(task), assistant("Done."), user("More.")]) for task in ("Go.", "Stop."))
+    for scope, name in (("old", "one"), ("shadow-old", "two")):
+        await Session(Identity(scope, name), store).commit(Checkpoint(length=2, link=history.links[2]))
+    asked = [("new", "one", history), ("new", "one", other), ("old", "one", history), ("new", "two", history)]
+    found = [await Session(Identity(scope, name), store).was_changed_elsewhere(each) for scope, name, each in asked]
+    assert found == [True, False, False, False]
