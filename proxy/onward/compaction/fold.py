@@ -37,6 +37,7 @@ STANDING, WORDS, LATEST = 0.3, 0.25, 0.25
 REFERRED = 0.15  # a long plan is two or three thousand tokens
 UNREAD, LEAST_UNREAD = 0.12, 0.015  # only while a summary is missing or behind
 SUMMARY, STATE, NAMES, REMARKS = 0.08, 0.035, 0.045, 0.025
+LEAN_REPORTS = 2 / 3  # of the snapshot's and the remarks' shares, in a lean room
 SUMMARY_MOST = 3000  # tokens; four fifths of the output cap that every model allows, less a margin
 NAMES_MOST, STATE_MOST = 3000, 3000  # tokens; more helps little on a large window
 NAMES_USEFUL, NAMES_SQUEEZED = 1500, 0.085  # a small room gives names up to this share, to reach this many tokens
@@ -197,7 +198,8 @@ def _add_reports(
 ) -> dict[int, int]:
     """`unused` is how much of the allowance the files must leave free. Returns the sources of what it recalls."""
     transcript, cut, count, share = situation.transcript, folded.fold, situation.count, situation.share
-    tail, state = situation.shown(folded), min(share(STATE), STATE_MOST)
+    brevity = LEAN_REPORTS if situation.room.is_lean else 1
+    tail, state = situation.shown(folded), min(share(STATE * brevity), STATE_MOST)
     covered = min(situation.summary.length if situation.summary else 0, cut)
     if cut == len(situation.history):
         written.fill("latest", share(LATEST), lambda limit: shorten(_latest(situation), limit, count))
@@ -210,7 +212,7 @@ def _add_reports(
     written.fill("referred", situation.room.share(REFERRED), partial(referred, transcript, cut))
     written.fill("supplied", 2 * state, lambda limit: shorten(defuse(situation.supplied), limit, count))
     written.fill("snapshot", state, partial(snapshot, transcript, cut))
-    written.fill("remarks", share(REMARKS), lambda limit: _remarks(situation, cut, limit))
+    written.fill("remarks", share(REMARKS * brevity), lambda limit: _remarks(situation, cut, limit))
     recall, names = recalled.allowance(situation), _for_names(situation)
     if "latest" not in written.sections:
         for_unread = min(share(UNREAD), max(written.left - unused - names, least_files, share(LEAST_UNREAD)))

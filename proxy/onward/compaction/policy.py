@@ -128,10 +128,12 @@ def _is_pruning_enough(facts: Facts) -> bool:
 
 
 def _prunes_that_spare_a_wait(facts: Facts) -> Iterator[Prune]:
+    """One that left no room for the next steps would only put the wait off."""
+    target = facts.room.real - int(min(2 * facts.growth, facts.room.share(1 - COMPACT_AT)))
     if not facts.forced and facts.summaries is Summaries.BACKGROUND:
         for whole in (WHOLE_STEPS, 1):
-            if facts.used - facts.freeable[whole] <= facts.room.real:
-                yield Prune(whole, facts.room.real, spares_a_wait=True)
+            if facts.used - facts.freeable[whole] <= target:
+                yield Prune(whole, target, spares_a_wait=True)
 
 
 def _compaction_trigger(facts: Facts) -> Trigger | None:
