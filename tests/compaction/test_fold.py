@@ -171,3 +171,9 @@ def test_a_summary_that_found_no_room_is_not_counted_as_carried():
     desk, conversation = Desk(2000), Conversation().user("Hello.").work(3).assistant("Yes?").user(prose(1990))
     desk.view(conversation.body(), summary=Summary(8, b"", "The notes."))
     assert (desk.section("summary"), desk.checkpoint.summarised) == (None, 0)
+
+
+def test_a_request_does_not_recall_itself():
+    request = f"{reminder('These skills are available: orchard.')}\nWhy does the orchard importer drop rows?"
+    desk, _ = compacted(Conversation().user("Go.").work(2).assistant("Done.").user(request))
+    assert desk.section("recalled") is None

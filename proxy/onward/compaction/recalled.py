@@ -114,11 +114,14 @@ def passages(situation: Situation, draft: Checkpoint, visible: str, limit: int) 
     """Those that bear on the current request, among the texts that `draft` folds or shortens."""
     transcript = situation.transcript
 
+    own = -1 if transcript.request is None else transcript.request
+
     def wanted(passage: Passage, text: str) -> bool:
         is_hidden = passage.index < draft.fold or passage.part in draft.replaced(passage.index)
+        is_hidden = is_hidden and passage.index != own  # which a handoff quotes anyway
         return is_hidden and text.strip() not in visible and passage.index not in transcript.once(answers.outdated)
 
-    found = bearing_on(transcript.history, transcript.request_text, wanted, limit, situation.count)
+    found = bearing_on(transcript.history, transcript.request_text, wanted, limit, situation.count, own)
     return answers.quoted(transcript, found)
 
 

@@ -45,11 +45,11 @@ def search(history: History, query: str, wanted: Wanted, limit: int, count: Coun
         return _with_neighbours(history, index, _hits(history, index, words, wanted), wanted, limit, count)
 
 
-def bearing_on(history: History, message: str, wanted: Wanted, limit: int, count: Count) -> list[Found]:
+def bearing_on(history: History, message: str, wanted: Wanted, limit: int, count: Count, own: int = -1) -> list[Found]:
     """For a user's message, which asked for no search. A passage that shares little with it is only noise.
 
     A question gets the best passages if one of them shares a quarter of its words. Any other message gets only those
-    that share most of them.
+    that share most of them. `own` is the index of the message itself, which would match best.
     """
     if len(message) > 2 * QUERY_CHARS:
         message = f"{message[:QUERY_CHARS]}\n{message[-QUERY_CHARS:]}"
@@ -69,7 +69,8 @@ def bearing_on(history: History, message: str, wanted: Wanted, limit: int, count
         else:
             hits = [row for row, number in zip(hits, shared, strict=True) if number >= 3 and 2 * number > len(words)]
         # A match that is in view still points to its neighbours: the answer to a question that was asked before.
-        anchors = index.ranked(words, MOST_HITS) if hits and is_question else []
+        best = index.ranked(words, MOST_HITS + 1) if hits and is_question else []
+        anchors = [row for row in best if index.passages[row].index != own][:MOST_HITS]
         return _with_neighbours(history, index, list(dict.fromkeys([*anchors, *hits])), wanted, limit, count)
 
 
