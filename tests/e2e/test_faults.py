@@ -64,7 +64,7 @@ class Agent:
                 await asyncio.sleep(0.1)
                 continue
             assert answer.ok, answer.raw
-            assert "x-onward-warning" not in answer.headers
+            assert answer.headers.get("x-onward-warning") in (None, "token-changed")  # two keys share session ids
             self.checkpoints |= set(answer.headers.getall("x-onward-checkpoint", ()))
             return
 
