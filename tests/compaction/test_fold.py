@@ -174,6 +174,6 @@ def test_a_summary_that_found_no_room_is_not_counted_as_carried():
 
 
 def test_a_request_does_not_recall_itself():
-    request = f"{reminder('These skills are available: orchard.')}\nWhy does the orchard importer drop rows?"
+    request = f"{reminder('These skills are available: orchard.')}\nWhy does the orchard importer misbehave?"
     desk, _ = compacted(Conversation().user("Go.").work(2).assistant("Done.").user(request))
     assert desk.section("recalled") is None
