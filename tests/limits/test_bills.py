@@ -115,9 +115,13 @@ def growing(calls, step, pause=10, **fields):
 @pytest.mark.parametrize("fields", [{"policy": "fit"}, {"policy": "save", "shadow": True}])
 def test_save_is_forecast_to_pay_in_a_long_session_and_to_leave_a_short_one(fields):
     found = savings(*growing(400, 1500, **fields))
-    # No view is under 32,000 tokens, against 300,000 on average, and the new tokens are paid for either way.
     assert found["saved_share"] == 0 and 0.6 < found["saved_share_under_save"] < 0.85
     assert savings(*growing(20, 1500, **fields))["saved_share_under_save"] == 0
+
+
+def test_a_provider_that_counts_more_tokens_leaves_larger_views_to_pay_for():
+    plain, skewed = (savings(*growing(400, 1500, policy="fit", scale=scale)) for scale in (1, 2))
+    assert skewed["tokens"]["under_save"] > plain["tokens"]["under_save"]
 
 
 def test_calls_made_under_save_need_no_forecast():

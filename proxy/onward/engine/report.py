@@ -125,6 +125,7 @@ class Report:
         event.waited_seconds = view.waited_seconds or event.waited_seconds
         event.added_seconds = event.added_seconds or round(self._elapsed, 5)
         call = self._call
+        event.scale = round(view.estimate.scale, 2)
         event.fixed_tokens = min(round(call.request.fixed_tokens * view.estimate.scale), view.tokens)
         if not call.counting:
             shown = BLANK if call.is_shadow else checkpoint

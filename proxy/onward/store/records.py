@@ -142,6 +142,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     cache_seconds: int | None = None  # the lifetime that the request asked for
     policy: str = ""
     fixed_tokens: int = 0  # of the system prompt and the tools
+    scale: float = 1.0  # the provider's count over ours
     fallback: str = ""  # what was sent after the provider refused a view: "original", "handoff" or "unsigned"
     agent: str = ""
     conversation: str = ""  # tells those of one session apart

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from onward.compaction.economy import WORKING_ROOM, Terms, pays, pays_before_expiry
 from onward.limits.bills.comparison import Cost, resized
 
-AFTER = WORKING_ROOM // 2  # tokens that a compaction leaves, besides the system prompt and tools
+AFTER = WORKING_ROOM // 2  # tokens that a compaction leaves by our count, besides the system prompt and tools
 RECENT_STEPS = 100  # over which growth is averaged
 SUMMARY_CALLS = 4  # that an agent makes while a summary is being written
 PAUSE = 0.75  # of the cache's lifetime, after which `save` writes a summary
@@ -48,14 +48,14 @@ class Forecast:
         event, whole, fixed = cost.event, cost.whole, cost.event.fixed_tokens
         prices = cost.prices if cost.has_cache else cost.prices.without_cache()
         terms = Terms(prices.read, prices.miss, prices.output, fixed, False, prices.long_from, prices.long_input)
-        summaries, used = 0.0, thread.size - fixed
-        if 0 < PAUSE * prices.cache_seconds < event.at - thread.at and pays_before_expiry(terms, used, AFTER):
+        summaries, used, after = 0.0, thread.size - fixed, round(AFTER * event.scale)
+        if 0 < PAUSE * prices.cache_seconds < event.at - thread.at and pays_before_expiry(terms, used, after):
             summaries, thread.due = terms.summary(used) * (thread.due is None), thread.steps
 
         step = whole.prompt - thread.wholes[-1]
         size, cached = thread.size + step, whole.cached - (thread.wholes[-1] - thread.size)
         if thread.due is not None and thread.steps >= thread.due:
-            size, cached, thread.due = min(size, fixed + AFTER), 0, None
+            size, cached, thread.due = min(size, fixed + after), 0, None
         is_ahead = step >= 0 and size < cost.view_tokens
         thread.at, thread.size, thread.steps = event.at, size if is_ahead else cost.view_tokens, thread.steps + 1
         thread.wholes.append(whole.prompt)
@@ -63,7 +63,7 @@ class Forecast:
             self._is_ahead = is_ahead
 
         used, growth = thread.size - fixed, (thread.wholes[-1] - thread.wholes[0]) / (len(thread.wholes) - 1)
-        if thread.due is None and pays(terms, used, AFTER, growth, thread.steps, needs_summary=True):
+        if thread.due is None and pays(terms, used, after, growth, thread.steps, needs_summary=True):
             summaries, thread.due = summaries + terms.summary(used), thread.steps + SUMMARY_CALLS
         if not is_ahead:
             return summaries + cost.through
