@@ -16,6 +16,8 @@ async def test_the_users_words_outlast_the_clients_compactions_and_a_restart(pro
         assert (await proxy.send(compacted, CLAUDE)).headers["x-onward-warning"] == "client-compacted"
         assert provider.views[-1].text.count(RULE) == 1
     assert "DISABLE_AUTO_COMPACT=1" in caplog.text
+    for changed in (compacted.fork().notice("A notice."), compacted.fork().notice("Another."), compacted):
+        assert "x-onward-warning" not in (await proxy.send(changed, CLAUDE)).headers
     first = provider.views[-1].text
     restarted = await proxies(store=proxy.engine.settings.store)
     [answer] = await restarted.work(compacted, 1, CLAUDE)

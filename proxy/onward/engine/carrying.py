@@ -63,7 +63,7 @@ class Carrier:
         key, history = call.session.identity.key, call.history
         if call.conversation.is_compaction and (last := self._last.get(key)):
             self._last[key] = replace(last, asked_for_summary=True)
-        length = history.cuts[0] + 1 if history.cuts else len(history)  # some agents' summary is the first reply
+        length = _through_summary(call)
         opening, before = (key, history.links[length]), self._compacted_from(call, length)
         if opening not in self._words:
             words = await self._stored(call)
@@ -101,6 +101,13 @@ class Carrier:
     def remember(self, sent: History, call: Call) -> None:
         if call.conversation.purpose is Purpose.MAIN and not call.counting:
             self._last[call.session.identity.key] = _Last(sent, Transcript(call.history, call.profile, call.count))
+
+
+def _through_summary(call: Call) -> int:
+    """How many messages it takes to know a history by its summary. Where none is marked, it may be the first reply."""
+    history, opening = call.history, opening_of(call.history, call.profile)
+    marked = (length for length, each in enumerate(opening, 1) if each.summary)
+    return next(marked, history.cuts[0] + 1 if history.cuts else len(history))
 
 
 def _opens_with_summary(call: Call) -> bool:
