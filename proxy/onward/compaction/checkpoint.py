@@ -14,7 +14,9 @@ from typing import Protocol, TypeVar
 from onward.conversation.history import ROOT, History, Weight
 
 NOTHING = Weight()
-MUCH_SMALLER = 0.6  # of today's budget. Output caps alone move a budget by at most a quarter.
+# A checkpoint made for less than this share of the call's budget is passed over, so that a larger model sees more.
+# Output caps alone move a budget by at most a quarter, and so never cause that.
+MUCH_SMALLER = 0.6
 
 
 class Action(StrEnum):
@@ -62,7 +64,7 @@ class Handoff:
     images: tuple[tuple[int, int], ...] = ()  # message and part of each image, or unknown block, that it carries
     weight: Weight = NOTHING
     summarised: int = 0  # messages that its summary covers
-    makeshift: bool = False  # made for want of an up-to-date summary
+    makeshift: bool = False  # made without an up-to-date summary, and to be replaced when there is one
     kept: tuple[tuple[int, int], ...] = ()  # folded parts that stay before it, such as tools that were found
 
     @property
@@ -92,6 +94,12 @@ class Item:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Checkpoint:
+    """How to show any history that begins with the `length` messages named by `link`.
+
+    The first `fold` messages give way to the handoff, later ones are shown with their edits, and whatever has come
+    since is shown as it is. Each checkpoint is complete in itself: none needs the one before it.
+    """
+
     id: str = ""
     length: int = 0  # messages read to make it
     link: bytes = ROOT
@@ -143,6 +151,8 @@ class Summary:
 
 
 class Prefixed(Protocol):
+    """A record that belongs to a prefix of a history."""
+
     @property
     def length(self) -> int: ...
     @property
@@ -153,7 +163,10 @@ P = TypeVar("P", bound=Prefixed)
 
 
 def longest(oldest_first: Iterable[P], history: History) -> P | None:
-    """The longest that `history` begins with, then the newest. This one rule gives rewind, edit, fork and retry."""
+    """The entry for the longest prefix that `history` begins with; of equal ones, the newest.
+
+    A rewound, edited or forked history just matches an earlier entry, so none of those needs code of its own.
+    """
     best: P | None = None
     for entry in oldest_first:
         if (best is None or entry.length >= best.length) and history.begins_with(entry.length, entry.link):

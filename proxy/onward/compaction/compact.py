@@ -1,4 +1,8 @@
-"""Choosing where the handoff ends and the tail begins."""
+"""Choosing where the handoff ends and the tail begins.
+
+A summary is written in the background while the agent goes on, so it ends a few steps before the history does. Those
+steps are the bridge. The tail begins with them where it can, so that no step is lost between the summary and the tail.
+"""
 
 from __future__ import annotations
 
@@ -14,16 +18,16 @@ from onward.compaction.situation import Situation
 
 BRIDGE = 0.25  # of the room: the most that may lie between a summary's end and the newest step
 AFTER = 0.7  # of the room: what a compacted view should stay under, so that it has space to grow
-FILLED = 0.5  # of the room: what the text of files fills it up to
-LEAST_FILES = 0.1  # of the room, however full the rest makes a handoff
+FILLED = 0.5  # of the room: the text of files is added until the compacted view has this size
+LEAST_FILES = 0.1  # of the room: what files get even if the view is past FILLED without them
 LEAST_HANDOFF = 0.3  # of the room, even beside a long tail
 LONG_BRIDGE = 0.3  # of the room; a tail that is longer, because the summary ends early, is pruned
 NOTES = 0.08  # of the room, kept for summary and snapshot even beside a large step
-CLIP_TO = 0.45  # of the real room
+CLIP_TO = 0.45  # of `Room.real`: the size that an oversized step is clipped to
 
 
 def has_fresh_summary(situation: Situation, draft: Checkpoint) -> bool:
-    """Whether the summary reaches so far that a tail from its end is worth having."""
+    """Whether a summary covers all that `draft` folds, and ends so late that the steps after it can be the tail."""
     if situation.summary is None or situation.summary.length < draft.fold:
         return False
     start, newest = situation.summary.length, situation.history.newest_step
@@ -80,7 +84,11 @@ def _least_handoff(situation: Situation, draft: Checkpoint, cut: int) -> int:
 
 
 def _tail(situation: Situation, draft: Checkpoint) -> tuple[Checkpoint, int]:
-    """The first tail that fits of: from the summary's end, the same pruned, the usual share, the newest step, none."""
+    """The draft, perhaps pruned, and the index at which the tail starts.
+
+    The first of these that fits is taken: the steps from the summary's end (pruned, if they are long), the usual share
+    of the room, the newest step alone, no tail.
+    """
     history = situation.history
     cuts = _cuts(situation, draft)
     if not cuts:
@@ -108,7 +116,7 @@ def _cuts(situation: Situation, draft: Checkpoint) -> list[int]:
 
 
 def _start_of_tail(situation: Situation, draft: Checkpoint, tokens: float) -> int:
-    """Of the longest tail within `tokens`, which holds at least the newest step."""
+    """Where the longest tail within `tokens` starts. It holds the newest step even if that is larger."""
     cuts = _cuts(situation, draft) or [len(situation.history)]
     fitting = bisect_left(cuts, True, key=lambda cut: situation.tokens_from(draft, cut) <= tokens)
     return cuts[min(fitting, len(cuts) - 1)]

@@ -48,6 +48,7 @@ def pays(terms: Terms, used: int, after: int, growth: float, steps: int, needs_s
         return False
     saving = terms.prompt(used, terms.read) - terms.prompt(after, terms.read)  # on each later call
     cost = terms.summary(used) * needs_summary + (0 if terms.is_cold else after * (terms.miss - terms.read))
+    # Each step since the view had the size `after` has paid to read, on average, half of what would now be freed.
     wasted = saving * (used - after) / max(growth, 1) / 2
     return wasted >= cost and saving * HORIZON * steps >= cost
 

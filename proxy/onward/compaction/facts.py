@@ -11,7 +11,7 @@ from onward.compaction.prune import freeable
 from onward.compaction.situation import Situation, Summaries
 from onward.conversation.history import History
 
-OUTLOOK_STEPS = 100  # whose growth foretells that between two checkpoints
+OUTLOOK_STEPS = 100  # the recent steps whose average size is taken for the growth until the next checkpoint
 FRAME_TOKENS = 100  # around the current request in a handoff
 
 

@@ -32,7 +32,8 @@ from onward.handoff.unread import unread_results
 from onward.handoff.working_set import GAP, working_set
 from onward.recall.way_back import way_back
 
-# Caps, as shares of the room. Most handoffs use far less of the first two.
+# Caps, as shares of the room, named after the sections in FRAMES; WORDS is for "earlier" and STATE for "snapshot".
+# Most handoffs use far less of the first two.
 STANDING, WORDS, LATEST = 0.3, 0.25, 0.25
 REFERRED = 0.15  # a long plan is two or three thousand tokens
 UNREAD, LEAST_UNREAD = 0.12, 0.015  # only while a summary is missing or behind
@@ -137,7 +138,7 @@ def fold(
 
 
 def essential_tokens(situation: Situation, draft: Checkpoint, cut: int) -> int:
-    """What a handoff at `cut` needs for the client's own words."""
+    """What a handoff at `cut` needs for its quotes: the user's messages and the standing instructions."""
     written = _Sections(situation, situation.room.real)
     _add_quotes(situation, draft, cut, written)
     images = sum(
@@ -196,7 +197,10 @@ def _add_quotes(situation: Situation, draft: Checkpoint, cut: int, written: _Sec
 def _add_reports(
     situation: Situation, folded: Checkpoint, written: _Sections, unused: int, least_files: int
 ) -> dict[int, int]:
-    """`unused` is how much of the allowance the files must leave free. Returns the sources of what it recalls."""
+    """Adds every section that is not one of `_add_quotes`, the most needed first.
+
+    `unused` is how much of the allowance the files must leave free. Returns the tokens recalled from each message.
+    """
     transcript, cut, count, share = situation.transcript, folded.fold, situation.count, situation.share
     brevity = LEAN_REPORTS if situation.room.is_lean else 1
     tail, state = situation.shown(folded), min(share(STATE * brevity), STATE_MOST)
@@ -254,12 +258,13 @@ def _files(situation: Situation, folded: Checkpoint, limit: int) -> str:
 
 
 def _summary(situation: Situation, cut: int) -> str:
-    """Ours, and the client's own where ours has not read it."""
+    """Onward's summary, and any that the client wrote in a compaction of its own which Onward's does not cover."""
     ours, covered = (situation.summary.text, situation.summary.length) if situation.summary else ("", 0)
     return "\n\n".join(filter(None, [ours, quotes.client_summary(situation.transcript, covered, cut)]))
 
 
 def _remarks(situation: Situation, cut: int, limit: int) -> str:
+    """The assistant's latest texts between the summary's end and `cut`, which would otherwise leave no trace."""
     remarks: list[str] = []
     for message in reversed(situation.history.messages[situation.summary.length if situation.summary else 0 : cut]):
         if message.role is not Role.ASSISTANT or not (text := message.text.strip()):
@@ -276,6 +281,7 @@ def _remarks(situation: Situation, cut: int, limit: int) -> str:
 
 
 def _latest(situation: Situation) -> str:
+    """The results of the newest step, for a handoff that has no tail."""
     start = situation.history.newest_step
     step = zip(situation.history.messages[start:], situation.transcript.provenance[start:], strict=True)
     outputs = (message.parts[number].text for message, provenance in step for number in provenance.outputs)

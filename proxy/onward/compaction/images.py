@@ -43,7 +43,7 @@ def _shown(situation: Situation, draft: Checkpoint) -> list[tuple[int, int, Part
 
 
 def _thin(situation: Situation, draft: Checkpoint) -> Checkpoint:
-    """Keeps the newest few, and those of the current request."""
+    """Evicts all images but the newest `spare_images` and those of the current request."""
     if weight(situation.history, draft).images <= situation.room.spare_images:
         return draft
     others = [

@@ -36,6 +36,8 @@ StepPiece = Keep | StandInResult | Placeholder | Restored
 
 @dataclass(frozen=True, slots=True)
 class Mended:
+    """One step, rearranged so that its calls and results pair."""
+
     pieces: list[StepPiece]
 
 
@@ -126,7 +128,7 @@ def _precedes(messages: list[Message], piece: StepPiece, is_spoken: bool) -> boo
 
 
 def with_givers(history: History, at: At) -> list[At]:
-    """A part, after the earlier ones without which it is invalid."""
+    """The earlier parts without which the part `at` is invalid, such as a result's call, and then `at` itself."""
     chain = [at]
     for index in range(at[0], -1, -1):
         for number, part in reversed(list(enumerate(history.messages[index].parts))):
@@ -206,7 +208,7 @@ def with_parts(
 
 def without_outgrown(history: History, checkpoint: Checkpoint) -> Checkpoint:
     """Without the edits of results that the client has since made shorter by itself."""
-    if len(checkpoint.link) == len(ROOT):
+    if len(checkpoint.link) == len(ROOT):  # only a bare link, which is longer, still matches after results have changed
         return checkpoint
     edits = checkpoint.edits.items()
     return replace(

@@ -22,7 +22,7 @@ from onward.compaction.reasoning import without_stale_reasoning
 from onward.compaction.situation import Situation, Summaries
 from onward.conversation.message import Kind, Role
 
-LOOSE_END = 0.35  # of the room: the most that a compaction may leave unread
+LOOSE_END = 0.35  # of the room: the most that `compact_within` may leave after the messages that it reads
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Plan:
 
 
 def is_quiet(situation: Situation) -> bool:
-    """Whether `plan` would surely do nothing. Its cost does not grow with the history."""
+    """Whether `plan` would surely do nothing. Asked on every call, so its cost does not grow with the history."""
     history, checkpoint, room = situation.history, situation.checkpoint, situation.room
     weight = layout.weight(history, checkpoint)
     pressed = weight.tokens > min(level(situation.room, PRUNE_AT), room.real)
@@ -57,6 +57,7 @@ def _may_save(situation: Situation, used: int) -> bool:
 
 
 def plan(situation: Situation) -> Plan:
+    """Applies the remedies in order. If it must wait for a summary, it returns no checkpoint and is called again."""
     draft = replace(situation.checkpoint, actions=(), recalled={})
     draft = _apply(situation, draft, Action.EVICT, evict)
     draft = _apply(situation, draft, Action.RECALL, recalled.fill_in)
@@ -98,7 +99,7 @@ def compact_within(situation: Situation, length: int, trigger: Trigger) -> Check
 
 
 def minimal(situation: Situation) -> Checkpoint:
-    """The fallback for a planned view that fails validation."""
+    """One handoff and no tail: the safe view when a planned one is invalid, or the provider has refused one."""
     sealed = _sealed(
         situation, replace(fold_all(situation, situation.checkpoint), actions=(Action.COMPACT,)), situation.forced
     )
@@ -114,6 +115,10 @@ def _apply(
 
 
 def _compact_if_smaller(situation: Situation, draft: Checkpoint) -> Checkpoint:
+    """The compaction, if it saves tokens, or is forced and saves bytes.
+
+    One that the user asked for, or that brings a late summary into the handoff, is made whatever its size.
+    """
     compacted = compact(situation, draft)
     wanted = situation.forced is Trigger.MANUAL or (
         lacks_summary(situation, draft) and has_fresh_summary(situation, draft)
@@ -129,7 +134,8 @@ def _compact_if_smaller(situation: Situation, draft: Checkpoint) -> Checkpoint:
 def _sealed(situation: Situation, draft: Checkpoint, trigger: Trigger | None) -> Checkpoint | None:
     """`draft` as a finished checkpoint, without the signed reasoning that its changes invalidate.
 
-    With none to drop it is still needed, or the checkpoint that was passed over would later meet newer reasoning.
+    With `unsign` set, a checkpoint is made even if there is no reasoning to drop. It supersedes the one that was passed
+    over, which could otherwise match again and put a different prefix before the reasoning that is written from now on.
     """
     history = situation.history
     if not draft.actions and not situation.unsign:
@@ -145,6 +151,7 @@ def _sealed(situation: Situation, draft: Checkpoint, trigger: Trigger | None) ->
     )
 
 
+# The trigger that is recorded when the policy gave none, by the checkpoint's first action.
 _TRIGGERS = {
     Action.EVICT: Trigger.PAYLOAD,
     Action.CLIP: Trigger.LARGE_RESULT,

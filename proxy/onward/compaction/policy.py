@@ -1,4 +1,9 @@
-"""When to act. `decide` is a pure function of a few numbers, and chooses the cheapest remedy that is enough."""
+"""When to act. `decide` is a pure function of a few numbers, and chooses the cheapest remedy that is enough.
+
+Every new checkpoint makes the provider cache the view afresh, so it is better to act seldom and free a lot. A prune
+needs no model, and comes first. A compaction needs a summary, which is started a few steps early so that it is ready
+in time. If it is late, calls go on while the view fits, then prune what they can, and only then wait for it.
+"""
 
 from __future__ import annotations
 
@@ -24,12 +29,12 @@ LEAD_STEPS = 4  # about what a summary takes; it starts when the session's growt
 
 @dataclass(frozen=True, slots=True)
 class Outlook:
-    """What `save` knows besides."""
+    """The further facts that the policy `save` needs to tell whether a compaction pays."""
 
     terms: Terms
     after: int  # tokens that a compaction would leave
     growth: float  # of a step, over the longer run
-    steps: int
+    steps: int  # of the history so far
 
     def pays(self, used: int, needs_summary: bool) -> bool:
         return pays(self.terms, used, self.after, self.growth, self.steps, needs_summary)
@@ -40,23 +45,25 @@ class Facts:
     """All that the policy knows about a view. Sizes are in tokens."""
 
     room: Room
-    used: int
-    newest_step: int
+    used: int  # by the view after the lead
+    newest_step: int  # its size, not its index
     growth: float  # of a recent step, on average
     foldable: int  # what a compaction could take out of the view
-    unsummarised: int  # the same of the history that no summary covers
+    unsummarised: int  # the part of the history that no summary covers, less the newest step and the current request
     freeable: Mapping[int, int]  # by a prune, for each number of newest steps that it leaves whole
     has_steps: bool
-    request_fits: bool
-    has_fresh_summary: bool
+    request_fits: bool  # the user's current request, alone in the room
+    has_fresh_summary: bool  # a summary ends close enough to the newest step for a compaction to use it
     lacks_summary: bool  # the handoff was made without one, and one could now be had
     summaries: Summaries
-    may_wait: bool
-    forced: Trigger | None
+    may_wait: bool  # for a summary
+    forced: Trigger | None  # why it must compact now, however full the view is
     outlook: Outlook | None = None  # None under `fit`, which acts only to stay inside the window
 
 
 class Need(Enum):
+    """What the planner has to do about a summary."""
+
     NOTHING = auto()
     SUMMARY_SOON = auto()  # start one, and go on
     SUMMARY_NOW = auto()  # wait for one, then plan again
@@ -66,7 +73,7 @@ class Need(Enum):
 class Prune:
     whole_steps: int  # the newest, which it leaves alone
     target: int  # tokens; it is kept only if it brings the view down to this
-    spares_a_wait: bool = False
+    spares_a_wait: bool = False  # it only makes the view fit until the summary is there
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +108,7 @@ def decide(facts: Facts, tried: Mapping[Prune, bool]) -> Decision:
 
 
 def _to_save(facts: Facts, outlook: Outlook, has_pruned: bool) -> Decision:
-    """Nothing here is needed to fit, so no call ever waits for it."""
+    """What to do only because it lowers the bill. The view already fits, so no call waits for a summary."""
     needs_summary = facts.summaries is not Summaries.NONE and not facts.has_fresh_summary
     can_fold = facts.foldable >= (facts.used - outlook.after) / 2 and not (
         needs_summary and facts.summaries is Summaries.BLOCKING
@@ -117,9 +124,8 @@ def _to_save(facts: Facts, outlook: Outlook, has_pruned: bool) -> Decision:
 
 def _is_pruning_enough(facts: Facts) -> bool:
     used, share = facts.used, facts.room.share
-    if (
-        facts.forced or used <= level(facts.room, PRUNE_AT) or facts.has_fresh_summary
-    ):  # one that is paid for should be used
+    # A fresh summary has been paid for, so the compaction that uses it is better than a prune.
+    if facts.forced or used <= level(facts.room, PRUNE_AT) or facts.has_fresh_summary:
         return False
     enough = share(PRUNE_FREES)
     if used > level(facts.room, COMPACT_AT):
@@ -128,7 +134,7 @@ def _is_pruning_enough(facts: Facts) -> bool:
 
 
 def _prunes_that_spare_a_wait(facts: Facts) -> Iterator[Prune]:
-    """One that left no room for the next steps would only put the wait off."""
+    """Prunes that make the view fit without a summary, mildest first. Each must leave room for the next steps."""
     target = facts.room.real - int(min(2 * facts.growth, facts.room.share(1 - COMPACT_AT)))
     if not facts.forced and facts.summaries is Summaries.BACKGROUND:
         for whole in (WHOLE_STEPS, 1):

@@ -47,7 +47,7 @@ class _Result:
     exchange: Exchange | None  # None where no call is known for it
     fate: Fate = Fate.CLEARED
     again: int = 0  # the message that repeats it
-    is_live: bool = False  # a read that goes only when the view is so full that fewer steps stay whole too
+    is_live: bool = False  # a read that is still of use: only a last-resort prune, which leaves one step, takes it
 
     @property
     def nature(self) -> Nature:
@@ -79,6 +79,7 @@ def prune(situation: Situation, draft: Checkpoint, whole: int = WHOLE_STEPS) -> 
 
 
 def _goes(result: _Result, end: int, whole: int) -> bool:
+    """Whether a prune shortens it, if that leaves `whole` steps alone, which start at `end`."""
     return result.at[0] < end and not (result.is_live and whole in (0, WHOLE_STEPS))
 
 
@@ -146,7 +147,7 @@ def _results(situation: Situation, draft: Checkpoint) -> Iterator[_Result]:
 
 
 class _Later:
-    """What the results after a given one show. It is asked about each in turn, newest first."""
+    """Finds results that a later one repeats. It remembers each that it is asked about, so ask newest first."""
 
     def __init__(self) -> None:
         self._texts: dict[str, int] = {}
@@ -175,7 +176,10 @@ def _telling(seen: Seen) -> set[str]:
 
 
 def _surplus_reads(situation: Situation, reads: list[_Result]) -> Iterator[_Result]:
-    """Those that a later write has overwritten, and the least live of those that are not under edit."""
+    """The reads that may go: those overwritten since, and those beyond READS_SHARE of the room.
+
+    Those within the share are given too, marked `is_live`. Other reads of a file under edit are not given.
+    """
     cuts = situation.history.cuts
     recent = exchanges(situation.transcript, cuts[-EDIT_STEPS] if len(cuts) > EDIT_STEPS else 0) if reads else []
     changes = [(each, event) for each in recent for event in file_events(each) if not isinstance(event, Seen)]

@@ -1,4 +1,4 @@
-"""Signed reasoning is valid only behind the prefix that it followed, so a change to a view drops what comes after."""
+"""Signed reasoning is valid only behind the prefix that it followed, so a change drops all such reasoning after it."""
 
 from __future__ import annotations
 

@@ -25,8 +25,8 @@ from onward.recall.way_back import TOOL, WayBack, may_ask, queries
 # What is recalled unasked: a share of the room, within bounds in tokens. Five turns of a chat with their neighbours
 # take about the lower one.
 SHARE, FEWEST, MOST = 0.025, 600, 1500
-MOST_SHARE, LEAN_SHARE = 0.12, 0.012  # of a small room; of one that is small to save money
-ANSWER_SHARE, ANSWER_MOST = 0.15, 8000  # the same for one answer; clients cut a tool's output at about that size
+MOST_SHARE, LEAN_SHARE = 0.12, 0.012  # upper bounds that beat FEWEST: in any room, and in a lean one
+ANSWER_SHARE, ANSWER_MOST = 0.15, 8000  # for what the model asks for; clients cut a tool's output at about that size
 REREAD_SHARE = 0.3  # of the room, for a file that is brought back
 RECALLED = (
     "<onward_recalled>\nQuoted from earlier in this conversation, because it may bear on the request. "
@@ -42,13 +42,14 @@ REREAD = (
 
 
 def allowance(situation: Situation) -> int:
+    """The tokens for passages that are recalled unasked."""
     return min(
         max(situation.share(SHARE), FEWEST), MOST, situation.share(LEAN_SHARE if situation.room.is_lean else MOST_SHARE)
     )
 
 
 def may_be_asked(situation: Situation) -> bool:
-    """A quick test of the newest step, made on every call."""
+    """Whether `fill_in` might have something to answer. It runs on every call, so it reads only the newest step."""
     history, checkpoint = situation.history, situation.checkpoint
     if checkpoint.length == len(history):
         return False

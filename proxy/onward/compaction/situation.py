@@ -19,13 +19,17 @@ CRAMPED_TOKENS = 12_000  # in a smaller one, a checkpoint that left half would b
 
 @dataclass(frozen=True, slots=True)
 class Room:
-    """Limits on the view after its lead, in local tokens."""
+    """Limits on the view after its lead, in tokens by our own count.
+
+    There are two sizes. `soft` is the budget less the system prompt and tools, lowered by `max_context`: a view may
+    pass it for a while. `real` comes from the window alone, less a margin for error: a larger view does not fit.
+    """
 
     soft: int  # what the triggers and caps are shares of
     real: int  # what fits beside the reply
-    max_size: int = UNLIMITED
+    max_size: int = UNLIMITED  # bytes
     max_images: int = UNLIMITED
-    spare_images: int = UNLIMITED  # besides the current request's, where each costs far more than we count
+    spare_images: int = UNLIMITED  # to keep besides the current request's, once images have caused a context error
     working: int = UNLIMITED  # what a checkpoint is sized for, where that is less than `soft`
 
     @property
@@ -58,16 +62,16 @@ class Situation:
     transcript: Transcript
     checkpoint: Checkpoint  # the best stored one
     room: Room
-    keep_recent: float = 0.1
+    keep_recent: float = 0.1  # the share of the room for the tail
     forced: Trigger | None = None  # compact now
     summary: Summary | None = None  # the best stored one
     summaries: Summaries = Summaries.NONE
-    may_wait: bool = True
+    may_wait: bool = True  # False once this call has waited for summaries as long as it may
     unsign: bool = False  # signed reasoning was written behind a view that is no longer used
-    keeps_reasoning: bool = False  # the provider demands it back, and does not bind it to the prefix
-    supplied: str = ""  # state that the client put
+    keeps_reasoning: bool = False  # the provider wants reasoning sent back, and accepts it behind any prefix
+    supplied: str = ""  # text that the client has stored through the API, to be shown in every handoff
     memories: tuple[str, ...] = ()
-    terms: Terms | None = None  # with these, a checkpoint is also made whenever it pays
+    terms: Terms | None = None  # the provider's prices, under the policy `save` only
 
     @property
     def history(self) -> History:
@@ -78,10 +82,11 @@ class Situation:
         return self.transcript.count
 
     def share(self, fraction: float) -> int:
-        """Of the room that a checkpoint is sized for."""
+        """Tokens, of the room that a checkpoint is sized for. Under `save` that is less than `Room.share` gives."""
         return int(fraction * min(self.room.soft, self.room.working))
 
     def used(self, checkpoint: Checkpoint) -> int:
+        """The tokens of the view after the lead."""
         return layout.weight(self.history, checkpoint).tokens
 
     def tokens_from(self, checkpoint: Checkpoint, start: int) -> int:

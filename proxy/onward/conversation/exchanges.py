@@ -1,6 +1,6 @@
 """Pairs each call with its answer, and says whether it worked.
 
-ToolCall ids may repeat, so a result answers only the step that it follows. An agent without native tools writes its
+Call ids may repeat, so a result answers only the step that it follows. An agent without native tools writes its
 call in its text, as XML or a fenced command, and the next user message is the answer. Few clients flag a failure:
 it is read from the two ends of the answer, where harnesses put their verdict.
 """

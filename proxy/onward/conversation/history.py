@@ -2,6 +2,10 @@
 
 Leading system messages stand apart as the `lead`: they carry dates, are always forwarded fresh, and take no part
 in the hash chain. Every index outside `dialects` counts from the first message after them.
+
+There are three chains. `links` is the usual one. `bare_links` leaves out the text of tool results, and is used once a
+client is seen to mask its old results, which would break the usual chain on every call. `former_links` is only for
+matching what the first release stored.
 """
 
 from __future__ import annotations
@@ -24,6 +28,8 @@ MASKINGS = 2  # calls on which old results were masked, after which that counts 
 
 
 class Weight(NamedTuple):
+    """The size of some messages, by our own count."""
+
     tokens: int = 0
     plain: int = 0  # tokens of ordinary text, which every provider counts
     images: int = 0
@@ -52,7 +58,7 @@ class History:
     pins: list[int] = field(default_factory=list)  # messages with a part that is never folded
     marks: list[int] = field(default_factory=list)  # messages with a prompt-cache mark
     states: list[int] = field(default_factory=list)  # messages with a part that acts from its place onward
-    ties: list[Tie] = field(default_factory=list)  # in the order of their later ends
+    ties: list[Tie] = field(default_factory=list)  # parts that need one in an earlier step, in the order of `at`
     unsettled: list[int] = field(default_factory=list)  # `faults`, and the steps that only a later result made sound
     former_links: list[bytes] = field(default_factory=list)  # as the first release chained them; empty if the same
     maskings: int = 0  # how often the client has replaced an old result with a note

@@ -16,7 +16,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 T = TypeVar("T")
 P = ParamSpec("P")
 Count = Callable[[str], int]  # text to tokens
-ANY_CALL = "*"  # what a reference to a stored item gives: only the provider knows which call or result it is
+ANY_CALL = "*"  # the `gives` of an `item_reference`: only the provider knows which call or result it stands for
 
 
 class Role(StrEnum):

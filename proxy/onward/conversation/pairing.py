@@ -2,7 +2,7 @@
 
 The strictest providers want every call answered exactly once, directly after the message that made it. Some calls
 and results are exempt, as their `timing` says, and a late one is joined to its call by a `Tie`. Only a step that
-breaks the rule without such leave is mended, from its own messages. Ids are never invented or rewritten.
+breaks the rule with no such exemption is mended, from its own messages. Ids are never invented or rewritten.
 """
 
 from __future__ import annotations

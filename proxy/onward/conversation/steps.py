@@ -17,7 +17,7 @@ class _Progress:
     """What is known of the first steps of a history."""
 
     link: bytes = ROOT
-    steps: int = 0  # the opening counts as one
+    steps: int = 0  # the messages before the first reply count as one
     found: list[Provenance] = field(default_factory=list)
     suspects: list[Suspect] = field(default_factory=list)
     answered: int = 0  # replies that a user message follows

@@ -50,14 +50,14 @@ class Baseline:
     """The provider's count of one view, beside ours. Its fields are a stored format."""
 
     model: str
-    checkpoint: str
-    length: int
+    checkpoint: str  # the id of the one that the view was built on
+    length: int  # messages of the history
     link: bytes
-    local: int
-    reported: int
-    plain: int = 0
+    local: int  # tokens by our count
+    reported: int  # by the provider's
+    plain: int = 0  # of `local`, those of ordinary text
     budget: int = 0
-    at: float = 0.0
+    at: float = 0.0  # seconds since the epoch
     hidden: int = 0  # tokens of the history that the view left out, by the provider's count
     hidden_local: int = 0
     is_main: bool = False  # of the session's main conversation

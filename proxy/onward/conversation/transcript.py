@@ -1,4 +1,4 @@
-"""A history together with all that it takes to read it."""
+"""A history with its agent's profile and a token counter. What is worked out from them is cached on it."""
 
 from __future__ import annotations
 

@@ -43,12 +43,12 @@ class Dialect(ABC):
     name: ClassVar[str]
     path: ClassVar[str]  # how the route ends
     compacting_path: ClassVar[str] = ""  # what follows it where the provider is asked to compact the history
-    counting_path: ClassVar[str | None] = None
-    key: ClassVar[str] = "messages"
-    cap_fields: ClassVar[tuple[str, ...]]
+    counting_path: ClassVar[str | None] = None  # of the route that only counts tokens
+    key: ClassVar[str] = "messages"  # the field that holds the history
+    cap_fields: ClassVar[tuple[str, ...]]  # limit the output tokens
     fixed_fields: ClassVar[tuple[str, ...]]  # count towards the prompt
     text_type: ClassVar[str] = "text"
-    joins: ClassVar[bool] = False
+    joins: ClassVar[bool] = False  # True where one reply is several items in a row
     caches_unasked: ClassVar[bool] = True  # False where only a mark turns the prompt cache on
 
     # Reading a request

@@ -17,7 +17,7 @@ from onward.dialects.fields import OPENING_CHARACTERS, Field, read_field
 from onward.dialects.values import dig, string
 from onward.dialects.wire import MAX_DEPTH, Json, dumps, editable, loads
 
-NOTHING_LEFT = b"{}"  # of an item that was only reasoning
+NOTHING_LEFT = b"{}"  # what an item that was only reasoning becomes when that is dropped; it is not sent
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +103,10 @@ class Request:
         return [each for each in written if each != NOTHING_LEFT]
 
     def asking(self, checkpoint: Checkpoint, history: History, text: str) -> list[Bytes]:
-        """The view with `text` as the user's last words. Some templates refuse two user messages in a row."""
+        """The view with `text` as the user's last words, for a summary call.
+
+        It joins a last message that is the user's, since some chat templates refuse two of those in a row.
+        """
         *pieces, last = self._pieces(checkpoint, history)
         if isinstance(last, Span):
             pieces += [Span(last.start, last.end - 1)] if last.end - last.start > 1 else []

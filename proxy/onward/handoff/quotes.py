@@ -92,7 +92,7 @@ def _fit(quotes: list[_Quote], limit: int) -> bool:
 def _chosen(
     quotes: list[_Quote], alike: Mapping[str, Likeness], limit: int, expendable: Callable[[_Quote], float]
 ) -> list[_Quote]:
-    """Those to keep, in their order. The first always is, and a repetitive one never at the cost of another."""
+    """The quotes to keep, in their order. The first always stays, and a repetitive one never displaces another."""
 
     def rank(quote: _Quote) -> tuple[bool, float]:
         likeness = alike[quote.text]

@@ -1,4 +1,4 @@
-"""The part of a handoff that code writes: the state of the work, fitted to a number of tokens.
+"""The state of the work (files, to-dos, jobs, open errors) as a handoff lists it, fitted to a number of tokens.
 
 Every section lists its entries best first. When not all fit, the sections take turns in proportion to their
 weight, so that each keeps its best entries and counts the rest.

@@ -14,10 +14,12 @@ LEAST_ROOM = 4000  # tokens; a client's limit that leaves less is not worth keep
 
 @dataclass(frozen=True, slots=True)
 class Budget:
+    """Limits on the whole prompt, by the provider's count. `room_for` turns them into limits on the view, by ours."""
+
     window: Window = UNKNOWN
     tokens: int | None = None  # what fits beside the reply; None if the window is not known
     soft: int | None = None  # the same, or less where `max_context` asks for less
-    size: int | None = None  # bytes
+    size: int | None = None  # bytes of the body, where an error has stated a limit
 
     def fullness(self, tokens: int) -> float:
         return tokens / (self.soft or UNLIMITED)

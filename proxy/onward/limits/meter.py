@@ -14,7 +14,7 @@ from onward.conversation.tokens import Baseline, estimate
 @dataclass(frozen=True, slots=True)
 class Estimate:
     weight: Weight  # by our count, with system prompt and tools
-    tokens: int  # by the provider's
+    tokens: int  # by the provider's count, as we expect it
     unsure: int  # of those, how many the provider has not yet counted
 
     @property
@@ -25,14 +25,14 @@ class Estimate:
 
 @dataclass(frozen=True, slots=True)
 class Meter:
-    """For views of one history, put to one model."""
+    """Measures the views of one history, for one model."""
 
     history: History
     model: str
     fixed_tokens: int  # system prompt and tools
     baselines: list[Baseline]  # the session's for this model, oldest first
-    fallback: Baseline | None  # another session's, for its ratio
-    is_main: bool = True  # of its session's conversations
+    fallback: Baseline | None  # another session's, which lends its ratio until this one has a baseline
+    is_main: bool = True  # the history is its session's main conversation
 
     def measure(self, checkpoint: Checkpoint) -> Estimate:
         weight = layout.weight(self.history, checkpoint).plus(Weight(self.fixed_tokens))

@@ -47,14 +47,17 @@ class KnownModel:
     takes_stream_options: bool | None = None  # None until it has been tried
     was_called_small: bool = False  # the log has said that its window leaves too little room
     is_too_slow: bool = False  # a summary that held up its server had to be dropped
-    refuses_riding: bool = False  # it rejects a summary call in the shape of the agent's own
+    refuses_riding: bool = False  # it rejects a summary call that repeats the view, so only text is sent
 
     def accept(self, tokens: int) -> None:
         band = (tokens**4).bit_length()  # four bands to each doubling
         self.accepted[band] = max(tokens, self.accepted.get(band, 0))
 
     def refuse(self, tokens: int) -> bool:
-        """Whether to take it for the limit. A size accepted before is doubted once: a busy server may lack room."""
+        """Notes that a prompt of this size was refused, and returns whether to take that for the model's limit.
+
+        If one as large was accepted before, only a second refusal counts: a busy server may just have lacked room.
+        """
         smaller = {band: size for band, size in self.accepted.items() if size < tokens}
         is_first_of_its_size, self.accepted = smaller == self.accepted, smaller
         return is_first_of_its_size
@@ -64,7 +67,7 @@ class KnownModel:
             self.baseline = baseline
 
     def catch_up(self, stored: Limits | None) -> None:
-        """With what other processes have learned, and with `onward limits --clear`."""
+        """Takes over the stored limits, which another process may have learned or `onward limits --clear` deleted."""
         if stored and stored.expires > self.limits.expires:
             self.limits, self.is_stored = stored, True
         elif stored is None and self.is_stored:

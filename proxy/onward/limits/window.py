@@ -9,18 +9,21 @@ from onward.compaction.situation import UNLIMITED, Room
 
 DEFAULT_REPLY = 4096  # tokens kept free for the reply of a request that sets no cap
 SAFETY = 0.96  # of the budget; the rest absorbs the error of the estimate
-TIGHT_SAFETY = 0.88  # of the room, if that is more: a large system prompt is counted once and then holds still
+TIGHT_SAFETY = 0.88  # of the room, if that leaves more: a large system prompt never changes, so it needs no margin
 TRANSPARENT = 0.4  # of the budget; below it a request is left alone
 BLIND_RETRY = 32_000  # tokens; the most that a retry uses when nothing hints at the limit
 BUNDLED, GUESSED = "bundled table", "guessed"  # sources of a window
 
 
 def least(*values: int | None) -> int | None:
+    """The smallest limit. None and 0 both stand for no limit."""
     return min(filter(None, values), default=None)
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """A model's limits in tokens, and where they come from. None is unknown."""
+
     total: int | None = None  # prompt and reply together
     input: int | None = None
     source: str = "unknown"
@@ -31,7 +34,7 @@ class Window:
 
     @property
     def is_stated(self) -> bool:
-        """By the user or by this very server, so that no guess may lower it."""
+        """Whether the user or the server itself gave it. If so, no guess may lower it."""
         return self.prompt_limit is not None and self.source not in (BUNDLED, GUESSED)
 
     def lowered(self, total: int | None, input: int | None, source: str) -> Window:

@@ -30,7 +30,7 @@ class WayBack:
 
 
 def way_back(transcript: Transcript) -> WayBack | None:
-    """None unless the request shows that a way works."""
+    """How this agent's model can ask: by a recall tool, else by a shell. None if the request shows neither."""
     if tool := next((name for name in transcript.tools if name.endswith(TOOL)), None):
         return WayBack(tool)
     shapes = transcript.profile.tools
@@ -42,7 +42,7 @@ def way_back(transcript: Transcript) -> WayBack | None:
 
 
 def may_ask(message: Message) -> bool:
-    """A quick test of an assistant message, made on every call."""
+    """Whether an assistant message might ask for a recall. It runs on every call, so it parses nothing."""
     return any(COMMAND in part.text or (part.kind is Kind.CALL and part.name.endswith(TOOL)) for part in message.parts)
 
 

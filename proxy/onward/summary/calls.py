@@ -101,7 +101,7 @@ class Writer:
 
 
 async def summarise(writer: Writer) -> Summary:
-    """Raises Failed."""
+    """Tries the view, then the transcript as text. Raises Failed."""
     was_rejected = False
     try:
         if summary := await _riding(writer):
@@ -127,7 +127,11 @@ async def _shrinking(writer: Writer) -> Summary:
 
 
 async def _riding(writer: Writer) -> Summary | None:
-    """The last view as it was sent, which the provider has cached. None if that would not fit, or has a gap."""
+    """Asks for the summary at the end of the last view, which the provider has cached.
+
+    If that would not fit, the newest step is left off. None if it still would not, if another model writes the
+    summaries, or if the view has folded steps that no summary covers, which the new one would then miss too.
+    """
     call, checkpoint, request = writer.task.call, writer.task.checkpoint, writer.task.call.request
     is_same_model = (writer.target.upstream, writer.target.model) == (call.target.upstream, call.target.model)
     if not is_same_model or writer.known.refuses_riding or checkpoint.summarised < checkpoint.fold:
@@ -245,6 +249,7 @@ def _only(fields: dict[str, bytes], *names: str) -> dict[str, bytes]:
 
 
 async def _attempts(writer: Writer, build: Build, tokens: int, length: int) -> str:
+    """Sends one form until it yields a usable summary of the first `length` messages. Raises Failed or Unsuited."""
     replaces = writer.task.call.history.weight(0, length).tokens
     while True:
         answer, pause = await _send(writer, await asyncio.to_thread(build, tokens))

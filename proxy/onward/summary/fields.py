@@ -19,6 +19,7 @@ def _names(*groups: str) -> frozenset[str]:
     return frozenset(" ".join(groups).split())
 
 
+# Never kept: each would make the reply something other than a whole summary in plain text.
 SPOILING = _names(
     "temperature top_p top_k min_p typical_p seed n best_of logit_bias logprobs top_logprobs",  # sampling
     "frequency_penalty presence_penalty repetition_penalty repeat_penalty min_tokens ignore_eos n_predict",
@@ -45,7 +46,7 @@ _OFF = ("none", "minimal", "disabled", False)
 
 
 def riding(envelope: Envelope) -> Fields:
-    """For a call that extends the client's own."""
+    """The fields of a summary call that repeats the view, so that the provider's cache serves it."""
     kept = {name: _harmless(name, raw) for name, raw in envelope.fields.items() if name not in SPOILING}
     return {name: raw for name, raw in kept.items() if raw}
 

@@ -27,7 +27,7 @@ class Gate:
         return self._refused.get((credential, upstream), 0) >= MOST_REFUSED
 
     def note(self, credential: str, upstream: str, refusal: Refusal | None, retry_after: float) -> None:
-        """Of the last call that a summary took."""
+        """Counts how a summary's last request ended. `refusal` is None after a success, which resets the count."""
         key = (credential, upstream)
         if refusal is None:
             self._refused.pop(key, None)

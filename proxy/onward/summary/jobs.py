@@ -1,4 +1,9 @@
-"""Summaries as background jobs: one in flight for each stretch of a conversation, across all processes."""
+"""Summaries as background jobs: one in flight for each stretch of a conversation, across all processes.
+
+The planner starts a job, but the job holds back until the agent's own call has been answered, because only then has
+the provider cached the view that the summary call repeats. It then takes a claim in the store, which keeps other
+processes from paying for the same summary. It stores the summary and changes no view: a later plan finds it there.
+"""
 
 from __future__ import annotations
 
@@ -42,10 +47,10 @@ class Job:
     length: int  # messages to cover
     is_urgent: bool  # its own call waits for it
     earlier: list[Summary]  # the session's, when it began
-    go: asyncio.Event = field(default_factory=asyncio.Event)
+    go: asyncio.Event = field(default_factory=asyncio.Event)  # set when it may begin
     task: asyncio.Task[None] = field(init=False)
     deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
-    blocks_server: bool = False
+    blocks_server: bool = False  # it was cancelled for holding up a server that runs one call at a time
     writer: Writer | None = None
 
     @property
@@ -126,7 +131,7 @@ class Summariser:
             await self._finish_or_drop(job)
 
     async def _finish_or_drop(self, job: Job) -> None:
-        """The agent's call cannot run beside it. One that is being written is worth more waiting."""
+        """On a one-slot server the agent's call must queue behind the job: waits while text arrives, else cancels."""
         heard = 0
         for _ in range(MORE_WAITS):
             if job.task.done() or job.progress == heard:
@@ -157,7 +162,7 @@ class Summariser:
         return next(ours, None)
 
     def _would_last(self, call: Call, budget: Budget) -> bool:
-        """Whether enough that no summary covers will still be there in the client's next call."""
+        """Whether a summary is worth making: the client may rewrite so much that it would cover too little."""
         history, lasting = call.history, self.rewriting.lasting(call)
         if lasting == len(history):
             return True
@@ -218,10 +223,10 @@ class Summariser:
             await self._suppress(job.wanted, Reason.OTHER)
 
     async def _is_still_wanted(self, job: Job) -> bool:
-        """Whoever held the claim before may have made the summary, or failed to.
+        """False if, while this job waited for its claim, another made the summary or failed and suppressed it.
 
-        One made for a later call reaches past this history, and so cannot be matched against it. If it proves to be
-        another conversation's, the next call starts this job again.
+        A summary made for a later call is longer than this history, so its link cannot be checked here. It is assumed
+        to be this conversation's. If it is not, the next call starts this job again.
         """
         call, session = job.call, job.call.session
         async with session.lock:
@@ -295,7 +300,11 @@ def _suppression(call: Call) -> Suppression | None:
 
 
 def _suppressions(call: Call) -> list[Suppression]:
-    """The stored one is the main conversation's, or the credential's. Any summary ends it, so each also has its own."""
+    """Those that may apply to this call: the session's stored one, and its conversation's own in memory.
+
+    The stored one binds only the main conversation, unless the credential was at fault. A summary of any conversation
+    clears it, which is why each conversation keeps its own as well.
+    """
     stored, is_main = call.session.state.suppression, call.conversation.purpose is Purpose.MAIN
     shared = stored if stored and (is_main or stored.reason in OF_THE_CREDENTIAL) else None
     return [*filter(None, [shared, call.session.suppressions.get(call.conversation.id)])]

@@ -23,13 +23,17 @@ SEARCHED_STEPS = 100
 
 @dataclass(frozen=True, slots=True)
 class _Habit:
-    misses: int = 0
-    is_intact: bool = True
-    has_loose_end: bool = False
+    """How a client has been treating its earlier messages."""
+
+    misses: int = 0  # noted prefixes in a row that it has rewritten
+    is_intact: bool = True  # this history still begins with the last noted prefix, its loose end aside
+    has_loose_end: bool = False  # it rewrites its last few steps
 
 
 @dataclass(frozen=True, slots=True)
 class _Seen:
+    """A noted prefix."""
+
     whole: tuple[int, bytes]  # length and link
     firm: tuple[int, bytes]  # without the loose steps
     habit: _Habit
