@@ -6,27 +6,28 @@ from collections import defaultdict
 
 from onward.compaction.checkpoint import BLANK, Checkpoint
 from onward.compaction.compact import FILLED, has_fresh_summary
-from onward.compaction.policy import LEAD_STEPS, PRUNE_AT, Facts, Outlook, level
+from onward.compaction.policy import COMPACT_AT, LEAD_STEPS, PRUNE_AT, Facts, Outlook, level
 from onward.compaction.prune import freeable
 from onward.compaction.situation import Situation, Summaries
 from onward.conversation.history import History
 
 OUTLOOK_STEPS = 100  # the recent steps whose average size is taken for the growth until the next checkpoint
+NOTCH = 0.01  # of the room
 FRAME_TOKENS = 100  # around the current request in a handoff
 
 
 def facts(situation: Situation, draft: Checkpoint) -> Facts:
     history, summary = situation.history, situation.summary
-    is_pressed = situation.used(draft) > min(level(situation.room, PRUNE_AT), situation.room.real)
+    growth = _growth(history, 4 * LEAD_STEPS)
     is_cold = situation.terms is not None and situation.terms.is_cold
     return Facts(
         room=situation.room,
         used=situation.used(draft),
         newest_step=situation.tokens_from(draft, history.newest_step),
-        growth=_growth(history, 4 * LEAD_STEPS),
+        growth=growth,
         foldable=_foldable(situation, draft, draft.fold),
         unsummarised=_foldable(situation, BLANK, summary.length if summary else 0),
-        freeable=freeable(situation, draft) if is_pressed or is_cold else defaultdict(int),
+        freeable=freeable(situation, draft) if is_cold or _may_prune(situation, draft, growth) else defaultdict(int),
         has_steps=bool(history.cuts),
         request_fits=_request_fits(situation),
         has_fresh_summary=has_fresh_summary(situation, draft),
@@ -36,6 +37,16 @@ def facts(situation: Situation, draft: Checkpoint) -> Facts:
         forced=situation.forced,
         outlook=outlook(situation, draft),
     )
+
+
+def _may_prune(situation: Situation, draft: Checkpoint, growth: float) -> bool:
+    """Weighing a prune reads the whole view. So until compaction is near, that is done once for each notch of growth."""
+    room, used = situation.room, situation.used(draft)
+    if used <= min(level(room, PRUNE_AT), room.real):
+        return False
+    before, notch = used - situation.tokens_from(draft, situation.history.newest_step), room.share(NOTCH) or 1
+    is_near = used + LEAD_STEPS * growth > min(level(room, COMPACT_AT), room.real)
+    return is_near or used // notch != before // notch
 
 
 def outlook(situation: Situation, draft: Checkpoint) -> Outlook | None:

@@ -59,6 +59,8 @@ def _provenance(transcript: Transcript) -> list[Provenance]:
 
 def _finished_templates(transcript: Transcript) -> frozenset[tuple[int, int]]:
     finished, later = set[tuple[int, int]](), 0
+    if not any(each.template for each in transcript.provenance):
+        return frozenset()
     for index, each in reversed(list(enumerate(transcript.provenance))):
         if each.template and later > FOLLOW_UPS:
             finished.update((index, number) for number in each.template_parts)

@@ -20,6 +20,16 @@ from onward.dialects.wire import MAX_DEPTH, Json, dumps, editable, loads
 NOTHING_LEFT = b"{}"  # what an item that was only reasoning becomes when that is dropped; it is not sent
 
 
+@dataclass(slots=True)
+class _Rendered:
+    """A message as a view last showed it. It is kept on the message, since the next view mostly shows the same."""
+
+    edit: Edit | None
+    without: tuple[int, ...]
+    raw: bytes  # empty if it is shown as it came
+    read: Message | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     dialect: Dialect
@@ -123,21 +133,33 @@ class Request:
     def is_valid(self, checkpoint: Checkpoint) -> bool:
         """Reads the rendered view back as a provider would, and checks its order."""
         view = split(self.body(self.render(checkpoint), {}), self.envelope.key, 1 << 60)
-        history = History().extended(0, [self.dialect.read(view.raw(n), len) for n in range(len(view.starts))])
+        known = self._already_read(checkpoint)
+        raws = map(view.raw, range(len(view.starts)))
+        history = History().extended(0, [known.get(raw) or self.dialect.read(raw, len) for raw in raws])
         before = len(history.pins) + len(checkpoint.handoff.kept if checkpoint.handoff else ())
         opens_with_user = any(message.role is Role.USER for message in history.messages[: before + 1])
         return not history.faults and (opens_with_user or not checkpoint.handoff)
+
+    def _already_read(self, checkpoint: Checkpoint) -> dict[bytes, Message]:
+        """By their bytes, the messages after the fold, both as they came and as they were last rendered."""
+        lead, known = len(self.history.lead), {}
+        for position, message in enumerate(self.history.messages[checkpoint.fold :], lead + checkpoint.fold):
+            known[self.envelope.raw(position)] = message
+            if (rendered := message.memo.get(_Rendered)) and rendered.raw not in (b"", NOTHING_LEFT):
+                rendered.read = known[rendered.raw] = rendered.read or self.dialect.read(rendered.raw, len)
+        return known
 
     def _item(self, index: int) -> Json:
         return editable(self.envelope.raw(len(self.history.lead) + index))
 
     def _kept(self, keep: Keep, checkpoint: Checkpoint) -> bytes:
         message, edit = self.history.messages[keep.index], checkpoint.edits.get(keep.index)
-        known: tuple[Edit | None, tuple[int, ...], bytes] | None = message.memo.get(Keep)
-        if known is None or known[0] is not edit or known[1] != keep.without:
+        known: _Rendered | None = message.memo.get(_Rendered)
+        if known is None or known.without != keep.without or not (known.edit is edit or known.edit == edit):
             raw = dumps(self._patched(keep, edit)) if edit or keep.without else b""
-            known = message.memo[Keep] = (edit, keep.without, raw)
-        return known[2] or self.envelope.raw(len(self.history.lead) + keep.index)
+            known = message.memo[_Rendered] = _Rendered(edit, keep.without, raw)
+        known.edit = edit
+        return known.raw or self.envelope.raw(len(self.history.lead) + keep.index)
 
     def _patched(self, keep: Keep, edit: Edit | None) -> Json:
         changes = {**(edit.parts if edit else {}), **dict.fromkeys(keep.without)}

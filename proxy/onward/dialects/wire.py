@@ -83,7 +83,12 @@ def _write(value: Any) -> str:
         return "[" + ",".join(map(_write, value)) + "]"
     if isinstance(value, _Number):
         return value.literal
-    return json.dumps(value, ensure_ascii=isinstance(value, str) and bool(_SURROGATE.search(value)))
+    return json.dumps(value, ensure_ascii=isinstance(value, str) and _has_surrogate(value))
+
+
+def _has_surrogate(text: str) -> bool:
+    """Half of a surrogate pair has no UTF-8 form, and has to be escaped."""
+    return not text.isascii() and bool(_SURROGATE.search(text))
 
 
 def digest(message: Json, marks: tuple[str, ...] = MARKS) -> bytes:
