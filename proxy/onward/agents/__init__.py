@@ -7,7 +7,7 @@ import pkgutil
 from dataclasses import replace
 
 from onward.agents.profile import Profile, merged
-from onward.agents.recognition import Clues, recognise
+from onward.agents.recognition import Clues, Recogniser
 from onward.agents.tools import Shapes
 
 
@@ -25,10 +25,11 @@ class Agents:
 
     def __init__(self, configured: Shapes) -> None:
         tools = {**ANY_AGENT.tools, **configured}
+        self._recogniser = Recogniser(PROFILES.values())
         self._profiles = {name: replace(profile, tools=tools) for name, profile in PROFILES.items()}
 
     def profile(self, clues: Clues) -> Profile:
-        found = recognise(PROFILES.values(), clues)
+        found = self._recogniser.sender(clues)
         return self.named(found.name if found else "general")
 
     def named(self, name: str) -> Profile:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from enum import StrEnum
+from functools import cache
+from itertools import chain
 
 from onward.agents.profile import Profile, Signs, opens_with
 
 # An agent introduces itself at once. Further down, a system prompt holds the project's files, which may name any.
 PROMPT_CHARACTERS = 400
+_NO_SIGNS = Signs()
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,27 +32,39 @@ class Purpose(StrEnum):
 
 
 def _has_line(patterns: tuple[str, ...], text: str) -> bool:
-    return any(re.search(f"(?m)^(?:{pattern})", text) for pattern in patterns)
+    return bool(patterns and text and _line_opening(patterns).search(f"\n{text}"))
+
+
+@cache
+def _line_opening(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(f"\n(?:{'|'.join(patterns)})", re.MULTILINE)  # a literal start is found far faster than `^`
 
 
 # From the most telling to the least. What a person typed never names the agent of a request that offers tools.
 _TESTS: tuple[Callable[[Signs, Clues], bool], ...] = (
     lambda signs, clues: _has_line(signs.headers, clues.headers),
     lambda signs, clues: _has_line(signs.prompts, clues.prompt[:PROMPT_CHARACTERS]),
-    lambda signs, clues: any(all(name in clues.tools for name in names.split()) for names in signs.tools),
+    lambda signs, clues: bool(clues.tools) and any(map(set(clues.tools).issuperset, map(str.split, signs.tools))),
     lambda signs, clues: not clues.tools and bool(opens_with(signs.openings, clues.opening)),
     lambda signs, clues: _has_line(signs.endings, clues.ending),
 )
 
 
 def shows(signs: Signs, clues: Clues) -> bool:
-    return any(test(signs, clues) for test in _TESTS)
+    return signs != _NO_SIGNS and any(test(signs, clues) for test in _TESTS)
 
 
-def recognise(profiles: Iterable[Profile], clues: Clues) -> Profile | None:
-    # Many agents have tools named `read` and `bash`, so one with further tools of its own is tried first.
-    ranked = sorted(profiles, key=lambda profile: len(profile.tools.keys() & clues.tools), reverse=True)
-    return next((profile for test in _TESTS for profile in ranked if test(profile.signs, clues)), None)
+class Recogniser:
+    def __init__(self, profiles: Iterable[Profile]) -> None:
+        self._profiles = list(profiles)
+        kinds = zip(*(astuple(profile.signs) for profile in self._profiles), strict=True)
+        self._anyones = Signs(*(tuple(chain(*kind)) for kind in kinds))  # spares asking each profile in turn
+
+    def sender(self, clues: Clues) -> Profile | None:
+        test = next((test for test in _TESTS if test(self._anyones, clues)), None)
+        matching = [profile for profile in self._profiles if test(profile.signs, clues)] if test else []
+        # Many agents have tools named `read` and `bash`, so one with further tools of its own is preferred.
+        return max(matching, key=lambda profile: len(profile.tools.keys() & clues.tools), default=None)
 
 
 def is_own_compaction(profile: Profile, clues: Clues) -> bool:

@@ -20,7 +20,10 @@ _DECODABLE = (b"gzip", b"deflate", b"zstd", b"identity")
 
 
 def get(headers: Headers, name: bytes) -> str:
-    return dict(reversed(headers)).get(name, b"").decode(errors="replace").strip()  # the first of that name
+    for each, value in headers:
+        if each == name:
+            return value.decode(errors="replace").strip()
+    return ""
 
 
 def without(headers: Headers, *names: bytes) -> Headers:
