@@ -29,7 +29,7 @@ from onward.cli.launch.relays import relays, surroundings
 from onward.cli.output import Failure, counted, remark
 from onward.cli.providers import routes
 from onward.cli.serve import run_loop
-from onward.engine.carrying import CLIENT_COMPACTED, compaction_advice
+from onward.engine.client_compaction import CLIENT_COMPACTED, compaction_advice
 from onward.errors import SettingError
 from onward.settings import MIB, Settings, load
 from onward.store.records import Event, EventKind, Identity

@@ -123,10 +123,10 @@ def _compact_if_smaller(situation: Situation, draft: Checkpoint) -> Checkpoint:
     wanted = situation.forced is Trigger.MANUAL or (
         lacks_summary(situation, draft) and has_fresh_summary(situation, draft)
     )
-    heavy = layout.weight(situation.history, compacted).size < layout.weight(situation.history, draft).size
+    is_lighter = layout.weight(situation.history, compacted).size < layout.weight(situation.history, draft).size
     return (
         compacted
-        if wanted or situation.used(compacted) < situation.used(draft) or (heavy and situation.forced)
+        if wanted or situation.used(compacted) < situation.used(draft) or (is_lighter and situation.forced)
         else draft
     )
 

@@ -7,7 +7,7 @@ import contextlib
 import time
 
 from onward.engine.background import Background
-from onward.engine.carrying import Carrier
+from onward.engine.client_compaction import Carrier
 from onward.engine.fallback import Fallback
 from onward.engine.former_names import FormerNames
 from onward.engine.forwarding import Forwarder

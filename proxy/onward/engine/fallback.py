@@ -50,7 +50,7 @@ class Fallback:
         shows_signed = any(number not in checkpoint.replaced(index) for index, number in signed)
         # Also for an unchanged history: it may have been signed behind the views of an earlier token.
         if shows_signed and _STALE.search(refusal.message):
-            return await self._planner.improvised(call, refused, Instead.UNSIGNED, _unsigned)
+            return await self._planner.temporary_view(call, refused, Instead.UNSIGNED, _unsigned)
         if not checkpoint.changes_messages:
             return None
         misses_reasoning = bool(signed) and not checkpoint.caution and not _STALE.search(refusal.message)
@@ -71,7 +71,7 @@ class Fallback:
             before = replace(situation.checkpoint, caution=caution)
             return minimal(replace(situation, checkpoint=before, forced=Trigger.REFUSAL))
 
-        return await self._planner.improvised(call, refused, Instead.HANDOFF, folded)
+        return await self._planner.temporary_view(call, refused, Instead.HANDOFF, folded)
 
     async def remember(self, call: Call, attempt: Attempt) -> Attempt:
         """Stores a view that worked, so that later calls build on it. One that failed too says nothing of the first."""

@@ -18,7 +18,7 @@ from onward.conversation.message import Kind, Message, Role
 from onward.conversation.text import ends
 from onward.dialects.request import Request
 from onward.dialects.wire import BadRequest, Unreadable
-from onward.engine.carrying import CLIENT_COMPACTED, Carrier
+from onward.engine.client_compaction import CLIENT_COMPACTED, Carrier
 from onward.engine.identity import TOKEN_CHANGED, Scopes, TokenWatch, named_session
 from onward.engine.reader import Reader
 from onward.engine.upstreams import Upstreams

@@ -32,7 +32,7 @@ class Ledger:
     recovery: Recovery
     background: Background
 
-    async def settle(self, call: Call, attempt: Attempt, report: Report) -> None:
+    async def on_reply_start(self, call: Call, attempt: Attempt, report: Report) -> None:
         """Notes how the provider took the view, before the client can send its next call."""
         view, reply = attempt.view, attempt.reply
         report.replied(reply.status, reply.refusal or reply.interruption)
@@ -49,7 +49,7 @@ class Ledger:
                 self._note_usage(call, view, report, reply.usage, Usage())
                 await self._mark_answered(call, view)
 
-    def close(self, call: Call, attempt: Attempt, report: Report) -> None:
+    def on_reply_end(self, call: Call, attempt: Attempt, report: Report) -> None:
         """Without usage, only the end of a reply shows that its prompt was accepted."""
         reply, view = attempt.reply, attempt.view
         if reply.status != 200 or reply.refusal or call.counting or not view.is_planned:

@@ -21,7 +21,7 @@ from onward.summary.jobs import Summariser
 from onward.upstream.errors import SIZE_ERRORS, Refusal
 from onward.upstream.reply import Reply
 
-UNREPORTED = contextlib.nullcontext(lambda status: None)  # in the place of `Reports.relayed`
+UNREPORTED = contextlib.nullcontext(lambda status: None)  # stands in for `Reports.relayed` where no event is recorded
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,17 +47,17 @@ class Pipeline:
             return
         with self.reports.of(call) as report:
             report.warn(call.warning)
-            attempt = await self._exchange(call, report)
+            attempt = await self._send_with_retries(call, report)
             report.watch(attempt.reply)
             async with contextlib.aclosing(attempt.reply) as reply:
-                await self.ledger.settle(call, attempt, report)
+                await self.ledger.on_reply_start(call, attempt, report)
                 reply.headers += report.headers()
                 yield reply
-                self.ledger.close(call, attempt, report)
+                self.ledger.on_reply_end(call, attempt, report)
                 with report.containing_bugs("preparing for a pause"):
                     await self.saving.after(call, attempt)
 
-    async def _exchange(self, call: Call, report: Report) -> Attempt:
+    async def _send_with_retries(self, call: Call, report: Report) -> Attempt:
         """Plans a view and sends it. A refusal for its size gets one more request, and so does one for its form."""
         try:
             attempt = await self.forwarder.send(call, await self._plan(call, report), report)
@@ -71,7 +71,7 @@ class Pipeline:
                 attempt = await self._resend(call, view, report)
             return attempt
         finally:
-            self.summariser.release(call)
+            self.summariser.let_begin(call)
 
     async def _resend(self, call: Call, view: View, report: Report) -> Attempt:
         if not view.fallback:

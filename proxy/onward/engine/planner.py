@@ -69,7 +69,9 @@ class Planner:
                 await self._wait(call, outcome, patience) if outcome else replace(patience, races=patience.races + 1)
             )
 
-    async def improvised(self, call: Call, refused: View, name: str, draft: Callable[[Situation], Checkpoint]) -> View:
+    async def temporary_view(
+        self, call: Call, refused: View, name: str, draft: Callable[[Situation], Checkpoint]
+    ) -> View:
         """A temporary view in the place of `refused`. It waits for no summary."""
         situation = situation_of(self._settings, call, refused, NO_DEMAND, is_manual=False, unsign=False)
         view = self._temporary(call, refused, await asyncio.to_thread(draft, situation))
@@ -184,7 +186,7 @@ class Planner:
             return after
         with contextlib.suppress(StoreError):
             if stored := await call.session.commit(after.checkpoint):
-                call.session.release(current.checkpoint)
+                call.session.unload(current.checkpoint)
                 return replace(after, checkpoint=stored, is_stored=True)
             if patience.races < MOST_RACES:
                 return None
@@ -197,7 +199,7 @@ def _capped(call: Call, view: View) -> View:
 
 
 async def _has_changed_token(call: Call, current: View) -> bool:
-    """Whether this history is new here, and has reasoning that was signed behind the views of another credential."""
+    """Whether this history is new to this scope, and its signed reasoning followed views under another credential."""
     if current.checkpoint.length or longest(call.session.baselines, call.history):
         return False
     is_signed = any(message.of(Kind.SIGNED) for message in call.history.messages)

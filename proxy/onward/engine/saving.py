@@ -100,7 +100,7 @@ class Saving:
             self._summariser.start(
                 SummaryTask(call, situation, view.checkpoint, view.budget.window, None), is_urgent=False
             )
-            self._summariser.release(call)
+            self._summariser.let_begin(call)
 
 
 def _is_main(call: Call) -> bool:

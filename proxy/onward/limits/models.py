@@ -75,7 +75,11 @@ class KnownModel:
 
     @property
     def current(self) -> Limits:
-        return self.limits if self.limits.expires > time.time() else NO_LIMITS
+        limits, now = self.limits, time.time()
+        if limits.expires <= now:
+            return NO_LIMITS
+        is_guess_stale = limits.guess_expires is not None and limits.guess_expires <= now
+        return replace(limits, guessed=None, guessed_total=None, guess_expires=None) if is_guess_stale else limits
 
 
 class Models:
@@ -148,6 +152,7 @@ class Models:
 
     async def learn(self, target: Target, learned: Limits) -> Limits:
         before, is_stated = self.about(target).current, learned.total or learned.input or learned.size
+        has_guessed = learned.guessed or learned.guessed_total
         lower = Limits(
             total=least(before.total, learned.total),
             input=least(before.input, learned.input),
@@ -157,6 +162,7 @@ class Models:
             guessed_total=least(before.guessed_total, learned.guessed_total),
             model=target.model,
             upstream=str(target.upstream.address),
+            guess_expires=time.time() + GUESSED_SECONDS if has_guessed else before.guess_expires,
         )
         return await self._adopt(target, lower)
 

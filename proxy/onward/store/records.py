@@ -55,6 +55,7 @@ class Limits:
     guessed_total: int | None = None
     model: str = ""
     upstream: str = ""
+    guess_expires: float | None = None  # None: with the rest
 
 
 NO_LIMITS = Limits()

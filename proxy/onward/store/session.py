@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def thinned(oldest_first: list[T], worth: Callable[[T], Any]) -> list[T]:
-    """Less one of the older half, where there are too many: the one whose loss costs least."""
+    """Over the limit, drops the least valuable entry of the older half."""
     if len(oldest_first) <= CONVERSATIONS:
         return oldest_first
     least = min(oldest_first[: CONVERSATIONS // 2], key=worth)
@@ -123,7 +123,7 @@ class Session:
             self._loaded = dict(thinned([*self._loaded.items()], lambda entry: entry[1].length))
         return checkpoint
 
-    def release(self, checkpoint: Checkpoint) -> None:
+    def unload(self, checkpoint: Checkpoint) -> None:
         """Frees one that has been superseded."""
         self._loaded.pop(checkpoint.id, None)
 

@@ -39,6 +39,6 @@ class Gate:
                 log.warning(
                     "%s keeps refusing Onward's summary calls on this credential, so handoffs are made without them "
                     "for a day. To give summaries a key of their own, set ONWARD_SUMMARY_API_KEY (and "
-                    "--summary-upstream and --summary-model, for another provider).",
+                    "ONWARD_SUMMARY_UPSTREAM and ONWARD_SUMMARY_MODEL, for another provider).",
                     upstream,
                 )

@@ -110,7 +110,7 @@ class Summariser:
         job.task.add_done_callback(lambda _: self._remove(job))
         return job
 
-    def release(self, call: Call) -> None:
+    def let_begin(self, call: Call) -> None:
         """Lets the jobs that `call` started begin, now that the provider has its prompt in the cache."""
         for job in self._jobs.get(call.session.identity.key, ()):
             if job.call is call:
@@ -145,7 +145,7 @@ class Summariser:
         await asyncio.wait([job.task])
         log.warning(
             "a summary took over %g s on a server that runs one call at a time, so handoffs go without them until a "
-            "restart; a longer ONWARD_SUMMARY_WAIT, or --summary-upstream, brings them back",
+            "restart; a longer ONWARD_SUMMARY_WAIT, or ONWARD_SUMMARY_UPSTREAM, brings them back",
             self._settings.summary_wait,
         )
 

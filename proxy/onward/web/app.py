@@ -15,7 +15,7 @@ from onward.limits.prices import PriceList
 from onward.store.database import StoreError
 from onward.web.admin_token import admin_token
 from onward.web.metrics import Metrics
-from onward.web.relay import Exchange
+from onward.web.relay import ClientCall
 
 HEALTH, READY = "/onward/health", "/onward/health/ready"
 BILL_SECONDS = 5.0  # that a scrape waits for the bill: half of the time that Prometheus gives it
@@ -35,7 +35,7 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
         if path != "/onward" and not path.startswith("/onward/"):
-            await Exchange(self._engine.settings, self._engine.pipeline, scope, receive, send).run()
+            await ClientCall(self._engine.settings, self._engine.pipeline, scope, receive, send).run()
         elif path in (HEALTH, READY) and scope["method"] in ("GET", "HEAD"):
             await self._probe(path, send)
         else:

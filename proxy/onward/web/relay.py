@@ -27,7 +27,7 @@ from onward.web.guard import admit
 BUFFERED_BYTES = 1 << 20  # a larger body of an unmanaged route is streamed, and so cannot be sent twice
 
 
-class Exchange:
+class ClientCall:
     """One client request and its reply."""
 
     def __init__(self, settings: Settings, pipeline: Pipeline, scope: Scope, receive: Receive, send: Send) -> None:

@@ -7,12 +7,12 @@ const ACTIONS = {
 const TRIGGERS = {
   threshold: "The conversation was nearing its budget.",
   large_result: "The newest step did not fit by itself.",
-  model_switch: "The session moved to a model with a smaller window.",
+  model_switch: "The session moved to another model or token.",
   context_error: "The provider refused the prompt as too long.",
   payload: "The request was over the limit on bytes or images.",
   manual: "It was asked for.",
   late_summary: "A summary arrived after the handoff that needed it.",
-  user_message: "The user's message matched something that had left the view.",
+  user_message: "The user's message or the model asked for something that had left the view.",
   refusal: "The provider refused the view before it.",
   saving: "It was expected to lower the bill.",
 };

@@ -1,0 +1,22 @@
+import time
+from types import SimpleNamespace
+
+from onward.limits.models import GUESSED_SECONDS, Models
+from onward.store.records import Limits
+from onward.store.store import Store, database_at
+
+
+async def test_a_stated_limit_does_not_prolong_a_guess(tmp_path, monkeypatch):
+    store = Store(database_at(str(tmp_path / "onward.db")))
+    await store.open()
+    models = Models(lambda _: None, store)
+    target = SimpleNamespace(subject="s", model="m", upstream=SimpleNamespace(address="x"))
+    await models.learn(target, Limits(guessed=20_000))
+    await models.learn(target, Limits(size=5_000_000))
+    await store.close()
+    assert models.about(target).current.guessed == 20_000
+
+    later = time.time() + GUESSED_SECONDS + 1
+    monkeypatch.setattr(time, "time", lambda: later)
+    current = models.about(target).current
+    assert (current.guessed, current.size) == (None, 5_000_000)
