@@ -40,7 +40,7 @@ def facts(situation: Situation, draft: Checkpoint) -> Facts:
 
 
 def _may_prune(situation: Situation, draft: Checkpoint, growth: float) -> bool:
-    """Weighing a prune reads the whole view. So until compaction is near, that is done once for each notch of growth."""
+    """Weighing a prune reads the whole view. So until compaction is near, it is done once per notch of growth."""
     room, used = situation.room, situation.used(draft)
     if used <= min(level(room, PRUNE_AT), room.real):
         return False
