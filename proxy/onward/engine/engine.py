@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import time
 
+from onward.engine.ahead import Ahead
 from onward.engine.background import Background
 from onward.engine.client_compaction import Carrier
 from onward.engine.fallback import Fallback
@@ -57,7 +58,6 @@ class Engine:
         intake = Intake(
             settings,
             Reader(self.tokenizer, settings.max_messages, FormerNames(store)),
-            self.scopes,
             self._sessions,
             upstreams,
             Carrier(settings, store),
@@ -67,6 +67,8 @@ class Engine:
         recovery = Recovery(models, planner, settings.max_context)
         ledger = Ledger(models, store, journal, recovery, self._background)
         self.pipeline = Pipeline(
+            self.scopes,
+            Ahead(settings, self._sessions, models, upstreams),
             intake,
             planner,
             Forwarder(models),

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import httpx
+
 from onward.call import Call
 from onward.compaction.checkpoint import BLANK
+from onward.engine.ahead import Early
 from onward.engine.report import Report
 from onward.engine.view import UNPLANNED, Attempt, View
 from onward.limits.models import Models
@@ -34,6 +37,11 @@ class Forwarder:
         view = replace(self._unchanged(call, view, report), is_planned=False)
         report.sending(view)
         return await _post(call, view, None, _hold(view))
+
+    async def take(self, call: Call, view: View, early: Early, report: Report) -> Attempt:
+        """In the place of `send`, for a call that was sent ahead."""
+        report.sending(view)
+        return Attempt(view, len(call.incoming.body), await _opened(call, await early.response, _hold(view)))
 
     def _render(self, call: Call, view: View, report: Report) -> tuple[bytes | None, bool] | None:
         """The body to send, and whether it asks for usage that the client did not. None after a bug."""
@@ -82,14 +90,17 @@ def _hold(view: View) -> float:
 
 
 async def _post(call: Call, view: View, changed: bytes | None, hold: float, hide_usage: bool = False) -> Attempt:
-    target, request = call.target, call.request
-    body = changed or call.incoming.body
+    target, body = call.target, changed or call.incoming.body
     headers = header.without(target.headers, *header.ABOUT_BODY) if changed else target.headers
     response = await target.upstream.send("POST", target.url, headers, body)
-    reply = ReadReply(response, target.upstream.address, request.dialect, hide_usage)
+    return Attempt(view, len(body), await _opened(call, response, hold, hide_usage))
+
+
+async def _opened(call: Call, response: httpx.Response, hold: float, hide_usage: bool = False) -> ReadReply:
+    reply = ReadReply(response, call.target.upstream.address, call.request.dialect, hide_usage)
     try:
-        await reply.open(request.is_streamed, hold)
+        await reply.open(call.request.is_streamed, hold)
     except BaseException:
         await reply.aclose()
         raise
-    return Attempt(view, len(body), reply)
+    return reply

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 import hmac
 import re
+from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from onward.agents import ANY_AGENT
+from onward.call import Incoming
 from onward.conversation.message import Role
 from onward.dialects.base import Dialect
 from onward.dialects.envelope import Envelope
@@ -27,6 +29,14 @@ SESSION_HEADERS = sorted(ANY_AGENT.session_headers, key=ANY_AGENT.session_header
 _ANY_SESSION_HEADER = re.compile(rb"x-(?!parent-)[a-z0-9-]+-session-id")
 
 
+class Sender(NamedTuple):
+    """What a request's headers say of who sent it."""
+
+    credential: str  # a salted hash
+    scope: str
+    session: str | None  # None if it names none
+
+
 class Scopes:
     """A scope is what keeps one user's sessions apart from another's."""
 
@@ -39,6 +49,9 @@ class Scopes:
         credential = credential_hash(self._store.salt, sorted({*header.credentials(headers, query), *others}))
         scope = SHARED if self._settings.scope == "shared" else credential
         return credential, f"shadow-{scope}" if self._settings.shadow else scope
+
+    def sender(self, incoming: Incoming) -> Sender:
+        return Sender(*self.of(incoming.headers, incoming.query), named_session(incoming.headers))
 
 
 class TokenWatch:

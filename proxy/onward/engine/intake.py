@@ -19,7 +19,7 @@ from onward.conversation.text import ends
 from onward.dialects.request import Request
 from onward.dialects.wire import BadRequest, Unreadable
 from onward.engine.client_compaction import CLIENT_COMPACTED, Carrier
-from onward.engine.identity import TOKEN_CHANGED, Scopes, TokenWatch, named_session
+from onward.engine.identity import TOKEN_CHANGED, Sender, TokenWatch
 from onward.engine.reader import Reader
 from onward.engine.upstreams import Upstreams
 from onward.logs import log_bug
@@ -45,17 +45,16 @@ class Intake:
         self,
         settings: Settings,
         reader: Reader,
-        scopes: Scopes,
         sessions: Sessions,
         upstreams: Upstreams,
         carrier: Carrier,
     ) -> None:
-        self._reader, self._scopes, self._sessions, self._upstreams = reader, scopes, sessions, upstreams
+        self._reader, self._sessions, self._upstreams = reader, sessions, upstreams
         self._is_shadow = settings.shadow
         self._policy, self._agents = settings.policy, Agents(settings.tools)
         self._carrier, self._tokens = carrier, TokenWatch(settings)
 
-    async def read(self, incoming: Incoming) -> Call | Bypass:
+    async def read(self, incoming: Incoming, sender: Sender) -> Call | Bypass:
         """Raises BadRequest."""
         compact = header.get(incoming.headers, b"x-onward-compact").lower()
         if compact not in ("", "now", "off"):
@@ -64,7 +63,7 @@ class Intake:
             return Bypass.OFF
         focus = header.get(incoming.headers, b"x-onward-focus")[:FOCUS_CHARACTERS] if compact == "now" else None
         try:
-            call = await self._followed(await self._call(incoming, focus))
+            call = await self._followed(await self._call(incoming, sender, focus), sender)
         except Unreadable:
             return Bypass.UNMANAGED
         except BadRequest:
@@ -75,9 +74,9 @@ class Intake:
         call.session.calls += not call.counting
         return call
 
-    async def _followed(self, call: Call) -> Call:
+    async def _followed(self, call: Call, sender: Sender) -> Call:
         """With what its session's earlier calls show: a token that changed, or a compaction by the client."""
-        if (name := named_session(call.incoming.headers)) is None:
+        if (name := sender.session) is None:
             return call
         if self._tokens.has_changed(f"{name} {call.conversation.id}", call.credential, bool(call.history.cuts)):
             call = replace(call, warning=TOKEN_CHANGED)
@@ -87,14 +86,15 @@ class Intake:
         if body:
             headers = header.without(call.incoming.headers, *header.ABOUT_BODY)
             incoming = replace(call.incoming, headers=headers, body=body, plain=body)
-            call = replace(await self._call(incoming, call.focus), conversation=call.conversation, warning=call.warning)
+            again = await self._call(incoming, sender, call.focus)
+            call = replace(again, conversation=call.conversation, warning=call.warning)
         self._carrier.remember(sent, call)
         return replace(call, warning=CLIENT_COMPACTED) if has_compacted else call
 
-    async def _call(self, incoming: Incoming, focus: str | None) -> Call:
+    async def _call(self, incoming: Incoming, sender: Sender, focus: str | None) -> Call:
         dialect, headers = incoming.dialect, incoming.headers
-        credential, scope = self._scopes.of(headers, incoming.query)
-        reading = await self._reader.read(dialect, incoming.plain, scope, named_session(headers))
+        credential, scope, name = sender
+        reading = await self._reader.read(dialect, incoming.plain, scope, name)
         envelope = reading.request.envelope
         if not dialect.is_whole(envelope) or not reading.request.history.messages:
             raise Unreadable("the request does not hold a history")

@@ -7,8 +7,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from onward.call import Call, Incoming
+from onward.engine.ahead import Ahead, Early
 from onward.engine.fallback import Fallback
 from onward.engine.forwarding import Forwarder
+from onward.engine.identity import Scopes
 from onward.engine.intake import Bypass, Intake
 from onward.engine.ledger import Ledger
 from onward.engine.planner import Planner
@@ -26,6 +28,8 @@ UNREPORTED = contextlib.nullcontext(lambda status: None)  # stands in for `Repor
 
 @dataclass(frozen=True, slots=True)
 class Pipeline:
+    scopes: Scopes
+    ahead: Ahead
     intake: Intake
     planner: Planner
     forwarder: Forwarder
@@ -40,35 +44,41 @@ class Pipeline:
     @contextlib.asynccontextmanager
     async def answer(self, incoming: Incoming) -> AsyncIterator[Reply]:
         """The reply to pass on. Raises BadRequest and UpstreamError."""
-        call = await self.intake.read(incoming)
-        if isinstance(call, Bypass):
-            async with self._relayed(incoming, call) as relayed:
-                yield relayed
-            return
-        with self.reports.of(call) as report:
-            report.warn(call.warning)
-            attempt = await self._send_with_retries(call, report)
-            report.watch(attempt.reply)
-            async with contextlib.aclosing(attempt.reply) as reply:
-                await self.ledger.on_reply_start(call, attempt, report)
-                reply.headers += report.headers()
-                yield reply
-                self.ledger.on_reply_end(call, attempt, report)
-                with report.containing_bugs("preparing for a pause"):
-                    await self.saving.after(call, attempt)
+        sender = self.scopes.sender(incoming)
+        early = await self.ahead.send(incoming, sender)
+        async with contextlib.aclosing(early) if early else contextlib.nullcontext():
+            call = await self.intake.read(incoming, sender)
+            if isinstance(call, Bypass):
+                async with self._relayed(incoming, call, early) as relayed:
+                    yield relayed
+                return
+            with self.reports.of(call) as report:
+                report.warn(call.warning)
+                attempt = await self._send_with_retries(call, early, report)
+                report.watch(attempt.reply)
+                async with contextlib.aclosing(attempt.reply) as reply:
+                    await self.ledger.on_reply_start(call, attempt, report)
+                    reply.headers += report.headers()
+                    yield reply
+                    self.ledger.on_reply_end(call, attempt, report)
+                    with report.containing_bugs("preparing for the next call"):
+                        self.ahead.clear(incoming, sender, call, attempt)
+                        await self.saving.after(call, attempt)
 
-    async def _send_with_retries(self, call: Call, report: Report) -> Attempt:
+    async def _send_with_retries(self, call: Call, early: Early | None, report: Report) -> Attempt:
         """Plans a view and sends it. A refusal for its size gets one more request, and so does one for its form."""
         try:
-            attempt = await self.forwarder.send(call, await self._plan(call, report), report)
+            view = await self._plan(call, early, report)
+            forwarder = self.forwarder
+            attempt = await (forwarder.take(call, view, early, report) if early else forwarder.send(call, view, report))
             has_shrunk = has_fallen_back = False
             while (refusal := attempt.reply.refusal) and attempt.view.is_planned and not call.is_shadow:
                 is_size = refusal.kind in SIZE_ERRORS
                 is_tried = has_shrunk if is_size else has_fallen_back
-                if is_tried or call.counting or not (view := await self._remedy(call, attempt, refusal, report)):
+                if is_tried or call.counting or not (remedy := await self._remedy(call, attempt, refusal, report)):
                     return replace(attempt, is_retry=is_tried)
                 has_shrunk, has_fallen_back = has_shrunk or is_size, has_fallen_back or not is_size
-                attempt = await self._resend(call, view, report)
+                attempt = await self._resend(call, remedy, report)
             return attempt
         finally:
             self.summariser.let_begin(call)
@@ -85,9 +95,9 @@ class Pipeline:
             stack.pop_all()
         return attempt
 
-    async def _plan(self, call: Call, report: Report) -> View:
+    async def _plan(self, call: Call, early: Early | None, report: Report) -> View:
         with report.containing_bugs("planning a view"):
-            return await self.planner.view(call)
+            return await (self.planner.unchanged(call) if early else self.planner.view(call))
         return UNPLANNED
 
     async def _remedy(self, call: Call, attempt: Attempt, refusal: Refusal, report: Report) -> View | None:
@@ -104,11 +114,14 @@ class Pipeline:
         return None
 
     @contextlib.asynccontextmanager
-    async def _relayed(self, incoming: Incoming, why: Bypass) -> AsyncIterator[Reply]:
+    async def _relayed(self, incoming: Incoming, why: Bypass, early: Early | None) -> AsyncIterator[Reply]:
         path, query, headers, dialect = incoming.path, incoming.query, incoming.headers, incoming.dialect
         action = "off" if why is Bypass.OFF else "relay"
         with UNREPORTED if incoming.counting else self.reports.relayed(headers, query, dialect.name, action) as replied:
-            reply = await self.upstreams.relay("POST", path, query, headers, incoming.body, dialect)
+            if early:
+                reply = Reply(await early.response, early.target.upstream.address)
+            else:
+                reply = await self.upstreams.relay("POST", path, query, headers, incoming.body, dialect)
             async with contextlib.aclosing(reply):
                 replied(reply.status)
                 reply.headers.append((b"x-onward-action", action.encode()))

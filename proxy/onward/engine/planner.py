@@ -69,6 +69,11 @@ class Planner:
                 await self._wait(call, outcome, patience) if outcome else replace(patience, races=patience.races + 1)
             )
 
+    async def unchanged(self, call: Call) -> View:
+        """The whole history as a view, for a call that was sent ahead."""
+        declared, learned = await self._models.declared(call.target), self._models.about(call.target).current
+        return self._measured(call, BLANK, budget_for(call, declared, learned, self._settings.max_context), "")
+
     async def temporary_view(
         self, call: Call, refused: View, name: str, draft: Callable[[Situation], Checkpoint]
     ) -> View:
