@@ -38,6 +38,17 @@ _REFUSED = re.compile(
     r"|the user (?:doesn't want|denied|rejected)|your proposed edit has introduced|invalid |错误|失败)",
     re.I,
 )
+_CUT_SHORT = re.compile(
+    r"(?i)\W{0,4}(?:(?:(?:tool|execution|operation|request|command|task|agent|call|was) ){0,3}"
+    r"(?:aborted|cancell?ed|interrupted|timed out)\b|API error)"
+)
+# Words of a harness's verdict. Whichever kind comes first decides, as in "not applied" and "applied, with errors".
+_VERDICT = re.compile(
+    r"(?i)(?P<no>\b(?:not(?! need)|cannot|fail(?:ed|ure)?|error|unable|invalid|denied|rejected|refused|must|but|exceeds"
+    r"|no such|modified since)\b|n't\b|\b(?:success|ok)\W{1,4}false|失败|错误|未|无法|不存在)"
+    r"|\b(?:success\w*|updated|created|edited|applied|wrote|written|replaced|saved|approved|accepted)\b|成功"
+)
+_NAMES = re.compile(r"\[\w+ for [^\n]*\] Result:|[\w.~-]*[/\\][\w./\\-]*|\w[\w-]*\.\w+", re.A)
 _TERMINAL = re.compile(r"<returncode>|OBSERVATION:|Observation:|[Tt]erminal (?:Output|state):|bash-\$|[Ee]xit code")
 _FENCE = re.compile(r"^```(\w*)[ \t\r]*\n", re.M)
 _SHELLS = frozenset({"bash", "sh", "shell", "zsh", "mswea_bash_command"})
@@ -62,6 +73,19 @@ class ToolResult(NamedTuple):
     def refused(self) -> bool:
         """The tool itself turned the call down."""
         return self.flagged or bool(_REFUSED.match(self.text, 0, 3 * EDGE_CHARS))
+
+    @property
+    def was_cut_short(self) -> bool:
+        """The call was stopped on its way, so some of it may have happened."""
+        return bool(_CUT_SHORT.match(self.text, 0, EDGE_CHARS))
+
+    @property
+    def says_no(self) -> bool:
+        """Only for a result whose first line is the harness's own, such as an edit's: output may hold any word."""
+        if self.refused or self.was_cut_short:
+            return True
+        verdict = _VERDICT.search(_NAMES.sub("", self.text[: 2 * EDGE_CHARS]).lstrip().partition("\n")[0])
+        return bool(verdict and verdict["no"])
 
     @property
     def failed(self) -> bool:

@@ -8,23 +8,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from onward.agents.tools import Does
-from onward.conversation.exchanges import EDGE_CHARS, Exchange, per_exchange
+from onward.agents.tools import Does, Shape
+from onward.conversation.exchanges import EDGE_CHARS, Exchange, ToolCall, ToolResult, per_exchange
 from onward.conversation.file_text import Excerpt, excerpts, says_unchanged
-from onward.conversation.tool_calls import Arguments, paths
+from onward.conversation.tool_calls import Arguments, first_string, paths
 
 LONGEST_FILE = 400_000  # characters; more is data, which no one edits by hand
 
 _WHOLE_KEYS = ("content", "file_text", "contents")
-_OLD_NEW_KEYS = (
-    ("old_string", "new_string"),
-    ("oldString", "newString"),
-    ("oldText", "newText"),
-    ("old_str", "new_str"),
-)
-_RANGE_KEYS = frozenset(
-    {"offset", "limit", "view_range", "start_line", "end_line", "line_range", "line_number", "pages"}
-)
+_OLD_KEYS = ("old_string", "oldString", "oldText", "old_text", "old_str")
+# In the name of a tool or of an argument, these show that a call is about only part of a file.
+_PART = re.compile(r"(?i)offset|limit|range|line(?!_count)|page|^head|^tail|^start|^end|append|prepend|insert")
+_FILE_CHORE = re.compile(r"(?i)(?:^|_)(?:(delete|remove)|move|rename)_?file$")
 _SEARCH_REPLACE = re.compile(
     r"^[<-]{5,9} SEARCH\n(?::\w+:\d+\n)*(?:-{7}\n)?(.*?)\n={5,9}\n(.*?)\n?[>+]{5,9} REPLACE", re.S | re.M
 )
@@ -97,17 +92,20 @@ def file_events(exchange: Exchange) -> list[FileEvent]:
     does, result = exchange.shape.does, exchange.result
     if does is Does.RUN:
         return list(_of_command(exchange))
+    if does is Does.NOTHING and (chore := _FILE_CHORE.search(exchange.call.name)) and not result.says_no:
+        return _of_chore(exchange.call.arguments, is_removal=bool(chore[1]))
     if result.refused or does not in (Does.READ, Does.EDIT):
         return []
     named = [normal(path) for path in paths(exchange.shape, exchange.call.arguments)]
     if does is Does.READ:
-        is_listing, is_whole = (
-            result.text.startswith("Here's the files and dir"),
-            not _RANGE_KEYS & exchange.call.arguments.keys(),
-        )
-        return [] if is_listing else _seen(named, result.text, is_whole)
+        is_listing = result.text.startswith("Here's the files and dir")
+        return [] if is_listing else _seen(named, result.text, not _is_partial(exchange.call))
     has_failed = result.text.startswith(("Exit code", '{"output"')) and result.status
-    return [] if has_failed else list(_of_edit(named, exchange.call.arguments))
+    is_trial = any(exchange.call.arguments.get(key) in (True, "true") for key in ("dryRun", "dry_run"))
+    if has_failed or is_trial or result.says_no:
+        return []
+    is_amended = "user modified the" in result.text[: 2 * EDGE_CHARS].lower()
+    return [Altered(path) for path in named] if is_amended else list(_of_edit(named, exchange.call))
 
 
 def lines_of(event: FileEvent) -> list[str]:
@@ -137,33 +135,53 @@ def is_same_file(one: str, other: str) -> bool:
     return short == long or (long.startswith("/") and long.endswith("/" + short))
 
 
+def is_within(path: str, folder: str) -> bool:
+    return path.startswith(normal(folder).rstrip("/") + "/")
+
+
+def _is_partial(call: ToolCall) -> bool:
+    given = [key for key, value in call.arguments.items() if value is not None and value is not False]
+    words = [call.name.rpartition("__")[2], first_string(call.arguments, ("mode", "command")), *given]
+    return any(_PART.search(word) for word in words)
+
+
+def _of_chore(arguments: Arguments, is_removal: bool) -> list[FileEvent]:
+    """Of a tool that deletes or moves a file."""
+    source = first_string(arguments, ("source", "source_path", "old_path", "from"))
+    target = "" if is_removal else first_string(arguments, ("destination", "destination_path", "new_path", "to"))
+    gone = [source] if source else paths(Shape(Does.EDIT), arguments)
+    copies = [Copied(normal(target), normal(path)) for path in gone if target]
+    return [*copies, *(Removed(normal(path)) for path in gone)]
+
+
 def _seen(named: list[str], output: str, is_whole: bool, is_text: bool = True) -> list[FileEvent]:
-    if len(named) != 1 or not is_text or len(output) > LONGEST_FILE or says_unchanged(output):
+    is_complaint = len(output) < 2 * EDGE_CHARS and "\n" not in output.strip() and ToolResult(output).says_no
+    if len(named) != 1 or not is_text or is_complaint or len(output) > LONGEST_FILE or says_unchanged(output):
         return [Seen(path) for path in named]
     return [Seen(named[0], output, is_whole)]
 
 
-def _of_edit(named: list[str], arguments: Arguments) -> Iterator[FileEvent]:
-    if len(named) == 1 and (changes := list(_of_arguments(named[0], arguments))):
+def _of_edit(named: list[str], call: ToolCall) -> Iterator[FileEvent]:
+    if len(named) == 1 and (changes := list(_of_arguments(named[0], call.arguments, _is_partial(call)))):
         yield from changes
         return
-    patches = [event for text in arguments.values() if isinstance(text, str) for event in _of_patch(text)]
+    patches = [event for text in call.arguments.values() if isinstance(text, str) for event in _of_patch(text)]
     yield from patches
     yield from (Altered(path) for path in named if all(event.path != path for event in patches))
 
 
-def _of_arguments(path: str, arguments: Arguments) -> Iterator[FileEvent]:
+def _of_arguments(path: str, arguments: Arguments, is_partial: bool) -> Iterator[FileEvent]:
     edits = arguments.get("edits")
     for each in [arguments, *(edit for edit in (edits if isinstance(edits, list) else ()) if isinstance(edit, dict))]:
-        for old_key, new_key in _OLD_NEW_KEYS:
-            if isinstance(old := each.get(old_key), str) and isinstance(new := each.get(new_key, ""), str):
+        new = next(
+            (text for key, text in each.items() if key.startswith(("new", "replacement")) and isinstance(text, str)), ""
+        )
+        for old_key in _OLD_KEYS:
+            if isinstance(old := each.get(old_key), str):
                 everywhere = any(each.get(key) for key in ("replace_all", "replaceAll", "allow_multiple"))
                 yield Replaced(path, old, new, everywhere) if old else Written(path, new)
     if isinstance(diff := arguments.get("diff"), str) and " SEARCH\n" in diff[:LONGEST_FILE]:
         yield from (Replaced(path, old, new) for old, new in _SEARCH_REPLACE.findall(diff))
-    is_partial = (
-        arguments.get("append") or arguments.get("mode") == "append" or arguments.keys() & {"line", "insert_line"}
-    )
     for key in () if is_partial else _WHOLE_KEYS:
         if isinstance(text := arguments.get(key), str):
             yield Written(path, text) if len(text) <= LONGEST_FILE else Altered(path)
@@ -194,8 +212,9 @@ def _of_command(exchange: Exchange) -> Iterator[FileEvent]:
     yield from (Copied(normal(path), normal(source)) for path, source in copies.items())
     if not result.failed:
         yield from (Removed(normal(path)) for path in did.removed)
-    never_ran = result.failed and (result.status is None or faults.startswith("sed: -e"))
-    patches = list(_of_patch(exchange.command)) if did.written and not result.failed else []
+    is_turned_down = result.status is None and not result.was_cut_short
+    never_ran = (result.failed and (is_turned_down or faults.startswith("sed: -e"))) or _failed_to_enter(exchange)
+    patches = list(_of_patch(exchange.command)) if did.written and not (result.failed or did.reverses) else []
     for path in () if never_ran else dict.fromkeys(did.written):
         if path in copies or (result.failed and path in did.written_last) or posixpath.basename(path) in faults:
             continue
@@ -215,6 +234,13 @@ def _of_command(exchange: Exchange) -> Iterator[FileEvent]:
         is_one_run = len(did.runs) == 1 and not re.search(r"p\s*;|-e .* -e ", did.runs[0])
         is_whole = is_one_run and did.runs[0].startswith("cat ") and not did.piped
         yield from _seen([normal(path) for path in did.read], result.text, is_whole, did.only_reads and is_one_run)
+
+
+def _failed_to_enter(exchange: Exchange) -> bool:
+    """Whether the `cd` that the rest of a command hangs on failed."""
+    entry = re.match(r"cd ([^\s;]+) &&", exchange.command)
+    faults = re.findall(r"\bcd:[^\n]*", exchange.result.text[: 2 * EDGE_CHARS])
+    return entry is not None and any(entry[1].strip("'\"") in fault for fault in faults)
 
 
 def _needed_text(script: str) -> str:

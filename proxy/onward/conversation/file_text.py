@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from typing import NamedTuple
 
@@ -17,13 +19,19 @@ _WRAPPERS = (
     re.compile(r"\n\n?<system-reminder>(?:(?!<system-reminder>).){0,2000}</system-reminder>\s*\Z", re.S),
     re.compile(r"(?:\n{1,2}\[(?:The command|Command|Current working|Python interpreter)[^\n]*\])+\s*\Z"),
     re.compile(r"\n?</output>\s*\Z"),
+    re.compile(r"\A(?:Command: [^\n]*\nDirectory: [^\n]*\n(?:Output|Stdout): |Output: )"),
+    re.compile(r"(?:\n(?:Stderr|Error|Exit Code|Signal|Background PIDs|Process Group PGID): (?:\(none\)|\d+)){1,6}\Z"),
+    re.compile(r"\A<persisted-output>\n[^\n]*\n\nPreview[^\n]*\n"),
+    re.compile(r"\A\([^\n]{0,40}\bno (?:output|content)\)\s*\Z"),
 )
 # A line that a harness puts where it has cut the output.
 _CUT = re.compile(
     r"\[(?:Showing lines|\d+ more lines|\.\.\. ?[Oo]\w+ truncated)|…\d+ \w+ truncated…|<response clipped>"
     r"|^\W{0,6}\(?(?:\d+ more lines|File has more lines|End of file|Showing lines)\b"
     r"|^</?(?:output_head|output_tail|elided_chars)>|^\d+ characters elided$|^\W{0,6}\d+ (?:lines|characters) truncated"
+    r"|^</persisted-output>"
 )
+_PREVIEW_END = "\n...\n</persisted-output>"
 # A client's answer to a second read of a file.
 _UNCHANGED = re.compile(r"(?i)\bunchanged\b|\b(?:not|n't) (?:been )?(?:changed|modified)\b|\balready (?:been )?read\b")
 UNCHANGED_CHARS = 400
@@ -43,8 +51,13 @@ def says_unchanged(output: str) -> bool:
 
 def excerpts(output: str) -> tuple[list[Excerpt], bool]:
     """The runs of lines that `output` shows, and whether the harness cut some out."""
+    if output.startswith('{"output":'):  # Codex's `shell` tool
+        with contextlib.suppress(ValueError, RecursionError):
+            output = str(fields["output"]) if "metadata" in (fields := json.loads(output)) else output
     for wrapper in _WRAPPERS:
         output = wrapper.sub("", output)
+    if output.endswith(_PREVIEW_END):  # which falls anywhere in a line
+        output = output.removesuffix(_PREVIEW_END).rpartition("\n")[0] + "\n</persisted-output>"
     lines = output.replace("\r\n", "\n").removesuffix("\n").split("\n")
     numbered = _numbered(lines)
     if sum(len(run.lines) for run in numbered if len(run.lines) > 1) >= NUMBERED_SHARE * sum(map(bool, lines)) > 0:

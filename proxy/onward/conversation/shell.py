@@ -10,6 +10,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from onward.conversation.tool_calls import PATH_CHARS, patched
@@ -20,6 +21,7 @@ _HEREDOC = re.compile(r"""<<(?<!<<<)-?[ \t]{0,4}\\?(['"]?)([A-Za-z_][\w-]{0,60})
 _TOKEN = re.compile(
     r"""\#[^\n]*|&&|\|\||[0-9&]?>>?&?|<+|[;|&\n()]|(?:[^\s;|&<>()'"\\]+|'[^']*'?|"(?:[^"\\]+|\\.)*+"?|\\.)++""", re.S
 )
+_INNER_SCRIPT = re.compile(r"""(?:/[\w/]*/)?(?:ba|z)?sh -l?c (['"])((?:(?!\1).)*)\1""", re.S)
 _FILE = re.compile(r"(?!-|/dev/|/proc/|[\d.]+\Z)[^$*?`{}<>|=\n'\"]+")
 _DIRECTORY = re.compile(r"(?!-)[^$*?`{}~]+|~/[^$*?`{}]+")
 _HAS_EXTENSION = re.compile(r"\.[A-Za-z]{1,5}$")
@@ -46,6 +48,14 @@ _REWRITES = re.compile(
     r"\w*fmt (?:-|\.|$)|(?<![-.\w])format(?![(\w=])|--write\b|--fix\b|\bblack\b"
     r"""|write_text|writeFile|,\s?['"][wa]b?\+?['"]"""
 )
+# Programs that change files in place, wherever they stand in a command, as after `xargs` or `find -exec`.
+_EDITS_IN_PLACE = re.compile(
+    r"\b(?:sed|perl)(?: -\w+)* (?:-[a-zA-Z0]{0,3}i|--in-place)"
+    r"|awk -i inplace|^(?:patch|git apply)\b|\b(?:Set|Add)-Content\b"
+)
+_TRIALS = frozenset({"--check", "--dry-run", "--stat", "--numstat"})
+_SHOWS_LINES = re.compile(r"""['"]?(?:[\d,$+;pq ]|/[^/]*/)+['"]?""")  # a script of sed that changes none
+_ECHOES = frozenset({"echo", "printf", "Write-Output", "Write-Host"})
 _UNKNOWN = "$"  # a directory that only a shell could work out
 
 
@@ -68,6 +78,8 @@ class Effects:
     may_rewrite: bool = False  # it may change files without naming them as its targets
     probe: bool = False  # ends by looking for something
     piped: bool = False  # ends in a pipe, which hides the exit status of the real work
+    masked: bool = False  # goes on after a failure, so that the exit status speaks only for its end
+    reverses: bool = False  # applies its patch backwards
     detached: bool = False
 
 
@@ -85,15 +97,16 @@ def rewrites(code: str) -> bool:
 
 
 def effects(script: str, directory: str = "") -> Effects:
-    found = Effects(may_rewrite=rewrites(script))
+    found, has_rewriting_code = Effects(), rewrites(script)
     outer: list[str] = []  # the directories to go back to when each open subshell ends
     before = ""
     for each in _commands(script):
-        if each.words[0] == "cd":
+        found.masked |= bool(found.runs) and before in (";", "\n", "||")
+        if each.words[0] in ("cd", "pushd", "popd"):
             target = each.words[1].strip("'\"") if len(each.words) > 1 else _UNKNOWN
             directory = posixpath.join(directory, target)[:PATH_CHARS] if _DIRECTORY.fullmatch(target) else _UNKNOWN
         else:
-            is_patch = _note_files(found, each, directory, script)
+            is_patch = _note_files(found, each._replace(document=None) if before == "||" else each, directory, script)
             script = "" if is_patch else script  # its paths are taken once
             _note_nature(found, each, is_piped=before == "|")
         if each.end == "(":
@@ -101,6 +114,8 @@ def effects(script: str, directory: str = "") -> Effects:
         elif each.end == ")" and outer:
             directory = outer.pop()
         before = each.end
+    if has_rewriting_code:  # the text of a file that it writes is not run
+        found.may_rewrite |= not found.documents or any(map(rewrites, found.runs))
     return found
 
 
@@ -124,18 +139,25 @@ def _note_files(found: Effects, command: _Command, directory: str, script: str) 
         _remove(found, _files(words[1:], directory))
     elif program in ("mv", "cp") and len(operands) > 1:
         written += _note_copies(found, operands, directory, is_move=program == "mv")
-    elif program == "patch" and "-i" not in words:
+    elif program == "patch" and "-i" not in words and _TRIALS.isdisjoint(words):
         written += operands[:1]
     elif program == "git" and _GIT_RESTORES.intersection(operands[:1]):
         written += [word for word in operands[1:] if _HAS_EXTENSION.search(word)]
     elif program == "kill":
         found.killed += words[1:]
-    elif program == "echo" and not written:
+    elif program in _ECHOES and not written:
         found.echoed.append(" ".join(word.strip("'\"") for word in words[1:]))
     is_patch = program in ("apply_patch", "patch") or words[:2] == ["git", "apply"]
+    is_patch &= _TRIALS.isdisjoint(words)
     written += patched([script]) if is_patch else []
+    found.reverses |= is_patch and ("-R" in words or "--reverse" in words)
     found.read += _files(read, directory)
     found.written_last = _files(written, directory)
+    is_quoting = program in _ECHOES or program in ("grep", "rg")
+    if not is_quoting and _EDITS_IN_PLACE.search(" ".join(words)) and _TRIALS.isdisjoint(words):
+        is_named = (is_patch and not script) or len(written) == len(_files(written, "")) > 0
+        found.may_rewrite |= not is_named
+        found.only_looks = False
     found.written += found.written_last
     found.unplaced += _files(written, "") if directory.startswith(_UNKNOWN) else []
     for path in found.written_last:
@@ -148,7 +170,11 @@ def _note_files(found: Effects, command: _Command, directory: str, script: str) 
 def _note_copies(found: Effects, operands: list[str], directory: str, is_move: bool) -> list[str]:
     """Returns the files written. Only a slash, or several sources, show that the target is a directory."""
     *sources, target = operands
-    is_folder = target.endswith("/") or len(sources) > 1
+    is_folder = target.endswith(("/", ".")) or len(sources) > 1
+    if not is_folder and "." in posixpath.basename(sources[0]) and "." not in posixpath.basename(target):
+        found.unplaced += _files(operands, "")  # the target may be a directory or a new name
+        _remove(found, _files(sources, directory) if is_move else [])
+        return []
     targets = [posixpath.join(target, posixpath.basename(source)) if is_folder else target for source in sources]
     for pair in zip(sources, targets, strict=True):
         if len(both := _files(list(pair), directory)) == 2 and both[0] not in found.written:
@@ -169,15 +195,25 @@ def _note_nature(found: Effects, command: _Command, is_piped: bool) -> None:
         found.runs.append(" ".join(words))
     if not is_piped or "grep" in program:
         found.probe = program in _PROBES and not writes
-    git = next((word for word in words[1:] if word[0] != "-"), "") if program == "git" else ""
+    plain = (word for before, word in pairwise(words) if word[0] != "-" and before not in ("-C", "-c"))
+    git = next(plain, "") if program == "git" else ""
     looks = program in _LOOKS or git in _GIT_LOOKS
-    picks_lines = program != "sed" or "-n" in words
-    found.only_reads &= program in (_FILTERS if is_piped else _READERS | _FILTERS) and picks_lines and not writes
+    found.only_reads &= (
+        program in (_FILTERS if is_piped else _READERS | _FILTERS) and _is_faithful(words) and not writes
+    )
     found.only_looks &= looks and not writes
     found.is_repeatable &= (
         looks or writes or program in _FILE_CHORES or git == "add" or bool(_CHECK.search(" ".join(words[:4])))
     )
     found.may_rewrite |= git in _GIT_REWRITES and "-b" not in words and "-c" not in words
+
+
+def _is_faithful(words: list[str]) -> bool:
+    """Whether a reader shows lines as they are, and only of files that it names."""
+    if words[0].endswith("sed"):
+        return "-n" in words and all(_SHOWS_LINES.fullmatch(script) for script in _sed_operands(words)[0])
+    marks_blanks = words[0].endswith("cat") and any(re.match(r"-\w*[AETetv]", word) for word in words)
+    return not marks_blanks and not any(re.search(r"[$*?`]", word) for word in words)
 
 
 def _remove(found: Effects, paths: list[str]) -> None:
@@ -193,7 +229,10 @@ def _commands(script: str) -> Iterator[_Command]:
     redirect, appends, document = "", False, None
     for token in [*_TOKEN.findall(plain[:SCRIPT_CHARS].replace("\\\n", " ")), ";"]:
         if token in _ENDS:
-            if words or written or token in "()":
+            if not written and (inner := _INNER_SCRIPT.fullmatch(" ".join(words))):
+                yield from (_Command(["true"], [], False, None, "("), *_commands(inner[2]))
+                yield from (_Command(["true"], [], False, None, end) for end in (")", token))
+            elif words or written or token in "()":
                 yield _Command(words or ["true"], written, appends, document, token)
             words, written, redirect, appends, document = [], [], "", False, None
         elif redirect:

@@ -22,6 +22,7 @@ from onward.conversation.file_events import (
     Written,
     file_events,
     is_same_file,
+    is_within,
     name_of,
 )
 from onward.conversation.shell import Effects, rewrites
@@ -46,7 +47,8 @@ class KnownFile:
     runs: list[Run] = field(default_factory=list)
     written: dict[str, int] = field(default_factory=dict)  # the step at which an edit last held each line
     step: int = 0  # at which it was last read or changed
-    index: int = 0  # of that message
+    index: int = 0  # of the last message that showed or changed its text
+    was_edit: bool = False  # that message
     edited: int | None = None  # the step of its last change
     is_whole: bool = False
     doubt: int | None = None  # a message whose command may have changed it since it was read whole
@@ -72,14 +74,18 @@ class _Replay:
         for name in did.unplaced:
             for file in self._by_name.get(name_of(name), ()):
                 file.runs, file.is_whole = [], False
+        for folder in () if exchange.result.failed else did.removed:
+            for file in self.all():
+                if is_within(file.path, folder):
+                    file.runs, file.is_whole = [], False
         if did.only_looks:
             return
         scripts = self._run_by(did)
         texts = [*did.documents.values()] if len(did.runs) > len(did.documents) else []
         texts += ["\n".join(run.lines) for file in scripts for run in file.runs]
-        code = "\n".join([exchange.command] * (did.may_rewrite and not did.documents) + [*filter(rewrites, texts)])
+        code = "\n".join([exchange.command] * did.may_rewrite + [*filter(rewrites, texts)])
         named = [file for name, files in self._by_name.items() if code and name in code for file in files]
-        for file in named or (self.all() if did.may_rewrite and not did.documents else []):
+        for file in named or (self.all() if did.may_rewrite else []):
             file.doubt = exchange.index
 
     def _run_by(self, did: Effects) -> list[KnownFile]:
@@ -93,13 +99,15 @@ class _Replay:
             sources = [each for each in self.all() if is_same_file(each.path, event.source)]
             copy = replace(sources[0], runs=[*sources[0].runs]) if len(sources) == 1 else KnownFile(event.path)
             namesakes[:] = [each for each in namesakes if not is_same_file(each.path, event.path)]
-            namesakes.append(replace(copy, path=event.path, step=exchange.step, index=exchange.index))
+            namesakes.append(replace(copy, path=event.path, step=exchange.step, index=exchange.index, was_edit=False))
             return
         file = _the_one(namesakes, event.path)
         if isinstance(event, Removed):
             namesakes.remove(file)
             return
-        file.step, file.index = exchange.step, exchange.index
+        file.step = exchange.step
+        if not isinstance(event, Seen) or event.excerpts:
+            file.index, file.was_edit = exchange.index, not isinstance(event, Seen)
         if isinstance(event, Seen):
             for excerpt in event.excerpts:
                 among = sum(len(each.lines) for each in event.excerpts)
@@ -151,6 +159,8 @@ def _see(file: KnownFile, new: Run, is_whole: bool) -> None:
         runs.append(replace(run, lines=run.lines[last:], start=run.start and run.start + last))
         is_placed = True
     if not is_placed:
+        is_contradicted = file.is_whole and places and 0 < new.start <= sum(len(run.lines) for run in runs)
+        runs = [] if is_contradicted else runs  # the file was changed in a way that the history does not show
         runs.insert(next((at for at, run in enumerate(runs) if 0 < new.start < run.start), len(runs)), new)
     file.runs = [run for run in runs if run.lines]
     file.is_whole = file.is_whole and is_placed and all(run.outdated is None for run in file.runs)

@@ -19,6 +19,7 @@ SHORT_CHARS = 600  # a request of a few sentences leans on what was said before 
 ASIDE_CHARS = 120  # a turn this brief leaves the matter under discussion as it was
 TURNS_BACK = 4  # a plan is agreed within a few short turns: "why?", "drop the third", "go"
 LABEL_TOKENS = 16
+_ACCEPTED = re.compile(r"(?i)\b(?:approved|accepted)\b")
 _LIST = re.compile(r"^[#*\s]{0,8}(?:\w{1,10} )?[1-9][.):、]", re.M)
 
 
@@ -55,7 +56,8 @@ def _found(transcript: Transcript) -> Iterator[tuple[int, str, str]]:
     ]
     for plan in plans[-1:]:  # some clients pass the plan in the call, and some give it back in the result
         text = max([*strings(argument(plan.shape, plan.call.arguments)), plan.result.text], key=len)
-        yield plan.index, "The plan that the user accepted", text
+        is_accepted = _ACCEPTED.search(plan.result.text, 0, ASIDE_CHARS) and not plan.result.says_no
+        yield plan.index, "The plan that the user accepted" if is_accepted else "The plan that you last proposed", text
 
 
 def _reply_before(transcript: Transcript, turn: int) -> tuple[int, str] | None:

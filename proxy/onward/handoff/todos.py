@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 from onward.conversation.tool_calls import Arguments, first_string
 
-_FINISHED = frozenset({"completed", "complete", "done", "finished", "cancelled", "canceled", "skipped", "x"})
+_FINISHED = frozenset(
+    {"completed", "complete", "done", "finished", "cancelled", "canceled", "skipped", "x", "完成", "已完成"}
+)
 _CHECKBOX = re.compile(r"^[ \t]{0,12}(?:(?:[-*]|\d{1,3}\.) )?\[([ xX~-])\] ([^\n]+)", re.M)
 _BOXES = {" ": "pending", "-": "in progress", "~": "in progress", "x": "done", "X": "done"}
 _TODO_TEXT = ("content", "subject", "step", "title", "text", "task", "description")

@@ -30,6 +30,8 @@ _ID = re.compile(r"(?:(?:\b|_|task-|agent|task)p?id\"?(?:[:=>] ?| )\"?|#)([\w-]{
 _DETACHED = re.compile(
     r"running with session ID|(?:running in|working in|moved to) (?:the )?background|[Aa]sync agent launched"
 )
+_UNDER_WAY = re.compile(r'"status": ?"(?:queued|pending|accepted|started|running)"')
+_RUNNING = re.compile(r"(?<!not )(?<!no longer )(?<!n't )running")
 _NOT_STARTED = re.compile(r"(?i)\b(?:fail|error|limit|denied|unable|cannot|could not|too many)")
 _ENDED = re.compile(r"(?:status\W{1,5}|\{ ?\")(completed|failed|killed|stopped|exited|errored|shutdown)", re.I)
 _NOTICES = re.compile(r"<(?:task-|subagent_)notification>")
@@ -124,7 +126,7 @@ def _outcome(state: WorkState, exchange: Exchange) -> None:
     """A call that failed stays an open error until the same tool succeeds on the same thing."""
     name, subject = exchange.call.name, exchange.subject
     key = subject if exchange.shape.does is Does.EDIT else f"{name} {subject}"
-    if exchange.result.refused:
+    if exchange.result.says_no if exchange.shape.does is Does.EDIT else exchange.result.refused:
         _touch(state.failures, key, Failure(name if subject == name else f"{name} {subject}", exchange))
     else:
         state.failures.pop(key, None)
@@ -149,8 +151,9 @@ def _verdict(state: WorkState, script: str, did: Effects, exchange: Exchange) ->
     if not did.runs or result.status == -1:  # which OpenHands reports for a command that is still going
         return
     is_hidden = (did.piped or result.status is None) and not did.only_looks
-    if not (result.failed or (is_hidden and _BROKEN.search(result.text[-10 * EDGE_CHARS :]))):
-        for run in did.runs:
+    looks_broken = (is_hidden or did.masked) and _BROKEN.search(result.text[-10 * EDGE_CHARS :])
+    if not (result.failed or result.was_cut_short or (is_hidden and looks_broken)):
+        for run in () if looks_broken else did.runs:
             state.failures.pop(run, None)
     elif not (did.probe and result.failed):
         _touch(state.failures, did.runs[-1], Failure(script, exchange))
@@ -166,7 +169,9 @@ def _id(result: ToolResult) -> str:
 
 
 def _start_status(result: ToolResult) -> Status:
-    has_failed = result.refused or (not _id(result) and _NOT_STARTED.search(result.text, 0, EDGE_CHARS))
+    has_failed = result.refused or (
+        not _id(result) and (result.was_cut_short or _NOT_STARTED.search(result.text, 0, EDGE_CHARS))
+    )
     return Status.NOT_STARTED if has_failed else Status.STARTED
 
 
@@ -177,8 +182,11 @@ def _todo(state: WorkState, exchange: Exchange) -> None:
 
 def _agent(state: WorkState, exchange: Exchange) -> None:
     arguments, result = exchange.call.arguments, exchange.result
-    is_detached = _detaches(exchange) or _DETACHED.search(result.text, 0, EDGE_CHARS)
-    status = _start_status(result) if is_detached else Status.FAILED if result.refused else Status.FINISHED
+    is_detached = _detaches(exchange) or any(
+        each.search(result.text, 0, EDGE_CHARS) for each in (_DETACHED, _UNDER_WAY)
+    )
+    has_failed = result.refused or result.was_cut_short
+    status = _start_status(result) if is_detached else Status.FAILED if has_failed else Status.FINISHED
     kind = first_string(arguments, ("subagent_type", "agent_type", "agent_name", "mode"))
     label = "; ".join(strings(argument(exchange.shape, arguments)))
     job = Job(label, exchange, status, exchange.step, _id(result) if status is Status.STARTED else "", kind)
@@ -212,9 +220,11 @@ def _poll(state: WorkState, exchange: Exchange) -> None:
         ended, status = _ENDED.search(about), result.status if len(keys) == 1 else None
         if status is not None and (task := state.tasks.get(key)):
             _verdict(state, task.label, task.started.effects, exchange)
+        elif ended and ended[1].lower() in ("failed", "errored") and (task := state.tasks.get(key)):
+            _touch(state.failures, task.started.effects.runs[-1], Failure(task.label, exchange))
         if status is not None or (ended and "running" not in about[: ended.start()]):
             _end(state, key, ended[1] if ended else "failed" if status else "exited")
-        elif "running" in about and (job := state.tasks.get(key) or state.agents.get(key)):
+        elif _RUNNING.search(about) and (job := state.tasks.get(key) or state.agents.get(key)):
             job.status, job.step = Status.RUNNING, exchange.step
 
 

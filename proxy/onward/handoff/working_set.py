@@ -100,7 +100,7 @@ def _quoted(file: KnownFile, blocks: list[_Block]) -> str:
     last = blocks[-1]
     reaches_end = last.run == len(file.runs) - 1 and last.start + len(last.lines) == len(file.runs[-1].lines)
     lines += [] if file.is_whole and reaches_end else [GAP]
-    facts = [f"{'edited' if file.edited == file.step else 'read'} at {reference(file.index)}"]
+    facts = [f"{'edited' if file.was_edit else 'read'} at {reference(file.index)}"]
     facts += [] if file.doubt is None else [f"the command at {reference(file.doubt)} may have changed it since"]
     if changes := [change for block in blocks if (change := file.runs[block.run].outdated) is not None]:
         facts = [
