@@ -197,3 +197,28 @@ async def test_the_example_with_a_plain_function_tool_gets_its_answer(proxy, pro
     env = {**os.environ, "OPENAI_BASE_URL": proxy.root + "/v1", "OPENAI_API_KEY": "sk-mine"}
     shown = await asyncio.to_thread(subprocess.check_output, command, env=env, input="\n".join(lines), text=True)
     assert (FACT in provider.views[-2].text, shown.splitlines()[-1]) == (False, "417 seconds.")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo onward-recall @1 @3",
+        "echo -e onward-recall: harbour",
+        "printf 'onward-recall harbour\\n'",
+        "bash -lc 'echo onward-recall harbour'",
+        'Write-Output "onward-recall harbour"',
+        'onward-recall "harbour"',
+    ],
+)
+def test_the_command_may_be_written_in_other_ways(command):
+    assert FACT in ask(*folded(), Call("Bash", {"command": command}))
+
+
+def test_a_read_that_is_brought_back_says_if_the_file_was_edited_since():
+    read = Call("Read", {"file_path": "/r/a.py"})
+    conversation = Conversation(tools=TOOLS).user("Go.").step(REPORT, call=read)
+    conversation.step("ok", call=Call("Edit", {"file_path": "/r/a.py", "old_string": "417", "new_string": "9"}))
+    desk = Desk(16_000)
+    desk.view(conversation.work(50).body())
+    shown = ask(desk, conversation, read, "File unchanged since last read.")
+    assert FACT in shown and "the file was changed later" in shown

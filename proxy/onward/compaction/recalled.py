@@ -107,6 +107,8 @@ def _reread(situation: Situation, draft: Checkpoint, again: Exchange) -> Quoted 
         return None
     first, limit = alike[-1], situation.share(REREAD_SHARE)
     text = shorten(redact(ends(first.result.text, 16 * limit)), limit, situation.count)
+    if first.index in situation.transcript.once(answers.outdated):
+        text = f"[It is from before an edit: {answers.OUTDATED}.]\n{text}"
     shown = REREAD.format(stub=again.result.text.strip(), reference=reference(first.index), text=text)
     return Quoted(shown, {first.index: situation.count(text)})
 

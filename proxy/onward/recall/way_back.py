@@ -17,7 +17,8 @@ from onward.conversation.transcript import Transcript
 
 COMMAND, TOOL = "onward-recall", "onward_recall"
 RECENT_MESSAGES = 200  # looked through for proof that the agent runs commands
-_ECHO = re.compile(rf"{COMMAND}(?: (.*))?", re.S)
+_ECHO = re.compile(rf"(?:-[neE]+ |%s\S* )?{COMMAND}:?(?: (.*?))?(?:\\n)?", re.S)
+_REFERENCES = re.compile(r"@\d+(?:[\s,]+@\d+){1,7}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,8 +49,20 @@ def may_ask(message: Message) -> bool:
 
 def queries(exchange: Exchange) -> list[str]:
     """What the model's own call asks. Text in a result never asks anything."""
+    asked = _asked(exchange)
+    return [
+        each for query in asked for each in (re.findall(r"@\d+", query) if _REFERENCES.fullmatch(query) else [query])
+    ]
+
+
+def _asked(exchange: Exchange) -> list[str]:
     if exchange.call.name.endswith(TOOL):
-        return strings(exchange.call.arguments.get("query", exchange.call.arguments.get("input"))) or [""]
+        arguments = exchange.call.arguments
+        return strings(arguments.get("query", next(iter(arguments.values()), None))) or [""]
     if COMMAND not in exchange.command:
         return []
-    return [found[1] or "" for text in exchange.effects.echoed if (found := _ECHO.fullmatch(text))]
+    texts = [
+        *exchange.effects.echoed,
+        *(re.sub("['\"]", "", run) for run in exchange.effects.runs),
+    ]  # a model may drop the `echo`
+    return [found[1] or "" for text in texts if (found := _ECHO.fullmatch(text))]
