@@ -154,3 +154,17 @@ def test_a_plan_is_called_accepted_only_if_it_was(verdict, is_accepted):
     text = referred(transcript_of(talk((plan, verdict)).body()), 3, 500)
     assert "Drop the old table" in text
     assert ("accepted" in text) == is_accepted
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        "一、改名账本表\n二、保留旧视图",
+        "A) Rename\nB) Keep",
+        "| 1 | Rename |\n| 2 | Keep |",
+        "## Plan\n- Rename\n- Keep",
+    ],
+)
+def test_a_list_in_any_style_outlasts_a_short_question_about_it(plan):
+    conversation = talk().assistant(plan).user("why?").assistant("It is safer.").user("do the second")
+    assert plan in referred(transcript_of(conversation.body()), 5, 500)

@@ -20,7 +20,9 @@ ASIDE_CHARS = 120  # a turn this brief leaves the matter under discussion as it 
 TURNS_BACK = 4  # a plan is agreed within a few short turns: "why?", "drop the third", "go"
 LABEL_TOKENS = 16
 _ACCEPTED = re.compile(r"(?i)\b(?:approved|accepted)\b")
-_LIST = re.compile(r"^[#*\s]{0,8}(?:\w{1,10} )?[1-9][.):、]", re.M)
+# An item that the user can name by its number or letter: in a list, in a heading, or in a table's first column.
+_LIST = re.compile(r"^[#*\s]{0,8}(?:(?:\w{1,10} )?[1-9A-H一二三四五][.):、．）：]|\(?[1-9a-h]\)|\| ?[1-9] +\|)", re.M)
+_PLAN = re.compile(r"<proposed_plan>|^[#* ]{0,8}Plan[:*]{0,3}$", re.M)
 
 
 def referred(transcript: Transcript, cut: int, limit: int) -> str:
@@ -44,7 +46,7 @@ def _found(transcript: Transcript) -> Iterator[tuple[int, str, str]]:
     turns = [index for index in range(transcript.request + 1) if provenance[index].is_request][-TURNS_BACK:]
     for turn in reversed(turns):
         is_short, reply = len(provenance[turn].words) <= SHORT_CHARS, _reply_before(transcript, turn)
-        is_list = reply is not None and ("<proposed_plan>" in reply[1] or len(_LIST.findall(reply[1])) > 1)
+        is_list = reply is not None and (bool(_PLAN.search(reply[1])) or len(_LIST.findall(reply[1])) > 1)
         if reply and turn == transcript.request and (is_short or is_list):
             yield reply[0], "Your reply that the current request answers", reply[1]
         elif reply and is_list and is_short:
