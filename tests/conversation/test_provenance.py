@@ -98,6 +98,10 @@ def answer_to(name, arguments, text):
     [
         ("Edit", {"file_path": "a.py"}, Voice.ASIDE),
         ("Bash", {"command": "pip install x"}, Voice.UNCLEAR),
+        ("Bash", {"command": "pytest | tail -5"}, Voice.UNCLEAR),
+        ("Bash", {"command": "cat > notes.txt"}, Voice.UNCLEAR),
+        ("Bash", {"command": "sed -i s/a/b/ notes.txt"}, Voice.UNCLEAR),
+        ("Bash", {"command": "cat notes.txt | head"}, Voice.NONE),
         ("Bash", {"command": "cat notes.txt"}, Voice.NONE),
         ("Read", {"file_path": "notes.txt"}, Voice.NONE),
         ("WebFetch", {"url": "notes"}, Voice.NONE),
@@ -120,6 +124,20 @@ def test_a_flagged_refusal_is_the_users_whatever_the_tool():
 def test_an_answer_is_kept_with_its_question_and_is_never_pruned(name):
     found = answer_to(name, {"questions": [{"question": "Where?"}]}, '{"answers": {"to": ["\\u6771\\u4eac"]}}')
     assert (found.words, found.voice, found.outputs) == ("(You asked: Where?)\nanswers.to: 東京", Voice.ASIDE, ())
+
+
+@pytest.mark.parametrize(
+    ("names", "voice"),
+    [
+        ("askUser desk_ask_human mcp__desk__user_input get_user_confirmation request_clarification", Voice.ASIDE),
+        ("ask askQuestions mcp__wiki__ask_question", Voice.UNCLEAR),
+        ("get_task_user task_user_list read_user_input prompt_user_lookup mcp__ask_user__read_log task", Voice.NONE),
+    ],
+)
+def test_an_unknown_tool_asks_a_person_only_as_far_as_its_name_says_so(names, voice):
+    found = {name: answer_to(name, {"question": "Which?"}, "The blue one.") for name in names.split()}
+    assert {name: each.voice for name, each in found.items()} == dict.fromkeys(found, voice)
+    assert all(each.words.endswith("Which?)\nThe blue one.") == bool(voice) for each in found.values())
 
 
 def test_feedback_on_a_completion_is_the_new_request():

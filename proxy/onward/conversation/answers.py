@@ -25,10 +25,16 @@ QUESTION_CHARACTERS = 400  # a few sentences, or a question with its options
 REMINDER_CHARACTERS = 50_000  # the end of a result in which a reminder is looked for; room for a project's rules
 _LOOKS = (Does.READ, Does.SEARCH, Does.FETCH)
 _HARNESS_WRITES = (Does.ASK, Does.PLAN, Does.TODO)  # results that hold nothing from outside
+# These two match the end of a tool's name, in whole words: `get_task_user` asks nobody.
 _ASKS_A_PERSON = re.compile(
-    r"(?i)(?:ask|prompt|consult)[_-]?(?:the[_-]?)?(?:user|human)(?!s)|(?:user|human)[_-]?(?:input|assistance)$"
+    r"\b(?:(?:ask|prompt|consult) ?(?:the |a )?(?:user|human)(?: ?(?:for \w+|questions?|input|choice|confirmation))?"
+    r"|(?:^|(?:ask|request|get|await|wait) (?:for )?)(?:user|human) ?(?:input|assistance|confirmation|approval)"
+    r"|(?:ask|request) (?:for )?clarification|ask clarifying questions?)(?: tool)?$"
 )
-_PRINTS = re.compile(r"\b(?:cat|head|tail|sed|nl|curl|wget|type|Get-Content|git show) ")
+_MAY_ASK_A_PERSON = re.compile(r"\bask(?: questions?)?$")  # or a search engine, or another model
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+# A command that shows a file or a page, as opposed to one that writes a file or filters another's output.
+_PRINTS = re.compile(r"(?<!\| )(?<!\|)\b(?:cat|head|tail|sed|nl|curl|wget|type|Get-Content|git show) (?![<>]|-i\b)")
 _NUMBERED = re.compile(r"\s{0,8}(?:\d{1,7}(?:[→\t|:]| \|)|<(?:path|file)>)")
 _WRAPPED = re.compile(r"<(feedback|user_message|answer)>\s*(.*?)\s*(?:</\1>\s*)?\Z", re.S)
 
@@ -42,11 +48,15 @@ def of_result(text: str, call: Part, is_flagged: bool, profile: Profile) -> Find
     """`is_flagged`: the client marked the result as an error, which no file can."""
     marks = profile.marks
     text_before, reminders = _split_reminders(text, marks)
-    shape = profile.tools.get(call.name) or Shape(Does.ASK if _ASKS_A_PERSON.search(call.name) else Does.NOTHING)
+    unknown = "" if call.name in profile.tools else _in_words(call.name)
+    shape = profile.tools.get(call.name) or Shape(Does.ASK if _ASKS_A_PERSON.search(unknown) else Does.NOTHING)
     if is_refusal(text, profile) or opens_with(marks.approvals, text):
         found = _verdict(text_before, call, is_flagged, profile)
     elif shape.does in (Does.ASK, Does.PLAN) and not is_flagged:
         found = _answer(text_before, call, shape)
+    elif _MAY_ASK_A_PERSON.search(unknown) and not is_flagged and 0 < len(text_before) <= CONTEXT_CHARACTERS:
+        answer = _answer(text_before, call, shape).quote
+        found = Finding(Voice.UNCLEAR, UNCLEAR + foreign(answer, REPLY_CHARACTERS), is_output=True)
     else:
         found = OUTPUT
     if not reminders:
@@ -57,6 +67,11 @@ def of_result(text: str, call: Part, is_flagged: bool, profile: Profile) -> Find
     # A harness that adds notices to a file also numbers its lines.
     is_bare_file = does is Does.READ and text_before.strip() and not _NUMBERED.match(text)
     return replace(found, notices=()) if is_bare_file else found
+
+
+def _in_words(name: str) -> str:
+    """A tool's name without that of its server."""
+    return " ".join(_NAME_WORD.findall(name.rpartition("__")[2].rpartition(".")[2])).lower()
 
 
 def _answer(text: str, call: Part, shape: Shape) -> Finding:
