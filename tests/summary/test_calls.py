@@ -168,3 +168,15 @@ async def test_a_stream_that_stops_before_its_last_event_is_no_summary(proxy, pr
     assert "compact" in (await proxy.send(started(12, dialect=dialect), NOW, stream=True)).action
     assert "SUMMARY-1" not in provider.views[-1].text
     assert [event["outcome"] for event in await proxy.events("summary")] == ["cut_off"]
+
+
+@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
+async def test_a_secret_that_the_model_repeats_is_not_kept(proxy, provider, dialect):
+    key, password, commit = "ghp_" + "a1B2" * 9, "Zq7x9Lm2Vb8Nc4Rt", "3f9c2e17b5d4"
+    text = f"{prose(300)}\nThe key is {key}, the login `{password}`, and the commit {commit}."
+    provider.intercept = summaries_get(lambda _: Reply(text))
+    conversation = started(dialect=dialect).step(f"GH={key}\nDB_PASSWORD={password}\nHEAD={commit}\n").work(12)
+    await proxy.send(conversation, NOW)
+    view = provider.views[-1].text
+    assert f"The key is [secret], the login `[secret]`, and the commit {commit}." in view
+    assert password not in view

@@ -10,6 +10,8 @@ from __future__ import annotations
 import functools
 import importlib
 import re
+from collections.abc import Iterable
+from itertools import islice
 
 REDACTED = "[secret]"  # no pattern matches it, so redacting twice changes nothing
 
@@ -28,21 +30,41 @@ _DETECTORS = {
 }
 # The issuers that it lacks, model providers first.
 _PREFIXED = (
-    r"(?:sk-|xai-|gsk_|hf_|pplx-|nvapi-|r8_|tvly-|AIza|ya29\.|github_pat_|glpat-|npm_|pypi-|dckr_pat_|whsec_|sk_test_)"
-    r"(?=[\w-]{0,200}?(?:[A-Z][a-z0-9]{1,8}){3}|[\w-]{0,40}?[0-9a-f]{24})[\w-]{20,}"
+    r"(?:sk-|xai-|gsk_|hf_|pplx-|nvapi-|r8_|tvly-|AIza|ya29\.|github_pat_|glpat-|npm_|pypi-|dckr_pat_|whsec_|sk_test_"
+    r"|do[opr]_v1_|shp(?:at|ss|ca)_|lin_api_|ntn_|sbp_|hvs\.)"
+    r"(?=[\w-]{0,200}?(?:[A-Z][a-z0-9]{1,8}){3}|[\w-]{0,40}?[A-Za-z0-9]{20})[\w-]{20,}"
 )
 _PRIVATE_KEY = re.compile(
     r"(-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----)"
     # Its lines may be numbered, or escaped in a JSON string; the last is short.
     r"(?:(?:[\s\d→|:]|\\[rn]){1,16}[A-Za-z0-9+/]{40,}+={0,2})++(?:(?:[\s\d→|:]|\\[rn]){1,16}[A-Za-z0-9+/=]{4,40})?"
 )
-_IN_URL = re.compile(r"(://[^\s:/@]{0,100}:)([^\s/@]{8,200})(?=@)")
+_IN_URL = re.compile(r"(://(?P<user>[^\s:/@]{0,100}:)?)(?P<value>[^\s/@]{8,200})(?=@)")
+# As in API_KEY_2. Those left out name something about the secret, and not the secret.
+_SUFFIX = r"(?:_(?!ID|HASH|SHA|FINGERPRINT|ADDR|FILE|PATH|DIR|UR[LI]|NAME|ARN|RE|PATTERN)[A-Z0-9]{1,12}(?<!ID))?"
+_PASSWORD = r"PASS(?:WORD|WD|PHRASE)?|_PWD"
+# A whole line as `env` prints it is not code, so its value may hold any sign and need not look random.
+_ENV_LINE = re.compile(
+    rf"(?=[APST_][A-Z]{{2}})((?:(?:API_?KEY|SECRET(?:_KEY)?|TOKEN){_SUFFIX}|{_PASSWORD})=[\"']?)"
+    r"(?![\w.]{1,80}[(\[]|[$%{<(\[/.~^])(?P<value>[^\s\"'`\\]{12,200}+)(?<![,;)])(?=[\"']?(?:\r?$|\\n))",
+    re.M,
+)
+_HARMLESS = re.compile(
+    r"(?:(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})\d{0,3}(?:[_./:-]+|\Z))+"  # plain words
+    r"|[a-z_]+(?:\.\w+)+|\d+|(.)\1+|.*\[secret\].*"  # an attribute, a number, a mask
+)
 _ASSIGNED = re.compile(
-    r"((?:KEY|TOKEN|SECRET|CREDENTIALS?|(?P<password>PASS(?:WORD|WD|PHRASE)?))(?:_BASE)?=[\"']?"  # as `env` prints it
-    r"|(?i:(?:api|access|secret|private|account)[_-]?key|secret|token|password)\\?[\"']? {0,8}[:=] {0,8}\\?[\"']?"
-    r"|(?:Bearer|Authorization: Basic) )"
+    r"(?=[ABCKPST_akpst?&<-][A-Za-z-]{2})"  # how each name begins; this spares trying them all at every character
+    rf"((?P<password>{_PASSWORD})=[\"']?"
+    rf"|(?:(?:KEY|TOKEN|SECRET|CREDENTIALS?|_PAT){_SUFFIX}|[?&]key"
+    r"|(?i:(?:api|access|secret|private|account)[_-]?key|key-data|secret|token|password|auth))"
+    r"\\?[\"']? {0,8}[:=] {0,8}\\?[\"']?"
+    r"|(?:Bearer|Authorization: Basic|--(?:api-key|token|secret)|password) |<password>)"
     r"(?P<value>[^\s\"'`\\,;&<>(){}\[\]]{8,})"
 )
+_WORD = re.compile(r"[^\s\"'`=,;:()\[\]<>]{7,200}[^\s\"'`=,;:()\[\]<>.]")
+NEARBY = 100  # characters on either side of a value; enough for the name that it is assigned to
+SIGHTINGS = 5  # a secret is first seen where it is named, and a word seen all over is none
 _RUN = re.compile(r"[A-Za-z0-9+/]{12,}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DIGITS_AMONG_LETTERS = re.compile(r"[0-9][A-Za-z]{1,20}[0-9]|[0-9][a-z]{0,3}[A-Z][a-z]{0,2}[A-Z]")
 
@@ -51,8 +73,26 @@ def redact(text: str) -> str:
     """`text` with `[secret]` in place of each secret, in time linear in its length."""
     text = _PRIVATE_KEY.sub(rf"\1{REDACTED}", text)
     text = _issued().sub(REDACTED, text)
-    text = _IN_URL.sub(lambda found: found[1] + REDACTED if _is_password(found[2]) else found[0], text)
+    text = _IN_URL.sub(_without_login, text)
+    text = _ENV_LINE.sub(lambda found: found[0] if _HARMLESS.fullmatch(found["value"]) else found[1] + REDACTED, text)
     return _ASSIGNED.sub(_without_value, text)
+
+
+def redact_retold(text: str, sources: Iterable[str]) -> str:
+    """For a model's own words, which may give a secret of `sources` without the name that showed it to be one."""
+    text, source = redact(text), "\n".join(sources)
+    for word in sorted(set(filter(_is_password, _WORD.findall(text))), key=lambda word: (-len(word), word)):
+        sightings = islice(re.finditer(re.escape(word), source), SIGHTINGS)
+        places = (source[max(0, each.start() - NEARBY) : each.end() + NEARBY] for each in sightings)
+        if any(redact(place).count(word) < place.count(word) for place in places):
+            text = text.replace(word, REDACTED)
+    return text
+
+
+def _without_login(found: re.Match[str]) -> str:
+    """A password, or a token in the place of the user's name."""
+    is_secret = _is_password(found["value"]) if found["user"] else _is_random(found["value"])
+    return found[1] + REDACTED if is_secret else found[0]
 
 
 def _without_value(found: re.Match[str]) -> str:
@@ -81,5 +121,6 @@ def _issued() -> re.Pattern[str]:
         for module, name in _DETECTORS.items()
     )
     formats = "|".join([_PREFIXED, *(detector.denylist[0].pattern for detector in detectors)])
-    # Trying only where a long word starts keeps the search linear.
-    return re.compile(rf"(?:(?<![\w-])|(?<=\\n))(?=[\w.-]{{20}})(?:{formats})[\w-]*", re.ASCII)
+    # Trying only where a long word starts keeps the search linear. One also starts after an escape or a colour code.
+    start = r"(?<![\w-])|(?<=\\n)|(?<=\[[mK])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)"
+    return re.compile(rf"(?:{start})(?=[\w.-]{{20}})(?:{formats})[\w-]*", re.ASCII)

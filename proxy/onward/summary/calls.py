@@ -16,6 +16,7 @@ from onward.compaction.fold import summary_target
 from onward.compaction.situation import Situation
 from onward.conversation.history import History
 from onward.conversation.message import Kind
+from onward.conversation.secrets import redact_retold
 from onward.conversation.text import shorten
 from onward.dialects.base import Completion, Usage
 from onward.dialects.envelope import Bytes, assemble
@@ -261,7 +262,7 @@ async def _attempts(writer: Writer, build: Build, tokens: int, length: int) -> s
                 answer.text, cut_off=answer.cut_off, target=tokens, replaces=replaces, count=writer.task.situation.count
             )
             if found is None:
-                return clean(answer.text)
+                return await asyncio.to_thread(_without_secrets, clean(answer.text), writer.task.situation.history)
             if writer.form is Form.VIEW and (answer.called or found is Flaw.TOOL_MARKUP):
                 raise Unsuited(Reason.OTHER, "tool call")
             if found is Flaw.NOT_SMALLER and replaces < tokens:  # nothing to gain from asking again
@@ -318,3 +319,8 @@ def _retry_after(value: str) -> float:
     with contextlib.suppress(ValueError):
         return email.utils.parsedate_to_datetime(value).timestamp() - time.time()
     return 0.0
+
+
+def _without_secrets(summary: str, history: History) -> str:
+    """The view that a summary call repeats has the results as the client sent them."""
+    return redact_retold(summary, (part.text for message in history.messages for part in message.of(Kind.TEXT)))
