@@ -65,7 +65,15 @@ async def test_a_refusal_of_both_is_passed_on_and_teaches_nothing(proxy, provide
 
 @pytest.mark.parametrize(
     ("message", "status", "calls"),
-    [("Bad key.", 401, 1), ("Slow down.", 429, 1), ("Overloaded.", 529, 1), ("Jinja: roles must alternate", 500, 2)],
+    [
+        ("Bad key.", 401, 1),
+        ("Slow down.", 429, 1),
+        ("Overloaded.", 529, 1),
+        ("The server had an error. Include the request ID in your message.", 500, 1),
+        ("Jinja: roles must alternate", 500, 2),
+        ("No user query found in messages.", 500, 2),
+        ("System message must be at the beginning.", 500, 2),
+    ],
 )
 async def test_only_a_refusal_of_the_views_form_is_answered(proxy, provider, message, status, calls):
     provider.intercept = refuse(has_tail, message, status)
@@ -162,3 +170,15 @@ async def test_state_that_the_provider_will_not_take_in_a_view_is_given_up_on_th
         (True, None),
     ]
     assert "1 configuration_update" in provider.views[-1].text
+
+
+@pytest.mark.parametrize(
+    ("message", "keeps_state"),
+    [("No configuration_update may come first.", False), ("Invalid 'input[1]'.", False), ("Invalid 'input[5]'.", True)],
+)
+async def test_state_that_the_error_blames_is_given_up_at_once(proxy, provider, message, keeps_state):
+    provider.intercept, body = refuse(has_tail, message), started(40, dialect="responses").body()
+    body["input"].insert(1, {"type": "configuration_update", "reasoning": {"effort": "high"}})
+    answer = await post(proxy.root, "responses", body)
+    assert (answer.ok, answer.headers["x-onward-fallback"]) == (True, "handoff")
+    assert any(item.get("type") == "configuration_update" for item in provider.calls[-1].messages) == keeps_state

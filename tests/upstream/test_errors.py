@@ -250,3 +250,10 @@ def test_any_body_gets_a_verdict_and_only_size_errors_state_a_limit(status, body
 )
 def test_a_refusal_carries_the_providers_words(body):
     assert classify(500, body).message == "It broke."
+
+
+@pytest.mark.parametrize(
+    "message", ["messages: content length must be greater than 0", "input must be non-empty, with a length above 0"]
+)
+def test_a_text_that_is_too_short_is_no_overflow(message):
+    assert said(message).kind is ErrorKind.OTHER

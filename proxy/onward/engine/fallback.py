@@ -25,7 +25,11 @@ from onward.upstream.errors import ErrorKind, Refusal
 COMMIT_TRIES = 3  # against other processes
 _REASONING = re.compile(r"think|reasoning|thought", re.IGNORECASE)
 _STALE = re.compile(r"signature|bound to|cannot be modified", re.IGNORECASE)
-_TEMPLATE = re.compile(r"template|jinja|must alternate", re.IGNORECASE)  # local servers refuse these with a 500
+# Local servers answer with a 500 when a chat template objects, often in the template's words alone.
+_TEMPLATE = re.compile(
+    r"template|jinja|must alternate|\broles?\b|(?:system|user|assistant|tool) (?:message|query|turn)", re.IGNORECASE
+)
+_POSITION = re.compile(r"\b(?:messages|input)[.\[](\d{1,6})")
 
 
 class Instead(StrEnum):
@@ -64,7 +68,7 @@ class Fallback:
         has_tail, has_state = checkpoint.fold < len(call.history), bool(checkpoint.handoff and checkpoint.handoff.kept)
         if not (has_tail or has_state):
             return None
-        if has_state and (not has_tail or _conversation(call) in self._failed):
+        if has_state and (not has_tail or _conversation(call) in self._failed or _blames_state(call, refused, refusal)):
             caution = Caution.STATELESS
 
         def folded(situation: Situation) -> Checkpoint:
@@ -99,6 +103,17 @@ def _is_about_form(refusal: Refusal) -> bool:
     """An overloaded server says nothing about the view."""
     is_template = refusal.kind is ErrorKind.TRANSIENT and bool(_TEMPLATE.search(refusal.message))
     return refusal.kind is ErrorKind.OTHER or is_template
+
+
+def _blames_state(call: Call, refused: View, refusal: Refusal) -> bool:
+    """Whether the error names the type or the position of something that was carried across the fold."""
+    handoff, history = refused.checkpoint.handoff, call.history
+    kept = handoff.kept if handoff else ()
+    parts = (history.messages[index].parts[number] for index, number in kept)
+    if any(part.kind is Kind.STATE and part.name in refusal.message for part in parts):
+        return True
+    position = _POSITION.search(refusal.message)
+    return position is not None and int(position[1]) <= len(history.lead) + len({index for index, _ in kept})
 
 
 def _signed(call: Call, start: int) -> list[tuple[int, int]]:

@@ -136,6 +136,7 @@ _NOT_SIZE = re.compile(
     r"|(string|array) (above max|too long)|\b(name|id|description|stop|key|schema|url) (is )?(too long|exceeds|length)"
     r"|too many (tools|functions|messages)|(unsupported|unknown|unrecognized) (parameter|field|argument)"
     r"|array length|logit bias|\bids? must|too (small|short|few)|the minimum|out of memory|overloaded|\bqueue"
+    r"|non.?empty|not be empty|length (must|should) be (greater|larger|more) than"
 )
 _PER_PERIOD = re.compile(r"(per|/|each|every) ?(\d+ )?(sec|min|hour|day|week|month)|\b[io]?[tr]p[mhd]\b|daily|hourly")
 _RATE = re.compile(r"rate.?limit|throttl|too many (concurrent )?requests|slow down|concurrency|please wait before")
