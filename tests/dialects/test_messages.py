@@ -61,3 +61,8 @@ def test_a_folded_item_of_an_unknown_kind_is_named():
 def test_a_reply_that_ended_for_an_unusual_reason_was_broken_off(dialect, reply, cut_off):
     dialect.gather(completion := Completion(), reply)
     assert completion.cut_off == cut_off
+
+
+def test_each_carried_system_message_stands_between_the_user_and_the_assistant():
+    changes = [{"role": "system", "content": [{"type": kind}]} for kind in ("tool_removal", "tool_addition")]
+    assert [turn["role"] for turn in MESSAGES.carried(changes)] == ["user", "system", "assistant"] * 2

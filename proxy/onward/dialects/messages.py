@@ -108,9 +108,9 @@ class Messages(Dialect):
         turns: list[Json] = []
         for item in self.tidied(items):
             role, last = item["role"], turns[-1]["role"] if turns else None
-            if role != "user" and (last is None or (last, role) == ("assistant", "system")):
+            turns += self.bridge(turns[-1]) if turns and role != "assistant" else []
+            if last != "user" and (role == "system" or (role, last) == ("assistant", None)):
                 turns.append(self.user([self.text_block(USER_FILLER)]))
-            turns += self.bridge(turns[-1]) if (last, role) == ("system", "user") else []
             turns.append({name: value for name, value in item.items() if name != "clear_at"})
         return turns + [self._filler()] * (turns[-1]["role"] != "assistant")
 
