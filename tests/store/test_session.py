@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 from onward.compaction.checkpoint import Checkpoint
+from onward.conversation.history import MASKINGS
 from onward.store.records import Identity
 from onward.store.session import Session
 from tests.support.desk import assistant, history_of, user
@@ -11,3 +14,10 @@ async def test_only_the_very_history_is_known_to_have_been_changed_under_another
     asked = [("new", "one", history), ("new", "one", other), ("old", "one", history), ("new", "two", history)]
     found = [await Session(Identity(scope, name), store).was_changed_elsewhere(each) for scope, name, each in asked]
     assert found == [True, False, False, False]
+
+
+async def test_so_is_that_of_a_client_that_masks_its_old_results(store):
+    history = history_of([user("Go."), assistant("Done."), user("More.")])
+    link = replace(history, maskings=MASKINGS).link_at(2)
+    await Session(Identity("old", "one"), store).commit(Checkpoint(length=2, link=link))
+    assert await Session(Identity("new", "one"), store).was_changed_elsewhere(history)

@@ -101,10 +101,7 @@ class Session:
             rows = await self._store.fetch(query, self.identity.name, self.identity.scope, len(history))
         except StoreError:
             return False
-        return any(
-            link in (each[length].hex() for each in (history.links, history.former_links) if each)
-            for length, link in rows
-        )
+        return any(history.begins_with(length, bytes.fromhex(link)) for length, link in rows)
 
     async def commit(self, draft: Checkpoint) -> Checkpoint | None:
         """None if another process changed the session first."""
