@@ -3,6 +3,13 @@
 from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
 from onward.agents.tools import shapes
 
+_READ_FOR_THE_USER = r"(?:Called the \w{1,40} tool with the following input|Result of calling the \w{1,40} tool):"
+# The file may itself hold the closing tag. Words between two reminders are a person's, though: a gateway joined them.
+_ATTACHED_FILE = (
+    rf"<system-reminder>\s*{_READ_FOR_THE_USER}(?=(?s:.*)</system-reminder>\s*\Z)"
+    r"(?!(?>(?s:.*?)</system-reminder>\s*+[^<])(?s:.*)<system-reminder>)"
+)
+
 PROFILE = Profile(
     "claude-code",
     session_headers={b"x-claude-code-session-id": 10},
@@ -18,6 +25,8 @@ PROFILE = Profile(
         argument_tags=("command-args",),
         instructions=(r"Base directory for this skill: [^\n]{1,300}\n",),
         summaries=(r"This session is being continued from a previous conversation",),
+        outputs=(_ATTACHED_FILE, r"(?:Subagent)?Stop hook feedback:\n"),
+        attached=(_READ_FOR_THE_USER,),
         noise=(r"\[Request interrupted[^\]\n]{0,60}\]\s*$",),
         local_commands=(r"<local-command-(?:caveat|stdout|stderr)>", r"Caveat: The messages below were generated"),
         expanded_commands=(r"<command-message>",),

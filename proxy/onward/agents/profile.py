@@ -44,6 +44,7 @@ class Marks:
     # Other patterns.
     instructions_ends: tuple[str, ...] = ()  # after which the person's words may follow
     output_ends: tuple[str, ...] = ()
+    attached: tuple[str, ...] = ()  # inside a system message, introduces a file that the harness has read
     label_ends: tuple[str, ...] = ()  # end an output, but also the task
     reasons: tuple[str, ...] = ()  # inside a refusal, introduces the person's reason
     relayed: tuple[str, ...] = ()  # inside a reminder, introduces a person's words

@@ -11,11 +11,15 @@ from dataclasses import dataclass, field
 
 from onward.agents.profile import Marks, Profile, find
 from onward.conversation import notices
-from onward.conversation.answers import REPLY_CHARACTERS, of_result
-from onward.conversation.findings import CONTEXT_CHARACTERS, OUTPUT, WITH_OUTPUT, Finding, Voice, foreign
+from onward.conversation.answers import QUESTION_CHARACTERS, REMINDER_CHARACTERS, REPLY_CHARACTERS, of_result
+from onward.conversation.findings import CONTEXT_CHARACTERS, OUTPUT, UNCLEAR, WITH_OUTPUT, Finding, Voice, foreign
 from onward.conversation.message import Kind, Message, Part, Role
 from onward.conversation.text import ends
 from onward.conversation.user_text import Place, of_text
+
+# Names of parts whose author the wire format shows.
+REPORT = "report"  # a text that a sub-agent sent to its parent
+VERDICT = "mcp_approval_response"  # the user's decision on a call: `failed` if it refuses, with the reason as `text`
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,9 @@ def _of_step(messages: Sequence[Message], profile: Profile, is_opening: bool) ->
             yield NOBODY
         elif message.role is Role.SYSTEM:
             yield _of_system(message, profile.marks)
+        elif verdict := next((part for part in message.of(Kind.OPAQUE) if part.name == VERDICT), None):
+            asked = (part.text for each in messages for part in each.of(Kind.OPAQUE) if part.gives == verdict.needs)
+            yield _combined(message, {0: _of_verdict(verdict, next(asked, verdict.needs))}, follows_result)
         else:
             findings = _findings(message, calls, neighbours, profile, is_opening)
             yield _combined(message, findings, follows_result)
@@ -70,9 +77,18 @@ def _of_system(message: Message, marks: Marks) -> Provenance:
     for text in (part.text for part in message.of(Kind.TEXT) if part.text.strip()):
         if relayed := find(marks.relayed, text[: notices.TOPIC_CHARACTERS]):
             words.append(text[relayed.end() :].strip())
+        elif file := find(marks.attached, text):  # nothing shows where the file ends, and other notices may follow
+            text = text[: file.start()] + UNCLEAR + foreign(text[file.start() :], REMINDER_CHARACTERS)
+            found[text] = text
         else:
             found[notices.system_topic(text, marks)] = text
     return Provenance("\n".join(words), Voice.ASIDE if words else Voice.NONE, found)
+
+
+def _of_verdict(verdict: Part, about: str) -> Finding:
+    """A bare approval is spent once the call has run."""
+    said = f"(The user {'refused' if verdict.failed else 'allowed'} this call: {foreign(about, QUESTION_CHARACTERS)})"
+    return Finding(Voice.ASIDE, f"{said}\n{verdict.text}".strip()) if verdict.failed or verdict.text else Finding()
 
 
 def _findings(
@@ -90,7 +106,9 @@ def _findings(
         if part.kind is not Kind.TEXT:
             continue
         before, after = next(neighbours)
-        if part.call_id is None and message.role is Role.USER:
+        if part.name == REPORT:
+            found[number] = Finding(quote=part.text, is_output=True)
+        elif part.call_id is None and message.role is Role.USER:
             found[number] = of_text(part.text, Place(is_opening, before, after, follows_output), profile)
             follows_output = follows_output or found[number].is_output
         else:

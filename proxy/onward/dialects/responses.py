@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from onward.conversation.message import ANY_CALL, Count, Kind, Part, Role, Timing
+from onward.conversation.provenance import REPORT
 from onward.dialects import media, reasoning
 from onward.dialects.base import Completion, Dialect, Path
 from onward.dialects.envelope import Envelope
@@ -171,9 +172,9 @@ def _detached(item: Json) -> Json:
 
 def _from_agent(item: Json, part: Part) -> Part:
     """Encrypted words cannot be quoted or moved to another item. A parent's are this agent's task, so they stay."""
-    if part.kind is not Kind.OPAQUE:
-        return part
     is_report = string(item, "author").startswith(string(item, "recipient") + "/")
+    if part.kind is not Kind.OPAQUE:
+        return replace(part, name=REPORT) if is_report else part
     sets = "report" if is_report else digest(item).hex()
     return replace(part, kind=Kind.STATE, name="agent_message", gives=f"agent_message {sets}")
 
@@ -196,9 +197,10 @@ def _other(item: Json, answers: bool, tokens: int) -> Part:
         case "mcp_list_tools":
             return replace(part, kind=Kind.STATE, gives=f"{kind} {string(item, 'server_label')}")
         case "mcp_approval_request":
-            return replace(part, gives=own_id)
+            return replace(part, text=f"{string(item, 'server_label')} {string(item, 'name')}", gives=own_id)
         case "mcp_approval_response":
-            return replace(part, gives=f"answer to {approval}", needs=approval)
+            verdict = replace(part, text=string(item, "reason"), failed=item.get("approve") is False)
+            return replace(verdict, gives=f"answer to {approval}", needs=approval)
         case "mcp_call" if approval:
             return replace(part, needs=f"answer to {approval}")
     return replace(part, needs=call_id) if answers else replace(part, gives=call_id)
