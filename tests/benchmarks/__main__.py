@@ -48,9 +48,9 @@ class Bench:
         print(f"{name:58}{value:9.1f} {unit}{target}", flush=True)
 
     @contextlib.asynccontextmanager
-    async def onward(self, warm=True):
+    async def onward(self, warm=True, window=WINDOW):
         with tempfile.TemporaryDirectory() as folder:
-            async with Onward(Path(folder), self.upstream, "--context-window", WINDOW) as onward:
+            async with Onward(Path(folder), self.upstream, "--context-window", window) as onward:
                 if warm:  # a body this large waits for the vocabulary
                     await self.call(onward.url, body(steps(40, "warm")), "warm")
                 yield onward
@@ -114,15 +114,17 @@ class Bench:
 
     async def growth(self):
         """The bodies grow too, so the processor time of receiving them is part of the figure."""
-        pieces, marks = list(steps(CALLS, "growth")), []
-        async with self.onward() as onward:
-            for end in range(1, CALLS + 1):
-                await self.call(onward.url, body(pieces[:end]), "growth")
-                if end % STRETCH == 0:
-                    marks.append(processor_seconds(onward))
-        first, last = ((b - a) * 1000 / (2 * STRETCH) for a, b in ((marks[0], marks[2]), (marks[-3], marks[-1])))
-        self.report(f"processor time for each call, early in {CALLS:,}", first, "ms")
-        self.report("the same at their end", last, "ms", under=2 * first)
+        pieces = list(steps(CALLS, "growth"))
+        for window in (32_768, WINDOW):
+            marks = []
+            async with self.onward(window=window) as onward:
+                for end in range(1, CALLS + 1):
+                    await self.call(onward.url, body(pieces[:end]), "growth")
+                    if end % STRETCH == 0:
+                        marks.append(processor_seconds(onward))
+            first, last = ((b - a) * 1000 / (2 * STRETCH) for a, b in ((marks[0], marks[2]), (marks[-3], marks[-1])))
+            self.report(f"window {window:,}: processor time a call, early in {CALLS:,}", first, "ms")
+            self.report("the same at their end", last, "ms", under=2 * first)
 
     async def giant(self):
         log = "".join(f"{n} INFO worker_{n % 97} finished job {n * 7919:x} in {n % 991} ms\n" for n in range(430_000))

@@ -222,3 +222,10 @@ def test_a_read_that_is_brought_back_says_if_the_file_was_edited_since():
     desk.view(conversation.work(50).body())
     shown = ask(desk, conversation, read, "File unchanged since last read.")
     assert FACT in shown and "the file was changed later" in shown
+
+
+def test_a_page_that_starts_inside_a_secret_does_not_show_it():
+    key = "sk-ant-api03-" + "Zq7Lm2Xv9Rt4" * 4
+    shown = ask(*folded(report=f"API_KEY={key}\n{REPORT}"), echo("@3 from 20"))
+    assert "characters 20 to" in shown
+    assert key[-12:] not in shown

@@ -6,10 +6,15 @@ from collections.abc import Iterator
 
 from onward.compaction.checkpoint import Checkpoint, Item, Treatment
 from onward.compaction.situation import Situation
-from onward.conversation.exchanges import Exchange, exchanges
+from onward.conversation.exchanges import Exchange, exchanges, per_exchange
 from onward.conversation.secrets import redact
 
 MOST_ITEMS = 1000  # the newest; a cold start can fold any number of messages
+
+
+@per_exchange
+def _safe_subject(exchange: Exchange) -> str:
+    return redact(exchange.subject)
 
 
 def contents(situation: Situation, draft: Checkpoint) -> tuple[Item, ...]:
@@ -24,7 +29,7 @@ def contents(situation: Situation, draft: Checkpoint) -> tuple[Item, ...]:
     def item(index: int, treatment: Treatment, shown: int) -> Item:
         message, calls = history.messages[index], about.get(index, [])
         tools = ", ".join(dict.fromkeys(each.call.name for each in calls))
-        subject = redact(calls[0].subject) if calls else ""
+        subject = _safe_subject(calls[0]) if calls else ""
         return Item(index, treatment, message.role.value, tools, subject, message.tokens, shown)
 
     def items() -> Iterator[Item]:

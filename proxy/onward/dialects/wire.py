@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
+from contextlib import suppress
 from typing import Any
+
+import orjson
 
 Json = dict[str, Any]
 ANTHROPIC_MARK, OPENAI_MARK = MARKS = ("cache_control", "prompt_cache_breakpoint")
@@ -70,25 +72,16 @@ def editable(raw: bytes) -> Json:
 
 
 def dumps(value: Any) -> bytes:
-    return _write(value).encode()
-
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-
-
-def _write(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_write(key)}:{_write(item)}" for key, item in value.items()) + "}"
+        return b"{%s}" % b",".join(b"%s:%s" % (dumps(key), dumps(item)) for key, item in value.items())
     if isinstance(value, list):
-        return "[" + ",".join(map(_write, value)) + "]"
+        return b"[%s]" % b",".join(map(dumps, value))
     if isinstance(value, _Number):
-        return value.literal
-    return json.dumps(value, ensure_ascii=isinstance(value, str) and _has_surrogate(value))
-
-
-def _has_surrogate(text: str) -> bool:
-    """Half of a surrogate pair has no UTF-8 form, and has to be escaped."""
-    return not text.isascii() and bool(_SURROGATE.search(text))
+        return value.literal.encode()
+    if isinstance(value, str):
+        with suppress(orjson.JSONEncodeError):  # half of a surrogate pair has no UTF-8 form, and has to be escaped
+            return orjson.dumps(value)
+    return json.dumps(value).encode()
 
 
 def digest(message: Json, marks: tuple[str, ...] = MARKS) -> bytes:

@@ -90,15 +90,15 @@ def _page(transcript: Transcript, index: int, start: int, before: int, way: WayB
     name = reference(index)
     if not 0 <= index < before:
         return f"[There is no {name}. References run from @1 to {reference(before - 1)}.]"
-    whole = _whole(transcript.history.messages[index])
+    whole = redact(_whole(transcript.history.messages[index]))  # before paging, which could cut a secret in two
     if start >= len(whole):
         return f"[{name} has {len(whole)} characters of text, so there is nothing from {start} on.]"
     page = head(whole[start : start + 16 * limit], limit, transcript.count)
     end, note = start + len(page), f"; {OUTDATED}" if index in transcript.once(outdated) else ""
     if not start and end == len(whole):
-        return f"[{name}, whole, as data{note}.]\n{defuse_code(redact(page))}"
+        return f"[{name}, whole, as data{note}.]\n{defuse_code(page)}"
     more = f"\n[For more, use {way.asking(f'{name} from {end}')}.]" if end < len(whole) else ""
-    return f"[{name}, characters {start} to {end} of {len(whole)}, as data{note}.]\n{defuse_code(redact(page))}{more}"
+    return f"[{name}, characters {start} to {end} of {len(whole)}, as data{note}.]\n{defuse_code(page)}{more}"
 
 
 def _whole(message: Message) -> str:
