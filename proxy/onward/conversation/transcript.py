@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from onward.agents.profile import Profile
@@ -59,7 +60,7 @@ def _provenance(transcript: Transcript) -> list[Provenance]:
 
 def _finished_templates(transcript: Transcript) -> frozenset[tuple[int, int]]:
     finished, later = set[tuple[int, int]](), 0
-    if not any(each.template for each in transcript.provenance):
+    if not any(map(attrgetter("template"), transcript.provenance)):
         return frozenset()
     for index, each in reversed(list(enumerate(transcript.provenance))):
         if each.template and later > FOLLOW_UPS:
