@@ -16,6 +16,7 @@ from onward.conversation.answers import QUESTION_CHARACTERS, beside_question
 from onward.conversation.control_tags import defuse
 from onward.conversation.findings import Voice
 from onward.conversation.message import Kind, Role
+from onward.conversation.provenance import VERDICT
 from onward.conversation.text import level, shorten
 from onward.conversation.transcript import Transcript
 from onward.handoff.repetition import Likeness, likenesses
@@ -157,7 +158,7 @@ def _question(transcript: Transcript, index: int) -> str:
 
 
 def _missing(transcript: Transcript, index: int, carried: Collection[tuple[int, int]]) -> str:
-    parts = enumerate(transcript.history.messages[index].parts)
+    parts = [each for each in enumerate(transcript.history.messages[index].parts) if each[1].name != VERDICT]
     attached = (number for number, part in parts if part.kind in (Kind.IMAGE, Kind.OPAQUE) and part.call_id is None)
     return NOT_ATTACHED if any((index, number) not in carried for number in attached) else ""
 
