@@ -48,6 +48,8 @@ def histories(dialect: str, task: str) -> Iterator[Conversation]:
 
 def request(talk: Conversation, stream: bool) -> str:
     body = talk.body(stream=stream)
+    if stream and talk.dialect == "chat":  # or Onward would ask, from a size that it estimates anew on each run
+        body["stream_options"] = {"include_usage": True}
     if talk.dialect == "messages":
         body["system"] = [{"type": "text", "text": talk.system, **MARK}]
         body["messages"][-1]["content"][-1] |= MARK

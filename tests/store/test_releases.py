@@ -22,7 +22,7 @@ CENTURY_DAYS = 36_500  # so that the recorded sessions never expire
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize("release", ["55eb580"])
+@pytest.mark.parametrize("release", ["55eb580", "89cb3f5"])  # formats 1 and 2
 async def test_an_answered_history_gets_the_same_view(provider, proxies, tmp_path, release, dialect):
     recording = json.loads(lzma.decompress((RELEASES / release / "calls.json.xz").read_bytes()))
     calls = [call for call in recording["calls"] if call["dialect"] == dialect]
