@@ -124,7 +124,8 @@ class Bench:
                         marks.append(processor_seconds(onward))
             first, last = ((b - a) * 1000 / (2 * STRETCH) for a, b in ((marks[0], marks[2]), (marks[-3], marks[-1])))
             self.report(f"window {window:,}: processor time a call, early in {CALLS:,}", first, "ms")
-            self.report("the same at their end", last, "ms", under=2 * first)
+            has_filled = window < STRETCH * STEP_TOKENS  # else the early calls come before any checkpoint
+            self.report("the same at their end", last, "ms", under=2 * first if has_filled else None)
 
     async def giant(self):
         log = "".join(f"{n} INFO worker_{n % 97} finished job {n * 7919:x} in {n % 991} ms\n" for n in range(430_000))

@@ -112,7 +112,8 @@ def _tail(situation: Situation, draft: Checkpoint) -> tuple[Checkpoint, int]:
 
 
 def _cuts(situation: Situation, draft: Checkpoint) -> list[int]:
-    return [cut for cut in situation.history.cuts if cut >= max(draft.fold, situation.history.floor + 1, 1)]
+    cuts = situation.history.cuts
+    return cuts[bisect_left(cuts, max(draft.fold, situation.history.floor + 1)) :]
 
 
 def _start_of_tail(situation: Situation, draft: Checkpoint, tokens: float) -> int:

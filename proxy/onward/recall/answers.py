@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from onward.conversation.code_text import defuse_code
 from onward.conversation.control_tags import defuse
-from onward.conversation.exchanges import Exchange, exchanges
-from onward.conversation.file_events import Seen, file_events, is_same_file, name_of
+from onward.conversation.exchanges import Exchange, exchanges, per_exchange
+from onward.conversation.file_events import FileEvent, Seen, file_events, is_same_file, name_of
 from onward.conversation.message import Kind, Message, Role
 from onward.conversation.references import index_of, reference
 from onward.conversation.secrets import redact
@@ -67,13 +67,19 @@ def outdated(transcript: Transcript) -> frozenset[int]:
     changed: dict[str, set[str]] = {}  # paths, by their last part
     found: set[int] = set()
     for each in reversed(exchanges(transcript)):
-        events = [(event, name_of(event.path)) for event in file_events(each)]
-        if any(is_same_file(event.path, path) for event, name in events for path in changed.get(name, ())):
-            found.update((each.index, transcript.history.cuts[each.step]))
+        events = _named_events(each)
+        for event, name in events:
+            if name in changed and any(is_same_file(event.path, path) for path in changed[name]):
+                found.update((each.index, transcript.history.cuts[each.step]))
         for event, name in events:
             if not isinstance(event, Seen):
                 changed.setdefault(name, set()).add(event.path)
     return frozenset(found)
+
+
+@per_exchange
+def _named_events(exchange: Exchange) -> list[tuple[FileEvent, str]]:
+    return [(event, name_of(event.path)) for event in file_events(exchange)]
 
 
 def _source(transcript: Transcript, found: Found) -> str:
