@@ -132,7 +132,8 @@ async def test_a_new_message_in_an_unknown_shape_is_relayed_and_teaches_nothing(
     answer = await post(proxy.root, "chat", body, SESSION)
     assert (answer.status, answer.action) == (400, "relay")
     assert [name for name in answer.headers if name.startswith("x-onward")] == ["x-onward-action"]
-    assert (len(went_ahead), len(provider.calls), len(await proxy.events())) == (1, 2, 2)
+    assert (len(went_ahead), len(provider.calls), await proxy.engine.store.learned()) == (1, 2, [])
+    assert (await proxy.events())[-1]["action"] == "relay"
 
 
 async def test_a_context_error_is_retried_with_the_newest_messages(proxies, provider, went_ahead):
