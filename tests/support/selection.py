@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from onward.conversation.secrets import redact
+
 IMPURE_FOLDERS = {Path(__file__).parents[1] / name for name in ("e2e", "store", "support", "web")}
 IMPURE_EVENTS = {"socket.bind", "socket.connect", "subprocess.Popen", "sqlite3.connect"}  # Python's audit events
 _watching = False
@@ -23,6 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("quick"):
+        redact("")  # loads its patterns, whose library binds a socket on import to see if there is IPv6
         sys.addaudithook(_skip_if_impure)
 
 
@@ -57,6 +60,6 @@ def _is_async(item: pytest.Function) -> bool:
     return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in (item.function, *fixtures))
 
 
-def _skip_if_impure(event: str, _: object) -> None:
-    if _watching and event in IMPURE_EVENTS:
+def _skip_if_impure(event: str, arguments: tuple[object, ...]) -> None:
+    if _watching and event in IMPURE_EVENTS and arguments[0] != ":memory:":  # recall's index is no database to set up
         pytest.skip(f"not pure: {event}")
