@@ -26,6 +26,7 @@ from onward.upstream.address import Address
 
 T = TypeVar("T")
 MIB = 1 << 20
+LONGEST_PROMPT = 20_000  # characters; it is sent beside a view that nearly fills the window
 SECTIONS = ("summary", "images")
 _PASTED = (("\u00a0", "a no-break space"), ("```", "a Markdown fence"), ("\u201c", "a curly quote"))
 _MOVE_UP = "put it above the first [section] of the file"
@@ -97,6 +98,20 @@ def _store(value: object) -> str:
     if os.path.expanduser(_text(value)).startswith("~"):
         raise ValueError("starts with a home directory that does not exist")
     return _text(value)
+
+
+def _prompt(value: object) -> str:
+    path = Path(os.path.expanduser(_text(value)))
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(LONGEST_PROMPT + 1)
+    except OSError as error:
+        raise ValueError(f"names {path}, which cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"names {path}, which is not UTF-8; save the file as UTF-8") from None
+    if not text.strip() or len(text) > LONGEST_PROMPT:
+        raise ValueError(f"names {path}, which must hold from 1 to {LONGEST_PROMPT:,} characters of instructions")
+    return text.strip()
 
 
 def _table(value: object) -> Mapping[str, object]:
@@ -171,6 +186,7 @@ class Settings:
     prices: Mapping[str, Quoted] = _setting(_prices, dict)
     max_context: int | None = _setting(_tokens)
     keep_recent: float = _setting(_number(0, 0.5), 0.1)
+    unasked_recall: bool = _setting(_switch, True)
     tokenizer: str = _setting(_choice("tiktoken", "estimate"), "tiktoken")
     tools: Shapes = _setting(lambda value: configured_shapes(_table(value)), dict)
 
@@ -178,7 +194,8 @@ class Settings:
     summary_model: str | None = _setting(_text)
     summary_upstream: Address | None = _setting(_address)
     summary_api_key: str | None = _setting(_text, secret=True)
-    summary_wait: float = _setting(_number(0, 3600), 45)
+    summary_prompt: str | None = _setting(_prompt)  # the text of the file that is named
+    summary_wait: float = _setting(_number(0, 3600), 20)
     summary_timeout: float = _setting(_number(0.1, 86400), 300)
     images_max_bytes: int | None = _setting(_whole(1024))
     images_max_count: int | None = _setting(_whole(1))

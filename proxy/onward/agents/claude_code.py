@@ -1,7 +1,7 @@
 """Claude Code."""
 
 from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
-from onward.agents.tools import shapes
+from onward.agents.tools import Does, Shape, shapes
 
 _READ_FOR_THE_USER = r"(?:Called the \w{1,40} tool with the following input|Result of calling the \w{1,40} tool):"
 # The file may itself hold the closing tag. Words between two reminders are a person's, though: a gateway joined them.
@@ -33,10 +33,11 @@ PROFILE = Profile(
         skill_launches=(r"Launching skill: ",),
         refusals=(r"The user doesn't want to (?:proceed with this tool use|take this action)",),
         reasons=(r"the user said:", r"following reason for the rejection:"),
+        user_commands=(r"<bash-input>((?s:.{1,8000}?))</bash-input>",),
         relayed=(r"The user sent a new message[^\n:]{0,40}:\s*",),
     ),
-    tools=shapes(
-        read="Read",
+    tools={"Read": Shape(Does.READ, numbers_lines=True)}
+    | shapes(
         edit="Edit MultiEdit NotebookEdit Write",
         run="Bash",
         todo="TodoWrite TaskCreate TaskUpdate",
@@ -44,7 +45,7 @@ PROFILE = Profile(
         skill="Skill",
         poll="TaskOutput BashOutput",
         stop="TaskStop KillShell",
-        nothing="TaskGet TaskList",
+        nothing="TaskGet TaskList EnterPlanMode ToolSearch",
         search="Grep Glob LS",
         fetch="WebFetch WebSearch",
         ask="AskUserQuestion",

@@ -13,6 +13,7 @@ PROFILE = Profile(
         ),
         event_tags=("turn_aborted", "subagent_notification", "user_shell_command"),
         template_tags=("skill",),
+        user_commands=(r"<user_shell_command>\s*(?:<command>)?((?s:.{1,8000}?))</(?:user_shell_)?command>",),
         instructions=(r"# AGENTS\.md instructions\b[^\n]{0,300}(?=\s{1,4}<INSTRUCTIONS>)",),
         instructions_ends=("</INSTRUCTIONS>",),
         summaries=(r"Another language model started to solve this problem",),

@@ -10,6 +10,7 @@ PROFILE = Profile(
     session_headers={b"session_id": 21},
     marks=Marks(
         template_tags=("skill",),
+        user_commands=(r"\ARan `((?s:.{1,8000}?))`\n",),
         summaries=(r"The conversation history before this point was compacted",),
         instructions=(r"The following is a summary of a branch that this conversation came back from:(?s:.{0,200})",),
         outputs=(

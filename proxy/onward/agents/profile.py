@@ -48,6 +48,7 @@ class Marks:
     label_ends: tuple[str, ...] = ()  # end an output, but also the task
     reasons: tuple[str, ...] = ()  # inside a refusal, introduces the person's reason
     relayed: tuple[str, ...] = ()  # inside a reminder, introduces a person's words
+    user_commands: tuple[str, ...] = ()  # report a shell command that the person ran; the group holds it
 
     @cached_property
     def tags(self) -> frozenset[str]:

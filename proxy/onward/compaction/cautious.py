@@ -7,7 +7,7 @@ and are then folded whole. No ordering rule can refuse a view that is one user m
 from __future__ import annotations
 
 from onward.compaction import layout
-from onward.compaction.plan import Plan, minimal
+from onward.compaction.plan import Plan, may_go_unsummarised, minimal
 from onward.compaction.policy import Need
 from onward.compaction.situation import Situation, Summaries
 
@@ -19,6 +19,8 @@ def plan_cautiously(situation: Situation) -> Plan:
     if (fits and not situation.forced) or situation.checkpoint.fold == len(history):
         return Plan()
     is_summarised = summary is not None and summary.length >= history.newest_step
-    if not is_summarised and situation.summaries is not Summaries.NONE and situation.may_wait:
+    folded = minimal(situation)
+    is_enough = is_summarised or (folded.handoff and folded.handoff.is_recorded and may_go_unsummarised(situation))
+    if not is_enough and situation.summaries is not Summaries.NONE and situation.may_wait:
         return Plan(need=Need.SUMMARY_NOW)
-    return Plan(minimal(situation))
+    return Plan(folded)

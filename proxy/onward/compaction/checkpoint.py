@@ -66,6 +66,7 @@ class Handoff:
     summarised: int = 0  # messages that its summary covers
     makeshift: bool = False  # made without an up-to-date summary, and to be replaced when there is one
     kept: tuple[tuple[int, int], ...] = ()  # folded parts that stay before it, such as tools that were found
+    is_recorded: bool = False  # its record holds all that matters of what its summary does not cover
 
     @property
     def text(self) -> str:

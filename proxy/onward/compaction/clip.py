@@ -10,7 +10,7 @@ from onward.conversation.message import Kind, Role
 from onward.conversation.text import level
 
 LEAST_CLIP = 80  # tokens of each part; with less, the step is folded instead
-TOO_LONG = "Too long for the context window: the middle of"
+TOO_LONG = "Too long for the context window: part of this text"
 
 
 def clip(situation: Situation, draft: Checkpoint, target: int) -> Checkpoint:

@@ -63,13 +63,26 @@ def plan(situation: Situation) -> Plan:
     draft = _apply(situation, draft, Action.RECALL, recalled.fill_in)
     draft = _apply(situation, draft, Action.CLIP, clip_if_oversized)
     draft, decision = _prune_as_decided(situation, draft)
-    if decision.need is Need.SUMMARY_NOW:
+    if decision.need is Need.SUMMARY_NOW and not may_go_unsummarised(situation):
         return Plan(None, decision.need)
     if decision.compact:
         draft = _apply(situation, draft, Action.COMPACT, _compact_if_smaller)
+    if decision.need is Need.SUMMARY_NOW:
+        if not (Action.COMPACT in draft.actions and draft.handoff and draft.handoff.is_recorded):
+            return Plan(None, decision.need)
+        is_free = situation.summaries is Summaries.BACKGROUND
+        decision = replace(decision, need=Need.SUMMARY_SOON if is_free else Need.NOTHING)
     if Action.COMPACT not in draft.actions:
         draft = _apply(situation, draft, Action.RECALL, recalled.attach)
     return Plan(_sealed(situation, draft, decision.compact), decision.need)
+
+
+def may_go_unsummarised(situation: Situation) -> bool:
+    """Whether it is worth making a handoff to see if its record holds all."""
+    start = situation.summary.length if situation.summary else 0
+    spoken = (message for message in situation.history.messages[start:] if message.role is Role.ASSISTANT)
+    words = sum(part.tokens for message in spoken for part in message.of(Kind.TEXT))
+    return situation.forced is not Trigger.MANUAL and words <= situation.room.soft
 
 
 def _prune_as_decided(situation: Situation, draft: Checkpoint) -> tuple[Checkpoint, Decision]:

@@ -2,7 +2,8 @@
 
 Every new checkpoint makes the provider cache the view afresh, so it is better to act seldom and free a lot. A prune
 needs no model, and comes first. A compaction needs a summary, which is started a few steps early so that it is ready
-in time. If it is late, calls go on while the view fits, then prune what they can, and only then wait for it.
+in time. If it is late, calls go on while the view fits, then prune what they can, and wait for it only if
+the handoff's record would lose something that matters.
 """
 
 from __future__ import annotations
@@ -66,7 +67,7 @@ class Need(Enum):
 
     NOTHING = auto()
     SUMMARY_SOON = auto()  # start one, and go on
-    SUMMARY_NOW = auto()  # wait for one, then plan again
+    SUMMARY_NOW = auto()  # unless the handoff's record can do without: wait for one, then plan again
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +105,7 @@ def decide(facts: Facts, tried: Mapping[Prune, bool]) -> Decision:
         return Decision(need=need)
     if prune := next((each for each in _prunes_that_spare_a_wait(facts) if each not in tried), None):
         return Decision(prune)
-    return Decision(need=need) if facts.may_wait else Decision(compact=trigger, need=Need.SUMMARY_SOON)
+    return Decision(compact=trigger, need=need if facts.may_wait else Need.SUMMARY_SOON)
 
 
 def _to_save(facts: Facts, outlook: Outlook, has_pruned: bool) -> Decision:

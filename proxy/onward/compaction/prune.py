@@ -15,10 +15,10 @@ from onward.compaction.layout import with_parts
 from onward.compaction.omissions import NOTICE_TOKENS, At, Omissions
 from onward.compaction.situation import Situation, Summaries
 from onward.conversation.exchanges import Exchange, exchanges
-from onward.conversation.file_events import Seen, Written, file_events, is_same_file, lines_of, name_of
+from onward.conversation.file_events import TELLING_CHARS, Seen, Written, file_events, lines_of
 from onward.conversation.message import Kind, Part
+from onward.conversation.paths import may_be_same, segments
 from onward.conversation.results import Nature, nature
-from onward.handoff.known_files import TELLING_CHARS
 from onward.handoff.working_set import UNDER_EDIT, fading
 
 WHOLE_STEPS = 3  # the newest, left alone: the agent is still acting on them
@@ -29,6 +29,7 @@ CLEAR_OVER = 120  # tokens; a smaller result is hardly longer than its notice
 READS_SHARE = 0.3  # of the room, for the reads of files that stay; those under edit stay beyond it
 TRIMMED_NAMES, CLEARED_NAMES = 0.1, 0.04  # of a result's tokens, the most that its names may take
 SHOWN_AGAIN = 0.9  # of a read's lines; when later results show this many, the read is superseded
+MOST_COMPARED = 20  # later reads of a file that an earlier one is compared with: the nearest
 EDIT_STEPS = 40  # a file is under edit for this long after a change
 
 
@@ -151,7 +152,7 @@ class _Later:
 
     def __init__(self) -> None:
         self._texts: dict[str, int] = {}
-        self._reads: dict[str, list[tuple[int, Seen]]] = {}  # with their messages, by the file's name
+        self._reads: dict[str, list[tuple[int, Seen]]] = {}  # with their messages, by path
 
     def showing(self, result: _Result) -> int:
         """The message that makes `result` redundant, or 0."""
@@ -162,12 +163,12 @@ class _Later:
         if seen is None:
             self._texts[result.part.text] = result.at[0]
             return 0
-        namesakes = self._reads.setdefault(name_of(seen.path), [])
-        if later := [each for each in namesakes if each[1] is not seen and is_same_file(each[1].path, seen.path)]:
+        reads = self._reads.setdefault(seen.path, [])
+        if later := [each for each in reads[-MOST_COMPARED:] if each[1] is not seen]:
             lines, shown = _telling(seen), set[str]().union(*(_telling(each) for _, each in later))
             if any(each.is_whole for _, each in later) or len(lines & shown) >= SHOWN_AGAIN * len(lines) > 0:
                 return later[-1][0]
-        namesakes.append((result.at[0], seen))
+        reads.append((result.at[0], seen))
         return 0
 
 
@@ -186,13 +187,11 @@ def _surplus_reads(situation: Situation, reads: list[_Result]) -> Iterator[_Resu
     edited = {event.path: each.step for each, event in changes}
     overwritten = {event.path: each.index for each, event in changes if isinstance(event, Written)}
 
-    touched = {name_of(path) for path in edited}
-
     def latest(by_path: dict[str, int], read: _Result) -> int | None:
-        own = (
-            [each.path for each in file_events(read.exchange) if name_of(each.path) in touched] if read.exchange else []
+        own = [segments(each.path) for each in file_events(read.exchange)] if read.exchange else []
+        return max(
+            (at for mine in own for path, at in by_path.items() if may_be_same(segments(path), mine)), default=None
         )
-        return max((at for mine in own for path, at in by_path.items() if is_same_file(path, mine)), default=None)
 
     def worth(read: _Result) -> float:
         step = latest(edited, read)

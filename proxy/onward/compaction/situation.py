@@ -70,6 +70,7 @@ class Situation:
     unsign: bool = False  # signed reasoning was written behind a view that is no longer used
     keeps_reasoning: bool = False  # the provider wants reasoning sent back, and accepts it behind any prefix
     supplied: str = ""  # text that the client has stored through the API, to be shown in every handoff
+    recalls_unasked: bool = True
     memories: tuple[str, ...] = ()
     terms: Terms | None = None  # the provider's prices, under the policy `save` only
 

@@ -18,7 +18,7 @@ from onward.conversation import notices
 from onward.conversation.findings import CONTEXT_CHARACTERS, OUTPUT, UNCLEAR, Finding, Voice, foreign
 from onward.conversation.message import Part
 from onward.conversation.text import ends
-from onward.conversation.tool_calls import arguments_of, shape_of, strings, subject
+from onward.conversation.tool_calls import argument_text, arguments_of, shape_of, strings, subject
 
 REPLY_CHARACTERS = 4000  # a longer answer may be shortened in a view, like any result
 QUESTION_CHARACTERS = 400  # a few sentences, or a question with its options
@@ -79,7 +79,7 @@ def _answer(text: str, call: Part, shape: Shape) -> Finding:
     if shape.ends_turn:  # the harness also answers for a user who says nothing
         is_said = _WRAPPED.search(text[:REPLY_CHARACTERS])
         return Finding(Voice.REQUEST, text) if is_said else OUTPUT
-    if not text.strip():
+    if not text.strip() or _only_repeats(text, call, shape):
         return OUTPUT
     if shape.does is Does.PLAN:  # an approval goes on to repeat the plan
         verdict = text.strip().partition("\n")[0]
@@ -88,6 +88,18 @@ def _answer(text: str, call: Part, shape: Shape) -> Finding:
     answer = _unescaped(text)
     unsaid = [question for question in _questions(call, shape) if question not in answer]
     return Finding(Voice.ASIDE, beside_question(" ".join(unsaid), answer), is_output=is_long)
+
+
+def _only_repeats(text: str, call: Part, shape: Shape) -> bool:
+    """Some harnesses give back the question as they showed it. The answer then comes as a message of its own."""
+    questions = _questions(call, shape)
+    if not questions or len(text) > REPLY_CHARACTERS or any(question not in text for question in questions):
+        return False
+    options = strings(arguments_of(call).get("options"))
+    rest = text
+    for line in sorted(argument_text(call).split("\n"), key=len, reverse=True):
+        rest = rest.replace(line, "", 1)
+    return all(option in text for option in options) and not re.search(r"\w", re.sub(r"\d\. ", "", rest))
 
 
 def beside_question(question: str, answer: str) -> str:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from onward.agents import ANY_AGENT
+from onward.agents.profile import Marks
 
+BROKEN = "<\u200b"  # how a tag opens once it is made harmless
 SCRATCH_TAGS = "analysis|think|thinking|thought|reasoning|scratchpad"
 CALL_TAGS = r"(?:\w{1,12}:)?(?:tool[_-]?(?:calls?|use|code)|function[_-]?calls?|invoke)"
 _CONTROL_TAGS = (
@@ -27,4 +30,18 @@ _CONTROL = re.compile(
 
 def defuse(text: str) -> str:
     """Breaks control tags with a zero-width space, so that quoted text cannot pose as the harness or the model."""
-    return _CONTROL.sub("<\u200b", text)
+    return _CONTROL.sub(BROKEN, text)
+
+
+def defuse_copy(text: str, marks: Marks) -> str:
+    """For text that the model may copy into a file or an edit, and so must be exact wherever it can be.
+
+    Breaks only what would be believed in this conversation: Onward's tags, this agent's, and a model's special tokens.
+    """
+    return _believed(marks.tags).sub(BROKEN, text)
+
+
+@functools.cache
+def _believed(tags: frozenset[str]) -> re.Pattern[str]:
+    names = "|".join(sorted({*tags, "system-reminder", "(?:start|end)_of_turn"}))  # models heed these in any agent
+    return re.compile(rf"<(?=(?:/ ?| /)?(?:(?:{names})(?:[\s/>]|\Z)|(?i:onward)|[|｜][\w▁]{{1,40}}[|｜]))")

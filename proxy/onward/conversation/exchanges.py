@@ -11,14 +11,14 @@ import functools
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from onward.agents import ANY_AGENT
 from onward.agents.tools import Does, Shape, Shapes
 from onward.conversation.message import Kind, Message, Part, Role
-from onward.conversation.shell import Effects, effects
-from onward.conversation.tool_calls import Arguments, arguments_of, command, shape_of, subject_of
+from onward.conversation.shell import Effects, effects, unreadable
+from onward.conversation.tool_calls import Arguments, arguments_of, command, program_around, shape_of, subject_of
 from onward.conversation.transcript import Transcript
 
 T = TypeVar("T")
@@ -56,6 +56,14 @@ _ELEMENT = re.compile(r"<([a-z][a-z_]{1,40})>")
 _OPEN_FILE = re.compile(r"\[File: ([^\n]{1,300}?) \(\d+ lines total\)\]")
 _FILE_COMMANDS = frozenset({"open", "create", "edit", "insert"})  # SWE-agent's, typed like shell commands
 _DIRECTORY_KEYS = ("workdir", "cwd", "working_directory", "dir_path")
+_BACKGROUND_KEYS = ("run_in_background", "is_background", "background")
+_DETACHED = re.compile(
+    r"running with session ID|(?:running in|working in|moved to) (?:the )?background|[Aa]sync agent launched"
+)
+_COMPLAINT = re.compile(
+    r"(?:^|[>:] ?)(?:[\w/]{0,20}/)?(?:(?:ba|z|da)?sh|\(eval\)|cd|mkdir|cat|sed|head|tail|nl|tee|Get-Content) ?:[ \d]",
+    re.M,
+)
 _MCP_TOOLS = frozenset({"use_mcp_tool", "access_mcp_resource"})
 
 
@@ -86,6 +94,15 @@ class ToolResult(NamedTuple):
             return True
         verdict = _VERDICT.search(_NAMES.sub("", self.text[: 2 * EDGE_CHARS]).lstrip().partition("\n")[0])
         return bool(verdict and verdict["no"])
+
+    @property
+    def complains(self) -> bool:
+        """Of a script: the shell, or one of the plainest commands, reports a fault, whatever the exit status."""
+        return any(_COMPLAINT.search(edge) for edge in (self.text[: 10 * EDGE_CHARS], self.text[-10 * EDGE_CHARS :]))
+
+    @property
+    def says_detached(self) -> bool:
+        return self.status is None and bool(_DETACHED.search(self.text, 0, EDGE_CHARS))
 
     @property
     def failed(self) -> bool:
@@ -125,6 +142,12 @@ class Exchange:
         return _effects(self)
 
     @property
+    def is_detached(self) -> bool:
+        """The call returned while its work went on."""
+        is_asked = any(self.call.arguments.get(key) in (True, "true") for key in _BACKGROUND_KEYS)
+        return self.shape.background or is_asked or self.result.says_detached
+
+    @property
     def subject(self) -> str:
         return subject_of(self.call.name, self.call.arguments, self.shape)
 
@@ -145,9 +168,14 @@ def per_exchange(derive: Callable[[Exchange], T]) -> Callable[[Exchange], T]:
 @per_exchange
 def _effects(exchange: Exchange) -> Effects:
     arguments = exchange.call.arguments
-    is_typed_into_another = arguments.get("is_input") in (True, "true")
+    if arguments.get("is_input") in (True, "true"):  # typed into another program
+        return replace(unreadable(exchange.command), runs=[])
     directory = next((value for key in _DIRECTORY_KEYS if isinstance(value := arguments.get(key), str)), "")
-    return effects("" if is_typed_into_another else exchange.command, directory)
+    found = effects(exchange.command, directory)
+    if exchange.command and (program := program_around(exchange.shape, arguments)):
+        changes = [change._replace(document=None) for change in found.changes]
+        return replace(found, shown=None, patch="", changes=changes, suspect=program)
+    return found
 
 
 def exchanges(transcript: Transcript, start: int = 0) -> list[Exchange]:

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onward.agents.tools import Does, Shape
 from onward.conversation.exchanges import EDGE_CHARS, Exchange, ToolCall, ToolResult, per_exchange
-from onward.conversation.file_text import Excerpt, excerpts, says_unchanged
-from onward.conversation.tool_calls import Arguments, first_string, paths
+from onward.conversation.file_text import Excerpt, Numbers, excerpts, says_unchanged
+from onward.conversation.paths import normal
+from onward.conversation.secrets import redact
+from onward.conversation.shell import Shown
+from onward.conversation.tool_calls import Arguments, first_string, name_words, paths
 
 LONGEST_FILE = 400_000  # characters; more is data, which no one edits by hand
+READ_LINES = 2000  # after which several agents' read tools stop without saying so
+TELLING_CHARS = 12  # a shorter line, such as a closing brace, recurs too often to show where a text belongs
 
 _WHOLE_KEYS = ("content", "file_text", "contents")
 _OLD_KEYS = ("old_string", "oldString", "oldText", "old_text", "old_str")
 # In the name of a tool or of an argument, these show that a call is about only part of a file.
 _PART = re.compile(r"(?i)offset|limit|range|line(?!_count)|page|^head|^tail|^start|^end|append|prepend|insert")
 _FILE_CHORE = re.compile(r"(?i)(?:^|_)(?:(delete|remove)|move|rename)_?file$")
-_SEARCH_REPLACE = re.compile(
-    r"^[<-]{5,9} SEARCH\n(?::\w+:\d+\n)*(?:-{7}\n)?(.*?)\n={5,9}\n(.*?)\n?[>+]{5,9} REPLACE", re.S | re.M
-)
+_BLOCK_MARK = re.compile(r"^(?:([<-]{5,9} SEARCH)>?\n(?::\w+:\d+\n)*(?:-{7}\n)?|(={5,9})\n|[>+]{5,9} REPLACE$)", re.M)
 _PATCH_FILE = re.compile(r"^(?:\*\*\* (Add|Update|Delete) File: |\+\+\+ b/)([^\t\r\n]+)[^\n]*\n?", re.M)
-_SUBSTITUTION = re.compile(r"""['"]?[\d,$]*s([/|#@])((?:(?!\1).)+)\1(?:(?!\1).)*\1g?['"]?""")
-_WRITE_FAULT = re.compile(r"^(?:sed|tee|bash|sh|/bin/\w{1,4}|patch|error): [^\n]*", re.M)
+# A tool that was only guessed to read or edit is believed if its name and its arguments hold no other words.
+_PLAIN_NAME = name_words("read view cat open get show load write create edit save replace str text file lines in")
+_PLAIN_ARGUMENT = re.compile(r"(?i)path|file|^old|^new|content|^edits$|^diff$|encoding|description|explanation|replace")
+_AMENDED = re.compile(r"(?i)user (?:modified|made|edited)|\b(?:auto-?|re)?formatt(?:ed|ing|er)\b")
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,12 @@ class Seen:
     path: str
     output: str = ""  # empty where it cannot be told apart as this file's text
     asked_for_all: bool = False
+    numbers: Numbers = Numbers.NO
 
     @cached_property
     def _parsed(self) -> tuple[list[Excerpt], bool]:
         """Not before it is needed: most reads of a long history never are."""
-        return excerpts(self.output) if self.output else ([], False)
+        return excerpts(redact(self.output), self.numbers, not self.asked_for_all) if self.output else ([], False)
 
     @property
     def excerpts(self) -> list[Excerpt]:
@@ -46,7 +51,8 @@ class Seen:
     @property
     def is_whole(self) -> bool:
         shown, is_cut = self._parsed
-        return self.asked_for_all and not is_cut and len(shown) == 1 and shown[0].start <= 1
+        is_one = len(shown) == 1 and shown[0].start <= 1 and len(shown[0].lines) != READ_LINES
+        return self.asked_for_all and is_one and not is_cut
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +67,7 @@ class Replaced:
     old: str
     new: str
     everywhere: bool = False
+    is_hunk: bool = False  # whole lines, whose tool does not insist that they occur only once
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,75 +75,63 @@ class Altered:
     """Changed in a way that cannot be worked out."""
 
     path: str
-    is_local: bool = False  # a stream editor changed some lines, so the rest is still a guide
-    only_lines_with: str = ""  # where it is certain that other lines are as they were
-
-
-@dataclass(frozen=True, slots=True)
-class Copied:
-    path: str
-    source: str
 
 
 @dataclass(frozen=True, slots=True)
 class Removed:
+    path: str  # of a file or a directory
+
+
+@dataclass(frozen=True, slots=True)
+class Doubted:
+    """Not known to have changed, but no longer known to be as it was: a call on it failed, or may not have run."""
+
     path: str
 
 
-FileEvent = Seen | Written | Replaced | Altered | Copied | Removed
+FileEvent = Seen | Written | Replaced | Altered | Removed | Doubted
 
 
 @per_exchange
 def file_events(exchange: Exchange) -> list[FileEvent]:
-    """None for a call that failed."""
+    """In order. Texts are without their secrets. What a call may do to files that it only mentions is in `doubt`."""
     does, result = exchange.shape.does, exchange.result
     if does is Does.RUN:
         return list(_of_command(exchange))
     if does is Does.NOTHING and (chore := _FILE_CHORE.search(exchange.call.name)) and not result.says_no:
         return _of_chore(exchange.call.arguments, is_removal=bool(chore[1]))
-    if result.refused or does not in (Does.READ, Does.EDIT):
+    if does not in (Does.READ, Does.EDIT):
         return []
     named = [normal(path) for path in paths(exchange.shape, exchange.call.arguments)]
     if does is Does.READ:
-        is_listing = result.text.startswith("Here's the files and dir")
-        return [] if is_listing else _seen(named, result.text, not _is_partial(exchange.call))
-    has_failed = result.text.startswith(("Exit code", '{"output"')) and result.status
+        return _of_read(named, exchange)
     is_trial = any(exchange.call.arguments.get(key) in (True, "true") for key in ("dryRun", "dry_run"))
-    if has_failed or is_trial or result.says_no:
-        return []
-    is_amended = "user modified the" in result.text[: 2 * EDGE_CHARS].lower()
-    return [Altered(path) for path in named] if is_amended else list(_of_edit(named, exchange.call))
+    if is_trial or has_failed_to_edit(result):
+        return [Doubted(path) for path in named]
+    if _AMENDED.search(result.text, 0, 2 * EDGE_CHARS) or not is_understood(exchange):
+        return [Altered(path) for path in named]
+    return list(_of_edit(named, exchange.call))
+
+
+def has_failed_to_edit(result: ToolResult) -> bool:
+    return result.says_no or bool(result.text.startswith(("Exit code", '{"output"')) and result.status)
+
+
+def is_understood(exchange: Exchange) -> bool:
+    """`get_file_info` shows no file, and `get_file` with a `branch` does not show the one on the disk."""
+    keys = (key for key in exchange.call.arguments if not _PART.search(key))
+    return not exchange.shape.is_guess or (
+        name_words(exchange.call.name) <= _PLAIN_NAME and all(map(_PLAIN_ARGUMENT.search, keys))
+    )
 
 
 def lines_of(event: FileEvent) -> list[str]:
     """Those that it shows as they now are."""
     if isinstance(event, Seen):
         return [line for excerpt in event.excerpts for line in excerpt.lines]
-    return (
-        event.text.split("\n")
-        if isinstance(event, Written)
-        else event.new.split("\n")
-        if isinstance(event, Replaced)
-        else []
-    )
-
-
-def normal(path: str) -> str:
-    return posixpath.normpath(path) if "./" in path else path
-
-
-def name_of(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def is_same_file(one: str, other: str) -> bool:
-    """A relative path is taken for an absolute one that ends with it."""
-    short, long = sorted((one, other), key=len)
-    return short == long or (long.startswith("/") and long.endswith("/" + short))
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path.startswith(normal(folder).rstrip("/") + "/")
+    if isinstance(event, Written):
+        return event.text.split("\n")
+    return event.new.split("\n") if isinstance(event, Replaced) else []
 
 
 def _is_partial(call: ToolCall) -> bool:
@@ -149,16 +144,23 @@ def _of_chore(arguments: Arguments, is_removal: bool) -> list[FileEvent]:
     """Of a tool that deletes or moves a file."""
     source = first_string(arguments, ("source", "source_path", "old_path", "from"))
     target = "" if is_removal else first_string(arguments, ("destination", "destination_path", "new_path", "to"))
-    gone = [source] if source else paths(Shape(Does.EDIT), arguments)
-    copies = [Copied(normal(target), normal(path)) for path in gone if target]
-    return [*copies, *(Removed(normal(path)) for path in gone)]
+    gone: list[FileEvent] = [
+        Removed(normal(each)) for each in ([source] if source else paths(Shape(Does.EDIT), arguments))
+    ]
+    return [*gone, Altered(normal(target))] if target else gone
 
 
-def _seen(named: list[str], output: str, is_whole: bool, is_text: bool = True) -> list[FileEvent]:
-    is_complaint = len(output) < 2 * EDGE_CHARS and "\n" not in output.strip() and ToolResult(output).says_no
-    if len(named) != 1 or not is_text or is_complaint or len(output) > LONGEST_FILE or says_unchanged(output):
+def _of_read(named: list[str], exchange: Exchange) -> list[FileEvent]:
+    output = exchange.result.text
+    if output.startswith("Here's the files and dir"):
+        return []
+    if exchange.result.refused or _is_complaint(exchange.result):
+        return [Doubted(path) for path in named]
+    is_text = len(output) <= LONGEST_FILE and is_understood(exchange) and not says_unchanged(output)
+    if len(named) != 1 or not is_text or not exchange.parts or named[0].endswith((".ipynb", ".pdf")):
         return [Seen(path) for path in named]
-    return [Seen(named[0], output, is_whole)]
+    numbers = Numbers.YES if exchange.shape.numbers_lines else Numbers.MAYBE
+    return [Seen(named[0], output, not _is_partial(exchange.call), numbers)]
 
 
 def _of_edit(named: list[str], call: ToolCall) -> Iterator[FileEvent]:
@@ -167,85 +169,107 @@ def _of_edit(named: list[str], call: ToolCall) -> Iterator[FileEvent]:
         return
     patches = [event for text in call.arguments.values() if isinstance(text, str) for event in _of_patch(text)]
     yield from patches
-    yield from (Altered(path) for path in named if all(event.path != path for event in patches))
+    patched = {event.path for event in patches}
+    yield from (Altered(path) for path in named if path not in patched)
 
 
 def _of_arguments(path: str, arguments: Arguments, is_partial: bool) -> Iterator[FileEvent]:
     edits = arguments.get("edits")
-    for each in [arguments, *(edit for edit in (edits if isinstance(edits, list) else ()) if isinstance(edit, dict))]:
-        new = next(
-            (text for key, text in each.items() if key.startswith(("new", "replacement")) and isinstance(text, str)), ""
-        )
-        for old_key in _OLD_KEYS:
-            if isinstance(old := each.get(old_key), str):
-                everywhere = any(each.get(key) for key in ("replace_all", "replaceAll", "allow_multiple"))
-                yield Replaced(path, old, new, everywhere) if old else Written(path, new)
-    if isinstance(diff := arguments.get("diff"), str) and " SEARCH\n" in diff[:LONGEST_FILE]:
-        yield from (Replaced(path, old, new) for old, new in _SEARCH_REPLACE.findall(diff))
+    listed: list[Arguments] = (
+        [edit if isinstance(edit, dict) else {} for edit in edits] if isinstance(edits, list) else []
+    )
+    for each in listed or [arguments]:
+        news = [text for key, text in each.items() if key.startswith(("new", "replacement")) and isinstance(text, str)]
+        old = next((text for key in _OLD_KEYS if isinstance(text := each.get(key), str)), None)
+        if old and len(news) == 1 and not is_partial:
+            everywhere = any(each.get(key) for key in ("replace_all", "replaceAll", "allow_multiple"))
+            yield Replaced(path, _copied(old), _copied(news[0]), everywhere)
+        elif listed or old is not None:
+            yield Altered(path)
+    if isinstance(diff := arguments.get("diff"), str) and " SEARCH" in diff:
+        yield from _of_blocks(path, _copied(diff))
     for key in () if is_partial else _WHOLE_KEYS:
         if isinstance(text := arguments.get(key), str):
-            yield Written(path, text) if len(text) <= LONGEST_FILE else Altered(path)
+            yield _written(path, text)
+
+
+def _copied(text: str) -> str:
+    return redact(text).replace("\r\n", "\n")
+
+
+def _written(path: str, text: str) -> FileEvent:
+    return Written(path, redact(text)) if len(text) <= LONGEST_FILE else Altered(path)
+
+
+def _of_blocks(path: str, diff: str) -> Iterator[FileEvent]:
+    """Of SEARCH and REPLACE blocks, which are followed only if all three marks of each are in their order."""
+    marks = list(_BLOCK_MARK.finditer(diff))
+    if not marks or [mark.lastindex for mark in marks] != [1, 2, None] * (len(marks) // 3):
+        yield Altered(path)
+        return
+    for search, divider, end in zip(marks[::3], marks[1::3], marks[2::3], strict=True):
+        yield Replaced(path, diff[search.end() : divider.start()], diff[divider.end() : end.start()], is_hunk=True)
 
 
 def _of_patch(patch: str) -> Iterator[FileEvent]:
     """Of a unified diff, or of a patch in the `*** Begin Patch` format."""
     _, *pieces = _PATCH_FILE.split(patch)
     for verb, name, body in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True):
-        path, body = normal(name.strip()), re.split(r"(?m)^(?:\*\*\* End Patch|diff --git|--- a/)", body)[0]
+        path, body = normal(name.strip()), re.split(r"(?m)^(?:\*\*\* End Patch|diff --git|--- a/)", _copied(body))[0]
         if verb == "Delete" or body.startswith("*** Move to"):
             yield Removed(path)
         elif verb == "Add":
-            yield Written(path, _side(body, "+"))
+            yield _written(path, _side(body, "+"))
         else:
             hunks = filter(None, re.split(r"(?m)^@@.*\n", body))
-            yield from (Replaced(path, _side(hunk, " -"), _side(hunk, " +")) for hunk in hunks)
+            yield from (Replaced(path, _side(hunk, " -"), _side(hunk, " +"), is_hunk=True) for hunk in hunks)
 
 
 def _side(hunk: str, signs: str) -> str:
-    return "\n".join(line[1:] for line in hunk.removesuffix("\n").split("\n") if line[:1] in signs)
+    return "".join(f"{line[1:]}\n" for line in hunk.removesuffix("\n").split("\n") if line[:1] in signs)
 
 
 def _of_command(exchange: Exchange) -> Iterator[FileEvent]:
     did, result = exchange.effects, exchange.result
-    faults = "\n".join(_WRITE_FAULT.findall(result.text[: 5 * EDGE_CHARS])) if did.written else ""
-    copies = {path: source for path, source in did.copies.items() if did.written.count(path) == 1 and not result.failed}
-    yield from (Copied(normal(path), normal(source)) for path, source in copies.items())
-    if not result.failed:
-        yield from (Removed(normal(path)) for path in did.removed)
-    is_turned_down = result.status is None and not result.was_cut_short
-    never_ran = (result.failed and (is_turned_down or faults.startswith("sed: -e"))) or _failed_to_enter(exchange)
-    patches = list(_of_patch(exchange.command)) if did.written and not (result.failed or did.reverses) else []
-    for path in () if never_ran else dict.fromkeys(did.written):
-        if path in copies or (result.failed and path in did.written_last) or posixpath.basename(path) in faults:
-            continue
-        hunks = [each for each in patches if isinstance(each, Replaced) and normal(path).endswith(each.path)]
-        if path in did.documents:
-            yield Written(normal(path), did.documents[path])
-        elif hunks:
-            yield from (Replaced(normal(path), each.old, each.new) for each in hunks)
+    is_turned_down = result.status is None and result.refused
+    has_ended_well = not (result.failed or result.complains or exchange.is_detached or result.status == -1)
+    if did.patch and has_ended_well and not result.says_no:
+        places = {normal(change.name): change.path for change in did.changes}
+        yield from (replace(event, path=places.get(event.path) or event.path) for event in _of_patch(did.patch))
+        return
+    has_begun_well = not (result.complains or exchange.is_detached or (result.status is None and result.says_no))
+    for change in did.changes:
+        has_failed = result.failed and (change.is_last or (result.complains and change.name in result.text))
+        if not change.path or is_turned_down or has_failed or _failed_to_enter(exchange):
+            yield Doubted(change.name)
+        elif change.is_removal:
+            yield Removed(change.path)
+        elif change.document is not None and has_begun_well:
+            yield _written(change.path, change.document)
         else:
-            scripts = did.substitutions.get(path, [])
-            is_only_substituted = scripts and did.written.count(path) <= len(scripts)
-            yield from (
-                Altered(normal(path), bool(each), _needed_text(each))
-                for each in (scripts if is_only_substituted else [""])
-            )
-    if not result.failed:
-        is_one_run = len(did.runs) == 1 and not re.search(r"p\s*;|-e .* -e ", did.runs[0])
-        is_whole = is_one_run and did.runs[0].startswith("cat ") and not did.piped
-        yield from _seen([normal(path) for path in did.read], result.text, is_whole, did.only_reads and is_one_run)
+            yield Altered(change.path)
+    if did.shown:
+        yield _of_reader(did.shown, exchange) if has_ended_well else Doubted(did.shown.path)
+    elif has_ended_well and not re.search(r"2> ?/dev/null|\|\|", exchange.command):  # which would hide a failure
+        yield from map(Seen, did.read)
+
+
+def _of_reader(shown: Shown, exchange: Exchange) -> FileEvent:
+    result = exchange.result
+    is_silenced = "2>" in exchange.command and not excerpts(result.text, Numbers.NO, is_partial=True)[0]
+    if is_silenced or result.was_cut_short or (result.status is None and _is_complaint(result)):
+        return Doubted(shown.path)
+    is_echoed = exchange.command.strip() in result.text and not result.text.startswith("Command: ")  # by a terminal
+    if is_echoed or len(result.text) > LONGEST_FILE:
+        return Seen(shown.path)
+    return Seen(shown.path, result.text, shown.is_whole, Numbers.YES if shown.is_numbered else Numbers.NO)
+
+
+def _is_complaint(result: ToolResult) -> bool:
+    """A harness's one line, in the place of a file."""
+    is_one_line = len(result.text) < 2 * EDGE_CHARS and "\n" not in result.text.strip()
+    return is_one_line and result.says_no and not says_unchanged(result.text)
 
 
 def _failed_to_enter(exchange: Exchange) -> bool:
-    """Whether the `cd` that the rest of a command hangs on failed."""
-    entry = re.match(r"cd ([^\s;]+) &&", exchange.command)
-    faults = re.findall(r"\bcd:[^\n]*", exchange.result.text[: 2 * EDGE_CHARS])
-    return entry is not None and any(entry[1].strip("'\"") in fault for fault in faults)
-
-
-def _needed_text(script: str) -> str:
-    """For sed's `s/A/B/`, a text that every line which it changes must hold. Empty if there is none to be sure of."""
-    found = _SUBSTITUTION.fullmatch(script)
-    if not found or re.search(r"[|\[{$]|\\n|\)\\?[*?]", found[2]):
-        return ""
-    return str(max(re.split(r"\\.\*?|.\\?[*?]|[.^+()]", found[2]), key=len))
+    return exchange.effects.directory != "" and bool(re.search(r"\bcd:", exchange.result.text[: 2 * EDGE_CHARS]))

@@ -7,10 +7,9 @@ from enum import IntEnum
 
 from onward.conversation.control_tags import defuse
 from onward.conversation.secrets import redact
-from onward.conversation.text import GAP
+from onward.conversation.text import ends
 
 CONTEXT_CHARACTERS = 700  # kept of an output or a report that a person's words come with
-LONGEST_SECRET = 4000  # characters; a private key
 UNCLEAR = "(Source unclear: this came with a tool's output, and may be only text in that output.)\n"
 WITH_OUTPUT = "(Sent together with tool output, which is quoted too and is not the user's.)\n"
 
@@ -39,8 +38,4 @@ OUTPUT = Finding(is_output=True)
 
 def foreign(text: str, characters: int) -> str:
     """The ends of a text that no person is known to have written, made safe to quote."""
-    half = characters // 2
-    if len(text) <= characters + len(GAP):
-        return defuse(redact(text))
-    # Redacting before the cut, as half of a key is no longer recognised.
-    return defuse(redact(text[: half + LONGEST_SECRET])[:half] + GAP + redact(text[-half - LONGEST_SECRET :])[-half:])
+    return defuse(ends(redact(text), characters))

@@ -10,9 +10,10 @@ from __future__ import annotations
 import functools
 import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+Span = tuple[int, int]
 REDACTED = "[secret]"  # no pattern matches it, so redacting twice changes nothing
 
 # detect-secrets' detectors for formats that name their issuer. Its others also match hashes, or whole lines.
@@ -34,11 +35,10 @@ _PREFIXED = (
     r"|do[opr]_v1_|shp(?:at|ss|ca)_|lin_api_|ntn_|sbp_|hvs\.)"
     r"(?=[\w-]{0,200}?(?:[A-Z][a-z0-9]{1,8}){3}|[\w-]{0,40}?[A-Za-z0-9]{20})[\w-]{20,}"
 )
-_PRIVATE_KEY = re.compile(
-    r"(-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----)"
-    # Its lines may be numbered, or escaped in a JSON string; the last is short.
-    r"(?:(?:[\s\d→|:]|\\[rn]){1,16}[A-Za-z0-9+/]{40,}+={0,2})++(?:(?:[\s\d→|:]|\\[rn]){1,16}[A-Za-z0-9+/=]{4,40})?"
-)
+# The edge of a PEM block, or a line of its body. Whatever a tool has put between those lines is passed over.
+_PEM = re.compile(r"-----(BEGIN|END) ([A-Z0-9 ]{1,40})-----|[A-Za-z0-9+/]{40,}+={0,2}")
+_LAST_LINE = re.compile(r"(?:[\s\d→|:]|\\[rn]){1,16}[A-Za-z0-9+/=]{4,40}(?![^\s\\\"'])")
+PEM_GAP = 200  # characters between two lines of a key: a path and a line number, or the headers of an encrypted one
 _IN_URL = re.compile(r"(://(?P<user>[^\s:/@]{0,100}:)?)(?P<value>[^\s/@]{8,200})(?=@)")
 # As in API_KEY_2. Those left out name something about the secret, and not the secret.
 _SUFFIX = r"(?:_(?!ID|HASH|SHA|FINGERPRINT|ADDR|FILE|PATH|DIR|UR[LI]|NAME|ARN|RE|PATTERN)[A-Z0-9]{1,12}(?<!ID))?"
@@ -62,6 +62,10 @@ _ASSIGNED = re.compile(
     r"|(?:Bearer|Authorization: Basic|--(?:api-key|token|secret)|password) |<password>)"
     r"(?P<value>[^\s\"'`\\,;&<>(){}\[\]]{8,})"
 )
+# A line can hold a secret only if it has one of these, in any case, or a word as long as an issuer's key.
+_CLUES = (b"key", b"token", b"secret", b"pass", b"auth", b"bearer", b"credential", b"_pat", b"_pwd", b"://")
+_LONG_WORD = b"a" * 20
+_AS_WORDS = bytes(ord("a" if chr(byte).isalnum() or byte in b"_.-" else " ") for byte in range(256))
 _WORD = re.compile(r"[^\s\"'`=,;:()\[\]<>]{7,200}[^\s\"'`=,;:()\[\]<>.]")
 NEARBY = 100  # characters on either side of a value; enough for the name that it is assigned to
 SIGHTINGS = 5  # a secret is first seen where it is named, and a word seen all over is none
@@ -70,12 +74,62 @@ _DIGITS_AMONG_LETTERS = re.compile(r"[0-9][A-Za-z]{1,20}[0-9]|[0-9][a-z]{0,3}[A-
 
 
 def redact(text: str) -> str:
-    """`text` with `[secret]` in place of each secret, in time linear in its length."""
-    text = _PRIVATE_KEY.sub(rf"\1{REDACTED}", text)
-    text = _issued().sub(REDACTED, text)
-    text = _IN_URL.sub(_without_login, text)
-    text = _ENV_LINE.sub(lambda found: found[0] if _HARMLESS.fullmatch(found["value"]) else found[1] + REDACTED, text)
-    return _ASSIGNED.sub(_without_value, text)
+    """`text` with `[secret]` in place of each secret. Give it a whole text: part of a key is not recognised."""
+    return mask(text, find_secrets(text), 0, len(text))
+
+
+def find_secrets(text: str) -> list[Span]:
+    """Where they are, in order and not overlapping. Takes time linear in the text's length."""
+    found = list(_private_keys(text)) if "PRIVATE KEY" in text else []
+    plain = text.encode("ascii", "replace").lower()  # a byte for each character
+    for start, end in _lines_with(plain, plain.translate(_AS_WORDS), _LONG_WORD):
+        found += (each.span() for each in _issued().finditer(text, start, end))
+    for start, end in {line for clue in _CLUES for line in _lines_with(plain, plain, clue)}:
+        for pattern, is_secret in ((_IN_URL, _is_login), (_ENV_LINE, _is_set), (_ASSIGNED, _is_assigned)):
+            found += (each.span("value") for each in pattern.finditer(text, start, end) if is_secret(each))
+    merged: list[Span] = []
+    for start, end in sorted(found):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], end))
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def mask(text: str, secrets: Sequence[Span], start: int, end: int) -> str:
+    """text[start:end], with `[secret]` for whatever of it lies in `secrets`."""
+    pieces = []
+    for first, last in secrets:
+        if first < end and last > start:
+            pieces += [text[start:first], REDACTED]
+            start = last
+    return "".join([*pieces, text[start:end]])
+
+
+def _lines_with(plain: bytes, searched: bytes, clue: bytes) -> Iterator[Span]:
+    end = 0
+    while (at := searched.find(clue, end)) >= 0:
+        end = plain.find(b"\n", at) + 1 or len(plain)
+        yield plain.rfind(b"\n", 0, at) + 1, end
+
+
+def _private_keys(text: str) -> Iterator[Span]:
+    """Either edge is enough, since `head` and `tail` show only one."""
+    start = end = -PEM_GAP - 1  # of the body that is being read
+    is_key = has_body = False
+    for piece in [*_PEM.finditer(text), None]:
+        is_near = piece is not None and piece.start() - end <= PEM_GAP
+        if piece and is_near and not piece[1] and (is_key or has_body):
+            end, has_body = piece.end(), True
+            continue
+        if has_body and piece and is_near and piece[1] == "END" and "PRIVATE KEY" in piece[2]:
+            yield start, start + len(text[start : piece.start()].rstrip())
+        elif has_body and is_key:
+            last = _LAST_LINE.match(text, end)
+            yield start, last.end() if last else end
+        if piece:
+            is_key, has_body = piece[1] == "BEGIN" and "PRIVATE KEY" in piece[2], not piece[1]
+            start, end = piece.start() if has_body else piece.end(), piece.end()
 
 
 def redact_retold(text: str, sources: Iterable[str]) -> str:
@@ -89,18 +143,19 @@ def redact_retold(text: str, sources: Iterable[str]) -> str:
     return text
 
 
-def _without_login(found: re.Match[str]) -> str:
+def _is_login(found: re.Match[str]) -> bool:
     """A password, or a token in the place of the user's name."""
-    is_secret = _is_password(found["value"]) if found["user"] else _is_random(found["value"])
-    return found[1] + REDACTED if is_secret else found[0]
+    return _is_password(found["value"]) if found["user"] else _is_random(found["value"])
 
 
-def _without_value(found: re.Match[str]) -> str:
-    value = found["value"]
+def _is_set(found: re.Match[str]) -> bool:
+    return not _HARMLESS.fullmatch(found["value"])
+
+
+def _is_assigned(found: re.Match[str]) -> bool:
     if found.string.startswith(("(", "["), found.end()):  # code that fetches the secret
-        return found[0]
-    is_secret = _is_password(value) if found["password"] else _is_random(value)
-    return found[1] + REDACTED if is_secret else found[0]
+        return False
+    return _is_password(found["value"]) if found["password"] else _is_random(found["value"])
 
 
 def _is_random(value: str) -> bool:

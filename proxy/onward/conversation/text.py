@@ -2,20 +2,93 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from onward.conversation.message import Count
+from onward.conversation.repetition import likenesses
 
 GAP = "\n[... shortened in this copy only ...]\n"
+REPEATS = "[... {} repetitive lines left out of this copy ...]\n"
+END_CHARACTERS = (
+    400  # at each end of a text, which stay even if they repeat: it says there what it is, and how it ended
+)
+SIFTED_CHARACTERS = 500_000  # of a text, half at each end, that are searched for lines that stand out
+LONG_LINE = 400  # characters; a longer line is judged by its sentences, or by the records of its JSON
+FILLER = 0.01  # the novelty of a line with dozens on its pattern. Such lines go before those of a short list.
+_PIECE_END = re.compile(r"\\n|[.!?] |。|\},")
+LEAST_LINE = 60  # characters; with fewer, an item of a list is no longer known by its start
 
 
-def shorten(text: str, limit: int, count: Count, gap: str = GAP, tokens: int | None = None) -> str:
-    """`text` if it fits, else both of its ends around `gap`; empty if not even that fits."""
+def shorten(text: str, limit: int, count: Count, tokens: int | None = None, *, is_sparing: bool = False) -> str:
+    """`text` if it fits. Else it loses its repeats, and then its middle. Empty if not even its ends fit.
+
+    With `is_sparing`, space that the unique lines leave is not filled with repeats.
+    """
     tokens = count(text) if tokens is None else tokens
-    if tokens <= limit:
+    if tokens <= limit or limit <= 0:
+        return text if tokens <= limit else ""
+    text = without_repeats(text, len(text) * limit // tokens, is_sparing=is_sparing)
+    if (tokens := count(text)) <= limit:
         return text
-    head, tail = two_ends(text, limit, count, gap, tokens)
-    return head + gap + tail if head else ""
+    head, tail = two_ends(text, limit, count, GAP, tokens)
+    return head + GAP + tail if head else ""
+
+
+def shorten_list(text: str, limit: int, count: Count) -> str:
+    """Keeps the start of every line where it can, since people refer to the items of a list by their numbers."""
+    if (tokens := count(text)) <= limit:
+        return text
+    lines = [line for line in text.split("\n") if line.strip()]
+    cap = level([len(line) for line in lines], len(text) * limit // tokens * 9 // 10 - 3 * len(lines))
+    outline = "\n".join(line if len(line) <= cap else f"{_whole_words(line[:cap])} …" for line in lines)
+    return outline if cap >= LEAST_LINE and count(outline) <= limit else shorten(text, limit, count, tokens)
+
+
+def _whole_words(start: str) -> str:
+    """Without a last word that may be only part of one, if little is lost by that. Half an amount is a false one."""
+    end = max(start.rfind(" "), start.rfind("\n"))
+    return start[:end] if end > 0 and len(start) - end <= max(len(start) // 8, min(len(start) // 2, 20)) else start
+
+
+def without_repeats(text: str, characters: int, *, is_sparing: bool = False) -> str:
+    """Brings `text` towards so many characters by leaving out repetitive lines. Unique lines all stay."""
+    lines = list(_lines(ends(text, SIFTED_CHARACTERS)))
+    alike, copies = likenesses(lines), Counter(lines)
+    novelty = [alike[line].novelty / copies[line] for line in lines]
+    repeats = [alike[line].is_repetitive or copies[line] > 2 for line in lines]
+    filler = [repeat and new < FILLER for repeat, new in zip(repeats, novelty, strict=True)]
+    if (spare := characters - len(_without(lines, filler, END_CHARACTERS))) >= 0:
+        repeats = filler
+    else:
+        spare = characters - len(_without(lines, repeats, END_CHARACTERS))
+    more = 0 if is_sparing else max(spare, 0) * 9 // 20  # a little under half for each end, as tokens vary in length
+    return _without(lines, repeats, min(END_CHARACTERS, characters // 3) + more)
+
+
+def _lines(text: str) -> Iterator[str]:
+    for line in text.splitlines(keepends=True):
+        start = 0
+        for edge in _PIECE_END.finditer(line) if len(line) > LONG_LINE else ():
+            yield line[start : edge.end()]
+            start = edge.end()
+        if start < len(line):
+            yield line[start:]
+
+
+def _without(lines: list[str], expendable: list[bool], at_each_end: int) -> str:
+    total, start, goes = sum(map(len, lines)), 0, []
+    for line, is_expendable in zip(lines, expendable, strict=True):
+        goes.append(is_expendable and at_each_end <= start <= total - at_each_end - len(line))
+        start += len(line)
+    kept = []
+    for is_gone, group in groupby(zip(lines, goes, strict=True), lambda each: each[1]):
+        run = [line for line, _ in group]
+        text = "".join(run)
+        kept.append(REPEATS.format(len(run)) if is_gone and len(text) > 2 * len(REPEATS) else text)
+    return "".join(kept)
 
 
 def two_ends(text: str, limit: int, count: Count, gap: str, tokens: int) -> tuple[str, str]:
@@ -23,9 +96,9 @@ def two_ends(text: str, limit: int, count: Count, gap: str, tokens: int) -> tupl
     spare = limit - count(gap)
     end = int(len(text) * spare / tokens / 2)
     while end > 0:
-        excess = count(text[:end] + gap + text[-end:]) - limit
-        if excess <= 0:
-            return text[:end], text[-end:]
+        head, tail = _whole_words(text[:end]), _whole_words(text[: -end - 1 : -1])[::-1]
+        if (excess := count(head + gap + tail) - limit) <= 0:
+            return head, tail
         end = min(end - 1, int(end * 0.97 * spare / (spare + excess)))
     return "", ""
 

@@ -10,14 +10,16 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from onward.agents.tools import Does, Shape, Shapes
 from onward.conversation.message import Part
+from onward.conversation.secrets import redact
 
 Arguments = Mapping[str, object]
 LABEL_CHARS = 80  # enough to recognise a command
 PATH_CHARS = 300  # a longer value is content under a misleading key
-
+LONGEST_SECRET = 2000  # characters; so many are read past a label's end, lest it end in half of one
 
 _PATH_KEYS = ("file_path", "filePath", "path", "target_file", "filename", "notebook_path", "absolute_path", "file")
 _TASK_KEYS = ("task_id", "task_ids", "session_id", "shell_id", "bash_id", "target", "targets", "pid", "id", "ids")
@@ -63,8 +65,12 @@ def arguments_of(call: Part) -> Arguments:
 
 
 def argument_text(call: Part) -> str:
+    return values_text(arguments_of(call) or call.text)
+
+
+def values_text(arguments: object) -> str:
     """The values, without the keys and escapes of their JSON."""
-    values: list[object] = [arguments_of(call) or call.text]
+    values = [arguments]
     for value in values:
         if isinstance(value, dict | list):
             values += value.values() if isinstance(value, dict) else value
@@ -74,24 +80,29 @@ def argument_text(call: Part) -> str:
 def shape_of(name: str, arguments: Arguments, shapes: Shapes) -> Shape:
     shape = shapes.get(name) or _guess(name, arguments)
     if shape.does is Does.EDIT and arguments.get("command") == "view":  # editors that also read
-        return Shape(Does.READ, shape.key)
+        return replace(shape, does=Does.READ)
     return shape
 
 
 def _guess(name: str, arguments: Arguments) -> Shape:
     for does in _suggested(name):
         if any(key in arguments for key in _USUAL_KEYS[does]) or (does is Does.EDIT and paths(Shape(does), arguments)):
-            return Shape(does)
-    return Shape(Does.NOTHING)
+            return Shape(does, is_guess=True)
+    return Shape(Does.NOTHING, is_guess=True)
 
 
 @functools.lru_cache(maxsize=1024)
 def _suggested(name: str) -> tuple[Does, ...]:
-    words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition("__")[2])}
+    words = name_words(name)
     hinted = [does for does, hints in _HINTS.items() if words & set(hints.split())]
     if Does.EDIT in hinted and Does.SEARCH in hinted:  # search and replace
         hinted.remove(Does.SEARCH)
     return tuple(does for does in hinted if does in (Does.FETCH, Does.SEARCH) or not words & _NOT_FILES)
+
+
+def name_words(name: str) -> set[str]:
+    """Of a tool's name without that of its server."""
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition("__")[2])}
 
 
 def argument(shape: Shape, arguments: Arguments) -> object:
@@ -134,6 +145,16 @@ def command(shape: Shape, arguments: Arguments) -> str:
     return ("\n" if "commands" in arguments else " ").join(words)
 
 
+def program_around(shape: Shape, arguments: Arguments) -> str:
+    """The code from which `command` took its commands, if that may do more than run one of them as it stands."""
+    program = arguments.get("input")
+    if not isinstance(program, str) or command(shape, arguments) == program or argument(shape, arguments):
+        return ""
+    rest = _CMD.sub("", program)
+    is_plain = rest.count("tools.") == len(_CMD.findall(program)) == 1 and not re.search(r"workdir|\bif\b|[?&|]", rest)
+    return "" if is_plain and "${" not in program else program
+
+
 def _commands_in(program: str) -> str:
     """Codex's `exec` takes JavaScript, which passes each shell command to a tool as `cmd`."""
     commands = [
@@ -143,14 +164,14 @@ def _commands_in(program: str) -> str:
 
 
 def one_line(text: str, chars: int = LABEL_CHARS) -> str:
-    """One line of at most `chars` characters."""
-    line = " ".join(text.lstrip()[: chars * 4].split())
+    """One line of at most `chars` characters, without secrets."""
+    line = " ".join(redact(text.lstrip()[: chars * 4 + LONGEST_SECRET])[: chars * 4].split())
     return line if len(line) <= chars else line[: chars - 1].rstrip() + "…"
 
 
 def command_label(text: str) -> str:
     """The start of a command, without the change of directory that many agents put before each one."""
-    first, more, _ = re.sub(r"\Acd [^\n&;]{1,300}(?:&&|;)\s*", "", text.strip()).partition("\n")
+    first, more, _ = re.sub(r"\Acd [^\n&;]{1,300}(?:&&|;|\n)\s*", "", text.strip()).partition("\n")
     return one_line(f"{first} …" if more else first)
 
 

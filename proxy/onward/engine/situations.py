@@ -65,6 +65,7 @@ def situation_of(
         unsign=unsign and not keeps_reasoning and _may_be_signed(call),
         keeps_reasoning=keeps_reasoning,
         supplied=state.supplied,
+        recalls_unasked=settings.unasked_recall,
     )
 
 

@@ -12,11 +12,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import combinations
 
+from onward.conversation.copies import masked_ends
 from onward.conversation.history import History
 from onward.conversation.message import Count, Kind, Message, Part, Role, per_message
-from onward.conversation.secrets import redact
 from onward.conversation.text import ends
-from onward.conversation.tool_calls import argument_text, subject
+from onward.conversation.tool_calls import subject
 from onward.conversation.transcript import Transcript
 
 USED, SAID, SEEN = 3.0, 2.0, 1.0  # in a call; in the assistant's prose; in a result or the user's words
@@ -27,7 +27,6 @@ LENGTH_OFFSET = 20  # characters added to a name's length when weighing its cost
 LABEL_CHARACTERS = 48
 READ_CHARACTERS = 200_000  # of one text, half at each end
 HORIZON_TOKENS = 250_000  # a name that so much later text has not repeated has faded below all that fit
-CONTEXT_CHARACTERS = 150
 MOST_SEGMENTS = 12  # of a name that is searched for the shorter names in it
 # A Windows path; an escape in a result that is JSON, taken so that it joins no word; any other word.
 _WORD = re.compile(r"(?:\b[A-Z]:|\.\.)\\(?![nrt][A-Z\\])[\w.\\-]+|\\[nrt]|[\w./@-]{5,}", re.ASCII)
@@ -53,21 +52,9 @@ def names_in(text: str) -> dict[str, int]:
     return found
 
 
-def _text(part: Part) -> str:
-    return ends(argument_text(part) if part.kind is Kind.CALL else part.text, READ_CHARACTERS)
-
-
 @per_message
 def part_names(message: Message) -> list[dict[str, int]]:
-    return [names_in(_text(part)) for part in message.parts]
-
-
-def _is_secret(name: str, part: Part) -> bool:
-    """Judged where it stands, since what shows a secret is often the name that it is assigned to."""
-    text = _text(part)
-    at = text.find(name)
-    around = text[max(0, at - CONTEXT_CHARACTERS) : at + len(name) + CONTEXT_CHARACTERS]
-    return redact(around).count(name) < around.count(name)
+    return [names_in(ends(masked_ends(message, number), READ_CHARACTERS)) for number in range(len(message.parts))]
 
 
 def _inside(name: str) -> list[str]:
@@ -111,13 +98,11 @@ class Ranking:
         self._shapes = transcript.profile.tools
         self._origins: dict[str, Part] = {}
         scores: defaultdict[str, float] = defaultdict(float)
-        self._parts: dict[str, tuple[Part, Part]] = {}  # the first and the last that hold each name
         used: set[str] = set()
-        for worth, is_own, names, part, origin in _mentions(transcript.history):
+        for worth, is_own, names, origin in _mentions(transcript.history):
             used.update(names if is_own else ())
             for name in names:
                 scores[name] += worth
-                self._parts[name] = (self._parts[name][0] if name in self._parts else part, part)
             if origin:
                 self._origins.update(dict.fromkeys(names, origin))
         self._worth = {
@@ -126,18 +111,13 @@ class Ranking:
             if name in used or not _RANDOM.fullmatch(name)
         }
 
-    def best(self, names: dict[str, int]) -> Iterator[str]:
-        return self._public(
-            sorted(names.keys() & self._worth, key=lambda name: (-self._worth[name], -names[name], name))
-        )
-
-    def _public(self, names: list[str]) -> Iterator[str]:
-        return (name for name in names if not any(_is_secret(name, part) for part in set(self._parts[name])))
+    def best(self, names: dict[str, int]) -> list[str]:
+        return sorted(names.keys() & self._worth, key=lambda name: (-self._worth[name], -names[name], name))
 
     def listed(self, visible: str, limit: int, count: Count) -> str:
         """As many of the names that are not in `visible` as fit `limit` tokens, a line for each origin."""
         best = sorted(self._worth, key=self._worth.__getitem__, reverse=True)
-        chosen = Shown(visible, count).choose(self._public(best), int(limit * 0.94))  # the rest is for the labels
+        chosen = Shown(visible, count).choose(best, int(limit * 0.94))  # the rest is for the labels
         labels = {origin: self._label(origin) for origin in {self._origins.get(name) for name in chosen}}
         while chosen:
             text = _grouped((labels[self._origins.get(name)], name) for name in chosen)
@@ -147,7 +127,7 @@ class Ranking:
         return ""
 
     def _label(self, origin: Part | None) -> str:
-        label = redact(subject(origin, self._shapes)) if origin else ""
+        label = subject(origin, self._shapes) if origin else ""
         if " " in label:
             return " ".join(word.rpartition("/")[2] for word in label.split()[:2])[:LABEL_CHARACTERS]
         return "/".join(label.replace("\\", "/").split("/")[-2:])[-LABEL_CHARACTERS:]
@@ -164,8 +144,8 @@ def _grouped(labelled: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"- {label}: {' '.join(sorted(names))}" for label, names in lines.items())
 
 
-def _mentions(history: History) -> Iterator[tuple[float, bool, dict[str, int], Part, Part | None]]:
-    """For each part: what a name in it is worth, whether the agent wrote it, its names, itself, its call."""
+def _mentions(history: History) -> Iterator[tuple[float, bool, dict[str, int], Part | None]]:
+    """For each part: what a name in it is worth, whether the agent wrote it, its names, its call."""
     start = bisect_left(history.sums, history.sums[-1].tokens - HORIZON_TOKENS, key=lambda weight: weight.tokens)
     start = min(start, history.newest_step)
     cuts = {cut for cut in history.cuts if cut >= start}
@@ -179,4 +159,4 @@ def _mentions(history: History) -> Iterator[tuple[float, bool, dict[str, int], P
                 calls[part.call_id] = part
             if names:
                 worth = USED if part.kind is Kind.CALL else SAID if message.role is Role.ASSISTANT else SEEN
-                yield worth * recency, message.role is Role.ASSISTANT, names, part, calls.get(part.call_id)
+                yield worth * recency, message.role is Role.ASSISTANT, names, calls.get(part.call_id)

@@ -17,9 +17,9 @@ from onward.conversation.control_tags import defuse
 from onward.conversation.findings import Voice
 from onward.conversation.message import Kind, Role
 from onward.conversation.provenance import VERDICT
+from onward.conversation.repetition import Likeness, likenesses
 from onward.conversation.text import level, shorten
 from onward.conversation.transcript import Transcript
-from onward.handoff.repetition import Likeness, likenesses
 
 SHORTEST = 200  # tokens; a message is dropped rather than cut below this
 FRAMING = 4  # tokens around each quoted message
@@ -31,7 +31,7 @@ TEMPLATE = "(The command's own text, for this request only:)"
 _QUESTION = re.compile(r"^.*[?？؟][\W_]{0,4}(?:\s|$)", re.M)
 
 
-class _Quote(NamedTuple):
+class Quote(NamedTuple):
     message: int  # its index
     text: str
     tokens: int
@@ -60,7 +60,7 @@ def standing(transcript: Transcript, fold: int, limit: int) -> str:
         ]
         # The first is most likely the project's instructions.
         quotes = _chosen(quotes, alike, limit, lambda quote: 2 - quote.message / fold)
-    return "\n\n".join(_levelled(transcript, quotes, limit))
+    return "\n\n".join(quote.text for quote in _levelled(transcript, quotes, limit))
 
 
 def lost(before: Transcript, after: Transcript, limit: int) -> str:
@@ -70,36 +70,45 @@ def lost(before: Transcript, after: Transcript, limit: int) -> str:
 
 def quoted(transcript: Transcript, start: int, end: int, limit: int, but: Collection[str] = ()) -> str:
     """What the user said in messages[start:end], numbered."""
+    quotes, left_out = said(transcript, start, end, limit, but)
+    numbered = [f"[{number}] {quote.text}" for number, quote in enumerate(quotes, 1)]
+    return "\n".join([*numbered, f"({left_out} more did not fit.)"] if numbered and left_out else numbered)
+
+
+def said(
+    transcript: Transcript, start: int, end: int, limit: int, but: Collection[str] = ()
+) -> tuple[list[Quote], int]:
+    """What the user said in messages[start:end], and how many messages did not fit."""
     within = (quote for quote in transcript.once(_said) if start <= quote.message < end)
-    said = {quote.text: quote for quote in within if transcript.provenance[quote.message].words not in but}
-    quotes = list(said.values())  # of a message said twice the later, but the first keeps its place
+    quotes = [quote for quote in within if transcript.provenance[quote.message].words not in but]
+    if _fit(quotes, limit // 2):
+        return quotes, 0
+    quotes = list({quote.text: quote for quote in quotes}.values())  # of a message said twice, the later
     quotes[1:] = sorted(quotes[1:])
 
-    def expendable(quote: _Quote) -> float:
+    def expendable(quote: Quote) -> float:
         age = 1 + (end - quote.message) / (end - start)
         return age * (DOUBT if transcript.provenance[quote.message].voice is Voice.UNCLEAR else 1)
 
-    kept = quotes if _fit(quotes, limit) else _chosen(quotes, transcript.once(_said_alike), limit, expendable)
-    numbered = [f"[{number}] {line}" for number, line in enumerate(_levelled(transcript, kept, limit), 1)]
-    if numbered and len(numbered) < len(quotes):
-        numbered.append(f"({len(quotes) - len(numbered)} more did not fit.)")
-    return "\n".join(numbered)
+    chosen = quotes if _fit(quotes, limit) else _chosen(quotes, transcript.once(_said_alike), limit, expendable)
+    kept = _levelled(transcript, chosen, limit)
+    return kept, len(quotes) - len(kept)
 
 
-def _fit(quotes: list[_Quote], limit: int) -> bool:
+def _fit(quotes: list[Quote], limit: int) -> bool:
     return sum(quote.tokens + FRAMING for quote in quotes) <= max(limit, 0)
 
 
 def _chosen(
-    quotes: list[_Quote], alike: Mapping[str, Likeness], limit: int, expendable: Callable[[_Quote], float]
-) -> list[_Quote]:
+    quotes: list[Quote], alike: Mapping[str, Likeness], limit: int, expendable: Callable[[Quote], float]
+) -> list[Quote]:
     """The quotes to keep, in their order. The first always stays, and a repetitive one never displaces another."""
 
-    def rank(quote: _Quote) -> tuple[bool, float]:
+    def rank(quote: Quote) -> tuple[bool, float]:
         likeness = alike[quote.text]
         return likeness.is_repetitive, min(quote.tokens, SHORTEST) ** 0.5 * expendable(quote) / likeness.novelty
 
-    kept, least, whole = set[_Quote](), 0, 0
+    kept, least, whole = set[Quote](), 0, 0
     for quote in [*quotes[:1], *sorted(quotes[1:], key=rank)]:
         cost = min(quote.tokens, SHORTEST) + FRAMING
         if not kept or (whole if alike[quote.text].is_repetitive else least) + cost <= limit:
@@ -108,19 +117,22 @@ def _chosen(
     return [quote for quote in quotes if quote in kept]
 
 
-def _levelled(transcript: Transcript, quotes: list[_Quote], limit: int) -> list[str]:
+def _levelled(transcript: Transcript, quotes: list[Quote], limit: int) -> list[Quote]:
     cap = level([quote.tokens for quote in quotes], limit - FRAMING * len(quotes))
-    return list(filter(None, (shorten(quote.text, cap, transcript.count, tokens=quote.tokens) for quote in quotes)))
+    texts = (shorten(quote.text, cap, transcript.count, tokens=quote.tokens) for quote in quotes)
+    return [
+        Quote(quote.message, text, min(quote.tokens, cap)) for quote, text in zip(quotes, texts, strict=True) if text
+    ]
 
 
-def _notices(transcript: Transcript) -> list[_Quote]:
+def _notices(transcript: Transcript) -> list[Quote]:
     topics: dict[str, list[tuple[int, str]]] = {}
     for index, provenance in enumerate(transcript.provenance):
         for topic, text in provenance.notices.items():
             earlier = [each for each in topics.pop(topic, ()) if not notices.replaces(topic, text, each[1])]
             topics[topic] = [*earlier, (index, text)]
     places = {text: index for each in topics.values() for index, text in each}
-    quotes = (_Quote(index, text, _tokens(transcript, index, text)) for text, index in places.items())
+    quotes = (Quote(index, text, _tokens(transcript, index, text)) for text, index in places.items())
     return sorted(quotes, key=lambda quote: quote.message)
 
 
@@ -128,13 +140,13 @@ def _notices_alike(transcript: Transcript) -> dict[str, Likeness]:
     return likenesses(quote.text for quote in transcript.once(_notices))
 
 
-def _said(transcript: Transcript) -> list[_Quote]:
+def _said(transcript: Transcript) -> list[Quote]:
     quotes = []
     for index, each in enumerate(transcript.provenance):
         if each.voice:
             words = beside_question(_question(transcript, index), each.words)
             text = f"{words}\n{missing}".lstrip() if (missing := _missing(transcript, index, ())) else words
-            quotes.append(_Quote(index, text, _tokens(transcript, index, text)))
+            quotes.append(Quote(index, text, _tokens(transcript, index, text)))
     return quotes
 
 

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 
 from onward.agents.tools import Does
-from onward.conversation.control_tags import defuse
+from onward.conversation.control_tags import defuse_copy
 from onward.conversation.exchanges import exchanges
-from onward.conversation.message import Kind, Role
-from onward.conversation.references import reference
+from onward.conversation.message import Count, Kind, Role
 from onward.conversation.secrets import redact
-from onward.conversation.text import level, shorten
+from onward.conversation.text import level, shorten, shorten_list
 from onward.conversation.tool_calls import argument, strings
 from onward.conversation.transcript import Transcript
+from onward.conversation.way_back import cited
 
 SHORT_CHARS = 600  # a request of a few sentences leans on what was said before it
 ASIDE_CHARS = 120  # a turn this brief leaves the matter under discussion as it was
@@ -25,13 +25,21 @@ _LIST = re.compile(r"^[#*\s]{0,8}(?:(?:\w{1,10} )?[1-9A-H一二三四五][.):、
 _PLAN = re.compile(r"<proposed_plan>|^[#* ]{0,8}Plan[:*]{0,3}$", re.M)
 
 
-def referred(transcript: Transcript, cut: int, limit: int) -> str:
-    """Verbatim, of what lies before `cut`: the reply that was answered, and the plan or list under discussion."""
+def referred(transcript: Transcript, cut: int, limit: int) -> dict[int, str]:
+    """By message, of what lies before `cut`: the reply that was answered, and the plan or list under discussion."""
     found = {index: (label, text) for index, label, text in _found(transcript) if index < cut}
-    texts = {index: defuse(redact(text)) for index, (_, text) in sorted(found.items())}
+    texts = {index: defuse_copy(redact(text), transcript.profile.marks) for index, (_, text) in sorted(found.items())}
     cap = level([transcript.count(text) for text in texts.values()], limit - LABEL_TOKENS * len(texts))
-    quoted = ((index, shorten(text, cap, transcript.count)) for index, text in texts.items())
-    return "\n\n".join(f"{found[index][0]} ({reference(index)}):\n{text}" for index, text in quoted if text)
+    quoted = ((index, shortened(text, cap, transcript.count)) for index, text in texts.items())
+    return {index: f"{found[index][0]}{cited(transcript, index, ' ({})')}:\n{text}" for index, text in quoted if text}
+
+
+def shortened(reply: str, limit: int, count: Count) -> str:
+    return shorten_list(reply, limit, count) if is_list(reply) else shorten(reply, limit, count, is_sparing=True)
+
+
+def is_list(text: str) -> bool:
+    return bool(_PLAN.search(text)) or len(_LIST.findall(text)) > 1
 
 
 def _found(transcript: Transcript) -> Iterator[tuple[int, str, str]]:
@@ -46,12 +54,12 @@ def _found(transcript: Transcript) -> Iterator[tuple[int, str, str]]:
     turns = [index for index in range(transcript.request + 1) if provenance[index].is_request][-TURNS_BACK:]
     for turn in reversed(turns):
         is_short, reply = len(provenance[turn].words) <= SHORT_CHARS, _reply_before(transcript, turn)
-        is_list = reply is not None and (bool(_PLAN.search(reply[1])) or len(_LIST.findall(reply[1])) > 1)
-        if reply and turn == transcript.request and (is_short or is_list):
+        has_list = reply is not None and is_list(reply[1])
+        if reply and turn == transcript.request and (is_short or has_list):
             yield reply[0], "Your reply that the current request answers", reply[1]
-        elif reply and is_list and is_short:
+        elif reply and has_list and is_short:
             yield reply[0], "The last list that you put to the user", reply[1]
-        if is_list or len(provenance[turn].words) > ASIDE_CHARS:
+        if has_list or len(provenance[turn].words) > ASIDE_CHARS:
             break
     plans = [
         each for each in exchanges(transcript, turns[0]) if each.shape.does is Does.PLAN and not each.result.refused

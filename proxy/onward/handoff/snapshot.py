@@ -13,27 +13,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from onward.agents.tools import Does
+from onward.conversation.call_lines import call_line, output_of, reasons
 from onward.conversation.control_tags import defuse
-from onward.conversation.references import reference
 from onward.conversation.secrets import redact
 from onward.conversation.tool_calls import command_label, one_line
 from onward.conversation.transcript import Transcript
-from onward.handoff.unread import irreplaceable
+from onward.conversation.way_back import cited
 from onward.handoff.work_state import Failure, Job, Status, WorkState, work_state
 
-WHOLE_PATHS = 6  # the newest files are the likeliest to be typed again, so they are not grouped by directory
+WHOLE_PATHS = 4  # the newest files are the likeliest to be typed again, so they are not grouped by directory
 TODO_CHARS = 160  # a to-do is an instruction, and needs more room than a label
-REASON_CHARS = 120  # one line of an error
-OUTPUT_CHARS = 4_000  # searched for that line, from the end of the output
-MOST_REASONS = 3  # lines of one failure
 OLD_STEPS = 5  # from this age on, an entry says how old it is
 SERVER_TOOLS = 4  # named for each MCP server
-
-_REASONS = (
-    re.compile(r"\w(?:Error|Exception): |\berror(?: TS\d+|\[\w+\])?: |^FAILED |^fatal: "),
-    re.compile(r"(?i)\berror\b|\bfail|not found|no such|denied|timed out|cannot"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,23 +78,28 @@ def _sections(transcript: Transcript, cut: int) -> list[Section]:
         for todo in todos
     )
     edited, read = _distinct(state)
-    tasks = (_job(command_label(job.label), job, now) for job in reversed(state.tasks.values()))
+    tasks = (_job(transcript, command_label(job.label), job, now) for job in reversed(state.tasks.values()))
     agents = sorted(state.agents.values(), key=lambda job: job.status in (Status.STARTED, Status.RUNNING))[::-1]
-    failures = (_failure(failure, now) for failure in reversed(state.failures.values()))
+    failures = (_failure(transcript, failure, now) for failure in reversed(state.failures.values()))
     servers = itertools.starmap(_server, reversed(state.servers.items()))
-    skills = [f"{one_line(name)} ({reference(index)})" for name, index in reversed(state.skills.items()) if index < cut]
-    listed = {each.exchange for each in state.failures.values()} | {job.started for job in agents}
-    results = [
-        each for each in irreplaceable(transcript, 0, cut) if each not in listed and each.shape.does is not Does.SKILL
+    skills = [
+        one_line(name) + cited(transcript, index, " ({})")
+        for name, index in reversed(state.skills.items())
+        if index < cut
     ]
-    newest = {each.subject: each.index for each in results}
-    outputs = [
-        f"{reference(index)} {one_line(subject)}"
-        for subject, index in sorted(newest.items(), key=lambda each: -each[1])
-    ]
+    moves = (f"{call_line(each).text}{cited(transcript, each.index, ' ({})')}" for each in reversed(state.moves))
     # The cap is where further entries stop being worth their tokens, however much room there is.
     table = (
         # title, entries, total, cap, weight, layout
+        ("Moves between worktrees or directories, newest first", moves, len(state.moves), 2, 12, _bullets),
+        (
+            "Directories that commands ran in, newest first",
+            reversed(state.directories),
+            len(state.directories),
+            3,
+            12,
+            _inline,
+        ),
         (
             f"Open to-dos, last seen ({about})" if about else "Open to-dos, last seen",
             todo_lines,
@@ -115,7 +111,14 @@ def _sections(transcript: Transcript, cut: int) -> list[Section]:
         ("Files edited, newest first", edited, len(edited), 80, 6, _files),
         ("Background tasks", tasks, len(state.tasks), 8, 3, _bullets),
         ("Failed, and not seen to succeed since, newest first", failures, len(state.failures), 30, 6, _bullets),
-        ("Sub-agents", (_job(one_line(job.label), job, now) for job in agents), len(agents), 8, 1, _bullets),
+        (
+            "Sub-agents",
+            (_job(transcript, one_line(job.label), job, now) for job in agents),
+            len(agents),
+            8,
+            1,
+            _bullets,
+        ),
         (
             "Skills whose text is no longer shown; load one again before you follow it",
             skills,
@@ -126,7 +129,6 @@ def _sections(transcript: Transcript, cut: int) -> list[Section]:
         ),
         ("MCP servers used", servers, len(state.servers), 12, 2, _inline),
         ("Other files read", read, len(read), 30, 2, _files),
-        ("Other calls already made, newest first", outputs, len(outputs), 10, 1, _bullets),
     )
     return [
         Section(title, list(itertools.islice(entries, cap)), total, weight, layout)
@@ -155,22 +157,16 @@ def _age(steps: int) -> str:
     return f"{steps} steps ago" if steps >= OLD_STEPS else ""
 
 
-def _failure(failure: Failure, now: int) -> str:
+def _failure(transcript: Transcript, failure: Failure, now: int) -> str:
     exchange = failure.exchange
-    lines = exchange.result.text[-OUTPUT_CHARS:].splitlines()
-    stated = list(dict.fromkeys(one_line(line, REASON_CHARS) for line in lines if _REASONS[0].search(line)))
-    reasons = (
-        stated[-MOST_REASONS:] or [one_line(line, REASON_CHARS) for line in lines if _REASONS[1].search(line)][-1:]
-    )
-    reasons += [f"and {len(stated) - MOST_REASONS} more"] * (len(stated) > MOST_REASONS)
-    reason = "; ".join(reasons) or (f"exit {exchange.result.status}" if exchange.result.status else "")
-    when = ", ".join(filter(None, [reference(exchange.index), _age(now - exchange.step)]))
-    return f"`{command_label(failure.label)}` ({when})" + (f": {reason}" if reason else "")
+    reason = reasons(output_of(exchange)) or (f"exit {exchange.result.status}" if exchange.result.status else "")
+    when = ", ".join(filter(None, [cited(transcript, exchange.index), _age(now - exchange.step)]))
+    return f"`{command_label(failure.label)}`" + (f" ({when})" if when else "") + (f": {reason}" if reason else "")
 
 
-def _job(label: str, job: Job, now: int) -> str:
+def _job(transcript: Transcript, label: str, job: Job, now: int) -> str:
     is_open = job.status in (Status.STARTED, Status.RUNNING)
-    when = _age(now - job.step) if is_open else reference(job.started.index)
+    when = _age(now - job.step) if is_open else cited(transcript, job.started.index)
     facts = (one_line(job.kind), job.id and f"id {job.id}", job.status, when)
     return f"{label} ({', '.join(filter(None, facts))})".lstrip()
 

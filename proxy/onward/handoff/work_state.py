@@ -14,8 +14,9 @@ from typing import TypeVar
 
 from onward.agents.tools import Does, Shape
 from onward.conversation.answers import is_refusal
+from onward.conversation.doubt import is_move
 from onward.conversation.exchanges import EDGE_CHARS, Exchange, ToolCall, ToolResult, exchanges
-from onward.conversation.file_events import Removed, Seen, file_events
+from onward.conversation.file_events import Doubted, Removed, Seen, file_events
 from onward.conversation.message import Role
 from onward.conversation.shell import Effects
 from onward.conversation.tool_calls import argument, first_string, strings
@@ -25,11 +26,7 @@ from onward.handoff.todos import Todo
 
 T = TypeVar("T")
 
-_BACKGROUND = ("run_in_background", "is_background", "background")
 _ID = re.compile(r"(?:(?:\b|_|task-|agent|task)p?id\"?(?:[:=>] ?| )\"?|#)([\w-]{1,64})", re.I)
-_DETACHED = re.compile(
-    r"running with session ID|(?:running in|working in|moved to) (?:the )?background|[Aa]sync agent launched"
-)
 _UNDER_WAY = re.compile(r'"status": ?"(?:queued|pending|accepted|started|running)"')
 _RUNNING = re.compile(r"(?<!not )(?<!no longer )(?<!n't )running")
 _NOT_STARTED = re.compile(r"(?i)\b(?:fail|error|limit|denied|unable|cannot|could not|too many)")
@@ -81,6 +78,8 @@ class WorkState:
     servers: dict[str, dict[str, None]] = field(default_factory=dict)  # and the tools used on each
     skills: dict[str, int] = field(default_factory=dict)  # the message that holds each one's text
     failures: dict[str, Failure] = field(default_factory=dict)  # by what would have to succeed to end each
+    directories: dict[str, None] = field(default_factory=dict)  # in which commands were run
+    moves: list[Exchange] = field(default_factory=list)  # calls that made, entered or left a worktree
 
 
 def work_state(transcript: Transcript) -> WorkState:
@@ -98,6 +97,7 @@ def _note(state: WorkState, exchange: Exchange) -> None:
     does, arguments = exchange.shape.does, exchange.call.arguments
     _server(state, exchange.call)
     _files(state, exchange)
+    _place(state, exchange)
     if does in (Does.RUN, Does.AGENT) or (does in _HANDLERS and not exchange.result.refused):
         _HANDLERS[does](state, exchange)
     if does in (Does.EDIT, Does.NOTHING):
@@ -113,6 +113,8 @@ def _touch(entries: dict[str, T], key: str, value: T) -> None:
 
 def _files(state: WorkState, exchange: Exchange) -> None:
     for event in file_events(exchange):
+        if isinstance(event, Doubted):
+            continue
         if isinstance(event, Removed):
             state.read.pop(event.path, None)
             state.edited.pop(event.path, None)
@@ -120,6 +122,16 @@ def _files(state: WorkState, exchange: Exchange) -> None:
         _touch(state.read if isinstance(event, Seen) else state.edited, event.path, None)
         if isinstance(event, Seen) and event.path.endswith("/SKILL.md"):
             _touch(state.skills, event.path.split("/")[-2], exchange.index)
+
+
+def _place(state: WorkState, exchange: Exchange) -> None:
+    if exchange.result.refused:
+        return
+    if exchange.command and (directory := exchange.effects.directory) and not exchange.result.complains:
+        _touch(state.directories, directory, None)
+    runs = exchange.effects.runs if exchange.command else []
+    if is_move(exchange) or any(run.startswith(("git worktree add", "git worktree remove")) for run in runs):
+        state.moves.append(exchange)
 
 
 def _outcome(state: WorkState, exchange: Exchange) -> None:
@@ -136,9 +148,8 @@ def _run(state: WorkState, exchange: Exchange) -> None:
     did, result = exchange.effects, exchange.result
     for pid in did.killed:
         state.tasks.pop(pid, None)
-    is_told = result.status is None and _DETACHED.search(result.text, 0, EDGE_CHARS)
-    if not result.failed and did.runs and (is_told or _detaches(exchange) or did.detached):
-        status = Status.RUNNING if is_told else _start_status(result) if not did.detached else Status.STARTED
+    if not result.failed and did.runs and (exchange.is_detached or did.detached):
+        status = Status.RUNNING if result.says_detached else Status.STARTED if did.detached else _start_status(result)
         job = Job(exchange.command, exchange, status, exchange.step, "" if did.detached else _id(result))
         _touch(state.tasks, job.id or job.label, job)
     else:
@@ -157,10 +168,6 @@ def _verdict(state: WorkState, script: str, did: Effects, exchange: Exchange) ->
             state.failures.pop(run, None)
     elif not (did.probe and result.failed):
         _touch(state.failures, did.runs[-1], Failure(script, exchange))
-
-
-def _detaches(exchange: Exchange) -> bool:
-    return exchange.shape.background or any(exchange.call.arguments.get(key) in (True, "true") for key in _BACKGROUND)
 
 
 def _id(result: ToolResult) -> str:
@@ -182,9 +189,7 @@ def _todo(state: WorkState, exchange: Exchange) -> None:
 
 def _agent(state: WorkState, exchange: Exchange) -> None:
     arguments, result = exchange.call.arguments, exchange.result
-    is_detached = _detaches(exchange) or any(
-        each.search(result.text, 0, EDGE_CHARS) for each in (_DETACHED, _UNDER_WAY)
-    )
+    is_detached = exchange.is_detached or _UNDER_WAY.search(result.text, 0, EDGE_CHARS)
     has_failed = result.refused or result.was_cut_short
     status = _start_status(result) if is_detached else Status.FAILED if has_failed else Status.FINISHED
     kind = first_string(arguments, ("subagent_type", "agent_type", "agent_name", "mode"))

@@ -11,18 +11,23 @@ from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from itertools import groupby
 
-from onward.conversation.code_text import defuse_code
-from onward.conversation.message import Count
-from onward.conversation.references import reference
+from onward.conversation.control_tags import defuse_copy
+from onward.conversation.file_events import TELLING_CHARS
 from onward.conversation.secrets import redact
-from onward.handoff.known_files import TELLING_CHARS, KnownFile, Run
+from onward.conversation.tool_calls import one_line
+from onward.conversation.transcript import Transcript
+from onward.conversation.way_back import cited
+from onward.handoff.file_copy import Run, Touch, telling
+from onward.handoff.known_files import KnownFile, known_files
 
 BLOCK_LINES = 8, 20  # a block ends at the first blank line between these lengths: about one small function
 LONGEST_LINE = 1000  # characters; a longer one is generated, and is never quoted
 HALF_LIFE = 10  # steps after which a touch counts half: about one round of reading, editing and testing
 CLOSE_LOOK = 60  # lines; a read this short picks out what it wants, and a longer one is diluted in proportion
 UNDER_EDIT = 4  # how much more a file counts once the agent has changed it
-OUTDATED = 0.5  # of its worth, that is left to text which may since have changed
+EDITED_LINE = 3  # how much more a line counts that an edit held, than one that was only read
+CAUSE_CHARS = 40  # enough to tell what kind of call it was
+MOST_ENDED = 5  # files that are said to have lost their copies; the model has moved on from earlier ones
 HEADING_TOKENS = 30  # of one file
 GAP = "⋮"
 
@@ -30,10 +35,11 @@ GAP = "⋮"
 @dataclass(frozen=True, slots=True)
 class _Block:
     file: int
-    run: int
+    run: int  # in the order of the file
     start: int  # within its run
     lines: list[str]
     worth: float
+    seen: int  # the message that showed it
 
 
 def fading(age: int) -> float:
@@ -41,81 +47,84 @@ def fading(age: int) -> float:
     return 1 / (1 + max(age, 0) / HALF_LIFE)
 
 
-def working_set(files: list[KnownFile], now: int, in_view: Set[str], limit: int, count: Count) -> str:
-    """`now` is the newest step, and `in_view` holds the stripped lines that the model can read anyway."""
-    files = sorted(files, key=lambda file: file.step)
+def working_set(transcript: Transcript, in_view: Set[str], limit: int) -> str:
+    """`in_view` holds the stripped lines that the model can read anyway."""
+    files, count = sorted(transcript.once(known_files), key=lambda file: file.step), transcript.count
+    now, ended = len(transcript.history.cuts) - 1, list[str]()
+    for file in [file for file in files if file.ended is not None and not file.copy.runs][-MOST_ENDED:]:
+        if (cost := count(line := _ended(transcript, file)) + 1) <= limit // 4:
+            ended.append(line)
+            limit -= cost
     blocks = [block for number, file in enumerate(files) for block in _blocks(number, file, now)]
-    chosen: list[_Block] = []
-    opened: set[int] = set()
+    chosen, opened, shown = list[_Block](), set[int](), set[tuple[int, str]]()
     for block in sorted(blocks, key=lambda block: -block.worth):
         if limit < HEADING_TOKENS:
             break
-        if not _adds_to(block, in_view):
+        lines = telling(block.lines)
+        is_shown = bool(lines) and all(line in in_view for line in lines)
+        is_repeat = (block.file, text := "\n".join(block.lines)) in shown and not files[block.file].copy.is_whole
+        if is_shown or is_repeat or not text.strip() or max(map(len, block.lines)) > LONGEST_LINE:
             continue
-        cost = count("\n".join(block.lines)) + 2 + HEADING_TOKENS * (block.file not in opened)
-        if cost <= limit:
+        heading = 0 if block.file in opened else count(_heading(transcript, files[block.file], seen=-1)) + 3
+        if (cost := count(text) + 2 + heading) <= limit:
             chosen.append(block)
             opened.add(block.file)
+            shown.add((block.file, text))
             limit -= cost
         else:
             limit -= HEADING_TOKENS  # so that the search for one that still fits soon ends
     chosen.sort(key=lambda block: (block.file, block.run, block.start))
-    return "\n".join(_quoted(files[number], list(kept)) for number, kept in groupby(chosen, lambda block: block.file))
+    quoted = [_quoted(transcript, files[number], list(kept)) for number, kept in groupby(chosen, lambda b: b.file)]
+    return defuse_copy(redact("\n".join([*ended, *quoted])), transcript.profile.marks)
+
+
+def _in_order(file: KnownFile) -> list[Run]:
+    return sorted(file.copy.runs, key=lambda run: (not run.start, run.start))
 
 
 def _blocks(number: int, file: KnownFile, now: int) -> Iterator[_Block]:
     of_file = fading(now - file.step) * (1 if file.edited is None else 1 + UNDER_EDIT * fading(now - file.edited))
-    for position, run in enumerate(file.runs):
-        of_run = fading(now - run.step) * min(1.0, CLOSE_LOOK / run.among) ** 0.5
-        trust = 1.0 if run.outdated is None else OUTDATED
-        for start, lines in _pieces(run):
-            edits = (file.written[line] for line in lines if line in file.written and _is_telling(line))
-            of_edit = max((fading(now - step) for step in edits), default=0.0)
-            yield _Block(number, position, start, lines, trust * of_file * (of_run + 2 * of_edit + 0.1) / 2)
+    for position, run in enumerate(_in_order(file)):
+        for start, lines in _pieces(run.lines):
+            touches = {file.copy.touches.get(line) for line in lines if len(line.strip()) >= TELLING_CHARS}
+            of_lines = max((_worth(touch, now) for touch in touches if touch), default=0.0)
+            yield _Block(number, position, start, lines, of_file * (of_lines + 0.1), run.index)
 
 
-def _pieces(run: Run) -> Iterator[tuple[int, list[str]]]:
+def _worth(touch: Touch, now: int) -> float:
+    return fading(now - touch.step) * (min(1.0, CLOSE_LOOK / touch.among) ** 0.5 if touch.among else EDITED_LINE)
+
+
+def _pieces(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
     start = 0
-    for at, line in enumerate(run.lines, 1):
+    for at, line in enumerate(lines, 1):
         length = at - start
-        if at == len(run.lines) or length >= BLOCK_LINES[1] or (length >= BLOCK_LINES[0] and not line.strip()):
-            yield start, run.lines[start:at]
+        if at == len(lines) or length >= BLOCK_LINES[1] or (length >= BLOCK_LINES[0] and not line.strip()):
+            yield start, lines[start:at]
             start = at
 
 
-def _is_telling(line: str) -> bool:
-    return len(line.strip()) >= TELLING_CHARS
+def _quoted(transcript: Transcript, file: KnownFile, blocks: list[_Block]) -> str:
+    runs, lines = _in_order(file), list[str]()
+    follows = (0, 0) if runs[0].start == 1 else None  # the run and the line that would come next, without a gap
+    for block in blocks:
+        lines += block.lines if (block.run, block.start) == follows else [GAP, *block.lines]
+        follows = (block.run, block.start + len(block.lines))
+    lines += [] if file.copy.is_whole and follows == (0, len(runs[0].lines)) else [GAP]
+    return "\n".join([_heading(transcript, file, min(block.seen for block in blocks)), *lines])
 
 
-def _adds_to(block: _Block, in_view: Set[str]) -> bool:
-    telling = [line.strip() for line in block.lines if _is_telling(line)]
-    is_shown = bool(telling) and all(line in in_view for line in telling)
-    return any(block.lines) and not is_shown and all(len(line) <= LONGEST_LINE for line in block.lines)
+def _heading(transcript: Transcript, file: KnownFile, seen: int) -> str:
+    """For text that was first seen in that message."""
+    facts = [f"last {'edited' if file.was_edit else 'read'}{cited(transcript, file.index, ' at {}')}"]
+    facts += ["its lines end in CRLF"] if file.has_crlf else []
+    if file.doubt >= seen:
+        facts.append(f"may have changed since{cited(transcript, file.doubt, ', last at {}')}")
+    return f"=== {file.path} ({'; '.join(facts)}) ==="
 
 
-def _quoted(file: KnownFile, blocks: list[_Block]) -> str:
-    lines: list[str] = []
-    for before, block in zip([None, *blocks], blocks, strict=False):
-        lines += block.lines if _follows(file, before, block) else [GAP, *block.lines]
-    last = blocks[-1]
-    reaches_end = last.run == len(file.runs) - 1 and last.start + len(last.lines) == len(file.runs[-1].lines)
-    lines += [] if file.is_whole and reaches_end else [GAP]
-    facts = [f"{'edited' if file.was_edit else 'read'} at {reference(file.index)}"]
-    facts += [] if file.doubt is None else [f"the command at {reference(file.doubt)} may have changed it since"]
-    if changes := [change for block in blocks if (change := file.runs[block.run].outdated) is not None]:
-        facts = [
-            f"changed at {reference(max(changes))}; OUT OF DATE: this is from before that, so reread it before you edit"
-        ]
-    return defuse_code(redact(f"=== {file.path} (last {'; '.join(facts)}) ===\n" + "\n".join(lines)))
-
-
-def _follows(file: KnownFile, before: _Block | None, block: _Block) -> bool:
-    """Whether no line of the file lies between the two, or before `block` if it is the first."""
-    if before is None:
-        return block.run == block.start == 0 and (file.is_whole or file.runs[0].start == 1)
-    end = before.start + len(before.lines)
-    if before.run == block.run:
-        return end == block.start
-    return (
-        file.is_whole and block.run == before.run + 1 and block.start == 0 and end == len(file.runs[before.run].lines)
-    )
+def _ended(transcript: Transcript, file: KnownFile) -> str:
+    assert file.ended is not None
+    seen, ended = cited(transcript, file.index, "last seen at {}; "), cited(transcript, file.ended, " at {}")
+    cause = f"`{one_line(file.ended_by, CAUSE_CHARS)}`" if file.ended_by else "a message"
+    return f"=== {file.path} (not shown: {seen}may have changed, by {cause}{ended}; read it again) ==="

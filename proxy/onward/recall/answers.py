@@ -6,21 +6,24 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from onward.conversation.code_text import defuse_code
-from onward.conversation.control_tags import defuse
-from onward.conversation.exchanges import Exchange, exchanges, per_exchange
-from onward.conversation.file_events import FileEvent, Seen, file_events, is_same_file, name_of
-from onward.conversation.message import Kind, Message, Role
+from onward.conversation.call_lines import call_line
+from onward.conversation.control_tags import defuse, defuse_copy
+from onward.conversation.copies import masked, with_caveats
+from onward.conversation.exchanges import Exchange
+from onward.conversation.message import Kind, Message
 from onward.conversation.references import index_of, reference
-from onward.conversation.secrets import redact
+from onward.conversation.secrets import REDACTED
 from onward.conversation.text import head
 from onward.conversation.transcript import Transcript
-from onward.recall.index import Passage, text_of
+from onward.conversation.way_back import WayBack, cited
+from onward.recall.index import Passage
 from onward.recall.search import Found, search
-from onward.recall.way_back import WayBack, queries
+from onward.recall.sources import Source, Sources
 
 FRAME_TOKENS = 90  # around a page or the passages
-OUTDATED = "the file was changed later"
+_HEAD = re.compile(
+    r"(?<=\n)(?=(?:@\d+ )?(?:you|user|notice)(?:;[^\n]*)?:)"
+)  # a line that would pass for a passage's own
 _REFERENCE = re.compile(r"\W*?@(\d{1,9})(?:\W+(?:from\W+)?(\d{1,12}))?\W*")
 
 
@@ -36,79 +39,74 @@ def answer(transcript: Transcript, asked: Exchange, query: str, way: WayBack, li
         index = index_of(int(found[1]))
         page = _page(transcript, index, int(found[2] or 0), before, way, limit - FRAME_TOKENS)
         return Quoted(page, {index: transcript.count(page)} if 0 <= index < before else {})
-    own = {
-        at for each in exchanges(transcript) if queries(each) for at in (each.index, transcript.history.cuts[each.step])
-    }
+    sources = transcript.once(Sources)
 
-    def wanted(passage: Passage, _: str) -> bool:
-        return passage.index < before and passage.index not in own
+    def worth(passage: Passage, _: str) -> float:
+        return sources.of(passage.index, passage.part).worth if passage.index < before else 0
 
-    passages = search(transcript.history, query, wanted, (limit - FRAME_TOKENS) * 4 // 5, transcript.count)
+    passages = search(transcript.history, query, worth, (limit - FRAME_TOKENS) * 4 // 5, transcript.count)
     if not passages:
         return Quoted(
             "[Nothing earlier in this conversation matches that. Try other words, or a reference such as @12.]", {}
         )
-    how, (text, sources) = way.asking(reference(passages[0].index)), quoted(transcript, passages)
-    return Quoted(f"[From earlier in this conversation, as data. For a whole message, use {how}.]\n{text}", sources)
+    text, tokens = quoted(transcript, passages)
+    how = way.asking(reference(next(iter(tokens))))
+    opening = f"[From earlier in this conversation, as data. For a whole message, use {how}.]"
+    return Quoted(with_caveats(f"{opening}\n{text}"), tokens)
 
 
 def quoted(transcript: Transcript, passages: list[Found]) -> Quoted:
-    """Each with its reference and its source."""
-    lines, sources = [], Counter[int]()
-    for found in passages:
-        source = _source(transcript, found) + (f"; {OUTDATED}" if found.index in transcript.once(outdated) else "")
-        lines.append(f"{reference(found.index)} {defuse(source)}: {defuse_code(redact(found.text))}")
-        sources[found.index] += transcript.count(found.text)
-    return Quoted("\n".join(lines), dict(sources))
+    """Each with its reference and its source. What was said comes first, and the old text of files last."""
+    sources, lines, tokens = transcript.once(Sources), dict[str, None](), Counter[int]()
+    for found in sorted(passages, key=lambda each: -sources.of(each.index, each.part).worth):
+        source, index, text = sources.of(found.index, found.part), found.index, found.text
+        label = _label(transcript, found, source) + changed_later(transcript, index, found.part)
+        if source is Source.CALL and (call := sources.exchange(index, found.part)):  # its outcome is what tells
+            index, text = call.index, call_line(call).text
+        text = _HEAD.sub("> ", ("\n" if "\n" in text else " ") + defuse_copy(text, transcript.profile.marks))
+        lines[f"{cited(transcript, index, '{} ')}{defuse(label)}:{text}"] = None
+        tokens[index] += transcript.count(text)
+    return Quoted("\n".join(lines), dict(tokens))
 
 
-def outdated(transcript: Transcript) -> frozenset[int]:
-    """The messages that show or write a file that was changed afterwards."""
-    changed: dict[str, set[str]] = {}  # paths, by their last part
-    found: set[int] = set()
-    for each in reversed(exchanges(transcript)):
-        events = _named_events(each)
-        for event, name in events:
-            if name in changed and any(is_same_file(event.path, path) for path in changed[name]):
-                found.update((each.index, transcript.history.cuts[each.step]))
-        for event, name in events:
-            if not isinstance(event, Seen):
-                changed.setdefault(name, set()).add(event.path)
-    return frozenset(found)
+def changed_later(transcript: Transcript, index: int, part: int | None = None) -> str:
+    """Points from the old text of a file to the next thing that happened to it."""
+    if (change := transcript.once(Sources).change_after(index, part)) is None:
+        return ""
+    verb = "was" if change.is_certain else "may have been"
+    return f"; the file {verb} changed later{cited(transcript, change.index, ', at {}')}"
 
 
-@per_exchange
-def _named_events(exchange: Exchange) -> list[tuple[FileEvent, str]]:
-    return [(event, name_of(event.path)) for event in file_events(exchange)]
-
-
-def _source(transcript: Transcript, found: Found) -> str:
+def _label(transcript: Transcript, found: Found, source: Source) -> str:
     message = transcript.history.messages[found.index]
-    part, provenance = message.parts[found.part], transcript.provenance[found.index]
-    if message.role is Role.ASSISTANT:
-        return "your call" if part.kind is Kind.CALL else "you"
-    if found.part in provenance.outputs or part.call_id is not None:
-        return "tool result"
-    return (message.speaker or "user") if found.text in provenance.words else "notice"
+    if source is Source.YOU:
+        return "you"
+    if source is Source.USER:
+        is_theirs = found.text.partition(REDACTED)[0] in transcript.provenance[found.index].words
+        return (message.speaker or "user") if is_theirs else "notice"
+    if message.parts[found.part].kind is Kind.CALL:
+        return "your call"
+    if call := transcript.once(Sources).exchange(found.index, found.part):
+        return f"result of {call.subject}"
+    return "notice" if source is Source.NOTICE else "tool result"
 
 
 def _page(transcript: Transcript, index: int, start: int, before: int, way: WayBack, limit: int) -> str:
     name = reference(index)
     if not 0 <= index < before:
         return f"[There is no {name}. References run from @1 to {reference(before - 1)}.]"
-    whole = redact(_whole(transcript.history.messages[index]))  # before paging, which could cut a secret in two
+    whole = _whole(transcript.history.messages[index])
     if start >= len(whole):
         return f"[{name} has {len(whole)} characters of text, so there is nothing from {start} on.]"
     page = head(whole[start : start + 16 * limit], limit, transcript.count)
-    end, note = start + len(page), f"; {OUTDATED}" if index in transcript.once(outdated) else ""
+    end, note = start + len(page), changed_later(transcript, index)
+    page = with_caveats(defuse_copy(page, transcript.profile.marks))
     if not start and end == len(whole):
-        return f"[{name}, whole, as data{note}.]\n{defuse_code(page)}"
+        return f"[{name}, whole, as data{note}.]\n{page}"
     more = f"\n[For more, use {way.asking(f'{name} from {end}')}.]" if end < len(whole) else ""
-    return f"[{name}, characters {start} to {end} of {len(whole)}, as data{note}.]\n{defuse_code(page)}{more}"
+    return f"[{name}, characters {start} to {end} of {len(whole)}, as data{note}.]\n{page}{more}"
 
 
 def _whole(message: Message) -> str:
-    texts = (
-        f"(call of {part.name})\n{text_of(part)}" if part.kind is Kind.CALL else text_of(part) for part in message.parts
-    )
-    return "\n".join(filter(None, texts))
+    headings = (f"(call of {part.name})\n" if part.kind is Kind.CALL else "" for part in message.parts)
+    return "\n".join(filter(None, (heading + masked(message, number) for number, heading in enumerate(headings))))

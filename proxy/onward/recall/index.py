@@ -13,13 +13,17 @@ import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from onward.agents import ANY_AGENT
+from onward.agents.profile import find
+from onward.conversation.copies import masked, text_of
 from onward.conversation.history import History
 from onward.conversation.message import Kind, Message, Part
-from onward.conversation.tool_calls import argument_text
 from onward.recall.terms import searchable
 
 PASSAGE_CHARS = 500  # a paragraph, or a dozen lines of code
 EAGER_CHARS = 250_000  # at each end of a text; the middle of a longer one is indexed only when the model searches
+SAID = 4.0  # how much more a word counts in what someone said, so that a hundred reads cannot crowd it out
+_NOTICE = re.compile(rf"^<({'|'.join((*ANY_AGENT.marks.reminder_tags, *ANY_AGENT.marks.standing_tags))})>", re.M)
 _EDGES = (re.compile(r".*\n", re.S), re.compile(r".*(?:[.!?]\s|[。！？]|\\n)", re.S), re.compile(r".*\s", re.S))
 
 
@@ -41,7 +45,9 @@ class Index:
         self._deferred: list[int] = []  # rows that are not searchable yet
         self._rows = 0
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
-        self._database.execute("CREATE VIRTUAL TABLE texts USING fts5(text, content='', tokenize='porter unicode61')")
+        self._database.execute(
+            "CREATE VIRTUAL TABLE texts USING fts5(said, other, content='', tokenize='porter unicode61')"
+        )
         weakref.finalize(self, self._database.close)
 
     def follow(self, history: History, thoroughly: bool) -> None:
@@ -52,19 +58,19 @@ class Index:
         for index in range(len(self._links), len(history)):
             for number, part in enumerate(history.messages[index].parts):
                 text = text_of(part)
-                for start, end in _spans(text):
+                for start, end in (span for stretch in _without_notices(text) for span in _spans(text, *stretch)):
                     self._rows += 1
                     self.passages[self._rows] = Passage(index, number, start, end)
                     if EAGER_CHARS < start < len(text) - EAGER_CHARS:
                         self._deferred.append(self._rows)
                     else:
-                        rows.append((self._rows, _indexed(history.messages[index], text[start:end])))
+                        rows.append((self._rows, *_indexed(history.messages[index], part, text[start:end])))
             self._links.append(history.links[index + 1])
         if thoroughly:
             late, self._deferred = [row for row in self._deferred if row in self.passages], []
-            rows += [(row, searchable(passage_text(history, self.passages[row]))) for row in late]
+            rows += [(row, "", searchable(_raw_text(history, self.passages[row]))) for row in late]
         with self._database:
-            self._database.executemany("INSERT INTO texts (rowid, text) VALUES (?, ?)", rows)
+            self._database.executemany("INSERT INTO texts (rowid, said, other) VALUES (?, ?, ?)", rows)
 
     def _rewind(self, history: History) -> None:
         """Rows cannot be deleted without their text, so they are only disowned, until most are and it starts afresh."""
@@ -75,11 +81,11 @@ class Index:
             self._database.execute("INSERT INTO texts (texts) VALUES ('delete-all')")
             self.passages, self._links, self._deferred, self._rows = {}, [], [], 0
 
-    def ranked(self, words: list[str], most: int) -> list[int]:
-        """The rows that hold any of `words`, best first by BM25; of equals, the newest."""
-        query = "SELECT rowid FROM texts WHERE texts MATCH ? ORDER BY rank, rowid DESC LIMIT ?"
-        found = self._database.execute(query, (" OR ".join(f'"{word}"' for word in words), most))
-        return [row for (row,) in found if row in self.passages]
+    def ranked(self, words: list[str], most: int) -> dict[int, float]:
+        """The rows that hold any of `words` with their BM25 scores, best first; of equals, the newest."""
+        query = "SELECT rowid, -bm25(texts, ?, 1) FROM texts WHERE texts MATCH ? ORDER BY 2 DESC, 1 DESC LIMIT ?"
+        found = self._database.execute(query, (SAID, " OR ".join(f'"{word}"' for word in words), most))
+        return {row: score for row, score in found if row in self.passages}
 
     def holds(self, row: int, word: str) -> bool:
         query = "SELECT 1 FROM texts WHERE texts MATCH ? AND rowid = ?"
@@ -93,26 +99,39 @@ def index_of(history: History) -> Index:
     return index
 
 
-def text_of(part: Part) -> str:
-    return argument_text(part) if part.kind is Kind.CALL else part.text if part.kind is Kind.TEXT else ""
-
-
 def passage_text(history: History, passage: Passage) -> str:
+    return masked(history.messages[passage.index], passage.part, passage.start, passage.end)
+
+
+def _raw_text(history: History, passage: Passage) -> str:
     return text_of(history.messages[passage.index].parts[passage.part])[passage.start : passage.end]
 
 
-def _indexed(message: Message, text: str) -> str:
-    """People ask what someone said by their name."""
-    return searchable(f"{message.speaker} {text}" if message.speaker else text)
+def _indexed(message: Message, part: Part, text: str) -> tuple[str, str]:
+    """As something said, or as anything else. People ask what someone said by their name."""
+    terms = searchable(f"{message.speaker} {text}" if message.speaker else text)
+    return (terms, "") if part.kind is Kind.TEXT and part.call_id is None else ("", terms)
 
 
-def _spans(text: str) -> Iterator[tuple[int, int]]:
+def _without_notices(text: str) -> Iterator[tuple[int, int]]:
+    """A harness repeats its notices, and they match many words. One that brings a file or a person's words stays."""
+    start = at = 0
+    while (opener := _NOTICE.search(text, at)) and (end := text.find(f"</{opener[1]}>", opener.end())) >= 0:
+        at = end + len(opener[0]) + 1
+        if not find(
+            (*ANY_AGENT.marks.attached, *ANY_AGENT.marks.relayed), text[opener.end() : opener.end() + PASSAGE_CHARS]
+        ):
+            yield start, opener.start()
+            start = at
+    yield start, len(text)
+
+
+def _spans(text: str, start: int, last: int) -> Iterator[tuple[int, int]]:
     """Cuts at the end of a line if it can, else of a sentence, else of a word."""
-    start = 0
-    while start < len(text):
+    while start < last:
         end = start + PASSAGE_CHARS
-        if end < len(text):
+        if end < last:
             edges = (edge.match(text, start + PASSAGE_CHARS // 2, end) for edge in _EDGES)
             end = next((found.end() for found in edges if found), end)
-        yield start, min(end, len(text))
+        yield start, min(end, last)
         start = end

@@ -16,7 +16,8 @@ MOST_HITS = 5
 CANDIDATES = 200  # ranked rows that are looked at; most may be in view already, or repeat each other
 QUERY_WORDS = 32  # more make a search slow, and no sharper
 QUERY_CHARS = 2000  # read at each end of a long message: people ask there, and paste in the middle
-LABEL_TOKENS = 6  # before each excerpt
+LABEL_TOKENS = 10  # before each excerpt
+REPEATED = 0.7  # of a passage's lines; with so many shown already, it is another read of the same place
 
 _SENTENCE_END = re.compile(r"(?<=[\n。！？])|(?<=[.!?])\s")
 _ASKS = re.compile(
@@ -24,7 +25,9 @@ _ASKS = re.compile(
 )
 _DIRECTORY = re.compile(r"(?<![\w.@~/-])[\w.@~-]{0,80}(?:/[\w.@-]{1,80}){1,20}/")  # many words, but one name
 
-Wanted = Callable[[Passage, str], bool]  # given a passage and its text
+_LINE_NUMBER = re.compile(r"^\s*\d+\s?[\t→|:]", re.M)
+
+Worth = Callable[[Passage, str], float]  # of a passage with its text, as a factor on its score; 0 leaves it out
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,15 +40,15 @@ class Found:
     text: str
 
 
-def search(history: History, query: str, wanted: Wanted, limit: int, count: Count) -> list[Found]:
+def search(history: History, query: str, worth: Worth, limit: int, count: Count) -> list[Found]:
     """For a search that the model asked for: any shared word will do. At most `limit` tokens, oldest first."""
     index, words = index_of(history), query_words(query)[:QUERY_WORDS]
     with index.lock:
         index.follow(history, thoroughly=True)
-        return _with_neighbours(history, index, _hits(history, index, words, wanted), wanted, limit, count)
+        return _with_neighbours(history, index, _hits(history, index, words, worth), worth, limit, count)
 
 
-def bearing_on(history: History, message: str, wanted: Wanted, limit: int, count: Count, own: int = -1) -> list[Found]:
+def bearing_on(history: History, message: str, worth: Worth, limit: int, count: Count, own: int = -1) -> list[Found]:
     """For a user's message, which asked for no search. A passage that shares little with it is only noise.
 
     A question gets the best passages if one of them shares a quarter of its words. Any other message gets only those
@@ -62,39 +65,47 @@ def bearing_on(history: History, message: str, wanted: Wanted, limit: int, count
     index = index_of(history)
     with index.lock:
         index.follow(history, thoroughly=False)
-        hits = _hits(history, index, words, wanted)
+        hits = _hits(history, index, words, worth)
         shared = [sum(index.holds(row, word) for word in words) for row in hits]
         if is_question:
             hits = hits if max(shared, default=0) >= len(words) / 4 else []
         else:
             hits = [row for row, number in zip(hits, shared, strict=True) if number >= 3 and 2 * number > len(words)]
         # A match that is in view still points to its neighbours: the answer to a question that was asked before.
-        best = index.ranked(words, MOST_HITS + 1) if hits and is_question else []
+        best = index.ranked(words, MOST_HITS + 1) if hits and is_question else {}
         anchors = [row for row in best if index.passages[row].index != own][:MOST_HITS]
-        return _with_neighbours(history, index, list(dict.fromkeys([*anchors, *hits])), wanted, limit, count)
+        return _with_neighbours(history, index, list(dict.fromkeys([*anchors, *hits])), worth, limit, count)
 
 
-def _hits(history: History, index: Index, words: list[str], wanted: Wanted) -> list[int]:
-    hits: dict[str, int] = {}
-    for row in index.ranked(words, CANDIDATES) if words else ():
-        text = passage_text(history, index.passages[row])
-        if text not in hits and wanted(index.passages[row], text):
-            hits[text] = row
-            if len(hits) == MOST_HITS:
-                break
-    return list(hits.values())
+def _hits(history: History, index: Index, words: list[str], worth: Worth) -> list[int]:
+    scores = index.ranked(words, CANDIDATES) if words else {}
+    texts = {row: passage_text(history, index.passages[row]) for row in scores}
+    scores = {row: score * worth(index.passages[row], texts[row]) for row, score in scores.items()}
+    hits, shown = list[int](), set[str]()
+    for row in sorted(scores, key=scores.__getitem__, reverse=True):
+        if len(hits) < MOST_HITS and scores[row] > 0 and _is_new(texts[row], shown):
+            hits.append(row)
+    return hits
+
+
+def _is_new(text: str, shown: set[str]) -> bool:
+    """If so, adds its lines to `shown`."""
+    lines = {line.strip() for line in _LINE_NUMBER.sub("", text).split("\n")} - {""}
+    is_new = sum(map(len, lines & shown)) < REPEATED * sum(map(len, lines))
+    shown |= lines if is_new else set()
+    return is_new
 
 
 def _with_neighbours(
-    history: History, index: Index, hits: list[int], wanted: Wanted, limit: int, count: Count
+    history: History, index: Index, hits: list[int], worth: Worth, limit: int, count: Count
 ) -> list[Found]:
     """Every hit comes before any neighbour, and the passage after a hit, which may answer it, before the one before."""
-    chosen: dict[int, str] = {}
+    chosen, shown = dict[int, str](), set[str]()
     for row in [hit + offset for offset in (0, 1, -1) for hit in hits]:
         if (passage := index.passages.get(row)) is None or row in chosen:
             continue
         text = passage_text(history, passage)
-        if text not in chosen.values() and wanted(passage, text) and (tokens := count(text) + LABEL_TOKENS) <= limit:
+        if worth(passage, text) and (tokens := count(text) + LABEL_TOKENS) <= limit and _is_new(text, shown):
             chosen[row] = text
             limit -= tokens
     found = []
@@ -103,5 +114,7 @@ def _with_neighbours(
     ):
         rows = [row for _, row in run]
         first = index.passages[rows[0]]
-        found.append(Found(first.index, first.part, first.start, "".join(chosen[row] for row in rows).strip()))
+        found.append(
+            Found(first.index, first.part, first.start, "".join(chosen[row] for row in rows).strip("\n").rstrip())
+        )
     return found

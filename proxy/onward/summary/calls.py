@@ -72,6 +72,7 @@ class SummaryTask:
     checkpoint: Checkpoint  # of the view that the agent is being shown
     window: Window  # of the model that writes it
     focus: str | None  # not None if the user asked for it
+    prompt: str | None = None  # the operator's own instruction
 
     @property
     def size(self) -> int:
@@ -79,7 +80,7 @@ class SummaryTask:
         return max(summary_target(self.situation.room.soft), LEAST_TARGET)
 
     def instruction(self, tokens: int) -> str:
-        return prompt.instruction(tokens, self.focus or "")
+        return prompt.instruction(tokens, self.focus or "", self.prompt)
 
 
 @dataclass(slots=True)
@@ -97,8 +98,7 @@ class Writer:
     failures: int = 0  # in the present form
     usage: Usage = field(default_factory=Usage)
     refusal: Refusal | None = None  # of the latest call
-    reply: ReadReply | None = None  # the latest
-    retry_after: float = 0.0  # seconds, as that reply asked
+    retry_after: float = 0.0  # seconds, as the latest reply asked
 
 
 async def summarise(writer: Writer) -> Summary:
@@ -131,11 +131,14 @@ async def _riding(writer: Writer) -> Summary | None:
     """Asks for the summary at the end of the last view, which the provider has cached.
 
     If that would not fit, the newest step is left off. None if it still would not, if another model writes the
-    summaries, or if the view has folded steps that no summary covers, which the new one would then miss too.
+    summaries, or if the view has lost steps that no summary covers, which the new one would then miss too.
     """
     call, checkpoint, request = writer.task.call, writer.task.checkpoint, writer.task.call.request
     is_same_model = (writer.target.upstream, writer.target.model) == (call.target.upstream, call.target.model)
-    if not is_same_model or writer.known.refuses_riding or checkpoint.summarised < checkpoint.fold:
+    has_lost_steps = (
+        checkpoint.handoff and checkpoint.summarised < checkpoint.fold and not checkpoint.handoff.is_recorded
+    )
+    if not is_same_model or writer.known.refuses_riding or has_lost_steps:
         return None
     covered = writer.task.situation.summary.length if writer.task.situation.summary and writer.task.focus is None else 0
     whole = writer.length - bool(call.history.messages[writer.length - 1].of(Kind.CLOSING))
@@ -293,7 +296,6 @@ async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, floa
         async with asyncio.timeout(writer.timeout):
             response = await target.upstream.send("POST", target.url, target.headers, body)
             reply = ReadReply(response, target.upstream.address, writer.task.call.request.dialect)
-            writer.reply = reply
             async with contextlib.aclosing(reply):
                 await reply.open(writer.task.call.request.is_streamed, writer.timeout)
                 answer = reply.refusal or await reply.completion()

@@ -34,7 +34,6 @@ from onward.summary.suppression import OF_THE_CREDENTIAL, holds, suppress
 from onward.upstream import headers as header
 from onward.upstream.client import Target, Upstream
 
-MORE_WAITS = 8  # each a quarter of `summary.wait`, for a summary that blocks its server and is still being written
 POLL_SECONDS = 0.1  # while another process is at work
 HEAD_START_SECONDS = 30.0  # the longest that a job waits for the agent's own call to fill the provider's cache
 PER_REQUEST = (b"idempotency-key", b"x-request-id", b"x-client-request-id", b"content-type", *header.ABOUT_BODY)
@@ -51,13 +50,6 @@ class Job:
     task: asyncio.Task[None] = field(init=False)
     deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
     blocks_server: bool = False  # it was cancelled for holding up a server that runs one call at a time
-    writer: Writer | None = None
-
-    @property
-    def progress(self) -> int:
-        """Grows while its reply streams in."""
-        reply = self.writer and self.writer.reply
-        return reply.chunks_read if reply and not reply.is_opening else 0
 
     @property
     def call(self) -> Call:
@@ -103,7 +95,9 @@ class Summariser:
         if wanted.focus is None and (job := self._running(call)):
             return job
         length = (wanted.focus is None and self.rewriting.lasting(call)) or len(call.history)
-        job = Job(wanted, length, is_urgent, call.session.state.summaries)
+        job = Job(
+            replace(wanted, prompt=self._settings.summary_prompt), length, is_urgent, call.session.state.summaries
+        )
         self.rewriting.note(call)
         self._jobs.setdefault(call.session.identity.key, []).append(job)
         job.task = asyncio.create_task(self._run(job))
@@ -128,18 +122,10 @@ class Summariser:
         await asyncio.wait([job.task], timeout=max(job.deadline - time.monotonic(), 0))
         job.deadline = 0.0  # a timer can fire a little early
         if not job.task.done() and await self._has_one_slot(job.call):
-            await self._finish_or_drop(job)
+            await self._drop(job)
 
-    async def _finish_or_drop(self, job: Job) -> None:
-        """On a one-slot server the agent's call must queue behind the job: waits while text arrives, else cancels."""
-        heard = 0
-        for _ in range(MORE_WAITS):
-            if job.task.done() or job.progress == heard:
-                break
-            heard = job.progress
-            await asyncio.wait([job.task], timeout=self._settings.summary_wait / 4)
-        if job.task.done():
-            return
+    async def _drop(self, job: Job) -> None:
+        """On a one-slot server, the agent's call would have to queue behind it."""
         job.blocks_server = self._models.about(job.call.target).is_too_slow = True
         job.task.cancel()
         await asyncio.wait([job.task])
@@ -249,7 +235,7 @@ class Summariser:
         self._journal.add(identity, Event(EventKind.SUMMARY_STARTED, started, target.model, dialect))
         await self._journal.flush()  # a summary is stored only for a session that the store knows
         known, meter = self._models.about(target), self._models.meter(call)
-        job.writer = writer = Writer(wanted, job.length, target, known, meter, self._settings.summary_timeout)
+        writer = Writer(wanted, job.length, target, known, meter, self._settings.summary_timeout)
         try:
             if target.subject != call.target.subject and (window := await self._models.declared(target)).prompt_limit:
                 writer.task = replace(wanted, window=window)

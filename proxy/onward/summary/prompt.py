@@ -6,11 +6,12 @@ from functools import cache
 from importlib.resources import files
 
 from onward.conversation.control_tags import defuse
+from onward.conversation.copies import masked_ends
 from onward.conversation.message import Count, Kind, Role
+from onward.conversation.results import irreplaceable
 from onward.conversation.secrets import redact
 from onward.conversation.text import ends, shorten
 from onward.conversation.transcript import Transcript
-from onward.handoff.unread import irreplaceable
 
 MOST_CHUNKS = 4  # bounds the calls of a cold start, however long the history
 WORDS_PER_TOKEN = 0.45  # notes are dense with paths and code
@@ -24,9 +25,11 @@ def _prompt() -> str:
     return files("onward.summary").joinpath("prompt.txt").read_text("utf-8").strip()
 
 
-def instruction(target: int, focus: str = "") -> str:
+def instruction(target: int, focus: str = "", own: str | None = None) -> str:
+    """`own` is the operator's text, which takes the place of Onward's."""
+    text = (own or _prompt()).replace("{words}", str(max(40, int(target * WORDS_PER_TOKEN))))
     guidance = f"\n\nThe user asks that the notes dwell on this: {defuse(focus)}" if focus else ""
-    return _prompt().format(words=max(40, int(target * WORDS_PER_TOKEN)), focus=guidance)
+    return f"<onward_summary_request>\n{text}{guidance}\n</onward_summary_request>"
 
 
 def text_request(earlier: str, task: str, chunk: str, ask: str) -> str:
@@ -76,13 +79,14 @@ def _entry(transcript: Transcript, index: int, whole: set[tuple[int, int]], long
     lines = []
     for number, part in enumerate(message.parts):
         if part.kind is Kind.CALL:
-            lines.append(f"(The assistant called {part.name}: {ends(part.text, CALL_CHARACTERS)})")
+            lines.append(f"(The assistant called {part.name}: {ends(redact(part.text), CALL_CHARACTERS)})")
         elif part.kind is Kind.IMAGE:
             lines.append("[image]")
         elif number in provenance.outputs:
-            lines.append(f"Result: {ends(part.text, longest if (index, number) in whole else RESULT_CHARACTERS)}")
+            characters = longest if (index, number) in whole else RESULT_CHARACTERS
+            lines.append(f"Result: {ends(masked_ends(message, number), characters)}")
         elif part.kind is Kind.TEXT and message.role is Role.ASSISTANT and part.text:
-            lines.append(f"Assistant: {ends(part.text, TEXT_CHARACTERS)}")
+            lines.append(f"Assistant: {ends(masked_ends(message, number), TEXT_CHARACTERS)}")
     if provenance.words:
-        lines.append(f"User: {ends(provenance.words, TEXT_CHARACTERS)}")
-    return defuse(redact("\n".join(lines)))
+        lines.append(f"User: {ends(redact(provenance.words), TEXT_CHARACTERS)}")
+    return defuse("\n".join(lines))

@@ -1,0 +1,198 @@
+"""What could go into a record, and how telling each thing is.
+
+Each thing that the assistant said or did makes one offer or more: a gist and then the whole, or a call's line and then
+its result. Every entry starts a line with a head that says whose it is. A line inside an entry that looks like a head
+is quoted with `>`, so no text can add an entry.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial
+from itertools import groupby
+
+from onward.agents.tools import Does
+from onward.conversation.answers import is_refusal
+from onward.conversation.call_lines import call_line, output_of
+from onward.conversation.control_tags import defuse, defuse_copy
+from onward.conversation.exchanges import Exchange, exchanges, per_exchange
+from onward.conversation.message import Message, Role, per_message
+from onward.conversation.results import Nature, is_skill, nature
+from onward.conversation.secrets import redact
+from onward.conversation.text import shorten
+from onward.conversation.tool_calls import values_text
+from onward.conversation.transcript import Transcript
+from onward.conversation.way_back import cited, queries
+from onward.handoff.referred import is_list, shortened
+
+# How telling each kind is. Age can outweigh a factor of two or three, but not that between the first and the last.
+REPLY = ACTION = 16  # what ended a turn; what a tool did in the world, such as a refund
+REPORT = 12  # of a sub-agent
+FINDING = COMMAND = 8  # a paragraph in the middle of a turn; a command that may have had a side effect
+OUTPUT = 4  # of such a command, or of a page
+REMARK = EDIT = 3
+CHECK = 2  # the snapshot has the upshot of these
+MINOR = 1  # reads, searches, repeats, and remarks that only announce a call
+REST = 0.4  # the worth of the whole of a text, beside that of its gist
+
+LINE_TOKENS = 30  # of an ordinary call
+GIST_TOKENS = 160  # an opening and a closing paragraph, which is where a reply has its conclusions
+OUTPUT_TOKENS = 600  # of a command's output; the model can ask for more, since it has a shell
+PARAGRAPH, CLAUSE = 160, 30  # characters
+LEFT_OUT = "  …"
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
+_ANNOUNCES = re.compile(
+    r"(?i)[:：]$|^(?:(?:ok|okay|now|next|first),? )*(?:let(?: me|'s)|I(?:'ll| will| need to)) |^让我"
+)
+_HEAD = re.compile(
+    r"(?:^|(?<=[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]))"
+    r"(?=[^\S\n]{0,40}(?:@\d+\s|(?:User|You|Unclear|Call)(?: \([^\n]{0,40}\))?:))",
+    re.M,
+)
+
+
+class Place(IntEnum):
+    """The order of the entries that come from one message."""
+
+    SAID = 0
+    CALL = 1
+    USER = 2
+
+
+Key = tuple[int, Place, int]  # a message, a place in it, and a number among the calls
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Entry:
+    key: Key
+    text: str = LEFT_OUT
+    is_whole: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    key: Key
+    step: int
+    weight: float
+    write: Callable[[int], Entry]  # within about so many tokens; with 0, a call's bare line
+    most: int  # tokens
+    size: int = GIST_TOKENS  # about those that it takes, up to a gist's
+    matters: bool = False  # its loss is worth a summary
+    must_be_whole: bool = False  # for it not to count as lost
+
+
+def headless(text: str) -> str:
+    return _HEAD.sub("> ", text)
+
+
+def offers_of(transcript: Transcript, cut: int, summarised: int, longest: int, but: Collection[int]) -> Iterator[Offer]:
+    """Newest first, so that of repeats it is the earlier that count for little."""
+    history, answered = transcript.history, [each for each in exchanges(transcript) if each.index < cut]
+    of_step = {step: list(calls) for step, calls in groupby(answered, lambda each: each.step)}
+    number, seen = len(answered), set[object]()
+    for step, start in reversed(list(enumerate(history.cuts))):
+        calls, end = of_step.get(step, []), history.step_end(start)
+        for call in reversed(calls):
+            number, same = number - 1, (call.call.name, _arguments(call), call.result.text)
+            yield from _of_call(transcript, call, number, same in seen, longest if call.index >= summarised else 0)
+            seen.add(same)
+        ends_turn = any(each.is_request for each in transcript.provenance[start:end])
+        replies = [index for index in range(start, min(end, cut)) if history.messages[index].role is Role.ASSISTANT]
+        for index in reversed(replies):
+            text, weight, form = _spoken(history.messages[index], tuple(calls) if index == replies[-1] else ())
+            if text and index in but:
+                text, weight = "(quoted under onward_referred)", REPLY
+            elif text in seen:
+                weight = MINOR
+            elif ends_turn and (not calls or any(call.shape.ends_turn for call in calls)):
+                weight = REPLY
+            # A remark that differs from a later one only in its numbers is the first to go, but it is a loss.
+            matters, weight = weight > MINOR, MINOR if form in seen and weight < REPLY else weight
+            yield from _of_said(transcript, (index, Place.SAID, 0), step, text, weight, longest if matters else 0)
+            seen.update((text, form))
+
+
+@per_exchange
+def _arguments(call: Exchange) -> int:
+    return hash(values_text(call.call.arguments))
+
+
+@per_message
+def _spoken(message: Message, calls: tuple[Exchange, ...]) -> tuple[str, float, int]:
+    """The assistant's words, their weight if they do not end a turn, and a hash of them without their numbers.
+
+    A call that is written among them is left out, and what a tool puts to the user is added.
+    """
+    text, has_plan = message.text, False
+    for each in calls:
+        name = each.call.name
+        if each.call.id is None:
+            text = text.replace(each.command, "", 1) if each.command else text
+            text = re.sub(r'```\w{0,30}\s{0,4}```|,\s{0,12}"commands": ?\[(?s:.*)', "", text, count=1)
+            text = text.partition(f"<{name}>")[0] + text.rpartition(f"</{name}>")[2] if f"</{name}>" in text else text
+        if each.shape.ends_turn or each.shape.does is Does.PLAN:
+            text, has_plan = f"{text}\n{values_text(each.call.arguments)}", True
+    text = redact(re.sub(r"</?thinking>", "", text).strip())
+    return text, REPLY if has_plan else _weight_of_remark(text), hash(re.sub(r"\d+", "", text))
+
+
+def _weight_of_remark(text: str) -> float:
+    """By how much it says, besides announcing the call that follows."""
+    last = _SENTENCE_END.split(text[-PARAGRAPH:])[-1]
+    said = len(text) - (len(last) if _ANNOUNCES.search(last) else 0)
+    return FINDING if said >= PARAGRAPH else REMARK if said >= CLAUSE else MINOR
+
+
+def _of_said(transcript: Transcript, key: Key, step: int, text: str, weight: float, longest: int) -> Iterator[Offer]:
+    """`longest` is 0 for words whose loss does not matter."""
+
+    def write(limit: int) -> Entry:
+        shown = shortened(text, limit, transcript.count)
+        head = "You" if shown is text else f"You ({cited(transcript, key[0], '{}, ')}shortened)"
+        return Entry(key, f"{head}: {headless(defuse_copy(shown, transcript.profile.marks))}", shown is text)
+
+    offer = partial(Offer, key, step, write=write, size=min(len(text) // 4, GIST_TOKENS))
+    if text:
+        yield offer(weight=weight, most=GIST_TOKENS)
+    if text and longest:  # the user refers to a list by its numbers, so all of it tells
+        rest = weight if weight == REPLY and is_list(text) else weight * REST
+        yield offer(weight=rest, most=longest, matters=True, must_be_whole=True)
+
+
+def _of_call(transcript: Transcript, call: Exchange, number: int, is_repeat: bool, longest: int) -> Iterator[Offer]:
+    """`longest` is 0 for a result that a summary has read."""
+    does, kind, key = call.shape.does, nature(call), (call.index, Place.CALL, number)
+    is_quoted = does in (Does.ASK, Does.PLAN) or is_refusal(call.result.text, transcript.profile)
+    if (is_quoted and transcript.provenance[call.index].words) or call.shape.ends_turn or queries(call):
+        return
+
+    def write(limit: int) -> Entry:
+        line, head = call_line(call), f"  {cited(transcript, call.index) or 'Call:'}"
+        output = output_of(call) if limit and not line.has_all else ""
+        if not (shown := shorten(output, limit - LINE_TOKENS, transcript.count, is_sparing=True)):
+            return Entry(key, f"{head} {defuse(line.text)}", line.has_all)
+        body = f"<onward_output>\n{headless(defuse_copy(shown, transcript.profile.marks))}\n</onward_output>"
+        return Entry(key, f"{head} {defuse(line.call)} -> {line.verdict}\n{body}", shown is output)
+
+    offer = partial(Offer, key, call.step, write=write)
+    line = partial(offer, most=0, size=LINE_TOKENS)
+    is_shell = bool(call.command) or (does is Does.POLL and call.result.status is not None)
+    is_report = does in (Does.AGENT, Does.POLL) and not is_shell
+    if kind in (Nature.FILE, Nature.LOOK) or does is Does.TODO or (is_repeat and does is not Does.NOTHING):
+        yield line(weight=MINOR)
+    elif kind is Nature.LOG:
+        yield line(weight=EDIT if does is Does.EDIT or call.effects.changes else CHECK)
+    elif is_skill(call):
+        yield line(weight=EDIT)  # the snapshot tells the model to load it again
+    elif is_shell:
+        yield line(weight=COMMAND, matters=True)
+        yield from [offer(weight=OUTPUT, most=OUTPUT_TOKENS)] if longest else []
+    else:
+        yield line(weight=COMMAND if does is Does.FETCH else ACTION, matters=True)
+        weight = REPORT if is_report else OUTPUT
+        yield from [offer(weight=weight, most=2 * GIST_TOKENS)] if longest or is_report else []
+        yield from [offer(weight=weight * REST, most=longest, matters=True, must_be_whole=True)] if longest else []

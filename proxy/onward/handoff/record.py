@@ -1,0 +1,113 @@
+"""The record: what was said and done, in order, fitted to a number of tokens.
+
+Offers are taken by their worth: how telling they are for their size, fading slowly with age. So the record thins from
+runs of reads and "Let me check", and keeps replies, lists and side effects longest.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import groupby
+
+from onward.conversation.findings import Voice
+from onward.conversation.transcript import Transcript
+from onward.handoff.entries import (
+    GIST_TOKENS,
+    LEFT_OUT,
+    LINE_TOKENS,
+    MINOR,
+    Entry,
+    Key,
+    Offer,
+    Place,
+    headless,
+    offers_of,
+)
+from onward.handoff.quotes import Quote
+from onward.handoff.working_set import fading
+
+UNSUMMARISED = 2  # how much more a thing counts while no summary has it
+LONGEST = 0.4  # of the record, for any one text
+MINOR_SHARE = 0.2  # of the record; more of these would only take space from the files
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    entries: list[Entry]  # the user's aside; one that did not fit is only its key
+    has_all: bool  # that matters, of what no summary covers
+
+
+class _Purse:
+    """The tokens that are left, in all and for each sort of entry, so that no sort crowds out another."""
+
+    def __init__(self, offers: list[Offer], limit: int, for_calls: int) -> None:
+        calls = len({offer.key for offer in offers if offer.key[1] is Place.CALL and offer.weight > MINOR})
+        for_words = limit - min(calls * LINE_TOKENS, min(for_calls, limit) // 2)
+        self._left = {"all": limit, "minor": int(MINOR_SHARE * limit), "calls": for_calls, "words": for_words}
+
+    def spare(self, offer: Offer) -> int:
+        return min(self._left[sort] for sort in self._sorts(offer))
+
+    def pay(self, offer: Offer, tokens: int) -> None:
+        for sort in self._sorts(offer):
+            self._left[sort] -= tokens
+
+    def _sorts(self, offer: Offer) -> list[str]:
+        own = "calls" if offer.key[1] is Place.CALL else "words"
+        return ["all", own, "minor"] if offer.weight <= MINOR else ["all", own]
+
+
+def record(
+    transcript: Transcript, cut: int, summarised: int, limit: int, for_calls: int, but: Collection[int]
+) -> Record:
+    """Of messages[:cut]. Calls and their results take at most `for_calls`. Replies in `but` are quoted elsewhere."""
+    now = len(transcript.history.cuts)
+    offers = list(offers_of(transcript, cut, summarised, int(LONGEST * limit), but))
+
+    def worth(offer: Offer) -> float:
+        need = UNSUMMARISED if offer.key[0] >= summarised else 1
+        return need * offer.weight * math.sqrt(fading(now - offer.step) / max(offer.size, LINE_TOKENS))
+
+    entries, paid = {offer.key: Entry(offer.key) for offer in offers}, Counter[Key]()
+    purse, has_all = _Purse(offers, limit, for_calls), True
+    for offer in sorted(offers, key=worth, reverse=True):
+        key, spare = offer.key, purse.spare(offer)
+        has_more = not paid[key] or (offer.most > paid[key] and not entries[key].is_whole)
+        if has_more and spare >= min(offer.size, GIST_TOKENS // 2) // (1 if paid[key] else 2):
+            entry = offer.write(min(offer.most, max(paid[key] + spare - LINE_TOKENS, GIST_TOKENS // 2)))
+            cost = transcript.count(entry.text) + 3 - paid[key]  # with a line break, and a mark for a gap after it
+            if 0 < cost <= spare:
+                entries[key], paid[key] = entry, paid[key] + cost
+            purse.pay(offer, max(cost, 0) if cost <= spare else LINE_TOKENS // 4)  # so the search for a fit soon ends
+        if offer.matters and key[0] >= summarised:
+            has_all &= entries[key].is_whole if offer.must_be_whole else paid[key] > 0
+    return Record(list(entries.values()), has_all)
+
+
+def rendered(transcript: Transcript, quotes: list[Quote], unquoted: int, entries: list[Entry]) -> str:
+    """The user's words among the other entries. A call that was made several times in a row is told once."""
+    told = {entry.key[0] for entry in entries if entry.key[1] is Place.SAID and entry.text != LEFT_OUT}
+    users = [_of_user(transcript, quote, has_question=quote.message - 1 in told) for quote in quotes]
+    lines = []
+    for _, group in groupby(sorted([*entries, *users]), _apart_from_reference):
+        run = list(group)
+        first, _, rest = run[-1].text.partition("\n")
+        is_once = len(run) == 1 or first == LEFT_OUT
+        lines.append(run[0].text if is_once else "\n".join(filter(None, [f"{first} ({len(run)} times)", rest])))
+    notes = [f"Each {LEFT_OUT.strip()} line stands for steps that are left out."] if LEFT_OUT in lines else []
+    notes += [f"Of the user's messages, {unquoted} more did not fit."] if unquoted else []
+    return "\n".join([*lines, f"({' '.join(notes)})"] if notes else lines) if set(lines) - {LEFT_OUT} else ""
+
+
+def _apart_from_reference(entry: Entry) -> object:
+    return entry.text.split(maxsplit=1)[1:] if entry.key[1] is Place.CALL or entry.text == LEFT_OUT else entry
+
+
+def _of_user(transcript: Transcript, quote: Quote, has_question: bool) -> Entry:
+    said = transcript.provenance[quote.message]
+    text = said.words if has_question and said.is_request and quote.text.endswith(f")\n{said.words}") else quote.text
+    head = "Unclear" if said.voice is Voice.UNCLEAR else "User"
+    return Entry((quote.message, Place.USER, 0), f"{head}: {headless(text)}")

@@ -1,0 +1,51 @@
+"""What a result that says only "unchanged" refers to. The client assumes that the model can still see it."""
+
+from __future__ import annotations
+
+import re
+
+from onward.agents.tools import Does
+from onward.conversation.exchanges import Exchange, exchanges
+from onward.conversation.file_events import Seen, file_events
+from onward.conversation.file_text import UNCHANGED_CHARS, says_unchanged
+from onward.conversation.paths import may_be_same, segments
+from onward.conversation.transcript import Transcript
+
+# "3 files left unchanged" reports an outcome. A result that points back says so.
+_POINTS_BACK = re.compile(r"(?i)\b(?:since|previous|last|earlier|above|before|snapshot|page)\b|\A\W*unchanged\W*\Z")
+
+
+def referred_to(transcript: Transcript, again: Exchange) -> Exchange | None:
+    """The latest result of the same call; else of the same file, the same tool, or a tool of the same family."""
+    does, text = again.shape.does, again.result.text
+    if does is Does.EDIT or not says_unchanged(text) or (does is Does.RUN and not _POINTS_BACK.search(text)):
+        return None
+    earlier = [
+        each
+        for each in reversed(exchanges(transcript))
+        if each.index < again.index and each.parts and not (says_unchanged(each.result.text) or each.result.refused)
+    ]
+    same_tool = [each for each in earlier if each.call.name == again.call.name]
+    if same_call := next((each for each in same_tool if _is_same_call(each, again)), None):
+        return same_call
+    if paths := [segments(event.path) for event in file_events(again)]:
+        return next((each for each in earlier if _shows(each, paths[0])), None)
+    if again.command or not _POINTS_BACK.search(text):
+        return None
+    family = _family(again.call.name)
+    kin = (each for each in earlier if _family(each.call.name) == family and len(each.result.text) >= UNCHANGED_CHARS)
+    return next(kin, None)
+
+
+def _is_same_call(one: Exchange, other: Exchange) -> bool:
+    return one.command == other.command if one.command else one.call.arguments == other.call.arguments
+
+
+def _shows(exchange: Exchange, path: tuple[str, ...]) -> bool:
+    reads = (event for event in file_events(exchange) if isinstance(event, Seen) and event.output)
+    return any(may_be_same(segments(read.path), path) for read in reads)
+
+
+def _family(tool: str) -> str:
+    """An MCP server, or the first word of names such as `browser_click`."""
+    return tool.rpartition("__")[0] or tool.partition("_")[0]
