@@ -85,7 +85,7 @@ def test_a_clients_own_summary_is_a_summary_and_not_the_users_words():
     own = "This session is being continued from a previous conversation. We chose SQLite."
     desk, _ = compacted(Conversation().user(own).assistant("Yes.").user("Go."))
     assert "We chose SQLite." in desk.section("summary")
-    assert desk.section("earlier") is None
+    assert "SQLite" not in desk.section("earlier")
 
 
 def test_names_that_left_the_view_are_listed_under_their_origin():

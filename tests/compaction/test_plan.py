@@ -34,7 +34,7 @@ def test_the_summary_starts_before_it_is_needed_and_is_used():
     desk = Desk(summaries=True)
     assert run(desk, Conversation().user("Go."), 16) == ["compact"]
     assert [need for need in desk.needs if need is not Need.NOTHING] == [Need.SUMMARY_SOON]
-    assert desk.summary.text in desk.section("summary")
+    assert desk.summary.text.strip() in desk.section("summary")
     assert desk.checkpoint.fold <= desk.summary.length
 
 
@@ -53,7 +53,7 @@ def test_a_handoff_made_without_a_summary_is_rebuilt_when_one_comes():
     desk, conversation = Desk(), Conversation().user("Go.").work(30)
     desk.view(conversation.body())
     assert desk.section("summary") is None
-    assert desk.section("remarks")
+    assert "You" in desk.section("asides")
     desk.summaries = True
     assert run(desk, conversation, 3) == ["compact"]
     assert desk.checkpoint.trigger is Trigger.LATE_SUMMARY
@@ -71,7 +71,7 @@ def test_a_giant_result_is_clipped_and_nothing_is_folded():
     view = desk.view(Conversation().user("Go.").step("FIRST " + prose(50_000) + " LAST").body())
     assert desk.actions == ("clip",)
     assert view["messages"][-1]["content"].startswith("FIRST")
-    assert view["messages"][-1]["content"].endswith("LAST")
+    assert "LAST\n[Too long for the context window" in view["messages"][-1]["content"]
 
 
 def test_a_large_result_that_can_fit_is_shown_whole():
@@ -84,7 +84,8 @@ def test_a_step_with_giant_arguments_is_folded_whole_and_the_request_comes_last(
     view = Desk().view(Conversation().user("Write it.").step("Wrote 80 kB.", call=call).body())
     assert [message["role"] for message in view["messages"]] == ["system", "user"]
     assert "Wrote 80 kB." in view["messages"][1]["content"]
-    assert view["messages"][1]["content"].endswith("Write it.\n</onward_current_request>")
+    after = view["messages"][1]["content"].partition("Write it.\n</onward_current_request>\n")[2]
+    assert after.startswith("<onward_since_the_request>") and after.endswith("</onward_since_the_request>")
 
 
 def test_a_persons_own_message_is_never_cut():

@@ -12,6 +12,10 @@ from tests.support.samples import prose
 TEST = Call("Bash", {"command": "make test"})
 
 
+def with_shell():
+    return Conversation(tools=[Tool("Bash", "Runs a command.", {})]).user("Go.")
+
+
 def shown_results(conversation, room=10**6, summaries=False, **options):
     desk = Desk(room, summaries=summaries)
     situation = desk.situation(conversation.body(), **options)
@@ -28,7 +32,7 @@ def test_the_newest_logs_stay_whole_older_keep_their_ends_and_the_oldest_are_cle
     for n in range(2, 9):
         assert shown[n].startswith(f"HEAD{n}") and shown[n].endswith(f"TAIL{n}") and len(shown[n]) < 1500
     assert shown[:2] == [
-        f"[Old output @{3 + 2 * n} is left out of this copy only. It mentions: HEAD{n} TAIL{n}]" for n in (0, 1)
+        f"[Old output is left out of this copy only. It mentions: HEAD{n} TAIL{n}]" for n in (0, 1)
     ]
 
 
@@ -68,8 +72,8 @@ def test_a_file_under_edit_outlasts_newer_reads(call):
 
 def test_of_repeated_output_and_superseded_reads_only_the_newest_stays():
     newer = source(0).replace("value_0_7 ", "seven ")
-    conversation = Conversation().user("Go.").step(source(0), call=read("/r/a.py")).step(prose(200), call=TEST)
-    shown = shown_results(conversation.step(newer, call=read("a.py")).step(prose(200), call=TEST).work(3))
+    conversation = with_shell().step(source(0), call=read("/r/a.py")).step(prose(200), call=TEST)
+    shown = shown_results(conversation.step(newer, call=read("/r/a.py")).step(prose(200), call=TEST).work(3))
     assert ["@7 shows it again" in shown[0], "@9 shows it again" in shown[1]] == [True, True]
     assert shown[2:4] == [newer, prose(200)]
 
@@ -92,7 +96,7 @@ def test_what_cannot_be_had_again_stays_until_a_summariser_has_read_it(call):
     summary = Summary(3, b"", "The notes.")
     assert (
         shown_results(conversation, summaries=True, summary=summary)[0]
-        == "[Old output @3 is left out of this copy only.]"
+        == "[Old output is left out of this copy only.]"
     )
 
 

@@ -29,7 +29,7 @@ def test_a_citable_result_is_clipped_in_its_own_shape(block):
     [clipped] = desk.view(body)["messages"][-1]["content"][0]["content"]
     text = clipped["content"][0]["text"] if "content" in clipped else clipped["source"]["data"]
     assert (desk.actions, clipped["type"], clipped["title"]) == (("clip",), block["type"], "t")
-    assert (text[:5], text[-4:], len(text) < len(LARGE) / 2) == ("FIRST", "LAST", True)
+    assert (text[:5], "LAST\n[" in text, len(text) < len(LARGE) / 2) == ("FIRST", True, True)
 
 
 def test_an_evicted_screenshot_is_still_a_screenshot():

@@ -36,8 +36,8 @@ def written(text, answer):
     return say(Role.ASSISTANT, text) + say(Role.USER, answer)
 
 
-def read(messages):
-    return Transcript(History().extended(0, [replace(each, memo={}) for each in messages]), ANY_AGENT, count)
+def read(messages, tools=("bash",)):
+    return Transcript(History().extended(0, [replace(each, memo={}) for each in messages]), ANY_AGENT, count, True, tools)
 
 
 def shot(messages, limit=2000, cut=0):
@@ -102,7 +102,7 @@ def test_every_file_of_a_patch_is_edited():
         ("cd $(git rev-parse --show-toplevel) && sed -i s/a/b/ a.py", []),
         ("cd $SRC && echo x > a.py; echo y > /etc/b.conf", ["/etc/b.conf"]),
         ("cd src; cd -; echo x > a.py", []),
-        ("(cd vendor && echo x > a.c); sed -i s/a/b/ main.py", ["vendor/a.c", "main.py"]),
+        ("(cd vendor && echo x > a.c); sed -i s/a/b/ main.py", ["main.py"]),
         ("mv a.py b.py lib", ["lib/a.py", "lib/b.py"]),
     ],
 )
@@ -118,9 +118,34 @@ def test_a_write_stands_when_only_a_later_command_fails():
 
 def test_a_failure_is_noted_with_its_reason_until_the_command_passes():
     failure = run("cd /repo && pytest -q", "ValueError: bad port\n1 failed", 1)
-    assert shot(failure) == f"{FAILED}\n- `pytest -q` (@2): ValueError: bad port"
-    assert shot(failure + run("pytest -q 2>&1 | tail -3", "3 passed")) == ""
+    assert shot(failure).endswith(f"{FAILED}\n- `pytest -q` (@2): ValueError: bad port")
+    assert FAILED not in shot(failure + run("pytest -q 2>&1 | tail -3", "3 passed"))
     assert FAILED in shot(failure + run("pytest -q 2>&1 | tail -3", "1 failed"))
+
+
+def test_the_directory_or_worktree_that_the_agent_went_to_stays():
+    assert "/repo/api" in shot(run("cd /repo/api && ls", "a.py"))
+    assert "/repo/.trees/fix" in shot(step("EnterWorktree", {"name": "fix"}, "Created worktree at /repo/.trees/fix"))
+
+
+@pytest.mark.parametrize(
+    "failed",
+    [
+        step("Read", {"file_path": "gone.py"}, "File does not exist."),
+        step("Read", {"file_path": "gone.py"}, "No luck", failed=True),
+        run("cat gone.py", "cat: gone.py: No such file or directory", 1),
+        run("cat gone.py 2>/dev/null || echo missing", "missing"),
+        run("cat gone.py | head", "cat: gone.py: No such file or directory"),
+    ],
+    ids=range(5),
+)
+def test_a_file_whose_read_failed_is_not_listed_as_read(failed):
+    assert "- gone.py" not in shot(failed + step("Read", {"file_path": "here.py"}, "x = 1"))
+
+
+def test_an_agent_with_no_way_back_is_shown_no_references():
+    messages = step("Task", {"description": "Map the code"}) + step("Edit", {"path": "a.py"}, "Error: no match")
+    assert "@" in shot(messages) and "@" not in snapshot(read(messages, tools=()), 0, 2000)
 
 
 def test_a_search_that_finds_nothing_is_no_failure():

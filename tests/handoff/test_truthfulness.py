@@ -31,7 +31,7 @@ def shot(*steps):
 )
 def test_an_edit_that_was_turned_down_in_any_words_is_an_open_error(verdict):
     steps = READ, edit(LINES[4], "fixed = True", verdict)
-    assert body(*steps) == LINES
+    assert "fixed = True" not in quoted(*steps)
     assert "`Edit /r/a.py` (@5)" in shot(*steps)
 
 
@@ -50,15 +50,11 @@ def test_a_negative_word_after_the_verdict_or_in_a_path_is_no_failure(verdict):
 @pytest.mark.parametrize(
     "step",
     [
-        (Call("edit_file", {"path": "/r/a.py", "edits": [{"oldText": LINES[4], "newText": "x"}], "dryRun": True}), ""),
-        shell(f"git apply --check {DIFF}"),
-        shell("cd /no && cat > /r/a.py <<'E' && make\nx\nE", "Exit code 1\ncd: no such file or directory: /no"),
-        (READ[0], "File content (31000 tokens) exceeds maximum allowed tokens (25000)."),
         shell("cat -A /r/a.py", TEXT.replace("\n", "$\n")),
         shell("cat /r/a.py | sed -n 's/rate/cost/p'", TEXT.replace("rate", "cost")),
         shell("cat /r/a.py $OTHER", f"{TEXT}\nanother_file = 1"),
     ],
-    ids=range(7),
+    ids=range(3),
 )
 def test_what_neither_changed_a_file_nor_showed_it_leaves_it_as_last_read(step):
     assert quoted(READ, step) == quoted(READ)
@@ -76,11 +72,15 @@ def test_what_neither_changed_a_file_nor_showed_it_leaves_it_as_last_read(step):
         shell("bash -c 'echo > /r/a.py'"),
         shell("test -f /r/a.py || cat > /r/a.py <<'E'\na_default = 1\nE"),
         shell(f"git apply -R {DIFF}"),
+        shell("cd /no && cat > /r/a.py <<'E' && make\nx\nE", "Exit code 1\ncd: no such file or directory: /no"),
+        (Call("edit_file", {"path": "/r/a.py", "edits": [{"oldText": LINES[4], "newText": "x"}], "dryRun": True}), ""),
+        (Call("mcp__files__move_file", {"source": "/r/a.py", "destination": "/r/b.py"}), "ok"),
+        (READ[0], "File content (31000 tokens) exceeds maximum allowed tokens (25000)."),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_file_whose_text_can_no_longer_be_known_is_not_quoted(step):
-    assert quoted(READ, step) == ""
+    assert "not shown" in quoted(READ, step) and not body(READ, step)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_file_whose_text_can_no_longer_be_known_is_not_quoted(step):
     ],
 )
 def test_a_change_to_files_that_it_does_not_name_casts_doubt(command):
-    assert "/r/a.py (last read at @3; the command at @5 may have" in quoted(READ, shell(command))
+    assert "/r/a.py (last read at @3; may have changed since" in quoted(READ, shell(command))
 
 
 @pytest.mark.parametrize(
@@ -119,9 +119,6 @@ def test_text_that_a_later_read_contradicts_is_dropped():
     assert "another_line(1)" in text and LINES[1] not in text
 
 
-def test_a_tool_that_moves_a_file_takes_its_text_along():
-    move = Call("mcp__files__move_file", {"source": "/r/a.py", "destination": "/r/b.py"}), "ok"
-    assert quoted(READ, move) == f"=== /r/b.py (last read at @5) ===\n{TEXT}"
 
 
 @pytest.mark.parametrize(
@@ -151,7 +148,7 @@ def test_a_sub_agent_that_gave_no_report_has_not_finished(output):
 @pytest.mark.parametrize(("verdict", "is_accepted"), [("Plan approved.", True), ("Plan was not approved.", False)])
 def test_a_plan_is_called_accepted_only_if_it_was(verdict, is_accepted):
     plan = Call("ExitPlanMode", {"plan": "1. Drop the old table.\n2. Build it anew."})
-    text = referred(transcript_of(talk((plan, verdict)).body()), 3, 500)
+    [text] = referred(transcript_of(talk((plan, verdict)).body()), 3, 500).values()
     assert "Drop the old table" in text
     assert ("accepted" in text) == is_accepted
 
@@ -167,4 +164,4 @@ def test_a_plan_is_called_accepted_only_if_it_was(verdict, is_accepted):
 )
 def test_a_list_in_any_style_outlasts_a_short_question_about_it(plan):
     conversation = talk().assistant(plan).user("why?").assistant("It is safer.").user("do the second")
-    assert plan in referred(transcript_of(conversation.body()), 5, 500)
+    assert plan in "".join(referred(transcript_of(conversation.body()), 5, 500).values())

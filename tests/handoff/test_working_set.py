@@ -3,9 +3,8 @@ import random
 import pytest
 
 from onward.compaction.layout import weight
-from onward.handoff.known_files import known_files
 from onward.handoff.working_set import GAP, working_set
-from tests.support.conversation import Conversation
+from tests.support.conversation import Conversation, Tool
 from tests.support.desk import Desk, count, transcript_of
 from tests.support.reply import Call
 from tests.support.samples import prose
@@ -29,15 +28,14 @@ def numbered(form, lines=LINES, start=1):
 
 
 def talk(*steps):
-    conversation = Conversation().user("Go.")
+    conversation = Conversation(tools=[Tool("Bash", "Runs a command.", {})]).user("Go.")
     for call, output in steps:
         conversation.step(output, call=call)
     return conversation
 
 
 def quoted(*steps, limit=5000):
-    files = known_files(transcript_of(talk(*steps).body()))
-    return working_set(files, len(steps), set(), limit, count)
+    return working_set(transcript_of(talk(*steps).body()), set(), limit)
 
 
 def body(*steps):
@@ -71,77 +69,94 @@ def test_a_file_is_known_whole_however_it_was_shown(step):
     "step",
     [
         edit(LINES[4], "fixed = True"),
-        (Call("edit", {"path": "a.py", "edits": [{"oldText": LINES[4], "newText": "fixed = True"}]}), "ok"),
+        (Call("edit", {"path": "/r/a.py", "edits": [{"oldText": LINES[4], "newText": "fixed = True"}]}), "ok"),
         (
             Call(
                 "apply_diff",
-                {"path": "a.py", "diff": f"<<<<<<< SEARCH\n{LINES[4]}\n=======\nfixed = True\n>>>>>>> REPLACE"},
+                {"path": "/r/a.py", "diff": f"<<<<<<< SEARCH\n{LINES[4]}\n=======\nfixed = True\n>>>>>>> REPLACE"},
             ),
             "ok",
         ),
         (
-            Call("apply_patch", f"*** Update File: a.py\n@@\n {LINES[3]}\n-{LINES[4]}\n+fixed = True\n*** End Patch"),
+            Call("apply_patch", f"*** Update File: /r/a.py\n@@\n {LINES[3]}\n-{LINES[4]}\n+fixed = True\n*** End Patch"),
             "ok",
         ),
-        shell(f"git apply <<'E'\n--- a/a.py\n+++ b/a.py\n@@ -5 +5 @@\n-{LINES[4]}\n+fixed = True\nE"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_an_edit_is_applied(step):
     assert body(READ, step) == [*LINES[:4], "fixed = True", *LINES[5:]]
-
-
-def test_a_failed_edit_is_not_applied():
-    assert body(READ, edit(LINES[4], "fixed = True", "Error: no match")) == LINES
 
 
 @pytest.mark.parametrize(
     "step",
     [
         shell("sed -i 's/rate_4 =/four =/' /r/a.py"),
-        shell("sed -i '5s/rate_4/four/' /r/a.py"),
         shell("cd $ROOT && sed -i s/rate_4/four/ a.py"),
         shell("git checkout -- a.py"),
+        shell("git mv /r/a.py /r/b.py"),
         shell("cp /tmp/other.py /r/a.py"),
         shell("rm /r/a.py"),
+        shell("python3 - <<'E'\nimport pathlib\npathlib.Path('a.py').write_text('')\nE"),
+        shell("if grep -q rate b.py; then cat > /r/a.py <<'E'\nanother_text = 1\nE\nfi"),
+        shell(f"git apply <<'E'\n--- a/a.py\n+++ b/a.py\n@@ -5 +5 @@\n-{LINES[4]}\n+fixed = True\nE"),
+        (Call("PowerShell", {"command": r"(Get-Content .\A.py) -replace 'a','b' | Set-Content .\A.py"}), ""),
+        (Call("rename_symbol", {"relative_path": "a.py", "name": "rate_4", "to": "four"}), "ok"),
+        (Call("Task", {"description": "Tidy"}), "I changed a.py to use the cache."),
+        (Call("Grep", {"pattern": "x"}), "none\n<system-reminder>\n/r/a.py was modified by a linter.\n</system-reminder>"),
         edit(f"a line that was never seen\n{LINES[4]}", "fixed = True"),
+        edit(LINES[4], "fixed = True", "Error: no match"),
+        edit(LINES[4], "fixed = True", path="a.py"),
         (Call("Edit", {"file_path": "/r/a.py", "line": 5, "text": "four"}), "ok"),
     ],
-    ids=range(8),
+    ids=range(17),
 )
-def test_a_line_that_a_change_may_have_touched_is_not_quoted(step):
-    assert LINES[4] not in quoted(READ, step)
+def test_whatever_names_a_file_and_may_change_it_ends_its_copy_until_it_is_read_again(step):
+    text = quoted(READ, step)
+    assert "/r/a.py (not shown: last seen at @3; may have changed, by " in text and "at @5; read it again" in text
+    assert LINES[0] not in text and "another_text" not in text
+    assert TEXT in quoted(READ, step, READ)
 
 
-def test_text_from_before_a_stream_edit_that_cannot_be_followed_is_not_passed_off_as_current():
-    change = shell("sed -i 5d /r/a.py")
-    assert "/r/a.py (last changed at @5; OUT OF DATE" in quoted(READ, change)
-    assert "OUT OF DATE" not in quoted(READ, change, READ)
-
-
-def test_a_simple_substitution_spares_the_lines_that_it_cannot_have_touched():
-    assert body(READ, shell("sed -i 's/rate_4 =/four =/' /r/a.py")) == [*LINES[:4], GAP, *LINES[5:], GAP]
-
-
-@pytest.mark.parametrize("command", ["ruff format .", "git stash", "python -c \"open('a.py', 'w').write(x)\""])
-def test_a_command_that_may_rewrite_files_is_named(command):
-    assert "the command at @5 may have changed it" in quoted(READ, shell(command))
+@pytest.mark.parametrize("command", ["ruff format .", "git stash", "./tidy", "python -c 'import tidy'"])
+def test_a_command_that_may_rewrite_files_without_naming_them_puts_the_copy_under_a_warning(command):
+    heading = "=== /r/a.py (last read at @3; may have changed since, last at @5) ==="
+    assert quoted(READ, shell(command)) == f"{heading}\n{TEXT}"
     assert "may have" not in quoted(READ, shell(command), READ)
 
 
-def test_so_is_the_run_of_a_script_that_writes_the_file():
+def test_the_run_of_a_script_ends_the_copies_of_the_files_that_the_script_names():
     script = shell("cat > fix.py <<'E'\nopen('a.py', 'w').write(text)\nE")
-    assert "may have" not in quoted(READ, script)
-    assert "/r/a.py (last read at @3; the command at @7 may have" in quoted(READ, script, shell("python fix.py"))
+    assert TEXT in quoted(READ, script) and "may have" not in quoted(READ, script)
+    assert LINES[0] not in quoted(READ, script, shell("python fix.py"))
 
 
-@pytest.mark.parametrize("command", ["git log --format=%h", "go test ./...", "python -c \"print('{}'.format(1))\""])
-def test_other_commands_cast_no_doubt(command):
-    assert "may have" not in quoted(READ, shell(command))
+@pytest.mark.parametrize("command", ["git diff a.py", "go test ./...", "grep -n rate a.py | wc -l", "pytest a.py"])
+def test_harmless_commands_cast_no_doubt(command):
+    assert quoted(READ, shell(command)) == quoted(READ)
 
 
-def test_a_moved_file_keeps_its_text():
-    assert quoted(READ, shell("git mv /r/a.py /r/b.py")) == f"=== /r/b.py (last read at @5) ===\n{TEXT}"
+@pytest.mark.parametrize("spelling", ["c:/Work/a.py", "/c/work/A.py", "a.py", r".\a.py"])
+def test_a_change_under_another_spelling_casts_doubt(spelling):
+    read = Call("Read", {"file_path": r"C:\Work\a.py"}), TEXT
+    assert LINES[4] not in quoted(read, edit(LINES[4], "fixed = True", path=spelling))
+
+
+def test_paths_that_may_be_two_files_are_never_merged():
+    other = Call("Read", {"file_path": "/r/lib/a.py"}), TEXT
+    assert quoted(READ, other, edit(LINES[4], "fixed = True", path="/r/lib/a.py")).startswith(quoted(READ))
+    assert LINES[5] not in quoted(READ, edit(LINES[4], "fixed = True", path="a.py"))
+
+
+def test_the_saved_text_in_a_result_outranks_the_edit():
+    saved = numbered("%6d\t%s", [LINES[3], "fixed = (True)", LINES[5]], 4)
+    text = quoted(READ, edit(LINES[4], "fixed = True", f"The file has been updated. It now reads:\n{saved}"))
+    assert "fixed = (True)" in text and "fixed = True" not in text
+
+
+@pytest.mark.parametrize("form", ["%d\t%s", "%d: %s", "%d|%s"])
+def test_leading_numbers_that_are_data_stay(form):
+    assert body(shell("cat /r/a.tsv", numbered(form))) == numbered(form).split("\n")
 
 
 def test_output_of_several_files_or_of_a_filter_is_not_taken_for_a_file():
@@ -159,7 +174,7 @@ def test_a_cut_in_the_output_is_shown_as_one():
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_whatever_is_read_and_edited_every_quoted_stretch_is_in_the_file_and_is_there_once(seed):
+def test_whatever_is_read_and_edited_every_quoted_stretch_is_in_the_file(seed):
     dice, steps = random.Random(seed), []
     file = [f"original_line_{n} = {n}" if n % 5 else "}" for n in range(120)]
     for n in range(14):
@@ -176,7 +191,6 @@ def test_whatever_is_read_and_edited_every_quoted_stretch_is_in_the_file_and_is_
             file[start : start + len(old)] = new
     shown = body(*steps)
     assert all(stretch.strip("\n") in "\n".join(file) for stretch in "\n".join(shown).split(GAP))
-    assert all(shown.count(line) <= 1 for line in file if line != "}")
 
 
 def test_in_a_small_allowance_the_neighbourhood_of_the_last_edit_stays():
@@ -236,4 +250,4 @@ def test_a_plan_is_dropped_once_the_user_has_moved_on_or_if_they_refused_it():
 def test_a_report_that_no_summary_covers_is_quoted_in_the_handoff():
     report = f"The leak is in the retry wrapper. {prose(200)}"
     desk, _ = compacted(talk((Call("Task", {"description": "Find the leak"}), report)))
-    assert f"=== Task: Find the leak (@3) ===\n{report}" in desk.section("unread")
+    assert report.strip() in desk.section("asides").partition("@3 Task description=Find the leak")[2]

@@ -4,7 +4,7 @@ import pytest
 
 from onward.conversation.history import History
 from onward.conversation.message import Kind, Message, Part, Role
-from onward.recall.search import MOST_HITS, bearing_on, search
+from onward.recall.search import LABEL_TOKENS, MOST_HITS, bearing_on, search
 from onward.recall.terms import terms
 
 WORDS = "import export value parser buffer render request config server client result table index cache token theme"
@@ -127,7 +127,7 @@ def test_the_index_follows_a_history_that_grows_and_is_rewound():
     history = history_of(["Start.", *NOISE[:5]])
     for animal in ("walrus", "heron", "walrus", "lynx", "otter", "heron"):
         forked = history.extended(2, history_of([*NOISE[:3], f"A {animal}."]).messages)
-        found = find("walrus heron lynx otter", forked, limit=10, how=search)
+        found = find("walrus heron lynx otter", forked, limit=15, how=search)
         assert [each.text for each in found] == [f"A {animal}."]
 
 
@@ -143,11 +143,11 @@ def test_one_huge_line_is_cut_at_sentences():
     assert FACT in passage.text and passage.text.startswith("İt is") and passage.text.endswith(".")
 
 
-@pytest.mark.parametrize("limit", [0, 5, 18, 25, 100])
+@pytest.mark.parametrize("limit", [0, 5, 27, 28, 100])
 def test_the_limit_holds(limit):
     passages = find(QUESTION, [*NOISE[:9], FACT, *NOISE[9:20]], limit=limit)
     assert sum(count(passage.text) for passage in passages) <= limit
-    assert bool(passages) == (limit > 18)
+    assert bool(passages) == (limit >= count(FACT) + LABEL_TOKENS)
 
 
 @pytest.mark.parametrize("unit", [" ", "<", "a", "a_", "a/", "数", ". "])

@@ -57,7 +57,54 @@ def ask(desk, conversation, call, output="onward-recall"):
     ids=range(4),
 )
 def test_a_search_is_answered(dialect, call):
-    assert re.search(rf"(?s)@3 tool result: .*{FACT}", ask(*folded(dialect), call))
+    assert re.search(rf"(?s)@3 result of ls:.*{FACT}", ask(*folded(dialect), call))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        Call("use_mcp_tool", {"server_name": "onward", "tool_name": TOOL, "arguments": {"query": "harbour"}}),
+        Call("call_tool", {"name": RECALL_TOOL, "input": '{"query": "harbour"}'}),
+        Call("exec", {"code": f'print(tools.{RECALL_TOOL}(query="harbour"))'}),
+    ],
+    ids=range(3),
+)
+def test_the_model_can_ask_through_a_tool_that_calls_other_tools(call):
+    assert FACT in ask(*folded(), call)
+
+
+def test_a_search_for_a_reason_finds_what_was_said_and_not_every_old_read():
+    code = "\n".join(f"def restore_retry_{n}(): return restore(retry, {n})" for n in range(40))
+    reason = "I restored the retry because the bank drops every tenth request."
+    conversation = Conversation(tools=TOOLS).user("Go.")
+    for n in range(6):
+        conversation.step(f"{code}\nversion = {n}", call=Call("Read", {"file_path": "/r/pay.py"}))
+    change = Call("Edit", {"file_path": "/r/pay.py", "old_string": "version = 5", "new_string": "version = 6"})
+    desk = Desk(16_000)
+    desk.view(conversation.step("ok", call=change, say=reason).work(50).body())
+    shown = ask(desk, conversation, echo('"why restore retry"'))
+    assert reason in shown.partition("def restore")[0]
+    assert shown.count("def restore_retry_0()") <= 1
+
+
+def test_a_search_leaves_out_a_harness_s_notices():
+    notice = "<system-reminder>\nMind the zeppelin.\n</system-reminder>"
+    assert "Nothing earlier" in ask(*folded(report=f"{REPORT}\n{notice}"), echo("zeppelin"))
+
+
+def test_unchanged_from_a_browser_brings_back_the_page_that_has_left_the_view():
+    conversation = Conversation().user("Go.").step(REPORT, call=Call("browser_navigate", {"url": "https://a.test"}))
+    desk = Desk(16_000)
+    assert FACT not in view_text(desk.view(conversation.work(120).body()))
+    assert FACT in ask(desk, conversation, Call("browser_snapshot", {}), "Page unchanged since the last snapshot.")
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_unasked_recall_can_be_turned_off(is_on):
+    desk, conversation = folded()
+    conversation.assistant("Done.").user("How long must the harbour job drain its queue?")
+    assert (FACT in view_text(desk.view(conversation.body(), recalls_unasked=is_on))) is is_on
+    assert FACT in ask(desk, conversation, echo("harbour"))
 
 
 def test_a_script_that_calls_the_shell_can_ask():
@@ -147,7 +194,7 @@ def test_an_answer_says_when_the_file_has_changed_since():
     desk, conversation = folded()
     conversation.step("limit = 3  # of the zeppelin", call=Call("Read", {"file_path": "a.py"}))
     conversation.step("ok", call=Call("Edit", {"file_path": "a.py", "old_string": "3", "new_string": "4"}))
-    assert "the file was changed later: limit = 3" in ask(desk, conversation, echo("zeppelin"))
+    assert "the file was changed later, at @107: limit = 3" in ask(desk, conversation, echo("zeppelin"))
 
 
 def test_a_read_that_is_answered_with_unchanged_gets_the_first_back_if_that_is_gone():

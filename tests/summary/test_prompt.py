@@ -11,11 +11,17 @@ def as_text(conversation, size):
     return chunks(situation.transcript, 0, len(situation.history), size)
 
 
-def test_the_instruction_has_nine_sections_and_takes_a_focus():
+def test_the_instruction_has_six_sections_and_takes_a_focus():
     text = instruction(2000, "the {braces} and </summary>")
-    assert re.findall(r"^(\d)\. ", text, re.MULTILINE) == list("123456789")
+    assert re.findall(r"^(\d)\. ", text, re.MULTILINE) == list("123456")
     assert "at most 900 words" in text
     assert "the {braces} and <\u200b/summary>" in text
+
+
+def test_an_operators_own_instruction_takes_the_place_of_the_default():
+    text = instruction(2000, "refunds", "List the {open} tickets in {words} words.")
+    assert "List the {open} tickets in 900 words." in text and "refunds" in text
+    assert "Findings" not in text
 
 
 def test_the_text_form_has_no_reasoning_or_images_and_shortens_results():

@@ -34,7 +34,8 @@ def history_of(body, dialect="chat"):
 
 
 def transcript_of(body, dialect="chat", native_tools=True):
-    return Transcript(history_of(body, dialect), ANY_AGENT, count, native_tools)
+    request = request_of(body, dialect)
+    return Transcript(request.history, ANY_AGENT, count, native_tools, request.tools)
 
 
 def user(content):
@@ -75,7 +76,7 @@ class Desk:
         assert not is_quiet(situation) or (decision.checkpoint is None and decision.need is Need.NOTHING)
         self.needs.append(decision.need)
         if decision.need is not Need.NOTHING:
-            text = f"SUMMARY-{len(situation.history)}. {prose(self.room.soft // 12, len(situation.history))}"
+            text = f"SUMMARY-{len(situation.history)}. {prose(self.room.soft // 25, len(situation.history))}"
             self.summary = Summary(len(situation.history), situation.history.link, text)
         if decision.need is Need.SUMMARY_NOW:
             decision = plan(replace(situation, summary=self.summary, summaries=Summaries.NONE))

@@ -25,7 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("quick"):
-        redact("")  # loads its patterns, whose library binds a socket on import to see if there is IPv6
+        redact(f"ghp_{'a1' * 18}")  # loads its patterns, whose library binds a socket on import
         sys.addaudithook(_skip_if_impure)
 
 

@@ -6,6 +6,7 @@ from what room there is, then put in reading order. Only the current request is 
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
@@ -36,13 +37,16 @@ from onward.handoff.working_set import GAP, working_set
 # Caps, as shares of the room. Most handoffs use far less of the first two.
 STANDING, WORDS, LATEST = 0.3, 0.25, 0.25
 REFERRED = 0.15  # a long plan is two or three thousand tokens
-RECORD, CALLS = 0.15, 0.08  # beside the user's words; and of that, for calls and their results
-SUMMARY, STATE, NAMES = 0.05, 0.03, 0.03
-LEAN_REPORTS = 1 / 2  # of the record's and the snapshot's shares, in a lean room
+RECORD, CALLS = 0.12, 0.08  # beside the user's words; and of that, for calls and their results
+SUMMARY, STATE, NAMES = 0.04, 0.03, 0.03
+UNSUMMARISED = 2  # times the record's share, where it also has to stand in for a summary
+NAMES_ALONE = 0.06  # in a room that holds no files, whose text would show most names
+LEAN_REPORTS = 2 / 3  # of the record's and the snapshot's shares, in a lean room
 # Tokens that the record may take under `save`, where the window allows: all that is said in some 200 calls.
 RECORD_USEFUL = 12_000
 SUMMARY_MOST = 3000  # tokens; four fifths of the output cap that every model allows, less a margin
 NAMES_MOST, STATE_MOST = 1500, 3000  # tokens; more helps little on a large window
+RECALL_STEPS = 10  # after a request, by when the model has used whatever bears on it
 RECORDED = 0.2  # about how much of a history its whole record takes
 LEFT_OUT_MOST = 120  # tokens of the notice about items of unknown kinds
 SMALLEST = 12  # tokens; a section with less room is left out
@@ -160,7 +164,7 @@ def expected_tokens(situation: Situation, draft: Checkpoint, cut: int) -> int:
     """About what a handoff at `cut` would take if it held all that is known of the files."""
     share, files = situation.share, situation.transcript.once(known_files)
     characters = sum(len(run.text) for file in files for run in file.copy.runs)
-    told = min(_for_record(situation), int(RECORDED * situation.history.weight(0, cut).tokens))
+    told = min(_for_record(situation, cut)[0], int(RECORDED * situation.history.weight(0, cut).tokens))
     reports = min(share(STATE), STATE_MOST) // 2 + _for_names(situation) + told
     summary = situation.count(situation.summary.text) if situation.summary else 0
     return essential_tokens(situation, draft, cut) + summary + reports + characters // 4
@@ -227,9 +231,10 @@ def _add_record(situation: Situation, cut: int, written: _Sections, quoted: Coll
     transcript, frames = situation.transcript, situation.count(FRAMES["earlier"] + FRAMES["asides"]) + 4 * SMALLEST
     summarised = situation.summary.length if situation.summary and "summary" in written.sections else 0
     marks = 2 * sum(len(said) for said, _ in written.quotes.values())  # for a gap after each of the user's messages
-    if (limit := min(_for_record(situation), written.left - frames - marks)) <= 0:
+    limit, for_calls = _for_record(situation, cut)
+    if (limit := min(limit, written.left - frames - marks)) <= 0:
         return False
-    told = record.record(transcript, cut, summarised, limit, situation.share(CALLS), quoted)
+    told = record.record(transcript, cut, summarised, limit, for_calls, quoted)
     request = cut if transcript.request is None else transcript.request
     for name, is_earlier in (("earlier", True), ("asides", False)):
         entries = [entry for entry in told.entries if (entry.key[0] <= request) is is_earlier]
@@ -251,6 +256,8 @@ def _add_material(
     written.fill("memory", recall, lambda limit: recalled.remembered(situation, limit))
     for_files = max(written.left - unused - names, min(least_files, written.left - names))
     written.fill("files", for_files, partial(_files, situation, folded))
+    if len(situation.history.cuts) - bisect_left(situation.history.cuts, transcript.request or 0) > RECALL_STEPS:
+        recall = 0
     found = recalled.passages(
         situation, folded, written.text + tail, min(recall, max(written.left - names, written.left // 2))
     )
@@ -263,14 +270,16 @@ def _add_material(
     return found.sources if "recalled" in written.sections else {}
 
 
-def _for_record(situation: Situation) -> int:
-    if situation.room.is_lean:
-        return situation.share(RECORD * LEAN_REPORTS)
-    return max(situation.share(RECORD), min(situation.room.share(RECORD), RECORD_USEFUL))
+def _for_record(situation: Situation, cut: int) -> tuple[int, int]:
+    """The tokens for the record, and of those for its calls."""
+    is_summarised = situation.summary is not None and situation.summary.length >= cut
+    factor = LEAN_REPORTS if situation.room.is_lean else 1 if is_summarised else UNSUMMARISED
+    useful = min(situation.room.share(RECORD * factor), RECORD_USEFUL)
+    return max(situation.share(RECORD * factor), useful), situation.share(CALLS * factor)
 
 
 def _for_names(situation: Situation) -> int:
-    return min(situation.share(NAMES), NAMES_MOST)
+    return min(situation.share(NAMES if situation.room.holds_files else NAMES_ALONE), NAMES_MOST)
 
 
 def _closing(transcript: Transcript) -> str:
