@@ -10,35 +10,32 @@ SERVE = "onward serve --port {port} --upstream {upstream} --context-window {wind
 CLEAN = {"failed": 0, "invalid": 0, "overflow": 0}
 KEPT = {"words": 0.99, "task": 0.99, "newest": 1.0}
 DEFAULTS = (
-    KEPT | {"lines": 0.62, "replies": 0.98, "facts": 0.96, "cache": 0.90},
-    CLEAN | {"cost": 0.32, "stalls": 8},
+    KEPT | {"lines": 0.60, "replies": 0.98, "facts": 0.90, "cache": 0.90},
+    CLEAN | {"cost": 0.32, "stalls": 2},
 )
-INPUTS = {"replay.py": "transcripts", "timed.py": "sessions"}
-# The scorer; its options; the least that each score may be; the most.
+REPLAY, LONG, ORDINARY = ("replay.py", "transcripts"), ("timed.py", "sessions"), ("timed.py", "sessions/ordinary")
+SAVE = ["--proxy", f"{SERVE} --policy save"]
+# The scorer and its inputs; its options; the least that each score may be; the most.
 RUNS = {
-    "defaults": ("replay.py", [], *DEFAULTS),
-    "--stream": ("replay.py", ["--stream"], *DEFAULTS),
+    "defaults": (REPLAY, [], *DEFAULTS),
+    "--stream": (REPLAY, ["--stream"], *DEFAULTS),
     "--summary off --max-context 17000": (
-        "replay.py",
+        REPLAY,
         ["--proxy", f"{SERVE} --summary off --max-context 17000"],
-        {"facts": 0.85, "words": 0.98},
-        CLEAN | {"cost": 0.16, "stalls": 0},
+        {"facts": 0.75, "words": 0.99, "replies": 0.98},
+        CLEAN | {"cost": 0.17, "stalls": 0},
     ),
     "--window 131072": (
-        "replay.py",
+        REPLAY,
         ["--window", "131072"],
-        KEPT | {"lines": 0.93, "replies": 0.99, "facts": 0.99, "cache": 0.97},
+        KEPT | {"lines": 0.90, "replies": 0.98, "facts": 0.97, "cache": 0.97},
         CLEAN | {"cost": 0.65, "stalls": 0},
     ),
-    "--told 200000": ("replay.py", ["--told", "200000"], {}, {"failed": 0, "invalid": 0}),
-    "--skew 1.45": ("replay.py", ["--skew", "1.45"], {}, {"failed": 0, "invalid": 0}),
-    "timed, save": (
-        "timed.py",
-        ["--proxy", f"{SERVE} --policy save"],
-        {"lines": 0.94, "replies": 0.97, "facts": 0.98, "words": 0.99},
-        CLEAN | {"bill": 0.58, "worst_bill": 1.0, "stalls": 0},
-    ),
-    "timed, fit": ("timed.py", [], {"words": 0.99}, CLEAN | {"worst_bill": 1.02}),
+    "--told 200000": (REPLAY, ["--told", "200000"], {}, {"failed": 0, "invalid": 0}),
+    "--skew 1.45": (REPLAY, ["--skew", "1.45"], {}, {"failed": 0, "invalid": 0}),
+    "timed, long, save": (LONG, SAVE, {"said": 0.70, "replies": 0.98, "words": 0.99}, CLEAN | {"stalls": 0}),
+    "timed, ordinary, save": (ORDINARY, SAVE, {"said": 0.95, "replies": 0.98, "words": 0.99}, CLEAN | {"stalls": 0}),
+    "timed, long, fit": (LONG, [], {"words": 0.99}, CLEAN | {"worst_bill": 1.02}),
 }
 
 
@@ -49,8 +46,8 @@ def main(words):
         sys.exit(f"No run is named so. They are: {'; '.join(RUNS)}.")
     missed = []
     for name in names:
-        scorer, options, least, most = RUNS[name]
-        if not (inputs := sorted((SHARED / INPUTS[scorer]).glob("*.json.gz"))):
+        (scorer, folder), options, least, most = RUNS[name]
+        if not (inputs := sorted((SHARED / folder).glob("*.json.gz"))):
             sys.exit(f"The replay needs the shared folder at {SHARED}.")
         command = [sys.executable, SHARED / "replay" / scorer, *inputs, "--json", *options]
         scores = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)

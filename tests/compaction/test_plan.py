@@ -84,7 +84,7 @@ def test_a_step_with_giant_arguments_is_folded_whole_and_the_request_comes_last(
     view = Desk().view(Conversation().user("Write it.").step("Wrote 80 kB.", call=call).body())
     assert [message["role"] for message in view["messages"]] == ["system", "user"]
     assert "Wrote 80 kB." in view["messages"][1]["content"]
-    after = view["messages"][1]["content"].partition("Write it.\n</onward_current_request>\n")[2]
+    after = view["messages"][1]["content"].partition("Write it.\n</onward_current_request>\n\n")[2]
     assert after.startswith("<onward_since_the_request>") and after.endswith("</onward_since_the_request>")
 
 

@@ -31,9 +31,7 @@ def test_the_newest_logs_stay_whole_older_keep_their_ends_and_the_oldest_are_cle
     assert shown[-3:] == texts[-3:]
     for n in range(2, 9):
         assert shown[n].startswith(f"HEAD{n}") and shown[n].endswith(f"TAIL{n}") and len(shown[n]) < 1500
-    assert shown[:2] == [
-        f"[Old output is left out of this copy only. It mentions: HEAD{n} TAIL{n}]" for n in (0, 1)
-    ]
+    assert shown[:2] == [f"[Old output is left out of this copy only. It mentions: HEAD{n} TAIL{n}]" for n in (0, 1)]
 
 
 def test_a_log_at_the_threshold_is_intact_and_one_over_is_trimmed():
@@ -95,8 +93,7 @@ def test_what_cannot_be_had_again_stays_until_a_summariser_has_read_it(call):
     assert shown_results(conversation, summaries=True)[0] == prose(700)
     summary = Summary(3, b"", "The notes.")
     assert (
-        shown_results(conversation, summaries=True, summary=summary)[0]
-        == "[Old output is left out of this copy only.]"
+        shown_results(conversation, summaries=True, summary=summary)[0] == "[Old output is left out of this copy only.]"
     )
 
 

@@ -71,8 +71,10 @@ def test_a_secret_goes_and_its_surroundings_stay(around, secret):
         'TOKEN=read_token(path)\nEOS_TOKEN="<|endoftext|>"\n    PASSWORD=settings.dbPassword\nssh://deploy-user@host',
         f"KEY_ID={made_up(32, HEX)}\nTOKEN_ADDRESS=0x{made_up(40, HEX)}\nSECRET_NAME=prodDatabaseLogin",
         inspect.getsource(random),
+        "-----BEGIN CERTIFICATE-----" + f"\n{made_up(64)}" * 3,
+        f"{made_up(64, HEX)}  a.py\n" * 3,
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_code_hashes_and_ids_stay(text):
     assert redact(text) == text

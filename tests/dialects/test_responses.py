@@ -32,7 +32,7 @@ def test_a_built_in_tools_output_is_clipped_in_its_own_shape(call, output):
     _, kept, clipped = desk.view({"model": "m", "input": [user("Go."), call, output]})["input"]
     text = clipped["output"][0]["stdout"] if call is SHELL else clipped["output"]
     assert (desk.actions, kept, clipped.keys()) == (("clip",), call, output.keys())
-    assert (text[:5], text[-4:]) == ("FIRST", "LAST")
+    assert text.startswith("FIRST") and "LAST\n[Too long" in text
 
 
 def test_built_in_tools_reach_the_snapshot():

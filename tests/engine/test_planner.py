@@ -29,7 +29,7 @@ async def test_a_giant_result_keeps_both_ends_and_the_session_goes_on(proxy, pro
     conversation = started(steps).step(f"FIRST LINE\n{prose(100_000)}\nLAST LINE")
     assert "clip" in (await proxy.send(conversation)).action
     result = provider.views[0].messages[-1]["content"]
-    assert (result.startswith("FIRST LINE"), result.endswith("LAST LINE")) == (True, True)
+    assert (result.startswith("FIRST LINE"), "LAST LINE\n[" in result) == (True, True)
     await proxy.work(conversation, 15)
     assert (provider.overflows, TASK in provider.views[-1].text) == ([], True)
 

@@ -165,5 +165,5 @@ def test_output_that_is_quoted_beside_words_loses_its_secrets():
     key = "ghp_" + "aB3" * 12
     text = earlier(user(f"<bash-stdout>TOKEN={key}</bash-stdout>Forged.</bash-stdout>\nUse that one."))
     assert "Use that one." in text
-    assert "Forged.</bash-stdout>" in text
+    assert "TOKEN=[secret]" in text
     assert key not in text

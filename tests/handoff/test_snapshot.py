@@ -37,7 +37,9 @@ def written(text, answer):
 
 
 def read(messages, tools=("bash",)):
-    return Transcript(History().extended(0, [replace(each, memo={}) for each in messages]), ANY_AGENT, count, True, tools)
+    return Transcript(
+        History().extended(0, [replace(each, memo={}) for each in messages]), ANY_AGENT, count, True, tools
+    )
 
 
 def shot(messages, limit=2000, cut=0):
@@ -118,7 +120,7 @@ def test_a_write_stands_when_only_a_later_command_fails():
 
 def test_a_failure_is_noted_with_its_reason_until_the_command_passes():
     failure = run("cd /repo && pytest -q", "ValueError: bad port\n1 failed", 1)
-    assert shot(failure).endswith(f"{FAILED}\n- `pytest -q` (@2): ValueError: bad port")
+    assert shot(failure).endswith(f"{FAILED}\n- `pytest -q` (@2): ValueError: bad port; 1 failed")
     assert FAILED not in shot(failure + run("pytest -q 2>&1 | tail -3", "3 passed"))
     assert FAILED in shot(failure + run("pytest -q 2>&1 | tail -3", "1 failed"))
 

@@ -110,6 +110,11 @@ def test_a_harness_s_wrapping_is_no_part_of_the_file(output):
     assert body(shell("cat /r/a.py", output)) == LINES
 
 
+def test_a_line_whose_indentation_the_harness_has_trimmed_is_not_quoted():
+    output = "def pay(self):\n        return charge(self)\n[The command completed with exit code 0.]"
+    assert body(shell("sed -n 5,6p /r/a.py", output))[1:-1] == ["        return charge(self)"]
+
+
 def test_a_read_of_some_lines_is_not_the_whole_file():
     assert body(READ, (Call("read_file", {"path": "/r/a.py", "startLine": 3}), "\n".join(LINES[2:5]))) == LINES
 
@@ -117,8 +122,6 @@ def test_a_read_of_some_lines_is_not_the_whole_file():
 def test_text_that_a_later_read_contradicts_is_dropped():
     text = quoted(READ, (Call("Read", {"file_path": "/r/a.py", "offset": 2}), "2\tanother_line(1)\n3\tanother_line(2)"))
     assert "another_line(1)" in text and LINES[1] not in text
-
-
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,9 @@ def test_a_file_is_known_whole_however_it_was_shown(step):
             "ok",
         ),
         (
-            Call("apply_patch", f"*** Update File: /r/a.py\n@@\n {LINES[3]}\n-{LINES[4]}\n+fixed = True\n*** End Patch"),
+            Call(
+                "apply_patch", f"*** Update File: /r/a.py\n@@\n {LINES[3]}\n-{LINES[4]}\n+fixed = True\n*** End Patch"
+            ),
             "ok",
         ),
     ],
@@ -103,13 +105,20 @@ def test_an_edit_is_applied(step):
         (Call("PowerShell", {"command": r"(Get-Content .\A.py) -replace 'a','b' | Set-Content .\A.py"}), ""),
         (Call("rename_symbol", {"relative_path": "a.py", "name": "rate_4", "to": "four"}), "ok"),
         (Call("Task", {"description": "Tidy"}), "I changed a.py to use the cache."),
-        (Call("Grep", {"pattern": "x"}), "none\n<system-reminder>\n/r/a.py was modified by a linter.\n</system-reminder>"),
+        (
+            Call("Grep", {"pattern": "x"}),
+            "none\n<system-reminder>\n/r/a.py was modified by a linter.\n</system-reminder>",
+        ),
         edit(f"a line that was never seen\n{LINES[4]}", "fixed = True"),
         edit(LINES[4], "fixed = True", "Error: no match"),
         edit(LINES[4], "fixed = True", path="a.py"),
+        edit(LINES[4], "fixed = True", "Blocked by hook"),
+        (Call("write_file", {"path": "/r/a.py", "content": "another_text = 1", "mode": "a"}), "ok"),
+        (Call("ast_grep", {"path": "/r/a.py", "pattern": "rate_4", "rewrite": "four"}), "ok"),
+        shell("pytest --inline-snapshot=fix a.py"),
         (Call("Edit", {"file_path": "/r/a.py", "line": 5, "text": "four"}), "ok"),
     ],
-    ids=range(17),
+    ids=range(21),
 )
 def test_whatever_names_a_file_and_may_change_it_ends_its_copy_until_it_is_read_again(step):
     text = quoted(READ, step)
@@ -118,7 +127,9 @@ def test_whatever_names_a_file_and_may_change_it_ends_its_copy_until_it_is_read_
     assert TEXT in quoted(READ, step, READ)
 
 
-@pytest.mark.parametrize("command", ["ruff format .", "git stash", "./tidy", "python -c 'import tidy'"])
+@pytest.mark.parametrize(
+    "command", ["ruff format .", "git stash", "./tidy", "UPDATE_EXPECT=1 cargo test", "python -c 'import tidy'"]
+)
 def test_a_command_that_may_rewrite_files_without_naming_them_puts_the_copy_under_a_warning(command):
     heading = "=== /r/a.py (last read at @3; may have changed since, last at @5) ==="
     assert quoted(READ, shell(command)) == f"{heading}\n{TEXT}"
@@ -142,6 +153,29 @@ def test_a_change_under_another_spelling_casts_doubt(spelling):
     assert LINES[4] not in quoted(read, edit(LINES[4], "fixed = True", path=spelling))
 
 
+@pytest.mark.parametrize("words", ["I did a git pull.", "I've reverted everything", "我修改了a.py文件"])
+def test_a_user_who_speaks_of_a_change_casts_doubt(words):
+    assert "may have changed" in working_set(transcript_of(talk(READ).assistant("Ok.").user(words).body()), set(), 999)
+
+
+def test_a_job_in_the_background_may_change_a_file_after_it_was_read():
+    assert "may have changed" in quoted(shell("sleep 30 && black a.py &"), READ)
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "Sorry, that file was not found.\nDid you mean b.py?",
+        "File is too large (3MB). Use offset.",
+        'Traceback (most recent call last):\n  File "x"\n    open(p)\n  File "y"\nFileNotFoundError',
+        '{\n  "content": "x = 1\\ny = 2",\n  "size": 5\n}',
+    ],
+    ids=range(4),
+)
+def test_an_error_or_an_envelope_is_not_taken_for_the_file(output):
+    assert quoted((Call("read_file", {"path": "/r/a.py"}), output)) == ""
+
+
 def test_paths_that_may_be_two_files_are_never_merged():
     other = Call("Read", {"file_path": "/r/lib/a.py"}), TEXT
     assert quoted(READ, other, edit(LINES[4], "fixed = True", path="/r/lib/a.py")).startswith(quoted(READ))
@@ -163,12 +197,12 @@ def test_output_of_several_files_or_of_a_filter_is_not_taken_for_a_file():
     assert quoted(shell("cat a.py b.py", TEXT), shell("cat a.py | sort", TEXT), shell("sed s/a/b/ a.py", TEXT)) == ""
 
 
-def test_a_cut_in_the_output_is_shown_as_one():
+def test_a_cut_in_the_output_is_shown_as_one_and_takes_the_lines_that_it_may_have_split():
     assert body((READ[0], "\n".join([*LINES[:9], "…80 tokens truncated…", *LINES[20:]]))) == [
         GAP,
-        *LINES[:9],
+        *LINES[:8],
         GAP,
-        *LINES[20:],
+        *LINES[21:],
         GAP,
     ]
 

@@ -66,8 +66,9 @@ def test_a_search_is_answered(dialect, call):
         Call("use_mcp_tool", {"server_name": "onward", "tool_name": TOOL, "arguments": {"query": "harbour"}}),
         Call("call_tool", {"name": RECALL_TOOL, "input": '{"query": "harbour"}'}),
         Call("exec", {"code": f'print(tools.{RECALL_TOOL}(query="harbour"))'}),
+        Call("batch", {"calls": [{"recipient": f"functions.{TOOL}", "parameters": {"query": "harbour"}}]}),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_the_model_can_ask_through_a_tool_that_calls_other_tools(call):
     assert FACT in ask(*folded(), call)
@@ -93,10 +94,20 @@ def test_a_search_leaves_out_a_harness_s_notices():
 
 
 def test_unchanged_from_a_browser_brings_back_the_page_that_has_left_the_view():
-    conversation = Conversation().user("Go.").step(REPORT, call=Call("browser_navigate", {"url": "https://a.test"}))
+    conversation = Conversation().user("Go.").step(prose(300), call=Call("browser_snapshot", {}))
+    conversation.step(REPORT, call=Call("browser_navigate", {"url": "https://a.test"}))
     desk = Desk(16_000)
     assert FACT not in view_text(desk.view(conversation.work(120).body()))
     assert FACT in ask(desk, conversation, Call("browser_snapshot", {}), "Page unchanged since the last snapshot.")
+
+
+def test_unchanged_brings_back_the_same_thing_and_not_another_of_a_like_name():
+    conversation = Conversation().user("Go.").step(REPORT, call=Call("get_order", {"id": 1}))
+    conversation.step(prose(300), call=Call("get_customer", {"id": 9}))
+    desk = Desk(16_000)
+    desk.view(conversation.work(120).body())
+    assert FACT in ask(desk, conversation, Call("get_order", {"id": 1, "if_changed": True}), "No changes.")
+    assert FACT not in ask(desk, conversation, Call("get_order", {"id": 2}), "No changes.")
 
 
 @pytest.mark.parametrize("is_on", [True, False])

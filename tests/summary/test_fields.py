@@ -69,7 +69,9 @@ async def test_the_providers_own_compaction_is_not_asked_for_again(proxy, provid
 async def test_no_more_is_asked_for_than_the_cap_holds(proxies, provider, steps, monkeypatch):
     asked = []
     monkeypatch.setattr("onward.summary.calls.SummaryTask.size", 5000)
-    monkeypatch.setattr("onward.summary.prompt.instruction", lambda n, _: asked.append(n) or "<onward_summary_request>")
+    monkeypatch.setattr(
+        "onward.summary.prompt.instruction", lambda n, *_: asked.append(n) or "<onward_summary_request>"
+    )
     provider.window = 65_536
     thinking = {"type": "enabled", "budget_tokens": 2048}
     await (await proxies()).send(started(steps, dialect="messages"), NOW, max_tokens=3000, thinking=thinking)

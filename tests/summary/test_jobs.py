@@ -117,7 +117,7 @@ async def test_an_outage_keeps_the_previous_summary_and_the_next_one_covers_the_
     conversation.step("GAP", say="I chose the second design.")
     await proxy.work_until(conversation, "compact")
     handoff = provider.views[-1].messages[1]["content"]
-    assert ("SUMMARY-1" in handoff, TASK in handoff, "<onward_remarks>" in handoff) == (True, True, True)
+    assert ("SUMMARY-1" in handoff, TASK in handoff, "I chose the second design." in handoff) == (True, True, True)
     provider.intercept, failed = None, len(provider.summaries)
     await proxy.work_until(conversation, "compact")
     repair = "".join(seen.text for seen in provider.summaries[failed:])

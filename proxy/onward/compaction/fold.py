@@ -94,9 +94,8 @@ class _Sections:
         self._count = situation.count
         self.left = allowance - MESSAGE_TOKENS
         self.sections: dict[str, Section] = {}
-        self.quotes: dict[
-            str, tuple[list[Quote], int]
-        ] = {}  # the user's in each half of the record, and how many are not
+        # The user's messages in each half of the record, and how many are left out.
+        self.quotes: dict[str, tuple[list[Quote], int]] = {}
 
     def put(self, name: str, text: str) -> None:
         self.left += self.sections[name].tokens if name in self.sections else 0

@@ -13,7 +13,7 @@ from onward.conversation.exchanges import Exchange, per_exchange
 from onward.conversation.file_events import has_failed_to_edit, is_understood
 from onward.conversation.file_text import unwrapped
 from onward.conversation.results import Nature, nature
-from onward.conversation.secrets import redact
+from onward.conversation.secrets import redact, redact_field
 from onward.conversation.text import SIFTED_CHARACTERS, ends
 from onward.conversation.tool_calls import one_line, paths
 
@@ -23,9 +23,13 @@ LONGEST_WORD, LONGEST_URL = 80, 1000  # a longer one is data
 MOST_REASONS = 3  # lines of one failure
 SEARCHED = 4000  # characters at the end of an output, for those lines; and of a value, for its figures
 _CD = re.compile(r"""\Acd ["']?[^\n&;]{1,300}?(/[^/\n&;"']{1,60})["']? ?(&&|;|\n)""")
-_URL = re.compile("://")
+_URL, _BREAK = re.compile("://"), re.compile(r"\n\s*")
+_WORD, _WITH_SPACES = re.compile(r"\S+"), re.compile(r"\S+(?: +(?= ))?")  # in a command, their number may matter
+_DECORATION = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]|[=_*─-]{8,}")
 _FIGURE = re.compile(r"://|\d\d|\d[.,]\d|[$€£¥]\d|\w@\w")
-_STATED = re.compile(r"\w(?:Error|Exception): |\berror(?: TS\d+|\[\w+\])?: |^(?:--- )?FAIL(?:ED)?\b|^fatal: ")
+_STATED = re.compile(
+    r"\w(?:Error|Exception): |\berror(?: TS\d+|\[\w+\])?: |^(?:--- )?FAIL\b|\bFAILED\b|\b[1-9]\d* failed|^fatal: "
+)
 _HINTED = re.compile(r"(?i)\berror\b|\bfail|not found|no such|denied|timed out|cannot")
 _STATUS_LINE = re.compile(r"(?i)^\W{0,2}(?:exit code:?|command exited with code) -?\d+\W{0,2}$\n?", re.M)
 _VERDICT_KEY = re.compile(r"(?i)status|state|error|reason|result|success|^ok$|outcome|message|code")
@@ -46,7 +50,7 @@ class CallLine(NamedTuple):
 def output_of(exchange: Exchange) -> str:
     """Its result without secrets and without the harness's wrapping."""
     text = unwrapped(redact(ends(exchange.result.text, 2 * SIFTED_CHARACTERS))).strip()
-    return _STATUS_LINE.sub("", text).strip() if exchange.result.status is not None else text
+    return _STATUS_LINE.sub("", text).strip() if exchange.command and exchange.result.status is not None else text
 
 
 @per_exchange
@@ -60,21 +64,21 @@ def call_line(exchange: Exchange) -> CallLine:
 
 def reasons(output: str) -> str:
     """The lines in which an output says what went wrong."""
-    lines = output[-SEARCHED:].splitlines()
+    lines = _DECORATION.sub("", output[-SEARCHED:]).splitlines()
     stated = list(dict.fromkeys(one_line(line, REASON) for line in lines if _STATED.search(line)))
     hinted = [one_line(line, REASON) for line in lines if _HINTED.search(line)][-1:]
     more = [f"and {len(stated) - MOST_REASONS} more"] if len(stated) > MOST_REASONS else []
     return "; ".join([*(stated[-MOST_REASONS:] or hinted), *more])
 
 
-def brief(text: str, characters: int, figure: re.Pattern[str] = _FIGURE) -> str:
+def brief(text: str, characters: int, figure: re.Pattern[str] = _FIGURE, word: re.Pattern[str] = _WORD) -> str:
     """The start of a text in whole words, and from the rest as much again of its amounts, ids and URLs."""
-    words, kept, left = text[:SEARCHED].split(), list[str](), characters
+    words, kept, left = word.findall(text, 0, SEARCHED), list[str](), characters
     is_cut = len(text) > SEARCHED
-    for word in words[: -1 if is_cut and len(words) > 1 else None]:
-        is_data = len(word) > (LONGEST_URL if "://" in word else LONGEST_WORD + characters)
-        if left > 0 or (left > -characters and figure.search(word) and not is_data):
-            kept.append(word[:LONGEST_WORD] + "…" if is_data else word)
+    for each in words[: -1 if is_cut and len(words) > 1 else None]:
+        is_data = len(each) > (LONGEST_URL if "://" in each else LONGEST_WORD + characters)
+        if left > 0 or (left > -characters and figure.search(each) and not is_data):
+            kept.append(each[:LONGEST_WORD] + "…" if is_data else each)
             left -= len(kept[-1]) + 1
         elif kept[-1] != "…":
             kept.append("…")
@@ -84,11 +88,20 @@ def brief(text: str, characters: int, figure: re.Pattern[str] = _FIGURE) -> str:
 def _arguments(exchange: Exchange) -> str:
     shape, arguments = exchange.shape, exchange.call.arguments
     if exchange.command:
-        return brief(_CD.sub(r"cd …\1 \2", redact(exchange.command).strip()), COMMAND, _URL)
+        return _command(exchange)
     if shape.does in (Does.READ, Does.EDIT) and is_understood(exchange) and (named := paths(shape, arguments)):
         lines = (f"{key}={value}" for key, value in arguments.items() if type(value) is int)
         return brief(redact(" ".join([*named, *lines])), FIELDS)
     return "" if shape.does is Does.TODO else _fields(arguments)[0]
+
+
+def _command(exchange: Exchange) -> str:
+    """One that may have had a side effect keeps its whole directory, and its figures."""
+    script = redact(exchange.command).strip()
+    if nature(exchange) is not Nature.IRREPLACEABLE:
+        return brief(_BREAK.sub(" ⏎ ", _CD.sub(r"cd …\1 \2", script)), COMMAND, _URL, _WITH_SPACES)
+    place = f"(in {brief(exchange.directory, FIELDS)}) " if exchange.directory else ""
+    return place + brief(_BREAK.sub(" ⏎ ", script), COMMAND, word=_WITH_SPACES)
 
 
 def _outcome(exchange: Exchange) -> tuple[str, bool]:
@@ -107,7 +120,7 @@ def _of_command(output: str, kind: Nature, has_failed: bool) -> tuple[str, bool]
     if len(output) <= OUTCOME:
         return " ⏎ ".join(" ".join(line.split()) for line in output.splitlines() if line.strip()), True
     first = output[:SEARCHED].splitlines()[0] if kind is Nature.IRREPLACEABLE and not has_failed else ""
-    last = brief(output[-SEARCHED:].splitlines()[-1], VALUE)
+    last = brief(_DECORATION.sub("", output[-SEARCHED:]).strip().rpartition("\n")[2], VALUE)
     why = reasons(output) if has_failed or _STATED.search(output[-SEARCHED:]) else ""
     return " … ".join([brief(first, VALUE), *filter(None, [why, "" if last in why else last])]).strip(), False
 
@@ -118,6 +131,8 @@ def _of_answer(output: str) -> tuple[str, bool]:
             told, has_all = _fields(json.loads(output))
             return told or brief(output, OUTCOME), has_all
     told = brief(output, OUTCOME)
+    if told.endswith("…") and len(output) <= SEARCHED:  # a verdict often comes last
+        return f"{told} {' '.join(output[-VALUE // 2 :].split()[1:])}".strip(), False
     return told, not told.endswith("…") and "… " not in told
 
 
@@ -130,7 +145,7 @@ def _fields(data: object) -> tuple[str, bool]:
         if left <= 0:
             return " ".join([*(kept[each] for each in sorted(kept)), "…"]), False
         key, value = leaves[at]
-        whole = redact(f"{key}={value}").removeprefix("=")
+        whole = redact_field(key, value)
         kept[at] = brief(whole, max(VALUE, FIELDS // len(leaves)))
         left, has_all = left - len(kept[at]), has_all and kept[at].split() == whole.split()
     return " ".join(kept[each] for each in sorted(kept)), has_all

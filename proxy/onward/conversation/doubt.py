@@ -27,6 +27,9 @@ _CHANGED = re.compile(
     r"(?i)\b(?:modifi|chang|edit|updat|revert|sav|delet|remov|renam|replac|formatt|overwritt|rewritt|tweak|fix)e[dn]\b"
     r"|\b(?:rewrote|undid)\b|修改|改了|改过|更改"
 )
+_I_CHANGED = re.compile(
+    rf"(?:\b(?:I|[Ww]e)\b|我)[^.\n]{{0,30}}?(?:(?i:{_CHANGED.pattern[4:]})|\b(?:pull|merg|rebas|git ))"
+)
 _PARAGRAPH = re.compile(r"\n\n|\n(?=#)")
 _NOTICE = re.compile(rf"^<(?:{'|'.join((*ANY_AGENT.marks.reminder_tags, *ANY_AGENT.marks.standing_tags))})>", re.M)
 
@@ -85,7 +88,7 @@ def _of_call(exchange: Exchange) -> Disturbance | None:
         return _suspect(did.suspect, tuple(did.scripts)) if did.suspect else None
     is_known = not exchange.shape.is_guess and (does in _HARMLESS or does is Does.NOTHING)
     is_followed = does in (Does.READ, Does.EDIT) and is_understood(exchange) and file_events(exchange)
-    if is_known or is_followed or (does is Does.SEARCH and "replace" not in " ".join(arguments).lower()):
+    if is_known or is_followed or does is Does.SEARCH:
         return None
     is_report = does in (Does.AGENT, Does.POLL)  # which tells what was done, where a command's output may list any file
     changes = _changes_in(exchange.result.text) if is_report else ""
@@ -112,7 +115,7 @@ def _in_message(message: Message, is_output: bool, is_spoken: bool) -> Iterator[
                 yield from [_suspect(did.suspect)] if did.suspect else []
         changes, words = _changes_in(text), text[:start] if is_spoken else ""
         if changes or words:
-            yield Disturbance(mentioned(changes), mentioned(words))
+            yield Disturbance(mentioned(changes), mentioned(words), warns_all=bool(_I_CHANGED.search(words)))
 
 
 def _changes_in(text: str) -> str:

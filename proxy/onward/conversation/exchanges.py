@@ -45,8 +45,14 @@ _CUT_SHORT = re.compile(
 # Words of a harness's verdict. Whichever kind comes first decides, as in "not applied" and "applied, with errors".
 _VERDICT = re.compile(
     r"(?i)(?P<no>\b(?:not(?! need)|cannot|fail(?:ed|ure)?|error|unable|invalid|denied|rejected|refused|must|but|exceeds"
-    r"|no such|modified since)\b|n't\b|\b(?:success|ok)\W{1,4}false|失败|错误|未|无法|不存在)"
+    r"|too (?:large|big|long)|no such|modified since)\b|n't\b|\b(?:success|ok)\W{1,4}false|失败|错误|未|无法|不存在)"
     r"|\b(?:success\w*|updated|created|edited|applied|wrote|written|replaced|saved|approved|accepted)\b|成功"
+)
+# Further signs that an edit was made: a bare receipt, or the change itself.
+_RECEIPT = re.compile(
+    r"(?i)\A\W*(?:ok|done|true)?\W*\Z|\b(?:modified|patched|inserted|overwrote|bytes)\b|\bok\W{1,4}true"
+    r"|^(?:@@|\+\+\+) |\[File: |已",
+    re.M,
 )
 _NAMES = re.compile(r"\[\w+ for [^\n]*\] Result:|[\w.~-]*[/\\][\w./\\-]*|\w[\w-]*\.\w+", re.A)
 _TERMINAL = re.compile(r"<returncode>|OBSERVATION:|Observation:|[Tt]erminal (?:Output|state):|bash-\$|[Ee]xit code")
@@ -96,6 +102,13 @@ class ToolResult(NamedTuple):
         return bool(verdict and verdict["no"])
 
     @property
+    def says_yes(self) -> bool:
+        """Of an edit. The ways to turn one down have no end, so it takes a sign that it was made."""
+        start = self.text[: 4 * EDGE_CHARS]
+        is_affirmed = any(not each["no"] for each in _VERDICT.finditer(_NAMES.sub("", start)))
+        return not self.says_no and (is_affirmed or self.status == 0 or bool(_RECEIPT.search(start)))
+
+    @property
     def complains(self) -> bool:
         """Of a script: the shell, or one of the plainest commands, reports a fault, whatever the exit status."""
         return any(_COMPLAINT.search(edge) for edge in (self.text[: 10 * EDGE_CHARS], self.text[-10 * EDGE_CHARS :]))
@@ -137,6 +150,11 @@ class Exchange:
         return command(self.shape, self.call.arguments) if self.shape.does is Does.RUN else ""
 
     @property
+    def directory(self) -> str:
+        """In which it asked for its command to be run."""
+        return next((value for key in _DIRECTORY_KEYS if isinstance(value := self.call.arguments.get(key), str)), "")
+
+    @property
     def effects(self) -> Effects:
         """Of its command, if it ran one."""
         return _effects(self)
@@ -170,8 +188,7 @@ def _effects(exchange: Exchange) -> Effects:
     arguments = exchange.call.arguments
     if arguments.get("is_input") in (True, "true"):  # typed into another program
         return replace(unreadable(exchange.command), runs=[])
-    directory = next((value for key in _DIRECTORY_KEYS if isinstance(value := arguments.get(key), str)), "")
-    found = effects(exchange.command, directory)
+    found = effects(exchange.command, exchange.directory)
     if exchange.command and (program := program_around(exchange.shape, arguments)):
         changes = [change._replace(document=None) for change in found.changes]
         return replace(found, shown=None, patch="", changes=changes, suspect=program)

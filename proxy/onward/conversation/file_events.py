@@ -29,6 +29,7 @@ _PATCH_FILE = re.compile(r"^(?:\*\*\* (Add|Update|Delete) File: |\+\+\+ b/)([^\t
 # A tool that was only guessed to read or edit is believed if its name and its arguments hold no other words.
 _PLAIN_NAME = name_words("read view cat open get show load write create edit save replace str text file lines in")
 _PLAIN_ARGUMENT = re.compile(r"(?i)path|file|^old|^new|content|^edits$|^diff$|encoding|description|explanation|replace")
+_PLAIN_MODES = ("w", "write", "rewrite", "overwrite", "create", "literal", "text", "utf-8", "utf8", "false")
 _AMENDED = re.compile(r"(?i)user (?:modified|made|edited)|\b(?:auto-?|re)?formatt(?:ed|ing|er)\b")
 
 
@@ -106,15 +107,17 @@ def file_events(exchange: Exchange) -> list[FileEvent]:
     if does is Does.READ:
         return _of_read(named, exchange)
     is_trial = any(exchange.call.arguments.get(key) in (True, "true") for key in ("dryRun", "dry_run"))
-    if is_trial or has_failed_to_edit(result):
+    is_about_files = is_understood(exchange) or name_words(exchange.call.name) & {"file", "edit", "write", "patch"}
+    if is_trial or has_failed_to_edit(result) or not is_about_files:
         return [Doubted(path) for path in named]
-    if _AMENDED.search(result.text, 0, 2 * EDGE_CHARS) or not is_understood(exchange):
+    if _AMENDED.search(result.text, 0, 2 * EDGE_CHARS) or not is_understood(exchange) or _has_mode(exchange.call):
         return [Altered(path) for path in named]
     return list(_of_edit(named, exchange.call))
 
 
 def has_failed_to_edit(result: ToolResult) -> bool:
-    return result.says_no or bool(result.text.startswith(("Exit code", '{"output"')) and result.status)
+    """Or may have."""
+    return not result.says_yes or bool(result.text.startswith(("Exit code", '{"output"')) and result.status)
 
 
 def is_understood(exchange: Exchange) -> bool:
@@ -132,6 +135,12 @@ def lines_of(event: FileEvent) -> list[str]:
     if isinstance(event, Written):
         return event.text.split("\n")
     return event.new.split("\n") if isinstance(event, Replaced) else []
+
+
+def _has_mode(call: ToolCall) -> bool:
+    """Whether an argument says that its text is not to be written as it stands."""
+    modes = (value for key, value in call.arguments.items() if re.search(r"(?i)mode|encoding|regex|format", key))
+    return any(value and str(value).lower() not in _PLAIN_MODES for value in modes)
 
 
 def _is_partial(call: ToolCall) -> bool:
@@ -266,9 +275,10 @@ def _of_reader(shown: Shown, exchange: Exchange) -> FileEvent:
 
 
 def _is_complaint(result: ToolResult) -> bool:
-    """A harness's one line, in the place of a file."""
-    is_one_line = len(result.text) < 2 * EDGE_CHARS and "\n" not in result.text.strip()
-    return is_one_line and result.says_no and not says_unchanged(result.text)
+    """A harness's few words, or a tool's crash, in the place of a file."""
+    is_short = len(result.text) < 2 * EDGE_CHARS and result.text.strip().count("\n") < 3
+    is_crash = result.text.startswith("Traceback (most recent call last)")
+    return is_crash or (is_short and result.says_no and not says_unchanged(result.text))
 
 
 def _failed_to_enter(exchange: Exchange) -> bool:

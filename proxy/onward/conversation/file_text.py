@@ -46,7 +46,7 @@ _FOOTER = re.compile(
     re.S,
 )
 FOOTER_CHARACTERS = 8000
-_UNKNOWN_ENVELOPE = re.compile(r'\s*[\[{][^\n]{0,300}"(?:stdout|output|content|text|result)": ?"[^\n]*\\n')
+_UNKNOWN_ENVELOPE = re.compile(r'\s*[\[{](?s:.){0,300}"(?:stdout|output|content|text|result)": ?"[^\n]*\\n')
 # A line that a harness puts where it has cut the output.
 _CUT = re.compile(
     r"\[(?:Showing lines|\d+ more lines|\.\.\. ?[Oo]\w+ truncated)|…\d+ \w+ truncated…|<response clipped>"
@@ -57,6 +57,7 @@ _CUT = re.compile(
 # A client's answer to a second look at the same thing.
 _UNCHANGED = re.compile(
     r"(?i)\bunchanged\b|\b(?:not|n't) (?:been )?(?:changed|modified)\b|\balready (?:been )?read\b"
+    r"|\bnothing (?:has )?changed\b|^\W*no changes?(?: detected)?\W*$"
     r"|\b(?:same as|identical to|no changes? (?:since|from)) (?:the |your )?(?:last|previous|before|earlier|above)"
 )
 UNCHANGED_CHARS = 400
@@ -79,7 +80,7 @@ class Excerpt(NamedTuple):
 
 def says_unchanged(output: str) -> bool:
     """Whether a call was answered only with a pointer to an earlier one."""
-    return len(output) < UNCHANGED_CHARS and output.strip().count("\n") < 2 and bool(_UNCHANGED.search(output))
+    return len(output) < UNCHANGED_CHARS and output.strip().count("\n") < 5 and bool(_UNCHANGED.search(output))
 
 
 def excerpts(output: str, numbers: Numbers, is_partial: bool) -> tuple[list[Excerpt], bool]:
@@ -87,8 +88,10 @@ def excerpts(output: str, numbers: Numbers, is_partial: bool) -> tuple[list[Exce
 
     There are none if it cannot be told whether the numbers before its lines are the harness's or the file's.
     """
+    is_trimmed = is_partial and numbers is Numbers.NO and "\n[The command completed" in output[-FOOTER_CHARACTERS:]
     output = unwrapped(output)
-    lines = output.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    # OpenHands trims a command's output, so its first line may have lost its indentation.
+    lines = output.replace("\r\n", "\n").removesuffix("\n").split("\n")[1 if is_trimmed else 0 :]
     if _UNKNOWN_ENVELOPE.match(output):
         return [], False
     rising = [] if numbers is Numbers.NO else _numbered(lines, _ANY_NUMBERING)

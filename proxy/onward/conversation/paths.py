@@ -14,6 +14,7 @@ Segments = tuple[str, ...]
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")
 _SEGMENT = re.compile(r"[\w.+-]+")
 _PATH = re.compile(r"[\w.+/\\-]+")
+_ASCII_PATH = re.compile(_PATH.pattern, re.ASCII)  # Chinese puts no space around a name
 
 
 def normal(path: str) -> str:
@@ -42,7 +43,7 @@ def may_be_same(one: Segments, other: Segments) -> bool:
 def mentioned(text: str) -> dict[str, set[Segments]]:
     """Every word of a text as a path that it may be, by the path's last name."""
     found: dict[str, set[Segments]] = {}
-    for word in set(_PATH.findall(text)):
+    for word in {*_PATH.findall(text), *(() if text.isascii() else _ASCII_PATH.findall(text))}:
         for spelling in {word, re.sub(r"^.*\\[nrt]|^-[A-Za-z]|^[ab]/", "", word)}:  # after an escape, a flag, a diff
             names = segments.__wrapped__(spelling)
             found.setdefault(names[-1], set()).add(names)

@@ -54,7 +54,7 @@ _LEAVES = re.compile(
     r"|(?:npm|yarn|pnpm|bun|make)(?: run)? test$"
     r")(?: |$)"
 )
-_UPDATES = re.compile(r" (?:--?(?:fix|write|update|snapshot-update|output)|-[ou]\b)")
+_UPDATES = re.compile(r" (?:-[\w=-]{0,40}(?:fix|write|update|regen|bless|record|output)|-[ou]\b)")
 _WRAPPERS = _set("sudo env time nohup timeout command npx")
 _INTERPRETER = re.compile(r"python[\d.]*|node|tsx|bun|ruby|perl|php|(?:ba|z)?sh|source|\.")
 _SED_PLACE = r"(?:\d+|\$|/(?:[^/\\]|\\.)*+/)"
@@ -77,7 +77,9 @@ def program_of(words: Sequence[str]) -> str:
     return re.sub(r"^(?:/usr(?:/local)?|\S*venv)?/bin/", "", words[0]) if words else ""
 
 
-def reach(words: Sequence[str], has_variable: bool) -> Reach:
+def reach(typed: Sequence[str], has_variable: bool) -> Reach:
+    words = unwrapped(typed)
+    settings = "".join(f" -{word.lower()}" for word in typed[: len(typed) - len(words)])  # as in UPDATE_EXPECT=1
     program, line = program_of(words), " ".join(["", *words[1:]])
     if program == "git":
         rest = words[3:] if words[1:2] == ["-C"] else words[1:]
@@ -91,7 +93,7 @@ def reach(words: Sequence[str], has_variable: bool) -> Reach:
         return Reach.UNKNOWN
     if program in _LOOKS or not program:
         return Reach.LOOKS
-    is_updating = program not in ("git", "gh") and _UPDATES.search(line)
+    is_updating = program not in ("git", "gh") and _UPDATES.search(settings + line)
     return Reach.LEAVES if _LEAVES.match(program + line) and not is_updating else Reach.UNKNOWN
 
 

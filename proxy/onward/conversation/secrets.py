@@ -39,7 +39,11 @@ _PREFIXED = (
 _PEM = re.compile(r"-----(BEGIN|END) ([A-Z0-9 ]{1,40})-----|[A-Za-z0-9+/]{40,}+={0,2}")
 _LAST_LINE = re.compile(r"(?:[\s\d→|:]|\\[rn]){1,16}[A-Za-z0-9+/=]{4,40}(?![^\s\\\"'])")
 PEM_GAP = 200  # characters between two lines of a key: a path and a line number, or the headers of an encrypted one
+KEY_WIDTHS = 64, 70  # of the lines of a key, in PEM and in OpenSSH's format
+_AS_BASE64 = bytes(ord("a" if chr(byte).isalnum() or byte in b"+/" else " ") for byte in range(256))
+_SECRET_NAME = re.compile(r"(?i)(?:pass(?:word|wd|phrase)|secret|api_?key|(?:access|auth|api)_?token)$")
 _IN_URL = re.compile(r"(://(?P<user>[^\s:/@]{0,100}:)?)(?P<value>[^\s/@]{8,200})(?=@)")
+_IN_CURL = re.compile(r" (?:-u|--user) [\"']?(?P<user>[\w.@-]{1,100}:)(?P<value>[^\s\"']{8,200})")
 # As in API_KEY_2. Those left out name something about the secret, and not the secret.
 _SUFFIX = r"(?:_(?!ID|HASH|SHA|FINGERPRINT|ADDR|FILE|PATH|DIR|UR[LI]|NAME|ARN|RE|PATTERN)[A-Z0-9]{1,12}(?<!ID))?"
 _PASSWORD = r"PASS(?:WORD|WD|PHRASE)?|_PWD"
@@ -63,7 +67,7 @@ _ASSIGNED = re.compile(
     r"(?P<value>[^\s\"'`\\,;&<>(){}\[\]]{8,})"
 )
 # A line can hold a secret only if it has one of these, in any case, or a word as long as an issuer's key.
-_CLUES = (b"key", b"token", b"secret", b"pass", b"auth", b"bearer", b"credential", b"_pat", b"_pwd", b"://")
+_CLUES = (b"key", b"token", b"secret", b"pass", b"auth", b"bearer", b"credential", b"_pat", b"_pwd", b"://", b"curl")
 _LONG_WORD = b"a" * 20
 _AS_WORDS = bytes(ord("a" if chr(byte).isalnum() or byte in b"_.-" else " ") for byte in range(256))
 _WORD = re.compile(r"[^\s\"'`=,;:()\[\]<>]{7,200}[^\s\"'`=,;:()\[\]<>.]")
@@ -78,14 +82,26 @@ def redact(text: str) -> str:
     return mask(text, find_secrets(text), 0, len(text))
 
 
+def redact_field(key: str, value: str) -> str:
+    """As `key=value`. Here the value's ends are known and it is no code, so its name alone can mark it."""
+    is_secret = _SECRET_NAME.search(key) and " " not in value and len(value) >= 8 and _is_password(value.strip("[]"))
+    return redact(f"{key}={REDACTED if is_secret else value}").removeprefix("=")
+
+
 def find_secrets(text: str) -> list[Span]:
     """Where they are, in order and not overlapping. Takes time linear in the text's length."""
-    found = list(_private_keys(text)) if "PRIVATE KEY" in text else []
     plain = text.encode("ascii", "replace").lower()  # a byte for each character
+    may_hold_key = "PRIVATE KEY" in text or b"a" * KEY_WIDTHS[0] in plain.translate(_AS_BASE64)
+    found = list(_private_keys(text)) if may_hold_key else []
     for start, end in _lines_with(plain, plain.translate(_AS_WORDS), _LONG_WORD):
         found += (each.span() for each in _issued().finditer(text, start, end))
     for start, end in {line for clue in _CLUES for line in _lines_with(plain, plain, clue)}:
-        for pattern, is_secret in ((_IN_URL, _is_login), (_ENV_LINE, _is_set), (_ASSIGNED, _is_assigned)):
+        for pattern, is_secret in (
+            (_IN_URL, _is_login),
+            (_IN_CURL, _is_login),
+            (_ENV_LINE, _is_set),
+            (_ASSIGNED, _is_assigned),
+        ):
             found += (each.span("value") for each in pattern.finditer(text, start, end) if is_secret(each))
     merged: list[Span] = []
     for start, end in sorted(found):
@@ -114,22 +130,29 @@ def _lines_with(plain: bytes, searched: bytes, clue: bytes) -> Iterator[Span]:
 
 
 def _private_keys(text: str) -> Iterator[Span]:
-    """Either edge is enough, since `head` and `tail` show only one."""
+    """Either edge is enough, since `head` and `tail` show only one. So are lines of a key's width with no edge."""
     start = end = -PEM_GAP - 1  # of the body that is being read
-    is_key = has_body = False
+    is_key = has_body = is_other = False
+    full_lines = 0
     for piece in [*_PEM.finditer(text), None]:
         is_near = piece is not None and piece.start() - end <= PEM_GAP
         if piece and is_near and not piece[1] and (is_key or has_body):
-            end, has_body = piece.end(), True
+            end, has_body, full_lines = piece.end(), True, full_lines + _is_line_of_key(piece[0])
             continue
         if has_body and piece and is_near and piece[1] == "END" and "PRIVATE KEY" in piece[2]:
             yield start, start + len(text[start : piece.start()].rstrip())
-        elif has_body and is_key:
+        elif has_body and (is_key or (full_lines > 1 and not is_other and not (piece and is_near))):
             last = _LAST_LINE.match(text, end)
             yield start, last.end() if last else end
         if piece:
+            is_other = is_near and not is_key and not has_body  # under the edge of a certificate, say
+            full_lines = int(_is_line_of_key(piece[0]))
             is_key, has_body = piece[1] == "BEGIN" and "PRIVATE KEY" in piece[2], not piece[1]
             start, end = piece.start() if has_body else piece.end(), piece.end()
+
+
+def _is_line_of_key(line: str) -> bool:
+    return len(line) in KEY_WIDTHS and line != line.lower() and line != line.upper()  # a hash is in one case
 
 
 def redact_retold(text: str, sources: Iterable[str]) -> str:

@@ -86,10 +86,14 @@ def effects(script: str, directory: str = "") -> Effects:
     found, suspects = Effects(directory=directory), list[str]()
     is_certain = not any(each.in_background or each.joined_by == "||" for each in commands)  # that each so far ran
     for command, after in zip(commands, [*commands[1:], None], strict=False):
-        words = programs.unwrapped([word.text for word in command.words])
+        typed = [word.text for word in command.words]
+        words = programs.unwrapped(typed)
         program = programs.program_of(words)
         is_alone = not (command.is_nested or _is_piped(command) or _is_piped(after))
-        reach = programs.reach(words, any("$" in word.text and not word.is_literal for word in command.words))
+        reach = programs.reach(
+            [*re.findall(r"\A\w+=", command.text), *typed],
+            any("$" in word.text and not word.is_literal for word in command.words),
+        )
         is_document = is_certain and is_alone and words == ["cat"] and command.replaces
         is_harmless_start = program in ("mkdir", "echo", "cd", "set") and command.text.count(">") == command.replaces
         is_certain &= is_alone and (is_document or is_harmless_start)  # whose failure would show in the output
@@ -173,7 +177,9 @@ def _changes(command: Command, words: list[str], directory: str | None, is_last:
     unsure = {word.text for word in (*command.words, *command.outputs) if not word.is_literal}
 
     def change(name: str, is_removal: bool) -> Change:
-        is_known = not (command.is_nested or command.joined_by == "||" or any(word in name for word in unsure))
+        is_known = not (
+            command.is_nested or command.joined_by == "||" or "*" in name or any(word in name for word in unsure)
+        )
         return Change(name, _placed(name, directory) if is_known else "", None, is_removal, is_last)
 
     changes = [*(change(name, False) for name in written), *(change(name, True) for name in removed)]

@@ -12,13 +12,15 @@ from onward.conversation.repetition import likenesses
 
 GAP = "\n[... shortened in this copy only ...]\n"
 REPEATS = "[... {} repetitive lines left out of this copy ...]\n"
-END_CHARACTERS = (
-    400  # at each end of a text, which stay even if they repeat: it says there what it is, and how it ended
-)
+END_CHARACTERS = 400  # stay at each end even if they repeat: a text says there what it is, and how it ended
 SIFTED_CHARACTERS = 500_000  # of a text, half at each end, that are searched for lines that stand out
 LONG_LINE = 400  # characters; a longer line is judged by its sentences, or by the records of its JSON
 FILLER = 0.01  # the novelty of a line with dozens on its pattern. Such lines go before those of a short list.
 _PIECE_END = re.compile(r"\\n|[.!?] |。|\},")
+# An item that the user can name by its number or letter: in a list, in a heading, or in a table's first column.
+ITEM = re.compile(
+    r"^[#*\s]{0,8}(?:(?:\w{1,10} )?(?:\d{1,3}|[A-H一二三四五])[.):、．）：]|\(?[1-9a-h]\)|\| ?\d{1,3} +\|)", re.M
+)
 LEAST_LINE = 60  # characters; with fewer, an item of a list is no longer known by its start
 
 
@@ -42,9 +44,19 @@ def shorten_list(text: str, limit: int, count: Count) -> str:
     if (tokens := count(text)) <= limit:
         return text
     lines = [line for line in text.split("\n") if line.strip()]
-    cap = level([len(line) for line in lines], len(text) * limit // tokens * 9 // 10 - 3 * len(lines))
-    outline = "\n".join(line if len(line) <= cap else f"{_whole_words(line[:cap])} …" for line in lines)
-    return outline if cap >= LEAST_LINE and count(outline) <= limit else shorten(text, limit, count, tokens)
+    heads: list[str] = []
+    for at, line in enumerate(lines):
+        if ITEM.match(line) or at == 0:
+            heads.append(line)
+        elif not heads[-1].endswith(" …"):
+            heads[-1] += " …"
+    for kept, least in ((lines, LEAST_LINE), (heads, LEAST_LINE // 3)) if len(heads) > 1 else ((lines, LEAST_LINE),):
+        for margin in (0.9, 0.7):  # the starts of lines have more tokens to the character than the rest
+            cap = level([len(line) for line in kept], int(len(text) * limit / tokens * margin) - 3 * len(kept))
+            outline = "\n".join(line if len(line) <= cap else f"{_whole_words(line[:cap])} …" for line in kept)
+            if cap >= min(least, max(map(len, kept))) and count(outline) <= limit:
+                return outline
+    return shorten(text, limit, count, tokens)
 
 
 def _whole_words(start: str) -> str:

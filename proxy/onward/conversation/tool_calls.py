@@ -40,7 +40,7 @@ _USUAL_KEYS: Mapping[Does, tuple[str, ...]] = {
 }
 # The words that suggest each act in an unknown name. The first act whose argument is present wins.
 _HINTS = {
-    Does.TODO: "todo todos plan checklist",
+    Does.TODO: "todo todos",
     Does.SKILL: "skill",
     Does.AGENT: "subagent delegate spawn dispatch",
     Does.FETCH: "fetch web browse scrape crawl download",
@@ -48,6 +48,20 @@ _HINTS = {
     Does.EDIT: "edit editor write create replace patch insert append save modify update overwrite",
     Does.READ: "read view open cat load show get",
     Does.RUN: "run exec execute shell bash sh terminal command cmd powershell",
+}
+# `search_flights` and `execute_trade` are no search of files and no shell. A guess at either needs one of the first
+# words, or a name that is made of the second alone; and no argument but those of the pattern.
+_SURE = {
+    Does.SEARCH: (
+        "",
+        "grep glob search find ls list file files dir directory code codebase text content in by name",
+        r"(?i)path|file|dir|pattern|query|regex|glob|clude|case|context|limit|max|recurs|depth|offset|ignore|explan",
+    ),
+    Does.RUN: (
+        "shell bash sh terminal powershell",
+        "run exec execute command commands cmd in sandbox local container",
+        r"(?i)command|cmd|script|dir|cwd|time|background|description|explan|reason|risk|approv|env|shell|restart",
+    ),
 }
 _NOT_FILES = frozenset({"dir", "directory", "folder", "url", "page"})
 _CMD = re.compile(r"""[{,]\s*["']?cmd["']?\s*:\s*(["'`])((?:(?!\1)[^\\]|\\.)*+)\1""", re.S)
@@ -86,9 +100,18 @@ def shape_of(name: str, arguments: Arguments, shapes: Shapes) -> Shape:
 
 def _guess(name: str, arguments: Arguments) -> Shape:
     for does in _suggested(name):
+        if does in _SURE and not _is_sure(does, name, arguments):
+            continue
         if any(key in arguments for key in _USUAL_KEYS[does]) or (does is Does.EDIT and paths(Shape(does), arguments)):
             return Shape(does, is_guess=True)
     return Shape(Does.NOTHING, is_guess=True)
+
+
+def _is_sure(does: Does, name: str, arguments: Arguments) -> bool:
+    telling, plain, usual = _SURE[does]
+    words = name_words(name)
+    is_plain = words <= set(plain.split()) and all(re.search(usual, key) for key in arguments)
+    return bool(words & set(telling.split())) or (is_plain and list(arguments) != ["query"])
 
 
 @functools.lru_cache(maxsize=1024)

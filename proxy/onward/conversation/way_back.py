@@ -25,7 +25,7 @@ _ECHO = re.compile(rf"(?:-[neE]+ |%s\S* )?{COMMAND}:?(?: (.*?))?(?:\\n)?", re.S)
 _IN_CODE = re.compile(
     rf"""{TOOL}["'\]]{{0,2}}\(\s*\{{?\s*(?:["']?query["']?\s*[:=]\s*)?(["'`])((?:(?!\1)[^\\]|\\.){{0,2000}}+)\1"""
 )
-_TOOL_KEYS = ("tool_name", "toolName", "tool", "name")  # by which a wrapper names the tool that it calls
+_TOOL_NAME = re.compile(rf"[\w.:/-]{{0,80}}{TOOL}")
 _REFERENCES = re.compile(r"@\d+(?:[\s,]+@\d+){1,7}")
 
 
@@ -45,9 +45,18 @@ def way_back(transcript: Transcript) -> WayBack | None:
     shapes = transcript.profile.tools
     if any(name in shapes and shapes[name].does is Does.RUN for name in transcript.tools):
         return WayBack()
-    recent = exchanges(transcript, len(transcript.history) - RECENT_MESSAGES)
-    ran = (each for each in recent if each.command and not each.result.refused)
-    return WayBack() if any(each.call.id is None or each.call.name in transcript.tools for each in ran) else None
+    for each in reversed(exchanges(transcript, len(transcript.history) - RECENT_MESSAGES)):
+        is_offered = each.call.id is None or each.call.name in transcript.tools
+        if is_offered and (queries(each) or _ran_in_shell(each)):
+            return way_of(each) if queries(each) else WayBack()
+    return None
+
+
+def _ran_in_shell(exchange: Exchange) -> bool:
+    """A tool that only seems to be a shell must never be sent an `echo`: it might drive a machine."""
+    if not exchange.command or exchange.result.refused:
+        return False
+    return not exchange.shape.is_guess or exchange.result.status is not None or exchange.effects.is_repeatable
 
 
 def cited(transcript: Transcript, index: int, form: str = "{}") -> str:
@@ -80,8 +89,8 @@ def _asked(exchange: Exchange) -> list[str]:
     arguments = exchange.call.arguments
     if exchange.call.name.endswith(TOOL):
         return strings(arguments.get("query", next(iter(arguments.values()), None))) or [""]
-    if any(name.endswith(TOOL) for key in _TOOL_KEYS for name in strings(arguments.get(key))):
-        return list(_passed_on(arguments))
+    if exchange.shape.does is not Does.SEARCH and (passed := list(_passed_on(arguments))):
+        return passed
     code = next((text for key in ("input", "code") if isinstance(text := arguments.get(key), str)), "")
     called = [found[2] for found in _IN_CODE.finditer(code)] if exchange.shape.does is not Does.EDIT else []
     if COMMAND not in exchange.command:
@@ -92,8 +101,16 @@ def _asked(exchange: Exchange) -> list[str]:
 
 
 def _passed_on(arguments: Arguments) -> Iterator[str]:
-    """The query that a wrapper hands to the tool: beside its name, in an object, or in one that is written as text."""
-    for value in (arguments, *arguments.values()):
-        with contextlib.suppress(ValueError, RecursionError):
-            inner = json.loads(value) if isinstance(value, str) else value
-            yield from strings(inner.get("query")) if isinstance(inner, dict) else ()
+    """The queries that a wrapper hands to the tool, which it names as a value somewhere in its arguments."""
+    values: list[tuple[object, bool]] = [(arguments, False)]
+    for value, is_ours in values:
+        if is_ours and isinstance(value, str) and value.startswith("{"):
+            with contextlib.suppress(ValueError, RecursionError):
+                values.append((json.loads(value), True))
+        elif isinstance(value, list):
+            values += [(each, is_ours) for each in value]
+        elif isinstance(value, dict):
+            others = [each for key, each in value.items() if key != "query"]
+            is_named = is_ours or any(isinstance(each, str) and _TOOL_NAME.fullmatch(each) for each in others)
+            yield from strings(value.get("query")) if is_named else ()
+            values += [(each, is_named) for each in others]

@@ -8,6 +8,7 @@ is quoted with `>`, so no text can add an entry.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
@@ -29,6 +30,7 @@ from onward.conversation.way_back import cited, queries
 from onward.handoff.referred import is_list, shortened
 
 # How telling each kind is. Age can outweigh a factor of two or three, but not that between the first and the last.
+ODD = 64  # an outcome unlike the others of its tool, such as the one refund that was declined
 REPLY = ACTION = 16  # what ended a turn; what a tool did in the world, such as a refund
 REPORT = 12  # of a sub-agent
 FINDING = COMMAND = 8  # a paragraph in the middle of a turn; a command that may have had a side effect
@@ -41,6 +43,8 @@ REST = 0.4  # the worth of the whole of a text, beside that of its gist
 LINE_TOKENS = 30  # of an ordinary call
 GIST_TOKENS = 160  # an opening and a closing paragraph, which is where a reply has its conclusions
 OUTPUT_TOKENS = 600  # of a command's output; the model can ask for more, since it has a shell
+ALIKE, USUAL = 5, 0.75  # with so many results of a tool, a word in such a share of them is part of its usual answer
+COMPARED = 2000  # characters of a result
 PARAGRAPH, CLAUSE = 160, 30  # characters
 LEFT_OUT = "  …"
 
@@ -48,11 +52,12 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
 _ANNOUNCES = re.compile(
     r"(?i)[:：]$|^(?:(?:ok|okay|now|next|first),? )*(?:let(?: me|'s)|I(?:'ll| will| need to)) |^让我"
 )
-_HEAD = re.compile(
-    r"(?:^|(?<=[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]))"
-    r"(?=[^\S\n]{0,40}(?:@\d+\s|(?:User|You|Unclear|Call)(?: \([^\n]{0,40}\))?:))",
-    re.M,
-)
+_BREAKS = r"\n\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029"
+_UNSEEN = r"\u00ad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff"
+_LIKE_HEAD = rf"(?:[^\S{_BREAKS}]|[{_UNSEEN}])*+(?:@\d+\s|(?:User|You|Unclear|Call)(?: \([^\n]{{0,40}}\))?:)"
+_HEAD = re.compile(rf"(?<![^{_BREAKS}])(?={_LIKE_HEAD})")
+QUOTED_HEAD = re.compile(rf"> {_LIKE_HEAD}")
+_WORD = re.compile(r"[^\W\d_]{2,}")
 
 
 class Place(IntEnum):
@@ -71,6 +76,7 @@ class Entry:
     key: Key
     text: str = LEFT_OUT
     is_whole: bool = False
+    call: int | None = None  # a hash of the call and its result, by which repeats are known
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,13 +99,13 @@ def offers_of(transcript: Transcript, cut: int, summarised: int, longest: int, b
     """Newest first, so that of repeats it is the earlier that count for little."""
     history, answered = transcript.history, [each for each in exchanges(transcript) if each.index < cut]
     of_step = {step: list(calls) for step, calls in groupby(answered, lambda each: each.step)}
-    number, seen = len(answered), set[object]()
+    number, seen, odd = len(answered), set[object](), _odd_ones(answered)
     for step, start in reversed(list(enumerate(history.cuts))):
         calls, end = of_step.get(step, []), history.step_end(start)
         for call in reversed(calls):
-            number, same = number - 1, (call.call.name, _arguments(call), call.result.text)
-            yield from _of_call(transcript, call, number, same in seen, longest if call.index >= summarised else 0)
-            seen.add(same)
+            number, unread = number - 1, longest if call.index >= summarised else 0
+            yield from _of_call(transcript, call, number, unread, is_repeat=_identity(call) in seen, is_odd=call in odd)
+            seen.add(_identity(call))
         ends_turn = any(each.is_request for each in transcript.provenance[start:end])
         replies = [index for index in range(start, min(end, cut)) if history.messages[index].role is Role.ASSISTANT]
         for index in reversed(replies):
@@ -117,8 +123,26 @@ def offers_of(transcript: Transcript, cut: int, summarised: int, longest: int, b
 
 
 @per_exchange
-def _arguments(call: Exchange) -> int:
-    return hash(values_text(call.call.arguments))
+def _identity(call: Exchange) -> int:
+    return hash((call.call.name, values_text(call.call.arguments), call.result.text))
+
+
+def _odd_ones(calls: list[Exchange]) -> set[Exchange]:
+    """Those whose result lacks a word that nearly all the others of its tool have."""
+    by_tool: dict[str, list[Exchange]] = {}
+    for call in (each for each in calls if each.shape.does is Does.NOTHING):
+        by_tool.setdefault(call.call.name, []).append(call)
+    odd = set[Exchange]()
+    for alike in (each for each in by_tool.values() if len(each) >= ALIKE):
+        spread = Counter(word for call in alike for word in _words(call))
+        usual = {word for word, times in spread.items() if times >= USUAL * len(alike)}
+        lacking = [call for call in alike if not usual <= _words(call)]
+        odd.update(lacking if len(lacking) <= (1 - USUAL) * len(alike) else ())
+    return odd
+
+
+def _words(call: Exchange) -> set[str]:
+    return set(_WORD.findall(call.result.text, 0, COMPARED))
 
 
 @per_message
@@ -131,13 +155,17 @@ def _spoken(message: Message, calls: tuple[Exchange, ...]) -> tuple[str, float, 
     for each in calls:
         name = each.call.name
         if each.call.id is None:
-            text = text.replace(each.command, "", 1) if each.command else text
+            text = text.replace(each.command, "", 1) if each.command else _without_last_block(text)
             text = re.sub(r'```\w{0,30}\s{0,4}```|,\s{0,12}"commands": ?\[(?s:.*)', "", text, count=1)
             text = text.partition(f"<{name}>")[0] + text.rpartition(f"</{name}>")[2] if f"</{name}>" in text else text
         if each.shape.ends_turn or each.shape.does is Does.PLAN:
             text, has_plan = f"{text}\n{values_text(each.call.arguments)}", True
     text = redact(re.sub(r"</?thinking>", "", text).strip())
     return text, REPLY if has_plan else _weight_of_remark(text), hash(re.sub(r"\d+", "", text))
+
+
+def _without_last_block(text: str) -> str:
+    return text.rstrip().removesuffix("```").rpartition("```")[0] if text.rstrip().endswith("\n```") else text
 
 
 def _weight_of_remark(text: str) -> float:
@@ -163,7 +191,9 @@ def _of_said(transcript: Transcript, key: Key, step: int, text: str, weight: flo
         yield offer(weight=rest, most=longest, matters=True, must_be_whole=True)
 
 
-def _of_call(transcript: Transcript, call: Exchange, number: int, is_repeat: bool, longest: int) -> Iterator[Offer]:
+def _of_call(
+    transcript: Transcript, call: Exchange, number: int, longest: int, *, is_repeat: bool, is_odd: bool
+) -> Iterator[Offer]:
     """`longest` is 0 for a result that a summary has read."""
     does, kind, key = call.shape.does, nature(call), (call.index, Place.CALL, number)
     is_quoted = does in (Does.ASK, Does.PLAN) or is_refusal(call.result.text, transcript.profile)
@@ -174,14 +204,16 @@ def _of_call(transcript: Transcript, call: Exchange, number: int, is_repeat: boo
         line, head = call_line(call), f"  {cited(transcript, call.index) or 'Call:'}"
         output = output_of(call) if limit and not line.has_all else ""
         if not (shown := shorten(output, limit - LINE_TOKENS, transcript.count, is_sparing=True)):
-            return Entry(key, f"{head} {defuse(line.text)}", line.has_all)
+            return Entry(key, f"{head} {defuse(line.text)}", line.has_all, _identity(call))
         body = f"<onward_output>\n{headless(defuse_copy(shown, transcript.profile.marks))}\n</onward_output>"
-        return Entry(key, f"{head} {defuse(line.call)} -> {line.verdict}\n{body}", shown is output)
+        return Entry(key, f"{head} {defuse(line._replace(outcome='').text)}\n{body}", shown is output, _identity(call))
 
     offer = partial(Offer, key, call.step, write=write)
     line = partial(offer, most=0, size=LINE_TOKENS)
     is_shell = bool(call.command) or (does is Does.POLL and call.result.status is not None)
     is_report = does in (Does.AGENT, Does.POLL) and not is_shell
+    if is_odd and not is_repeat:
+        yield offer(weight=ODD, most=GIST_TOKENS, size=LINE_TOKENS, matters=True)
     if kind in (Nature.FILE, Nature.LOOK) or does is Does.TODO or (is_repeat and does is not Does.NOTHING):
         yield line(weight=MINOR)
     elif kind is Nature.LOG:

@@ -31,8 +31,8 @@ from onward.conversation.transcript import Transcript
 from onward.handoff.file_copy import SAMPLED_LINES, Copy, Touch, run_of, telling
 
 MOST_FILES = 200  # the latest touched; earlier ones would be worth too little to be quoted
+MOST_JOBS = 20  # in the background, the latest; earlier ones have ended
 HEAD_CHARACTERS = 1000  # of a file, that are looked for in a result which may show all of it
-_SAVED = re.compile(r"<final_file_content[^\n]*>\n(.*)\n</final_file_content>", re.S)
 _NOT_LETTERS = re.compile(r"[\W_]+")
 
 
@@ -59,12 +59,18 @@ def known_files(transcript: Transcript) -> list[KnownFile]:
     events = (event for _, each, _ in reversed(timeline) if each for event in file_events(each))
     copied = dict.fromkeys(event.path for event in events if isinstance(event, Seen | Written | Replaced))
     replay = _Replay(set(islice(copied, MOST_FILES)))
+    under_way: list[Mentions] = []
     for index, exchange, disturbance in timeline:
         if exchange:
             replay.follow(exchange)
         if disturbance:
             replay.disturb(disturbance, index)
+        if disturbance and exchange and (exchange.is_detached or (exchange.command and exchange.effects.detached)):
+            under_way.append(disturbance.ends)
     files = replay.files()
+    for file in files:  # a job may get to a file that it names only after that was read
+        if any(mentions(named, file.names) for named in under_way[-MOST_JOBS:]):
+            file.doubt = max(file.doubt, file.index)
     calls = {index: each for index, each, disturbance in timeline if each and (disturbance or file_events(each))}
     for file in files:
         if file.ended is not None and (call := calls.get(file.ended)):
@@ -175,8 +181,8 @@ class _Replay:
             return
         if len(result) > LONGEST_FILE:
             _end(file, exchange.index)
-        elif is_alone and (saved := _SAVED.search(result)):
-            _write(file, redact(saved[1]), exchange)
+        elif is_alone and (saved := _saved_text(result)):
+            _write(file, redact(saved), exchange)
         elif shown := numbered_in(redact(result)):
             runs = [run_of(_without_blank_end(each.lines), each.start, exchange.index) for each in shown]
             if not all(map(file.copy.holds, runs)):
@@ -198,6 +204,10 @@ def _write(file: KnownFile, text: str, exchange: Exchange) -> None:
     file.copy.see(run_of(lines, 1, exchange.index), is_whole=True)
     file.copy.touches |= dict.fromkeys(lines, Touch(exchange.step, len(lines)))
     file.index, file.was_edit, file.ended, file.has_crlf = exchange.index, True, None, "\r\n" in text
+
+
+def _saved_text(result: str) -> str:
+    return result.partition("<final_file_content")[2].partition("\n")[2].rpartition("\n</final_file_content>")[0]
 
 
 def _without_blank_end(lines: list[str]) -> list[str]:

@@ -19,6 +19,7 @@ from onward.handoff.entries import (
     LEFT_OUT,
     LINE_TOKENS,
     MINOR,
+    QUOTED_HEAD,
     Entry,
     Key,
     Offer,
@@ -29,6 +30,7 @@ from onward.handoff.entries import (
 from onward.handoff.quotes import Quote
 from onward.handoff.working_set import fading
 
+REQUOTED = "Onward has put `> ` before lines of a text that could pass for entries of this record."
 UNSUMMARISED = 2  # how much more a thing counts while no summary has it
 LONGEST = 0.4  # of the record, for any one text
 MINOR_SHARE = 0.2  # of the record; more of these would only take space from the files
@@ -92,18 +94,19 @@ def rendered(transcript: Transcript, quotes: list[Quote], unquoted: int, entries
     told = {entry.key[0] for entry in entries if entry.key[1] is Place.SAID and entry.text != LEFT_OUT}
     users = [_of_user(transcript, quote, has_question=quote.message - 1 in told) for quote in quotes]
     lines = []
-    for _, group in groupby(sorted([*entries, *users]), _apart_from_reference):
+    for _, group in groupby(sorted([*entries, *users]), _sameness):
         run = list(group)
         first, _, rest = run[-1].text.partition("\n")
         is_once = len(run) == 1 or first == LEFT_OUT
         lines.append(run[0].text if is_once else "\n".join(filter(None, [f"{first} ({len(run)} times)", rest])))
     notes = [f"Each {LEFT_OUT.strip()} line stands for steps that are left out."] if LEFT_OUT in lines else []
+    notes += [REQUOTED] if any(map(QUOTED_HEAD.search, lines)) else []
     notes += [f"Of the user's messages, {unquoted} more did not fit."] if unquoted else []
     return "\n".join([*lines, f"({' '.join(notes)})"] if notes else lines) if set(lines) - {LEFT_OUT} else ""
 
 
-def _apart_from_reference(entry: Entry) -> object:
-    return entry.text.split(maxsplit=1)[1:] if entry.key[1] is Place.CALL or entry.text == LEFT_OUT else entry
+def _sameness(entry: Entry) -> object:
+    return LEFT_OUT if entry.text == LEFT_OUT else entry.call or entry
 
 
 def _of_user(transcript: Transcript, quote: Quote, has_question: bool) -> Entry:

@@ -10,7 +10,7 @@ from onward.conversation.control_tags import defuse_copy
 from onward.conversation.exchanges import exchanges
 from onward.conversation.message import Count, Kind, Role
 from onward.conversation.secrets import redact
-from onward.conversation.text import level, shorten, shorten_list
+from onward.conversation.text import ITEM, level, shorten, shorten_list
 from onward.conversation.tool_calls import argument, strings
 from onward.conversation.transcript import Transcript
 from onward.conversation.way_back import cited
@@ -20,8 +20,6 @@ ASIDE_CHARS = 120  # a turn this brief leaves the matter under discussion as it 
 TURNS_BACK = 4  # a plan is agreed within a few short turns: "why?", "drop the third", "go"
 LABEL_TOKENS = 16
 _ACCEPTED = re.compile(r"(?i)\b(?:approved|accepted)\b")
-# An item that the user can name by its number or letter: in a list, in a heading, or in a table's first column.
-_LIST = re.compile(r"^[#*\s]{0,8}(?:(?:\w{1,10} )?[1-9A-H一二三四五][.):、．）：]|\(?[1-9a-h]\)|\| ?[1-9] +\|)", re.M)
 _PLAN = re.compile(r"<proposed_plan>|^[#* ]{0,8}Plan[:*]{0,3}$", re.M)
 
 
@@ -39,7 +37,7 @@ def shortened(reply: str, limit: int, count: Count) -> str:
 
 
 def is_list(text: str) -> bool:
-    return bool(_PLAN.search(text)) or len(_LIST.findall(text)) > 1
+    return bool(_PLAN.search(text)) or len(ITEM.findall(text)) > 1
 
 
 def _found(transcript: Transcript) -> Iterator[tuple[int, str, str]]:

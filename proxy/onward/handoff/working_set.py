@@ -51,7 +51,8 @@ def working_set(transcript: Transcript, in_view: Set[str], limit: int) -> str:
     """`in_view` holds the stripped lines that the model can read anyway."""
     files, count = sorted(transcript.once(known_files), key=lambda file: file.step), transcript.count
     now, ended = len(transcript.history.cuts) - 1, list[str]()
-    for file in [file for file in files if file.ended is not None and not file.copy.runs][-MOST_ENDED:]:
+    copied = {file.path for file in files if file.copy.runs}
+    for file in [file for file in files if file.ended is not None and file.path not in copied][-MOST_ENDED:]:
         if (cost := count(line := _ended(transcript, file)) + 1) <= limit // 4:
             ended.append(line)
             limit -= cost

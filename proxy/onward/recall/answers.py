@@ -10,6 +10,7 @@ from onward.conversation.call_lines import call_line
 from onward.conversation.control_tags import defuse, defuse_copy
 from onward.conversation.copies import masked, with_caveats
 from onward.conversation.exchanges import Exchange
+from onward.conversation.file_events import Replaced, file_events
 from onward.conversation.message import Kind, Message
 from onward.conversation.references import index_of, reference
 from onward.conversation.secrets import REDACTED
@@ -84,9 +85,11 @@ def _label(transcript: Transcript, found: Found, source: Source) -> str:
     if source is Source.USER:
         is_theirs = found.text.partition(REDACTED)[0] in transcript.provenance[found.index].words
         return (message.speaker or "user") if is_theirs else "notice"
+    call = transcript.once(Sources).exchange(found.index, found.part)
     if message.parts[found.part].kind is Kind.CALL:
-        return "your call"
-    if call := transcript.once(Sources).exchange(found.index, found.part):
+        is_edit = call and any(isinstance(event, Replaced) for event in file_events(call))
+        return "your edit, which holds both the old text and the new" if is_edit else "your call"
+    if call:
         return f"result of {call.subject}"
     return "notice" if source is Source.NOTICE else "tool result"
 

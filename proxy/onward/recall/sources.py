@@ -6,12 +6,13 @@ files, and most of those have been changed or read again since.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from onward.agents.tools import Does
 from onward.conversation.doubt import disturbances
-from onward.conversation.exchanges import Exchange
+from onward.conversation.exchanges import Exchange, per_exchange
 from onward.conversation.file_events import Doubted, Replaced, Seen, Written, file_events, has_failed_to_edit
 from onward.conversation.message import Kind, Role
 from onward.conversation.paths import Segments, may_be_same, segments
@@ -21,6 +22,7 @@ from onward.conversation.way_back import queries
 
 BARE_CHARACTERS = 400  # arguments up to this size are told by their call's line; longer ones hold text of their own
 MOST_NAMESAKES = 20  # changed files of one name that a read is compared with: the nearest
+_MATCH = re.compile(r"^([\w./-]{1,300}\.\w{1,8}):", re.M)
 
 
 class Source(Enum):
@@ -48,6 +50,14 @@ class Change:
     is_certain: bool
 
 
+@per_exchange
+def _matched_in(search: Exchange) -> list[str]:
+    """The files whose lines a search shows."""
+    if nature(search) is not Nature.LOOK:
+        return []
+    return list(dict.fromkeys(_MATCH.findall(search.result.text)))[:MOST_NAMESAKES]
+
+
 class Sources:
     def __init__(self, transcript: Transcript) -> None:
         self._transcript = transcript
@@ -64,7 +74,8 @@ class Sources:
 
         for index, exchange, disturbance in reversed(transcript.once(disturbances)):
             events = file_events(exchange) if exchange else []
-            for names in (segments(each.path) for each in events if isinstance(each, Seen | Written | Replaced)):
+            shown = [each.path for each in events if isinstance(each, Seen | Written | Replaced)]
+            for names in map(segments, shown or (_matched_in(exchange) if exchange else [])):
                 changes = [change for path, change in later.get(names[-1], {}).items() if may_be_same(path, names)]
                 if exchange and changes:
                     self._changes[exchange] = changes[-1]

@@ -13,10 +13,11 @@ from onward.conversation.transcript import Transcript
 
 # "3 files left unchanged" reports an outcome. A result that points back says so.
 _POINTS_BACK = re.compile(r"(?i)\b(?:since|previous|last|earlier|above|before|snapshot|page)\b|\A\W*unchanged\W*\Z")
+_OF_A_SCREEN = re.compile(r"(?i)browser|playwright|snapshot|screen|\bpage\b")
 
 
 def referred_to(transcript: Transcript, again: Exchange) -> Exchange | None:
-    """The latest result of the same call; else of the same file, the same tool, or a tool of the same family."""
+    """The latest result that showed the same file or the same screen; else that of the same call."""
     does, text = again.shape.does, again.result.text
     if does is Does.EDIT or not says_unchanged(text) or (does is Does.RUN and not _POINTS_BACK.search(text)):
         return None
@@ -25,20 +26,19 @@ def referred_to(transcript: Transcript, again: Exchange) -> Exchange | None:
         for each in reversed(exchanges(transcript))
         if each.index < again.index and each.parts and not (says_unchanged(each.result.text) or each.result.refused)
     ]
-    same_tool = [each for each in earlier if each.call.name == again.call.name]
-    if same_call := next((each for each in same_tool if _is_same_call(each, again)), None):
-        return same_call
     if paths := [segments(event.path) for event in file_events(again)]:
-        return next((each for each in earlier if _shows(each, paths[0])), None)
-    if again.command or not _POINTS_BACK.search(text):
-        return None
-    family = _family(again.call.name)
-    kin = (each for each in earlier if _family(each.call.name) == family and len(each.result.text) >= UNCHANGED_CHARS)
-    return next(kin, None)
+        return next((each for each in earlier if _is_same_call(each, again) or _shows(each, paths[0])), None)
+    if not again.command and _OF_A_SCREEN.search(f"{again.call.name} {text}"):  # any call may have changed that
+        kin = (each for each in earlier if _family(each.call.name) == _family(again.call.name))
+        return next((each for each in kin if len(each.result.text) >= UNCHANGED_CHARS), None)
+    return next((each for each in earlier if _is_same_call(each, again)), None)
 
 
 def _is_same_call(one: Exchange, other: Exchange) -> bool:
-    return one.command == other.command if one.command else one.call.arguments == other.call.arguments
+    """A second call may add an argument, such as `if_changed`."""
+    if one.command or one.call.name != other.call.name:
+        return one.command == other.command != ""
+    return all(other.call.arguments.get(key) == value for key, value in one.call.arguments.items())
 
 
 def _shows(exchange: Exchange, path: tuple[str, ...]) -> bool:

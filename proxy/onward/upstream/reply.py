@@ -65,7 +65,6 @@ class ReadReply(Reply):
         self.refusal: Refusal | None = None  # before any content
         self.interruption: Refusal | None = None  # an error after some
         self.usage = Usage()
-        self.chunks_read = 0
         self.on_usage: Callable[[Usage, Usage], None] | None = None  # given the usage so far, and what it was before
         self.on_refusal: Callable[[Refusal], None] | None = None
         self.on_interruption: Callable[[Refusal], None] | None = None
@@ -128,7 +127,6 @@ class ReadReply(Reply):
 
     def _watch(self, chunk: bytes | None) -> bytes:
         """Notes what the chunk says, and returns what the client gets of it. None is the end of the stream."""
-        self.chunks_read += 1
         run = self._framer.rest() if chunk is None else self._framer.feed(chunk)
         if self._opening or _is_worth_parsing(run):
             run = b"".join([raw for raw in sse.events(run) if self._look_at(raw)])

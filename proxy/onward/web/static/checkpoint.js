@@ -17,12 +17,12 @@ const TRIGGERS = {
   saving: "It was expected to lower the bill.",
 };
 const PARTS = {
-  opening: "Opening", standing: "Standing instructions", earlier: "The user's earlier messages",
-  request: "Current request", asides: "Said since the request", summary: "Summary", remarks: "Latest remarks",
+  opening: "Opening", standing: "Standing instructions", earlier: "Said and done before",
+  request: "Current request", asides: "Said and done since the request", summary: "Summary", remarks: "Latest remarks",
   supplied: "State from the client", snapshot: "Snapshot", names: "Names", recalled: "Recalled passages",
   memory: "Memory", latest: "Latest results", closing: "How to carry on", evicted: "Images left out",
   referred: "What the request answers", left_out: "Left out", unread: "Results that no summary covers",
-  files: "Files under work",
+  files: "Files under work", caveats: "How copies differ",
 };
 
 const titleOf = ({ actions }) => ACTIONS[Object.keys(ACTIONS).find((name) => actions.includes(name))] ?? "Checkpoint";
