@@ -5,7 +5,7 @@ COPY proxy proxy
 RUN python -m venv /opt/onward && /opt/onward/bin/pip install --no-cache-dir '.[postgres]'
 # Fetched now, so that a running container needs no network but its upstream.
 RUN TIKTOKEN_CACHE_DIR=/opt/onward/vocabulary /opt/onward/bin/python -c \
-    "from onward.engine.tokenizer import load_vocabulary; load_vocabulary()"
+    "from onward.tokenizer import load_vocabulary; load_vocabulary()"
 
 FROM python:3.13-slim
 RUN groupadd --gid 10001 onward \

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from tests.cli.command import Command
 from tests.support.environment import isolate
 from tests.support.onward import Onward
 from tests.support.provider import Provider
@@ -54,3 +55,10 @@ async def proxies(provider: Provider, tmp_path: Path) -> AsyncIterator[Proxies]:
 @pytest.fixture
 async def proxy(proxies: Proxies) -> Proxy:
     return await proxies()
+
+
+@pytest.fixture
+def cli(tmp_path: Path) -> Command:
+    home = tmp_path / "home"
+    home.mkdir()
+    return Command(home)

@@ -1,5 +1,9 @@
-"""The error that stops a command before it starts."""
+"""The errors that bad input causes."""
 
 
-class SettingError(Exception):
-    """A setting that cannot be used. Its message is for the user, and names the cause."""
+class InputError(ValueError):
+    """A setting or a request that Onward cannot use. Its message is for the user, and names the cause."""
+
+
+class SettingError(InputError):
+    """Stops a command before it starts."""

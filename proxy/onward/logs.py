@@ -11,8 +11,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from onward.conversation.secrets import REDACTED, redact
 from onward.store.records import Event, EventKind, Identity
+from onward.transcript.secrets import REDACTED, redact
 
 log = logging.getLogger("onward")
 _PLAIN = re.compile(r"[\w./:@,+-]{1,200}", re.ASCII)

@@ -11,7 +11,7 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,9 +19,10 @@ from typing import Any, TypeVar
 import platformdirs
 
 from onward.agents.tools import Shapes, configured_shapes
+from onward.core.call import Rules
+from onward.core.window import Window
 from onward.errors import SettingError
-from onward.limits.prices import COUNTED, QUOTED, Quoted
-from onward.limits.window import Window
+from onward.money.prices import COUNTED, QUOTED, Quoted
 from onward.upstream.address import Address
 
 T = TypeVar("T")
@@ -207,6 +208,11 @@ class Settings:
     timeout: float = _setting(_number(0.1, 86400), 900)
     max_body_bytes: int = _setting(_whole(1024), 128 * MIB)
     max_messages: int = _setting(_whole(1), 200_000)
+    memory_bytes: int = _setting(_whole(MIB), 192 * MIB)
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**{each.name: getattr(self, each.name) for each in fields(Rules)})
 
     def window_for(self, model: str) -> Window | None:
         general = Window(self.context_window, source="settings") if self.context_window else None
@@ -228,6 +234,11 @@ def load(flags: Mapping[str, object], environment: Mapping[str, str]) -> Setting
         *_from_environment(environment),
         *((name, "--" + name.replace("_", "-"), flags[name]) for name in NAMES if flags.get(name) is not None),
     ]
+    return parsed(given)
+
+
+def parsed(given: Iterable[tuple[str, str, object]]) -> Settings:
+    """From each setting's name, where it was given, and its value. Later ones win."""
     values = {}
     for name, where, value in given:
         if name not in _PARSERS:

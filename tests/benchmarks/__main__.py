@@ -17,14 +17,13 @@ from onward.agents import ANY_AGENT
 from onward.compaction.checkpoint import BLANK
 from onward.compaction.plan import plan
 from onward.compaction.situation import Situation
-from onward.conversation.secrets import redact
-from onward.conversation.transcript import Transcript
+from onward.core.window import room_for
 from onward.dialects import CHAT
 from onward.dialects.envelope import split
 from onward.dialects.request import read
-from onward.engine.tokenizer import Tokenizer
-from onward.limits.window import room_for
 from onward.recall.search import search
+from onward.tokenizer import Tokenizer
+from onward.transcript.transcript import Transcript
 from tests.benchmarks.workload import STEP_TOKENS, body, start_provider, steps
 from tests.support.environment import isolate
 from tests.support.onward import Onward
@@ -32,7 +31,7 @@ from tests.support.onward import Onward
 WINDOW = 262_144
 SIZES = {"100k": 100_000, "1M": 1_000_000, "10M": 10_000_000}
 STEADY_CALLS = 21
-SESSIONS = 10_000
+SESSIONS, BURST = 10_000, 200
 CALLS, STRETCH = 2400, 200
 
 
@@ -93,13 +92,14 @@ class Bench:
     async def handoff(self):
         tokenizer = Tokenizer("tiktoken")
         await tokenizer.settle()
-        redact("")  # loads its patterns, which a process does once
         content = body(steps(SIZES["1M"] // STEP_TOKENS, "handoff"))
         started = time.perf_counter()
         request = read(CHAT, split(content, "messages", 10**6), tokenizer.count)
         has_read = time.perf_counter()
         room = room_for(WINDOW, None, 0, 1.0)
-        checkpoint = plan(Situation(Transcript(request.history, ANY_AGENT, tokenizer.count), BLANK, room)).checkpoint
+        checkpoint = plan(
+            situation := Situation(Transcript(request.history, ANY_AGENT, tokenizer.count), BLANK, room)
+        ).checkpoint
         assert checkpoint.handoff and request.is_valid(checkpoint)
         built = time.perf_counter()
         tokens = request.history.sums[-1].tokens
@@ -108,7 +108,7 @@ class Bench:
         times = []
         for query in ("where is the order cache merged?", "parse_ledger_1234 value", "return value def"):
             started = time.perf_counter()
-            assert search(request.history, query, lambda *_: True, 4000, tokenizer.count)
+            assert search(situation.index, request.history, query, lambda *_: True, 4000, tokenizer.count)
             times.append((time.perf_counter() - started) * 1000)
         self.report("search them, once indexed; the slowest of three queries", max(times), "ms", under=100)
 
@@ -150,6 +150,20 @@ class Bench:
                 self.report(f"memory after {start + SESSIONS // 4:,} short sessions", marks[-1], "MB")
         self.report("its growth over the second half", marks[-1] - marks[1], "MB", under=5)
 
+    async def burst(self):
+        contents, ends = [body(steps(SIZES["100k"] // STEP_TOKENS, n), task=f"Task {n}") for n in range(BURST)], []
+
+        async def one(number):
+            await self.call(onward.url, contents[number], f"burst-{number}")
+            ends.append(time.perf_counter() - started)
+
+        async with self.onward(window=65_536) as onward:
+            started = time.perf_counter()
+            await asyncio.gather(*map(one, range(BURST)))
+            self.report(f"{BURST} new sessions of 100k at once, past their window", ends[-1], "s", under=40)
+            self.report("the first of them", ends[0], "s", under=2)
+            self.report("peak memory", megabytes(onward, "VmHWM"), "MB")
+
     async def start(self):
         times = []
         for _ in range(5):
@@ -172,9 +186,9 @@ def processor_seconds(onward):
 async def main(names):
     isolate()
     runner, upstream = await start_provider()
-    async with aiohttp.ClientSession() as http:
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         bench = Bench(http, upstream)
-        for name in names or ("start", "history", "gap", "handoff", "growth", "giant", "sessions"):
+        for name in names or ("start", "history", "gap", "handoff", "growth", "giant", "burst", "sessions"):
             await getattr(bench, name)()
     await runner.cleanup()
     return int(bench.missed)

@@ -32,7 +32,7 @@ async def test_without_the_flag_no_configured_upstream_or_store_is_touched(cli, 
     upstreams = ("ONWARD_UPSTREAM", "ONWARD_ANTHROPIC_UPSTREAM", "ONWARD_SUMMARY_UPSTREAM", "OPENAI_BASE_URL")
     done = await cli(*REPLAY, env=dict.fromkeys(upstreams, provider.url) | {"TMPDIR": str(cli.home)})
     assert (done.code, done.err) == (0, "")
-    assert "compact" in done.out and "Estimated cost" in done.out and "Fix the \\x1b[31mbuild." in done.out
+    assert "compact" in done.out and "With --policy fit" in done.out and "Fix the \\x1b[31mbuild." in done.out
     assert not provider.seen and not provider.others
     assert [path.name for path in cli.home.iterdir()] == ["saved.json"]
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from onward.conversation.message import Kind, Role
 from onward.dialects import CHAT, MESSAGES, RESPONSES
 from onward.dialects.envelope import split
 from onward.dialects.request import read
 from onward.dialects.usage import Usage
+from onward.transcript.message import Kind, Role
 
 HELLO = {"role": "user", "content": "Hello."}
 

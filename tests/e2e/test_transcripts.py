@@ -12,6 +12,7 @@ from tests.support.shared import shared
 from tests.support.wire import DIALECTS
 
 WINDOW = 32_768
+MOST_TURNS = 300  # two transcripts have a thousand, which `scripts/score` plays whole
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -23,7 +24,7 @@ async def test_no_call_fails_or_is_invalid(provider, start_onward, dialect):
     for stream, path in enumerate(paths):
         recorded = transcripts.load(path, dialect)
         talk = recorded.fork(0)
-        for turn in recorded.turns:
+        for turn in recorded.turns[:MOST_TURNS]:
             if isinstance(turn, Reply):
                 provider.reply = turn
                 body = orjson.dumps(talk.body(stream=stream % 2 == 1))  # json takes seconds over so much history

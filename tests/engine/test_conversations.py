@@ -4,10 +4,9 @@ import json
 
 import pytest
 
+from onward.core.readings import Readings
 from onward.dialects import CHAT
 from onward.dialects.wire import ANTHROPIC_MARK, digest
-from onward.engine.reader import Reader
-from onward.engine.tokenizer import Tokenizer
 from tests.support.client import post
 from tests.support.rig import NOW, TASK, refusal, started, summaries_get
 from tests.support.samples import prose
@@ -20,14 +19,15 @@ def child(number):
 
 
 @pytest.mark.parametrize("tasks", [[f"Task {n}." for n in range(40)], [TASK] * 40], ids=["own tasks", "forks"])
-async def test_interleaved_conversations_are_each_read_only_as_far_as_they_are_new(tasks):
-    reader = Reader(Tokenizer("estimate"), 10**6)
+def test_interleaved_conversations_are_each_read_only_as_far_as_they_are_new(tasks):
+    readings = Readings()
     conversations = [started(3, task).user(f"Part {n}.").assistant(f"On part {n}.") for n, task in enumerate(tasks)]
     for turn in range(4):
         for n, conversation in enumerate(conversations):
             known = len(conversation.body()["messages"])
             body = conversation.user(f"Go on, {n}.").assistant(f"Turn {turn} of {n}.").body()
-            reading = await reader.read(CHAT, json.dumps(body).encode(), "scope", "one")
+            raw = json.dumps(body).encode()
+            reading = readings.read(CHAT, raw, len, readings.closest(CHAT, raw, len)[0], 10**6)
             assert not turn or reading.request.envelope.shared == known
 
 
@@ -35,7 +35,7 @@ async def test_interleaved_conversations_are_each_read_only_as_far_as_they_are_n
 async def test_dozens_of_sub_agents_leave_the_main_ones_summary_and_baseline(proxies, provider, restarts, monkeypatch):
     for module in ("store", "session"):
         monkeypatch.setattr(f"onward.store.{module}.MOST_SUMMARIES", 4)
-    monkeypatch.setattr("onward.store.session.CONVERSATIONS", 8)
+    monkeypatch.setattr("onward.core.counts.THREADS", 8)
     provider.skew, proxy, main = 1.3, await proxies(), started(10)
     await proxy.send(main, MAIN | NOW)
     for number in range(12):

@@ -20,8 +20,8 @@ def broken(*_, **__):
     [
         "onward.engine.reader.Reader.read",
         "onward.engine.planner.Planner.view",
-        "onward.limits.meter.Meter.measure",
-        "onward.engine.planner.plan",
+        "onward.core.meter.Meter.measure",
+        "onward.core.conversation.Conversation.decide",
         "onward.dialects.request.Request.render",
         "onward.dialects.request.Request.body",
     ],
@@ -36,7 +36,7 @@ async def test_a_bug_before_forwarding_sends_the_original_request(proxy, provide
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("stage", ["onward.store.session.Session.anchor", "onward.summary.jobs.summarise"])
+@pytest.mark.parametrize("stage", ["onward.core.counts.Counts.believe", "onward.summary.jobs.summarise"])
 async def test_a_bug_in_the_ledger_or_the_summariser_fails_no_call(proxy, monkeypatch, caplog, stage, stream):
     monkeypatch.setattr(stage, broken)
     answer = await proxy.send(started(40), stream=stream)

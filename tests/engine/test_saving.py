@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from onward.engine import saving
+from onward.engine import intake
 from onward.store.records import Identity
 from tests.support.client import KEY
 from tests.support.onward import until
@@ -25,7 +25,7 @@ async def saver(proxies, provider):
 @pytest.fixture
 def short_pause(monkeypatch):
     """The summary is due as soon as a reply has ended."""
-    monkeypatch.setattr(saving, "EXPIRY_SHARE", 0)
+    monkeypatch.setattr("onward.core.conversation.EXPIRY_SHARE", 0)
 
 
 def young_but_large():
@@ -46,9 +46,7 @@ async def test_a_pause_brings_one_summary_which_the_first_cold_call_uses(saver, 
     assert (await saver.send(conversation, SESSION)).action == "pass"
     await until(lambda: provider.summaries)
     await saver.idle()
-    monkeypatch.setattr(
-        saving, "time", SimpleNamespace(time=lambda: time.time() + 2 * LIFE, perf_counter=time.perf_counter)
-    )
+    monkeypatch.setattr(intake, "time", SimpleNamespace(time=lambda: time.time() + 2 * LIFE))
     assert (await saver.send(conversation.assistant("Done.").user("Next."), SESSION)).action == "compact"
     await saver.idle()
     assert (len(provider.summaries), "SUMMARY-" in provider.views[-1].text) == (1, True)
@@ -57,7 +55,7 @@ async def test_a_pause_brings_one_summary_which_the_first_cold_call_uses(saver, 
 @pytest.mark.parametrize("end", ["a later call", "forgetting"])
 async def test_a_wait_holds_its_credential_only_until(saver, provider, end):
     def waiting():
-        return [task for task in asyncio.all_tasks() if "_summarise_after" in repr(task)]
+        return [task for task in asyncio.all_tasks() if "Planner._wake" in repr(task)]
 
     conversation = young_but_large()
     await saver.send(conversation, SESSION)

@@ -4,9 +4,9 @@ import pytest
 
 from onward.agents import ANY_AGENT, PROFILES, Agents
 from onward.agents.recognition import Clues
-from onward.conversation.findings import UNCLEAR
-from onward.conversation.transcript import Transcript
 from onward.handoff import quotes
+from onward.transcript.findings import UNCLEAR
+from onward.transcript.transcript import Transcript
 from tests.support.conversation import Conversation
 from tests.support.desk import assistant, count, history_of, transcript_of, user
 from tests.support.reply import Call

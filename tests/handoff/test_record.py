@@ -10,8 +10,8 @@ import pytest
 from onward.compaction.plan import plan
 from onward.compaction.policy import Need
 from onward.compaction.situation import Summaries
-from onward.conversation.copies import MASKED, UNTAGGED
 from onward.handoff.record import record, rendered
+from onward.transcript.copies import MASKED, UNTAGGED
 from tests.handoff.test_working_set import LINES, READ, compacted, edit, shell, talk
 from tests.recall.test_way_back import ask, echo
 from tests.support.conversation import Conversation

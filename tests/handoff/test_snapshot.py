@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 
 from onward.agents import ANY_AGENT
-from onward.conversation.history import History
-from onward.conversation.message import Kind, Message, Part, Role
-from onward.conversation.transcript import Transcript
 from onward.handoff.snapshot import snapshot
 from onward.handoff.work_state import work_state
+from onward.transcript.history import History
+from onward.transcript.message import Kind, Message, Part, Role
+from onward.transcript.transcript import Transcript
 
 FAILED = "Failed, and not seen to succeed since, newest first:"
 

@@ -1,8 +1,8 @@
 import time
 from types import SimpleNamespace
 
+from onward.core.state import Limits
 from onward.limits.models import GUESSED_SECONDS, Models
-from onward.store.records import Limits
 from onward.store.store import Store, database_at
 
 
@@ -14,9 +14,6 @@ async def test_a_stated_limit_does_not_prolong_a_guess(tmp_path, monkeypatch):
     await models.learn(target, Limits(guessed=20_000))
     await models.learn(target, Limits(size=5_000_000))
     await store.close()
-    assert models.about(target).current.guessed == 20_000
-
-    later = time.time() + GUESSED_SECONDS + 1
-    monkeypatch.setattr(time, "time", lambda: later)
-    current = models.about(target).current
-    assert (current.guessed, current.size) == (None, 5_000_000)
+    assert models.about(target).limits_at(time.time()).guessed == 20_000
+    later = models.about(target).limits_at(time.time() + GUESSED_SECONDS + 1)
+    assert (later.guessed, later.size) == (None, 5_000_000)

@@ -2,10 +2,11 @@ import random
 
 import pytest
 
-from onward.conversation.history import History
-from onward.conversation.message import Kind, Message, Part, Role
+from onward.recall.index import Index
 from onward.recall.search import LABEL_TOKENS, MOST_HITS, bearing_on, search
-from onward.recall.terms import terms
+from onward.recall.terms import query_words
+from onward.transcript.history import History
+from onward.transcript.message import Kind, Message, Part, Role
 
 WORDS = "import export value parser buffer render request config server client result table index cache token theme"
 DICE = random.Random(0)
@@ -27,26 +28,22 @@ def history_of(documents):
     return History().extended(0, [Message(Role.USER, each, b"%d" % hash(each)) for each in parts])
 
 
-def find(query, documents, visible="", limit=300, how=bearing_on):
+def find(query, documents, visible="", limit=300, how=bearing_on, index=None):
     history = documents if isinstance(documents, History) else history_of(documents)
-    return how(history, query, lambda _, text: text not in visible, limit, count)
-
-
-def test_forms_of_a_word_share_a_term_and_stop_words_have_none():
-    assert terms("The retries were running, and deployments cached") == terms("retry run deploy caches")
+    return how(index or Index(), history, query, lambda _, text: text not in visible, limit, count)
 
 
 def test_identifiers_come_whole_and_split():
-    assert terms("max_token") == terms("maxToken") == ["maxtoken", "max", "token"]
+    assert query_words("max_token") == query_words("maxToken") == ["max token", "max", "token"]
 
 
 def test_chinese_comes_in_pairs():
-    assert terms("数据库的密码") == ["数据", "据库", "密码"]
+    assert query_words("数据库的密码") == ["数据", "据库", "密码"]
 
 
 def test_terms_are_safe_in_a_full_text_query():
-    found = terms('İstanbul "a*" NEAR(x_1) foo-bar:baz \ud83d café __init__ カー・ド')
-    assert found and all(term.isalnum() and term == term.lower() for term in found)
+    found = query_words('İstanbul "a*" NEAR(x_1) foo-bar:baz \ud83d café __init__ カー・ド')
+    assert found and all(term.replace(" ", "").isalnum() and term == term.lower() for term in found)
 
 
 @pytest.mark.parametrize(
@@ -124,10 +121,10 @@ def test_the_best_few_of_many_matches_come_back():
 
 
 def test_the_index_follows_a_history_that_grows_and_is_rewound():
-    history = history_of(["Start.", *NOISE[:5]])
+    history, index = history_of(["Start.", *NOISE[:5]]), Index()
     for animal in ("walrus", "heron", "walrus", "lynx", "otter", "heron"):
         forked = history.extended(2, history_of([*NOISE[:3], f"A {animal}."]).messages)
-        found = find("walrus heron lynx otter", forked, limit=15, how=search)
+        found = find("walrus heron lynx otter", forked, limit=15, how=search, index=index)
         assert [each.text for each in found] == [f"A {animal}."]
 
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from onward.conversation.way_back import TOOL
+from onward.transcript.way_back import TOOL
 from tests.cli.command import EXAMPLES
 from tests.support.conversation import READ_FILE, Conversation, Tool
 from tests.support.desk import BY_NAME, Desk, assistant, count, user

@@ -4,11 +4,12 @@
 """
 
 from onward.compaction.checkpoint import Action, Checkpoint, Edit, Handoff, Section, Summary, Trigger
-from onward.conversation.history import Weight
-from onward.conversation.tokens import Baseline
+from onward.core.state import Limits, Reason, Suppression
 from onward.store import memories
-from onward.store.records import Activity, Event, EventKind, Identity, Limits, Reason, Suppression
+from onward.store.records import Activity, Event, EventKind, Identity
 from onward.store.store import Store
+from onward.transcript.history import Weight
+from onward.transcript.tokens import Baseline
 
 AWKWARD = "nul \0, half a pair \ud83d, 中文, 🙂, 'quotes' ? $1 \\"
 WHO = Identity("scope", "first")
@@ -46,7 +47,7 @@ EVENTS = [
 
 async def fill(store: Store) -> None:
     await store.commit(WHO, "", CHECKPOINT)
-    await store.add_summary(WHO.key, SUMMARY, memories.indexing(WHO, "bank", "conversation", SUMMARY.text))
+    await store.add_summary(WHO.key, SUMMARY, memories.keeping(WHO, "bank", "conversation", SUMMARY.text))
     await store.put(WHO, "suppression", SUPPRESSION)
     await store.put(WHO, "supplied", AWKWARD)
     await store.put(WHO, "compact", "the parser")

@@ -12,14 +12,15 @@ import msgspec
 import pytest
 
 from onward.compaction.checkpoint import Head
-from onward.conversation.tokens import Baseline
-from onward.limits.bills.books import Books
-from onward.limits.prices import PriceList
+from onward.core.state import Limits, State
+from onward.money.books import Books
+from onward.money.prices import PriceList
 from onward.store import catalogue, memories
 from onward.store.database import NewerSchema, StoreError, migrations
 from onward.store.journal import Journal
-from onward.store.records import Activity, Event, EventKind, Identity, Limits, SessionRow, State
+from onward.store.records import Activity, Event, EventKind, Identity, SessionRow
 from onward.store.store import EXPIRE_BATCH, Store, is_postgres
+from onward.transcript.tokens import Baseline
 from tests.store.samples import (
     AWKWARD,
     BASELINE,
@@ -69,7 +70,7 @@ async def can_claim(store: Store, name: str) -> bool:
 
 async def remember(store: Store, who: Identity, summary: str, bank: str = "bank") -> None:
     await store.record({who: Activity()})
-    await store.add_summary(who.key, SUMMARY, memories.indexing(who, bank, "conversation", summary))
+    await store.add_summary(who.key, SUMMARY, memories.keeping(who, bank, "conversation", summary))
 
 
 async def assert_holds_the_samples(store: Store) -> None:

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from onward.conversation.control_tags import defuse
 from onward.summary.cleaning import Flaw, clean, flaw
+from onward.transcript.control_tags import defuse
 
 BODY = "1. Request: fix the parser.\n2. Next: run the tests."
 GOOD = """1. Requests: the user wants the CSV importer to accept semicolons and to keep its present speed.

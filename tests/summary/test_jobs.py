@@ -114,14 +114,18 @@ async def test_an_outage_keeps_the_previous_summary_and_the_next_one_covers_the_
     conversation = started(10)
     await proxy.work_until(conversation, "compact")
     provider.intercept = DENIED
-    conversation.step("GAP", say="I chose the second design.")
+    conversation.step("GAP", say="I chose the second design, as the first leaks.")
     await proxy.work_until(conversation, "compact")
     handoff = provider.views[-1].messages[1]["content"]
-    assert ("SUMMARY-1" in handoff, TASK in handoff, "I chose the second design." in handoff) == (True, True, True)
+    assert ("SUMMARY-1" in handoff, TASK in handoff, "I chose the second design, as the first leaks." in handoff) == (
+        True,
+        True,
+        True,
+    )
     provider.intercept, failed = None, len(provider.summaries)
     await proxy.work_until(conversation, "compact")
     repair = "".join(seen.text for seen in provider.summaries[failed:])
-    assert ("SUMMARY-1" in repair, "I chose the second design." in repair) == (True, True)
+    assert ("SUMMARY-1" in repair, "I chose the second design, as the first leaks." in repair) == (True, True)
     assert "SUMMARY-1." not in provider.views[-1].text
 
 

@@ -1,18 +1,22 @@
-"""The planning core driven without I/O: a body goes in, and the body of its view comes out."""
+"""A conversation driven without I/O: a body goes in, and the body of its view comes out."""
 
 import json
 from dataclasses import replace
 
 from onward.agents import ANY_AGENT
 from onward.compaction.checkpoint import BLANK, Checkpoint, Summary
-from onward.compaction.plan import is_quiet, plan
+from onward.compaction.plan import Plan, plan
 from onward.compaction.policy import Need
-from onward.compaction.situation import Room, Situation, Summaries
-from onward.conversation.transcript import Transcript
+from onward.compaction.situation import Room
+from onward.core.call import Call, Rules
+from onward.core.conversation import Conversation
+from onward.core.player import Player
+from onward.core.situations import NO_DEMAND
 from onward.dialects import DIALECTS
 from onward.dialects.envelope import split
 from onward.dialects.request import read
 from onward.store.records import decode, encode
+from onward.transcript.transcript import Transcript
 from tests.support.samples import prose
 
 BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
@@ -52,39 +56,56 @@ def result(call_id, content="ok"):
     return {"role": "tool", "tool_call_id": call_id, "content": content}
 
 
+class _AtDesk(Conversation):
+    """Its room and the rest of its situation are set by the test, and not worked out from a window."""
+
+    def situation(self, call, view, demand=NO_DEMAND):
+        return replace(super().situation(call, view, demand), **self.set_by_test)
+
+    def _planned(self, call, situation):
+        """Without the remedy for an invalid view, which would hide one from the test."""
+        return plan(situation)
+
+    def decide(self, look, chances):
+        self.needs.append((decision := super().decide(look, chances)).need)
+        return decision
+
+
 class Desk:
-    """Keeps one conversation's checkpoint. With `summaries`, one is written whenever a plan asks for it."""
+    """Drives one conversation. With `summaries`, one is written whenever it asks."""
 
     def __init__(self, room=8000, dialect="chat", summaries=False, **options):
         self.room = room if isinstance(room, Room) else Room(room, room)
         self.dialect, self.summaries, self.options = dialect, summaries, options
         self.checkpoint, self.summary, self.request = BLANK, None, None
         self.actions, self.needs = (), []
+        self._conversation = _AtDesk(Rules())
+
+    def _call(self, body, options):
+        self.request, options = request_of(body, self.dialect, self.request), self.options | options
+        request, tools = self.request, self.request.tools or (None if options.pop("native_tools", True) else ())
+        self._conversation.rules = Rules(summary=self.summaries)
+        self._conversation.set_by_test, self._conversation.needs = {"room": self.room} | options, []
+        return Call(history=request.history, profile=ANY_AGENT, count=count, at=0, request=request, tools=tools)
 
     def situation(self, body, **options):
-        self.request = request_of(body, self.dialect, self.request)
-        summaries = Summaries.BACKGROUND if self.summaries else Summaries.NONE
-        options = {"summary": self.summary, "summaries": summaries} | self.options | options
-        transcript = Transcript(
-            self.request.history, ANY_AGENT, count, options.pop("native_tools", True), self.request.tools
-        )
-        return Situation(transcript, self.checkpoint, self.room, **options)
+        call = self._call(body, options)
+        return self._conversation.look(call, self._conversation.match(call)).situation
 
     def view(self, body, **options):
-        situation = self.situation(body, **options)
-        decision = plan(situation)
-        assert not is_quiet(situation) or (decision.checkpoint is None and decision.need is Need.NOTHING)
-        self.needs.append(decision.need)
-        if decision.need is not Need.NOTHING:
-            text = f"SUMMARY-{len(situation.history)}. {prose(self.room.soft // 25, len(situation.history))}"
-            self.summary = Summary(len(situation.history), situation.history.link, text)
-        if decision.need is Need.SUMMARY_NOW:
-            decision = plan(replace(situation, summary=self.summary, summaries=Summaries.NONE))
-        self.actions = decision.checkpoint.actions if decision.checkpoint else ()
-        if decision.checkpoint:
-            assert self.request.is_valid(decision.checkpoint)
-            self.checkpoint = decode(encode(decision.checkpoint), Checkpoint)
+        call = self._call(body, options)
+        look = self._conversation.look(call, self._conversation.match(call))
+        assert not look.is_quiet or plan(look.situation) == Plan()
+        view = Player(self._conversation, self._write).view(call)
+        self.needs.append(next(iter(self._conversation.needs), Need.NOTHING))
+        self.actions = view.checkpoint.actions if view.is_new else ()
+        self.checkpoint = decode(encode(view.checkpoint), Checkpoint)
+        assert not view.is_new or self.request.is_valid(self.checkpoint)
         return json.loads(self.request.body(self.request.render(self.checkpoint), {}))
+
+    def _write(self, call, situation, end):
+        self.summary = Summary(end, call.history.link_at(end), f"SUMMARY-{end}. {prose(self.room.soft // 25, end)}")
+        return self.summary.text
 
     def section(self, name):
         return next((each.text for each in self.checkpoint.handoff.sections if each.name == name), None)

@@ -12,8 +12,6 @@ from pathlib import Path
 
 import pytest
 
-from onward.conversation.secrets import redact
-
 IMPURE_FOLDERS = {Path(__file__).parents[1] / name for name in ("e2e", "store", "support", "web")}
 IMPURE_EVENTS = {"socket.bind", "socket.connect", "subprocess.Popen", "sqlite3.connect"}  # Python's audit events
 _watching = False
@@ -25,7 +23,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("quick"):
-        redact(f"ghp_{'a1' * 18}")  # loads its patterns, whose library binds a socket on import
         sys.addaudithook(_skip_if_impure)
 
 

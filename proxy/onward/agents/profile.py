@@ -1,4 +1,4 @@
-"""What Onward knows about one agent. A profile is data: the code that reads it is in `conversation`."""
+"""What Onward knows about one agent. A profile is data: the code that reads it is in `transcript`."""
 
 from __future__ import annotations
 

@@ -18,12 +18,12 @@ from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.providers import ANTHROPIC, Route, routes
 from onward.dialects.sse import parse
 from onward.dialects.values import listed, string
-from onward.engine.tokenizer import load_vocabulary
 from onward.errors import SettingError
 from onward.limits.models import Models
 from onward.settings import Settings, load
 from onward.store.database import NewerSchema, StoreError
 from onward.store.store import Store, database_at, is_postgres
+from onward.tokenizer import load_vocabulary
 from onward.upstream import headers as header
 from onward.upstream.client import FAILURES, Target, Upstream, UpstreamError
 from onward.upstream.headers import Headers

@@ -15,8 +15,8 @@ def when(at: float) -> str:
 
 def state_of(session: Mapping[str, Any]) -> str:
     states = [name.replace("_", " ") for name in ("shadow", "compacting", "compact_requested") if session[name]]
-    states += [f"failing ({session['failing']})"] * bool(session["failing"])
-    return ", ".join(states + [f"summaries held back ({session['suppressed']})"] * bool(session["suppressed"]))
+    causes = {"failing": session["failing"], "summaries held back": session["suppressed"]}
+    return ", ".join([*states, *(f"{name} ({cause})" for name, cause in causes.items() if cause)])
 
 
 def say_totals(report: Mapping[str, Any]) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 
 from onward.cli import stored
 from onward.cli.output import counted, say, say_json, say_table
+from onward.core.state import Limits
 from onward.settings import load
-from onward.store.records import Limits
 
 
 def main(options: argparse.Namespace) -> int:

@@ -10,7 +10,7 @@ import argparse
 from mcp.server import MCPServer
 from mcp.types import ToolAnnotations
 
-from onward.conversation.way_back import TOOL
+from onward.transcript.way_back import TOOL
 
 DESCRIPTION = (
     "Brings back something from earlier in this conversation that is no longer shown. "

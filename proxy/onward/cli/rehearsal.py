@@ -1,4 +1,4 @@
-"""What `demo` and `replay` share: a stand-in provider on loopback, and a store that is thrown away."""
+"""For `demo`: a stand-in provider on loopback, and a store that is thrown away."""
 
 from __future__ import annotations
 
@@ -54,10 +54,6 @@ class Record:
     def _add(self, key: str, event: Event) -> None:
         self._key = key
         self.events.setdefault(event.kind, []).append(event)
-
-    @property
-    def is_summarising(self) -> bool:
-        return len(self.events[EventKind.SUMMARY_STARTED]) > len(self.events[EventKind.SUMMARY])
 
     async def handoffs(self) -> dict[int, str]:
         """By the number of the call that each was made for, from 1."""

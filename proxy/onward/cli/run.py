@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,14 +23,14 @@ import platformdirs
 
 from onward import logs
 from onward.agents import PROFILES
-from onward.cli.launch import LAUNCHERS
-from onward.cli.launch.launcher import Launch
-from onward.cli.launch.relays import relays, surroundings
 from onward.cli.output import Failure, counted, remark
 from onward.cli.providers import routes
 from onward.cli.serve import run_loop
-from onward.engine.client_compaction import CLIENT_COMPACTED, compaction_advice
+from onward.engine.intake import CLIENT_COMPACTED, compaction_advice
 from onward.errors import SettingError
+from onward.launch import LAUNCHERS
+from onward.launch.launcher import Launch
+from onward.launch.relays import relays, surroundings
 from onward.settings import MIB, Settings, load
 from onward.store.records import Event, EventKind, Identity
 from onward.web.server import Server, bind, serving, url_of
@@ -79,7 +79,7 @@ class Tally:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    proxies: list[tuple[Settings, str]]  # each one's settings, and what follows its origin in a base URL
+    proxies: Sequence[tuple[Settings, str]]  # each one's settings, and what follows its origin in a base URL
     launch: Callable[[list[str], Path], Launch]  # from those base URLs, and a folder for files
     hint: str  # for when no call comes through
 
@@ -111,7 +111,7 @@ def _agent_job(command: list[str], settings: Settings, flagged: str | None) -> J
         remark(NO_SUMMARIES)
     names, addresses = [relay.name for relay in found], ", ".join(str(relay.address) for relay in found)
     return Job(
-        [(relay.settings, relay.suffix) for relay in found],
+        [(relay.settings, relay.address.suffix) for relay in found],
         lambda urls, folder: launcher.point(around, dict(zip(names, urls, strict=True)), folder),
         f"Onward stood in for {addresses}.",
     )

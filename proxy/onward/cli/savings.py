@@ -12,8 +12,8 @@ from onward.cli.figures import amount, say_bill
 from onward.cli.output import say, say_json, say_table
 from onward.cli.stored import opened
 from onward.errors import SettingError
-from onward.limits.bills.books import MOST_DAYS, Books
-from onward.limits.prices import PriceList
+from onward.money.books import MOST_DAYS, Books
+from onward.money.prices import PriceList
 from onward.settings import Settings, load
 
 
@@ -42,4 +42,4 @@ async def _report(settings: Settings, since: date) -> dict[str, Any]:
 
 def _cells(row: dict[str, Any]) -> list[object]:
     shares = [f"{row[name]:.1%}" for name in ("saved_share", "saved_share_under_save")]
-    return [row["calls"], "~" * bool(row["estimated_calls"]) + amount(row, "paid"), amount(row, "direct"), *shares]
+    return [row["calls"], ("~" if row["estimated_calls"] else "") + amount(row, "paid"), amount(row, "direct"), *shares]

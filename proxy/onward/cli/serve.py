@@ -5,10 +5,12 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
+import ctypes
 import gc
 import multiprocessing
 import multiprocessing.connection
 import os
+import platform
 import signal
 import socket
 import sys
@@ -30,6 +32,8 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SWITCH_SECONDS = 0.001  # how long a thread that reads a large history keeps the event loop from running
 YOUNG_OBJECTS = 10_000  # between collections; at the default, every call would run some
 RESPAWN_SECONDS = 1.0
+M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
+LARGE_BYTES = 8 << 20  # a body of this size goes back to the system when it is freed
 
 
 def run_loop(main: Coroutine[Any, Any, T]) -> T:
@@ -43,6 +47,7 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
 def main(options: argparse.Namespace) -> int:
     settings = load(vars(options), os.environ)
     logs.configure(settings.log_format)
+    _tune_process()
     with bind(settings) as listener:
         if settings.workers == 1:
             run_loop(_serve(settings, listener, announces=True))
@@ -62,7 +67,6 @@ def _announce(engine: Engine, listener: socket.socket) -> None:
 
 
 async def _serve(settings: Settings, listener: socket.socket, announces: bool) -> None:
-    _tune_process()
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     async with serving(settings, listener) as server:
 
@@ -86,6 +90,9 @@ async def _serve(settings: Settings, listener: socket.socket, announces: bool) -
 def _tune_process() -> None:
     sys.setswitchinterval(SWITCH_SECONDS)
     gc.set_threshold(YOUNG_OBJECTS)
+    if platform.libc_ver()[0] == "glibc":  # or what one thread frees is of no use to another
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, LARGE_BYTES)
     if sys.platform != "win32":  # each stream takes two file descriptors
         import resource
 
@@ -102,6 +109,7 @@ async def _prepare(settings: Settings, listener: socket.socket) -> None:
 
 def _work(settings: Settings, listener: socket.socket) -> None:
     logs.configure(settings.log_format)
+    _tune_process()
     run_loop(_serve(settings, listener, announces=False))
 
 

@@ -8,16 +8,16 @@ import shlex
 
 import platformdirs
 
-from onward.cli.launch import LAUNCHERS
-from onward.cli.launch.relays import Relay, relays, surroundings
 from onward.cli.output import say, say_json
+from onward.launch import LAUNCHERS
+from onward.launch.relays import Relay, relays, surroundings
 from onward.settings import load
 
 
 def main(options: argparse.Namespace) -> int:
     launcher, around, settings = LAUNCHERS[options.agent], surroundings([]), load(vars(options), os.environ)
     ports = dict(enumerate(relays(launcher, around, settings), settings.port))
-    urls = {relay.name: f"http://127.0.0.1:{port}{relay.suffix}" for port, relay in ports.items()}
+    urls = {relay.name: f"http://127.0.0.1:{port}{relay.address.suffix}" for port, relay in ports.items()}
     folder = platformdirs.user_config_path("onward")
     launch = launcher.point(around, urls, folder)
     serve = [_serve(relay, port) for port, relay in ports.items()]
@@ -36,5 +36,5 @@ def main(options: argparse.Namespace) -> int:
 def _serve(relay: Relay, port: int) -> str:
     """A log-in's token changes, and is not meant for summary calls."""
     url = relay.address.url("", "")
-    words = ["onward", "serve", "--upstream", url, "--port", str(port), *["--summary", "off"] * relay.is_login]
-    return "ONWARD_SCOPE=shared " * relay.is_login + shlex.join(words)
+    words = ["onward", "serve", "--upstream", url, "--port", str(port)]
+    return f"ONWARD_SCOPE=shared {shlex.join(words)} --summary off" if relay.is_login else shlex.join(words)

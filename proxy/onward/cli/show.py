@@ -8,8 +8,8 @@ import os
 from onward.cli.figures import say_totals, state_of, when
 from onward.cli.output import Failure, counted, say, say_json, say_table
 from onward.cli.stored import on_session
-from onward.limits.bills.books import Books
-from onward.limits.prices import PriceList
+from onward.money.books import Books
+from onward.money.prices import PriceList
 from onward.settings import load
 from onward.store import catalogue
 from onward.store.records import Identity

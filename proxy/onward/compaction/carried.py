@@ -13,9 +13,9 @@ from collections import Counter
 from onward.compaction.caution import Caution
 from onward.compaction.layout import pinned_tokens, tokens_of, with_givers
 from onward.compaction.situation import Situation
-from onward.conversation.history import History
-from onward.conversation.message import Kind
-from onward.conversation.pairing import At
+from onward.transcript.history import History
+from onward.transcript.message import Kind
+from onward.transcript.pairing import At
 
 MOST = 0.25  # of the room. A model can search again for a tool that did not fit, and the notice tells it of the loss.
 SMALL = 100  # tokens; a switch this cheap, such as a tool's removal, comes before any definition
@@ -75,4 +75,4 @@ def notice(situation: Situation, cut: int, shown: tuple[At, ...]) -> str:
         and (index, number) not in stays
     )
     named = [f"{count} {name}" for name, count in types.most_common(NAMED_TYPES)]
-    return NOTICE.format(", ".join(named + ["others"] * (len(types) > NAMED_TYPES))) if types else ""
+    return NOTICE.format(", ".join([*named, "others"] if len(types) > NAMED_TYPES else named)) if types else ""

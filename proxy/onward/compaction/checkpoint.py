@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol, TypeVar
 
-from onward.conversation.history import ROOT, History, Weight
+from onward.transcript.history import ROOT, History, Weight
 
 NOTHING = Weight()
 # A checkpoint made for less than this share of the call's budget is passed over, so that a larger model sees more.
@@ -45,7 +45,7 @@ class Trigger(StrEnum):
 class Edit:
     """How one kept message differs from the client's."""
 
-    parts: dict[int, str | None] = field(default_factory=dict)  # by position: the text to show instead, or nothing
+    parts: Mapping[int, str | None] = field(default_factory=dict)  # by position: the text to show instead, or nothing
     appended: str = ""
     saved: Weight = NOTHING
     trimmed: tuple[int, ...] = ()  # those of `parts` that still show their two ends
@@ -107,13 +107,13 @@ class Checkpoint:
     budget: int = 0  # that it was made for; 0 if none was known
     fold: int = 0  # messages that the handoff replaces
     handoff: Handoff | None = None
-    edits: dict[int, Edit] = field(default_factory=dict)
+    edits: Mapping[int, Edit] = field(default_factory=dict)
     actions: tuple[Action, ...] = ()  # what it added to the checkpoint before it
     trigger: Trigger = Trigger.THRESHOLD
     tokens_before: int = 0
     tokens_after: int = 0
     caution: str = ""  # what a provider's refusal of an earlier view has taught; later checkpoints inherit it
-    recalled: dict[int, int] = field(default_factory=dict)  # tokens that it quotes back of each hidden message
+    recalled: Mapping[int, int] = field(default_factory=dict)  # tokens that it quotes back of each hidden message
     contents: tuple[Item, ...] = ()  # for people to read; empty in the checkpoints of format version 1
 
     @property

@@ -6,8 +6,8 @@ from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.layout import with_parts
 from onward.compaction.omissions import Omissions
 from onward.compaction.situation import Situation
-from onward.conversation.message import Kind, Role
-from onward.conversation.text import level
+from onward.transcript.message import Kind, Role
+from onward.transcript.text import level
 
 LEAST_CLIP = 80  # tokens of each part; with less, the step is folded instead
 TOO_LONG = "Too long for the context window: part of this text"

@@ -7,6 +7,7 @@ steps are the bridge. The tail begins with them where it can, so that no step is
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import replace
 
 from onward.compaction import carried
@@ -18,7 +19,7 @@ from onward.compaction.situation import Situation
 
 BRIDGE = 0.25  # of the room: the most that may lie between a summary's end and the newest step
 AFTER = 0.7  # of the room: what a compacted view should stay under, so that it has space to grow
-FILLED = 0.5  # of the room: the text of files is added until the compacted view has this size
+FILLED = 0.48  # of the room: the text of files is added until the compacted view has this size
 LEAST_FILES = 0.1  # of the room: what files get even if the view is past FILLED without them
 LEAST_HANDOFF = 0.3  # of the room, even beside a long tail
 LONG_BRIDGE = 0.3  # of the room; a tail that is longer, because the summary ends early, is pruned
@@ -111,7 +112,7 @@ def _tail(situation: Situation, draft: Checkpoint) -> tuple[Checkpoint, int]:
     return draft, next((cut for cut in (usual, cuts[-1]) if fits(draft, cut)), len(history))
 
 
-def _cuts(situation: Situation, draft: Checkpoint) -> list[int]:
+def _cuts(situation: Situation, draft: Checkpoint) -> Sequence[int]:
     cuts = situation.history.cuts
     return cuts[bisect_left(cuts, max(draft.fold, situation.history.floor + 1)) :]
 

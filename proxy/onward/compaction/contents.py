@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from onward.compaction.checkpoint import Checkpoint, Item, Treatment
 from onward.compaction.situation import Situation
-from onward.conversation.exchanges import Exchange, exchanges, per_exchange
-from onward.conversation.secrets import redact
+from onward.transcript.exchanges import Exchange, exchanges, per_exchange
+from onward.transcript.secrets import redact
 
 MOST_ITEMS = 1000  # the newest; a cold start can fold any number of messages
 

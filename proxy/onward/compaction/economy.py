@@ -27,6 +27,7 @@ class Terms:
     read: float  # a cached token
     miss: float  # one that is not cached yet
     output: float
+    cache_seconds: int = 0  # 0: nothing is cached
     fixed: int = 0  # tokens of system prompt and tools, which no checkpoint changes
     is_cold: bool = False  # the cache has expired
     long_from: int | None = None  # a larger prompt pays `long_input` times as much for all of its tokens
@@ -47,7 +48,7 @@ def pays(terms: Terms, used: int, after: int, growth: float, steps: int, needs_s
     if used - after < LEAST_FREED * after:
         return False
     saving = terms.prompt(used, terms.read) - terms.prompt(after, terms.read)  # on each later call
-    cost = terms.summary(used) * needs_summary + (0 if terms.is_cold else after * (terms.miss - terms.read))
+    cost = (terms.summary(used) if needs_summary else 0) + (0 if terms.is_cold else after * (terms.miss - terms.read))
     # Each step since the view had the size `after` has paid to read, on average, half of what would now be freed.
     wasted = saving * (used - after) / max(growth, 1) / 2
     return wasted >= cost and saving * HORIZON * steps >= cost

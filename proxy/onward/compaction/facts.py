@@ -9,17 +9,18 @@ from onward.compaction.compact import FILLED, has_fresh_summary
 from onward.compaction.policy import COMPACT_AT, LEAD_STEPS, PRUNE_AT, Facts, Outlook, level
 from onward.compaction.prune import freeable
 from onward.compaction.situation import Situation, Summaries
-from onward.conversation.history import History
+from onward.transcript.history import History
 
 OUTLOOK_STEPS = 100  # the recent steps whose average size is taken for the growth until the next checkpoint
 NOTCH = 0.01  # of the room
 FRAME_TOKENS = 100  # around the current request in a handoff
 
 
-def facts(situation: Situation, draft: Checkpoint) -> Facts:
+def facts(situation: Situation, draft: Checkpoint, *, weighs_prunes: bool = True) -> Facts:
     history, summary = situation.history, situation.summary
     growth = _growth(history, 4 * LEAD_STEPS)
     is_cold = situation.terms is not None and situation.terms.is_cold
+    may_prune = weighs_prunes and (is_cold or _may_prune(situation, draft, growth))
     return Facts(
         room=situation.room,
         used=situation.used(draft),
@@ -27,7 +28,7 @@ def facts(situation: Situation, draft: Checkpoint) -> Facts:
         growth=growth,
         foldable=_foldable(situation, draft, draft.fold),
         unsummarised=_foldable(situation, BLANK, summary.length if summary else 0),
-        freeable=freeable(situation, draft) if is_cold or _may_prune(situation, draft, growth) else defaultdict(int),
+        freeable=freeable(situation, draft) if may_prune else defaultdict(int),
         has_steps=bool(history.cuts),
         request_fits=_request_fits(situation),
         has_fresh_summary=has_fresh_summary(situation, draft),

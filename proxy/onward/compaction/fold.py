@@ -15,17 +15,6 @@ from onward.compaction import carried, recalled
 from onward.compaction.checkpoint import Checkpoint, Handoff, Section
 from onward.compaction.images import attached_weight
 from onward.compaction.situation import Situation
-from onward.conversation.control_tags import BROKEN, defuse, defuse_copy
-from onward.conversation.copies import caveats, masked_ends
-from onward.conversation.exchanges import exchanges
-from onward.conversation.file_events import file_events, lines_of
-from onward.conversation.history import Weight
-from onward.conversation.message import Kind
-from onward.conversation.secrets import REDACTED
-from onward.conversation.text import ends, shorten
-from onward.conversation.tokens import MESSAGE_TOKENS
-from onward.conversation.transcript import Transcript
-from onward.conversation.way_back import way_back
 from onward.handoff import quotes, record
 from onward.handoff.known_files import known_files
 from onward.handoff.names import Ranking
@@ -33,12 +22,23 @@ from onward.handoff.quotes import Quote
 from onward.handoff.referred import referred
 from onward.handoff.snapshot import snapshot
 from onward.handoff.working_set import GAP, working_set
+from onward.transcript.control_tags import BROKEN, defuse, defuse_copy
+from onward.transcript.copies import caveats, masked_ends
+from onward.transcript.exchanges import exchanges
+from onward.transcript.file_events import file_events, lines_of
+from onward.transcript.history import Weight
+from onward.transcript.message import Kind
+from onward.transcript.secrets import REDACTED
+from onward.transcript.text import ends, shorten
+from onward.transcript.tokens import MESSAGE_TOKENS
+from onward.transcript.transcript import Transcript
+from onward.transcript.way_back import way_back
 
 # Caps, as shares of the room. Most handoffs use far less of the first two.
 STANDING, WORDS, LATEST = 0.3, 0.25, 0.25
 REFERRED = 0.15  # a long plan is two or three thousand tokens
 RECORD, CALLS = 0.12, 0.08  # beside the user's words; and of that, for calls and their results
-SUMMARY, STATE, NAMES = 0.04, 0.03, 0.03
+SUMMARY, STATE, NAMES = 0.04, 0.03, 0.025
 UNSUMMARISED = 2  # times the record's share, where it also has to stand in for a summary
 NAMES_ALONE = 0.06  # in a room that holds no files, whose text would show most names
 LEAN_REPORTS = 2 / 3  # of the record's and the snapshot's shares, in a lean room
@@ -145,7 +145,7 @@ def fold(
     return replace(
         folded,
         handoff=Handoff(sections, images, own.plus(attached), summarised, kept=kept, is_recorded=is_recorded),
-        recalled=draft.recalled | sources,
+        recalled={**draft.recalled, **sources},
     )
 
 
@@ -163,7 +163,7 @@ def expected_tokens(situation: Situation, draft: Checkpoint, cut: int) -> int:
     """About what a handoff at `cut` would take if it held all that is known of the files."""
     share, files = situation.share, situation.transcript.once(known_files)
     characters = sum(len(run.text) for file in files for run in file.copy.runs)
-    told = min(_for_record(situation, cut)[0], int(RECORDED * situation.history.weight(0, cut).tokens))
+    told = min(for_record(situation, cut)[0], int(RECORDED * situation.history.weight(0, cut).tokens))
     reports = min(share(STATE), STATE_MOST) // 2 + _for_names(situation) + told
     summary = situation.count(situation.summary.text) if situation.summary else 0
     return essential_tokens(situation, draft, cut) + summary + reports + characters // 4
@@ -230,7 +230,7 @@ def _add_record(situation: Situation, cut: int, written: _Sections, quoted: Coll
     transcript, frames = situation.transcript, situation.count(FRAMES["earlier"] + FRAMES["asides"]) + 4 * SMALLEST
     summarised = situation.summary.length if situation.summary and "summary" in written.sections else 0
     marks = 2 * sum(len(said) for said, _ in written.quotes.values())  # for a gap after each of the user's messages
-    limit, for_calls = _for_record(situation, cut)
+    limit, for_calls = for_record(situation, cut)
     if (limit := min(limit, written.left - frames - marks)) <= 0:
         return False
     told = record.record(transcript, cut, summarised, limit, for_calls, quoted)
@@ -269,7 +269,7 @@ def _add_material(
     return found.sources if "recalled" in written.sections else {}
 
 
-def _for_record(situation: Situation, cut: int) -> tuple[int, int]:
+def for_record(situation: Situation, cut: int) -> tuple[int, int]:
     """The tokens for the record, and of those for its calls."""
     is_summarised = situation.summary is not None and situation.summary.length >= cut
     factor = LEAN_REPORTS if situation.room.is_lean else 1 if is_summarised else UNSUMMARISED

@@ -10,8 +10,8 @@ from dataclasses import replace
 from onward.compaction.checkpoint import Checkpoint, Section
 from onward.compaction.layout import weight, with_parts
 from onward.compaction.situation import Situation
-from onward.conversation.history import Weight
-from onward.conversation.message import Kind, Part
+from onward.transcript.history import Weight
+from onward.transcript.message import Kind, Part
 
 EVICTED = "[An image or file stood here. It is left out of this copy only; do not describe it from memory.]"
 

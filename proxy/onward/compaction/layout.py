@@ -7,9 +7,9 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onward.compaction.checkpoint import Checkpoint, Edit, Handoff
-from onward.conversation.history import ROOT, History, Weight
-from onward.conversation.message import ANY_CALL, Count, Kind, Message, Role
-from onward.conversation.pairing import At, Givers, Keep, Placeholder, StandInResult, Tie, late_pairs, mend, ties_of
+from onward.transcript.history import ROOT, History, Weight
+from onward.transcript.message import ANY_CALL, Count, Kind, Message, Role
+from onward.transcript.pairing import At, Givers, Keep, Placeholder, StandInResult, Tie, late_pairs, mend, ties_of
 
 _NO_EDIT = Edit()
 LATE_RESULT = "[The result of an earlier tool call, as data:]\n"
@@ -38,14 +38,14 @@ StepPiece = Keep | StandInResult | Placeholder | Restored
 class Mended:
     """One step, rearranged so that its calls and results pair."""
 
-    pieces: list[StepPiece]
+    pieces: Sequence[StepPiece]
 
 
 @dataclass(frozen=True, slots=True)
 class Carried:
     """What stays of the folded messages that changed the conversation's state."""
 
-    pieces: list[Keep]
+    pieces: Sequence[Keep]
 
 
 Piece = Span | Keep | Mended | Carried | Handoff
@@ -121,7 +121,7 @@ def _rejoined(
     return [*step[:place], *(Restored(*at) for at in missing), *step[place:]]
 
 
-def _precedes(messages: list[Message], piece: StepPiece, is_spoken: bool) -> bool:
+def _precedes(messages: Sequence[Message], piece: StepPiece, is_spoken: bool) -> bool:
     """A restored part goes in front of a whole reply that needs it, or else between the reply and its results."""
     is_reply = isinstance(piece, Keep) and messages[piece.index].role is Role.ASSISTANT
     return isinstance(piece, Restored) or (is_reply and not is_spoken)
@@ -201,7 +201,7 @@ def with_parts(
             plain, images = part.tokens * (part.kind is Kind.TEXT), int(part.kind is Kind.IMAGE)
             before = Weight(part.tokens, plain, images, part.size or len(part.text))
         saved = edit.saved.plus(before).minus(_weigh_text(text, count))
-        with_ends = [n for n in edit.trimmed if n != number] + [number] * ((index, number) in trimmed)
+        with_ends = [n for n in edit.trimmed if n != number] + ([number] if (index, number) in trimmed else [])
         edits[index] = Edit({**edit.parts, number: text}, edit.appended, saved, tuple(with_ends))
     return replace(checkpoint, edits=edits)
 

@@ -12,8 +12,8 @@ from onward.compaction.checkpoint import Action, Checkpoint, Trigger
 from onward.compaction.layout import with_parts
 from onward.compaction.reasoning import without_stale_reasoning
 from onward.compaction.situation import Situation
-from onward.conversation.message import Kind, Role
-from onward.conversation.text import two_ends
+from onward.transcript.message import Kind, Role
+from onward.transcript.text import two_ends
 
 LEFT_OUT = "\n\n[The middle is left out, because the whole does not fit the context window.]\n\n"
 WORTH_KEEPING = 0.5  # of the room; where other messages take more, it is they that have to be folded

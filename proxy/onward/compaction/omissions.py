@@ -11,11 +11,11 @@ from collections.abc import Iterable
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.layout import with_parts
 from onward.compaction.situation import Situation
-from onward.conversation.copies import caveats, masked_ends
-from onward.conversation.references import reference
-from onward.conversation.text import two_ends, without_repeats
-from onward.conversation.way_back import cited, way_back
 from onward.handoff.names import Ranking, Shown, part_names
+from onward.transcript.copies import caveats, masked_ends
+from onward.transcript.references import reference
+from onward.transcript.text import two_ends, without_repeats
+from onward.transcript.way_back import cited, way_back
 
 At = tuple[int, int]  # a message, and a part of it
 NOTICE_TOKENS = 26

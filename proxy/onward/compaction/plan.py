@@ -15,12 +15,14 @@ from onward.compaction.checkpoint import Action, Checkpoint, Trigger
 from onward.compaction.compact import clip_if_oversized, compact, fold_all, has_fresh_summary
 from onward.compaction.contents import contents
 from onward.compaction.facts import facts, lacks_summary, outlook
+from onward.compaction.fold import for_record
 from onward.compaction.images import evict
 from onward.compaction.policy import PRUNE_AT, Decision, Need, Prune, decide, level
 from onward.compaction.prune import prune
 from onward.compaction.reasoning import without_stale_reasoning
 from onward.compaction.situation import Situation, Summaries
-from onward.conversation.message import Kind, Role
+from onward.handoff.entries import telling_tokens
+from onward.transcript.message import Kind, Role
 
 LOOSE_END = 0.35  # of the room: the most that `compact_within` may leave after the messages that it reads
 
@@ -80,9 +82,8 @@ def plan(situation: Situation) -> Plan:
 def may_go_unsummarised(situation: Situation) -> bool:
     """Whether it is worth making a handoff to see if its record holds all."""
     start = situation.summary.length if situation.summary else 0
-    spoken = (message for message in situation.history.messages[start:] if message.role is Role.ASSISTANT)
-    words = sum(part.tokens for message in spoken for part in message.of(Kind.TEXT))
-    return situation.forced is not Trigger.MANUAL and words <= situation.room.soft
+    words = telling_tokens(situation.history.messages[start:])
+    return situation.forced is not Trigger.MANUAL and words <= for_record(situation, len(situation.history))[0]
 
 
 def _prune_as_decided(situation: Situation, draft: Checkpoint) -> tuple[Checkpoint, Decision]:

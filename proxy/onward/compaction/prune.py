@@ -14,12 +14,12 @@ from onward.compaction.images import EVICTED
 from onward.compaction.layout import with_parts
 from onward.compaction.omissions import NOTICE_TOKENS, At, Omissions
 from onward.compaction.situation import Situation, Summaries
-from onward.conversation.exchanges import Exchange, exchanges
-from onward.conversation.file_events import TELLING_CHARS, Seen, Written, file_events, lines_of
-from onward.conversation.message import Kind, Part
-from onward.conversation.paths import may_be_same, segments
-from onward.conversation.results import Nature, nature
 from onward.handoff.working_set import UNDER_EDIT, fading
+from onward.transcript.exchanges import Exchange, exchanges
+from onward.transcript.file_events import TELLING_CHARS, Seen, Written, file_events, lines_of
+from onward.transcript.message import Kind, Part
+from onward.transcript.paths import may_be_same, segments
+from onward.transcript.results import Nature, nature
 
 WHOLE_STEPS = 3  # the newest, left alone: the agent is still acting on them
 TRIMMED_STEPS = 10  # logs up to this age keep their ends, where the command and the verdict are; older ones are cleared
@@ -61,9 +61,9 @@ def freeable(situation: Situation, draft: Checkpoint) -> dict[int, int]:
     freed = dict.fromkeys(range(WHOLE_STEPS + 1), 0)
     for result in _expendable(situation, draft):
         names = {Fate.TRIMMED: TRIMMED_NAMES, Fate.CLEARED: CLEARED_NAMES}.get(result.fate, 0)
-        kept = NOTICE_TOKENS + TRIM_TO * (result.fate is Fate.TRIMMED) + int(names * result.tokens * 0.7)
+        kept = NOTICE_TOKENS + (TRIM_TO if result.fate is Fate.TRIMMED else 0) + int(names * result.tokens * 0.7)
         for whole in freed:
-            freed[whole] += (result.tokens - kept) * _goes(result, edges[-whole - 1], whole)
+            freed[whole] += result.tokens - kept if _goes(result, edges[-whole - 1], whole) else 0
     return freed
 
 
@@ -109,7 +109,8 @@ def _expendable(situation: Situation, draft: Checkpoint) -> Iterator[_Result]:
         index, number = result.at
         is_whole = number not in draft.replaced(index)
         if result.part.kind is Kind.IMAGE:
-            yield from [result] * (index < old)
+            if index < old:
+                yield result
         elif result.at in situation.transcript.finished_templates:
             yield replace(result, fate=Fate.TEMPLATE)
         elif is_whole and (again := later.showing(result)):

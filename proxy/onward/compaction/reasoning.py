@@ -5,7 +5,7 @@ from __future__ import annotations
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.layout import with_parts
 from onward.compaction.situation import Situation
-from onward.conversation.message import Kind
+from onward.transcript.message import Kind
 
 
 def without_stale_reasoning(situation: Situation, draft: Checkpoint) -> Checkpoint:

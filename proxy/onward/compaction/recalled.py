@@ -7,20 +7,20 @@ from dataclasses import replace
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.layout import with_appended, with_parts
 from onward.compaction.situation import Situation
-from onward.conversation.control_tags import defuse
-from onward.conversation.copies import with_caveats
-from onward.conversation.exchanges import Exchange, exchanges
-from onward.conversation.file_text import says_unchanged
-from onward.conversation.message import Kind, Role
-from onward.conversation.secrets import redact
-from onward.conversation.text import SIFTED_CHARACTERS, ends, shorten
-from onward.conversation.way_back import cited, may_ask, queries, way_of
 from onward.recall import answers
 from onward.recall.answers import Quoted
 from onward.recall.index import Passage
 from onward.recall.search import bearing_on
 from onward.recall.sources import Source, Sources
 from onward.recall.unchanged import referred_to
+from onward.transcript.control_tags import defuse
+from onward.transcript.copies import with_caveats
+from onward.transcript.exchanges import Exchange, exchanges
+from onward.transcript.file_text import says_unchanged
+from onward.transcript.message import Kind, Role
+from onward.transcript.secrets import redact
+from onward.transcript.text import SIFTED_CHARACTERS, ends, shorten
+from onward.transcript.way_back import cited, may_ask, queries, way_of
 
 # What is recalled unasked: a share of the room, within bounds in tokens. Five turns of a chat with their neighbours
 # take about the lower one.
@@ -83,7 +83,9 @@ def _answers(situation: Situation, asked: Exchange, output: str | None, limit: i
     """`output` is None where the result is the user's own reply to the call, which no answer may replace."""
     if output is None or not (asked_for := queries(asked)):
         return None
-    found = [answers.answer(situation.transcript, asked, query, way_of(asked), limit) for query in asked_for]
+    found = [
+        answers.answer(situation.transcript, situation.index, asked, query, way_of(asked), limit) for query in asked_for
+    ]
     has_more = asked.effects.runs or asked.effects.suspect or len(asked.effects.echoed) > len(asked_for)
     kept = [redact(output)] if has_more else situation.transcript.provenance[asked.index].kept.values()
     text = "\n".join([*kept, *(each.text for each in found)])
@@ -117,7 +119,7 @@ def passages(situation: Situation, draft: Checkpoint, visible: str, limit: int) 
         source = transcript.once(Sources).of(passage.index, passage.part)
         return 0 if source in (Source.OLD_FILE, Source.CALL) else source.worth  # the record has the calls
 
-    found = bearing_on(transcript.history, transcript.request_text, worth, limit, situation.count, own)
+    found = bearing_on(situation.index, transcript.history, transcript.request_text, worth, limit, situation.count, own)
     return answers.quoted(transcript, found) if found else Quoted("", {})
 
 
@@ -139,6 +141,6 @@ def attach(situation: Situation, draft: Checkpoint) -> Checkpoint:
         memories = remembered(situation, limit)
         return with_appended(draft, index, REMEMBERED.format(memories), situation.count) if memories else draft
     if draft.changes_messages and (found := passages(situation, draft, situation.shown(draft), limit)).text:
-        noted = replace(draft, recalled=draft.recalled | found.sources)
+        noted = replace(draft, recalled={**draft.recalled, **found.sources})
         return with_appended(noted, index, RECALLED.format(with_caveats(found.text)), situation.count)
     return draft

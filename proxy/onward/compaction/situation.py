@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from onward.compaction import layout
 from onward.compaction.checkpoint import Checkpoint, Summary, Trigger
 from onward.compaction.economy import Terms
-from onward.conversation.history import History
-from onward.conversation.message import Count
-from onward.conversation.transcript import Transcript
+from onward.recall.index import Index
+from onward.transcript.history import History
+from onward.transcript.message import Count
+from onward.transcript.transcript import Transcript
 
 UNLIMITED = 10**12
 LEAN_TOKENS = 24_000  # in a smaller room that is half full, the next checkpoint is under twenty ordinary steps away
@@ -57,7 +58,7 @@ class Summaries(Enum):
     BLOCKING = auto()  # only by waiting: the server has one slot, or no steps are kept to bridge the delay
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Situation:
     transcript: Transcript
     checkpoint: Checkpoint  # the best stored one
@@ -73,6 +74,7 @@ class Situation:
     recalls_unasked: bool = True
     memories: tuple[str, ...] = ()
     terms: Terms | None = None  # the provider's prices, under the policy `save` only
+    index: Index = field(default_factory=Index)  # of this history, as far as it has been searched
 
     @property
     def history(self) -> History:

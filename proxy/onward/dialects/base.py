@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, ClassVar
 
-from onward.conversation.message import Count, Kind, Message, Part, Role
-from onward.conversation.tokens import CALL_TOKENS, MESSAGE_TOKENS
 from onward.dialects import caching, media
 from onward.dialects.envelope import Envelope
 from onward.dialects.fields import tool_names
 from onward.dialects.usage import Usage as Usage
 from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import ANTHROPIC_MARK, OPENAI_MARK, Json, Unreadable, digest, dumps, loads
+from onward.transcript.message import Count, Kind, Message, Part, Role
+from onward.transcript.tokens import CALL_TOKENS, MESSAGE_TOKENS
 
 Path = tuple[str | int, ...]
 LEAST_THINKING = 1024  # tokens; the smallest thinking budget that providers accept

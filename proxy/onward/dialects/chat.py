@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from onward.conversation.message import Count, Kind, Message, Part, Role
 from onward.dialects import media, reasoning
 from onward.dialects.base import Completion, Dialect, Path
 from onward.dialects.envelope import Envelope
@@ -13,6 +12,7 @@ from onward.dialects.reasoning import ONLY_THOUGHT
 from onward.dialects.usage import Usage, read_usage
 from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, Unreadable, dumps
+from onward.transcript.message import Count, Kind, Message, Part, Role
 
 ROLES = {
     "system": Role.SYSTEM,

@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,9 +34,9 @@ Bytes = bytes | memoryview
 class Envelope:
     body: bytes
     key: str  # of the field that holds the messages
-    fields: dict[str, bytes]  # every field's JSON, in order; that one is empty
-    starts: list[int]  # of each message in the body
-    ends: list[int]
+    fields: Mapping[str, bytes]  # every field's JSON, in order; that one is empty
+    starts: Sequence[int]  # of each message in the body
+    ends: Sequence[int]
     shared: int = 0  # leading messages that are the very bytes of the earlier envelope's
 
     def get(self, name: str) -> Any:
@@ -87,7 +87,7 @@ def split(body: bytes, key: str, most: int, earlier: Envelope | None = None) -> 
             pass  # the plain scan below words the error with true positions
         else:
             return Envelope(
-                body, key, fields, earlier.starts[:shared] + starts[1:], earlier.ends[:shared] + ends[1:], shared
+                body, key, fields, [*earlier.starts[:shared], *starts[1:]], [*earlier.ends[:shared], *ends[1:]], shared
             )
     return Envelope(body, key, *_scan(body, key, most, 0))
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from onward.conversation.message import Count
 from onward.dialects import caching, media
 from onward.dialects.values import dig, listed, string
+from onward.transcript.message import Count
 
 OPENING_CHARACTERS = 6000  # of a system prompt; an agent says who it is well within these
 _BUILT_IN_NAMES = {"local_shell": "shell"}  # as their calls are read

@@ -8,8 +8,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from onward.conversation.message import Count
-from onward.conversation.tokens import UNKNOWN_IMAGE_TOKENS, image_tokens
+from onward.transcript.message import Count
+from onward.transcript.tokens import UNKNOWN_IMAGE_TOKENS, image_tokens
 
 HEADER_CHARACTERS = 256 * 1024  # of base64; a JPEG's size can lie behind its thumbnail
 BLOB_CHARACTERS = 1000  # a longer string without a space is encoded data

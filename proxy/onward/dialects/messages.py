@@ -8,7 +8,6 @@ from itertools import groupby
 from typing import Any
 
 from onward.compaction.images import EVICTED
-from onward.conversation.message import Count, Kind, Message, Part, Role, Timing
 from onward.dialects import media
 from onward.dialects.base import Completion, Dialect, Path
 from onward.dialects.envelope import Envelope
@@ -16,6 +15,7 @@ from onward.dialects.reasoning import ONLY_THOUGHT
 from onward.dialects.usage import Usage, read_usage
 from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, Unreadable, dumps
+from onward.transcript.message import Count, Kind, Message, Part, Role, Timing
 
 ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 INPUT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -112,7 +112,7 @@ class Messages(Dialect):
             if last != "user" and (role == "system" or (role, last) == ("assistant", None)):
                 turns.append(self.user([self.text_block(USER_FILLER)]))
             turns.append({name: value for name, value in item.items() if name != "clear_at"})
-        return turns + [self._filler()] * (turns[-1]["role"] != "assistant")
+        return turns if turns[-1]["role"] == "assistant" else [*turns, self._filler()]
 
     def bridge(self, last: Json) -> list[Json]:
         return [self._filler()] if last.get("role") == "system" else []

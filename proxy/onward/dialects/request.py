@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from onward.compaction.checkpoint import Checkpoint, Edit, Handoff
 from onward.compaction.layout import Carried, Mended, Restored, Span, StepPiece, layout
-from onward.conversation.history import History
-from onward.conversation.message import Count, Message, Role
-from onward.conversation.pairing import Keep, Placeholder, StandInResult
 from onward.dialects import caching
 from onward.dialects.base import Dialect
 from onward.dialects.envelope import Bytes, Envelope, assemble, split
 from onward.dialects.fields import OPENING_CHARACTERS, Field, read_field
 from onward.dialects.values import dig, string
 from onward.dialects.wire import MAX_DEPTH, Json, dumps, editable, loads
+from onward.transcript.history import History
+from onward.transcript.message import Count, Message, Role
+from onward.transcript.pairing import Keep, Placeholder, StandInResult
 
 NOTHING_LEFT = b"{}"  # what an item that was only reasoning becomes when that is dropped; it is not sent
 
@@ -35,7 +35,7 @@ class Request:
     dialect: Dialect
     envelope: Envelope
     history: History
-    fields: dict[str, Field]  # those that count towards the prompt
+    fields: Mapping[str, Field]  # those that count towards the prompt
     fixed_tokens: int  # system prompt and tools
 
     @property

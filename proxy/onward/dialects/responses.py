@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from onward.conversation.message import ANY_CALL, Count, Kind, Part, Role, Timing
-from onward.conversation.provenance import REPORT
 from onward.dialects import media, reasoning
 from onward.dialects.base import Completion, Dialect, Path
 from onward.dialects.envelope import Envelope
@@ -19,6 +17,8 @@ from onward.dialects.fields import tool_names
 from onward.dialects.usage import Usage, read_usage
 from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, digest, dumps, editable
+from onward.transcript.message import ANY_CALL, Count, Kind, Part, Role, Timing
+from onward.transcript.provenance import REPORT
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 BUILT_IN = {  # calls, and their tools
@@ -122,7 +122,7 @@ class Responses(Dialect):
         """Updates of the configuration become one, at the end."""
         updates = [item for item in items if item.get("type") == UPDATE]
         merged = {name: value for update in updates for name, value in update.items() if name != "id"}
-        return [_detached(item) for item in items if item.get("type") != UPDATE] + [merged] * bool(updates)
+        return [_detached(item) for item in items if item.get("type") != UPDATE] + ([merged] if updates else [])
 
     def user(self, blocks: list[Json]) -> Json:
         return {"type": "message", "role": "user", "content": blocks}

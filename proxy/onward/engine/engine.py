@@ -6,12 +6,8 @@ import asyncio
 import contextlib
 import time
 
-from onward.engine.ahead import Ahead
 from onward.engine.background import Background
-from onward.engine.client_compaction import Carrier
 from onward.engine.fallback import Fallback
-from onward.engine.former_names import FormerNames
-from onward.engine.forwarding import Forwarder
 from onward.engine.identity import Scopes
 from onward.engine.intake import Intake
 from onward.engine.ledger import Ledger
@@ -20,18 +16,19 @@ from onward.engine.planner import Planner
 from onward.engine.reader import Reader
 from onward.engine.recovery import Recovery
 from onward.engine.report import Reports
-from onward.engine.saving import Saving
-from onward.engine.tokenizer import Tokenizer
+from onward.engine.sessions import Sessions
+from onward.engine.turns import Turns
 from onward.engine.upstreams import Upstreams
 from onward.limits.models import Models
-from onward.limits.prices import PriceList
 from onward.logs import log_event
+from onward.money.prices import PriceList
 from onward.settings import Settings
 from onward.store.database import StoreError
 from onward.store.journal import Journal
-from onward.store.session import Sessions
 from onward.store.store import Store, database_at
 from onward.summary.jobs import Summariser
+from onward.summary.text_form import Summarise
+from onward.tokenizer import Tokenizer
 
 EXPIRY_SECONDS = 3600.0  # between sweeps
 VOCABULARY_DELAY = 0.25  # seconds; loading it competes with the first calls for the interpreter
@@ -40,45 +37,34 @@ VOCABULARY_DELAY = 0.25  # seconds; loading it competes with the first calls for
 class Engine:
     """Use it as an async context manager. Entering raises NewerSchema."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, summarise: Summarise | None = None) -> None:
         self.settings = settings
         self.upstreams = upstreams = Upstreams(settings)
         self.store = store = Store(database_at(settings.store))
         self.journal = journal = Journal(store)
         journal.listeners.append(log_event)
         self.scopes = Scopes(settings, store)
-        self.reports = Reports(settings, self.scopes, journal)
         self.tokenizer = Tokenizer(settings.tokenizer)
-        self._background = Background()
-        self._sessions = Sessions(store)
-        self._models = models = Models(settings.window_for, store)
+        self.sessions = sessions = Sessions(store, settings.rules, settings.memory_bytes)
         self.prices = PriceList(settings.prices_for)
-        self.summariser = Summariser(settings, store, journal, models, upstreams.for_summaries)
+        self._background, turns = Background(), Turns()
+        self._models = models = Models(settings.window_for, store)
+        self.summariser = Summariser(settings, store, journal, models, upstreams.for_summaries, summarise)
 
-        intake = Intake(
-            settings,
-            Reader(self.tokenizer, settings.max_messages, FormerNames(store)),
-            self._sessions,
-            upstreams,
-            Carrier(settings, store),
-        )
-        self._saving = saving = Saving(settings, self.prices, self.summariser)
-        planner = Planner(settings, store, journal, models, self.summariser, saving)
+        reader = Reader(self.tokenizer, sessions, store, turns, settings.max_messages)
+        planner = Planner(store, journal, self.summariser, turns, settings.summary_wait)
         recovery = Recovery(models, planner, settings.max_context)
-        ledger = Ledger(models, store, journal, recovery, self._background)
         self.pipeline = Pipeline(
-            self.scopes,
-            Ahead(settings, self._sessions, models, upstreams),
-            intake,
-            planner,
-            Forwarder(models),
-            recovery,
-            Fallback(planner),
-            ledger,
-            saving,
-            self.summariser,
-            upstreams,
-            self.reports,
+            scopes=self.scopes,
+            sessions=sessions,
+            intake=Intake(settings, reader, upstreams, models, self.prices, store),
+            planner=planner,
+            recovery=recovery,
+            fallback=Fallback(planner),
+            ledger=Ledger(models, store, journal, recovery, self._background),
+            summariser=self.summariser,
+            upstreams=upstreams,
+            reports=Reports(settings, self.scopes, journal),
         )
 
     async def __aenter__(self) -> Engine:
@@ -88,7 +74,7 @@ class Engine:
 
     async def __aexit__(self, *_: object) -> None:
         await self._background.cancel()
-        self._saving.cancel()
+        self.sessions.close()
         await self.summariser.cancel()
         await self._models.close()
         await self.journal.close()
@@ -106,9 +92,7 @@ class Engine:
 
     async def forget(self, key: str) -> bool:
         """Deletes all that is held of a session. False if there was none."""
-        self._saving.cancel(key)
         await self.summariser.cancel(key)
         await self.journal.flush()
-        self._sessions.drop(key)
-        self.reports.views.drop(key)
+        self.sessions.drop(key)
         return await self.store.forget(key)

@@ -7,19 +7,17 @@ import re
 from dataclasses import replace
 from enum import StrEnum
 
-from cachetools import LRUCache
-
-from onward.call import Call
 from onward.compaction.caution import Caution
 from onward.compaction.checkpoint import BLANK, Action, Checkpoint, Trigger
 from onward.compaction.plan import minimal
 from onward.compaction.reasoning import without_stale_reasoning
 from onward.compaction.situation import Situation
-from onward.conversation.message import Kind
+from onward.core.view import View
 from onward.engine.planner import Planner
-from onward.engine.view import Attempt, View
+from onward.live import Attempt, LiveCall
 from onward.logs import log
 from onward.store.database import StoreError
+from onward.transcript.message import Kind
 from onward.upstream.errors import ErrorKind, Refusal
 
 COMMIT_TRIES = 3  # against other processes
@@ -43,9 +41,8 @@ class Instead(StrEnum):
 class Fallback:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        self._failed: LRUCache[tuple[str, str], bool] = LRUCache(1024)  # conversations whose handoff was refused too
 
-    async def view(self, call: Call, refused: View, refusal: Refusal) -> View | None:
+    async def view(self, call: LiveCall, refused: View, refusal: Refusal) -> View | None:
         """A temporary view to try, or None if the refusal is not of Onward's making."""
         if not _is_about_form(refusal):
             return None
@@ -68,7 +65,8 @@ class Fallback:
         has_tail, has_state = checkpoint.fold < len(call.history), bool(checkpoint.handoff and checkpoint.handoff.kept)
         if not (has_tail or has_state):
             return None
-        if has_state and (not has_tail or _conversation(call) in self._failed or _blames_state(call, refused, refusal)):
+        has_failed = call.thread.id in call.conversation.refused_handoffs
+        if has_state and (not has_tail or has_failed or _blames_state(call, refused, refusal)):
             caution = Caution.STATELESS
 
         def folded(situation: Situation) -> Checkpoint:
@@ -77,14 +75,14 @@ class Fallback:
 
         return await self._planner.temporary_view(call, refused, Instead.HANDOFF, folded)
 
-    async def remember(self, call: Call, attempt: Attempt) -> Attempt:
+    async def remember(self, call: LiveCall, attempt: Attempt) -> Attempt:
         """Stores a view that worked, so that later calls build on it. One that failed too says nothing of the first."""
         view, session = attempt.view, call.session
         if attempt.reply.status != 200 or attempt.reply.refusal or not view.is_planned:
             if view.fallback == Instead.HANDOFF and attempt.reply.refusal and _is_about_form(attempt.reply.refusal):
-                self._failed[_conversation(call)] = True
+                call.conversation.refused_handoffs.add(call.thread.id)
             return attempt
-        self._failed.pop(_conversation(call), None)
+        call.conversation.refused_handoffs.discard(call.thread.id)
         log.warning("the provider refused a view, and accepted this instead: %s", view.fallback)
         async with session.lock:
             with contextlib.suppress(StoreError):
@@ -95,17 +93,13 @@ class Fallback:
         return attempt
 
 
-def _conversation(call: Call) -> tuple[str, str]:
-    return call.session.identity.key, call.conversation.id
-
-
 def _is_about_form(refusal: Refusal) -> bool:
     """An overloaded server says nothing about the view."""
     is_template = refusal.kind is ErrorKind.TRANSIENT and bool(_TEMPLATE.search(refusal.message))
     return refusal.kind is ErrorKind.OTHER or is_template
 
 
-def _blames_state(call: Call, refused: View, refusal: Refusal) -> bool:
+def _blames_state(call: LiveCall, refused: View, refusal: Refusal) -> bool:
     """Whether the error names the type or the position of something that was carried across the fold."""
     handoff, history = refused.checkpoint.handoff, call.history
     kept = handoff.kept if handoff else ()
@@ -116,14 +110,14 @@ def _blames_state(call: Call, refused: View, refusal: Refusal) -> bool:
     return position is not None and int(position[1]) <= len(history.lead) + len({index for index, _ in kept})
 
 
-def _signed(call: Call, start: int) -> list[tuple[int, int]]:
+def _signed(call: LiveCall, start: int) -> list[tuple[int, int]]:
     messages = enumerate(call.history.messages[start:], start)
     return [(i, n) for i, message in messages for n, part in enumerate(message.parts) if part.kind is Kind.SIGNED]
 
 
-def _was_signed_behind_a_view(call: Call) -> bool:
+def _was_signed_behind_a_view(call: LiveCall) -> bool:
     """If so, the client's own request would be refused for its signatures, and there is only one try."""
-    ours = (head.length for head in call.session.state.heads if call.history.begins_with(head.length, head.link))
+    ours = (head.length for head in call.conversation.state.heads if call.history.begins_with(head.length, head.link))
     return bool(_signed(call, min(ours, default=len(call.history))))
 
 

@@ -6,13 +6,11 @@ from dataclasses import replace
 
 import httpx
 
-from onward.call import Call
 from onward.compaction.checkpoint import BLANK
-from onward.engine.ahead import Early
+from onward.core.usage import SMALLEST_WINDOW
+from onward.core.view import UNPLANNED, View
 from onward.engine.report import Report
-from onward.engine.view import UNPLANNED, Attempt, View
-from onward.limits.models import Models
-from onward.limits.usage import SMALLEST_WINDOW
+from onward.live import Attempt, LiveCall
 from onward.upstream import headers as header
 from onward.upstream.errors import ErrorKind
 from onward.upstream.reply import ReadReply
@@ -22,60 +20,54 @@ SHORT_HOLD, LONG_HOLD = 1.5, 20.0
 PRICED_FROM = 8000  # tokens; under `save`, usage shows from here on whether the provider has a cache
 
 
-class Forwarder:
-    def __init__(self, models: Models) -> None:
-        self._models = models
-
-    async def send(self, call: Call, view: View, report: Report) -> Attempt:
-        """Raises UpstreamError."""
-        if view.is_planned and call.is_shadow:
-            report.sending(view)
-            return await _post(call, self._unchanged(call, view, report), None, hold=_hold(view))
-        if view.is_planned and (rendered := self._render(call, view, report)):
-            report.sending(view)
-            return await self._post_view(call, view, *rendered)
-        view = replace(self._unchanged(call, view, report), is_planned=False)
+async def send(call: LiveCall, view: View, report: Report) -> Attempt:
+    """Raises UpstreamError."""
+    if view.is_planned and call.is_shadow:
         report.sending(view)
-        return await _post(call, view, None, _hold(view))
-
-    async def take(self, call: Call, view: View, early: Early, report: Report) -> Attempt:
-        """In the place of `send`, for a call that was sent ahead."""
+        return await _post(call, _unchanged(call, view, report), None, hold=_hold(view))
+    if view.is_planned and (rendered := _render(call, view, report)):
         report.sending(view)
-        return Attempt(view, len(call.incoming.body), await _opened(call, await early.response, _hold(view)))
+        return await _post_view(call, view, *rendered)
+    view = replace(_unchanged(call, view, report), is_planned=False)
+    report.sending(view)
+    return await _post(call, view, None, _hold(view))
 
-    def _render(self, call: Call, view: View, report: Report) -> tuple[bytes | None, bool] | None:
-        """The body to send, and whether it asks for usage that the client did not. None after a bug."""
-        with report.containing_bugs("rendering a view"):
-            is_wanted = not view.is_small or (call.policy == "save" and view.tokens >= PRICED_FROM)
-            is_refused = self._models.about(call.target).takes_stream_options is False
-            may_ask = is_wanted and not (view.fallback or call.counting or is_refused)
-            fields = call.request.dialect.asking_usage(call.request.envelope) if may_ask else {}
-            return _body(call, view, fields), bool(fields)
-        return None
 
-    async def _post_view(self, call: Call, view: View, body: bytes | None, asks_usage: bool) -> Attempt:
-        """A stream that is refused over the usage which Onward asked for is sent again without."""
-        attempt = await _post(call, view, body, _hold(view), asks_usage)
-        if not asks_usage:
-            return attempt
-        known, refusal = self._models.about(call.target), attempt.reply.refusal
-        if refusal is None:
-            known.takes_stream_options = True
-        elif refusal.about_stream_options or (refusal.kind is ErrorKind.OTHER and not known.takes_stream_options):
-            await attempt.reply.aclose()  # not every upstream names the field that it does not know
-            attempt = await _post(call, view, _body(call, view, {}), _hold(view))
-            if refusal.about_stream_options or attempt.reply.refusal is None:
-                known.takes_stream_options = False
+def _render(call: LiveCall, view: View, report: Report) -> tuple[bytes | None, bool] | None:
+    """The body to send, and whether it asks for usage that the client did not. None after a bug."""
+    with report.containing_bugs("rendering a view"):
+        is_wanted = not view.is_small or (call.conversation.rules.policy == "save" and view.tokens >= PRICED_FROM)
+        is_refused = call.known.takes_stream_options is False
+        may_ask = is_wanted and not (view.fallback or call.counting or is_refused)
+        fields = call.request.dialect.asking_usage(call.request.envelope) if may_ask else {}
+        return _body(call, view, fields), bool(fields)
+    return None
+
+
+async def _post_view(call: LiveCall, view: View, body: bytes | None, asks_usage: bool) -> Attempt:
+    """A stream that is refused over the usage which Onward asked for is sent again without."""
+    attempt = await _post(call, view, body, _hold(view), asks_usage)
+    if not asks_usage:
         return attempt
+    known, refusal = call.known, attempt.reply.refusal
+    if refusal is None:
+        known.takes_stream_options = True
+    elif refusal.about_stream_options or (refusal.kind is ErrorKind.OTHER and not known.takes_stream_options):
+        await attempt.reply.aclose()  # not every upstream names the field that it does not know
+        attempt = await _post(call, view, _body(call, view, {}), _hold(view))
+        if refusal.about_stream_options or attempt.reply.refusal is None:
+            known.takes_stream_options = False
+    return attempt
 
-    def _unchanged(self, call: Call, planned: View, report: Report) -> View:
-        """The whole history, as a view."""
-        with report.containing_bugs("measuring a history"):
-            return View(BLANK, self._models.meter(call).measure(BLANK), planned.budget)
-        return UNPLANNED
+
+def _unchanged(call: LiveCall, planned: View, report: Report) -> View:
+    """The whole history, as a view."""
+    with report.containing_bugs("measuring a history"):
+        return View(BLANK, call.conversation.counts.meter(call).measure(BLANK), planned.budget)
+    return UNPLANNED
 
 
-def _body(call: Call, view: View, fields: dict[str, bytes]) -> bytes | None:
+def _body(call: LiveCall, view: View, fields: dict[str, bytes]) -> bytes | None:
     """None where the client's own bytes will do."""
     request = call.request
     if not (fields or view.cap or view.checkpoint.changes_messages):
@@ -89,14 +81,14 @@ def _hold(view: View) -> float:
     return LONG_HOLD if may_overflow_unknown_window or not view.is_small else SHORT_HOLD
 
 
-async def _post(call: Call, view: View, changed: bytes | None, hold: float, hide_usage: bool = False) -> Attempt:
+async def _post(call: LiveCall, view: View, changed: bytes | None, hold: float, hide_usage: bool = False) -> Attempt:
     target, body = call.target, changed or call.incoming.body
     headers = header.without(target.headers, *header.ABOUT_BODY) if changed else target.headers
     response = await target.upstream.send("POST", target.url, headers, body)
     return Attempt(view, len(body), await _opened(call, response, hold, hide_usage))
 
 
-async def _opened(call: Call, response: httpx.Response, hold: float, hide_usage: bool = False) -> ReadReply:
+async def _opened(call: LiveCall, response: httpx.Response, hold: float, hide_usage: bool = False) -> ReadReply:
     reply = ReadReply(response, call.target.upstream.address, call.request.dialect, hide_usage)
     try:
         await reply.open(call.request.is_streamed, hold)

@@ -5,19 +5,21 @@ from __future__ import annotations
 import hashlib
 import hmac
 import re
+from itertools import takewhile
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from onward.agents import ANY_AGENT
-from onward.call import Incoming
-from onward.conversation.message import Role
 from onward.dialects.base import Dialect
 from onward.dialects.envelope import Envelope
+from onward.dialects.request import Request
+from onward.live import Incoming
 from onward.logs import log
 from onward.settings import Settings
 from onward.store.records import DERIVED
 from onward.store.store import Store
+from onward.transcript.message import Role
 from onward.upstream import headers as header
 from onward.upstream.headers import Headers
 
@@ -85,16 +87,21 @@ def named_session(headers: Headers) -> str | None:
     return name or None
 
 
-def derived_session(dialect: Dialect, envelope: Envelope) -> str:
-    """From the messages before the first reply, which every later call repeats."""
-    digests = []
-    for position in range(len(envelope.starts)):
-        message = dialect.read(envelope.raw(position), len)
-        if message.role is Role.ASSISTANT:
-            break
-        if message.role is not Role.SYSTEM:
-            digests.append(message.digest)
-    return _hashed(b"".join(digests))
+def guessed_names(dialect: Dialect, envelope: Envelope, earlier: Request | None) -> list[str]:
+    """From the messages before the first reply, which every later call repeats. `earlier` has read some already.
+
+    A second name is the one that the first release gave, where that differs: it hashed OpenAI's cache marks too, and
+    ended the opening at a message from another agent. That name serves for as long as the store holds it.
+    """
+    messages = (
+        earlier.message(at) if earlier and at < envelope.shared else dialect.read(envelope.raw(at), len)
+        for at in range(len(envelope.starts))
+    )
+    before_reply = takewhile(lambda each: each.role is not Role.ASSISTANT, messages)
+    opening = [each for each in before_reply if each.role is not Role.SYSTEM]
+    former = [each.former_digest or each.digest for each in takewhile(lambda m: not (m.joins and m.speaker), opening)]
+    digests = [each.digest for each in opening]
+    return [_hashed(b"".join(each)) for each in ([digests, former] if former and former != digests else [digests])]
 
 
 def _hashed(data: bytes) -> str:

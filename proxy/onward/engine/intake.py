@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
+import asyncio
+import contextlib
 import re
+import time
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -11,26 +13,26 @@ from urllib.parse import unquote
 
 from onward.agents import Agents
 from onward.agents.profile import Profile
-from onward.agents.recognition import Clues, Purpose, is_own_compaction, own_limit, purpose_of
-from onward.call import Call, Conversation, Incoming
-from onward.conversation.history import History
-from onward.conversation.message import Kind, Message, Role
-from onward.conversation.text import ends
-from onward.dialects.request import Request
+from onward.agents.recognition import Purpose, own_limit
+from onward.compaction.checkpoint import Summary
+from onward.core.carrying import opened_with
+from onward.core.clues import clues_of, thread_of
 from onward.dialects.wire import BadRequest, Unreadable
-from onward.engine.client_compaction import CLIENT_COMPACTED, Carrier
 from onward.engine.identity import TOKEN_CHANGED, Sender, TokenWatch
 from onward.engine.reader import Reader
 from onward.engine.upstreams import Upstreams
-from onward.logs import log_bug
+from onward.limits.models import Models
+from onward.live import Incoming, LiveCall
+from onward.logs import log, log_bug
+from onward.money.prices import PriceList
 from onward.settings import Settings
-from onward.store.records import Identity
-from onward.store.session import Sessions
+from onward.store.database import StoreError
+from onward.store.store import Store
 from onward.upstream import headers as header
 from onward.upstream.headers import Headers
 
+CLIENT_COMPACTED = "client-compacted"
 MODEL_CHARACTERS, FOCUS_CHARACTERS = 200, 2000
-CLUE_CHARACTERS = 16_000  # of a message's two ends; an agent's request for a summary takes up to half of that
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")  # Azure names the model in the path
 
 
@@ -42,19 +44,13 @@ class Bypass(Enum):
 
 class Intake:
     def __init__(
-        self,
-        settings: Settings,
-        reader: Reader,
-        sessions: Sessions,
-        upstreams: Upstreams,
-        carrier: Carrier,
+        self, settings: Settings, reader: Reader, upstreams: Upstreams, models: Models, prices: PriceList, store: Store
     ) -> None:
-        self._reader, self._sessions, self._upstreams = reader, sessions, upstreams
-        self._is_shadow = settings.shadow
-        self._policy, self._agents = settings.policy, Agents(settings.tools)
-        self._carrier, self._tokens = carrier, TokenWatch(settings)
+        self._settings, self._reader, self._upstreams = settings, reader, upstreams
+        self._models, self._prices, self._store = models, prices, store
+        self._agents, self._tokens = Agents(settings.tools), TokenWatch(settings)
 
-    async def read(self, incoming: Incoming, sender: Sender) -> Call | Bypass:
+    async def read(self, incoming: Incoming, sender: Sender) -> LiveCall | Bypass:
         """Raises BadRequest."""
         compact = header.get(incoming.headers, b"x-onward-compact").lower()
         if compact not in ("", "now", "off"):
@@ -71,76 +67,83 @@ class Intake:
         except Exception as error:
             log_bug("reading a request", error)
             return Bypass.BUG
-        call.session.calls += not call.counting
+        if not call.counting:
+            call.conversation.calls += 1
         return call
 
-    async def _followed(self, call: Call, sender: Sender) -> Call:
+    async def _followed(self, call: LiveCall, sender: Sender) -> LiveCall:
         """With what its session's earlier calls show: a token that changed, or a compaction by the client."""
         if (name := sender.session) is None:
             return call
-        if self._tokens.has_changed(f"{name} {call.conversation.id}", call.credential, bool(call.history.cuts)):
-            call = replace(call, warning=TOKEN_CHANGED)
-        if call.profile.compaction is None or call.conversation.purpose is Purpose.SUB_AGENT or call.is_shadow:
+        if self._tokens.has_changed(f"{name} {call.thread.id}", call.credential, bool(call.history.cuts)):
+            call.warning = call.warning or TOKEN_CHANGED
+        if call.profile.compaction is None or call.thread.purpose is Purpose.SUB_AGENT or call.is_shadow:
             return call
-        sent, (body, has_compacted) = call.history, await self._carrier.follow(call)
-        if body:
+        sent, carrier = call.history, call.conversation.carrier
+        words = carrier.words(call, call.conversation.state.carried)
+        if carrier.has_compacted(call):
+            log.warning("%s", compaction_advice(call.profile))
+            call.warning, words = CLIENT_COMPACTED, words or await self._rescue(call)
+        if words and (body := opened_with(call.request, words)):
             headers = header.without(call.incoming.headers, *header.ABOUT_BODY)
-            incoming = replace(call.incoming, headers=headers, body=body, plain=body)
-            again = await self._call(incoming, sender, call.focus)
-            call = replace(again, conversation=call.conversation, warning=call.warning)
-        self._carrier.remember(sent, call)
-        return replace(call, warning=CLIENT_COMPACTED) if has_compacted else call
+            again = await self._call(replace(call.incoming, headers=headers, body=body, plain=body), sender, call.focus)
+            call = replace(again, thread=call.thread, warning=again.warning or call.warning)
+        carrier.remember(sent, call)
+        return call
 
-    async def _call(self, incoming: Incoming, sender: Sender, focus: str | None) -> Call:
-        dialect, headers = incoming.dialect, incoming.headers
-        credential, scope, name = sender
-        reading = await self._reader.read(dialect, incoming.plain, scope, name)
-        envelope = reading.request.envelope
-        if not dialect.is_whole(envelope) or not reading.request.history.messages:
+    async def _rescue(self, call: LiveCall) -> Summary | None:
+        if words := await asyncio.to_thread(call.conversation.carrier.rescue, call):
+            with contextlib.suppress(StoreError):
+                await self._store.put(call.session.identity, "carried", words)
+        return words
+
+    async def _call(self, incoming: Incoming, sender: Sender, focus: str | None) -> LiveCall:
+        session, reading = await self._reader.read(incoming, sender)
+        dialect, headers, request = incoming.dialect, incoming.headers, reading.request
+        if not dialect.is_whole(request.envelope) or not request.history.messages:
             raise Unreadable("the request does not hold a history")
-        deployment, named = _DEPLOYMENT.search(incoming.path), envelope.get("model")
+        deployment, named = _DEPLOYMENT.search(incoming.path), request.envelope.get("model")
         model = (unquote(deployment[1]) if deployment else named if isinstance(named, str) else "")[:MODEL_CHARACTERS]
-        clues = clues_of(headers, reading.request)
+        clues, target = clues_of(request, headers), self._upstreams.target(incoming, sender.scope, model)
         profile, stated = self._agents.profile(clues), _stated_limit(headers)
-        return Call(
-            incoming=incoming,
-            request=reading.request,
+        call = LiveCall(
+            history=request.history,
             profile=profile,
             count=reading.count,
-            session=self._sessions.get(Identity(scope, reading.session)),
-            target=self._upstreams.target(incoming, scope, model),
-            credential=credential,
-            cap=dialect.cap(envelope),
-            focus=focus,
-            bank=header.get(headers, b"x-onward-memory"),
-            is_shadow=self._is_shadow,
-            policy=self._policy,
-            conversation=_conversation(headers, reading.request.history, profile, clues),
+            at=time.time(),
+            request=request,
+            index=reading.index,
+            tools=clues.tools,
+            fixed_tokens=request.fixed_tokens,
+            thread=thread_of(request.history, profile, clues, header.get(headers, profile.thread_header.encode())),
+            model=model,
+            host=target.upstream.address.host,
+            known=self._models.about(target),
+            window=await self._models.declared(target),
+            cap=dialect.cap(request.envelope),
             client_limit=partial(own_limit, profile, clues, model) if stated is None else lambda _: stated or None,
+            credential=sender.credential,
+            is_guessed=sender.session is None,
+            focus=focus,
+            counting=incoming.counting,
+            is_shadow=self._settings.shadow,
+            reading=reading,
+            incoming=incoming,
+            session=session,
+            target=target,
+            bank=header.get(headers, b"x-onward-memory"),
         )
+        if self._settings.policy == "save":
+            origin = target.upstream.address.origin
+            call.terms = (await self._prices.find(model, origin, dialect.name, request.cache_seconds)).terms
+        async with session.lock:
+            call.warning = "" if await call.catch_up() else "store"
+        return call
 
 
-def clues_of(headers: Headers, request: Request) -> Clues:
-    messages = request.history.messages
-    lines = b"\n".join(b"%s: %s" % each for each in headers).decode("latin-1")
-    last = next((message for message in reversed(messages) if message.role is not Role.SYSTEM), messages[0])
-    return Clues(
-        lines, request.system_text, request.tools, _typed(messages[0], slice(2)), _typed(last, slice(-1, None))
-    )
-
-
-def _typed(message: Message, which: slice) -> str:
-    texts = [part.text for part in message.of(Kind.TEXT) if part.call_id is None and message.role is Role.USER]
-    return "\n".join(ends(text, CLUE_CHARACTERS) for text in texts[which])
-
-
-def _conversation(headers: Headers, history: History, profile: Profile, clues: Clues) -> Conversation:
-    """Named by its messages before the first reply, which every later call repeats."""
-    purpose = purpose_of(profile, clues)
-    thread = header.get(headers, profile.thread_header.encode()) if purpose is not Purpose.MAIN else ""
-    opening = history.links[history.cuts[0] if history.cuts else len(history)]
-    name = hashlib.sha256(f"{purpose} {thread} ".encode() + opening).hexdigest()[:12]
-    return Conversation(name, purpose, is_own_compaction(profile, clues))
+def compaction_advice(profile: Profile) -> str:
+    remedy = profile.compaction.remedy if profile.compaction else "its own settings"
+    return f"{profile.name} compacted its history itself. Unless you asked it to, stop or delay that with {remedy}."
 
 
 def _stated_limit(headers: Headers) -> int | None:

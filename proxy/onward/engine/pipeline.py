@@ -6,19 +6,18 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
-from onward.call import Call, Incoming
-from onward.engine.ahead import Ahead, Early
+from onward.core.view import UNPLANNED, View
+from onward.engine import forwarding
 from onward.engine.fallback import Fallback
-from onward.engine.forwarding import Forwarder
 from onward.engine.identity import Scopes
 from onward.engine.intake import Bypass, Intake
 from onward.engine.ledger import Ledger
 from onward.engine.planner import Planner
 from onward.engine.recovery import Recovery
 from onward.engine.report import Report, Reports
-from onward.engine.saving import Saving
+from onward.engine.sessions import Sessions
 from onward.engine.upstreams import Upstreams
-from onward.engine.view import UNPLANNED, Attempt, View
+from onward.live import Attempt, Incoming, LiveCall
 from onward.summary.jobs import Summariser
 from onward.upstream.errors import SIZE_ERRORS, Refusal
 from onward.upstream.reply import Reply
@@ -26,17 +25,15 @@ from onward.upstream.reply import Reply
 UNREPORTED = contextlib.nullcontext(lambda status: None)  # stands in for `Reports.relayed` where no event is recorded
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Pipeline:
     scopes: Scopes
-    ahead: Ahead
+    sessions: Sessions
     intake: Intake
     planner: Planner
-    forwarder: Forwarder
     recovery: Recovery
     fallback: Fallback
     ledger: Ledger
-    saving: Saving
     summariser: Summariser
     upstreams: Upstreams
     reports: Reports
@@ -44,33 +41,28 @@ class Pipeline:
     @contextlib.asynccontextmanager
     async def answer(self, incoming: Incoming) -> AsyncIterator[Reply]:
         """The reply to pass on. Raises BadRequest and UpstreamError."""
-        sender = self.scopes.sender(incoming)
-        early = await self.ahead.send(incoming, sender)
-        async with contextlib.aclosing(early) if early else contextlib.nullcontext():
-            call = await self.intake.read(incoming, sender)
-            if isinstance(call, Bypass):
-                async with self._relayed(incoming, call, early) as relayed:
-                    yield relayed
-                return
-            with self.reports.of(call) as report:
-                report.warn(call.warning)
-                attempt = await self._send_with_retries(call, early, report)
-                report.watch(attempt.reply)
-                async with contextlib.aclosing(attempt.reply) as reply:
-                    await self.ledger.on_reply_start(call, attempt, report)
-                    reply.headers += report.headers()
-                    yield reply
-                    self.ledger.on_reply_end(call, attempt, report)
-                    with report.containing_bugs("preparing for the next call"):
-                        self.ahead.clear(incoming, sender, call, attempt)
-                        await self.saving.after(call, attempt)
+        call = await self.intake.read(incoming, self.scopes.sender(incoming))
+        if isinstance(call, Bypass):
+            async with self._relayed(incoming, call) as relayed:
+                yield relayed
+            return
+        with self.reports.of(call) as report:
+            report.warn(call.warning)
+            attempt = await self._send_with_retries(call, report)
+            report.watch(attempt.reply)
+            async with contextlib.aclosing(attempt.reply) as reply:
+                await self.ledger.on_reply_start(call, attempt, report)
+                reply.headers += report.headers()
+                yield reply
+                self.ledger.on_reply_end(call, attempt, report)
+                with report.containing_bugs("preparing for the next call"):
+                    self.planner.after(call, attempt)
+                    self.sessions.settle(call.session)
 
-    async def _send_with_retries(self, call: Call, early: Early | None, report: Report) -> Attempt:
+    async def _send_with_retries(self, call: LiveCall, report: Report) -> Attempt:
         """Plans a view and sends it. A refusal for its size gets one more request, and so does one for its form."""
         try:
-            view = await self._plan(call, early, report)
-            forwarder = self.forwarder
-            attempt = await (forwarder.take(call, view, early, report) if early else forwarder.send(call, view, report))
+            attempt = await forwarding.send(call, await self._plan(call, report), report)
             has_shrunk = has_fallen_back = False
             while (refusal := attempt.reply.refusal) and attempt.view.is_planned and not call.is_shadow:
                 is_size = refusal.kind in SIZE_ERRORS
@@ -82,25 +74,26 @@ class Pipeline:
             return attempt
         finally:
             self.summariser.let_begin(call)
+            self.sessions.settle(call.session)
 
-    async def _resend(self, call: Call, view: View, report: Report) -> Attempt:
+    async def _resend(self, call: LiveCall, view: View, report: Report) -> Attempt:
         if not view.fallback:
-            return await self.forwarder.send(call, view, report)
+            return await forwarding.send(call, view, report)
         report.fell_back(view.fallback)
         self.summariser.abandon(call)
-        attempt = await self.forwarder.send(call, view, report)
+        attempt = await forwarding.send(call, view, report)
         async with _closed_unless_kept(attempt) as stack:
             with report.containing_bugs("remembering a fallback"):
                 attempt = await self.fallback.remember(call, attempt)
             stack.pop_all()
         return attempt
 
-    async def _plan(self, call: Call, early: Early | None, report: Report) -> View:
+    async def _plan(self, call: LiveCall, report: Report) -> View:
         with report.containing_bugs("planning a view"):
-            return await (self.planner.unchanged(call) if early else self.planner.view(call))
+            return await self.planner.view(call)
         return UNPLANNED
 
-    async def _remedy(self, call: Call, attempt: Attempt, refusal: Refusal, report: Report) -> View | None:
+    async def _remedy(self, call: LiveCall, attempt: Attempt, refusal: Refusal, report: Report) -> View | None:
         """The view to send next. Without one, the refusal stays open to be passed on."""
         async with _closed_unless_kept(attempt) as stack:
             with report.containing_bugs("recovering from a refusal"):
@@ -114,14 +107,11 @@ class Pipeline:
         return None
 
     @contextlib.asynccontextmanager
-    async def _relayed(self, incoming: Incoming, why: Bypass, early: Early | None) -> AsyncIterator[Reply]:
+    async def _relayed(self, incoming: Incoming, why: Bypass) -> AsyncIterator[Reply]:
         path, query, headers, dialect = incoming.path, incoming.query, incoming.headers, incoming.dialect
         action = "off" if why is Bypass.OFF else "relay"
         with UNREPORTED if incoming.counting else self.reports.relayed(headers, query, dialect.name, action) as replied:
-            if early:
-                reply = Reply(await early.response, early.target.upstream.address)
-            else:
-                reply = await self.upstreams.relay("POST", path, query, headers, incoming.body, dialect)
+            reply = await self.upstreams.relay("POST", path, query, headers, incoming.body, dialect)
             async with contextlib.aclosing(reply):
                 replied(reply.status)
                 reply.headers.append((b"x-onward-action", action.encode()))

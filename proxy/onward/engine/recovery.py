@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 
-from onward.call import Call
 from onward.compaction.checkpoint import Trigger
 from onward.compaction.situation import UNLIMITED
-from onward.conversation.tokens import UNKNOWN_IMAGE_TOKENS
+from onward.core.budget import budget_for
+from onward.core.meter import Estimate
+from onward.core.situations import Demand
+from onward.core.state import Limits
+from onward.core.usage import SMALLEST_WINDOW, is_credible
+from onward.core.view import View
+from onward.core.window import DEFAULT_REPLY, SAFETY, Window, blind_budget
 from onward.engine.planner import Planner
-from onward.engine.situations import Demand
-from onward.engine.view import Attempt, View
-from onward.limits.budget import budget_for
-from onward.limits.meter import Estimate
 from onward.limits.models import Models
-from onward.limits.usage import SMALLEST_WINDOW, is_credible
-from onward.limits.window import DEFAULT_REPLY, SAFETY, Window, blind_budget
-from onward.store.records import Limits
+from onward.live import Attempt, LiveCall
+from onward.transcript.tokens import UNKNOWN_IMAGE_TOKENS
 from onward.upstream.errors import ErrorKind, Refusal
 
 SMALLER = 0.9  # of the refused prompt: the largest budget of a retry
@@ -30,7 +31,7 @@ class Recovery:
     def __init__(self, models: Models, planner: Planner, max_context: int | None) -> None:
         self._models, self._planner, self._max_context = models, planner, max_context
 
-    async def retry(self, call: Call, attempt: Attempt, refusal: Refusal) -> View | None:
+    async def retry(self, call: LiveCall, attempt: Attempt, refusal: Refusal) -> View | None:
         """The view to try next, or None if the refusal should go back to the client."""
         if refusal.kind is ErrorKind.PAYLOAD:
             return await self._lighter(call, attempt.view, refusal, attempt.size)
@@ -47,18 +48,16 @@ class Recovery:
         has_lower_cap = (view.cap or call.cap or 0) < (refused.cap or call.cap or 0)
         return view if view.weight.tokens < refused.weight.tokens or has_lower_cap else None
 
-    async def learn(self, call: Call, refused: View, refusal: Refusal) -> View:
+    async def learn(self, call: LiveCall, refused: View, refusal: Refusal) -> View:
         """Notes the limit and the true size of the prompt. Returns `refused` with both."""
-        known, tokens, budget = self._models.about(call.target), refused.tokens, refused.budget
+        known, tokens, budget = call.known, refused.tokens, refused.budget
         is_measured, learned = _is_measured(refusal, refused), None
         if is_measured:
             tokens = refusal.prompt_tokens or tokens
         elif refusal.limit and refusal.kind is ErrorKind.CONTEXT:
             tokens = max(tokens, refusal.limit - (0 if refusal.input_only else refused.cap or call.cap or 0))
         if tokens != refused.tokens or is_measured:
-            of_text = tokens - _surcharge(refused, tokens)
-            baseline = self._models.meter(call).baseline(refused.checkpoint, refused.estimate, of_text, budget.tokens)
-            call.session.anchor(baseline, call.history)
+            call.conversation.counts.believe(call, refused, tokens - _surcharge(refused, tokens), time.time())
         if refusal.limit:
             stated = Limits(input=refusal.limit) if refusal.input_only else Limits(total=refusal.limit)
             learned = await self._models.learn(call.target, stated)
@@ -68,23 +67,23 @@ class Recovery:
         budget = budget_for(call, budget.window, learned, self._max_context) if learned else budget
         return replace(refused, estimate=Estimate(refused.weight, tokens, 0 if is_measured else tokens), budget=budget)
 
-    async def _replanned(self, call: Call, refused: View, demand: Demand) -> View:
+    async def _replanned(self, call: LiveCall, refused: View, demand: Demand) -> View:
         demand = replace(demand, waited_seconds=refused.waited_seconds, is_cautious=bool(refused.fallback))
         return await self._planner.view(call, demand)
 
-    def _budget(self, call: Call, refused: View, refusal: Refusal) -> int:
-        fixed = int(call.request.fixed_tokens * refused.estimate.scale)
+    def _budget(self, call: LiveCall, refused: View, refusal: Refusal) -> int:
+        fixed = int(call.fixed_tokens * refused.estimate.scale)
         if refusal.limit:  # room for the reply is kept even under an input limit, as the total may be no larger
             budget = Window(refusal.limit).budget(call.cap, fixed) or refusal.limit
             budget = budget if not refused.estimate.unsure else fixed + int((budget - fixed) * UNMEASURED)
         else:
-            accepted = [*self._models.about(call.target).accepted.values()]
-            accepted += [each.reported for each in call.session.baselines if each.model == call.target.model]
+            accepted = [*call.known.accepted.values()]
+            accepted += [each.reported for each in call.conversation.counts.baselines if each.model == call.model]
             budget = blind_budget(refused.tokens, accepted)
             budget = budget if budget > 1.2 * fixed else (refused.tokens + fixed) // 2
         return max(1, min(budget, fixed + int((refused.tokens - fixed) * SMALLER)))
 
-    async def _lighter(self, call: Call, refused: View, refusal: Refusal, size: int) -> View | None:
+    async def _lighter(self, call: LiveCall, refused: View, refusal: Refusal, size: int) -> View | None:
         """One retry must do, so with no limit stated the body is halved: by its images, else by compaction."""
         if not refused.weight.images:
             if size < SMALLEST_BODY_LIMIT:
@@ -106,7 +105,7 @@ def is_about_window(refusal: Refusal) -> bool:
     return refusal.kind is ErrorKind.CONTEXT or (refusal.kind is ErrorKind.OUTPUT_LIMIT and bool(refusal.limit))
 
 
-def _with_lower_cap(call: Call, refused: View, refusal: Refusal) -> View | None:
+def _with_lower_cap(call: LiveCall, refused: View, refusal: Refusal) -> View | None:
     """Where the prompt is within its budget and only the cap is too large, nothing is compacted."""
     sent = refused.cap or call.cap
     cap = refused.budget.window.fitted_cap(sent, refused.tokens, refused.estimate.unsure)

@@ -9,12 +9,12 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from onward.call import Call
 from onward.compaction.checkpoint import BLANK, Action
+from onward.core.readings import Shown
+from onward.core.view import View
 from onward.dialects.base import Usage
 from onward.engine.identity import Scopes, named_session
-from onward.engine.latest import Held, LatestViews
-from onward.engine.view import View
+from onward.live import LiveCall
 from onward.logs import log_bug, without_credentials
 from onward.settings import Settings
 from onward.store.journal import Journal
@@ -28,14 +28,13 @@ RELAYED = "relayed"  # the session of unread calls that name none
 
 
 class Reports:
-    """Opens a report for each call, and holds the latest views."""
+    """Opens a report for each call."""
 
     def __init__(self, settings: Settings, scopes: Scopes, journal: Journal) -> None:
-        self.views = LatestViews()
         self._settings, self._scopes, self._journal = settings, scopes, journal
 
-    def of(self, call: Call) -> Report:
-        return Report(call, self._journal, self.views, self._settings.credential_headers)
+    def of(self, call: LiveCall) -> Report:
+        return Report(call, self._journal, self._settings.credential_headers)
 
     @contextlib.contextmanager
     def relayed(self, headers: Headers, query: str, dialect: str, action: str) -> Iterator[Callable[[int], None]]:
@@ -69,21 +68,21 @@ def _broken_off(event: Event, error: BaseException | None, has_content: bool) ->
 class Report:
     """A context manager: whatever becomes of the call, it leaves one event."""
 
-    def __init__(self, call: Call, journal: Journal, views: LatestViews, credential_headers: Collection[str]) -> None:
-        self._call, self._journal, self._views = call, journal, views
+    def __init__(self, call: LiveCall, journal: Journal, credential_headers: Collection[str]) -> None:
+        self._call, self._journal = call, journal
         self._credential_headers = credential_headers
         self._event = Event(
             EventKind.CALL,
             time.time(),
-            call.target.model,
+            call.model,
             call.request.dialect.name,
             shadow=call.is_shadow,
             upstream=call.target.upstream.address.origin,
             cache_seconds=call.request.cache_seconds,
-            policy=call.policy,
+            policy=call.conversation.rules.policy,
             agent="" if call.profile.name == "general" else call.profile.name,
-            conversation=call.conversation.id,
-            role=call.conversation.purpose.value,
+            conversation=call.thread.id,
+            role=call.thread.purpose.value,
         )
         self._actions: tuple[Action, ...] = ()  # of the checkpoints made for it
         self._reply: ReadReply | None = None
@@ -92,9 +91,9 @@ class Report:
         call, identity = self._call, self._call.session.identity
         if not call.counting:
             self._journal.begin(identity, self._event)
-            if not self._views.get(identity.key, call.conversation.id):  # else the task is stored already
+            if not call.conversation.readings.shown(call.thread.id):  # else the task is stored already
                 with self.containing_bugs("reading a task"):
-                    self._journal.activity(identity).tasks[call.conversation.id] = call.task
+                    self._journal.activity(identity).tasks[call.thread.id] = call.task
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -115,7 +114,8 @@ class Report:
         event.attempts += 1
         self._actions += checkpoint.actions if view.is_new else ()
         actions = self._actions or ("reuse" if checkpoint.changes_messages else "pass",)
-        event.action = ",".join([*dict.fromkeys(actions), *["cap"] * bool(view.cap), *["retry"] * (event.attempts > 1)])
+        besides = ("cap" if view.cap else "", "retry" if event.attempts > 1 else "")
+        event.action = ",".join(filter(None, [*dict.fromkeys(actions), *besides]))
         event.checkpoint = checkpoint.id if view.is_stored else ""
         if view.is_new:
             event.trigger, event.tokens_before = checkpoint.trigger.value, checkpoint.tokens_before
@@ -126,11 +126,10 @@ class Report:
         event.added_seconds = event.added_seconds or round(self._elapsed, 5)
         call = self._call
         event.scale = round(view.estimate.scale, 2)
-        event.fixed_tokens = min(round(call.request.fixed_tokens * view.estimate.scale), view.tokens)
+        event.fixed_tokens = min(round(call.fixed_tokens * view.estimate.scale), view.tokens)
         if not call.counting:
             shown = BLANK if call.is_shadow else checkpoint
-            held = Held(event.at, call.history, shown, event.fixed_tokens, len(call.incoming.plain))
-            self._views.keep(call.session.identity.key, event.conversation, held)
+            call.reading.shown = Shown(call.thread.id, event.at, call.history, shown)
 
     def watch(self, reply: ReadReply) -> None:
         self._reply = reply
@@ -172,7 +171,7 @@ class Report:
         return [(name, value.encode()) for name, value in values.items() if value]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Containment:
     """A class and not a generator, because every call enters several and this is cheaper."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable
 
-from onward.call import Incoming
 from onward.dialects import MESSAGES
 from onward.dialects.base import Dialect
 from onward.errors import SettingError
+from onward.live import Incoming
 from onward.settings import Settings
 from onward.store.store import subject_of
 from onward.upstream import headers as header
@@ -26,6 +26,10 @@ class Upstreams:
         self._main, self._anthropic = self._all[main], self._all[anthropic or main]
         self._api_key, self._access_token = settings.api_key, settings.access_token
         self.for_summaries = self._all[settings.summary_upstream] if settings.summary_upstream else None
+
+    @property
+    def suffix(self) -> str:
+        return self._main.address.suffix
 
     async def close(self) -> None:
         for upstream in self._all.values():

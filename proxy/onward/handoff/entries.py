@@ -9,25 +9,25 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
 from itertools import groupby
 
 from onward.agents.tools import Does
-from onward.conversation.answers import is_refusal
-from onward.conversation.call_lines import call_line, output_of
-from onward.conversation.control_tags import defuse, defuse_copy
-from onward.conversation.exchanges import Exchange, exchanges, per_exchange
-from onward.conversation.message import Message, Role, per_message
-from onward.conversation.results import Nature, is_skill, nature
-from onward.conversation.secrets import redact
-from onward.conversation.text import shorten
-from onward.conversation.tool_calls import values_text
-from onward.conversation.transcript import Transcript
-from onward.conversation.way_back import cited, queries
 from onward.handoff.referred import is_list, shortened
+from onward.transcript.answers import is_refusal
+from onward.transcript.call_lines import call_line, output_of
+from onward.transcript.control_tags import defuse, defuse_copy
+from onward.transcript.exchanges import Exchange, exchanges, per_exchange
+from onward.transcript.message import Kind, Message, Role, per_message
+from onward.transcript.results import Nature, is_skill, nature
+from onward.transcript.secrets import redact
+from onward.transcript.text import shorten
+from onward.transcript.tool_calls import values_text
+from onward.transcript.transcript import Transcript
+from onward.transcript.way_back import cited, queries
 
 # How telling each kind is. Age can outweigh a factor of two or three, but not that between the first and the last.
 ODD = 64  # an outcome unlike the others of its tool, such as the one refund that was declined
@@ -93,6 +93,13 @@ class Offer:
 
 def headless(text: str) -> str:
     return _HEAD.sub("> ", text)
+
+
+def telling_tokens(messages: Iterable[Message]) -> int:
+    """Of the assistant's words whose loss would matter. It is quick, and errs low."""
+    parts = (part for each in messages if each.role is Role.ASSISTANT for part in each.of(Kind.TEXT))
+    plain = {part.text: part.tokens for part in parts if "<" not in part.text and "```" not in part.text}  # no call
+    return sum(tokens for text, tokens in plain.items() if _weight_of_remark(text.strip()) > MINOR)
 
 
 def offers_of(transcript: Transcript, cut: int, summarised: int, longest: int, but: Collection[int]) -> Iterator[Offer]:

@@ -6,10 +6,11 @@ Runs need not be complete, in order or apart from each other, so whatever might 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from onward.conversation.file_events import TELLING_CHARS, Replaced
+from onward.transcript.file_events import TELLING_CHARS, Replaced
 
 MOST_RUNS = 40  # the newest, which bounds the work of one edit; a handoff has room for fewer
 SAMPLED_LINES = 8  # of an edit's old text, that are looked for one by one
@@ -37,7 +38,7 @@ def run_of(lines: list[str], start: int, index: int) -> Run:
     return Run("\n".join(["", *lines, ""]), start, index)
 
 
-def telling(lines: list[str]) -> list[str]:
+def telling(lines: Sequence[str]) -> list[str]:
     return [stripped for line in lines if len(stripped := line.strip()) >= TELLING_CHARS]
 
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from onward.agents.tools import Does
-from onward.conversation.doubt import Disturbance, Mentions, disturbances, is_move, mentions
-from onward.conversation.exchanges import Exchange
-from onward.conversation.file_events import (
+from onward.handoff.file_copy import SAMPLED_LINES, Copy, Touch, run_of, telling
+from onward.transcript.doubt import Disturbance, Mentions, disturbances, is_move, mentions
+from onward.transcript.exchanges import Exchange
+from onward.transcript.file_events import (
     LONGEST_FILE,
     FileEvent,
     Removed,
@@ -23,12 +24,11 @@ from onward.conversation.file_events import (
     file_events,
     lines_of,
 )
-from onward.conversation.file_text import numbered_in
-from onward.conversation.paths import Segments, is_absolute, may_be_same, mentioned, segments
-from onward.conversation.secrets import redact
-from onward.conversation.tool_calls import command_label
-from onward.conversation.transcript import Transcript
-from onward.handoff.file_copy import SAMPLED_LINES, Copy, Touch, run_of, telling
+from onward.transcript.file_text import numbered_in
+from onward.transcript.paths import Segments, is_absolute, may_be_same, mentioned, segments
+from onward.transcript.secrets import redact
+from onward.transcript.tool_calls import command_label
+from onward.transcript.transcript import Transcript
 
 MOST_FILES = 200  # the latest touched; earlier ones would be worth too little to be quoted
 MOST_JOBS = 20  # in the background, the latest; earlier ones have ended

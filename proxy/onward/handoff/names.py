@@ -12,12 +12,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import combinations
 
-from onward.conversation.copies import masked_ends
-from onward.conversation.history import History
-from onward.conversation.message import Count, Kind, Message, Part, Role, per_message
-from onward.conversation.text import ends
-from onward.conversation.tool_calls import subject
-from onward.conversation.transcript import Transcript
+from onward.transcript.copies import masked_ends
+from onward.transcript.history import History
+from onward.transcript.message import Count, Kind, Message, Part, Role, per_message
+from onward.transcript.text import ends
+from onward.transcript.tool_calls import subject
+from onward.transcript.transcript import Transcript
 
 USED, SAID, SEEN = 3.0, 2.0, 1.0  # in a call; in the assistant's prose; in a result or the user's words
 HALF_LIFE = 6  # steps after which a mention counts half
@@ -59,6 +59,8 @@ def part_names(message: Message) -> list[dict[str, int]]:
 
 def _inside(name: str) -> list[str]:
     """`name`, and each run of its segments: `a/b.py` shows `b.py` too."""
+    if not _SEPARATOR.search(name):
+        return [name]
     edges = [-1, *(found.start() for found in _SEPARATOR.finditer(name)), len(name)]
     return [name[a + 1 : b] for a, b in combinations(edges, 2)] if len(edges) <= MOST_SEGMENTS else [name]
 
@@ -112,7 +114,8 @@ class Ranking:
         }
 
     def best(self, names: dict[str, int]) -> list[str]:
-        return sorted(names.keys() & self._worth, key=lambda name: (-self._worth[name], -names[name], name))
+        ranked = (name for name in names if name in self._worth)
+        return sorted(ranked, key=lambda name: (-self._worth[name], -names[name], name))
 
     def listed(self, visible: str, limit: int, count: Count) -> str:
         """As many of the names that are not in `visible` as fit `limit` tokens, a line for each origin."""

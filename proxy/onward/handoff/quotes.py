@@ -11,15 +11,15 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
-from onward.conversation import notices
-from onward.conversation.answers import QUESTION_CHARACTERS, beside_question
-from onward.conversation.control_tags import defuse
-from onward.conversation.findings import Voice
-from onward.conversation.message import Kind, Role
-from onward.conversation.provenance import VERDICT
-from onward.conversation.repetition import Likeness, likenesses
-from onward.conversation.text import level, shorten
-from onward.conversation.transcript import Transcript
+from onward.transcript import notices
+from onward.transcript.answers import QUESTION_CHARACTERS, beside_question
+from onward.transcript.control_tags import defuse
+from onward.transcript.findings import Voice
+from onward.transcript.message import Kind, Role
+from onward.transcript.provenance import VERDICT
+from onward.transcript.repetition import Likeness, likenesses
+from onward.transcript.text import level, shorten
+from onward.transcript.transcript import Transcript
 
 SHORTEST = 200  # tokens; a message is dropped rather than cut below this
 FRAMING = 4  # tokens around each quoted message

@@ -8,12 +8,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from onward.conversation.findings import Voice
-from onward.conversation.transcript import Transcript
 from onward.handoff.entries import (
     GIST_TOKENS,
     LEFT_OUT,
@@ -29,6 +27,8 @@ from onward.handoff.entries import (
 )
 from onward.handoff.quotes import Quote
 from onward.handoff.working_set import fading
+from onward.transcript.findings import Voice
+from onward.transcript.transcript import Transcript
 
 REQUOTED = "Onward has put `> ` before lines of a text that could pass for entries of this record."
 UNSUMMARISED = 2  # how much more a thing counts while no summary has it
@@ -38,7 +38,7 @@ MINOR_SHARE = 0.2  # of the record; more of these would only take space from the
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    entries: list[Entry]  # the user's aside; one that did not fit is only its key
+    entries: Sequence[Entry]  # the user's aside; one that did not fit is only its key
     has_all: bool  # that matters, of what no summary covers
 
 

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 
 from onward.agents.tools import Does
-from onward.conversation.control_tags import defuse_copy
-from onward.conversation.exchanges import exchanges
-from onward.conversation.message import Count, Kind, Role
-from onward.conversation.secrets import redact
-from onward.conversation.text import ITEM, level, shorten, shorten_list
-from onward.conversation.tool_calls import argument, strings
-from onward.conversation.transcript import Transcript
-from onward.conversation.way_back import cited
+from onward.transcript.control_tags import defuse_copy
+from onward.transcript.exchanges import exchanges
+from onward.transcript.message import Count, Kind, Role
+from onward.transcript.secrets import redact
+from onward.transcript.text import ITEM, level, shorten, shorten_list
+from onward.transcript.tool_calls import argument, strings
+from onward.transcript.transcript import Transcript
+from onward.transcript.way_back import cited
 
 SHORT_CHARS = 600  # a request of a few sentences leans on what was said before it
 ASIDE_CHARS = 120  # a turn this brief leaves the matter under discussion as it was

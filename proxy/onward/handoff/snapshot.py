@@ -13,13 +13,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from onward.conversation.call_lines import call_line, output_of, reasons
-from onward.conversation.control_tags import defuse
-from onward.conversation.secrets import redact
-from onward.conversation.tool_calls import command_label, one_line
-from onward.conversation.transcript import Transcript
-from onward.conversation.way_back import cited
 from onward.handoff.work_state import Failure, Job, Status, WorkState, work_state
+from onward.transcript.call_lines import call_line, output_of, reasons
+from onward.transcript.control_tags import defuse
+from onward.transcript.secrets import redact
+from onward.transcript.tool_calls import command_label, one_line
+from onward.transcript.transcript import Transcript
+from onward.transcript.way_back import cited
 
 WHOLE_PATHS = 4  # the newest files are the likeliest to be typed again, so they are not grouped by directory
 TODO_CHARS = 160  # a to-do is an instruction, and needs more room than a label
@@ -30,7 +30,7 @@ SERVER_TOOLS = 4  # named for each MCP server
 @dataclass(frozen=True, slots=True)
 class Section:
     title: str
-    entries: list[str]  # best first
+    entries: Sequence[str]  # best first
     total: int
     weight: int  # entries that it gets in each round
     layout: Callable[[Sequence[str]], str]
@@ -72,7 +72,7 @@ def _sections(transcript: Transcript, cut: int) -> list[Section]:
     state, now = transcript.once(work_state), len(transcript.history.cuts) - 1
     todos = sorted((todo for todo in state.todos.values() if todo.open), key=lambda todo: todo.status != "in progress")
     finished, sent = len(state.todos) - len(todos), max((todo.step for todo in state.todos.values()), default=now)
-    about = ", ".join(filter(None, [_age(now - sent), f"{finished} finished" * bool(finished)]))
+    about = ", ".join(filter(None, [_age(now - sent), f"{finished} finished" if finished else ""]))
     todo_lines = (
         one_line(todo.text, TODO_CHARS) + ("" if todo.status in ("pending", "todo") else f" ({one_line(todo.status)})")
         for todo in todos

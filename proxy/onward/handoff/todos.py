@@ -7,7 +7,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from onward.conversation.tool_calls import Arguments, first_string
+from onward.transcript.tool_calls import Arguments, first_string
 
 _FINISHED = frozenset(
     {"completed", "complete", "done", "finished", "cancelled", "canceled", "skipped", "x", "完成", "已完成"}

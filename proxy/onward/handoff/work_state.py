@@ -13,16 +13,16 @@ from enum import StrEnum
 from typing import TypeVar
 
 from onward.agents.tools import Does, Shape
-from onward.conversation.answers import is_refusal
-from onward.conversation.doubt import is_move
-from onward.conversation.exchanges import EDGE_CHARS, Exchange, ToolCall, ToolResult, exchanges
-from onward.conversation.file_events import Doubted, Removed, Seen, file_events
-from onward.conversation.message import Role
-from onward.conversation.shell import Effects
-from onward.conversation.tool_calls import argument, first_string, strings
-from onward.conversation.transcript import Transcript
 from onward.handoff import todos
 from onward.handoff.todos import Todo
+from onward.transcript.answers import is_refusal
+from onward.transcript.doubt import is_move
+from onward.transcript.exchanges import EDGE_CHARS, Exchange, ToolCall, ToolResult, exchanges
+from onward.transcript.file_events import Doubted, Removed, Seen, file_events
+from onward.transcript.message import Role
+from onward.transcript.shell import Effects
+from onward.transcript.tool_calls import argument, first_string, strings
+from onward.transcript.transcript import Transcript
 
 T = TypeVar("T")
 

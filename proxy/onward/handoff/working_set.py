@@ -7,18 +7,18 @@ what it touched lately more than to what it touched long ago.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import groupby
 
-from onward.conversation.control_tags import defuse_copy
-from onward.conversation.file_events import TELLING_CHARS
-from onward.conversation.secrets import redact
-from onward.conversation.tool_calls import one_line
-from onward.conversation.transcript import Transcript
-from onward.conversation.way_back import cited
 from onward.handoff.file_copy import Run, Touch, telling
 from onward.handoff.known_files import KnownFile, known_files
+from onward.transcript.control_tags import defuse_copy
+from onward.transcript.file_events import TELLING_CHARS
+from onward.transcript.secrets import redact
+from onward.transcript.tool_calls import one_line
+from onward.transcript.transcript import Transcript
+from onward.transcript.way_back import cited
 
 BLOCK_LINES = 8, 20  # a block ends at the first blank line between these lengths: about one small function
 LONGEST_LINE = 1000  # characters; a longer one is generated, and is never quoted
@@ -37,7 +37,7 @@ class _Block:
     file: int
     run: int  # in the order of the file
     start: int  # within its run
-    lines: list[str]
+    lines: Sequence[str]
     worth: float
     seen: int  # the message that showed it
 

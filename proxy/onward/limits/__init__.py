@@ -1,1 +1,1 @@
-"""What a model allows: configured, discovered, bundled or learned."""
+"""Finding out what a model can take: from the settings, its server, a bundled table and its errors."""

@@ -11,17 +11,13 @@ from dataclasses import dataclass, field, replace
 import orjson
 from cachetools import LRUCache
 
-from onward.agents.recognition import Purpose
-from onward.call import Call
-from onward.conversation.tokens import TRUSTED_TOKENS, Baseline
+from onward.core.model import KnownModel
+from onward.core.state import Limits
+from onward.core.window import BUNDLED, Window, least
 from onward.dialects.sse import parse
 from onward.limits import table
 from onward.limits.discovery import Discovered, discover
-from onward.limits.meter import Meter
-from onward.limits.usage import LastCount
-from onward.limits.window import BUNDLED, Window, least
 from onward.store.database import StoreError
-from onward.store.records import NO_LIMITS, Limits
 from onward.store.store import Store
 from onward.upstream import headers as header
 from onward.upstream.client import FAILURES, Target, UpstreamError
@@ -33,72 +29,27 @@ KEPT_MODELS = 2048
 
 
 @dataclass(slots=True)
-class KnownModel:
-    """What this process knows about one scope's model."""
-
+class _Entry:
+    known: KnownModel = field(default_factory=KnownModel)
     discovered: Discovered | None = None
     stale_at: float = 0.0
     asking: asyncio.Task[None] | None = None
-    limits: Limits = field(default_factory=Limits)
-    is_stored: bool = False  # `limits` are in the store
-    baseline: Baseline | None = None  # the latest large one, whose ratio a new session starts with
-    accepted: dict[int, int] = field(default_factory=dict)  # the largest prompt in each band of sizes
-    last_count: LastCount = field(default_factory=LastCount)
-    takes_stream_options: bool | None = None  # None until it has been tried
-    was_called_small: bool = False  # the log has said that its window leaves too little room
-    is_too_slow: bool = False  # a summary that held up its server had to be dropped
-    refuses_riding: bool = False  # it rejects a summary call that repeats the view, so only text is sent
-
-    def accept(self, tokens: int) -> None:
-        band = (tokens**4).bit_length()  # four bands to each doubling
-        self.accepted[band] = max(tokens, self.accepted.get(band, 0))
-
-    def refuse(self, tokens: int) -> bool:
-        """Notes that a prompt of this size was refused, and returns whether to take that for the model's limit.
-
-        If one as large was accepted before, only a second refusal counts: a busy server may just have lacked room.
-        """
-        smaller = {band: size for band, size in self.accepted.items() if size < tokens}
-        is_first_of_its_size, self.accepted = smaller == self.accepted, smaller
-        return is_first_of_its_size
-
-    def anchor(self, baseline: Baseline) -> None:
-        if baseline.local >= TRUSTED_TOKENS:
-            self.baseline = baseline
-
-    def catch_up(self, stored: Limits | None) -> None:
-        """Takes over the stored limits, which another process may have learned or `onward limits --clear` deleted."""
-        if stored and stored.expires > self.limits.expires:
-            self.limits, self.is_stored = stored, True
-        elif stored is None and self.is_stored:
-            self.limits, self.is_stored = NO_LIMITS, False
-
-    @property
-    def current(self) -> Limits:
-        limits, now = self.limits, time.time()
-        if limits.expires <= now:
-            return NO_LIMITS
-        is_guess_stale = limits.guess_expires is not None and limits.guess_expires <= now
-        return replace(limits, guessed=None, guessed_total=None, guess_expires=None) if is_guess_stale else limits
 
 
 class Models:
     def __init__(self, configured: Callable[[str], Window | None], store: Store) -> None:
         self._configured = configured
         self._store = store
-        self._known: LRUCache[str, KnownModel] = LRUCache(KEPT_MODELS)
+        self._entries: LRUCache[str, _Entry] = LRUCache(KEPT_MODELS)
 
     def about(self, target: Target) -> KnownModel:
-        return self._known.get(target.subject) or self._known.setdefault(target.subject, KnownModel())
+        return self._entry(target).known
 
-    def meter(self, call: Call) -> Meter:
-        model = call.target.model
-        own = call.session.baselines_for(call.history, model)
-        is_main = call.conversation.purpose is Purpose.MAIN
-        return Meter(call.history, model, call.request.fixed_tokens, own, self.about(call.target).baseline, is_main)
+    def _entry(self, target: Target) -> _Entry:
+        return self._entries.get(target.subject) or self._entries.setdefault(target.subject, _Entry())
 
     async def close(self) -> None:
-        asking = [known.asking for known in self._known.values() if known.asking]
+        asking = [entry.asking for entry in self._entries.values() if entry.asking]
         for task in asking:
             task.cancel()
         await asyncio.gather(*asking, return_exceptions=True)
@@ -115,14 +66,14 @@ class Models:
 
     async def discovered(self, target: Target) -> Discovered:
         """A settled answer is renewed in the background, so that only a model's first call waits."""
-        known = self.about(target)
-        if known.asking is None and time.monotonic() >= known.stale_at:
-            known.asking = asyncio.create_task(self._discover(target, known))
-        if known.asking and not (known.discovered and known.discovered.settled):
-            await asyncio.shield(known.asking)
-        return known.discovered or Discovered()
+        entry = self._entry(target)
+        if entry.asking is None and time.monotonic() >= entry.stale_at:
+            entry.asking = asyncio.create_task(self._discover(target, entry))
+        if entry.asking and not (entry.discovered and entry.discovered.settled):
+            await asyncio.shield(entry.asking)
+        return entry.discovered or Discovered()
 
-    async def _discover(self, target: Target, known: KnownModel) -> None:
+    async def _discover(self, target: Target, entry: _Entry) -> None:
         address, reached = target.upstream.address, False
         headers = [each for each in target.headers if header.is_credential(each[0]) or each[0] == b"anthropic-version"]
 
@@ -145,13 +96,14 @@ class Models:
             found = await discover(fetch, address.path_for("/v1"), model, address.is_hosted)
             was_slow = time.monotonic() - started >= PROBE_SECONDS
             is_final = found.settled and (reached or was_slow)
-            known.discovered = found if reached or was_slow else known.discovered
-            known.stale_at = time.monotonic() + (SETTLED_SECONDS if is_final else UNSETTLED_SECONDS)
+            entry.discovered = found if reached or was_slow else entry.discovered
+            entry.known.is_local = bool(entry.discovered and entry.discovered.local)
+            entry.stale_at = time.monotonic() + (SETTLED_SECONDS if is_final else UNSETTLED_SECONDS)
         finally:
-            known.asking = None
+            entry.asking = None
 
     async def learn(self, target: Target, learned: Limits) -> Limits:
-        before, is_stated = self.about(target).current, learned.total or learned.input or learned.size
+        before, is_stated = self.about(target).limits_at(time.time()), learned.total or learned.input or learned.size
         has_guessed = learned.guessed or learned.guessed_total
         lower = Limits(
             total=least(before.total, learned.total),

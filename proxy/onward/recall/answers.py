@@ -6,20 +6,20 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from onward.conversation.call_lines import call_line
-from onward.conversation.control_tags import defuse, defuse_copy
-from onward.conversation.copies import masked, with_caveats
-from onward.conversation.exchanges import Exchange
-from onward.conversation.file_events import Replaced, file_events
-from onward.conversation.message import Kind, Message
-from onward.conversation.references import index_of, reference
-from onward.conversation.secrets import REDACTED
-from onward.conversation.text import head
-from onward.conversation.transcript import Transcript
-from onward.conversation.way_back import WayBack, cited
-from onward.recall.index import Passage
+from onward.recall.index import Index, Passage
 from onward.recall.search import Found, search
 from onward.recall.sources import Source, Sources
+from onward.transcript.call_lines import call_line
+from onward.transcript.control_tags import defuse, defuse_copy
+from onward.transcript.copies import masked, with_caveats
+from onward.transcript.exchanges import Exchange
+from onward.transcript.file_events import Replaced, file_events
+from onward.transcript.message import Kind, Message
+from onward.transcript.references import index_of, reference
+from onward.transcript.secrets import REDACTED
+from onward.transcript.text import head
+from onward.transcript.transcript import Transcript
+from onward.transcript.way_back import WayBack, cited
 
 FRAME_TOKENS = 90  # around a page or the passages
 _HEAD = re.compile(
@@ -33,7 +33,7 @@ class Quoted(NamedTuple):
     sources: dict[int, int]  # tokens taken from each message
 
 
-def answer(transcript: Transcript, asked: Exchange, query: str, way: WayBack, limit: int) -> Quoted:
+def answer(transcript: Transcript, texts: Index, asked: Exchange, query: str, way: WayBack, limit: int) -> Quoted:
     """About `limit` tokens at most, from the history before the step that asked."""
     before = transcript.history.cuts[asked.step]
     if found := _REFERENCE.fullmatch(query):
@@ -45,7 +45,7 @@ def answer(transcript: Transcript, asked: Exchange, query: str, way: WayBack, li
     def worth(passage: Passage, _: str) -> float:
         return sources.of(passage.index, passage.part).worth if passage.index < before else 0
 
-    passages = search(transcript.history, query, worth, (limit - FRAME_TOKENS) * 4 // 5, transcript.count)
+    passages = search(texts, transcript.history, query, worth, (limit - FRAME_TOKENS) * 4 // 5, transcript.count)
     if not passages:
         return Quoted(
             "[Nothing earlier in this conversation matches that. Try other words, or a reference such as @12.]", {}

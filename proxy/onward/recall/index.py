@@ -12,16 +12,19 @@ import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from onward.agents import ANY_AGENT
 from onward.agents.profile import find
-from onward.conversation.copies import masked, text_of
-from onward.conversation.history import History
-from onward.conversation.message import Kind, Message, Part
 from onward.recall.terms import searchable
+from onward.transcript.copies import masked, text_of
+from onward.transcript.history import History
+from onward.transcript.message import Kind, Message, Part
 
 PASSAGE_CHARS = 500  # a paragraph, or a dozen lines of code
 EAGER_CHARS = 250_000  # at each end of a text; the middle of a longer one is indexed only when the model searches
+BATCH_ROWS = 2000  # that are prepared at once
+EMPTY_BYTES, PASSAGE_BYTES = 100_000, 450  # of memory, as measured
 SAID = 4.0  # how much more a word counts in what someone said, so that a hundred reads cannot crowd it out
 _NOTICE = re.compile(rf"^<({'|'.join((*ANY_AGENT.marks.reminder_tags, *ANY_AGENT.marks.standing_tags))})>", re.M)
 _EDGES = (re.compile(r".*\n", re.S), re.compile(r".*(?:[.!?]\s|[。！？]|\\n)", re.S), re.compile(r".*\s", re.S))
@@ -44,17 +47,31 @@ class Index:
         self._links: list[bytes] = []  # of each message that is indexed
         self._deferred: list[int] = []  # rows that are not searchable yet
         self._rows = 0
-        self._database = sqlite3.connect(":memory:", check_same_thread=False)
-        self._database.execute(
-            "CREATE VIRTUAL TABLE texts USING fts5(said, other, content='', tokenize='porter unicode61')"
-        )
-        weakref.finalize(self, self._database.close)
+        self._connection: sqlite3.Connection | None = None
+        self.size = 0  # about the bytes that it takes
+
+    @property
+    def _database(self) -> sqlite3.Connection:
+        """Most conversations are never searched."""
+        if self._connection is None:
+            self._connection = sqlite3.connect(":memory:", check_same_thread=False)
+            weakref.finalize(self, self._connection.close)
+            self._connection.execute(
+                "CREATE VIRTUAL TABLE texts USING fts5(said, other, content='', tokenize='porter unicode61')"
+            )
+        return self._connection
 
     def follow(self, history: History, thoroughly: bool) -> None:
         """Indexes what is new. With `thoroughly`, that includes the middles of huge texts."""
         if self._links and not history.begins_with(len(self._links), self._links[-1]):
             self._rewind(history)
-        rows = []
+        with self._database as database:
+            rows = chain(self._new_rows(history), self._late_rows(history) if thoroughly else ())
+            while batch := list(islice(rows, BATCH_ROWS)):
+                database.executemany("INSERT INTO texts (rowid, said, other) VALUES (?, ?, ?)", batch)
+        self.size = EMPTY_BYTES + PASSAGE_BYTES * len(self.passages)
+
+    def _new_rows(self, history: History) -> Iterator[tuple[int, str, str]]:
         for index in range(len(self._links), len(history)):
             for number, part in enumerate(history.messages[index].parts):
                 text = text_of(part)
@@ -64,13 +81,12 @@ class Index:
                     if EAGER_CHARS < start < len(text) - EAGER_CHARS:
                         self._deferred.append(self._rows)
                     else:
-                        rows.append((self._rows, *_indexed(history.messages[index], part, text[start:end])))
+                        yield self._rows, *_indexed(history.messages[index], part, text[start:end])
             self._links.append(history.links[index + 1])
-        if thoroughly:
-            late, self._deferred = [row for row in self._deferred if row in self.passages], []
-            rows += [(row, "", searchable(_raw_text(history, self.passages[row]))) for row in late]
-        with self._database:
-            self._database.executemany("INSERT INTO texts (rowid, said, other) VALUES (?, ?, ?)", rows)
+
+    def _late_rows(self, history: History) -> Iterator[tuple[int, str, str]]:
+        late, self._deferred = [row for row in self._deferred if row in self.passages], []
+        yield from ((row, "", searchable(_raw_text(history, self.passages[row]))) for row in late)
 
     def _rewind(self, history: History) -> None:
         """Rows cannot be deleted without their text, so they are only disowned, until most are and it starts afresh."""
@@ -90,13 +106,6 @@ class Index:
     def holds(self, row: int, word: str) -> bool:
         query = "SELECT 1 FROM texts WHERE texts MATCH ? AND rowid = ?"
         return self._database.execute(query, (f'"{word}"', row)).fetchone() is not None
-
-
-def index_of(history: History) -> Index:
-    """It lives as long as the conversation's first message does, which is while the reader remembers its body."""
-    memo = history.messages[0].memo
-    index: Index = memo[Index] if Index in memo else memo.setdefault(Index, Index())
-    return index
 
 
 def passage_text(history: History, passage: Passage) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from onward.conversation.history import History
-from onward.conversation.message import Count
-from onward.recall.index import Index, Passage, index_of, passage_text
+from onward.recall.index import Index, Passage, passage_text
 from onward.recall.terms import query_words
+from onward.transcript.history import History
+from onward.transcript.message import Count, Kind, Message, Part, Role
 
 MOST_HITS = 5
 CANDIDATES = 200  # ranked rows that are looked at; most may be in view already, or repeat each other
@@ -40,15 +40,17 @@ class Found:
     text: str
 
 
-def search(history: History, query: str, worth: Worth, limit: int, count: Count) -> list[Found]:
+def search(index: Index, history: History, query: str, worth: Worth, limit: int, count: Count) -> list[Found]:
     """For a search that the model asked for: any shared word will do. At most `limit` tokens, oldest first."""
-    index, words = index_of(history), query_words(query)[:QUERY_WORDS]
+    words = query_words(query)[:QUERY_WORDS]
     with index.lock:
         index.follow(history, thoroughly=True)
         return _with_neighbours(history, index, _hits(history, index, words, worth), worth, limit, count)
 
 
-def bearing_on(history: History, message: str, worth: Worth, limit: int, count: Count, own: int = -1) -> list[Found]:
+def bearing_on(
+    index: Index, history: History, message: str, worth: Worth, limit: int, count: Count, own: int = -1
+) -> list[Found]:
     """For a user's message, which asked for no search. A passage that shares little with it is only noise.
 
     A question gets the best passages if one of them shares a quarter of its words. Any other message gets only those
@@ -62,7 +64,6 @@ def bearing_on(history: History, message: str, worth: Worth, limit: int, count: 
     words = query_words(asked if len(query_words(asked)) > 2 else message)[:QUERY_WORDS]
     if len(words) < (1 if is_question else 3):
         return []
-    index = index_of(history)
     with index.lock:
         index.follow(history, thoroughly=False)
         hits = _hits(history, index, words, worth)
@@ -75,6 +76,18 @@ def bearing_on(history: History, message: str, worth: Worth, limit: int, count: 
         best = index.ranked(words, MOST_HITS + 1) if hits and is_question else {}
         anchors = [row for row in best if index.passages[row].index != own][:MOST_HITS]
         return _with_neighbours(history, index, list(dict.fromkeys([*anchors, *hits])), worth, limit, count)
+
+
+def best_of(texts: Sequence[str], request: str, most: int) -> list[str]:
+    """Of texts that are no part of a history. One shared word is a coincidence, unless the request has few others."""
+    words, index = query_words(request[: 2 * QUERY_CHARS])[:QUERY_WORDS], Index()
+    starts = {word[:4] for word in words}
+    likely = sorted(texts, key=lambda text: -sum(map(text.lower().__contains__, starts)))[:CANDIDATES]
+    index.follow(History().extended(0, [Message(Role.USER, (Part(Kind.TEXT, text),)) for text in likely]), False)
+    rows = index.ranked(words, CANDIDATES) if words else {}
+    needed = 1 if len(words) <= 3 else 2
+    found = (row for row in rows if sum(index.holds(row, word) for word in words) >= needed)
+    return list(dict.fromkeys(likely[index.passages[row].index] for row in found))[:most]
 
 
 def _hits(history: History, index: Index, words: list[str], worth: Worth) -> list[int]:

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from onward.agents.tools import Does
-from onward.conversation.doubt import disturbances
-from onward.conversation.exchanges import Exchange, per_exchange
-from onward.conversation.file_events import Doubted, Replaced, Seen, Written, file_events, has_failed_to_edit
-from onward.conversation.message import Kind, Role
-from onward.conversation.paths import Segments, may_be_same, segments
-from onward.conversation.results import Nature, nature
-from onward.conversation.transcript import Transcript
-from onward.conversation.way_back import queries
+from onward.transcript.doubt import disturbances
+from onward.transcript.exchanges import Exchange, per_exchange
+from onward.transcript.file_events import Doubted, Replaced, Seen, Written, file_events, has_failed_to_edit
+from onward.transcript.message import Kind, Role
+from onward.transcript.paths import Segments, may_be_same, segments
+from onward.transcript.results import Nature, nature
+from onward.transcript.transcript import Transcript
+from onward.transcript.way_back import queries
 
 BARE_CHARACTERS = 400  # arguments up to this size are told by their call's line; longer ones hold text of their own
 MOST_NAMESAKES = 20  # changed files of one name that a read is compared with: the nearest

@@ -1,8 +1,7 @@
 """Text as search terms.
 
 Scripts that are written without spaces are indexed as overlapping pairs of characters, which needs no dictionary.
-`searchable` and `query_words` prepare text for FTS5, which stems it. `terms` stems by itself, because memories are
-stored under its terms on databases that would stem differently; what it gives is a stored format.
+FTS5 does the stemming.
 """
 
 from __future__ import annotations
@@ -12,7 +11,6 @@ import re
 
 CJK = "\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3"
 WORD_CHARS = 80  # a longer run is data, and no one will ask for it by name
-STEM_CHARS = 3  # the least that stemming leaves
 
 _STOP_WORDS = """
 a about above actually after again ago ah all already also alright am an and another any anyone anything anyway are
@@ -37,8 +35,6 @@ _CJK_STOP = re.compile(
 )
 _TOKEN = re.compile(rf"([{CJK}]+)|[^\W_{CJK}]+(?:_{{1,2}}[^\W_{CJK}]+)*+")
 _PIECE = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_SUFFIXES = ("able", "ations", "ation", "ating", "ated", "ates", "ate", "ments", "ment", "ings", "ing", "ions", "ion")
-_ENDINGS = ("ies", "ied", "ed", "es", "ly", "s", "e", "y")
 _CAMEL = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{1,40}?[a-z0-9][A-Z][A-Za-z0-9]{0,40}")
 _HUMP = re.compile(r"[a-z0-9][A-Z]")
 _WIDE_RUN = re.compile(f"[{CJK}]+")
@@ -62,22 +58,9 @@ def query_words(text: str) -> list[str]:
             words += _wide_terms(token[1])
         elif len(token[0]) <= WORD_CHARS:
             pieces = _lowered(_split(token[0])).split()
-            words += [" ".join(pieces)] * (len(pieces) > 1) + [each for each in pieces if _is_telling(each)]
+            words += [" ".join(pieces)] if len(pieces) > 1 else []
+            words += filter(_is_telling, pieces)
     return list(dict.fromkeys(words))
-
-
-def terms(text: str) -> list[str]:
-    """Lower-cased, stemmed and purely alphanumeric, in order, with repeats. An identifier comes whole and split."""
-    found: list[str] = []
-    for token in _TOKEN.finditer(text):
-        if token[1]:
-            found += _wide_terms(token[1])
-        elif len(token[0]) <= WORD_CHARS:
-            pieces = _lowered(_split(token[0])).split()
-            found += [_stem("".join(pieces))] * (len(pieces) > 1) + [
-                _stem(each) for each in pieces if _is_telling(each)
-            ]
-    return found
 
 
 @functools.lru_cache(maxsize=8192)
@@ -100,15 +83,3 @@ def _pairs(run: str) -> list[str]:
 def _lowered(text: str) -> str:
     """One letter in Unicode would otherwise become two, of which the second is not alphanumeric."""
     return text.replace("İ", "i").lower()
-
-
-def _stem(word: str) -> str:
-    if not word.isalpha() or word.endswith(("ss", "us", "ay", "ey", "oy")):
-        return word
-    for suffix in (*_SUFFIXES, *_ENDINGS):
-        least = STEM_CHARS if suffix in ("s", "ed", "ing", "ings", "es", "e") else STEM_CHARS + 1
-        if word.endswith(suffix) and len(word) - len(suffix) >= least:
-            stem = word[: -len(suffix)]
-            doubled = suffix in ("ed", "ing", "ings") and len(stem) > STEM_CHARS and stem[-1] == stem[-2] not in "lsfz"
-            return stem[:-1] if doubled else stem
-    return word

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 
 from onward.agents.tools import Does
-from onward.conversation.exchanges import Exchange, exchanges
-from onward.conversation.file_events import Seen, file_events
-from onward.conversation.file_text import UNCHANGED_CHARS, says_unchanged
-from onward.conversation.paths import may_be_same, segments
-from onward.conversation.transcript import Transcript
+from onward.transcript.exchanges import Exchange, exchanges
+from onward.transcript.file_events import Seen, file_events
+from onward.transcript.file_text import UNCHANGED_CHARS, says_unchanged
+from onward.transcript.paths import may_be_same, segments
+from onward.transcript.transcript import Transcript
 
 # "3 files left unchanged" reports an outcome. A result that points back says so.
 _POINTS_BACK = re.compile(r"(?i)\b(?:since|previous|last|earlier|above|before|snapshot|page)\b|\A\W*unchanged\W*\Z")

@@ -14,12 +14,12 @@ from dataclasses import asdict
 from typing import Any
 
 from onward.compaction.checkpoint import Action, Checkpoint
-from onward.conversation.references import reference
 from onward.store import conversations
 from onward.store.database import Row
 from onward.store.records import Event, EventKind, Identity, shown
 from onward.store.store import Store
 from onward.store.tally import Tally
+from onward.transcript.references import reference
 
 Json = dict[str, Any]
 PAGE = 100

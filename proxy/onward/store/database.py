@@ -48,9 +48,6 @@ class Database(Protocol):
     def claim(self, name: str) -> AbstractAsyncContextManager[bool]:
         """Whether this process now holds `name`. Never waits. The hold ends with the context or the process."""
 
-    async def search(self, shelf: str, other_than: str, terms: Sequence[str], most: int) -> Sequence[Row]:
-        """(text, terms) of the memories on `shelf` from other sessions that hold any of `terms`, best first."""
-
     async def erase_deleted(self) -> None:
         """Removes what deleted rows have left on disk, as far as the database allows."""
 

@@ -76,19 +76,6 @@ class Postgres:
     def claim(self, name: str) -> AbstractAsyncContextManager[bool]:
         return self._claims.claim(name)
 
-    async def search(self, shelf: str, other_than: str, terms: Sequence[str], most: int) -> Sequence[Row]:
-        """A cast and not `to_tsquery`, whose parser would split and stem the terms again by the server's locale."""
-        either = " | ".join("'{}'".format(re.sub(r"['\\]", "", term)) for term in terms)
-        return await self.fetch(
-            "SELECT text, terms FROM onward_memories, CAST(CAST(? AS text) AS tsquery) AS wanted "
-            "WHERE shelf = ? AND session <> ? AND lexemes @@ wanted "
-            "ORDER BY ts_rank(lexemes, wanted) DESC, number DESC LIMIT ?",
-            either,
-            shelf,
-            other_than,
-            most,
-        )
-
     async def erase_deleted(self) -> None:
         """Left to the server's vacuum."""
 

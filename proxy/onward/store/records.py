@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from onward.compaction.checkpoint import Head, Summary
-from onward.conversation.tokens import Baseline
+from onward.core.state import Limits
 from onward.dialects.usage import Usage
+from onward.transcript.tokens import Baseline
 
 T = TypeVar("T")
 DERIVED = "auto-"  # opens a session name that no client gave
@@ -44,45 +44,6 @@ class Identity:
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
-    """What errors have shown of one model's limits."""
-
-    total: int | None = None
-    input: int | None = None
-    size: int | None = None  # bytes
-    expires: float = 0.0
-    guessed: int | None = None  # an input limit that no error stated
-    guessed_total: int | None = None
-    model: str = ""
-    upstream: str = ""
-    guess_expires: float | None = None  # None: with the rest
-
-
-NO_LIMITS = Limits()
-
-
-class Reason(StrEnum):
-    SIZE = "size"
-    SCHEMA = "schema"
-    AUTH = "auth"
-    QUOTA = "quota"
-    OTHER = "other"
-
-
-@dataclass(frozen=True, slots=True)
-class Suppression:
-    """Why no summary is tried for now, and until when."""
-
-    reason: Reason
-    failures: int  # in a row
-    until: int  # the last call of the back-off
-    model: str
-    credential: str  # a salted hash
-    length: int
-    link: bytes
-
-
-@dataclass(frozen=True, slots=True)
 class SessionRow:
     """What is read on every call. The rest of a session is read only when `revision` has changed."""
 
@@ -90,16 +51,7 @@ class SessionRow:
     calls: int = 0
     baselines: str = ""  # encoded, so that an unchanged value is not decoded again
     limits: Limits | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class State:
-    heads: list[Head] = field(default_factory=list)  # oldest first
-    summaries: list[Summary] = field(default_factory=list)
-    suppression: Suppression | None = None
-    supplied: str = ""  # the client's own account of its state
-    compact: str | None = None  # the focus of a compaction asked for the next call
-    carried: Summary | None = None  # the user's words from before the client compacted its own history
+    forgotten: float | None = None  # when a session of this name was last forgotten
 
 
 class EventKind(StrEnum):

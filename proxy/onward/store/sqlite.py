@@ -199,19 +199,8 @@ class SQLite:
         finally:
             lock.release()
 
-    async def search(self, shelf: str, other_than: str, terms: Sequence[str], most: int) -> Sequence[Row]:
-        either = " OR ".join('"{}"'.format(term.replace('"', "")) for term in terms)
-        return await self.fetch(
-            "SELECT m.text, m.terms FROM onward_memory_index JOIN onward_memories m ON m.number = "
-            "onward_memory_index.rowid WHERE onward_memory_index MATCH ? AND m.session <> ? ORDER BY rank LIMIT ?",
-            f'shelf: "{shelf}" AND terms: ({either})',
-            other_than,
-            most,
-        )
-
     async def erase_deleted(self) -> None:
-        """`secure_delete` zeroes the rows, but their terms linger in the index and their pages in the log."""
-        await self.write([("INSERT INTO onward_memory_index (onward_memory_index) VALUES (?)", [("optimize",)])])
+        """`secure_delete` zeroes the rows, but their pages linger in the log."""
         async with self._writing:
             with self._errors():
                 await self._connection(WRITER).execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")

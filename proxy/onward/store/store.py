@@ -23,17 +23,17 @@ from typing import Any, Literal, TypeVar
 from cachetools import LRUCache
 
 from onward.compaction.checkpoint import Checkpoint, Head, Summary
+from onward.core.state import MOST_HEADS, MOST_SUMMARIES, Limits, State, Suppression
 from onward.errors import SettingError
 from onward.store import activity as activities
 from onward.store.database import Database, MustReopen, NewerSchema, Row, Statement, StoreError
-from onward.store.records import Activity, Identity, Limits, SessionRow, State, Suppression, decode, encode
+from onward.store.records import Activity, Identity, SessionRow, decode, encode
 from onward.store.sqlite import SQLite
 
 T = TypeVar("T")
 log = logging.getLogger("onward")
 REOPEN_SECONDS = 1.0
 COMPLAIN_SECONDS = 10.0  # between log lines about one lasting fault
-MOST_HEADS, MOST_SUMMARIES = 5000, 32  # the newest of a session that are considered
 EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in between
 FORGOTTEN_SECONDS = 86400.0  # for which no call that was in flight can bring a session back
 NOTED_SESSIONS = 16_384  # more than one process has calls in flight
@@ -42,8 +42,9 @@ _MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _NAMES = json.JSONEncoder(separators=(",", ":"))
 _SESSION_ROW = (
-    "SELECT s.revision, s.calls, s.baselines, l.data FROM (SELECT 1) AS one "
-    "LEFT JOIN onward_sessions s ON s.session = ? LEFT JOIN onward_limits l ON l.subject = ?"
+    "SELECT s.revision, s.calls, s.baselines, l.data, f.forgotten FROM (SELECT 1) AS one "
+    "LEFT JOIN onward_sessions s ON s.session = ? LEFT JOIN onward_limits l ON l.subject = ? "
+    "LEFT JOIN onward_forgotten f ON f.session = ?"
 )
 _FORGOTTEN = (
     "SELECT session, forgotten FROM onward_forgotten f "
@@ -186,9 +187,6 @@ class Store:
         if not task.cancelled():
             task.exception()  # already logged
 
-    async def search(self, shelf: str, other_than: str, terms: Sequence[str], most: int) -> Sequence[Row]:
-        return await self._guarded("read", lambda: self.database.search(shelf, other_than, terms, most))
-
     def decoded(self, text: str, kind: type[T]) -> T:
         try:
             return decode(text, kind)
@@ -197,10 +195,11 @@ class Store:
             raise StoreError("a damaged record") from error
 
     async def session_row(self, identity: Identity, subject: str) -> SessionRow:
-        [(revision, calls, baselines, limits)] = await self._guarded(
-            "read", lambda: self.database.peek(_SESSION_ROW, identity.key, subject)
+        [(revision, calls, baselines, limits, forgotten)] = await self._guarded(
+            "read", lambda: self.database.peek(_SESSION_ROW, identity.key, subject, identity.key)
         )
-        return SessionRow(revision or "", calls or 0, baselines or "", self.decoded(limits, Limits) if limits else None)
+        learned = self.decoded(limits, Limits) if limits else None
+        return SessionRow(revision or "", calls or 0, baselines or "", learned, forgotten)
 
     async def state(self, key: str) -> State:
         row = await self.fetch(
@@ -218,6 +217,10 @@ class Store:
             self.decoded(compact, str) if compact else None,
             self.decoded(carried, Summary) if carried else None,
         )
+
+    async def summaries(self, key: str) -> list[Summary]:
+        rows = await self.fetch("SELECT data FROM onward_summaries WHERE session = ? ORDER BY number", key)
+        return [self.decoded(data, Summary) for (data,) in rows]
 
     async def checkpoint(self, key: str, id: str) -> Checkpoint | None:
         rows = await self.fetch("SELECT data FROM onward_checkpoints WHERE session = ? AND id = ?", key, id)

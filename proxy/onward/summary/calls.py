@@ -6,30 +6,28 @@ import asyncio
 import contextlib
 import email.utils
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from onward.call import Call
 from onward.compaction.checkpoint import Checkpoint, Summary
 from onward.compaction.fold import summary_target
 from onward.compaction.situation import Situation
-from onward.conversation.history import History
-from onward.conversation.message import Kind
-from onward.conversation.secrets import redact_retold
-from onward.conversation.text import shorten
+from onward.core.meter import Meter
+from onward.core.model import KnownModel
+from onward.core.state import Reason
+from onward.core.window import BLIND_RETRY, Window
 from onward.dialects.base import Completion, Usage
 from onward.dialects.envelope import Bytes, assemble
 from onward.dialects.values import number
 from onward.dialects.wire import dumps
-from onward.handoff.quotes import client_summary
-from onward.limits.meter import Meter
-from onward.limits.models import KnownModel
-from onward.limits.window import BLIND_RETRY, Window
-from onward.store.records import Reason
+from onward.live import LiveCall
 from onward.summary import fields as client_fields
 from onward.summary import prompt
-from onward.summary.cleaning import Flaw, clean, flaw
+from onward.summary.cleaning import Flaw, flaw
+from onward.summary.text_form import LEAST_TARGET, Summarise, TextForm, fit_to_keep, written_by
+from onward.transcript.history import History
+from onward.transcript.message import Kind
 from onward.upstream import headers as header
 from onward.upstream.client import Target, UpstreamError
 from onward.upstream.errors import SIZE_ERRORS, ErrorKind, Refusal
@@ -39,7 +37,7 @@ ATTEMPTS = 3  # failures in one form
 BACK_OFF_SECONDS = 0.5  # doubles
 LONGEST_RETRY_AFTER = 60.0  # seconds; told to wait longer, the summariser gives up
 SAFE_CAP = 4096  # output tokens that any model allows
-LEAST_TARGET = 100  # tokens
+JSON = (b"content-type", b"application/json")
 REASONS = {ErrorKind.AUTH: Reason.AUTH, ErrorKind.QUOTA: Reason.QUOTA, ErrorKind.OTHER: Reason.SCHEMA}
 
 Build = Callable[[int], bytes]  # the body that asks for a summary of so many tokens
@@ -63,11 +61,11 @@ class Form(StrEnum):
     CHUNKS = "chunks"  # the same, in several calls
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SummaryTask:
     """What a summary is wanted of."""
 
-    call: Call
+    call: LiveCall
     situation: Situation
     checkpoint: Checkpoint  # of the view that the agent is being shown
     window: Window  # of the model that writes it
@@ -134,7 +132,7 @@ async def _riding(writer: Writer) -> Summary | None:
     summaries, or if the view has lost steps that no summary covers, which the new one would then miss too.
     """
     call, checkpoint, request = writer.task.call, writer.task.checkpoint, writer.task.call.request
-    is_same_model = (writer.target.upstream, writer.target.model) == (call.target.upstream, call.target.model)
+    is_same_model = (writer.target.upstream, writer.target.model) == (call.target.upstream, call.model)
     has_lost_steps = (
         checkpoint.handoff and checkpoint.summarised < checkpoint.fold and not checkpoint.handoff.is_recorded
     )
@@ -182,34 +180,36 @@ def _awaits_server(history: History) -> bool:
 
 async def _as_text(writer: Writer, limit: int) -> Summary:
     """The transcript as text, in chunks folded in order if it exceeds `limit`."""
-    situation, count, dialect = writer.task.situation, writer.task.situation.count, writer.task.call.request.dialect
-    end = writer.length
-    start, notes = (situation.summary.length, situation.summary.text) if situation.summary else (0, "")
-    notes = "\n\n".join(filter(None, [notes, client_summary(situation.transcript, start, end)]))
-    reply = min(limit // 4, max(2 * writer.task.size, SAFE_CAP))
-    kept = _kept_beside_text(writer)
+    task, kept = writer.task, _kept_beside_text(writer)
+    reply = min(limit // 4, max(2 * task.size, SAFE_CAP))
     size = _holds(writer, reply, kept)
-    usable = int((limit - reply) * 0.9 / max(writer.meter.measure(writer.task.checkpoint).scale, 1.0))
-    requests, most_notes = prompt.requests(situation.transcript, usable // 10), max(usable // 4, min(size, usable // 3))
-    space = usable - prompt.text_overhead(most_notes, requests, writer.task.instruction(size), count)
-    if space < LEAST_TARGET:
+    usable = int((limit - reply) * 0.9 / max(writer.meter.measure(task.checkpoint).scale, 1.0))
+    form = await asyncio.to_thread(TextForm.of, task.situation, writer.length, usable, size, task.instruction(size))
+    if form is None:
         raise Failed(Reason.SIZE, "no room")
-    unused = max(0, most_notes - count(notes))  # a lone chunk leaves no room for notes on one before it
-    chunks = await asyncio.to_thread(prompt.chunks, situation.transcript, start, end, space + unused)
-    if len(chunks) > 1:
-        chunks = await asyncio.to_thread(prompt.chunks, situation.transcript, start, end, space)
-    writer.form = Form.TEXT if len(chunks) == 1 else Form.CHUNKS
-    for chunk in chunks:
+    writer.form, notes = Form.TEXT if len(form.chunks) == 1 else Form.CHUNKS, form.notes
+    for chunk in form.chunks:
 
         def build(tokens: int, chunk: str = chunk, notes: str = notes) -> bytes:
-            text = prompt.text_request(
-                shorten(notes, most_notes, count), requests, chunk, writer.task.instruction(tokens)
-            )
-            fields, messages = dialect.plain_prompt(prompt.SYSTEM, text)
+            text = form.request(notes, chunk, task.instruction(tokens))
+            fields, messages = task.call.request.dialect.plain_prompt(prompt.SYSTEM, text)
             return _body(writer, kept | fields, [dumps(message) for message in messages], reply)
 
-        notes = await _attempts(writer, build, size, end)
-    return Summary(end, situation.history.link_at(end), notes)
+        notes = await _attempts(writer, build, size, writer.length)
+    return Summary(writer.length, task.situation.history.link_at(writer.length), notes)
+
+
+async def by_function(writer: Writer, function: Summarise) -> Summary:
+    """From the function of the program that Onward runs in. Raises Failed."""
+    task, writer.form, writer.attempts = writer.task, Form.TEXT, 1
+    try:
+        async with asyncio.timeout(writer.timeout):
+            text = await asyncio.to_thread(written_by, function, task.situation, writer.length, task.prompt)
+    except TimeoutError:
+        raise Failed(Reason.OTHER, "timeout") from None
+    if text is None:
+        raise Failed(Reason.OTHER, "rejected")
+    return Summary(writer.length, task.situation.history.link_at(writer.length), text)
 
 
 def _kept_beside_text(writer: Writer) -> dict[str, bytes]:
@@ -219,7 +219,7 @@ def _kept_beside_text(writer: Writer) -> dict[str, bytes]:
         return _only(
             call.request.envelope.fields, "model", "stream", "stream_options", *call.request.dialect.cap_fields
         )
-    return client_fields.standing_alone(call.request.envelope, is_same_model=target.model == call.target.model)
+    return client_fields.standing_alone(call.request.envelope, is_same_model=target.model == call.model)
 
 
 def _cap(writer: Writer, free: int) -> int:
@@ -237,18 +237,18 @@ def _holds(writer: Writer, free: int, fields: dict[str, bytes]) -> int:
 def _body(writer: Writer, fields: dict[str, bytes], messages: list[Bytes], free: int) -> bytes:
     """It streams if the client does: some upstreams only stream, and gateways drop a silent connection."""
     call, dialect, envelope = writer.task.call, writer.task.call.request.dialect, writer.task.call.request.envelope
-    model = {} if writer.target.model == call.target.model else {"model": dumps(writer.target.model)}
+    model = {} if writer.target.model == call.model else {"model": dumps(writer.target.model)}
     fields = fields | model | {dialect.key: b""}
     if call.cap:
         fields |= dialect.capped(replace(envelope, fields=fields), _cap(writer, free))
-    elif writer.known.discovered and writer.known.discovered.local:  # left alone, a small model fills the window
+    elif writer.known.is_local:  # left alone, a small model fills the window
         fields[dialect.cap_fields[-1]] = b"%d" % _cap(writer, free)
     if writer.known.takes_stream_options and writer.target.subject == call.target.subject:
         fields |= dialect.asking_usage(envelope)
     return assemble(fields, dialect.key, messages)
 
 
-def _only(fields: dict[str, bytes], *names: str) -> dict[str, bytes]:
+def _only(fields: Mapping[str, bytes], *names: str) -> dict[str, bytes]:
     return {name: fields[name] for name in names if name in fields}
 
 
@@ -265,7 +265,7 @@ async def _attempts(writer: Writer, build: Build, tokens: int, length: int) -> s
                 answer.text, cut_off=answer.cut_off, target=tokens, replaces=replaces, count=writer.task.situation.count
             )
             if found is None:
-                return await asyncio.to_thread(_without_secrets, clean(answer.text), writer.task.situation.history)
+                return await asyncio.to_thread(fit_to_keep, answer.text, writer.task.situation.history)
             if writer.form is Form.VIEW and (answer.called or found is Flaw.TOOL_MARKUP):
                 raise Unsuited(Reason.OTHER, "tool call")
             if found is Flaw.NOT_SMALLER and replaces < tokens:  # nothing to gain from asking again
@@ -321,8 +321,3 @@ def _retry_after(value: str) -> float:
     with contextlib.suppress(ValueError):
         return email.utils.parsedate_to_datetime(value).timestamp() - time.time()
     return 0.0
-
-
-def _without_secrets(summary: str, history: History) -> str:
-    """The view that a summary call repeats has the results as the client sent them."""
-    return redact_retold(summary, (part.text for message in history.messages for part in message.of(Kind.TEXT)))

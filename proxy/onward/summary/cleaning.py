@@ -10,9 +10,9 @@ import re
 import zlib
 from enum import StrEnum
 
-from onward.conversation.control_tags import CALL_TAGS, SCRATCH_TAGS, defuse
-from onward.conversation.message import Count
 from onward.recall.terms import CJK
+from onward.transcript.control_tags import CALL_TAGS, SCRATCH_TAGS, defuse
+from onward.transcript.message import Count
 
 FLOOR_CHARS = 500  # degenerate summaries run to a few hundred characters, and good ones to thousands
 CJK_CHARS = 3  # Latin characters that say as much as one Chinese character

@@ -10,34 +10,34 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from onward.agents.recognition import Purpose
-from onward.call import Call
 from onward.compaction.checkpoint import Summary, longest
-from onward.compaction.policy import WORTH_FOLDING
-from onward.compaction.situation import Summaries
-from onward.limits.budget import Budget
+from onward.compaction.policy import Need
+from onward.core.brakes import turn_away
+from onward.core.conversation import Chances, Conversation, Decision
+from onward.core.state import Reason
 from onward.limits.models import Models
+from onward.live import LiveCall
 from onward.logs import log, log_bug, without_credentials
 from onward.settings import Settings
 from onward.store import memories
 from onward.store.database import StoreError
 from onward.store.journal import Journal
-from onward.store.records import Event, EventKind, Reason, Suppression
-from onward.store.store import MOST_SUMMARIES, Store, subject_of
-from onward.summary.calls import Failed, SummaryTask, Writer, summarise
-from onward.summary.gate import Gate
-from onward.summary.rewriting import Rewriting
-from onward.summary.suppression import OF_THE_CREDENTIAL, holds, suppress
+from onward.store.records import Event, EventKind
+from onward.store.store import Store, subject_of
+from onward.summary.calls import JSON, Failed, SummaryTask, Writer, by_function, summarise
+from onward.summary.text_form import Summarise
 from onward.upstream import headers as header
 from onward.upstream.client import Target, Upstream
+from onward.upstream.errors import ErrorKind
 
 POLL_SECONDS = 0.1  # while another process is at work
 HEAD_START_SECONDS = 30.0  # the longest that a job waits for the agent's own call to fill the provider's cache
 PER_REQUEST = (b"idempotency-key", b"x-request-id", b"x-client-request-id", b"content-type", *header.ABOUT_BODY)
-JSON = (b"content-type", b"application/json")
 
 
 @dataclass(eq=False)
@@ -45,72 +45,63 @@ class Job:
     wanted: SummaryTask
     length: int  # messages to cover
     is_urgent: bool  # its own call waits for it
-    earlier: list[Summary]  # the session's, when it began
+    conversation: Conversation
     go: asyncio.Event = field(default_factory=asyncio.Event)  # set when it may begin
     task: asyncio.Task[None] = field(init=False)
     deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
     blocks_server: bool = False  # it was cancelled for holding up a server that runs one call at a time
 
     @property
-    def call(self) -> Call:
+    def call(self) -> LiveCall:
         return self.wanted.call
 
 
 class Summariser:
     def __init__(
-        self, settings: Settings, store: Store, journal: Journal, models: Models, upstream: Upstream | None
+        self,
+        settings: Settings,
+        store: Store,
+        journal: Journal,
+        models: Models,
+        upstream: Upstream | None,
+        function: Summarise | None,
     ) -> None:
         self._settings, self._store, self._journal, self._models = settings, store, journal, models
-        self._upstream = upstream  # if summaries have one of their own
+        self._upstream, self._function = upstream, function  # if summaries have one of their own
         self._jobs: dict[str, list[Job]] = {}
-        self._gate = Gate()
-        self.rewriting = Rewriting()
 
     @property
     def in_flight(self) -> int:
         return sum(map(len, self._jobs.values()))
 
-    async def availability(self, call: Call, budget: Budget, is_manual: bool) -> tuple[Summaries, str]:
-        """How a summary can be had for this call, and the reason if summaries are suppressed."""
-        if not self._settings.summary or call.is_shadow or call.counting:
-            return Summaries.NONE, ""
-        if is_manual:
-            return Summaries.BLOCKING, ""
-        if held := _suppression(call):
-            return Summaries.NONE, held.reason.value
-        if self._gate.is_closed(call.credential, str((self._upstream or call.target.upstream).address)):
-            return Summaries.NONE, "refused"
-        if self._models.about(call.target).is_too_slow:
-            return Summaries.NONE, "slow"
-        if not self._would_last(call, budget):
-            return Summaries.NONE, "rewriting"
-        if (job := self._running(call)) and time.monotonic() >= job.deadline:
-            return Summaries.NONE, ""
-        must_wait = not self._settings.keep_recent or await self._has_one_slot(call)
-        return Summaries.BLOCKING if must_wait else Summaries.BACKGROUND, ""
+    async def chances(self, call: LiveCall) -> Chances:
+        if not self._settings.summary:
+            return Chances()
+        job = self._running(call)
+        return Chances(await self._has_one_slot(call), is_overdue=bool(job and time.monotonic() >= job.deadline))
 
-    def start(self, wanted: SummaryTask, *, is_urgent: bool) -> Job:
+    def start(self, call: LiveCall, decision: Decision, focus: str | None) -> Job:
         """The job for this history: one already in flight, or a new one that begins once `go` is set."""
-        call = wanted.call
-        if wanted.focus is None and (job := self._running(call)):
+        if focus is None and (job := self._running(call)):
             return job
-        length = (wanted.focus is None and self.rewriting.lasting(call)) or len(call.history)
-        job = Job(
-            replace(wanted, prompt=self._settings.summary_prompt), length, is_urgent, call.session.state.summaries
+        view, conversation = decision.view, call.conversation
+        wanted = SummaryTask(
+            call, decision.situation, view.checkpoint, view.budget.window, focus, self._settings.summary_prompt
         )
-        self.rewriting.note(call)
+        is_urgent = decision.need is Need.SUMMARY_NOW
+        job = Job(wanted, conversation.to_summarise(call, focus), is_urgent, conversation)
         self._jobs.setdefault(call.session.identity.key, []).append(job)
-        job.task = asyncio.create_task(self._run(job))
+        job.task = asyncio.create_task(self._run(job, conversation.state.summaries))
         job.task.add_done_callback(lambda _: self._remove(job))
         return job
 
-    def let_begin(self, call: Call) -> None:
+    def let_begin(self, call: LiveCall) -> None:
         """Lets the jobs that `call` started begin, now that the provider has its prompt in the cache."""
         for job in self._jobs.get(call.session.identity.key, ()):
             if job.call is call:
                 job.go.set()
 
-    def abandon(self, call: Call) -> None:
+    def abandon(self, call: LiveCall) -> None:
         """Drops the jobs that `call` started and that have not begun: they would ride on a view that was refused."""
         for job in self._jobs.get(call.session.identity.key, ()):
             if job.call is call and not job.go.is_set():
@@ -126,7 +117,7 @@ class Summariser:
 
     async def _drop(self, job: Job) -> None:
         """On a one-slot server, the agent's call would have to queue behind it."""
-        job.blocks_server = self._models.about(job.call.target).is_too_slow = True
+        job.blocks_server = job.call.known.is_too_slow = True
         job.task.cancel()
         await asyncio.wait([job.task])
         log.warning(
@@ -142,19 +133,10 @@ class Summariser:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _running(self, call: Call) -> Job | None:
+    def _running(self, call: LiveCall) -> Job | None:
         jobs = reversed(self._jobs.get(call.session.identity.key, ()))
         ours = (job for job in jobs if call.history.begins_with(job.length, job.call.history.link_at(job.length)))
         return next(ours, None)
-
-    def _would_last(self, call: Call, budget: Budget) -> bool:
-        """Whether a summary is worth making: the client may rewrite so much that it would cover too little."""
-        history, lasting = call.history, self.rewriting.lasting(call)
-        if lasting == len(history):
-            return True
-        summary = longest(call.session.state.summaries, history)
-        uncovered = history.weight(summary.length if summary else 0, lasting).tokens
-        return uncovered > WORTH_FOLDING * (budget.soft or 0)
 
     def _remove(self, job: Job) -> None:
         key = job.call.session.identity.key
@@ -162,13 +144,13 @@ class Summariser:
         if not self._jobs[key]:
             del self._jobs[key]
 
-    async def _has_one_slot(self, call: Call) -> bool:
-        if self._upstream:
+    async def _has_one_slot(self, call: LiveCall) -> bool:
+        if self._upstream or self._function:
             return False
         found = await self._models.discovered(call.target)
         return found.slots == 1 or found.shares_buffer
 
-    def _target(self, call: Call) -> Target:
+    def _target(self, call: LiveCall) -> Target:
         settings, own = self._settings, call.target
         model, upstream = settings.summary_model or own.model, self._upstream or own.upstream
         subject = subject_of(call.session.identity.scope, str(upstream.address), model)
@@ -185,7 +167,7 @@ class Summariser:
         key = None if is_second_provider else settings.summary_api_key
         return replace(target, headers=header.with_key(target.headers, key)) if key else target
 
-    async def _run(self, job: Job) -> None:
+    async def _run(self, job: Job, known: Sequence[Summary]) -> None:
         call, history = job.call, job.call.history
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(job.go.wait(), HEAD_START_SECONDS)
@@ -200,100 +182,83 @@ class Summariser:
                     with contextlib.suppress(StoreError):
                         is_ours = await stack.enter_async_context(self._store.database.claim(stretch))
                     if is_ours:
-                        if await self._is_still_wanted(job):
+                        if await self._is_still_wanted(job, known):
                             await self._make(job)
                         return
                 await asyncio.sleep(POLL_SECONDS)
         except Exception as error:
             log_bug("the summariser", error)
-            await self._suppress(job.wanted, Reason.OTHER)
+            await self._suppress(job, Reason.OTHER)
 
-    async def _is_still_wanted(self, job: Job) -> bool:
+    async def _is_still_wanted(self, job: Job, earlier: Sequence[Summary]) -> bool:
         """False if, while this job waited for its claim, another made the summary or failed and suppressed it.
 
         A summary made for a later call is longer than this history, so its link cannot be checked here. It is assumed
         to be this conversation's. If it is not, the next call starts this job again.
         """
-        call, session = job.call, job.call.session
-        async with session.lock:
-            with contextlib.suppress(StoreError):
-                await session.refresh(call.target.subject)
-        summaries = session.state.summaries
+        call, conversation = job.call, job.conversation
+        async with call.session.lock:
+            await call.catch_up()
+        summaries = conversation.state.summaries
         is_made = longest(summaries, call.history) != job.wanted.situation.summary
-        is_overtaken = not job.is_urgent and any(s.length > job.length and s not in job.earlier for s in summaries)
-        return job.wanted.focus is not None or not (_suppression(call) or is_made or is_overtaken)
+        is_overtaken = not job.is_urgent and any(s.length > job.length and s not in earlier for s in summaries)
+        is_held = conversation.brakes.suppression(call, conversation.calls, conversation.state)
+        is_wanted = job.wanted.focus is not None or not (is_held or is_made or is_overtaken)
+        return is_wanted and conversation is call.conversation  # or it has been forgotten
 
     async def _make(self, job: Job) -> None:
         wanted, call, target = job.wanted, job.call, self._target(job.call)
-        identity, dialect, started, outcome, characters = (
-            call.session.identity,
-            call.request.dialect.name,
-            time.time(),
-            "cancelled",
-            0,
-        )
+        identity, dialect, started = call.session.identity, call.request.dialect.name, time.time()
+        outcome, characters = "cancelled", 0
         self._journal.add(identity, Event(EventKind.SUMMARY_STARTED, started, target.model, dialect))
         await self._journal.flush()  # a summary is stored only for a session that the store knows
-        known, meter = self._models.about(target), self._models.meter(call)
+        known, meter = self._models.about(target), call.conversation.counts.meter(call)
         writer = Writer(wanted, job.length, target, known, meter, self._settings.summary_timeout)
         try:
             if target.subject != call.target.subject and (window := await self._models.declared(target)).prompt_limit:
                 writer.task = replace(wanted, window=window)
-            summary = await summarise(writer)
+            summary = await (by_function(writer, self._function) if self._function else summarise(writer))
             outcome, characters = "ok", len(summary.text)
-            await self._keep(call, summary)
+            await self._keep(job, summary)
         except Failed as failure:
             outcome = failure.outcome
-            await self._suppress(wanted, failure.reason)
+            await self._suppress(job, failure.reason)
         except asyncio.CancelledError:
             if job.blocks_server:
                 outcome = "timeout"
-                await self._suppress(wanted, Reason.OTHER)
+                await self._suppress(job, Reason.OTHER)
             raise
         finally:
             self._journal.add(identity, _ended(writer, started, outcome, characters))
-        if outcome == "ok" or writer.refusal:
-            self._gate.note(call.credential, str(target.upstream.address), writer.refusal, writer.retry_after)
+        if outcome == "ok":
+            call.known.turned_away = "", 0, 0.0
+        elif _is_turned_away(writer) and turn_away(call, time.time()):
+            log.warning(
+                "%s keeps refusing Onward's summary calls on this credential, so handoffs are made without them "
+                "for a day. To give summaries a key of their own, set ONWARD_SUMMARY_API_KEY (and "
+                "ONWARD_SUMMARY_UPSTREAM and ONWARD_SUMMARY_MODEL, for another provider).",
+                target.upstream.address,
+            )
 
-    async def _keep(self, call: Call, summary: Summary) -> None:
-        session = call.session
-        session.suppressions.pop(call.conversation.id, None)
-        conversation = call.history.links[1].hex()
-        also = memories.indexing(session.identity, call.bank, conversation, summary.text) if call.bank else []
-        try:
-            await self._store.add_summary(session.identity.key, summary, also)
-        except StoreError:  # kept in memory, or each call would pay for another
-            summaries = [*session.state.summaries[1 - MOST_SUMMARIES :], summary]
-            session.state = replace(session.state, summaries=summaries, suppression=None)
+    async def _keep(self, job: Job, summary: Summary) -> None:
+        call, identity = job.call, job.call.session.identity
+        if job.conversation is call.conversation:
+            also = memories.keeping(identity, call.bank, call.history.links[1].hex(), summary.text) if call.bank else []
+            with contextlib.suppress(StoreError):  # it is held in memory all the same, or each call would pay again
+                await self._store.add_summary(identity.key, summary, also)
+            job.conversation.summarised(call, summary)
 
-    async def _suppress(self, wanted: SummaryTask, reason: Reason) -> None:
-        if wanted.focus is not None:
-            return
-        call, session = wanted.call, wanted.call.session
-        before = next(iter(_suppressions(call)), None)
-        held = suppress(before, reason, session.calls, call.target.model, call.credential, call.history)
-        session.suppressions[call.conversation.id] = held
-        if call.conversation.purpose is not Purpose.MAIN and reason not in OF_THE_CREDENTIAL:
-            return
-        session.state = replace(session.state, suppression=held)
-        with contextlib.suppress(StoreError):
-            await self._store.put(session.identity, "suppression", held)
+    async def _suppress(self, job: Job, reason: Reason) -> None:
+        if job.wanted.focus is None and (held := job.conversation.summary_failed(job.call, reason)):
+            with contextlib.suppress(StoreError):
+                await self._store.put(job.call.session.identity, "suppression", held)
 
 
-def _suppression(call: Call) -> Suppression | None:
-    asked = (call.session.calls, call.target.model, call.credential, call.history)
-    return next((held for held in _suppressions(call) if holds(held, *asked)), None)
-
-
-def _suppressions(call: Call) -> list[Suppression]:
-    """Those that may apply to this call: the session's stored one, and its conversation's own in memory.
-
-    The stored one binds only the main conversation, unless the credential was at fault. A summary of any conversation
-    clears it, which is why each conversation keeps its own as well.
-    """
-    stored, is_main = call.session.state.suppression, call.conversation.purpose is Purpose.MAIN
-    shared = stored if stored and (is_main or stored.reason in OF_THE_CREDENTIAL) else None
-    return [*filter(None, [shared, call.session.suppressions.get(call.conversation.id)])]
+def _is_turned_away(writer: Writer) -> bool:
+    """A true rate limit names a figure or a period, and will pass."""
+    if (refusal := writer.refusal) and refusal.kind is ErrorKind.RATE_LIMIT:
+        return not (writer.retry_after or re.search(r"(?i)\d|per (sec|min|hour|day)", refusal.message))
+    return bool(refusal and refusal.kind in (ErrorKind.AUTH, ErrorKind.OTHER))
 
 
 def _ended(writer: Writer, started: float, outcome: str, characters: int) -> Event:
@@ -310,7 +275,7 @@ def _ended(writer: Writer, started: float, outcome: str, characters: int) -> Eve
         seconds=round(time.time() - started, 3),
         upstream=writer.target.upstream.address.origin,
         cache_seconds=writer.task.call.request.cache_seconds,
-        conversation=writer.task.call.conversation.id,
+        conversation=writer.task.call.thread.id,
         message=without_credentials(writer.refusal.message, secrets) if writer.refusal else "",
     )
     event.used(writer.usage)

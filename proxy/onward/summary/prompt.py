@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import cache
 from importlib.resources import files
 
-from onward.conversation.control_tags import defuse
-from onward.conversation.copies import masked_ends
-from onward.conversation.message import Count, Kind, Role
-from onward.conversation.results import irreplaceable
-from onward.conversation.secrets import redact
-from onward.conversation.text import ends, shorten
-from onward.conversation.transcript import Transcript
+from onward.transcript.control_tags import defuse
+from onward.transcript.copies import masked_ends
+from onward.transcript.message import Count, Kind, Role
+from onward.transcript.results import irreplaceable
+from onward.transcript.secrets import redact
+from onward.transcript.text import ends, shorten
+from onward.transcript.transcript import Transcript
 
 MOST_CHUNKS = 4  # bounds the calls of a cold start, however long the history
 WORDS_PER_TOKEN = 0.45  # notes are dense with paths and code
@@ -48,8 +48,8 @@ def requests(transcript: Transcript, limit: int) -> str:
     return "\n".join(quoted)
 
 
-def chunks(transcript: Transcript, start: int, end: int, size: int) -> list[str]:
-    """messages[start:end] as at most MOST_CHUNKS texts of `size` tokens. The oldest steps are what is dropped."""
+def chunks(transcript: Transcript, start: int, end: int, size: int, most: int = MOST_CHUNKS) -> list[str]:
+    """messages[start:end] as at most `most` texts of `size` tokens. The oldest steps are what is dropped."""
     whole = {(each.index, number) for each in irreplaceable(transcript, start, end) for number in each.parts}
     packed: list[list[str]] = [[]]
     left = size
@@ -59,7 +59,7 @@ def chunks(transcript: Transcript, start: int, end: int, size: int) -> list[str]
         if tokens > size:
             entry, tokens = shorten(entry, size - 1, transcript.count, tokens=tokens), size
         if tokens > left:
-            if len(packed) == MOST_CHUNKS:
+            if len(packed) == most:
                 packed[-1].append(LEFT_OUT)
                 break
             packed.append([])

@@ -63,6 +63,11 @@ class Address:
     def is_hosted(self) -> bool:
         return self.origin.startswith("https:") and any(url.startswith(self.origin + "/") for url in _WITH_SLASH)
 
+    @property
+    def suffix(self) -> str:
+        """What follows Onward's origin in a base URL, so that calls reach the paths that they did before."""
+        return "/v1" if self.path_for("/v1") == self.path else ""
+
     def path_for(self, path: str) -> str:
         if _STANDS_FOR_V1.search(self.path) and _V1.match(path):
             return self.path + path.removeprefix("/v1")

@@ -113,7 +113,7 @@ class Upstream:
         await self._fresh.aclose()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Target:
     """A model at an upstream, and what it takes to call it."""
 

@@ -172,6 +172,7 @@ class ReadReply(Reply):
         return completion
 
     async def aclose(self) -> None:
+        self.on_usage = self.on_refusal = self.on_interruption = None  # a cycle would keep the call's body alive
         if self._reading:
             self._reading.cancel()
             await asyncio.gather(self._reading, return_exceptions=True)

@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from onward.engine.engine import Engine
-from onward.limits.bills.books import MOST_DAYS, Books
+from onward.money.books import MOST_DAYS, Books
 from onward.store import catalogue
 from onward.store.export import markdown
 from onward.store.records import Identity

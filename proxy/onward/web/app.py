@@ -10,8 +10,8 @@ import orjson
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from onward.engine.engine import Engine
-from onward.limits.bills.books import Books
-from onward.limits.prices import PriceList
+from onward.money.books import Books
+from onward.money.prices import PriceList
 from onward.store.database import StoreError
 from onward.web.admin_token import admin_token
 from onward.web.metrics import Metrics
@@ -28,7 +28,7 @@ class App:
         self.draining = asyncio.Event()  # set by the server, when it begins to shut down
         self._engine = engine
         self._token = admin_token(engine.settings)
-        self._metrics = Metrics(engine.store)
+        self._metrics = Metrics(engine.store, engine.sessions)
         self._billing: asyncio.Task[None] | None = None
         engine.journal.listeners.append(self._metrics.observe)
 
@@ -54,7 +54,7 @@ class App:
         books = Books(store, PriceList(settings.prices_for))
         return OwnRoutes(
             functools.partial(identify, settings, self._engine.scopes, self._token),
-            [*Api(self._engine, books).routes(), *Views(store, journal, self._engine.reports.views).routes()],
+            [*Api(self._engine, books).routes(), *Views(store, journal, self._engine.sessions).routes()],
             functools.partial(feed, store, journal, self.draining),
             functools.partial(self._exposition, books),
         )

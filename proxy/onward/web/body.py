@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 from collections.abc import AsyncIterator
 
 from starlette.requests import ClientDisconnect
@@ -29,12 +30,11 @@ def _too_large(limit: int) -> BadRequest:
 async def whole(receive: Receive, declared: str, limit: int) -> bytes:
     if declared.isdecimal() and int(declared) > limit:
         raise _too_large(limit)
-    pieces, size = [], 0
+    body = io.BytesIO()  # gives up its bytes without a copy
     async for chunk in chunks(receive):
-        pieces.append(chunk)
-        if (size := size + len(chunk)) > limit:
+        if body.tell() + body.write(chunk) > limit:
             raise _too_large(limit)
-    return b"".join(pieces)
+    return body.getvalue()
 
 
 async def decoded(body: bytes, encoding: str, limit: int) -> bytes:

@@ -11,6 +11,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.exposition import choose_encoder
 
+from onward.engine.sessions import Sessions
 from onward.store.records import Event, EventKind, Identity
 from onward.store.store import Store
 
@@ -23,7 +24,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Metrics:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, sessions: Sessions) -> None:
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -47,6 +48,12 @@ class Metrics:
         store.fault_listeners.append(counter("store_faults", "Reads and writes of the store that failed.").inc)
         is_up = Gauge("onward_store_up", "0 while the store is faulty.", registry=registry)
         is_up.set_function(lambda: store.fault is None)
+        for name, meaning, read in (
+            ("memory_bytes", "Estimated bytes that conversations take in memory.", lambda: sessions.size),
+            ("memory_budget_bytes", "The setting `memory_bytes`.", lambda: sessions.budget),
+        ):
+            Gauge(f"onward_{name}", meaning, registry=registry).set_function(read)
+        sessions.release_listeners.append(counter("memory_releases", "Conversations let go to keep the budget.").inc)
         self._bill = {
             unit: Gauge(f"onward_{name}", f"{meaning}, over all stored sessions.", ["kind"], registry=registry)
             for unit, name, meaning in (

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from onward.compaction.checkpoint import BLANK, Checkpoint, Edit, Handoff, Treatment
 from onward.compaction.layout import Mended, Span, layout
-from onward.conversation.history import History
-from onward.conversation.message import Kind, Message
-from onward.conversation.pairing import Keep
-from onward.conversation.references import reference
+from onward.transcript.history import History
+from onward.transcript.message import Kind, Message
+from onward.transcript.pairing import Keep
+from onward.transcript.references import reference
 
 MOST_PLACES = 20  # in one view
 EXCERPT_CHARACTERS = 80  # on each side of a match

@@ -10,11 +10,11 @@ import orjson
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from onward.call import Incoming
 from onward.dialects import CHAT, MESSAGES, route
 from onward.dialects.base import Dialect
 from onward.dialects.wire import BadRequest
 from onward.engine.pipeline import UNREPORTED, Pipeline
+from onward.live import Incoming
 from onward.logs import log
 from onward.settings import Settings
 from onward.upstream import headers as header

@@ -12,6 +12,7 @@ import uvicorn
 from onward.engine.engine import Engine
 from onward.errors import SettingError
 from onward.settings import Settings
+from onward.summary.text_form import Summarise
 from onward.web.app import App
 from onward.web.guard import check_exposure
 from onward.web.upgrades import DecliningUpgrades
@@ -80,9 +81,11 @@ class Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving(settings: Settings, listener: socket.socket) -> AsyncIterator[Server]:
+async def serving(
+    settings: Settings, listener: socket.socket, summarise: Summarise | None = None
+) -> AsyncIterator[Server]:
     """Serves while the block runs, and drains when it ends. Raises SettingError and NewerSchema."""
-    async with Engine(settings) as engine:
+    async with Engine(settings, summarise) as engine:
         server = Server(engine)
         task = asyncio.create_task(server.serve([listener]))
         try:

@@ -13,7 +13,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from onward.compaction.checkpoint import Checkpoint
-from onward.engine.latest import Held, LatestViews
+from onward.core.readings import Shown
+from onward.engine.sessions import Sessions
 from onward.store import conversations
 from onward.store.journal import Journal
 from onward.store.records import Identity
@@ -27,13 +28,13 @@ SEARCHED_CHECKPOINTS = 100  # the newest; each is read whole
 
 
 class Views:
-    def __init__(self, store: Store, journal: Journal, latest: LatestViews) -> None:
-        self._store, self._journal, self._latest = store, journal, latest
+    def __init__(self, store: Store, journal: Journal, sessions: Sessions) -> None:
+        self._store, self._journal, self._sessions = store, journal, sessions
 
     def routes(self) -> list[Route]:
         return [Route("/onward/sessions/{id}/view", self._view), Route("/onward/sessions/{id}/search", self._search)]
 
-    async def _held(self, request: Request) -> tuple[Identity, Held | None]:
+    async def _held(self, request: Request) -> tuple[Identity, Shown | None]:
         await self._journal.flush()
         identity = await session_for(
             self._store, request.state.caller, unquote(request.path_params["id"]), private=True
@@ -41,7 +42,8 @@ class Views:
         conversation = request.query_params.get("conversation")
         if conversation is None:
             conversation = next((each["id"] for each in await conversations.listed(self._store, identity)), "")
-        return identity, self._latest.get(identity.key, conversation)
+        session = self._sessions.find(identity.key)
+        return identity, session.conversation.readings.shown(conversation) if session else None
 
     async def _view(self, request: Request) -> Response:
         _, held = await self._held(request)
@@ -65,7 +67,7 @@ class Views:
         )
 
 
-def _whole(held: Held) -> dict[str, Any]:
+def _whole(held: Shown) -> dict[str, Any]:
     return {
         "held": True,
         "at": held.at,
@@ -74,12 +76,12 @@ def _whole(held: Held) -> dict[str, Any]:
     }
 
 
-def _in_held(query: str, held: Held) -> dict[str, Any]:
+def _in_held(query: str, held: Shown) -> dict[str, Any]:
     history, view = reading.passages(held.history), reading.passages(held.history, held.checkpoint)
     return {name: list(map(asdict, reading.find(query, each))) for name, each in (("history", history), ("view", view))}
 
 
-def _in_checkpoint(query: str, checkpoint: Checkpoint, held: Held | None) -> dict[str, Any]:
+def _in_checkpoint(query: str, checkpoint: Checkpoint, held: Shown | None) -> dict[str, Any]:
     """`in_view` is null where that cannot be told, or the text had not been written yet."""
     if held is None:
         found, is_missing = reading.find(query, reading.stored_passages(checkpoint)), False

@@ -1,0 +1,126 @@
+"""Claude Code's logs: a tree of entries, one for each block of a reply and for each result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from onward.agent_logs.log import (
+    Log,
+    LoggedCall,
+    LoggedThread,
+    Node,
+    Source,
+    entries,
+    file_sources,
+    first_entries,
+    said,
+    seconds,
+    tokens,
+)
+from onward.agents.recognition import Purpose
+from onward.dialects import MESSAGES
+from onward.dialects.usage import Usage
+from onward.dialects.values import dig, listed, string
+from onward.dialects.wire import Json
+from onward.launch.launcher import Surroundings
+
+BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation")  # of which a log may open with any number
+
+
+@dataclass(slots=True)
+class _Place:
+    """Where an entry leaves its conversation. All the entries of a reply and of its results share one."""
+
+    thread: LoggedThread
+    tip: Node | None = None
+    reply: Node | None = None
+    call: LoggedCall | None = None
+
+
+def is_log(path: Path, first: list[Json]) -> bool:
+    return any("parentUuid" in entry or entry.get("type") in BOOKKEEPING for entry in first)
+
+
+def sources(around: Surroundings) -> list[Source]:
+    folders = {around.folder("CLAUDE_CONFIG_DIR", ".claude"), around.folder("XDG_CONFIG_HOME", ".config") / "claude"}
+    paths = (path for folder in folders for path in folder.glob("projects/*/*.jsonl"))
+    return file_sources((path for path in paths if not path.name.startswith("agent-")), read)
+
+
+def read(path: Path) -> Log:
+    beside = (each for each in path.parent.glob("agent-*.jsonl") if each != path)  # where older releases put them
+    children = [each for each in beside if string(first_entries(each), 0, "sessionId") == path.stem]
+    children += (path.parent / path.stem / "subagents").rglob("*.jsonl")
+    threads = [thread for file in (path, *sorted(children)) for thread in _Tree().read(file)]
+    return Log("claude-code", path, MESSAGES, threads)
+
+
+class _Tree:
+    def __init__(self) -> None:
+        self._main = LoggedThread("main")
+        self._threads = {"": self._main}
+        self._places: dict[str, _Place] = {}  # by the id of an entry, a reply or a tool call
+        self._latest: dict[bool, _Place] = {}  # in the main conversation, and outside it
+
+    def read(self, path: Path) -> list[LoggedThread]:
+        for entry in entries(path):
+            if (uuid := string(entry, "uuid")) and uuid not in self._places:
+                is_side = bool(entry.get("isSidechain"))
+                self._places[uuid] = self._latest[is_side] = self._add(entry, self._parent(entry, is_side))
+        return list(self._threads.values())
+
+    def _parent(self, entry: Json, is_side: bool) -> _Place:
+        if parent := string(entry, "parentUuid"):
+            known = self._places.get(parent)
+            if known is None or (known.thread is not self._main) != is_side:  # its line was damaged or left out
+                known = self._latest.get(is_side)
+            if known:
+                return known
+        if continued := self._places.get(string(entry, "logicalParentUuid")):
+            return _Place(continued.thread)
+        name = string(entry, "agentId") or string(entry, "uuid") if is_side else ""
+        return _Place(self._threads.setdefault(name, LoggedThread(name, Purpose.SUB_AGENT)))
+
+    def _add(self, entry: Json, parent: _Place) -> _Place:
+        content = dig(entry, "message", "content")
+        blocks = said(content)["content"] if isinstance(content, str) else list(listed(entry, "message", "content"))
+        if entry.get("type") == "assistant":
+            is_real = string(entry, "message", "model") != "<synthetic>" and not entry.get("isApiErrorMessage")
+            return self._reply(entry, blocks, parent) if is_real else parent
+        if (asked := self._places.get(string(blocks, 0, "tool_use_id"))) and asked.tip:
+            if asked.tip is asked.reply:
+                asked.tip = Node(asked.reply, {"role": "user", "content": []})
+            asked.tip.item["content"] += blocks
+            return asked
+        parent.thread.compactions += bool(entry.get("isCompactSummary"))
+        if entry.get("type") != "user":
+            texts = [string(each, "content") for each in listed(entry, "rendered")]
+            texts = texts or [string(entry, "attachment", "prompt")]  # typed while it worked
+            blocks = [{"type": "text", "text": text} for text in texts if text]
+        role = "system" if entry.get("renderedRole") == "system" else "user"
+        return _Place(parent.thread, Node(parent.tip, {"role": role, "content": blocks})) if blocks else parent
+
+    def _reply(self, entry: Json, blocks: list[Json], parent: _Place) -> _Place:
+        name = string(entry, "message", "id") or string(entry, "uuid")
+        if (place := self._places.get(name)) is None or not (place.reply and place.call):
+            call = LoggedCall(name, seconds(entry.get("timestamp")), string(entry, "message", "model"), parent.tip)
+            reply = Node(parent.tip, {"role": "assistant", "content": []})
+            place = self._places[name] = _Place(parent.thread, reply, reply, call)
+            parent.thread.calls.append(call)
+        assert place.reply and place.call
+        place.reply.item["content"] += blocks
+        self._places.update((string(block, "id"), place) for block in blocks if string(block, "id"))
+        if (
+            usage := _usage(dig(entry, "message", "usage"))
+        ).output >= place.call.usage.output:  # it grows as it streams
+            place.call.usage = usage
+        return place
+
+
+def _usage(usage: object) -> Usage:
+    read, written = tokens(usage, "cache_read_input_tokens"), tokens(usage, "cache_creation_input_tokens")
+    for_an_hour = tokens(usage, "cache_creation", "ephemeral_1h_input_tokens")
+    return Usage(
+        tokens(usage, "input_tokens") + read + written, read, tokens(usage, "output_tokens"), written, for_an_hour
+    )

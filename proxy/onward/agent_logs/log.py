@@ -1,0 +1,102 @@
+"""A session as every agent's log is read: conversations, whose calls point into a tree of messages."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from onward.agents.recognition import Purpose
+from onward.dialects.base import Dialect
+from onward.dialects.usage import Usage
+from onward.dialects.wire import Json
+from onward.files import read_leniently
+
+OPENING_BYTES = 1 << 20  # in which a log shows whose it is, even after a first line that holds a system prompt
+MOST_TOKENS, LATEST = 10**9, 2**32  # a larger count or time is damage
+
+
+class Node:
+    """A message in a wire format. With those above it, it is a history; a rewind or a fork is a second child."""
+
+    __slots__ = ("depth", "item", "parent")
+
+    def __init__(self, parent: Node | None, item: Json) -> None:
+        self.parent, self.item = parent, item
+        self.depth: int = parent.depth + 1 if parent else 0
+
+
+@dataclass(slots=True)
+class LoggedCall:
+    id: str  # the same in every log that a fork or a resumed session copied it to
+    at: float
+    model: str
+    history: Node | None
+    usage: Usage = field(default_factory=Usage)  # all zero if the log has none
+
+
+@dataclass(slots=True)
+class LoggedThread:
+    name: str
+    purpose: Purpose = Purpose.MAIN
+    calls: list[LoggedCall] = field(default_factory=list)
+    compactions: int = 0  # by the agent itself
+
+    @property
+    def peak(self) -> int:
+        return max(call.usage.prompt for call in self.calls)
+
+
+@dataclass(slots=True)
+class Log:
+    agent: str  # the name of its profile
+    path: Path
+    dialect: Dialect  # of its nodes
+    threads: list[LoggedThread]
+    first_body: bytes = b""  # of a saved conversation, which has its system prompt and tools but no usage
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    path: Path
+    changed_at: float
+    read: Callable[[], Log]
+
+
+def file_sources(paths: Iterable[Path], read: Callable[[Path], Log]) -> list[Source]:
+    return [Source(path, path.stat().st_mtime, partial(read, path)) for path in paths if path.is_file()]
+
+
+def entries(path: Path, most_bytes: int = -1) -> Iterator[Json]:
+    """Its lines that are JSON objects. An agent that is running, or was killed, leaves one cut off."""
+    for line in read_leniently(path, most_bytes).split("\n"):
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(entry := json.loads(line, strict=False), dict):
+                yield entry
+
+
+def first_entries(path: Path) -> list[Json]:
+    """A first message with images may be longer than the opening."""
+    return list(entries(path, OPENING_BYTES)) or list(entries(path, 32 * OPENING_BYTES))
+
+
+def seconds(stamp: object) -> float:
+    """From ISO 8601 or milliseconds; 0 from anything else."""
+    with contextlib.suppress(ValueError, OverflowError, OSError):
+        at = stamp / 1000 if isinstance(stamp, int | float) else datetime.fromisoformat(str(stamp)).timestamp()
+        return at if 0 < at < LATEST else 0
+    return 0
+
+
+def tokens(value: object, *path: str) -> int:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if type(value) is int and 0 < value < MOST_TOKENS else 0
+
+
+def said(text: str, role: str = "user") -> Json:
+    return {"role": role, "content": [{"type": "text", "text": text}]}

@@ -1,0 +1,96 @@
+"""When a client compacts its history itself, its summary takes the place of the user's words. This puts them back.
+
+They go at the start of the new history's first user message, the same on every call, and from there on are the
+user's words like any others. Only a client that names its session can be followed across a compaction.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onward.compaction.checkpoint import Summary, longest
+from onward.core.call import Call, Rules
+from onward.dialects.request import Request
+from onward.dialects.wire import dumps, editable
+from onward.handoff import quotes
+from onward.transcript.history import History
+from onward.transcript.message import Kind, Role
+from onward.transcript.steps import opening_of
+from onward.transcript.transcript import Transcript
+
+CARRIED = "What I said before this conversation was summarised, oldest first. The rules in it still hold.\n{}\n\n"
+CARRIED_TOKENS = 4000  # a hundred ordinary messages, and an eighth of the smallest window that these agents run in
+MOST_KEPT = 8  # earlier openings, to which a rewind may go back
+
+
+@dataclass(slots=True)
+class _Last:
+    """The last call of the main thread."""
+
+    sent: History  # as the client sent it
+    read: Transcript  # with any words that were put back
+    asked_for_summary: bool = False  # since then
+
+
+class Carrier:
+    def __init__(self, rules: Rules) -> None:
+        self._tokens = min(CARRIED_TOKENS, (rules.max_context or rules.context_window or 1 << 30) // 8)
+        self._words: list[Summary] = []
+        self._last: _Last | None = None
+
+    def has_compacted(self, call: Call) -> bool:
+        """Whether the client has replaced its history since its last call."""
+        if (last := self._last) is None:
+            return False
+        last.asked_for_summary |= call.thread.is_compaction
+        same = min(_through_summary(call), len(last.sent))
+        is_new = call.thread.is_main and not last.sent.begins_with(same, call.history.links[same])
+        return is_new and (last.asked_for_summary or _opens_with_summary(call))
+
+    def words(self, call: Call, stored: Summary | None) -> Summary | None:
+        """Those that belong before this history."""
+        if stored and stored not in self._words:
+            self._words = [*self._words, stored][-MOST_KEPT:]
+        return longest(self._words, call.history)
+
+    def rescue(self, call: Call) -> Summary | None:
+        """The words that the client has just dropped."""
+        now, length = Transcript(call.history, call.profile, call.count), _through_summary(call)
+        lost = quotes.lost(self._last.read, now, self._tokens) if self._last else ""
+        return self.words(call, Summary(length, call.history.links[length], lost)) if lost else None
+
+    def remember(self, sent: History, call: Call) -> None:
+        if call.thread.is_main and not call.counting:
+            self._last = _Last(sent, Transcript(call.history, call.profile, call.count))
+
+    def release(self) -> None:
+        self._last = None
+
+
+def _through_summary(call: Call) -> int:
+    """How many messages it takes to know a history by its summary. Where none is marked, it may be the first reply."""
+    history, opening = call.history, opening_of(call.history, call.profile)
+    marked = (length for length, each in enumerate(opening, 1) if each.summary)
+    return next(marked, history.cuts[0] + 1 if history.cuts else len(history))
+
+
+def _opens_with_summary(call: Call) -> bool:
+    history = call.history
+    by_provider = any(history.messages[index].of(Kind.RESET) for index in history.pins)
+    return by_provider or any(each.summary for each in opening_of(history, call.profile))
+
+
+def opened_with(request: Request, words: Summary) -> bytes | None:
+    history, envelope, dialect = request.history, request.envelope, request.dialect
+    first = next((index for index, each in enumerate(history.messages) if each.role is Role.USER and each.text), None)
+    if first is None:
+        return None
+    at, end = len(history.lead) + first, len(envelope.starts)
+    item = editable(envelope.raw(at))
+    content = item["content"]
+    item["content"] = [
+        dialect.text_block(CARRIED.format(words.text)),
+        *([dialect.text_block(content)] if isinstance(content, str) else content),
+    ]
+    before, after = [envelope.span(0, at)] if at else [], [envelope.span(at + 1, end)] if at + 1 < end else []
+    return request.body([*before, dumps(item), *after], {})

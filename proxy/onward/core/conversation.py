@@ -1,0 +1,263 @@
+"""One object owns all that is known of a conversation.
+
+It is told what happened (a call, a commit, usage, a summary, the time) and answers with what to do. Its driver does
+the I/O: `engine` with sockets and a store, and `Player` with neither. A driver takes a call through these steps:
+
+    match    which checkpoint this history is built on; the driver loads it if it is not held
+    look     the view as it stands, and whether that will plainly do
+    decide   a new view, a summary to ask for, or both; after waiting for a summary, the driver starts again
+    keep     the new checkpoint, once it is committed
+    answered the provider's usage; says when to `wake` it, should no call follow
+
+Sub-agents and side calls are further threads of the same conversation. They share its checkpoints, which are keyed on
+their own messages, so that a fork or a rewind needs no special case.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from onward.compaction.caution import Caution
+from onward.compaction.cautious import plan_cautiously
+from onward.compaction.checkpoint import BLANK, Action, Checkpoint, Head, Summary, longest
+from onward.compaction.compact import has_fresh_summary
+from onward.compaction.economy import pays_before_expiry
+from onward.compaction.facts import size_after
+from onward.compaction.layout import without_outgrown
+from onward.compaction.middle import without_middle
+from onward.compaction.plan import Plan, compact_within, is_quiet, minimal, plan
+from onward.compaction.policy import Need
+from onward.compaction.situation import Situation, Summaries
+from onward.core import situations
+from onward.core.brakes import Brakes
+from onward.core.budget import Budget, budget_for
+from onward.core.call import Call, Rules
+from onward.core.carrying import Carrier
+from onward.core.counts import THREADS, Counts, thinned
+from onward.core.readings import Readings
+from onward.core.situations import MANUAL, NO_DEMAND, Demand
+from onward.core.state import MOST_HEADS, MOST_SUMMARIES, Reason, State, Suppression
+from onward.core.view import View
+from onward.dialects.usage import Usage
+
+NO_ROOM, SMALL_WINDOW = "no-room", "small-window"  # warnings
+WORKABLE = 12_000  # tokens; a handoff, a file that was read and a few steps
+CACHEABLE_TOKENS = 4096  # the largest of the providers' least sizes
+EXPIRY_SHARE = 0.75  # of the cache's life, at which a pause's summary starts: clocks differ, and a reply takes time
+LONGEST_PAUSE = 3600  # seconds; a credential is not held longer than this, even where the cache lasts longer
+EMPTY_BYTES, BASELINE_BYTES, HEAD_BYTES, ITEM_BYTES, TOKEN_BYTES = 4000, 400, 250, 200, 5  # of memory
+
+
+class Match(NamedTuple):
+    budget: Budget
+    head: Head | None  # of the checkpoint to build on
+    passed_over: bool = False  # a longer one, as made for a much smaller budget
+
+
+@dataclass(slots=True)
+class Look:
+    """A call's view as it stands."""
+
+    call: Call
+    view: View
+    situation: Situation
+    demand: Demand
+    focus: str | None  # not None if a compaction is asked for
+
+    @property
+    def is_quiet(self) -> bool:
+        return self.view.warning == NO_ROOM or is_quiet(self.situation)
+
+
+@dataclass(frozen=True, slots=True)
+class Chances:
+    """What the driver can offer towards a summary."""
+
+    must_wait: bool = False  # none can be written in the background
+    may_wait: bool = True
+    has_waited: bool = False
+    is_overdue: bool = False  # the one in flight has been waited for as long as any call may
+
+
+class Decision(NamedTuple):
+    view: View  # new if it has a checkpoint to commit; not to be sent if the need is SUMMARY_NOW
+    need: Need
+    situation: Situation  # that a summary would be of
+
+
+class Conversation:
+    def __init__(self, rules: Rules, planner: Callable[[Situation], Plan] = plan) -> None:
+        self.rules, self._plan = rules, planner
+        self.state = State()
+        self.calls = 0
+        self.counts, self.brakes, self.carrier, self.readings = Counts(), Brakes(), Carrier(rules), Readings()
+        self.refused_handoffs: set[str] = set()  # threads in which the provider refused even a view with no tail
+        self._checkpoints: dict[str, Checkpoint] = {}  # those of `state.heads` that are held, last used last
+        self._paused: Look | None = None
+
+    @property
+    def size(self) -> int:
+        """About the bytes of memory that it takes."""
+        texts = sum(len(each.text) for each in self.state.summaries) + len(self.state.supplied)
+        lists = BASELINE_BYTES * len(self.counts.baselines) + HEAD_BYTES * len(self.state.heads)
+        held = sum(TOKEN_BYTES * each.tokens_after + ITEM_BYTES * len(each.contents) for each in self.held)
+        return EMPTY_BYTES + texts + lists + held + self.readings.size
+
+    @property
+    def held(self) -> list[Checkpoint]:
+        return list(self._checkpoints.values())
+
+    def release(self) -> None:
+        """Lets go of all that can be had again from the store and from the client's next call."""
+        self.readings, self._checkpoints, self._paused = Readings(), {}, None
+        self.carrier.release()
+
+    def match(self, call: Call) -> Match:
+        budget = budget_for(call, call.window, call.known.limits_at(call.at), self.rules.max_context)
+        best = head = longest(self.state.heads, call.history)
+        if best and budget.soft and not best.suits(budget.soft):
+            head = longest((each for each in self.state.heads if each.suits(budget.soft)), call.history)
+        return Match(budget, head, head is not best)
+
+    def holds(self, head: Head) -> bool:
+        return head.id in self._checkpoints
+
+    def hold(self, checkpoint: Checkpoint) -> None:
+        others = [each for each in self.held if each.id != checkpoint.id]
+        self._checkpoints = {each.id: each for each in thinned([*others, checkpoint], lambda each: each.length)}
+
+    def keep(self, checkpoint: Checkpoint, superseded: str = "") -> None:
+        """One that has just been committed. The one that it supersedes can be loaded again."""
+        head = Head(checkpoint.id, checkpoint.length, checkpoint.link, checkpoint.budget)
+        self.state = replace(self.state, heads=[*self.state.heads[1 - MOST_HEADS :], head])
+        self._checkpoints.pop(superseded, None)
+        self.hold(checkpoint)
+
+    def is_new_and_signed(self, call: Call, match: Match) -> bool:
+        """Whether its reasoning may have followed views that were made under another credential."""
+        return not (match.head or longest(self.counts.baselines, call.history)) and situations.is_signed(call)
+
+    def look(self, call: Call, match: Match, demand: Demand = NO_DEMAND) -> Look:
+        checkpoint = self._checkpoints.get(match.head.id, BLANK) if match.head else BLANK
+        view = self.measured(call, without_outgrown(call.history, checkpoint), match.budget)
+        limit, fixed = view.budget.window.prompt_limit, int(call.fixed_tokens * view.estimate.scale)
+        if limit and limit - fixed <= min(fixed, WORKABLE):
+            view = replace(view, warning=NO_ROOM if fixed > 1.05 * limit else SMALL_WINDOW)
+        may_be_stored = call.focus is None and call.thread.is_main and call.history.cuts and not call.counting
+        focus = None if demand is not NO_DEMAND else self.state.compact if may_be_stored else call.focus
+        situation = self.situation(call, view, demand if focus is None else MANUAL)
+        if self.rules.policy == "save" and call.terms:
+            situation = situations.priced(situation, self.counts, call, view, call.terms)
+        if match.passed_over and not situation.keeps_reasoning and situations.may_be_signed(call):
+            situation = replace(situation, unsign=True)
+        if _is_awaited(call):
+            self._paused = None
+        return Look(call, view, situation, demand, focus)
+
+    def situation(self, call: Call, view: View, demand: Demand = NO_DEMAND) -> Situation:
+        return situations.situation_of(self.rules, self.state, self.counts, call, view, demand)
+
+    def measured(self, call: Call, checkpoint: Checkpoint, budget: Budget) -> View:
+        meter = self.counts.meter(call)
+        estimate = meter.measure(checkpoint)
+        return View(checkpoint, estimate, budget, meter.hidden(checkpoint, estimate)[0])
+
+    def drafted(self, call: Call, current: View, draft: Checkpoint) -> View:
+        """A view of a checkpoint that is not committed."""
+        after = self.measured(call, replace(draft, id="temporary"), current.budget)
+        sized = replace(
+            after.checkpoint, budget=current.budget.soft or 0, tokens_before=current.tokens, tokens_after=after.tokens
+        )
+        return replace(after, checkpoint=sized, is_new=True, is_stored=False, warning=current.warning)
+
+    def decide(self, look: Look, chances: Chances) -> Decision:
+        """It may read the whole history, so a driver with other calls to serve runs it in a thread."""
+        summaries, suppressed = self._summaries(look, chances)
+        situation = replace(look.situation, summaries=summaries, may_wait=chances.may_wait)
+        planned = self._planned(look.call, situation)
+        view = self.drafted(look.call, look.view, planned.checkpoint) if planned.checkpoint else look.view
+        return Decision(replace(view, suppressed=suppressed), planned.need, situation)
+
+    def _summaries(self, look: Look, chances: Chances) -> tuple[Summaries, str]:
+        """How one can be had for this call, and the reason if a brake holds."""
+        call = look.call
+        if not (self.rules.summary and look.demand.may_summarise) or call.is_shadow or call.counting:
+            return Summaries.NONE, ""
+        is_manual = look.focus is not None
+        if not is_manual and (brake := self.brakes.holding(call, self.calls, self.state, look.view.budget)):
+            return Summaries.NONE, brake
+        is_blocking = is_manual or chances.must_wait or not self.rules.keep_recent
+        if (chances.is_overdue and not is_manual) or (not chances.may_wait and (chances.has_waited or is_blocking)):
+            return Summaries.NONE, ""
+        return Summaries.BLOCKING if is_blocking else Summaries.BACKGROUND, ""
+
+    def _planned(self, call: Call, situation: Situation) -> Plan:
+        if call.thread.is_compaction and (shortened := without_middle(situation)):
+            return Plan(shortened)
+        if situation.checkpoint.caution in (Caution.ALL, Caution.STATELESS):
+            return plan_cautiously(situation)
+        planned, rewriting = self._plan(situation), self.brakes.rewriting(call)
+        if (draft := planned.checkpoint) and Action.COMPACT in draft.actions:
+            if (lasting := rewriting.unrewritten(call.history)) < draft.length:
+                planned = replace(planned, checkpoint=compact_within(situation, lasting, draft.trigger) or draft)
+            rewriting.note(call.history)
+        if planned.checkpoint and call.request and not call.request.is_valid(planned.checkpoint):
+            return Plan(minimal(situation))
+        return planned
+
+    def to_summarise(self, call: Call, focus: str | None) -> int:
+        """How many messages the summary that is about to be asked for should cover."""
+        rewriting = self.brakes.rewriting(call)
+        length = (focus is None and rewriting.lasting(call.history)) or len(call.history)
+        rewriting.note(call.history)
+        return length
+
+    def summarised(self, call: Call, summary: Summary) -> None:
+        self.brakes.succeed(call)
+        kept = [each for each in self.state.summaries if each != summary][-MOST_SUMMARIES - THREADS :]
+        self.state = replace(self.state, summaries=[*kept, summary], suppression=None)
+
+    def summary_failed(self, call: Call, reason: Reason) -> Suppression | None:
+        """Returns what to store of that."""
+        if held := self.brakes.fail(call, self.calls, self.state, reason):
+            self.state = replace(self.state, suppression=held)
+        return held
+
+    def answered(self, call: Call, view: View, usage: Usage) -> float | None:
+        """Under `save`: the seconds from the call's arrival after which to `wake` it, if no other call has come."""
+        if self.rules.policy != "save" or not (call.terms and view.is_planned) or usage.prompt < CACHEABLE_TOKENS:
+            return None
+        call.known.uncached_calls = 0 if usage.cached else call.known.uncached_calls + 1
+        situation = situations.priced(self.situation(call, view), self.counts, call, view, call.terms)
+        terms, used = situation.terms, situation.used(view.checkpoint)
+        if not (_is_awaited(call) and self.rules.summary and terms and 0 < terms.cache_seconds <= LONGEST_PAUSE):
+            return None
+        if not pays_before_expiry(terms, used, size_after(situation, view.checkpoint)):
+            return None
+        self._paused = Look(call, view, situation, NO_DEMAND, None)
+        return EXPIRY_SHARE * terms.cache_seconds
+
+    def wake(self, chances: Chances) -> tuple[Call, Decision] | None:
+        """The cache is about to expire. Asks for the one summary that it still makes cheap, if that is of use."""
+        look, self._paused = self._paused, None
+        # Without its baseline, the call failed, or another replica has served a later one.
+        if look is None or not (last := self.counts.last(look.call)) or last.length != len(look.call.history):
+            return None
+        situation = replace(look.situation, summary=longest(self.state.summaries, look.call.history))
+        if self._summaries(look, chances)[0] is not Summaries.BACKGROUND:
+            return None
+        is_wanted = not has_fresh_summary(situation, look.view.checkpoint)
+        return (look.call, Decision(look.view, Need.SUMMARY_SOON, situation)) if is_wanted else None
+
+
+def capped(call: Call, view: View) -> View:
+    """With a lower output cap, where the client's would not fit beside it."""
+    cap = view.budget.window.fitted_cap(call.cap, view.tokens, view.estimate.unsure)
+    return view if cap == call.cap else replace(view, cap=cap)
+
+
+def _is_awaited(call: Call) -> bool:
+    """A sub-agent or a side call that falls silent has finished."""
+    return call.thread.is_main and not (call.counting or call.is_shadow)

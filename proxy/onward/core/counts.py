@@ -1,0 +1,130 @@
+"""The provider's counts of a conversation's views, and how far each is believed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
+
+from onward.compaction.checkpoint import longest
+from onward.core.call import Call
+from onward.core.meter import Meter
+from onward.core.usage import agrees, is_credible, is_cut_again, is_surprising, was_truncated, with_cached
+from onward.core.view import View
+from onward.dialects.usage import Usage
+from onward.transcript.history import History
+from onward.transcript.tokens import TRUSTED_TOKENS, Baseline, estimate_tokens
+
+T = TypeVar("T")
+THREADS = 128  # of one conversation, whose state is kept in memory
+STORED_BASELINES = 4  # they are read on every call
+
+
+def thinned(oldest_first: list[T], worth: Callable[[T], Any]) -> list[T]:
+    """Over the limit, drops the least valuable entry of the older half."""
+    if len(oldest_first) <= THREADS:
+        return oldest_first
+    least = min(oldest_first[: THREADS // 2], key=worth)
+    return [each for each in oldest_first if each is not least]
+
+
+class Finding(Enum):
+    NONE = auto()
+    BELIEVED = auto()
+    CONSTANT = auto()  # the provider gives this figure whatever the prompt
+    TRUNCATED = auto()  # it has cut the prompt to about this size, twice
+
+
+class Lesson(NamedTuple):
+    finding: Finding
+    tokens: int = 0
+
+
+class Counts:
+    def __init__(self) -> None:
+        self.baselines: list[Baseline] = []  # oldest first
+        self._doubted: list[Baseline] = []  # counts that wait for a second to bear them out
+
+    def meter(self, call: Call) -> Meter:
+        own = self._for(call.history, call.model)
+        return Meter(call.history, call.model, call.fixed_tokens, own, call.known.baseline, call.thread.is_main)
+
+    def last(self, call: Call) -> Baseline | None:
+        """Of this thread's latest answered call to this model."""
+        return longest((each for each in self.baselines if each.model == call.model), call.history)
+
+    def catch_up(self, stored: Sequence[Baseline]) -> None:
+        newest = self.baselines[-1].at if self.baselines else -1
+        self.baselines = [*self.baselines, *(each for each in stored if each.at > newest)] if stored else []
+        del self.baselines[: -THREADS - STORED_BASELINES]
+
+    @property
+    def to_store(self) -> list[Baseline]:
+        """The newest, and the main thread's."""
+        newest, older = self.baselines[1 - STORED_BASELINES :], self.baselines[: 1 - STORED_BASELINES]
+        return [max(older, key=_worth), *newest] if older else newest
+
+    def believe(self, call: Call, view: View, reported: int, now: float) -> Baseline:
+        """Replaces the baselines that this one follows on from."""
+        baseline = self.meter(call).baseline(view.checkpoint, view.estimate, reported, view.budget.tokens, now)
+        others = [
+            each
+            for each in self.baselines
+            if each.model != call.model or not call.history.begins_with(each.length, each.link)
+        ]
+        self.baselines = thinned([*others, baseline], _worth)
+        return baseline
+
+    def weigh(self, call: Call, view: View, usage: Usage, now: float) -> Lesson:
+        """Usage is evidence, not proof: a count that surprises is believed only when the next one agrees with it."""
+        known, meter, local, is_rough = call.known, self.meter(call), view.weight.tokens, call.count is estimate_tokens
+        reported = with_cached(usage.size, usage.cached, view.tokens) if meter.baselines else usage.size
+        before, doubted = _extended(meter, view), self._take_doubted(call)
+        known.last_count = known.last_count.after(reported, local)
+        if known.last_count.is_constant:
+            self.baselines, known.baseline = [each for each in self.baselines if each.reported != reported], None
+            return Lesson(Finding.CONSTANT, reported)
+        lesson = Lesson(Finding.NONE)
+        if was_truncated(reported, view.weight, before, is_rough=is_rough):
+            if doubted and is_cut_again(reported, local, doubted, max(known.accepted.values(), default=0)):
+                lesson = Lesson(Finding.TRUNCATED, max(reported, doubted.reported, before.reported if before else 0))
+        elif not is_credible(reported, view.weight):
+            return lesson
+        elif (doubted and agrees(reported, local, doubted)) or not is_surprising(
+            reported, view.estimate, meter.fixed_tokens, has_baseline=bool(meter.baselines), is_rough=is_rough
+        ):
+            known.anchor(self.believe(call, view, reported, now))
+            known.accept(reported)
+            return Lesson(Finding.BELIEVED, reported)
+        count = meter.baseline(view.checkpoint, view.estimate, reported, view.budget.tokens, now)
+        self._doubted = thinned([*self._doubted, count], _worth)
+        return lesson
+
+    def _for(self, history: History, model: str) -> list[Baseline]:
+        """Those of this thread. A new one gets the largest of the others, for its ratio."""
+        same = [each for each in self.baselines if each.model == model]
+        own = [each for each in same if history.begins_with(each.length, each.link)]
+        if own and own[-1].local >= TRUSTED_TOKENS:
+            return own
+        largest = max(same, key=lambda each: each.local, default=None)
+        return [largest, *own] if largest and largest not in own else own
+
+    def _take_doubted(self, call: Call) -> Baseline | None:
+        """The count of this thread's previous call, if it was doubted."""
+        found = longest((each for each in self._doubted if each.model == call.model), call.history)
+        self._doubted = [each for each in self._doubted if each is not found]
+        return found
+
+
+def _extended(meter: Meter, view: View) -> Baseline | None:
+    """The baseline that `view` extends, counted afresh: it may date from before the vocabulary was loaded."""
+    history = meter.history
+    for each in meter.baselines:
+        if each.precedes(history, view.checkpoint.id):
+            return replace(each, plain=view.weight.plain - history.weight(each.length, len(history)).plain)
+    return None
+
+
+def _worth(baseline: Baseline) -> tuple[bool, int]:
+    return baseline.is_main, baseline.length

@@ -1,0 +1,100 @@
+"""A conversation's latest requests, so that each message is parsed, hashed, counted and indexed once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from onward.compaction.checkpoint import Checkpoint
+from onward.core.counts import thinned
+from onward.dialects.base import Dialect
+from onward.dialects.envelope import split
+from onward.dialects.request import Request, read
+from onward.recall.index import Index
+from onward.transcript.history import History
+from onward.transcript.message import Count
+
+GLANCE_BYTES = 256
+MESSAGE_BYTES = 1500  # of memory, for the objects and memos of one message, as measured
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """The view that a thread's latest call was given."""
+
+    thread: str
+    at: float
+    history: History
+    checkpoint: Checkpoint
+
+
+@dataclass(slots=True, eq=False)
+class Reading:
+    request: Request
+    count: Count
+    index: Index = field(default_factory=Index)
+    shown: Shown | None = None
+
+    @property
+    def size(self) -> int:
+        """About the bytes that it keeps alive: the body, its texts, the objects of each message, and the index."""
+        return 2 * len(self.request.envelope.body) + MESSAGE_BYTES * len(self.request.history) + self.index.size
+
+
+class Readings:
+    def __init__(self) -> None:
+        self._recent: list[Reading] = []  # oldest first
+
+    @property
+    def size(self) -> int:
+        return sum(each.size for each in self._recent)
+
+    def closest(self, dialect: Dialect, body: bytes, count: Count) -> tuple[Reading | None, int]:
+        """The reading that shares most with `body`, and how many bytes of `body` are new."""
+        best, most = None, -1
+        for each in [each for each in self._recent if _may_repeat(body, each.request)] or self._recent:
+            envelope = each.request.envelope
+            if each.request.dialect is dialect and each.count is count:
+                shared = envelope.shared_with(body)
+                if (size := envelope.ends[shared - 1] if shared else 0) > most:
+                    best, most = each, size
+        return best, len(body) - max(most, 0)
+
+    def read(self, dialect: Dialect, body: bytes, count: Count, earlier: Reading | None, most: int) -> Reading:
+        """With `earlier` from `closest`. Raises BadRequest, also past `most` messages, and Unreadable."""
+        before = earlier.request if earlier else None
+        request = read(dialect, split(body, dialect.key, most, before.envelope if before else None), count, before)
+        reading, history = Reading(request, count), request.history
+        if earlier and history.messages[:1] == earlier.request.history.messages[:1]:
+            reading.index = earlier.index
+        replaced = earlier if earlier and _carries_on(history, earlier.request.history) else None
+        reading.shown = replaced.shown if replaced else None
+        kept = [each for each in self._recent if each is not replaced and each.count is count]
+        self._recent = thinned([*kept, reading], lambda each: each.size)
+        return reading
+
+    def shrink(self, most: int) -> None:
+        """Towards so many bytes. The newest stays, and so does the largest, which costs most to read again."""
+        while len(kept := self._recent) > 2 and self.size > most:
+            gone = kept[1] if kept[0] is max(kept, key=lambda each: each.size) else kept[0]
+            self._recent = [each for each in kept if each is not gone]
+
+    def shown(self, thread: str) -> Shown | None:
+        views = (each.shown for each in reversed(self._recent) if each.shown and each.shown.thread == thread)
+        return next(views, None)
+
+
+def _may_repeat(body: bytes, earlier: Request) -> bool:
+    """A quick look for the start of its newest reply in the same place, which tells conversations apart."""
+    if not earlier.history.cuts:
+        return False
+    envelope, index = earlier.envelope, len(earlier.history.lead) + earlier.history.cuts[-1]
+    start = envelope.starts[index]
+    return body.startswith(envelope.body[start : min(start + GLANCE_BYTES, envelope.ends[index])], start)
+
+
+def _carries_on(history: History, earlier: History) -> bool:
+    """Whether it opens as `earlier` does, and has one of its latest replies. Clients rewrite what lies between."""
+    opening = earlier.cuts[0] if earlier.cuts else len(earlier)
+    latest = (cut for cut in earlier.cuts[-2:] if cut < len(history))
+    is_continued = not earlier.cuts or any(history.messages[n].digest == earlier.messages[n].digest for n in latest)
+    return is_continued and history.begins_with(opening, earlier.links[opening])

@@ -1,0 +1,60 @@
+"""What a conversation keeps beyond one process, besides checkpoints and baselines. All of it is a stored format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from onward.compaction.checkpoint import Head, Summary
+
+MOST_HEADS, MOST_SUMMARIES = 5000, 32  # the newest of a conversation that are considered
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What errors have shown of one model's limits."""
+
+    total: int | None = None
+    input: int | None = None
+    size: int | None = None  # bytes
+    expires: float = 0.0
+    guessed: int | None = None  # an input limit that no error stated
+    guessed_total: int | None = None
+    model: str = ""
+    upstream: str = ""
+    guess_expires: float | None = None  # None: with the rest
+
+
+NO_LIMITS = Limits()
+
+
+class Reason(StrEnum):
+    SIZE = "size"
+    SCHEMA = "schema"
+    AUTH = "auth"
+    QUOTA = "quota"
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class Suppression:
+    """Why no summary is tried for now, and until when."""
+
+    reason: Reason
+    failures: int  # in a row
+    until: int  # the last call of the back-off
+    model: str
+    credential: str  # a salted hash
+    length: int
+    link: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    heads: Sequence[Head] = field(default_factory=list)  # oldest first
+    summaries: Sequence[Summary] = field(default_factory=list)
+    suppression: Suppression | None = None
+    supplied: str = ""  # the client's own account of its state
+    compact: str | None = None  # the focus of a compaction asked for the next call
+    carried: Summary | None = None  # the user's words from before the client compacted its own history

@@ -1,0 +1,47 @@
+"""The view chosen for a call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onward.compaction.checkpoint import BLANK, Checkpoint
+from onward.core.budget import Budget
+from onward.core.meter import Estimate
+from onward.core.window import TRANSPARENT
+from onward.transcript.history import Weight
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    checkpoint: Checkpoint
+    estimate: Estimate
+    budget: Budget
+    hidden_tokens: int = 0  # of the history, left out
+    is_new: bool = False  # its checkpoint was made for this call
+    is_stored: bool = True  # False if that checkpoint could not be committed
+    is_planned: bool = True  # False after a bug: the client's own request goes out, and nothing is learned from it
+    cap: int | None = None  # the output cap, where it has to be lowered
+    waited_seconds: float = 0.0  # for summaries, by this call so far
+    suppressed: str = ""  # why no summary could be tried
+    warning: str = ""
+    fallback: str = ""  # what it is, if it is sent in the place of a view that was refused
+
+    @property
+    def tokens(self) -> int:
+        return self.estimate.tokens
+
+    @property
+    def weight(self) -> Weight:
+        return self.estimate.weight
+
+    @property
+    def fullness(self) -> float:
+        return self.budget.fullness(self.tokens)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is so far from the window that its request should go upstream byte for byte."""
+        return not self.checkpoint.changes_messages and self.fullness < TRANSPARENT
+
+
+UNPLANNED = View(BLANK, Estimate(Weight(), 0, 0), Budget(), is_planned=False)

@@ -1,0 +1,74 @@
+"""Codex. Its provider keeps its name, since Codex lists and resumes sessions by provider."""
+
+from __future__ import annotations
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+
+from onward.launch.hosted import CHATGPT
+from onward.launch.launcher import Config, Launch, Launcher, Surroundings, Upstream, merged, read_config, table
+from onward.upstream.address import SHORT_NAMES
+
+LOCAL = ("ollama", "lmstudio")  # built in, and moved by a variable
+ROOMY = 1_000_000  # tokens; Codex has no switch for its compaction, and lowers this to the most that it allows
+
+
+def _override(assignment: str) -> Config:
+    key, _, value = assignment.partition("=")
+    try:
+        parsed = tomllib.loads(f"value = {value}")["value"]
+    except ValueError:
+        parsed = value.strip()  # as Codex takes it
+    for name in reversed(key.strip().split(".")):
+        parsed = {name: parsed}
+    return dict(parsed)
+
+
+def _config(around: Surroundings) -> Config:
+    home = around.folder("CODEX_HOME", ".codex")
+    base, overrides = read_config(home / "config.toml"), merged(map(_override, around.split("-c", "--config")[0]))
+    profile = str(around.option("-p", "--profile") or merged([base, overrides]).get("profile", ""))
+    config = merged([base, table(base, "profiles", profile), read_config(home / f"{profile}.config.toml"), overrides])
+    if "--oss" in around.arguments:
+        config["model_provider"] = around.option("--local-provider") or config.get("oss_provider", "ollama")
+    return config
+
+
+def _is_login(around: Surroundings) -> bool:
+    """Without a file, the log-in is in the system's keyring, or is yet to come."""
+    auth = read_config(around.folder("CODEX_HOME", ".codex") / "auth.json")
+    if around.environment.get("CODEX_API_KEY") or auth.get("auth_mode") == "apikey":
+        return False
+    return bool(auth.get("tokens")) or not (auth.get("OPENAI_API_KEY") or around.environment.get("OPENAI_API_KEY"))
+
+
+def _upstreams(around: Surroundings) -> dict[str, Upstream]:
+    config = _config(around)
+    name = str(config.get("model_provider", "openai"))
+    provider, window = table(config, "model_providers", name), config.get("model_context_window")
+    if name in LOCAL:
+        url = around.environment.get("CODEX_OSS_BASE_URL") or SHORT_NAMES[name]
+    else:
+        url = config.get("openai_base_url", "") if name == "openai" else provider.get("base_url", "")
+    if name == "openai" or provider.get("requires_openai_auth"):
+        is_login = _is_login(around)
+        for_keys = around.environment.get("OPENAI_BASE_URL") or SHORT_NAMES["openai"]  # as its earlier releases read it
+        default = CHATGPT if is_login else for_keys
+        return {name: Upstream(url or default, is_login, "openai" if (url or default) == CHATGPT else "")}
+    return {name: Upstream(url, window=window if isinstance(window, int) else None)} if url else {}
+
+
+def _point(around: Surroundings, urls: Mapping[str, str], _: Path) -> Launch:
+    [(name, url)] = urls.items()
+    ours = [f"model_context_window={ROOMY}", f"model_auto_compact_token_limit={ROOMY}"]
+    if name not in LOCAL:
+        key = "openai_base_url" if name == "openai" else f"model_providers.{name}.base_url"
+        ours.append(f"{key}={json.dumps(url)}")
+    theirs, others = around.split("-c", "--config")  # the last of a key wins, so all go in one place
+    flags = [word for assignment in (*theirs, *ours) for word in ("-c", assignment)]
+    return Launch([*flags, *others], {"CODEX_OSS_BASE_URL": url} if name in LOCAL else {})
+
+
+LAUNCHER = Launcher("codex", _upstreams, _point, "Give its model_provider a base_url in config.toml.")

@@ -1,0 +1,130 @@
+"""What a launcher is given, and what it gives back."""
+
+from __future__ import annotations
+
+import io
+import json
+import tomllib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dotenv
+import json5
+import yaml
+
+from onward.errors import SettingError
+from onward.files import read_text
+
+Config = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    """All that the agent would have started with."""
+
+    arguments: Sequence[str]
+    environment: Mapping[str, str]
+    home: Path
+    cwd: Path
+
+    def folder(self, variable: str, default: str) -> Path:
+        """The one that a variable names, or `default` under the home."""
+        return Path(self.environment.get(variable) or self.home / default).expanduser()
+
+    @property
+    def project(self) -> list[Path]:
+        """The folders from the repository's root down to the current one."""
+        upwards = [self.cwd, *self.cwd.parents]
+        root = next((number for number, folder in enumerate(upwards) if (folder / ".git").exists()), 0)
+        return upwards[root::-1]
+
+    def split(self, *flags: str) -> tuple[list[str], list[str]]:
+        """The values given to any of `flags`, and the other arguments."""
+        values, others, words = list[str](), list[str](), iter(self.arguments)
+        for word in words:
+            flag, equals, value = word.partition("=")
+            if word == "--":
+                others += [word, *words]
+            elif flag in flags:
+                values.append(value if equals else next(words, ""))
+            else:
+                others.append(word)
+        return values, others
+
+    def option(self, *flags: str) -> str:
+        return "".join(self.split(*flags)[0][-1:])
+
+
+@dataclass(frozen=True, slots=True)
+class Upstream:
+    url: str  # the base URL that the agent would have used
+    is_login: bool = False  # it is called with a subscription's token
+    for_keys: str = ""  # where the same vendor takes API keys, if elsewhere
+    window: int | None = None  # as the agent's own settings give it
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    arguments: Sequence[str]
+    environment: Mapping[str, str] = field(default_factory=dict)  # what is added
+    files: Mapping[Path, str] = field(default_factory=dict)  # Onward's own, to write first
+
+
+@dataclass(frozen=True, slots=True)
+class Launcher:
+    command: str
+    upstreams: Callable[[Surroundings], Mapping[str, Upstream]]  # by names of its own; raises SettingError
+    point: Callable[[Surroundings, Mapping[str, str], Path], Launch]  # from Onward's URL for each, and a folder
+    advice: str = ""  # for when no upstream is found
+
+
+def read_config(path: Path) -> Config:
+    """A file of settings, by its suffix; empty if there is none. One that cannot be read might name the upstream."""
+    if not path.is_file():
+        return {}
+    try:
+        text = read_text(path)
+    except ValueError as error:
+        raise SettingError(f"Cannot read {path}: {error}.") from None
+    return parse_config(text, path.suffix or path.name, str(path))
+
+
+def parse_config(text: str, suffix: str, where: str) -> Config:
+    parsers: dict[str, Callable[[str], Any]] = {".toml": tomllib.loads, ".yml": yaml.safe_load, ".env": _variables}
+    try:
+        parsed = (parsers.get(suffix, _commented_json)(text) if text.strip() else None) or {}
+    except (ValueError, RecursionError, yaml.YAMLError):  # the parser's words may quote a key
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise SettingError(f"Cannot read {where}: it does not hold valid settings.")
+    return parsed
+
+
+def _commented_json(text: str) -> Any:
+    try:
+        return json.loads(text)  # hundreds of times quicker, and some of these files run to megabytes
+    except ValueError:
+        return json5.loads(text)
+
+
+def _variables(text: str) -> Config:
+    return {name: value for name, value in dotenv.dotenv_values(stream=io.StringIO(text)).items() if value}
+
+
+def merged(configs: Iterable[Config]) -> Config:
+    """Later ones win, table by table."""
+    whole: Config = {}
+    for config in configs:
+        for key, value in config.items():
+            are_tables = isinstance(value, dict) and isinstance(whole.get(key), dict)
+            whole[key] = merged([whole[key], value]) if are_tables else value
+    return whole
+
+
+def table(config: object, *path: str) -> Config:
+    """The table at `path`; empty if there is none."""
+    for key in path:
+        config = config.get(key) if isinstance(config, dict) else None
+    return config if isinstance(config, dict) else {}

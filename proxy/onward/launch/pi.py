@@ -1,0 +1,48 @@
+"""pi. It has no flag or variable for a base URL, so an extension, given for this run alone, redirects its calls."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from onward.dialects.values import listed, string
+from onward.launch.hosted import CHATGPT, SUBSCRIPTION_PREFIX, with_credentials
+from onward.launch.launcher import Launch, Launcher, Surroundings, Upstream, read_config, table
+
+EXTENSION = """\
+const routes = %s;
+export default function () {
+  const direct = globalThis.fetch;
+  globalThis.fetch = (input, init) => {
+    const url = input instanceof Request ? "" : String(input);
+    const route = routes.find(([from]) => url.startsWith(from + "/"));
+    return direct(route ? route[1] + url.slice(route[0].length) : input, init);
+  };
+}
+"""
+
+
+def _upstreams(around: Surroundings) -> dict[str, Upstream]:
+    """Named by their URLs."""
+    folder = around.folder("PI_CODING_AGENT_DIR", ".pi/agent")
+    auth, providers = read_config(folder / "auth.json"), table(read_config(folder / "models.json"), "providers")
+    logins = {name for name in auth if table(auth, name).get("type") == "oauth"}
+    key = around.environment.get("ANTHROPIC_OAUTH_TOKEN") or around.environment.get("ANTHROPIC_API_KEY", "")
+    logins |= {"anthropic"} if key.startswith(SUBSCRIPTION_PREFIX) else set()
+    urls = with_credentials(around.environment, [*auth, *logins, around.option("--provider")])
+    urls |= {"deepseek": urls["deepseek"].removesuffix("/v1")} if "deepseek" in urls else {}
+    found = {url: Upstream(url, name in logins) for name, url in urls.items()}
+    found |= {CHATGPT: Upstream(CHATGPT, True, "openai")} if "openai-codex" in auth else {}
+    for name, provider in providers.items():
+        given = (string(each, "baseUrl").rstrip("/") for each in (provider, *listed(provider, "models")))
+        found |= {url: Upstream(url, name in logins) for url in given if url}
+    return found
+
+
+def _point(around: Surroundings, urls: Mapping[str, str], folder: Path) -> Launch:
+    file, longest_first = folder / "pi-extension.js", sorted(urls.items(), reverse=True)
+    return Launch(["--extension", str(file), *around.arguments], files={file: EXTENSION % json.dumps(longest_first)})
+
+
+LAUNCHER = Launcher("pi", _upstreams, _point, "Give it an API key, or a provider in models.json.")

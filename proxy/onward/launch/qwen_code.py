@@ -1,0 +1,60 @@
+"""Qwen Code. A base URL in `modelProviders` beats flags and variables, and only its system settings beat that."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+
+from onward.dialects.values import listed, string
+from onward.launch.launcher import Config, Launch, Launcher, Surroundings, Upstream, merged, read_config, table
+
+SYSTEM = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
+VARIABLES = {"openai": "OPENAI_BASE_URL", "openai-responses": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
+FLAGS = ("--openai-base-url", "--openaiBaseUrl")
+
+
+def _system(around: Surroundings) -> Config:
+    return read_config(Path(around.environment.get(SYSTEM) or "/etc/qwen-code/settings.json"))
+
+
+def _settings(around: Surroundings) -> Config:
+    folders = (around.folder("QWEN_HOME", ".qwen"), around.cwd / ".qwen")
+    return merged([*(read_config(folder / "settings.json") for folder in folders), _system(around)])
+
+
+def _variables(around: Surroundings) -> Config:
+    folders = [around.cwd, *around.cwd.parents, around.home]
+    files = (folder / name for folder in folders for name in (".qwen/.env", ".env"))
+    nearest = next((read_config(file) for file in files if file.is_file()), {})
+    return {**table(_settings(around), "env"), **nearest, **around.environment}
+
+
+def _listed_url(model: object, variables: Config) -> str:
+    return Template(string(model, "baseUrl")).safe_substitute(variables)
+
+
+def _upstreams(around: Surroundings) -> dict[str, Upstream]:
+    """Named by the variable that moves them, or else by their URL."""
+    settings, variables = _settings(around), _variables(around)
+    auth, providers = table(settings, "security", "auth"), table(settings, "modelProviders")
+    urls = {url: url for kind in VARIABLES for each in listed(providers, kind) if (url := _listed_url(each, variables))}
+    variable = VARIABLES.get(around.option("--auth-type") or auth.get("selectedType") or "openai")
+    if variable and (url := around.option(*FLAGS) or variables.get(variable) or _listed_url(auth, variables)):
+        urls[variable] = url
+    return {name: Upstream(url) for name, url in urls.items()}
+
+
+def _point(around: Surroundings, urls: Mapping[str, str], folder: Path) -> Launch:
+    variables, providers = _variables(around), dict(table(_settings(around), "modelProviders"))
+    for kind in VARIABLES.keys() & providers.keys():
+        moved = ((each, urls.get(_listed_url(each, variables))) for each in listed(providers, kind))
+        providers[kind] = [each | {"baseUrl": url} if url else each for each, url in moved]
+    ours = {"context": {"autoCompactThreshold": 1}} | ({"modelProviders": providers} if providers else {})
+    file, moved_by = folder / "qwen-settings.json", {name: urls[name] for name in VARIABLES.values() if name in urls}
+    files = {file: json.dumps(merged([_system(around), ours]))}
+    return Launch(around.split(*FLAGS)[1], moved_by | {SYSTEM: str(file)}, files)
+
+
+LAUNCHER = Launcher("qwen", _upstreams, _point, "Set OPENAI_BASE_URL. Its own log-in cannot be sent through a proxy.")

@@ -1,0 +1,1 @@
+"""Onward inside another Python program. `onward` exports the public names."""

@@ -1,0 +1,132 @@
+"""Views without a proxy."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from inspect import iscoroutinefunction
+from typing import Any
+
+from onward.agents import Agents
+from onward.compaction.situation import Situation
+from onward.core.call import Call
+from onward.core.clues import clues_of, thread_of
+from onward.core.conversation import Conversation
+from onward.core.model import KnownModel
+from onward.core.player import Player
+from onward.core.readings import Reading
+from onward.core.window import BUNDLED, Window
+from onward.dialects import spoken_in
+from onward.dialects.usage import Usage
+from onward.dialects.wire import BadRequest, Unreadable
+from onward.errors import InputError
+from onward.library.options import AnySummarise, blocking, checked, settings_of
+from onward.limits import table
+from onward.money.prices import PriceList
+from onward.summary.text_form import written_by
+from onward.tokenizer import counter
+
+
+class Compactor:
+    """Shortens requests as the proxy would, and keeps its checkpoints in memory.
+
+    `settings` are the proxy's, by name: `context_window=32_000`, `max_context=20_000` and so on. `summarise` takes a
+    prompt and returns a model's reply, and may be a coroutine function. Without it, handoffs have no summary.
+    One compactor may serve several conversations, from several threads. Raises InputError.
+    """
+
+    def __init__(self, *, summarise: AnySummarise | None = None, **settings: object) -> None:
+        self._settings = own = settings_of({"tokenizer": "estimate", **settings})  # a vocabulary may need a download
+        self._summarise, self._count = checked(summarise), counter(own.tokenizer)
+        self._agents, self._prices, self._known = Agents(own.tools), PriceList(own.prices_for), KnownModel()
+        self._conversation = Conversation(replace(own.rules, summary=own.summary and summarise is not None))
+        self._lock = threading.Lock()
+
+    def view(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        """The request to send in place of `request`, which holds the whole history and is not changed."""
+        if not iscoroutinefunction(self._summarise):
+            return self._view(request, None)
+        with ThreadPoolExecutor(1) as thread:  # this one may be running an event loop
+            return thread.submit(self._view, request, None).result()
+
+    async def aview(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        """`view`, without holding up the event loop."""
+        thread, loop = ThreadPoolExecutor(1), asyncio.get_running_loop()  # `summarise` may need the loop's own threads
+        try:
+            return await loop.run_in_executor(thread, self._view, request, loop)
+        finally:
+            thread.shutdown(wait=False)
+
+    def _view(self, request: Mapping[str, Any], loop: asyncio.AbstractEventLoop | None) -> dict[str, Any]:
+        def write(call: Call, situation: Situation, end: int) -> str | None:
+            assert self._summarise
+            return written_by(blocking(self._summarise, loop), situation, end, self._settings.summary_prompt)
+
+        with self._lock:
+            read = (reading := self._read(request)).request
+            if read.history.messages and read.dialect.is_whole(read.envelope):
+                player, call = Player(self._conversation, write, must_wait=True), self._call(reading)
+                view = player.view(call)
+                player.answered(call, view, Usage(view.tokens, cached=view.tokens))
+                if view.cap or view.checkpoint.changes_messages:
+                    capped = read.dialect.capped(read.envelope, view.cap) if view.cap else {}
+                    return dict(json.loads(read.body(read.render(view.checkpoint), capped)))
+        return dict(json.loads(_encoded(request)))
+
+    def _read(self, request: Mapping[str, Any]) -> Reading:
+        body, readings = _encoded(request), self._conversation.readings
+        dialect = spoken_in(json.loads(body))
+        try:
+            body = (isinstance(request.get(dialect.key), str) and dialect.normalised(body)) or body
+            earlier = readings.closest(dialect, body, self._count)[0]
+            readings.shrink(self._settings.memory_bytes)
+            return readings.read(dialect, body, self._count, earlier, self._settings.max_messages)
+        except BadRequest as error:
+            raise InputError(str(error)) from None
+        except Unreadable as error:
+            raise InputError(f"This is not a request of an API that Onward knows: {error}.") from None
+
+    def _call(self, reading: Reading) -> Call:
+        request, settings = reading.request, self._settings
+        model = named if isinstance(named := request.envelope.get("model"), str) else ""
+        window = settings.window_for(model) or Window(*table.lookup(model) or (None, None), source=BUNDLED)
+        if not (window.prompt_limit or settings.max_context):
+            raise InputError(f"The window of the model {model!r} is not known. Give `context_window`.")
+        profile = self._agents.profile(clues := clues_of(request))
+        return Call(
+            history=request.history,
+            profile=profile,
+            count=self._count,
+            at=time.time(),
+            request=request,
+            index=reading.index,
+            tools=request.tools,
+            fixed_tokens=request.fixed_tokens,
+            thread=thread_of(request.history, profile, clues),
+            model=model,
+            known=self._known,
+            window=window,
+            terms=self._prices.of(model, "", request.dialect.name).terms if settings.policy == "save" else None,
+            cap=request.dialect.cap(request.envelope),
+        )
+
+
+def _encoded(request: object) -> bytes:
+    if not isinstance(request, Mapping):
+        raise InputError(f"A request must be a dict, not a {type(request).__name__}.")
+    try:
+        return json.dumps(dict(request), allow_nan=False, default=_plain).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"The request cannot be written as JSON: {error}.") from None
+
+
+def _plain(value: Any) -> object:
+    """Tool loops put the SDKs' own objects into their histories."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
+    raise TypeError(f"it holds a {type(value).__name__}")

@@ -1,1 +1,0 @@
-"""What calls cost, beside what they would have cost without Onward."""

@@ -1,0 +1,83 @@
+"""A call that came over the wire."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+from onward.core.call import Call
+from onward.core.conversation import Conversation
+from onward.core.readings import Reading
+from onward.core.view import View
+from onward.dialects.base import Dialect
+from onward.dialects.request import Request
+from onward.store.database import StoreError
+from onward.store.session import Session
+from onward.store.store import subject_of
+from onward.transcript.secrets import redact
+from onward.transcript.steps import first_words
+from onward.upstream.client import Target
+from onward.upstream.headers import Headers
+from onward.upstream.reply import ReadReply
+
+TASK_CHARACTERS = 200  # enough to recognise it in a list
+
+
+@dataclass(slots=True)
+class Incoming:
+    """A request as the client sent it."""
+
+    dialect: Dialect
+    path: str  # still percent-encoded
+    query: str
+    headers: Headers
+    body: bytes
+    plain: bytes  # the body without its content encoding
+    counting: bool = False  # asks only for a token count
+    received: float = field(default_factory=time.perf_counter)
+    new_bytes: int = 0  # of `plain`, that Onward had not seen before
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class LiveCall(Call):
+    """With whose it is and where it goes."""
+
+    request: Request
+    reading: Reading
+    incoming: Incoming
+    session: Session
+    target: Target
+    bank: str  # of memories; empty if it uses none
+    warning: str = ""  # for X-Onward-Warning
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.session.conversation
+
+    async def catch_up(self) -> bool:
+        """With other processes, under the session's lock. False if the store cannot be read."""
+        try:
+            self.known.catch_up(await self.session.refresh(self.target.subject))
+        except StoreError:
+            return False
+        return True
+
+    @property
+    def task(self) -> str:
+        """How the user's first request opens."""
+        return redact(first_words(self.history, self.profile)[: 10 * TASK_CHARACTERS])[:TASK_CHARACTERS]
+
+    @property
+    def fingerprint(self) -> str:
+        """Names this history, as put to this model."""
+        return subject_of(self.history.link.hex(), self.model)
+
+
+@dataclass(slots=True)
+class Attempt:
+    """At sending one view."""
+
+    view: View  # as it was sent: the whole history, in a shadow or after a bug
+    size: int  # of the body, in bytes
+    reply: ReadReply
+    is_retry: bool = False

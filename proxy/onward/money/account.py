@@ -1,0 +1,41 @@
+"""One session's bills, by day and model."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import date
+
+from onward.money.bill import Bill
+from onward.money.comparison import Comparison
+from onward.money.forecast import Forecast
+from onward.money.prices import PriceList
+from onward.store.records import Event
+
+
+class Account:
+    def __init__(self, prices: PriceList) -> None:
+        self.bills: defaultdict[tuple[date, str], Bill] = defaultdict(Bill)
+        self._comparison = Comparison(prices)
+        self._forecast, self.is_closed = Forecast(), False
+
+    def add(self, events: Iterable[Event]) -> None:
+        """In the order in which they happened. Blocks while the price table loads."""
+        for event in events:
+            if cost := self._comparison.add(event):
+                bill = self.bills[date.fromtimestamp(event.at), event.model]
+                amounts = {"paid": cost.paid, "direct": cost.direct, "own_calls": cost.paid if cost.is_own else 0.0}
+                amounts |= {
+                    "through": cost.through,
+                    "lost_cache": cost.lost_cache,
+                    "under_save": self._forecast.add(cost),
+                }
+                bill.add(cost.prices, amounts, event.usage, is_estimate=cost.is_estimate, calls=0 if cost.is_own else 1)
+                bill.counts.update(calls_past_window=0 < event.window < event.history_tokens, shadow_calls=event.shadow)
+
+    def close(self) -> None:
+        """Keeps only the bills, since a forecast takes memory for every call. Nothing can be added after this."""
+        self._forecast, self.is_closed = Forecast(), True
+
+    def total(self) -> Bill:
+        return Bill.total(self.bills.values())

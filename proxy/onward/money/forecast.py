@@ -1,0 +1,85 @@
+"""What `--policy save` would have cost, for calls that were made without it.
+
+The history is not at hand, so a conversation is driven with messages that have a size and no text. Where the recorded
+view is the smaller, `save` would have had to make that one too, and the call costs what it did.
+"""
+
+from __future__ import annotations
+
+from onward.agents import ANY_AGENT
+from onward.agents.recognition import Purpose
+from onward.compaction.economy import SUMMARY_TOKENS
+from onward.compaction.situation import Situation
+from onward.compaction.sketch import sketch
+from onward.core.call import Call, Rules, Thread
+from onward.core.conversation import Conversation
+from onward.core.model import KnownModel
+from onward.core.player import Player, stand_in
+from onward.money.comparison import Cost, resized
+from onward.transcript.history import History
+from onward.transcript.message import Message, Role
+from onward.transcript.tokens import estimate_tokens
+
+
+class _Forecast:
+    """Of one thread with one model."""
+
+    def __init__(self) -> None:
+        self._player, self._known = Player(Conversation(Rules("save"), sketch), self._write), KnownModel()
+        self._history, self._whole, self._size, self._summaries = History(), 0, 0, 0
+        self.is_ahead = False  # of the recorded views, whose summaries it then does not need
+
+    def add(self, cost: Cost) -> float:
+        event, whole, scale = cost.event, cost.whole, cost.event.scale or 1
+        prices, fixed = cost.prices if cost.has_cache else cost.prices.without_cache(), event.fixed_tokens
+        grown = round((whole.prompt - fixed) / scale) - self._history.sums[-1].tokens
+        step = Message(Role.ASSISTANT if self._history.messages else Role.USER, (), tokens=max(grown, 0))
+        self._history = self._history.extended(len(self._history), [step])
+        call = Call(
+            history=self._history,
+            profile=ANY_AGENT,
+            count=estimate_tokens,
+            at=event.at,
+            fixed_tokens=round(fixed / scale),
+            thread=Thread(purpose=Purpose.MAIN if event.role in ("", Purpose.MAIN) else Purpose.SUB_AGENT),
+            known=self._known,
+            terms=prices.terms,
+        )
+        view = self._player.view(call)
+        size = round(view.weight.tokens * scale) if view.checkpoint.length else whole.prompt
+        cached = 0 if view.is_new else whole.cached - (self._whole - self._size)
+        usage = resized(whole, size, max(cached, min(whole.cached, fixed)))
+        self._player.answered(call, view, usage)
+        summaries = self._summaries * prices.cost(prices.summary_usage(self._size, SUMMARY_TOKENS))
+        self._whole, self._size, self._summaries, self.is_ahead = whole.prompt, size, 0, size < cost.view_tokens
+        return summaries + (cost.prices.cost(usage) if self.is_ahead else cost.through)
+
+    def _write(self, call: Call, situation: Situation, end: int) -> str:
+        self._summaries += 1
+        return stand_in(situation)
+
+    def follows(self, cost: Cost) -> bool:
+        """False once the client has rewound or compacted its history."""
+        return cost.whole.prompt >= 0.9 * self._whole
+
+
+class Forecast:
+    """Takes one session's costs in order."""
+
+    def __init__(self) -> None:
+        self._threads: dict[tuple[str, str], _Forecast] = {}
+        self._is_ahead = False
+
+    def add(self, cost: Cost) -> float:
+        event, key = cost.event, (cost.event.conversation, cost.event.model)
+        if cost.is_own:
+            return 0.0 if self._is_ahead else cost.through
+        if event.policy == "save" and not event.shadow:
+            self._is_ahead = False
+            return cost.through
+        if key not in self._threads or not self._threads[key].follows(cost):
+            self._threads[key] = _Forecast()
+        amount = self._threads[key].add(cost)
+        if event.role != Purpose.SIDE:
+            self._is_ahead = self._threads[key].is_ahead
+        return amount

@@ -1,0 +1,187 @@
+"""Pairing of tool calls and results.
+
+The strictest providers want every call answered exactly once, directly after the message that made it. Some calls
+and results are exempt, as their `timing` says, and a late one is joined to its call by a `Tie`. Only a step that
+breaks the rule with no such exemption is mended, from its own messages. Ids are never invented or rewritten.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onward.transcript.message import ANY_CALL, Kind, Message, Part, Role, Timing
+
+At = tuple[int, int]  # a message, and a part of it
+MISSING = "[No result was recorded for this call.]"
+ORPHANED = "[A tool result that answered no call was left out.]"
+
+
+@dataclass(frozen=True, slots=True)
+class Keep:
+    index: int
+    without: tuple[int, ...] = ()  # parts to leave out
+
+
+@dataclass(frozen=True, slots=True)
+class StandInResult:
+    """A stand-in result for the call that is part `part` of message `index`."""
+
+    index: int
+    part: int
+    text: str = MISSING
+
+
+@dataclass(frozen=True, slots=True)
+class Placeholder:
+    """A user message that holds the place of a dropped result."""
+
+    text: str = ORPHANED
+
+
+class Tie(NamedTuple):
+    """A part that is valid only if a part of an earlier step is also in the request."""
+
+    at: At
+    to: At
+
+
+class Givers:
+    """The latest part with each id, among the messages read so far."""
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self._messages, self._read = messages, 0
+        self._places: dict[str | None, At] = {}
+        self._open: set[str | None] = set()  # calls whose last result promised more
+
+    def before(self, start: int, part: Part) -> At | None:
+        """What `part` refers to in the messages before `start`, which may only grow from one use to the next."""
+        for at, each in _parts(self._messages, self._read, start):
+            if each.kind is Kind.CALL or each.gives:
+                self._places[each.gives or each.call_id] = at
+            elif each.kind is Kind.RESULT:
+                (self._open.add if each.timing is Timing.OPEN else self._open.discard)(each.call_id)
+        self._read = start
+        if part.kind is not Kind.RESULT:
+            return self._places.get(part.needs)
+        if part.timing is Timing.FREE:
+            return self._places.get(part.call_id) or self._places.get(ANY_CALL)
+        return self._places.get(part.call_id) if part.call_id in self._open else None
+
+
+def _parts(messages: Sequence[Message], start: int, end: int) -> Iterator[tuple[At, Part]]:
+    return (((i, n), part) for i in range(start, end) for n, part in enumerate(messages[i].parts))
+
+
+def ties_of(messages: Sequence[Message], start: int, end: int, givers: Givers) -> Iterator[Tie]:
+    """From the step at `start` to earlier ones."""
+    given: set[str | None] = set()
+    for at, part in _parts(messages, start, end):
+        wanted = part.call_id if part.kind is Kind.RESULT else part.needs
+        if wanted and wanted not in given and (to := givers.before(start, part)):
+            is_guess = messages[to[0]].parts[to[1]].gives == ANY_CALL
+            if not (is_guess and ANY_CALL in given):
+                yield Tie(at, to)
+        if part.kind is Kind.CALL or part.gives:
+            given.add(part.gives or part.call_id)
+
+
+def late_pairs(messages: Sequence[Message], ties: Sequence[Tie]) -> set[At]:
+    """The results that come in a later step than their calls, and those calls."""
+    return {end for tie in ties if messages[tie.at[0]].parts[tie.at[1]].kind is Kind.RESULT for end in tie}
+
+
+def _exempt(messages: Sequence[Message], start: int, end: int, late: Container[At]) -> set[At]:
+    """The calls and results of a step that the strict rule does not hold for."""
+    exempt: set[At] = set()
+    calls: dict[str | None, At] = {}
+    unseen: list[At] = []  # calls that no reference has followed yet
+    answered: set[At] = set()
+    has_reference = False
+    for at, part in _parts(messages, start, end):
+        if part.gives == ANY_CALL:  # it may be the result of any call before it, or the call of any result after it
+            exempt.update(unseen)
+            unseen, has_reference = [], True
+        elif part.kind is Kind.CALL:
+            calls[part.call_id] = at
+            unseen.append(at)
+            if part.timing is Timing.OPEN or at in late:
+                exempt.add(at)
+        elif part.kind is Kind.RESULT:
+            call = calls.get(part.call_id)
+            if call and (call in exempt or part.timing is Timing.OPEN):
+                exempt |= {call, at}
+            elif call and part.timing is Timing.FREE:  # the first has its usual place, which gateways insist on
+                exempt |= {at} if call in answered else set()
+                answered.add(call)
+            elif at in late or part.timing is Timing.UNASKED or has_reference:
+                exempt.add(at)
+    return exempt
+
+
+def is_sound(messages: Sequence[Message], start: int, end: int, late: Container[At] = ()) -> bool:
+    exempt = _exempt(messages, start, end, late)
+    waiting: list[str | None] = []
+    closed = False  # something other than a result has followed the calls
+    for index in range(start, end):
+        message = messages[index]
+        for number, part in enumerate(message.parts):
+            if (index, number) in exempt:
+                continue
+            if part.kind is Kind.CALL:
+                waiting.append(part.call_id)
+            elif part.kind is Kind.RESULT:
+                if closed or part.call_id not in waiting:
+                    return False
+                waiting.remove(part.call_id)
+            elif message.role is Role.USER and part.call_id is None:
+                closed = True
+        closed = closed or message.role in (Role.USER, Role.SYSTEM)
+    return not waiting
+
+
+def mend(
+    messages: Sequence[Message], start: int, end: int, late: Container[At] = ()
+) -> list[Keep | StandInResult | Placeholder]:
+    """The step as it should have been: calls, their results, then the rest. Of duplicate results the later stays."""
+    step, exempt = range(start, end), _exempt(messages, start, end, late)
+    calls = [(at, part) for at, part in _parts(messages, start, end) if part.kind is Kind.CALL and at not in exempt]
+    waiting = Counter(part.call_id for _, part in calls)
+    results: list[Keep] = []
+    for index in reversed([i for i in step if _answers(messages[i])]):
+        surplus = _surplus(index, messages[index], waiting, exempt)
+        if len(surplus) < len(messages[index].parts):
+            results.insert(0, Keep(index, surplus))
+    answers = []
+    for (index, number), call in calls:
+        if waiting[call.call_id]:
+            waiting[call.call_id] -= 1
+            answers.append(StandInResult(index, number))
+    spoken = [Keep(i) for i in step if messages[i].role is Role.ASSISTANT]
+    rest = [Keep(i) for i in step if messages[i].role is not Role.ASSISTANT and not _answers(messages[i])]
+    replies: list[Keep | StandInResult | Placeholder] = [*results, *answers, *rest]
+    return [*spoken, *(replies or [Placeholder()])]
+
+
+def _answers(message: Message) -> bool:
+    return (message.role is Role.TOOL and not message.of(Kind.CLOSING)) or bool(message.of(Kind.RESULT))
+
+
+def _surplus(index: int, message: Message, waiting: Counter[str | None], exempt: set[At]) -> tuple[int, ...]:
+    """The parts of results that no waiting call claims. Claims the others, last first."""
+    surplus: list[int] = []
+    content: list[int] = []
+    for number, part in reversed(list(enumerate(message.parts))):
+        if part.kind is Kind.RESULT:
+            if (index, number) in exempt:
+                pass
+            elif waiting[part.call_id]:
+                waiting[part.call_id] -= 1
+            else:
+                surplus += [*content, number]
+            content = []
+        elif part.call_id is not None:
+            content.append(number)
+    return tuple(sorted(surplus))

@@ -1,0 +1,139 @@
+"""Fitting text into a number of tokens."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from onward.transcript.message import Count
+from onward.transcript.repetition import likenesses
+
+GAP = "\n[... shortened in this copy only ...]\n"
+REPEATS = "[... {} repetitive lines left out of this copy ...]\n"
+END_CHARACTERS = 400  # stay at each end even if they repeat: a text says there what it is, and how it ended
+SIFTED_CHARACTERS = 500_000  # of a text, half at each end, that are searched for lines that stand out
+LONG_LINE = 400  # characters; a longer line is judged by its sentences, or by the records of its JSON
+FILLER = 0.01  # the novelty of a line with dozens on its pattern. Such lines go before those of a short list.
+_PIECE_END = re.compile(r"\\n|[.!?] |。|\},")
+# An item that the user can name by its number or letter: in a list, in a heading, or in a table's first column.
+ITEM = re.compile(
+    r"^[#*\s]{0,8}(?:(?:\w{1,10} )?(?:\d{1,3}|[A-H一二三四五])[.):、．）：]|\(?[1-9a-h]\)|\| ?\d{1,3} +\|)", re.M
+)
+LEAST_LINE = 60  # characters; with fewer, an item of a list is no longer known by its start
+
+
+def shorten(text: str, limit: int, count: Count, tokens: int | None = None, *, is_sparing: bool = False) -> str:
+    """`text` if it fits. Else it loses its repeats, and then its middle. Empty if not even its ends fit.
+
+    With `is_sparing`, space that the unique lines leave is not filled with repeats.
+    """
+    tokens = count(text) if tokens is None else tokens
+    if tokens <= limit or limit <= 0:
+        return text if tokens <= limit else ""
+    text = without_repeats(text, len(text) * limit // tokens, is_sparing=is_sparing)
+    if (tokens := count(text)) <= limit:
+        return text
+    head, tail = two_ends(text, limit, count, GAP, tokens)
+    return head + GAP + tail if head else ""
+
+
+def shorten_list(text: str, limit: int, count: Count) -> str:
+    """Keeps the start of every line where it can, since people refer to the items of a list by their numbers."""
+    if (tokens := count(text)) <= limit:
+        return text
+    lines = [line for line in text.split("\n") if line.strip()]
+    heads: list[str] = []
+    for at, line in enumerate(lines):
+        if ITEM.match(line) or at == 0:
+            heads.append(line)
+        elif not heads[-1].endswith(" …"):
+            heads[-1] += " …"
+    for kept, least in ((lines, LEAST_LINE), (heads, LEAST_LINE // 3)) if len(heads) > 1 else ((lines, LEAST_LINE),):
+        for margin in (0.9, 0.7):  # the starts of lines have more tokens to the character than the rest
+            cap = level([len(line) for line in kept], int(len(text) * limit / tokens * margin) - 3 * len(kept))
+            outline = "\n".join(line if len(line) <= cap else f"{_whole_words(line[:cap])} …" for line in kept)
+            if cap >= min(least, max(map(len, kept))) and count(outline) <= limit:
+                return outline
+    return shorten(text, limit, count, tokens)
+
+
+def _whole_words(start: str) -> str:
+    """Without a last word that may be only part of one, if little is lost by that. Half an amount is a false one."""
+    end = max(start.rfind(" "), start.rfind("\n"))
+    return start[:end] if end > 0 and len(start) - end <= max(len(start) // 8, min(len(start) // 2, 20)) else start
+
+
+def without_repeats(text: str, characters: int, *, is_sparing: bool = False) -> str:
+    """Brings `text` towards so many characters by leaving out repetitive lines. Unique lines all stay."""
+    lines = list(_lines(ends(text, SIFTED_CHARACTERS)))
+    alike, copies = likenesses(lines), Counter(lines)
+    novelty = [alike[line].novelty / copies[line] for line in lines]
+    repeats = [alike[line].is_repetitive or copies[line] > 2 for line in lines]
+    filler = [repeat and new < FILLER for repeat, new in zip(repeats, novelty, strict=True)]
+    if (spare := characters - len(_without(lines, filler, END_CHARACTERS))) >= 0:
+        repeats = filler
+    else:
+        spare = characters - len(_without(lines, repeats, END_CHARACTERS))
+    more = 0 if is_sparing else max(spare, 0) * 9 // 20  # a little under half for each end, as tokens vary in length
+    return _without(lines, repeats, min(END_CHARACTERS, characters // 3) + more)
+
+
+def _lines(text: str) -> Iterator[str]:
+    for line in text.splitlines(keepends=True):
+        start = 0
+        for edge in _PIECE_END.finditer(line) if len(line) > LONG_LINE else ():
+            yield line[start : edge.end()]
+            start = edge.end()
+        if start < len(line):
+            yield line[start:]
+
+
+def _without(lines: list[str], expendable: list[bool], at_each_end: int) -> str:
+    total, start, goes = sum(map(len, lines)), 0, []
+    for line, is_expendable in zip(lines, expendable, strict=True):
+        goes.append(is_expendable and at_each_end <= start <= total - at_each_end - len(line))
+        start += len(line)
+    kept = []
+    for is_gone, group in groupby(zip(lines, goes, strict=True), lambda each: each[1]):
+        run = [line for line, _ in group]
+        text = "".join(run)
+        kept.append(REPEATS.format(len(run)) if is_gone and len(text) > 2 * len(REPEATS) else text)
+    return "".join(kept)
+
+
+def two_ends(text: str, limit: int, count: Count, gap: str, tokens: int) -> tuple[str, str]:
+    """The start and the end of a text of `tokens`, which with `gap` between them fit `limit`. Both may be empty."""
+    spare = limit - count(gap)
+    end = int(len(text) * spare / tokens / 2)
+    while end > 0:
+        head, tail = _whole_words(text[:end]), _whole_words(text[: -end - 1 : -1])[::-1]
+        if (excess := count(head + gap + tail) - limit) <= 0:
+            return head, tail
+        end = min(end - 1, int(end * 0.97 * spare / (spare + excess)))
+    return "", ""
+
+
+def head(text: str, limit: int, count: Count) -> str:
+    """As much of the start of `text` as fits `limit`, ending with a line where one ends near there."""
+    end = len(text)
+    while end > 1 and (tokens := count(text[:end])) > limit:
+        end = max(1, min(end - 1, int(end * 0.97 * limit / tokens)))
+    return text if end == len(text) else text[: text.rfind("\n", end * 3 // 4, end) + 1 or end]
+
+
+def ends(text: str, characters: int) -> str:
+    """`shorten` by characters, where an exact count is not worth its cost."""
+    half = characters // 2
+    return text if len(text) <= characters + len(GAP) else text[:half] + GAP + text[-half:]
+
+
+def level(sizes: Sequence[int], total: int) -> int:
+    """The highest cap on each of `sizes` that keeps their sum within `total`."""
+    left = total
+    for done, size in enumerate(sorted(sizes)):
+        if size * (len(sizes) - done) > left:
+            return max(0, left // (len(sizes) - done))
+        left -= size
+    return max(sizes, default=0)

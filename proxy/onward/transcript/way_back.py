@@ -1,0 +1,116 @@
+"""How the model asks for what has left its view, without any tool being injected.
+
+It runs `echo onward-recall ...` in a shell that the client offers, or calls a tool whose name ends in
+`onward_recall`. The client records the step, and on its next call Onward shows the answer in place of the result.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onward.agents.tools import Does
+from onward.transcript.exchanges import Exchange, exchanges, per_exchange
+from onward.transcript.message import Message
+from onward.transcript.references import reference
+from onward.transcript.tool_calls import Arguments, strings
+from onward.transcript.transcript import Transcript
+
+COMMAND, TOOL = "onward-recall", "onward_recall"
+RECENT_MESSAGES = 200  # looked through for proof that the agent runs commands
+_ECHO = re.compile(rf"(?:-[neE]+ |%s\S* )?{COMMAND}:?(?: (.*?))?(?:\\n)?", re.S)
+_IN_CODE = re.compile(
+    rf"""{TOOL}["'\]]{{0,2}}\(\s*\{{?\s*(?:["']?query["']?\s*[:=]\s*)?(["'`])((?:(?!\1)[^\\]|\\.){{0,2000}}+)\1"""
+)
+_TOOL_NAME = re.compile(rf"[\w.:/-]{{0,80}}{TOOL}")
+_REFERENCES = re.compile(r"@\d+(?:[\s,]+@\d+){1,7}")
+
+
+@dataclass(frozen=True, slots=True)
+class WayBack:
+    tool: str = ""  # the recall tool's name; empty for the shell
+
+    def asking(self, query: str) -> str:
+        """What the model must do to ask this, in words that follow "Use"."""
+        return f'`{self.tool}` with the query "{query}"' if self.tool else f'`echo {COMMAND} "{query}"`'
+
+
+def way_back(transcript: Transcript) -> WayBack | None:
+    """How this agent's model can ask: by a recall tool, else by a shell. None if the request shows neither."""
+    if tool := next((name for name in transcript.tools if name.endswith(TOOL)), None):
+        return WayBack(tool)
+    shapes = transcript.profile.tools
+    if any(name in shapes and shapes[name].does is Does.RUN for name in transcript.tools):
+        return WayBack()
+    for each in reversed(exchanges(transcript, len(transcript.history) - RECENT_MESSAGES)):
+        is_offered = each.call.id is None or each.call.name in transcript.tools
+        if is_offered and (queries(each) or _ran_in_shell(each)):
+            return way_of(each) if queries(each) else WayBack()
+    return None
+
+
+def _ran_in_shell(exchange: Exchange) -> bool:
+    """A tool that only seems to be a shell must never be sent an `echo`: it might drive a machine."""
+    if not exchange.command or exchange.result.refused:
+        return False
+    return not exchange.shape.is_guess or exchange.result.status is not None or exchange.effects.is_repeatable
+
+
+def cited(transcript: Transcript, index: int, form: str = "{}") -> str:
+    """A message's reference in `form`. Empty for an agent that has no way back, to which it would mean nothing."""
+    return form.format(reference(index)) if transcript.once(way_back) else ""
+
+
+def may_ask(message: Message) -> bool:
+    """Whether an assistant message might ask for a recall. It runs on every call, so it parses nothing."""
+    return any(COMMAND in part.text or TOOL in part.text or part.name.endswith(TOOL) for part in message.parts)
+
+
+def queries(exchange: Exchange) -> list[str]:
+    """What the model's own call asks. Text in a result never asks anything."""
+    asked = _asked(exchange)
+    return [
+        each for query in asked for each in (re.findall(r"@\d+", query) if _REFERENCES.fullmatch(query) else [query])
+    ]
+
+
+def way_of(exchange: Exchange) -> WayBack:
+    """The way by which a call has asked, which is known to work."""
+    if exchange.call.name.endswith(TOOL):
+        return WayBack(exchange.call.name)
+    return WayBack() if COMMAND in exchange.command else WayBack(TOOL)
+
+
+@per_exchange
+def _asked(exchange: Exchange) -> list[str]:
+    arguments = exchange.call.arguments
+    if exchange.call.name.endswith(TOOL):
+        return strings(arguments.get("query", next(iter(arguments.values()), None))) or [""]
+    if exchange.shape.does is not Does.SEARCH and (passed := list(_passed_on(arguments))):
+        return passed
+    code = next((text for key in ("input", "code") if isinstance(text := arguments.get(key), str)), "")
+    called = [found[2] for found in _IN_CODE.finditer(code)] if exchange.shape.does is not Does.EDIT else []
+    if COMMAND not in exchange.command:
+        return called
+    did = exchange.effects
+    typed = [*did.echoed, *(re.sub("^echo |['\"]", "", run) for run in did.runs)]  # a model may drop the `echo`
+    return called + [found[1] or "" for text in typed if (found := _ECHO.fullmatch(text))]
+
+
+def _passed_on(arguments: Arguments) -> Iterator[str]:
+    """The queries that a wrapper hands to the tool, which it names as a value somewhere in its arguments."""
+    values: list[tuple[object, bool]] = [(arguments, False)]
+    for value, is_ours in values:
+        if is_ours and isinstance(value, str) and value.startswith("{"):
+            with contextlib.suppress(ValueError, RecursionError):
+                values.append((json.loads(value), True))
+        elif isinstance(value, list):
+            values += [(each, is_ours) for each in value]
+        elif isinstance(value, dict):
+            others = [each for key, each in value.items() if key != "query"]
+            is_named = is_ours or any(isinstance(each, str) and _TOOL_NAME.fullmatch(each) for each in others)
+            yield from strings(value.get("query")) if is_named else ()
+            values += [(each, is_named) for each in others]

@@ -1,0 +1,47 @@
+import pytest
+
+from onward.core.window import UNLIMITED, Window, blind_budget, room_for
+
+
+@pytest.mark.parametrize(
+    ("window", "cap", "fixed", "budget"),
+    [
+        (Window(32_768), 1024, 0, 31_744),
+        (Window(32_768), None, 0, 28_672),
+        (Window(32_768), 32_000, 0, 24_576),
+        (Window(400_000, 272_000), 128_000, 0, 272_000),
+        (Window(input=64_000), 8000, 0, 64_000),
+        (Window(16_000), None, 14_000, 15_500),
+        (Window(), 100, 0, None),
+    ],
+)
+def test_the_budget(window, cap, fixed, budget):
+    assert window.budget(cap, fixed) == budget
+
+
+def test_a_cap_is_lowered_only_when_it_cannot_fit():
+    window = Window(10_000)
+    assert window.fitted_cap(2000, prompt=8000, unsure=0) == 2000
+    assert 1500 < window.fitted_cap(10_000, prompt=8000, unsure=500) < 2000
+    assert window.fitted_cap(None, prompt=9999, unsure=0) is None
+    assert Window(input=10_000).fitted_cap(50_000, prompt=8000, unsure=0) == 50_000
+
+
+def test_an_error_can_lower_a_window_but_not_raise_it():
+    window = Window(8000, source="settings")
+    assert window.lowered(16_000, None, "learned") is window
+    assert window.lowered(4000, None, "learned") == Window(4000, source="learned")
+
+
+def test_the_room_is_in_our_tokens_after_system_prompt_and_tools():
+    assert room_for(30_000, None, 2000, 1.5).soft == 18_000
+    room = room_for(None, 17_000, 2000, 1.0)
+    assert (room.soft, room.real) == (15_000, UNLIMITED)
+
+
+@pytest.mark.parametrize(
+    ("refused", "accepted", "budget"),
+    [(40_000, [9000, 30_000, 50_000], 30_000), (40_000, [9000], 20_000), (900_000, [], 32_000)],
+)
+def test_the_retry_after_an_error_that_states_no_limit(refused, accepted, budget):
+    assert blind_budget(refused, accepted) == budget

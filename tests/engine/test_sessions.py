@@ -1,0 +1,105 @@
+"""One budget of memory, heavy work in turns, and forgetting."""
+
+import asyncio
+import json
+import threading
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from onward.core.call import Rules
+from onward.core.conversation import Conversation
+from onward.dialects import CHAT
+from onward.engine.sessions import Sessions
+from onward.engine.turns import HEAVY_BYTES, Turns
+from onward.store.records import Identity
+from tests.engine.test_carrying import CLAUDE, RULE, SUMMARY
+from tests.support.desk import count
+from tests.support.onward import until
+from tests.support.rig import started
+
+BODY = json.dumps(started(50).body()).encode()
+
+
+def is_cold(sessions, name):
+    session = sessions.get(Identity("scope", name))
+    readings = session.conversation.readings
+    earlier, _ = readings.closest(CHAT, BODY, count)
+    readings.read(CHAT, BODY, count, earlier, 10**6)
+    sessions.settle(session)
+    assert sessions.size <= sessions.budget
+    return earlier is None
+
+
+@pytest.fixture
+def twenty():
+    """A budget that holds twenty sessions."""
+    is_cold(one := Sessions(None, Rules(), 1 << 40), "one")
+    return Sessions(None, Rules(), int(20.5 * one.size))
+
+
+def test_a_few_sessions_too_many_make_only_a_few_calls_cold(twenty):
+    colds = [sum(is_cold(twenty, str(n)) for n in range(22)) for _ in range(4)]
+    assert colds[0] == 22 and max(colds[1:]) <= 3
+
+
+def test_sessions_that_have_ended_make_way_for_new_ones(twenty):
+    for n in range(20):
+        is_cold(twenty, f"old {n}")
+    assert [sum(is_cold(twenty, str(n)) for n in range(15)) for _ in range(3)] == [15, 0, 0]
+
+
+async def test_a_released_session_gets_the_same_view_and_holds_no_request_over_its_pause(proxies, provider):
+    provider.window = 1_000_000
+    proxy = await proxies(policy="save", memory_bytes=1 << 20)
+    first = started(150)
+    await proxy.work(first, 2, {"x-session-id": "first"})
+    before = provider.views[-1].messages
+    for n in range(4):
+        await proxy.send(started().work(8, say=12_000), {"x-session-id": f"other-{n}"})
+    await until(lambda: sum("Planner._wake" in repr(task) for task in asyncio.all_tasks()) == 1)
+    assert (await proxy.send(first, {"x-session-id": "first"})).action == "reuse"
+    assert provider.views[-1].messages == before
+    async with httpx.AsyncClient() as http:
+        metrics = (await http.get(f"{proxy.root}/onward/metrics")).text
+    assert "onward_memory_bytes " in metrics and "onward_memory_releases_total 0" not in metrics
+
+
+async def test_light_work_passes_a_queue_of_heavy_work_which_runs_in_order():
+    turns, go, begun = Turns(), threading.Event(), []
+
+    def heavy(n):
+        incoming = SimpleNamespace(new_bytes=HEAVY_BYTES + 1, received=n)
+        return asyncio.create_task(turns.run(incoming, lambda: (begun.append(n), go.wait())))
+
+    tasks = [heavy(n) for n in (0, 1, *range(50, 1, -1))]
+    await until(lambda: begun)
+    tasks.pop(5).cancel()
+    assert await turns.run(SimpleNamespace(new_bytes=1), lambda: len(begun)) == 1
+    go.set()
+    await asyncio.gather(*tasks)
+    assert len(begun) == 50 and begun == sorted(begun)
+
+
+async def test_a_retry_after_a_hang_up_joins_the_plan_in_flight(proxies, monkeypatch):
+    go, plans, decide = threading.Event(), [], Conversation.decide
+    monkeypatch.setattr(Conversation, "decide", lambda *given: (plans.append(1), go.wait(), decide(*given))[-1])
+    proxy, conversation = await proxies(summary=False), started(60)
+    first = asyncio.create_task(proxy.send(conversation))
+    await until(lambda: plans)
+    first.cancel()
+    retry = asyncio.create_task(proxy.send(conversation))
+    await asyncio.sleep(0.1)
+    go.set()
+    assert ((await retry).action, len(plans)) == ("reuse", 1)
+
+
+async def test_what_another_process_forgets_leaves_this_ones_memory_too(proxy, provider, cli):
+    await proxy.send(started(0, RULE), CLAUDE)
+    await proxy.send(compacted := started(0, SUMMARY), CLAUDE)
+    assert RULE in provider.views[-1].text
+    await proxy.engine.journal.flush()
+    assert (await cli("forget", "s", "--store", proxy.engine.settings.store)).code == 0
+    await proxy.send(compacted.work(1), CLAUDE)
+    assert RULE not in provider.views[-1].text

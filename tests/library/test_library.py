@@ -1,0 +1,138 @@
+import asyncio
+import copy
+import os
+import subprocess
+import sys
+
+import openai
+import pytest
+
+import onward
+from tests.cli.command import EXAMPLES
+from tests.support import samples
+from tests.support.desk import BY_NAME
+from tests.support.provider import MODEL
+from tests.support.reply import Call, Reply
+from tests.support.rig import TASK, started
+from tests.support.rules import Rules
+from tests.support.wire import view_text
+
+NOTES = samples.summary(1, 200)
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True, **options).stdout
+
+
+def test_only_three_names_are_public():
+    assert onward.__all__ == ["Compactor", "InputError", "serving"]
+    assert not hasattr(onward, "Conversation")
+
+
+@pytest.mark.parametrize("dialect", BY_NAME)
+def test_views_fit_extend_each_other_and_leave_the_request_alone(dialect):
+    compactor, conversation = onward.Compactor(context_window=12_000), started(dialect=dialect)
+    key, before, rewrites = BY_NAME[dialect].key, [], 0
+    for step in range(60):
+        request = conversation.work(1).body()
+        kept, view = copy.deepcopy(request), compactor.view(request)
+        assert request == kept and view[key] is not request[key] and (step > 5 or view == request)
+        assert Rules().violation(dialect, view) is None and TASK in view_text(view) and len(view_text(view)) < 48_000
+        rewrites, before = rewrites + (view[key][: len(before)] != before), view[key]
+    assert 1 < rewrites < 10
+
+
+def test_one_compactor_keeps_two_conversations_apart():
+    compactor, both = onward.Compactor(context_window=8000), [started(30, f"Task {name}.") for name in "AB"]
+    for _ in range(3):
+        one, other = (view_text(compactor.view(each.work(1).body())) for each in both)
+        assert "Task A." in one and "Task B." not in one and "Task A." not in other
+
+
+async def noted(prompt):
+    assert TASK in prompt
+    return NOTES
+
+
+@pytest.mark.parametrize("summarise", [lambda _: NOTES, noted], ids=["function", "coroutine"])
+async def test_either_kind_of_function_writes_the_summary_for_either_kind_of_caller(summarise):
+    one, other = (onward.Compactor(context_window=12_000, summarise=summarise) for _ in range(2))
+    assert "SUMMARY-1" in view_text(one.view(started(40).body()))
+    assert "SUMMARY-1" in view_text(await other.aview(started(40).body()))
+
+
+@pytest.mark.parametrize("summarise", [lambda _: 1 / 0, lambda _: None, lambda _: "No."])
+def test_a_summary_that_fails_costs_no_view(summarise):
+    view = view_text(onward.Compactor(context_window=12_000, summarise=summarise).view(started(40).body()))
+    assert TASK in view and "<onward_summary>" not in view
+
+
+@pytest.mark.parametrize(
+    ("act", "words"),
+    [
+        (lambda: onward.Compactor(context_windo=1000), "Did you mean context_window"),
+        (lambda: onward.Compactor(context_window=-1), "`context_window` must be"),
+        (lambda: onward.Compactor(summarise="yes"), "must be a function"),
+        (lambda: onward.Compactor().view(started().body()), "Give `context_window`"),
+        (lambda: onward.Compactor().view([]), "must be a dict"),
+        (lambda: onward.Compactor().view({"messages": 3}), "not a request of an API"),
+        (lambda: onward.Compactor().view({"messages": [{"role": "user", "content": {1}}]}), "holds a set"),
+        (lambda: onward.serving(upstream="nowhere"), "must be an http"),
+        (lambda: onward.serving().__enter__(), "No upstream is set"),
+    ],
+    ids=range(9),
+)
+def test_bad_input_raises_one_type_that_names_the_cause(act, words):
+    with pytest.raises(onward.InputError, match=words):
+        act()
+
+
+def test_a_compactor_opens_no_socket_and_importing_loads_no_server():
+    program = """
+import sys
+sys.addaudithook(lambda event, _: print(event) if event.startswith("socket.") else None)
+import onward
+assert not {"asyncio", "aiohttp", "tiktoken"} & sys.modules.keys()
+turn = [{"role": "user", "content": "ghp_" + "a1B2" * 9}, {"role": "assistant", "content": "word " * 900}]
+print(len(onward.Compactor(context_window=4000).view({"messages": turn * 20 + turn[:1]})["messages"]) < 41)
+"""
+    assert python("-c", program) == "True\n"
+
+
+async def test_the_proxy_serves_from_sync_and_async_code(provider, tmp_path):
+    settings = {"upstream": provider.url, "context_window": provider.window, "tokenizer": "estimate"}
+
+    def plainly():
+        with onward.serving(**settings, store=tmp_path / "a.db") as url, openai.OpenAI(base_url=url, api_key="k") as ai:
+            return ai.chat.completions.create(**started(40).body())
+
+    assert (await asyncio.to_thread(plainly)).choices and provider.summaries
+    provider.seen.clear()
+    async with (
+        onward.serving(**settings, store=tmp_path / "b.db", summarise=noted) as url,
+        openai.AsyncOpenAI(base_url=url, api_key="k") as ai,
+    ):
+        await ai.chat.completions.create(**started(40).body())
+    assert "SUMMARY-1" in provider.views[-1].text and not provider.summaries
+    with pytest.raises(OSError, match="onnect"):
+        await asyncio.open_connection("127.0.0.1", int(url.split(":")[2].removesuffix("/v1")))
+
+
+async def example(name, provider, *arguments, **options):
+    env = {**os.environ, "OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "sk-mine"}
+    return await asyncio.to_thread(python, EXAMPLES / name, MODEL, str(provider.window), *arguments, env=env, **options)
+
+
+async def test_the_sdk_example_goes_past_its_window(provider):
+    provider.reply = lambda seen: Reply(samples.prose(900, len(provider.seen)))
+    await example("compactor_loop.py", provider, input="".join(f"Question {n}?\n" for n in range(30)))
+    assert not provider.overflows and provider.summaries and "Question 0?" in provider.views[-1].text
+
+
+async def test_the_frameworks_hook_goes_past_its_window(provider, tmp_path):
+    (tmp_path / "a.py").write_text(samples.prose(900))
+    steps = [Reply(samples.prose(500, n), (Call("read_file", {"path": "a.py"}),)) for n in range(30)]
+    replies = iter([*steps, Reply("Over.")])
+    provider.reply = lambda _: next(replies)
+    assert await example("agents_sdk_filter.py", provider, TASK, cwd=tmp_path) == "Over.\n"
+    assert not provider.overflows and not provider.faults and "<onward_current_request>" in provider.views[-1].text
