@@ -46,6 +46,7 @@ def log_event(identity: Identity, event: Event) -> None:
     if event.kind is EventKind.CALL:
         fields |= {"status": event.status, "action": event.action, "trigger": event.trigger}
         fields |= {"history": event.history_tokens, "view": event.view_tokens, "window": event.window or "unknown"}
+        fields |= {"agent_compacts_at": event.budget if event.is_clients_budget else 0}
         fields |= {"suppressed": event.suppressed, "warning": event.warning, "shadow": event.shadow}
         fields |= {"fallback": event.fallback, "outcome": "" if event.outcome == "ok" else event.outcome}
         fields |= {"added": f"{event.added_seconds * 1000:.1f}ms"}

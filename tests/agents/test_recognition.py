@@ -45,7 +45,7 @@ def test_a_calls_purpose(clues, purpose, is_compaction):
 @pytest.mark.parametrize(
     ("clues", "model", "limit"),
     [
-        (Clues(CLAUDE), "claude-sonnet-5", 167_000),
+        (Clues(CLAUDE), "claude-sonnet-4-6", 167_000),
         (Clues(f"{CLAUDE}\nanthropic-beta: a,context-1m-2025-08-07"), "claude-sonnet-5", 967_000),
         (Clues(tools=("Bash", "Read")), "claude-sonnet-5", None),
         (Clues(CODEX), "gpt-5.4", 244_800),

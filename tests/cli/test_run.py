@@ -48,7 +48,8 @@ async def test_it_carries_a_real_sdk_program_past_its_window_with_no_other_set_u
     assert done.code == 0 and done.out.endswith("Over.\n")
     assert provider.summaries and not provider.faults and not provider.overflows
     assert "Study the notes." in provider.views[-1].text and "sk-mine" in provider.views[-1].headers["authorization"]
-    [line] = done.err.splitlines()
+    start, line = done.err.splitlines()
+    assert re.fullmatch(r"onward: policy fit. Inspector: http://127.0.0.1:\d+/onward/", start)
     assert f"{steps + 1} calls" in line
     session, log = re.search(r"Session: (\w+)\. Log: (.+)", line).groups()
     shown = (await cli("show", session, "--json")).json

@@ -8,14 +8,13 @@ SUMMARY = "This session is being continued from a previous conversation. It port
 
 
 @pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
-async def test_the_users_words_outlast_the_clients_compactions_and_a_restart(proxies, provider, dialect, caplog):
+async def test_the_users_words_outlast_the_clients_compactions_and_a_restart(proxies, provider, dialect):
     proxy = await proxies()
     await proxy.work(Conversation(dialect).user("Port it.").assistant("Yes.").user(RULE), 2, CLAUDE)
     for number in (1, 2):
         compacted = Conversation(dialect).user(SUMMARY.format(number))
         assert (await proxy.send(compacted, CLAUDE)).headers["x-onward-warning"] == "client-compacted"
         assert provider.views[-1].text.count(RULE) == 1
-    assert "DISABLE_AUTO_COMPACT=1" in caplog.text
     for changed in (compacted.fork().notice("A notice."), compacted.fork().notice("Another."), compacted):
         assert "x-onward-warning" not in (await proxy.send(changed, CLAUDE)).headers
     first = provider.views[-1].text

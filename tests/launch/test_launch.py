@@ -1,6 +1,8 @@
 import json
 import sys
+from pathlib import Path
 
+import httpx
 import pytest
 
 from onward.cli.main import AGENTS
@@ -10,6 +12,7 @@ from onward.launch.hosted import CHATGPT
 from onward.launch.launcher import Surroundings
 from onward.launch.relays import relays
 from onward.settings import load
+from tests.support.onward import until
 
 OPENAI, ANTHROPIC, MINE, ONWARD = (
     "https://api.openai.com/v1",
@@ -18,6 +21,7 @@ OPENAI, ANTHROPIC, MINE, ONWARD = (
     "http://127.0.0.1:1/v1",
 )
 CLAUDE_SETTINGS = {"env": {"ANTHROPIC_BASE_URL": MINE, "ANTHROPIC_AUTH_TOKEN": "k"}}
+KEYRING, LOGIN = 'cli_auth_credentials_store = "keyring"', {".codex/auth.json": {"tokens": {"a": 1}}}
 CODEX_PROFILE = f'[profiles.p]\nmodel_provider = "m"\n[model_providers.m]\nbase_url = "{MINE}"'
 
 
@@ -29,7 +33,7 @@ def around(tmp_path):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             text = content if isinstance(content, str) else json.dumps(content)
             (tmp_path / name).write_text("\ufeff" + text, newline="\r\n")
-        return Surroundings(arguments.split(), dict(environment), tmp_path, tmp_path / "work")
+        return Surroundings(arguments.split(), dict(environment), tmp_path, tmp_path / "work", tmp_path)
 
     return made
 
@@ -46,7 +50,9 @@ def test_the_command_line_names_every_launcher():
         ("claude", {}, {"CLAUDE_CODE_OAUTH_TOKEN": "t"}, "", {ANTHROPIC: True}),
         ("claude", {".claude.json": {"primaryApiKey": "k"}}, {}, "", {ANTHROPIC: False}),
         ("claude", {".claude/settings.json": CLAUDE_SETTINGS}, {"ANTHROPIC_BASE_URL": ONWARD}, "", {MINE: False}),
-        ("claude", {"work/.claude/settings.json": CLAUDE_SETTINGS}, {}, "", {ANTHROPIC: True}),  # not yet trusted
+        ("claude", {"work/.claude/settings.json": CLAUDE_SETTINGS}, {}, "-p --setting-sources user", {ANTHROPIC: True}),
+        ("claude", {".git/HEAD": "", ".claude/settings.local.json": CLAUDE_SETTINGS}, {}, "-p Go", {MINE: False}),
+        ("qwen", {".qwen/.env": f"OPENAI_BASE_URL={MINE}", "work/.env": "DEBUG=1"}, {}, "", {MINE: False}),
         ("claude", {"work/.claude/settings.json": CLAUDE_SETTINGS}, {}, "-p Go", {MINE: False}),
         ("codex", {".codex/auth.json": {"tokens": {"a": 1}}}, {"OPENAI_API_KEY": "k"}, "", {CHATGPT: True}),
         ("codex", {".codex/auth.json": {"OPENAI_API_KEY": "k"}}, {}, "", {OPENAI: False}),
@@ -95,7 +101,7 @@ def test_onwards_own_upstream_and_keys_are_not_for_an_agent_of_another_provider(
 
 
 def test_a_key_of_their_own_brings_summaries_back_on_a_login(around):
-    [relay] = relays(LAUNCHERS["codex"], around(), load({"summary_api_key": "k"}, {}))
+    [relay] = relays(LAUNCHERS["codex"], around(LOGIN), load({"summary_api_key": "k"}, {}))
     assert (relay.settings.summary, str(relay.settings.summary_upstream), relay.address.suffix) == (True, OPENAI, "")
 
 
@@ -103,6 +109,9 @@ def test_a_key_of_their_own_brings_summaries_back_on_a_login(around):
     ("agent", "files", "environment", "cause"),
     [
         ("claude", {}, {"CLAUDE_CODE_USE_BEDROCK": "1"}, "CLAUDE_CODE_USE_BEDROCK"),
+        ("claude", {"work/.claude/settings.json": CLAUDE_SETTINGS}, {}, "not yet trusted it.*--upstream"),
+        ("claude", {"etc/claude-code/managed-settings.d/a.json": CLAUDE_SETTINGS}, {}, "managed settings"),
+        ("codex", {".codex/config.toml": KEYRING}, {"OPENAI_API_KEY": "k"}, "does not say.*--upstream"),
         ("codex", {".codex/config.toml": "model = "}, {}, "config.toml"),
         ("qwen", {}, {"OPENAI_API_KEY": "k"}, "OPENAI_BASE_URL"),
         ("aider", {}, {"OPENAI_API_BASE": "nowhere"}, "must be an http"),
@@ -113,20 +122,72 @@ def test_an_upstream_that_is_not_known_is_never_guessed(around, agent, files, en
         relays(LAUNCHERS[agent], around(files, environment), load({}, {}))
 
 
-async def test_run_starts_an_agent_by_name_and_leaves_a_command_after_dashes_as_it_is(cli, provider):
-    program = cli.home / "claude"
-    program.write_text(f"#!{sys.executable}\nimport json, os, sys\nprint(json.dumps([sys.argv[1:], dict(os.environ)]))")
-    program.chmod(0o755)
-    env = {"PATH": str(cli.home), "ANTHROPIC_BASE_URL": provider.root, "CLAUDE_CONFIG_DIR": ""}
-    done = await cli("run", "claude", "--help", "a b", env=env)
-    arguments, variables = done.json
-    assert (arguments, variables["DISABLE_AUTO_COMPACT"]) == (["--help", "a b"], "1")
-    assert variables["ANTHROPIC_BASE_URL"] != provider.root
-    assert done.err.count("no summary calls") == 1
-    assert "DISABLE_AUTO_COMPACT" not in (await cli("run", "--", "claude", env=env)).json[1]
+def program(folder, name, source):
+    (folder / name).write_text(f"#!{sys.executable}\nimport json, os, sys\n{source}")
+    (folder / name).chmod(0o755)
 
 
-async def test_setup_prints_the_lines_for_a_login(cli):
-    lines = (await cli("setup", "codex", env={"CODEX_HOME": "", "CODEX_API_KEY": ""})).out.splitlines()
+@pytest.mark.parametrize(("status", "url"), [("ChatGPT", CHATGPT), ("an API key - sk-***", OPENAI)])
+def test_codex_is_asked_about_a_log_in_in_the_keyring(around, tmp_path, status, url):
+    program(tmp_path, "codex", f"print('Logged in using {status}', file=sys.stderr)")
+    given = around({".codex/config.toml": KEYRING}, {"PATH": str(tmp_path), "OPENAI_API_KEY": "k"})
+    assert [str(each.address) for each in relays(LAUNCHERS["codex"], given, load({}, {}))] == [url]
+
+
+# Prints its settings, and makes one call with them. As a daemon's, it lists the session for as long as a file exists.
+CLAUDE = """
+import time, urllib.request
+if sys.argv[1] == "agents":
+    sys.exit(print(json.dumps([{"kind": "background", "startedAt": int(time.time()) * 1000}] * os.path.exists("busy"))))
+env = json.load(open(sys.argv[2]))["env"]
+body = {"model": "claude-sonnet-4-5", "max_tokens": 9, "messages": [{"role": "user", "content": "word " * 9000}]}
+headers = {"x-claude-code-session-id": "abc", "content-type": "application/json"}
+url = env["ANTHROPIC_BASE_URL"] + "/v1/messages"
+urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), headers))
+print(json.dumps([sys.argv[1:], env, dict(os.environ)]))
+"""
+
+
+@pytest.fixture
+def claude(cli, provider):
+    program(cli.home, "claude", CLAUDE)
+    return {
+        "PATH": str(cli.home),
+        "ANTHROPIC_BASE_URL": provider.root,
+        "CLAUDE_CONFIG_DIR": "",
+        "TMPDIR": str(cli.home),
+    }
+
+
+async def test_run_points_an_agent_at_onward_and_says_what_was_paid_and_how_to_go_on(cli, provider, claude):
+    done = await cli("run", "--policy", "save", "claude", "a b", env=claude)
+    arguments, settings, variables = done.json
+    assert arguments[2:] == ["a b"] and not Path(arguments[1]).exists()
+    assert settings["ANTHROPIC_BASE_URL"] != provider.root == variables["ANTHROPIC_BASE_URL"]
+    assert "DISABLE_AUTO_COMPACT" not in settings | variables and "127.0.0.1" in settings["NO_PROXY"]
+    assert done.err.count("no summary calls") == 1 and "policy save. Inspector: http" in done.err
+    assert "$0.0" in done.err and "To go on: onward run --policy save claude --resume abc" in done.err
+    assert (await cli("status")).out.startswith("onward save: ")
+    assert (await cli("status", "another")).out == "onward: no calls yet\n"
+
+
+async def test_the_proxy_stays_for_background_sessions_and_then_leaves_their_settings_harmless(cli, claude):
+    (cli.home / ".claude/daemon").mkdir(parents=True)
+    (cli.home / "busy").touch()
+    done = await cli("run", "claude", "--bg", env=claude)
+    (_, file, _), settings, _ = done.json
+    async with httpx.AsyncClient() as http:
+        assert "stays up" in done.err and (await http.get(settings["ANTHROPIC_BASE_URL"] + "/onward/health")).is_success
+        (cli.home / "busy").unlink()
+        await until(lambda: Path(file).read_text() == "{}")
+        with pytest.raises(httpx.ConnectError):
+            await http.get(settings["ANTHROPIC_BASE_URL"])
+
+
+async def test_setup_prints_the_lines_for_a_login_in_either_shell(cli):
+    (cli.home / "auth.json").write_text('{"tokens": {"a": 1}}')
+    env = {"CODEX_HOME": str(cli.home), "CODEX_API_KEY": ""}
+    lines = (await cli("setup", "codex", env=env)).out.splitlines()
     assert f"ONWARD_SCOPE=shared onward serve --upstream {CHATGPT} --port 8787 --summary off" in lines
     assert lines[-1].endswith("""-c 'openai_base_url="http://127.0.0.1:8787"'""")
+    assert "$env:ONWARD_SCOPE = 'shared'" in (await cli("setup", "codex", "--shell", "powershell", env=env)).out

@@ -7,6 +7,7 @@ import sys
 
 from tests.real_agents.catalogue import AGENTS
 from tests.real_agents.install import CACHE, install
+from tests.real_agents.situations import SITUATIONS
 from tests.support.wire import Json
 
 COLUMNS = ("api", "calls", "failed", "invalid", "overflows", "compactions", "summaries", "largest view")
@@ -15,34 +16,37 @@ NAMESPACES = ("unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount
 
 
 def isolated_trial(name: str, direct: bool) -> Json:
-    trial = [sys.executable, "-m", "tests.real_agents.trial", name, *["--direct"] * direct]
+    module = "situations" if name in SITUATIONS else "trial"
+    trial = [sys.executable, "-m", f"tests.real_agents.{module}", name, *(["--direct"] if direct else [])]
     command = [*NAMESPACES, "sh", "-c", 'ip link set lo up && "$@"', "sh", *trial]
-    result = subprocess.run(command, stdout=subprocess.PIPE)
-    if result.returncode:
-        return {"figures": {}, "problems": ["the trial could not be run"]}
-    return json.loads(result.stdout)
+    (CACHE / "logs").mkdir(exist_ok=True)
+    with (CACHE / "logs" / f"{name}.log").open("wb") as log:
+        result = subprocess.run(command, stdout=subprocess.PIPE, stderr=log)
+    return json.loads(result.stdout) if result.stdout else {"figures": {}, "problems": ["the trial could not be run"]}
 
 
 def row(name: str, *cells: object) -> None:
-    print(f"{name:18}", *(f"{cell:>12}" for cell in cells), flush=True)
+    print(f"{name:30}", *(f"{cell:>12}" for cell in cells), flush=True)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/agents", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(AGENTS)} (default: all)")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"any of {', '.join([*AGENTS, *SITUATIONS])} (default: all)"
+    )
     parser.add_argument("--direct", action="store_true", help="check the set-up itself: no Onward, and a vast window")
     options = parser.parse_args()
-    names = options.names or list(AGENTS)
-    if unknown := [name for name in names if name not in AGENTS]:
+    names = options.names or [*AGENTS, *SITUATIONS]
+    if unknown := [name for name in names if name not in AGENTS | SITUATIONS]:
         parser.error(f"unknown agent: {', '.join(unknown)}")
     for name in names:
-        install(name)
+        install(SITUATIONS[name][0] if name in SITUATIONS else name)
     row("agent", *COLUMNS, "result")
     problems = []
     for name in names:
         result = isolated_trial(name, options.direct)
         row(name, *(result["figures"].get(column, "") for column in COLUMNS), "FAIL" if result["problems"] else "ok")
-        problems += [f"{name}: {problem} (see {CACHE / 'logs' / name})" for problem in result["problems"]]
+        problems += [f"{name}: {problem} (see {CACHE / 'logs' / name}*)" for problem in result["problems"]]
     for problem in problems:
         print(problem, file=sys.stderr)
     return bool(problems)

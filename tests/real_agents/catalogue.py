@@ -109,9 +109,14 @@ def _openai_agents(folder: Path, root: str) -> Launch:
     return Launch([[folder / "bin/python", PROGRAMS / "openai_agent.py", *PROMPTS]], env)
 
 
+def chatgpt_token() -> str:
+    account = {"chatgpt_plan_type": "plus", "chatgpt_account_id": "account"}
+    claims = json.dumps({"exp": 4_000_000_000, "https://api.openai.com/auth": account})
+    return f"e30.{base64.urlsafe_b64encode(claims.encode()).decode().rstrip('=')}.{KEY}"
+
+
 def _chatgpt_login() -> str:
-    claims = {"exp": 4_000_000_000, "https://api.openai.com/auth": {"chatgpt_plan_type": "plus"}}
-    token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.{KEY}"
+    token = chatgpt_token()
     tokens = {"id_token": token, "access_token": token, "refresh_token": KEY, "account_id": "account"}
     return json.dumps({"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2096-01-01T00:00:00Z"})
 
@@ -135,13 +140,13 @@ def _codex(folder: Path, root: str, model: str = "", is_login: bool = False) -> 
     return Launch(commands, env, files, programs=folder / "node_modules/.bin")
 
 
-def _claude_code(folder: Path, root: str, is_login: bool = False) -> Launch:
+def _claude_code(folder: Path, root: str, model: str = "", is_login: bool = False) -> Launch:
     """With a log-in, its upstream is in its settings, which beat any variable."""
     off = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING")
     env, upstream = dict.fromkeys((*off, "DISABLE_AUTOUPDATER"), "1"), {"ANTHROPIC_BASE_URL": root}
     login = {"accessToken": f"sk-ant-oat01-{KEY}", "expiresAt": 4 * 10**12, "scopes": ["user:inference"]}
     files = {".claude/settings.json": {"env": upstream}, ".claude/.credentials.json": {"claudeAiOauth": login}}
-    run = ["claude", "--allowedTools", "Bash(cat *)"]
+    run = ["claude", *(["--model", model] if model else []), "--allowedTools", "Bash(cat *)"]
     return Launch(
         [[*run, "--print", PROMPTS[0]], [*run, "--continue", "--print", PROMPTS[1]]],
         env if is_login else env | upstream | {"ANTHROPIC_API_KEY": KEY},
@@ -223,7 +228,7 @@ AGENTS = {
         lambda: ToolUser(_cat("run_shell_command", "command")),
         small=65_536,
     ),
-    "pi": Agent("npm", ("@mariozechner/pi-coding-agent@0.73.1",), _pi, lambda: ToolUser(_cat("bash", "command"))),
+    "pi": Agent("npm", ("@earendil-works/pi-coding-agent@1.10.0",), _pi, lambda: ToolUser(_cat("bash", "command"))),
     "openai-agents": Agent("pip", ("openai-agents==0.28.0",), _openai_agents, lambda: ToolUser(_read_file)),
 }
 
@@ -239,5 +244,5 @@ def _variants(name: str, launch: Callable[..., Launch], window: int, tool: str, 
     }
 
 
-AGENTS |= _variants("claude-code", _claude_code, 1_000_000, "Bash", "command")
+AGENTS |= _variants("claude-code", partial(_claude_code, model="claude-sonnet-4-6"), 1_000_000, "Bash", "command")
 AGENTS |= _variants("codex", partial(_codex, model="gpt-5.4"), 1_050_000, "exec_command", "cmd")

@@ -41,7 +41,7 @@ async def trial(name: str, direct: bool) -> Json:
             # Onward's own settings come by variable, so that the command is the one that a user types.
             settings = {"ONWARD_STORE": str(logs / "onward.db"), "ONWARD_CONTEXT_WINDOW": str(provider.window)}
             settings["TIKTOKEN_CACHE_DIR"] = os.environ.get("TIKTOKEN_CACHE_DIR", "")
-            commands = [[EXECUTABLE, "run", *["--"] * (not launch.programs), *each] for each in launch.commands]
+            commands = [[EXECUTABLE, "run", *([] if launch.programs else ["--"]), *each] for each in launch.commands]
             launch = replace(launch, commands=commands, env=launch.env | settings)
         # Outside the checkout, or the agent would find this project's own files above its workspace.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))

@@ -61,13 +61,18 @@ PROFILE = Profile(
     side_call=Signs(endings=(r"\[SUGGESTION MODE",)),
     always_has_tools=True,
     compaction=OwnCompaction(
-        "DISABLE_AUTO_COMPACT=1",
         Signs(
             prompts=(r"You are a helpful AI assistant tasked with summarizing conversations",),
             endings=(r"Your task is to create a detailed summary of (?:the conversation so far|this conversation)",),
         ),
         reserve=33_000,  # 20k for its reply, and a buffer of 13k
-        window=200_000,  # behind a base URL, even for models that have more
-        windows=((r"(?m)^anthropic-beta: .*context-1m|\[1m\]", 1_000_000),),
+        window=200_000,
+        # A guess that is too low takes context from every session. One that is too high is corrected by a compaction.
+        windows=(
+            (r"(?m)^anthropic-beta: .*context-1m|\[1m\]", 1_000_000),
+            (r"(?m)^user-agent: claude-cli/(?:[01]|2\.0)\.", 200_000),
+            (r"\A.*claude-(?:opus-4[-.][7-9](?!\d)|[a-z]+-(?:[5-9]|\d\d)(?!\d))", 1_000_000),
+        ),
+        models="claude",
     ),
 )

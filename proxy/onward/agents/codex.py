@@ -48,7 +48,6 @@ PROFILE = Profile(
     thread_header="thread-id",
     always_has_tools=True,
     compaction=OwnCompaction(
-        "a larger model_context_window in config.toml",
         Signs(
             headers=(r'x-codex-turn-metadata: .*"request_kind": ?"compaction"',),
             endings=(r"You are performing a CONTEXT CHECKPOINT COMPACTION",),
@@ -56,5 +55,6 @@ PROFILE = Profile(
         share=0.9,
         window=272_000,  # its catalogue's, which is less than most of these models have
         windows=((r"\Agpt-6\.(?:[12]-sol|1-terra)", 500_000),),
+        models=r"\Agpt-[5-9]",
     ),
 )

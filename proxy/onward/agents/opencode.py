@@ -36,7 +36,6 @@ PROFILE = Profile(
     sub_agent=Signs(headers=(r"x-parent-session-id:",)),
     always_has_tools=True,
     compaction=OwnCompaction(
-        "OPENCODE_DISABLE_AUTOCOMPACT=1",
         Signs(prompts=(r"You are [^\n]{0,60}(?:summarizing conversations|context summarization)",)),
         reserve=32_000,  # for its reply
     ),

@@ -33,7 +33,5 @@ PROFILE = Profile(
         tools=("read bash edit write",),
     ),
     always_has_tools=True,
-    compaction=OwnCompaction(
-        '"compaction": {"enabled": false} in its settings.json', Signs(prompts=(_SUMMARISER,)), reserve=16_384
-    ),
+    compaction=OwnCompaction(Signs(prompts=(_SUMMARISER,)), reserve=16_384),
 )

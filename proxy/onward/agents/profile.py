@@ -93,12 +93,12 @@ class Signs:
 class OwnCompaction:
     """When an agent compacts its history itself: at `share` of the window that it assumes, less `reserve`."""
 
-    remedy: str  # the setting that stops or delays it
     call: Signs = Signs()  # of its request for a summary
     share: float = 1.0
     reserve: int = 0  # tokens
     window: int | None = None  # None: the model's real one
     windows: tuple[tuple[str, int], ...] = ()  # exceptions, by a pattern to find in the model's id or the headers
+    models: str = ""  # a pattern for the ids of those that it is used with, where it assumes a window
 
 
 @dataclass(frozen=True, eq=False)

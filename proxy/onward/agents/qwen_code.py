@@ -38,7 +38,6 @@ PROFILE = Profile(
     side_call=Signs(endings=(r"\[SUGGESTION MODE",)),
     always_has_tools=True,
     compaction=OwnCompaction(
-        "a larger model.generationConfig.contextWindowSize in its settings.json",
         Signs(prompts=(r"You are the component that summarizes",)),
         share=0.85,
         reserve=13_000,  # it also leaves 33k of a small window free

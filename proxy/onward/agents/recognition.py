@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import cache
 from itertools import chain
 
-from onward.agents.profile import Profile, Signs, opens_with
+from onward.agents.profile import OwnCompaction, Profile, Signs, opens_with
 
 # An agent introduces itself at once. Further down, a system prompt holds the project's files, which may name any.
 PROMPT_CHARACTERS = 400
@@ -86,7 +86,11 @@ def own_limit(profile: Profile, clues: Clues, model: str, window: int | None) ->
         return None
     if own.window and not _has_line(signs.headers, clues.headers):  # another program, with the same prompt or tools
         return None
-    exceptions = (size for pattern, size in own.windows if re.search(pattern, f"{model}\n{clues.headers}"))
+    return threshold(own, model, window, clues.headers)
+
+
+def threshold(own: OwnCompaction, model: str, window: int | None, headers: str = "") -> int | None:
+    exceptions = (size for pattern, size in own.windows if re.search(pattern, f"{model}\n{headers}"))
     assumed = next(exceptions, own.window or window)
     if not assumed:
         return None

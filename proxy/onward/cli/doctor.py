@@ -6,6 +6,8 @@ import argparse
 import asyncio
 import contextlib
 import os
+import re
+import sqlite3
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -13,13 +15,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from onward.agents import PROFILES
+from onward.agents.recognition import threshold
 from onward.cli import limits, stored
 from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.providers import ANTHROPIC, Route, routes
+from onward.cli.run import log_path
 from onward.dialects.sse import parse
 from onward.dialects.values import listed, string
 from onward.errors import SettingError
 from onward.limits.models import Models
+from onward.recall.search import best_of
 from onward.settings import Settings, load
 from onward.store.database import NewerSchema, StoreError
 from onward.store.store import Store, database_at, is_postgres
@@ -30,6 +36,7 @@ from onward.upstream.headers import Headers
 from onward.web.guard import check_exposure
 
 PATIENCE_SECONDS = 15  # for the upstream, and for the vocabulary
+BINDING = 0.9  # of a window; above this, the space for a reply is the tighter limit
 MOST_MODELS = 20  # of a listing; asking after each one takes requests
 
 
@@ -64,6 +71,8 @@ async def _examine(options: argparse.Namespace, findings: Findings) -> None:
     config = options.config or os.environ.get("ONWARD_CONFIG")
     findings.note("settings", "ok", f"read from flags, variables and {config}" if config else "no settings file given")
     await _check_store(settings.store, findings)
+    findings.note("log", "ok", f"`onward run` writes {log_path()}")
+    _check_search(findings)
     await _check_tokenizer(settings, findings)
     if not known:
         findings.note("upstream", "failed", "none is set; give --upstream the base URL that your agent used until now")
@@ -95,6 +104,25 @@ async def _check_store(location: str, findings: Findings) -> None:
 def _can_create(path: Path) -> bool:
     folder = next(parent for parent in path.parents if parent.exists())
     return folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)
+
+
+def _check_search(findings: Findings) -> None:
+    try:
+        best_of(["word"], "word", 1)
+        findings.note("search", "ok", f"SQLite {sqlite3.sqlite_version} has FTS5")
+    except sqlite3.OperationalError:
+        advice = "so no history can be compacted; use the Python of python.org or of `uv python install`"
+        findings.note("search", "failed", f"this Python's SQLite lacks FTS5, {advice}")
+
+
+def _check_threshold(model: str, window: int | None, findings: Findings) -> None:
+    for name, own in ((name, each.compaction) for name, each in PROFILES.items()):
+        limit = threshold(own, model, window) if own and own.models and re.search(own.models, model) else None
+        if limit and window and limit < BINDING * window:
+            detail = (
+                f"{name} compacts {model} by itself at {limit:,} of {window:,} tokens, so its views stay below that"
+            )
+            findings.note("agent", "ok", detail)
 
 
 async def _check_tokenizer(settings: Settings, findings: Findings) -> None:
@@ -160,6 +188,7 @@ async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | 
     for name in models or names[:MOST_MODELS]:
         window = await known.declared(Target(upstream, "", "", headers, name, name))
         findings.models.append({"model": name, "upstream": str(address), **asdict(window)})
+        _check_threshold(name, window.prompt_limit, findings)
 
 
 def _say_findings(findings: Findings) -> None:

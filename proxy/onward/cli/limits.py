@@ -45,10 +45,22 @@ def described(limits: Limits) -> dict[str, Any]:
         "bytes": limits.size,
         "source": "guessed" if not is_stated and (total or prompt) else "stated in an error",
         "minutes_left": max(1, round((limits.expires - time.time()) / 60)),
+        "agent": limits.agent or None,
+        "agent_compacts_at": limits.agents_limit,
     }
 
 
 def say_learned(learned: Sequence[dict[str, Any]]) -> None:
-    columns = ("Learned for", "Upstream", ">Window", ">Input limit", ">Bytes", "From", ">Minutes left")
+    columns = (
+        "Learned for",
+        "Upstream",
+        ">Window",
+        ">Input limit",
+        ">Bytes",
+        "From",
+        ">Minutes left",
+        "Agent",
+        ">Compacts at",
+    )
     say_table(columns, [[*each.values()] for each in learned])
     say("\nA guess never lowers a window that you or the server stated. `onward limits --clear` forgets these.")

@@ -91,6 +91,11 @@ def _parser() -> argparse.ArgumentParser:
 
     setup = command("setup", "print the lines that put an agent behind `onward serve`", "Changes nothing.", "port")
     setup.add_argument("agent", choices=AGENTS, metavar="AGENT", help=f"one of: {', '.join(AGENTS)}")
+    setup.add_argument("--shell", choices=("sh", "powershell"), help="whose lines to print (default: this system's)")
+
+    more = "For an agent's status line. Without ID: the session that JSON on standard input names, or the latest."
+    status = command("status", "print one line about the current session", more, "store")
+    status.add_argument("id", nargs="?", metavar="ID", help="a session's id or its name")
 
     more = "The real proxy, with a scripted agent and provider. It needs no key or network, and keeps nothing."
     command("demo", "watch a long run fail directly and finish through Onward", more)

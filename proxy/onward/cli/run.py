@@ -1,4 +1,4 @@
-"""`onward run`: one command behind a proxy that lives as long as it does.
+"""`onward run`: one command behind a proxy that lives as long as it, or work that it leaves behind, does.
 
 Each provider gets a port of its own, so that no request can reach the other's upstream, whatever its path.
 """
@@ -6,35 +6,36 @@ Each provider gets a port of its own, so that no request can reach the other's u
 from __future__ import annotations
 
 import argparse
-import asyncio
 import contextlib
 import os
+import pickle
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
 import platformdirs
 
-from onward import logs
-from onward.agents import PROFILES
-from onward.cli.output import Failure, counted, remark
+from onward.cli.order import Order
+from onward.cli.output import Failure, remark
 from onward.cli.providers import routes
-from onward.cli.serve import run_loop
-from onward.engine.intake import CLIENT_COMPACTED, compaction_advice
 from onward.errors import SettingError
 from onward.launch import LAUNCHERS
-from onward.launch.launcher import Launch
+from onward.launch.launcher import Launch, exempting_loopback
 from onward.launch.relays import relays, surroundings
 from onward.settings import MIB, Settings, load
-from onward.store.records import Event, EventKind, Identity
-from onward.web.server import Server, bind, serving, url_of
+from onward.store.records import DERIVED, Identity
+from onward.upstream.network import CERTIFICATE_VARIABLES, PROXY_VARIABLES
+from onward.web.admin_token import admin_token
 
+HOST = (sys.executable, "-P", "-c", "from onward.cli.host import main; main()")
 NOT_EXECUTABLE, NOT_FOUND, SIGNALLED = 126, 127, 128  # exit codes, as a shell's
 LOG_BYTES = 8 * MIB  # past this, the next run starts a new log and keeps one old one
 KEYBOARD_SIGNALS = ("SIGINT", "SIGQUIT")
@@ -49,39 +50,12 @@ NO_SUMMARIES = (
 )
 
 
-@dataclass
-class Tally:
-    calls: int = 0
-    failed: int = 0
-    actions: Counter[str] = field(default_factory=Counter)
-    history: int = 0
-    view: int = 0
-    session: str = ""  # the one with the longest history
-    warnings: set[str] = field(default_factory=set)
-
-    def add(self, identity: Identity, event: Event) -> None:
-        if event.kind is not EventKind.CALL:
-            return
-        self.calls += 1
-        self.failed += event.outcome not in ("ok", "disconnected")
-        self.actions.update(event.actions)
-        if event.warning == CLIENT_COMPACTED:
-            self.warnings.add(compaction_advice(PROFILES[event.agent]))
-        self.view = max(self.view, event.view_tokens)
-        if event.history_tokens >= self.history:
-            self.history, self.session = event.history_tokens, identity.key
-
-    def __str__(self) -> str:
-        calls = counted(self.calls, "call") + (f" ({self.failed} failed)" if self.failed else "")
-        done = f"{counted(self.actions['prune'], 'prune')}, {counted(self.actions['compact'], 'compaction')}"
-        return f"{calls}, {done}; history up to {self.history:,} tokens, view up to {self.view:,}"
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job:
     proxies: Sequence[tuple[Settings, str]]  # each one's settings, and what follows its origin in a base URL
     launch: Callable[[list[str], Path], Launch]  # from those base URLs, and a folder for files
     hint: str  # for when no call comes through
+    variables: Mapping[str, str]  # as the command will see them, its own settings included
 
 
 def main(options: argparse.Namespace) -> int:
@@ -89,19 +63,88 @@ def main(options: argparse.Namespace) -> int:
     if not command:
         raise SettingError(f"Give an agent ({', '.join(LAUNCHERS)}), or `--` and any command, as in: onward run claude")
     settings = replace(load(vars(options), os.environ), host="127.0.0.1", port=0, scope="shared")
-    is_agent = command[0] in LAUNCHERS and sys.argv[-len(command) - 1] != "--"
+    own_words = sys.argv[1 : -len(command)]
+    agent = command[0] if command[0] in LAUNCHERS and own_words[-1] != "--" else ""
     flagged = options.anthropic_upstream or options.upstream
-    job = _agent_job(command, settings, flagged) if is_agent else _command_job(command, settings)
-    tally = Tally()
-    with _log_file(settings.log_format) as log:
-        code = run_loop(_run(command[0], job, tally))
-    for warning in tally.warnings:
-        remark(warning)
-    if tally.calls:
-        remark(f"{'in shadow, ' * settings.shadow}{tally}. Session: {tally.session}. Log: {log}")
-    else:
+    job = _agent_job(command, settings, flagged) if agent else _command_job(command, settings)
+    log, folder = _log_file(), Path(tempfile.mkdtemp(prefix="onward-"))
+    host = _Host(log, job.variables)
+    try:
+        origins = host.ask(Order([each for each, _ in job.proxies], folder, agent, surroundings([]) if agent else None))
+        launch = job.launch([origin + suffix for origin, (_, suffix) in zip(origins, job.proxies, strict=True)], folder)
+        for file, text in launch.files.items():
+            file.write_text(text, "utf-8")
+        host.tell(launch)
+        token = f"#token={quote(admin_token(settings), safe='')}" if sys.stderr.isatty() else ""  # a pipe may be a log
+        remark(f"policy {settings.policy}. Inspector: {origins[0]}/onward/{token}")
+        store = {"ONWARD_STORE": settings.store} if options.store else {}  # for `onward status`
+        code = _wait(
+            [command[0], *launch.arguments], exempting_loopback(job.variables) | store | {**launch.environment}
+        )
+        lines, session, is_kept = host.ask(None)
+    finally:
+        host.leave()
+    if is_kept:
+        remark(f"the proxy stays up for the sessions in the background, and ends when they do. Log: {log}")
+    elif not lines:
         remark(f"no model call came through. {job.hint} Log: {log}")
+    if lines:
+        for line in [*lines[:-1], *([_resuming(own_words, agent, session)] if agent else [])]:
+            remark(line)
+        remark(f"{'in shadow, ' if settings.shadow else ''}{lines[-1]}. Session: {session.key}. Log: {log}")
     return code
+
+
+def _resuming(own_words: list[str], agent: str, session: Identity) -> str:
+    resume = LAUNCHERS[agent].resume
+    words = [
+        word.format(session.name) for word in resume.split() if word != "{}" or not session.name.startswith(DERIVED)
+    ]
+    command = shlex.join(["onward", *own_words, agent, *words])
+    return f"resumed without Onward, it sends its whole history. To go on: {command}"
+
+
+class _Host:
+    """The process of `cli/host.py`. It uses the certificates and the proxy that the command would."""
+
+    def __init__(self, log: Path, variables: Mapping[str, str]) -> None:
+        ours = {name.upper(): value for name, value in variables.items() if value != os.environ.get(name)}
+        network = {name: ours[name] for name in (*CERTIFICATE_VARIABLES, *PROXY_VARIABLES) if name in ours}
+        environment = {name: value for name, value in os.environ.items() if name.upper() not in network} | network
+        with log.open("ab") as file:
+            self._process = subprocess.Popen(
+                HOST,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=file,
+                start_new_session=True,
+                creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+            )
+        self._log = log
+
+    def tell(self, message: object) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError):  # `ask` says that it has ended
+            pickle.dump(message, self._process.stdin)
+            self._process.stdin.flush()
+
+    def ask(self, message: object) -> Any:
+        assert self._process.stdout
+        self.tell(message)
+        try:
+            answer = pickle.load(self._process.stdout)
+        except EOFError:
+            raise Failure(f"The proxy ended unexpectedly. Log: {self._log}") from None
+        if isinstance(answer, SettingError):
+            raise answer
+        return answer
+
+    def leave(self) -> None:
+        """It ends by itself."""
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with contextlib.suppress(OSError):
+                pipe.close()
 
 
 def _agent_job(command: list[str], settings: Settings, flagged: str | None) -> Job:
@@ -114,6 +157,7 @@ def _agent_job(command: list[str], settings: Settings, flagged: str | None) -> J
         [(relay.settings, relay.address.suffix) for relay in found],
         lambda urls, folder: launcher.point(around, dict(zip(names, urls, strict=True)), folder),
         f"Onward stood in for {addresses}.",
+        launcher.variables(around),
     )
 
 
@@ -125,77 +169,47 @@ def _command_job(command: list[str], settings: Settings) -> Job:
         [(route.settings, route.suffix) for route in known],
         lambda urls, _: Launch(command[1:], {name: urls[number] for name, number in variables.items()}),
         f"Does {command[0]} take its base URL from {' or '.join(variables)}?",
+        os.environ,
     )
 
 
-@contextlib.contextmanager
-def _log_file(kind: str) -> Iterator[Path]:
+def _log_file() -> Path:
     """The terminal belongs to the command."""
-    path = platformdirs.user_log_path("onward") / "run.log"
+    path = log_path()
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         if path.exists() and path.stat().st_size > LOG_BYTES:
             path.replace(path.with_suffix(".log.1"))
         path.touch(0o600)
     except OSError:
-        path = Path(os.devnull)
-    with path.open("a", buffering=1, encoding="utf-8") as file, contextlib.redirect_stderr(file):
-        logs.configure(kind)
-        yield path
+        return Path(os.devnull)
+    return path
 
 
-async def _run(program: str, job: Job, tally: Tally) -> int:
-    urls, servers = [], []
-    async with contextlib.AsyncExitStack() as stack:
-        for settings, suffix in job.proxies:
-            listener = stack.enter_context(bind(settings))
-            servers.append(await stack.enter_async_context(serving(settings, listener)))
-            servers[-1].engine.journal.listeners.append(tally.add)
-            urls.append(url_of(listener) + suffix)
-            logs.log.info("listening on %s for %s", url_of(listener), settings.upstream)
-        launch = job.launch(urls, Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onward-"))))
-        for file, text in launch.files.items():
-            file.write_text(text, "utf-8")
-        children: list[subprocess.Popen[bytes]] = []
-        _pass_on_signals(children, servers)
-        children.append(_start([program, *launch.arguments], {**_without_proxy(os.environ), **launch.environment}))
-        code = await asyncio.to_thread(children[0].wait)
-    return code if code >= 0 else SIGNALLED - code
+def log_path() -> Path:
+    return platformdirs.user_log_path("onward") / "run.log"
 
 
-def _without_proxy(environment: Mapping[str, str]) -> dict[str, str]:
-    """An HTTP proxy elsewhere could not reach Onward, and must not be handed its calls in clear."""
-    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
-        return dict(environment)
-    exempt = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
-    exempt = exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")
-    return {**environment, "no_proxy": exempt, "NO_PROXY": exempt}
-
-
-def _start(command: list[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    program = shutil.which(command[0]) or command[0]  # on Windows, only this finds a .cmd file
-    try:
-        return subprocess.Popen([program, *command[1:]], env=environment, close_fds=False)
-    except OSError as error:
-        code = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
-        raise Failure(f"Cannot run {command[0]}: {error.strerror}.", code) from None
-
-
-def _pass_on_signals(children: list[subprocess.Popen[bytes]], servers: list[Server]) -> None:
+def _wait(command: list[str], variables: Mapping[str, str]) -> int:
     """Onward outlasts every signal, since an agent may take Ctrl-C to mean only "stop this step"."""
-    loop = asyncio.get_running_loop()
+    children: list[subprocess.Popen[bytes]] = []
 
-    def pass_on(number: int) -> None:
-        if not children or children[0].returncode is not None:
-            for server in servers:
-                server.force_exit = True
-        elif not (signal.Signals(number).name in KEYBOARD_SIGNALS and _owns_keyboard()):
+    def pass_on(number: int, _: object) -> None:
+        if children and not (signal.Signals(number).name in KEYBOARD_SIGNALS and _owns_keyboard()):
             children[0].send_signal(number)
 
     for name in SIGNALS:
         number = getattr(signal, name, None)
         if number and not (name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN):  # as under nohup
-            signal.signal(number, lambda received, _: loop.is_closed() or loop.call_soon_threadsafe(pass_on, received))
+            signal.signal(number, pass_on)
+    program = shutil.which(command[0]) or command[0]  # on Windows, only this finds a .cmd file
+    try:
+        children.append(subprocess.Popen([program, *command[1:]], env={**os.environ, **variables}, close_fds=False))
+    except OSError as error:
+        code = NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
+        raise Failure(f"Cannot run {command[0]}: {error.strerror}.", code) from None
+    code = children[0].wait()
+    return code if code >= 0 else SIGNALLED - code
 
 
 def _owns_keyboard() -> bool:

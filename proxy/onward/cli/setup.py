@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
 
 import platformdirs
 
 from onward.cli.output import say, say_json
 from onward.launch import LAUNCHERS
+from onward.launch.launcher import exempting_loopback
 from onward.launch.relays import Relay, relays, surroundings
 from onward.settings import load
 
@@ -20,21 +25,41 @@ def main(options: argparse.Namespace) -> int:
     urls = {relay.name: f"http://127.0.0.1:{port}{relay.address.suffix}" for port, relay in ports.items()}
     folder = platformdirs.user_config_path("onward")
     launch = launcher.point(around, urls, folder)
-    serve = [_serve(relay, port) for port, relay in ports.items()]
-    start = [shlex.join(["mkdir", "-p", str(folder)])] if launch.files else []
-    start += [f"cat > {shlex.quote(str(file))} <<'END'\n{text.rstrip()}\nEND" for file, text in launch.files.items()]
-    variables = [f"{name}={shlex.quote(value)}" for name, value in launch.environment.items()]
-    start.append(" ".join([*variables, shlex.join([launcher.command, *launch.arguments])]))
+    variables = exempting_loopback(launcher.variables(around)) | {**launch.environment}
+    write = (
+        _powershell if (options.shell or ("powershell" if sys.platform == "win32" else "sh")) == "powershell" else _sh
+    )
+    serve = [line for port, relay in ports.items() for line in write(*_serve(relay, port), {})]
+    start = write([launcher.command, *launch.arguments], variables, launch.files)
     if options.json:
         say_json({"serve": serve, "agent": start})
     else:
-        say("\n".join([f"# Start Onward{', each in a terminal of its own' * (len(serve) > 1)}:", *serve]))
+        other = "sh" if write is _powershell else "powershell"
+        say(f"# For another shell: --shell {other}")
+        say("\n".join([f"# Start Onward{', each in a terminal of its own' if len(ports) > 1 else ''}:", *serve]))
         say("\n".join(["", f"# Then start {launcher.command}:", *start]))
     return 0
 
 
-def _serve(relay: Relay, port: int) -> str:
+def _serve(relay: Relay, port: int) -> tuple[list[str], dict[str, str]]:
     """A log-in's token changes, and is not meant for summary calls."""
-    url = relay.address.url("", "")
-    words = ["onward", "serve", "--upstream", url, "--port", str(port)]
-    return f"ONWARD_SCOPE=shared {shlex.join(words)} --summary off" if relay.is_login else shlex.join(words)
+    words = ["onward", "serve", "--upstream", relay.address.url("", ""), "--port", str(port)]
+    return ([*words, "--summary", "off"], {"ONWARD_SCOPE": "shared"}) if relay.is_login else (words, {})
+
+
+def _sh(words: list[str], variables: Mapping[str, str], files: Mapping[Path, str]) -> list[str]:
+    lines = [shlex.join(["mkdir", "-p", str(folder)]) for folder in {file.parent for file in files}]
+    lines += [f"cat > {shlex.quote(str(file))} <<'END'\n{text.rstrip()}\nEND" for file, text in files.items()]
+    return [
+        *lines,
+        " ".join([*(f"{name}={shlex.quote(value)}" for name, value in variables.items()), shlex.join(words)]),
+    ]
+
+
+def _powershell(words: list[str], variables: Mapping[str, str], files: Mapping[Path, str]) -> list[str]:
+    def quoted(text: object) -> str:
+        return "'{}'".format(re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", str(text)))
+
+    lines = [f"$null = New-Item -Force {quoted(file)} -Value {quoted(text)}" for file, text in files.items()]
+    lines += [f"$env:{name} = {quoted(value)}" for name, value in variables.items()]
+    return [*lines, " ".join(word if re.fullmatch(r"-{0,2}\w[\w-]*", word) else quoted(word) for word in words)]

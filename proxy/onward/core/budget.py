@@ -20,6 +20,7 @@ class Budget:
     tokens: int | None = None  # what fits beside the reply; None if the window is not known
     soft: int | None = None  # the same, or less where `max_context` asks for less
     size: int | None = None  # bytes of the body, where an error has stated a limit
+    is_clients: bool = False  # `tokens` is where the agent compacts by itself, which is short of the window
 
     def fullness(self, tokens: int) -> float:
         return tokens / (self.soft or UNLIMITED)
@@ -30,7 +31,9 @@ def budget_for(call: Call, declared: Window, learned: Limits, max_context: int |
     if not (window.is_stated or learned.total or learned.input):
         window = window.lowered(learned.guessed_total, learned.guessed, GUESSED)
     tokens = window.budget(call.cap, call.fixed_tokens)
-    # Past its own limit the agent would compact by itself. Once it does, that call may use the whole window.
-    own = None if call.thread.is_compaction else call.client_limit(window.prompt_limit)
-    tokens = least(tokens, own) if own and own > call.fixed_tokens + LEAST_ROOM else tokens
+    own = call.client_limit(window.prompt_limit)  # past it, the agent would compact by itself
+    if own and learned.agent == call.profile.name and not call.has_stated_limit:
+        own = least(own, learned.agents_limit)
+    if own and call.fixed_tokens + LEAST_ROOM < own < (tokens or UNLIMITED):
+        return Budget(window, own, least(own, max_context), learned.size, is_clients=True)
     return Budget(window, tokens, least(tokens, max_context), learned.size)

@@ -61,6 +61,7 @@ class Call:
     terms: Terms | None = None  # the provider's prices; needed only under `save`
     cap: int | None = None  # on output tokens
     client_limit: Callable[[int | None], int | None] = lambda window: None  # where the agent compacts by itself
+    has_stated_limit: bool = False  # the client gave that itself
     credential: str = ""  # a salted hash
     is_guessed: bool = False  # the client named no session
     focus: str | None = None  # not None: the client asks for a compaction now, and for a summary that dwells on this

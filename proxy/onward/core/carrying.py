@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from onward.compaction.checkpoint import Summary, longest
 from onward.core.call import Call, Rules
+from onward.core.counts import Counts
 from onward.dialects.request import Request
 from onward.dialects.wire import dumps, editable
 from onward.handoff import quotes
@@ -20,6 +21,7 @@ from onward.transcript.transcript import Transcript
 
 CARRIED = "What I said before this conversation was summarised, oldest first. The rules in it still hold.\n{}\n\n"
 CARRIED_TOKENS = 4000  # a hundred ordinary messages, and an eighth of the smallest window that these agents run in
+LEAST_THRESHOLD = 24_000  # tokens; no agent of ours compacts so early
 MOST_KEPT = 8  # earlier openings, to which a rewind may go back
 
 
@@ -46,6 +48,18 @@ class Carrier:
         same = min(_through_summary(call), len(last.sent))
         is_new = call.thread.is_main and not last.sent.begins_with(same, call.history.links[same])
         return is_new and (last.asked_for_summary or _opens_with_summary(call))
+
+    def threshold(self, call: Call, counts: Counts) -> int | None:
+        """After `has_compacted`: the last prompt before it, unless a person may have asked for the compaction.
+
+        One who does is the next to speak, while an agent that compacts by itself goes straight on.
+        """
+        said = zip(call.history.messages, Transcript(call.history, call.profile, call.count).provenance, strict=True)
+        last = [each for message, each in said if message.role is not Role.SYSTEM][-1]
+        if last.is_request or self._last is None:
+            return None
+        before = longest((each for each in counts.baselines if each.model == call.model), self._last.read.history)
+        return before.reported if before and before.reported >= LEAST_THRESHOLD else None
 
     def words(self, call: Call, stored: Summary | None) -> Summary | None:
         """Those that belong before this history."""

@@ -68,7 +68,11 @@ class Look:
 
     @property
     def is_quiet(self) -> bool:
-        return self.view.warning == NO_ROOM or is_quiet(self.situation)
+        situation, weight = self.situation, self.view.weight
+        if self.call.thread.is_compaction and not (situation.forced or situation.unsign):  # no call will build on it
+            is_light = weight.size <= situation.room.max_size and weight.images <= situation.room.max_images
+            return is_light and situation.used(situation.checkpoint) <= situation.room.real
+        return self.view.warning == NO_ROOM or is_quiet(situation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +123,9 @@ class Conversation:
         best = head = longest(self.state.heads, call.history)
         if best and budget.soft and not best.suits(budget.soft):
             head = longest((each for each in self.state.heads if each.suits(budget.soft)), call.history)
+        if call.thread.is_compaction:  # it builds on the main thread's view, and may then use the whole window
+            whole = budget.window.budget(call.cap, call.fixed_tokens)
+            budget = replace(budget, tokens=whole, soft=whole, is_clients=False)
         return Match(budget, head, head is not best)
 
     def holds(self, head: Head) -> bool:
@@ -184,6 +191,8 @@ class Conversation:
         """How one can be had for this call, and the reason if a brake holds."""
         call = look.call
         if not (self.rules.summary and look.demand.may_summarise) or call.is_shadow or call.counting:
+            return Summaries.NONE, ""
+        if call.thread.is_compaction:  # the agent is about to replace this history
             return Summaries.NONE, ""
         is_manual = look.focus is not None
         if not is_manual and (brake := self.brakes.holding(call, self.calls, self.state, look.view.budget)):

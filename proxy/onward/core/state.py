@@ -24,6 +24,8 @@ class Limits:
     model: str = ""
     upstream: str = ""
     guess_expires: float | None = None  # None: with the rest
+    agent: str = ""  # one that has compacted by itself
+    agents_limit: int | None = None  # the largest prompt that it sent before it did
 
 
 NO_LIMITS = Limits()

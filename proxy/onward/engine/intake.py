@@ -12,11 +12,11 @@ from functools import partial
 from urllib.parse import unquote
 
 from onward.agents import Agents
-from onward.agents.profile import Profile
 from onward.agents.recognition import Purpose, own_limit
 from onward.compaction.checkpoint import Summary
 from onward.core.carrying import opened_with
 from onward.core.clues import clues_of, thread_of
+from onward.core.state import Limits
 from onward.dialects.wire import BadRequest, Unreadable
 from onward.engine.identity import TOKEN_CHANGED, Sender, TokenWatch
 from onward.engine.reader import Reader
@@ -82,7 +82,7 @@ class Intake:
         sent, carrier = call.history, call.conversation.carrier
         words = carrier.words(call, call.conversation.state.carried)
         if carrier.has_compacted(call):
-            log.warning("%s", compaction_advice(call.profile))
+            await self._learn_threshold(call)
             call.warning, words = CLIENT_COMPACTED, words or await self._rescue(call)
         if words and (body := opened_with(call.request, words)):
             headers = header.without(call.incoming.headers, *header.ABOUT_BODY)
@@ -90,6 +90,14 @@ class Intake:
             call = replace(again, thread=call.thread, warning=again.warning or call.warning)
         carrier.remember(sent, call)
         return call
+
+    async def _learn_threshold(self, call: LiveCall) -> None:
+        agent, conversation = call.profile.name, call.conversation
+        if limit := await asyncio.to_thread(conversation.carrier.threshold, call, conversation.counts):
+            log.warning(
+                "%s compacted by itself after a prompt of %d tokens, so views now stay below that", agent, limit
+            )
+            await self._models.learn(call.target, Limits(agent=agent, agents_limit=limit))
 
     async def _rescue(self, call: LiveCall) -> Summary | None:
         if words := await asyncio.to_thread(call.conversation.carrier.rescue, call):
@@ -122,6 +130,7 @@ class Intake:
             window=await self._models.declared(target),
             cap=dialect.cap(request.envelope),
             client_limit=partial(own_limit, profile, clues, model) if stated is None else lambda _: stated or None,
+            has_stated_limit=stated is not None,
             credential=sender.credential,
             is_guessed=sender.session is None,
             focus=focus,
@@ -139,11 +148,6 @@ class Intake:
         async with session.lock:
             call.warning = "" if await call.catch_up() else "store"
         return call
-
-
-def compaction_advice(profile: Profile) -> str:
-    remedy = profile.compaction.remedy if profile.compaction else "its own settings"
-    return f"{profile.name} compacted its history itself. Unless you asked it to, stop or delay that with {remedy}."
 
 
 def _stated_limit(headers: Headers) -> int | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onward.dialects.values import listed
 from onward.launch.hosted import with_credentials
-from onward.launch.launcher import Launch, Launcher, Surroundings, Upstream, merged, read_config
+from onward.launch.launcher import Launch, Launcher, Surroundings, Upstream, exempting_loopback, merged, read_config
 
 ROOMY = 1_000_000  # tokens of chat, past which it would summarise
 
@@ -46,6 +46,7 @@ def _upstreams(around: Surroundings) -> dict[str, Upstream]:
 def _point(around: Surroundings, urls: Mapping[str, str], _: Path) -> Launch:
     variables = {f"{name.upper()}_API_BASE": url for name, url in urls.items()}
     variables |= {f"{name.upper()}_BASE_URL": urls[name] for name in ("openai", "anthropic") if name in urls}
+    variables |= exempting_loopback(_variables(around))
     # A `--set-env` of ours would hide those in its configuration file, so it is given only against a `.env` file.
     before = _variables(around)
     overridden = [name for name in variables if before.get(name) != around.environment.get(name)]
@@ -56,4 +57,6 @@ def _point(around: Surroundings, urls: Mapping[str, str], _: Path) -> Launch:
     return Launch([f"--max-chat-history-tokens={ROOMY}", *theirs[:end], *ours, *theirs[end:]], variables)
 
 
-LAUNCHER = Launcher("aider", _upstreams, _point, "Give it an API key, or set OPENAI_API_BASE.")
+LAUNCHER = Launcher(
+    "aider", _upstreams, _point, "Give it an API key, or set OPENAI_API_BASE.", _variables, "--restore-chat-history"
+)

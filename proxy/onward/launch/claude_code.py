@@ -1,11 +1,18 @@
-"""Claude Code. The `env` of its settings files beats the real environment, and `--settings` beats those files."""
+"""Claude Code. The `env` of its settings beats the real environment, and `--settings` beats all but managed settings.
+
+It is pointed at Onward by `--settings` alone. A variable would be inherited by the daemon of its background sessions,
+which outlives the proxy.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Mapping
+import sys
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from onward.dialects.values import dig, listed, number
 from onward.errors import SettingError
 from onward.launch.hosted import SUBSCRIPTION_PREFIX
 from onward.launch.launcher import (
@@ -14,6 +21,7 @@ from onward.launch.launcher import (
     Launcher,
     Surroundings,
     Upstream,
+    exempting_loopback,
     merged,
     parse_config,
     read_config,
@@ -22,8 +30,13 @@ from onward.launch.launcher import (
 from onward.upstream.address import SHORT_NAMES
 
 BASE_URL = "ANTHROPIC_BASE_URL"
-CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
 KEY_ENDING = 20  # characters by which it remembers a key that the user told it not to use
+MANAGED = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
+# These call no model, and most of them take no `--settings`.
+CHORES = frozenset(
+    {"attach", "auth", "daemon", "doctor", "install", "logs", "mcp", "plugin", "rm", "setup-token", "stop", "update"}
+)
 
 
 def _state(around: Surroundings) -> Config:
@@ -36,36 +49,90 @@ def _given(around: Surroundings) -> Config:
     return parse_config(given, ".json", "--settings") if is_inline else read_config(around.cwd / given)
 
 
-def _settings(around: Surroundings) -> Config:
+def _managed(around: Surroundings) -> Config:
+    folder = around.root / Path(MANAGED.get(sys.platform, "/etc/claude-code").removeprefix("/"))
+    files = [folder / "managed-settings.json", *sorted(folder.glob("managed-settings.d/*.json"))]
+    return merged(map(read_config, [*files, around.folder("CLAUDE_CONFIG_DIR", ".claude") / "remote-settings.json"]))
+
+
+def _is_trusted(around: Surroundings) -> bool:
+    projects = table(_state(around), "projects")
+    accepted = (
+        table(projects, each.as_posix()).get("hasTrustDialogAccepted") for each in (around.cwd, *around.cwd.parents)
+    )
+    return bool({"-p", "--print"} & {*around.arguments}) or any(accepted)
+
+
+def _settings(around: Surroundings, is_trusted: bool) -> Config:
+    files = {
+        "user": [around.folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"],
+        "project": [around.cwd / ".claude/settings.json"],
+        "local": [each / ".claude/settings.local.json" for each in (around.cwd, around.project[0])],
+    }
+    chosen = around.split("--setting-sources")[0]
+    sources = [name for name in files if not chosen or name in chosen[-1].replace(" ", "").split(",")]
+    read = (read_config(file) for name in sources if is_trusted or name == "user" for file in files[name])
+    return merged([{"env": table(_state(around), "env")}, *read, _given(around), _managed(around)])
+
+
+def _variables(around: Surroundings) -> dict[str, str]:
     """A project that the user has not yet trusted must not choose where their key goes."""
-    state, files = _state(around), [around.folder("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"]
-    projects = (table(state, "projects", folder.as_posix()) for folder in (around.cwd, *around.cwd.parents))
-    if {"-p", "--print"} & {*around.arguments} or any(each.get("hasTrustDialogAccepted") for each in projects):
-        files += [around.cwd / ".claude" / name for name in ("settings.json", "settings.local.json")]
-    return merged([{"env": table(state, "env")}, *map(read_config, files), _given(around)])
+    own = table(_settings(around, _is_trusted(around)), "env")
+    return {name: str(value) for name, value in {**around.environment, **own}.items()}
 
 
 def _upstreams(around: Surroundings) -> dict[str, Upstream]:
-    settings, state = _settings(around), _state(around)
-    variables = {name: str(value) for name, value in {**around.environment, **table(settings, "env")}.items()}
-    if cloud := next((name for name in CLOUDS if variables.get(name, "").lower() in ("1", "true")), None):
-        raise SettingError(f"With {cloud}, Claude Code speaks an API that Onward does not. Unset it.")
+    variables, state = _variables(around), _state(around)
+    if cloud := next(
+        (name for name in CLOUDS if variables.get(f"CLAUDE_CODE_USE_{name}", "").lower() in ("1", "true")), None
+    ):
+        raise SettingError(f"With CLAUDE_CODE_USE_{cloud}, Claude Code speaks an API that Onward does not. Unset it.")
+    if BASE_URL in table(_managed(around), "env"):
+        raise SettingError(
+            f"Claude Code's managed settings fix {BASE_URL}, and nothing overrides them, so its calls would go past "
+            "Onward. Their owner can point it at an `onward serve --upstream URL`."
+        )
+    if table(_settings(around, is_trusted=True), "env").get(BASE_URL, variables.get(BASE_URL)) != variables.get(
+        BASE_URL
+    ):
+        return {"anthropic": Upstream("", doubt=f"This project sets {BASE_URL}, and you have not yet trusted it")}
     key = variables.get("ANTHROPIC_API_KEY", "")
     if key[-KEY_ENDING:] in table(state, "customApiKeyResponses").get("rejected", ()):
         key = ""
     key = variables.get("ANTHROPIC_AUTH_TOKEN") or key or variables.get("CLAUDE_CODE_OAUTH_TOKEN", "")
-    has_stored_key = settings.get("apiKeyHelper") or state.get("primaryApiKey")
+    has_stored_key = _settings(around, _is_trusted(around)).get("apiKeyHelper") or state.get("primaryApiKey")
     is_login = key.startswith(SUBSCRIPTION_PREFIX) or key == variables.get("CLAUDE_CODE_OAUTH_TOKEN", "")
     url = variables.get(BASE_URL) or SHORT_NAMES["anthropic"]
     return {"anthropic": Upstream(url, is_login and bool(key or not has_stored_key))}
 
 
 def _point(around: Surroundings, urls: Mapping[str, str], folder: Path) -> Launch:
-    variables = {BASE_URL: urls["anthropic"], "DISABLE_AUTO_COMPACT": "1"}
-    if BASE_URL not in table(_settings(around), "env"):
-        return Launch(around.arguments, variables)
-    file, settings = folder / "claude-settings.json", merged([_given(around), {"env": variables}])
-    return Launch(["--settings", str(file), *around.split("--settings")[1]], variables, {file: json.dumps(settings)})
+    if CHORES.intersection(around.arguments[:1]):
+        return Launch(around.arguments)
+    file, ours = (
+        folder / "claude-settings.json",
+        {BASE_URL: urls["anthropic"], **exempting_loopback(_variables(around))},
+    )
+    theirs = around.split("--settings")[1]
+    command = theirs[:1] if theirs[:1] == ["agents"] else []
+    return Launch(
+        [*command, "--settings", str(file), *theirs[len(command) :]],
+        files={file: json.dumps(merged([_given(around), {"env": ours}]))},
+        afterwards={file: json.dumps(_given(around))},
+    )
 
 
-LAUNCHER = Launcher("claude", _upstreams, _point)
+def _has_work(around: Surroundings, since: float, seen: Collection[str]) -> bool:
+    if not (around.folder("CLAUDE_CONFIG_DIR", ".claude") / "daemon").exists():
+        return False
+    with contextlib.suppress(ValueError):
+        answer = around.ask("claude", "agents", "--json")
+        sessions = listed(json.loads(answer[answer.index("[") : answer.rindex("]") + 1]))
+        ours = (
+            each for each in sessions if number(each, "startedAt") >= 1000 * since or dig(each, "sessionId") in seen
+        )
+        return any(dig(each, "kind") == "background" for each in ours)
+    return False
+
+
+LAUNCHER = Launcher("claude", _upstreams, _point, variables=_variables, resume="--resume {}", has_work=_has_work)

@@ -12,7 +12,6 @@ from onward.launch.launcher import Config, Launch, Launcher, Surroundings, Upstr
 from onward.upstream.address import SHORT_NAMES
 
 LOCAL = ("ollama", "lmstudio")  # built in, and moved by a variable
-ROOMY = 1_000_000  # tokens; Codex has no switch for its compaction, and lowers this to the most that it allows
 
 
 def _override(assignment: str) -> Config:
@@ -36,12 +35,23 @@ def _config(around: Surroundings) -> Config:
     return config
 
 
-def _is_login(around: Surroundings) -> bool:
-    """Without a file, the log-in is in the system's keyring, or is yet to come."""
-    auth = read_config(around.folder("CODEX_HOME", ".codex") / "auth.json")
-    if around.environment.get("CODEX_API_KEY") or auth.get("auth_mode") == "apikey":
+def _variables(around: Surroundings) -> dict[str, str]:
+    return {**around.environment, **read_config(around.folder("CODEX_HOME", ".codex") / ".env")}
+
+
+def _is_login(around: Surroundings, config: Config) -> bool | None:
+    """None if that cannot be told. Codex itself is asked where its credential may be in the system's keyring."""
+    variables = _variables(around)
+    if variables.get("CODEX_API_KEY"):
         return False
-    return bool(auth.get("tokens")) or not (auth.get("OPENAI_API_KEY") or around.environment.get("OPENAI_API_KEY"))
+    is_in_file = config.get("cli_auth_credentials_store", "file") == "file"
+    if is_in_file and (auth := read_config(around.folder("CODEX_HOME", ".codex") / "auth.json")):
+        return auth.get("auth_mode") != "apikey" and bool(auth.get("tokens") or not auth.get("OPENAI_API_KEY"))
+    flags = [word for each in around.split("-c", "--config")[0] for word in ("-c", each)]
+    status = around.ask("codex", *flags, "login", "status")
+    if "Logged in using" in status:
+        return True if "using ChatGPT" in status else False if "using an API key" in status else None
+    return False if variables.get("OPENAI_API_KEY") and is_in_file else None
 
 
 def _upstreams(around: Surroundings) -> dict[str, Upstream]:
@@ -53,7 +63,9 @@ def _upstreams(around: Surroundings) -> dict[str, Upstream]:
     else:
         url = config.get("openai_base_url", "") if name == "openai" else provider.get("base_url", "")
     if name == "openai" or provider.get("requires_openai_auth"):
-        is_login = _is_login(around)
+        if (is_login := _is_login(around, config)) is None:
+            doubt = "" if url else "Codex does not say that it is logged in with ChatGPT or with an API key"
+            return {name: Upstream(url, is_login=True, doubt=doubt)}
         for_keys = around.environment.get("OPENAI_BASE_URL") or SHORT_NAMES["openai"]  # as its earlier releases read it
         default = CHATGPT if is_login else for_keys
         return {name: Upstream(url or default, is_login, "openai" if (url or default) == CHATGPT else "")}
@@ -62,7 +74,7 @@ def _upstreams(around: Surroundings) -> dict[str, Upstream]:
 
 def _point(around: Surroundings, urls: Mapping[str, str], _: Path) -> Launch:
     [(name, url)] = urls.items()
-    ours = [f"model_context_window={ROOMY}", f"model_auto_compact_token_limit={ROOMY}"]
+    ours = []
     if name not in LOCAL:
         key = "openai_base_url" if name == "openai" else f"model_providers.{name}.base_url"
         ours.append(f"{key}={json.dumps(url)}")
@@ -71,4 +83,6 @@ def _point(around: Surroundings, urls: Mapping[str, str], _: Path) -> Launch:
     return Launch([*flags, *others], {"CODEX_OSS_BASE_URL": url} if name in LOCAL else {})
 
 
-LAUNCHER = Launcher("codex", _upstreams, _point, "Give its model_provider a base_url in config.toml.")
+LAUNCHER = Launcher(
+    "codex", _upstreams, _point, "Give its model_provider a base_url in config.toml.", _variables, "resume {}"
+)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import json
+import shutil
+import subprocess
 import tomllib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,7 @@ from onward.errors import SettingError
 from onward.files import read_text
 
 Config = dict[str, Any]
+ASKING_SECONDS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,21 @@ class Surroundings:
     environment: Mapping[str, str]
     home: Path
     cwd: Path
+    root: Path = Path("/")  # of the machine's own settings
+
+    def ask(self, program: str, *arguments: str) -> str:
+        """What an agent's command prints; empty if it cannot be run."""
+        if found := shutil.which(program, path=self.environment.get("PATH", "")):
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                done = subprocess.run(
+                    [found, *arguments],
+                    env=self.environment,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    timeout=ASKING_SECONDS,
+                )
+                return (done.stdout + done.stderr).decode(errors="replace")
+        return ""
 
     def folder(self, variable: str, default: str) -> Path:
         """The one that a variable names, or `default` under the home."""
@@ -63,6 +82,7 @@ class Upstream:
     is_login: bool = False  # it is called with a subscription's token
     for_keys: str = ""  # where the same vendor takes API keys, if elsewhere
     window: int | None = None  # as the agent's own settings give it
+    doubt: str = ""  # why the URL is not known
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +90,7 @@ class Launch:
     arguments: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)  # what is added
     files: Mapping[Path, str] = field(default_factory=dict)  # Onward's own, to write first
+    afterwards: Mapping[Path, str] = field(default_factory=dict)  # for those files, if work outlives the proxy
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +99,22 @@ class Launcher:
     upstreams: Callable[[Surroundings], Mapping[str, Upstream]]  # by names of its own; raises SettingError
     point: Callable[[Surroundings, Mapping[str, str], Path], Launch]  # from Onward's URL for each, and a folder
     advice: str = ""  # for when no upstream is found
+    variables: Callable[[Surroundings], Mapping[str, str]] = lambda around: around.environment  # with its settings'
+    resume: str = "--continue"  # the arguments that go on with a session, whose name takes the place of {}
+    # Whether sessions that began after a time, or that have one of some names, still run in the background.
+    has_work: Callable[[Surroundings, float, Collection[str]], bool] = lambda around, since, names: False
+
+
+def exempting_loopback(variables: Mapping[str, str]) -> dict[str, str]:
+    """A proxy elsewhere could not reach Onward, and must not be handed its calls in clear."""
+    exempt = variables.get("no_proxy") or variables.get("NO_PROXY") or ""
+    exempt = exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")
+    return {"no_proxy": exempt, "NO_PROXY": exempt}
+
+
+def with_proxy(variables: Mapping[str, str], url: object) -> dict[str, str]:
+    """For an agent whose settings may name one."""
+    return {**dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY") if url else (), str(url)), **variables}
 
 
 def read_config(path: Path) -> Config:

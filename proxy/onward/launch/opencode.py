@@ -63,8 +63,7 @@ def _upstreams(around: Surroundings) -> dict[str, Upstream]:
 
 def _point(around: Surroundings, urls: Mapping[str, str], _: Path) -> Launch:
     ours = {"provider": {name: {"options": {"baseURL": url}} for name, url in urls.items()}}
-    variables = {INLINE: json.dumps(merged([_inline(around), ours])), "OPENCODE_DISABLE_AUTOCOMPACT": "1"}
-    return Launch(around.arguments, variables)
+    return Launch(around.arguments, {INLINE: json.dumps(merged([_inline(around), ours]))})
 
 
 LAUNCHER = Launcher("opencode", _upstreams, _point, "Give it an API key, or a provider with a baseURL.")

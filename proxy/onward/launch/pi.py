@@ -8,16 +8,27 @@ from pathlib import Path
 
 from onward.dialects.values import listed, string
 from onward.launch.hosted import CHATGPT, SUBSCRIPTION_PREFIX, with_credentials
-from onward.launch.launcher import Launch, Launcher, Surroundings, Upstream, read_config, table
+from onward.launch.launcher import Launch, Launcher, Surroundings, Upstream, read_config, table, with_proxy
 
 EXTENSION = """\
 const routes = %s;
+const routeOf = (url) => routes.find(([from]) => url.replace(/^ws/, "http").startsWith(from + "/"));
 export default function () {
   const direct = globalThis.fetch;
   globalThis.fetch = (input, init) => {
-    const url = input instanceof Request ? "" : String(input);
-    const route = routes.find(([from]) => url.startsWith(from + "/"));
-    return direct(route ? route[1] + url.slice(route[0].length) : input, init);
+    const url = input instanceof Request ? input.url : String(input);
+    const route = routeOf(url);
+    if (!route) return direct(input, init);
+    const moved = route[1] + url.slice(route[0].length);
+    return direct(input instanceof Request ? new Request(moved, input) : moved, init);
+  };
+  if (!globalThis.WebSocket) return;
+  // Onward relays no WebSocket. When one cannot be opened, pi goes on over HTTP.
+  globalThis.WebSocket = class extends globalThis.WebSocket {
+    constructor(url, options) {
+      if (routeOf(String(url))) throw new Error("Onward takes this call over HTTP");
+      super(url, options);
+    }
   };
 }
 """
@@ -45,4 +56,9 @@ def _point(around: Surroundings, urls: Mapping[str, str], folder: Path) -> Launc
     return Launch(["--extension", str(file), *around.arguments], files={file: EXTENSION % json.dumps(longest_first)})
 
 
-LAUNCHER = Launcher("pi", _upstreams, _point, "Give it an API key, or a provider in models.json.")
+def _variables(around: Surroundings) -> dict[str, str]:
+    settings = read_config(around.folder("PI_CODING_AGENT_DIR", ".pi/agent") / "settings.json")
+    return with_proxy(around.environment, settings.get("httpProxy"))
+
+
+LAUNCHER = Launcher("pi", _upstreams, _point, "Give it an API key, or a provider in models.json.", _variables)

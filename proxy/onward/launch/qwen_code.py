@@ -4,11 +4,22 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import Path
 from string import Template
 
 from onward.dialects.values import listed, string
-from onward.launch.launcher import Config, Launch, Launcher, Surroundings, Upstream, merged, read_config, table
+from onward.launch.launcher import (
+    Config,
+    Launch,
+    Launcher,
+    Surroundings,
+    Upstream,
+    merged,
+    read_config,
+    table,
+    with_proxy,
+)
 
 SYSTEM = "QWEN_CODE_SYSTEM_SETTINGS_PATH"
 VARIABLES = {"openai": "OPENAI_BASE_URL", "openai-responses": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
@@ -25,10 +36,15 @@ def _settings(around: Surroundings) -> Config:
 
 
 def _variables(around: Surroundings) -> Config:
-    folders = [around.cwd, *around.cwd.parents, around.home]
-    files = (folder / name for folder in folders for name in (".qwen/.env", ".env"))
-    nearest = next((read_config(file) for file in files if file.is_file()), {})
-    return {**table(_settings(around), "env"), **nearest, **around.environment}
+    """Of its `.env` files the project's nearest counts, and then each of those in the home folder."""
+    folders = takewhile(lambda folder: folder != around.home, [around.cwd, *around.cwd.parents])
+    nearest = [file for folder in folders for name in (".qwen/.env", ".env") if (file := folder / name).is_file()][:1]
+    own = [around.folder("QWEN_HOME", ".qwen") / ".env", around.home / ".qwen/.env", around.home / ".env"]
+    settings = _settings(around)
+    variables = merged(
+        [table(settings, "env"), *map(read_config, reversed([*nearest, *own])), dict(around.environment)]
+    )
+    return with_proxy(variables, around.option("--proxy") or settings.get("proxy"))
 
 
 def _listed_url(model: object, variables: Config) -> str:
@@ -51,10 +67,12 @@ def _point(around: Surroundings, urls: Mapping[str, str], folder: Path) -> Launc
     for kind in VARIABLES.keys() & providers.keys():
         moved = ((each, urls.get(_listed_url(each, variables))) for each in listed(providers, kind))
         providers[kind] = [each | {"baseUrl": url} if url else each for each, url in moved]
-    ours = {"context": {"autoCompactThreshold": 1}} | ({"modelProviders": providers} if providers else {})
+    ours = {"modelProviders": providers} if providers else {}
     file, moved_by = folder / "qwen-settings.json", {name: urls[name] for name in VARIABLES.values() if name in urls}
     files = {file: json.dumps(merged([_system(around), ours]))}
     return Launch(around.split(*FLAGS)[1], moved_by | {SYSTEM: str(file)}, files)
 
 
-LAUNCHER = Launcher("qwen", _upstreams, _point, "Set OPENAI_BASE_URL. Its own log-in cannot be sent through a proxy.")
+LAUNCHER = Launcher(
+    "qwen", _upstreams, _point, "Set OPENAI_BASE_URL. Its own log-in cannot be sent through a proxy.", _variables
+)

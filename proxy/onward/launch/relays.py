@@ -32,6 +32,8 @@ def relays(launcher: Launcher, around: Surroundings, settings: Settings, flagged
         raise SettingError(f"Found no upstream that {launcher.command} would use. {launcher.advice}")
     if flagged and len(found) > 1:
         raise SettingError(f"{launcher.command} has {len(found)} upstreams, so a flag cannot stand for them. Drop it.")
+    if doubt := next((each.doubt for each in found.values() if each.doubt and not flagged), ""):
+        raise SettingError(f"{doubt}, so Onward cannot tell where its calls should go. Name that with --upstream URL.")
     chosen = {name: replace(each, url=flagged or each.url) for name, each in found.items()}
     return [_relay(launcher, name, each, settings, len(found) == 1) for name, each in chosen.items()]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from onward.agent_logs.log import Log, LoggedThread
 from onward.agents import Agents
-from onward.agents.recognition import Clues, own_limit
+from onward.agents.recognition import threshold
 from onward.compaction.checkpoint import Action
 from onward.core.window import Window
 from onward.dialects import MESSAGES
@@ -103,8 +103,9 @@ class Past:
             for step in steps(log, thread, self._agents, count, prices[thread.calls[0].model]):
                 call, model = step.call, step.logged.model
                 call.model, call.window = models[model], windows[model]
-                if (own := call.profile.compaction) and own.window and peak <= own.window and not log.first_body:
-                    call.client_limit = partial(own_limit, call.profile, Clues(), call.model)
+                own = None if log.first_body else call.profile.compaction
+                if own and own.window and peak <= (threshold(own, call.model, None) or 0) + own.reserve:
+                    call.client_limit = partial(threshold, own, call.model)
                 yield step, prices[model], {name: play.take(step, prices[model]) for name, play in plays.items()}
 
     def _prices_of(self, model: str, log: Log, thread: LoggedThread) -> Prices:

@@ -77,6 +77,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     shadow: bool = False
     window: int = 0
     budget: int = 0
+    is_clients_budget: bool = False  # that is where the agent would compact by itself
     history_tokens: int = 0
     tokens_before: int = 0  # the view before this call's checkpoint
     view_tokens: int = 0

@@ -7,7 +7,8 @@ transport is used without an httpx client, so no cookie is kept and no redirect 
 from __future__ import annotations
 
 import asyncio
-import urllib.request
+import re
+import ssl
 from collections.abc import AsyncIterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,10 +19,12 @@ from weakref import WeakSet
 import aiohttp
 import httpx
 from aiohttp.connector import Connection
+from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from httpx_aiohttp import AiohttpTransport
 
-from onward.upstream.address import Address, is_loopback
+from onward.upstream.address import Address
 from onward.upstream.headers import Headers
+from onward.upstream.network import proxy_for, trusted
 
 CONNECT_SECONDS = 10
 _reused: ContextVar[bool] = ContextVar("reused", default=False)
@@ -35,10 +38,30 @@ class UpstreamError(Exception):
         timed_out = isinstance(error, httpx.TimeoutException | TimeoutError)
         self.status = 504 if timed_out else 502
         cause = type(error.__cause__ or error).__name__  # its text may quote a URL that holds a key
-        super().__init__(f"The upstream {address} {'did not answer in time' if timed_out else 'failed'} ({cause}).")
+        what = "did not answer in time" if timed_out else "failed"
+        super().__init__(
+            f"The upstream {address} {what} ({cause}).{_remedy(error, address) or _remedy(error.__cause__, address)}"
+        )
 
 
-FAILURES = (httpx.HTTPError, aiohttp.ClientError, OSError)
+def _remedy(error: BaseException | None, address: Address) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError | ssl.SSLCertVerificationError):
+        return (
+            " Its certificate is not trusted. If your network has an authority of its own, install that in the "
+            "system, or start Onward with NODE_EXTRA_CA_CERTS or SSL_CERT_FILE naming its PEM file."
+        )
+    if isinstance(error, aiohttp.ClientSSLError):
+        return " TLS could not be set up. If the server speaks plain HTTP, begin its URL with http://."
+    if proxy_for(address) and isinstance(error, (*_PROXY_FAILURES, aiohttp.ClientConnectorError)):
+        return (
+            " It is called through a proxy. Check the address and the password in HTTPS_PROXY, HTTP_PROXY or "
+            "ALL_PROXY, or add the upstream's host to NO_PROXY."
+        )
+    return ""
+
+
+_PROXY_FAILURES = (ProxyError, ProxyConnectionError, ProxyTimeoutError, aiohttp.ClientHttpProxyError)
+FAILURES = (httpx.HTTPError, aiohttp.ClientError, OSError, *_PROXY_FAILURES)
 
 
 class _Pool(aiohttp.TCPConnector):
@@ -53,6 +76,10 @@ class _Pool(aiohttp.TCPConnector):
         _reused.set(connection.protocol in self._served)
         self._served.add(connection.protocol)
         return connection
+
+
+class _SocksPool(_Pool, ProxyConnector):
+    pass
 
 
 class _Repeating(httpx.Headers):
@@ -70,13 +97,17 @@ class Upstream:
         self._pooled, self._fresh = self._transport(keep=True), self._transport(keep=False)
 
     def _transport(self, keep: bool) -> AiohttpTransport:
+        proxy = proxy_for(self.address) or ""
+        socks = re.sub(r"^(socks\d)[ah]", r"\1", proxy.replace("socks://", "socks5://")) if "socks" in proxy[:5] else ""
+
         def session() -> aiohttp.ClientSession:
-            secure = httpx.create_ssl_context() if self.address.origin.startswith("https:") else True
-            pool = _Pool(ssl=secure, force_close=not keep)
+            secure = trusted() if self.address.origin.startswith("https:") or proxy.startswith("https:") else True
+            options: dict[str, Any] = {"ssl": secure, "force_close": not keep}
+            pool = _SocksPool.from_url(socks, rdns=True, **options) if socks else _Pool(**options)
             return aiohttp.ClientSession(connector=pool, cookie_jar=aiohttp.DummyCookieJar(), max_field_size=1 << 16)
 
         # `verify` only spares loading certificates that go unused: a given session keeps its own TLS settings.
-        return AiohttpTransport(verify=False, client=session, proxy=_proxy_for(self.address))
+        return AiohttpTransport(verify=False, client=session, proxy=httpx.Proxy(proxy) if proxy and not socks else None)
 
     async def send(self, method: str, url: str, headers: Headers, body: bytes | AsyncIterable[bytes]) -> httpx.Response:
         """The reply with its body unread. A kept-alive connection that turns out to be closed is replaced once."""
@@ -127,11 +158,3 @@ class Target:
     @property
     def url(self) -> str:
         return self.upstream.address.url(self.path, self.query)
-
-
-def _proxy_for(address: Address) -> httpx.Proxy | None:
-    """HTTPS_PROXY and its kin apply, but never to this machine."""
-    if is_loopback(address.host) or urllib.request.proxy_bypass(address.host):
-        return None
-    url = urllib.request.getproxies().get(address.origin.partition(":")[0])
-    return httpx.Proxy(url if "://" in url else f"http://{url}") if url else None

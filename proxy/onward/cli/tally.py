@@ -1,0 +1,61 @@
+"""What happened during one `onward run`, for its last lines."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from onward.cli.figures import amount
+from onward.cli.output import counted
+from onward.engine.intake import CLIENT_COMPACTED
+from onward.money.account import Account
+from onward.money.bill import Bill
+from onward.money.prices import PriceList
+from onward.store.records import MAIN, Event, EventKind, Identity
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._events: dict[Identity, list[Event]] = {}
+
+    def add(self, identity: Identity, event: Event) -> None:
+        self._events.setdefault(identity, []).append(event)
+
+    @property
+    def names(self) -> set[str]:
+        return {identity.name for identity in list(self._events)}
+
+    @property
+    def main(self) -> Identity | None:
+        """The session that was last worked in."""
+        calls = [(each.role == MAIN, each.at, who) for who, events in self._events.items() for each in events]
+        return max(calls, key=lambda call: call[:2])[2] if calls else None
+
+    def lines(self, prices: PriceList) -> list[str]:
+        """Empty if no call came. The last one has the counts."""
+        calls = [each for events in self._events.values() for each in events if each.kind is EventKind.CALL]
+        if not calls:
+            return []
+        actions = Counter(action for each in calls for action in each.actions)
+        failed = sum(each.outcome not in ("ok", "disconnected") for each in calls)
+        made = counted(len(calls), "call") + (f" ({failed} failed)" if failed else "")
+        done = f"{counted(actions['prune'], 'prune')}, {counted(actions['compact'], 'compaction')}"
+        history, view = max(each.history_tokens for each in calls), max(each.view_tokens for each in calls)
+        agents = {each.agent for each in calls if each.warning == CLIENT_COMPACTED}
+        return [
+            *(f"{agent} compacted its history itself; Onward put your earlier words back." for agent in agents),
+            *self._money(prices),
+            f"{made}, {done}; history up to {history:,} tokens, view up to {view:,}",
+        ]
+
+    def _money(self, prices: PriceList) -> list[str]:
+        accounts = {identity: Account(prices) for identity in self._events}
+        for identity, account in accounts.items():
+            account.add(self._events[identity])
+        bill = Bill.total(account.total() for account in accounts.values()).figures()
+        if not bill["dollars"]:
+            return []
+        saved = bill["dollars"]["direct"] - bill["dollars"]["paid"]
+        outcome = f"${abs(saved):,.2f} saved" if saved > -0.005 else f"${-saved:,.2f} more"
+        return [
+            f"at list prices, {amount(bill, 'paid')} paid; without Onward, about {amount(bill, 'direct')}: {outcome}."
+        ]
