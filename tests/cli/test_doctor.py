@@ -14,7 +14,8 @@ async def test_it_says_which_window_each_model_gets_and_from_where(cli, provider
     provider.models = [{"id": "stated", "context_length": 4096}, {"id": "mine"}, {"id": "gpt-4o"}, {"id": "odd"}]
     (cli.home / "onward.toml").write_text("[windows]\nmine = 9000\n")
     done = await cli("doctor", "--upstream", provider.url, "--config", "onward.toml", "--json")
-    assert done.code == 0 and statuses(done) == dict.fromkeys(("settings", "store", "tokenizer", "upstream"), "ok")
+    checks = ("settings", "store", "log", "search", "tokenizer", "upstream")
+    assert done.code == 0 and statuses(done) == dict.fromkeys(checks, "ok")
     assert {each["model"]: (each["total"], each["source"]) for each in done.json["models"]} == {
         "stated": (4096, "model listing"),
         "mine": (9000, "settings"),

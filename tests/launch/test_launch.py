@@ -127,9 +127,12 @@ def program(folder, name, source):
     (folder / name).chmod(0o755)
 
 
-@pytest.mark.parametrize(("status", "url"), [("ChatGPT", CHATGPT), ("an API key - sk-***", OPENAI)])
+@pytest.mark.parametrize(
+    ("status", "url"),
+    [("Logged in using ChatGPT", CHATGPT), ("Logged in using an API key - sk-***", OPENAI), ("API key configured - ***", OPENAI)],
+)
 def test_codex_is_asked_about_a_log_in_in_the_keyring(around, tmp_path, status, url):
-    program(tmp_path, "codex", f"print('Logged in using {status}', file=sys.stderr)")
+    program(tmp_path, "codex", f"print('{status}', file=sys.stderr)")
     given = around({".codex/config.toml": KEYRING}, {"PATH": str(tmp_path), "OPENAI_API_KEY": "k"})
     assert [str(each.address) for each in relays(LAUNCHERS["codex"], given, load({}, {}))] == [url]
 

@@ -8,7 +8,6 @@ import os
 import pty
 import re
 import shlex
-import shutil
 import ssl
 import subprocess
 import sys
@@ -119,9 +118,9 @@ async def claude_setting_sources(user):
 
 @situation("claude-code")
 async def claude_managed_settings(user):
-    shutil.copytree("/etc", user.home / "etc", symlinks=True, ignore_dangling_symlinks=True)
     user.write("etc/claude-code/managed-settings.json", {"env": {"ANTHROPIC_BASE_URL": user.provider.root}})
-    subprocess.run(["mount", "--bind", user.home / "etc", "/etc"], check=True)  # in this namespace only
+    layers = f"lowerdir={user.home}/etc:/etc"
+    subprocess.run(["mount", "-t", "overlay", "-o", layers, "overlay", "/etc"], check=True)  # in this namespace only
     assert "managed settings fix" in await user.type("onward run claude -p Hello.") and not user.provider.seen
     given = shlex.quote(json.dumps({"env": {"ANTHROPIC_BASE_URL": NOWHERE}}))
     assert "Done." in await user.type(f"claude --settings {given} -p Hello."), "they can be overridden after all"
@@ -208,7 +207,7 @@ async def pi_on_a_chatgpt_login(user):
     login = {"type": "oauth", "access": chatgpt_token(), "refresh": KEY, "expires": 4 * 10**12, "accountId": "account"}
     user.write(".pi/agent/auth.json", {"openai-codex": login})
     user.write(".pi/agent/models.json", {"providers": {"openai-codex": {"baseUrl": user.provider.root}}})
-    await user.type("onward run pi --provider openai-codex -p Hello.")
+    await user.type("onward run pi --provider openai-codex --model gpt-5.4 -p Hello.")
     arrived = [seen.request for seen in user.provider.others if seen.request.path == "/codex/responses"]
     assert arrived and {each.method for each in arrived} == {"POST"} and "call session=" in user.log
 
@@ -239,6 +238,7 @@ async def set_up(user):
     """The lines that `onward setup` prints, pasted into a shell."""
     agent, *arguments = map(str, user.launch.commands[0])
     lines = json.loads(await user.type(f"onward setup {agent} --json"))
+    user.write("serve.log", "")
     for line in lines["serve"]:
         await user.type(f"{line} >> ../serve.log 2>&1 &")
     await eventually(

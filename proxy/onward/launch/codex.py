@@ -12,6 +12,7 @@ from onward.launch.launcher import Config, Launch, Launcher, Surroundings, Upstr
 from onward.upstream.address import SHORT_NAMES
 
 LOCAL = ("ollama", "lmstudio")  # built in, and moved by a variable
+WITH_A_KEY = ("API key configured", "Logged in using an API key")  # as `codex login status` puts it, by release
 
 
 def _override(assignment: str) -> Config:
@@ -49,9 +50,10 @@ def _is_login(around: Surroundings, config: Config) -> bool | None:
         return auth.get("auth_mode") != "apikey" and bool(auth.get("tokens") or not auth.get("OPENAI_API_KEY"))
     flags = [word for each in around.split("-c", "--config")[0] for word in ("-c", each)]
     status = around.ask("codex", *flags, "login", "status")
-    if "Logged in using" in status:
-        return True if "using ChatGPT" in status else False if "using an API key" in status else None
-    return False if variables.get("OPENAI_API_KEY") and is_in_file else None
+    if "Logged in using ChatGPT" in status:
+        return True
+    is_by_variable = variables.get("OPENAI_API_KEY") and is_in_file and "Logged in" not in status
+    return False if is_by_variable or any(words in status for words in WITH_A_KEY) else None
 
 
 def _upstreams(around: Surroundings) -> dict[str, Upstream]:
