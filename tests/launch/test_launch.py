@@ -129,7 +129,11 @@ def program(folder, name, source):
 
 @pytest.mark.parametrize(
     ("status", "url"),
-    [("Logged in using ChatGPT", CHATGPT), ("Logged in using an API key - sk-***", OPENAI), ("API key configured - ***", OPENAI)],
+    [
+        ("Logged in using ChatGPT", CHATGPT),
+        ("Logged in using an API key - sk-***", OPENAI),
+        ("API key configured - ***", OPENAI),
+    ],
 )
 def test_codex_is_asked_about_a_log_in_in_the_keyring(around, tmp_path, status, url):
     program(tmp_path, "codex", f"print('{status}', file=sys.stderr)")

@@ -67,6 +67,7 @@ class Handoff:
     makeshift: bool = False  # made without an up-to-date summary, and to be replaced when there is one
     kept: tuple[tuple[int, int], ...] = ()  # folded parts that stay before it, such as tools that were found
     is_recorded: bool = False  # its record holds all that matters of what its summary does not cover
+    gives_reasons: bool = False  # in that part, the model said enough for the record to tell why it acted
 
     @property
     def text(self) -> str:

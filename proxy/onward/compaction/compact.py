@@ -13,6 +13,7 @@ from dataclasses import replace
 from onward.compaction import carried
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.clip import clip
+from onward.compaction.economy import WORKING_FILES
 from onward.compaction.fold import essential_tokens, expected_tokens, fold
 from onward.compaction.prune import prune
 from onward.compaction.situation import Situation
@@ -60,16 +61,20 @@ def compact(situation: Situation, draft: Checkpoint) -> Checkpoint:
         cut = min(cut, _start_of_tail(situation, draft, spare))
     folded = _folded(situation, draft, cut)
     assert folded.handoff
-    return replace(folded, handoff=replace(folded.handoff, makeshift=not has_fresh_summary(situation, draft)))
+    stands_alone = situation.terms and folded.handoff.is_recorded and folded.handoff.gives_reasons
+    makeshift = not (stands_alone or has_fresh_summary(situation, draft))
+    return replace(folded, handoff=replace(folded.handoff, makeshift=makeshift))
 
 
 def _folded(situation: Situation, draft: Checkpoint, cut: int) -> Checkpoint:
     kept = situation.tokens_from(draft, cut) + carried.tokens(situation, cut)
-    wanted = max(situation.share(AFTER) - kept, _least_handoff(situation, draft, cut), situation.share(LEAST_HANDOFF))
-    allowance = min(wanted, situation.room.real - kept)
-    if not situation.room.holds_files:
+    room = situation.room
+    wanted = max(room.share(AFTER) - kept, _least_handoff(situation, draft, cut), room.share(LEAST_HANDOFF))
+    allowance = min(wanted, room.real - kept)
+    if not room.holds_files:
         return fold(situation, draft, cut, allowance)
-    return fold(situation, draft, cut, allowance, situation.share(FILLED) - kept, situation.share(LEAST_FILES))
+    least_files = max(situation.share(LEAST_FILES), min(room.share(LEAST_FILES), WORKING_FILES))
+    return fold(situation, draft, cut, allowance, situation.share(FILLED) - kept, least_files)
 
 
 def fold_all(situation: Situation, draft: Checkpoint) -> Checkpoint:

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-# The room that a checkpoint is sized for, however large the window. Half of it holds the user's words, a summary, the
-# last steps and some 1,500 lines of files: about what a person keeps open for one task.
-WORKING_ROOM = 48_000
+# The room that a checkpoint is sized for, however large the window. Half of it holds the user's words, a short record,
+# the last steps and the open files. A long record adds to that, and takes nothing from the files.
+WORKING_ROOM = 28_000
+WORKING_FILES = 8000  # tokens; some 800 lines, the parts of a few files that a person keeps open for one change
 SUMMARY_TOKENS = 2500  # that a summary is expected to have
 INSTRUCTION_TOKENS = 700
 LEAST_FREED = 0.5  # of the view that is left; to fold less loses detail for little
 # A session that has lasted n steps goes on for n/3 more about three times in four, whatever its scale.
-HORIZON = 1 / 3
+HORIZON = 1 / 2
 RETURNS = 0.5  # the chance that a user who has been away for a cache's lifetime comes back
 
 

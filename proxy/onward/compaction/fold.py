@@ -129,7 +129,7 @@ def fold(
     _add_quotes(situation, draft, cut, written)
     written.fill("left_out", LEFT_OUT_MOST, lambda _: carried.notice(situation, cut, (*kept, *images)))
     written.left -= (reserve := min(situation.count(caveats(REDACTED + BROKEN)) + 1, written.left // 8))
-    is_recorded = _add_account(situation, cut, written)
+    told = _add_account(situation, cut, written)
     sources = _add_material(situation, folded, written, allowance - filled, least_files)
     written.left += reserve
     written.fill("caveats", written.left, lambda _: caveats(written.text))
@@ -142,9 +142,10 @@ def fold(
     tokens = sum(section.tokens for section in sections)
     own = Weight(tokens + MESSAGE_TOKENS, tokens, 0, sum(len(section.text) for section in sections))
     summarised = situation.summary.length if situation.summary and "summary" in written.sections else 0
+    handoff = Handoff(sections, images, own.plus(attached), summarised, kept=kept)
     return replace(
         folded,
-        handoff=Handoff(sections, images, own.plus(attached), summarised, kept=kept, is_recorded=is_recorded),
+        handoff=replace(handoff, is_recorded=told.has_all, gives_reasons=told.gives_reasons),
         recalled={**draft.recalled, **sources},
     )
 
@@ -207,8 +208,8 @@ def _users_words(transcript: Transcript, written: _Sections, name: str, start: i
     return record.rendered(transcript, said, left_out, [])
 
 
-def _add_account(situation: Situation, cut: int, written: _Sections) -> bool:
-    """Adds the sections that tell of the work, the most needed first. Returns whether a summary would add nothing."""
+def _add_account(situation: Situation, cut: int, written: _Sections) -> record.Record:
+    """Adds the sections that tell of the work, the most needed first."""
     transcript, count, share = situation.transcript, situation.count, situation.share
     state = min(share(STATE * (LEAN_REPORTS if situation.room.is_lean else 1)), STATE_MOST)
     if cut == len(situation.history):
@@ -225,14 +226,14 @@ def _add_account(situation: Situation, cut: int, written: _Sections) -> bool:
     return _add_record(situation, cut, written, replies if "referred" in written.sections else {})
 
 
-def _add_record(situation: Situation, cut: int, written: _Sections, quoted: Collection[int]) -> bool:
+def _add_record(situation: Situation, cut: int, written: _Sections, quoted: Collection[int]) -> record.Record:
     """Puts what the assistant said and did among the user's words, which are there already."""
     transcript, frames = situation.transcript, situation.count(FRAMES["earlier"] + FRAMES["asides"]) + 4 * SMALLEST
     summarised = situation.summary.length if situation.summary and "summary" in written.sections else 0
     marks = 2 * sum(len(said) for said, _ in written.quotes.values())  # for a gap after each of the user's messages
     limit, for_calls = for_record(situation, cut)
     if (limit := min(limit, written.left - frames - marks)) <= 0:
-        return False
+        return record.Record([], has_all=False, gives_reasons=False)
     told = record.record(transcript, cut, summarised, limit, for_calls, quoted)
     request = cut if transcript.request is None else transcript.request
     for name, is_earlier in (("earlier", True), ("asides", False)):
@@ -240,7 +241,7 @@ def _add_record(situation: Situation, cut: int, written: _Sections, quoted: Coll
         said, left_out = written.quotes[name] if name in written.sections else ([], 0)
         if text := record.rendered(transcript, said, left_out, entries):
             written.put(name, FRAMES[name].format(text))
-    return told.has_all
+    return told
 
 
 def _add_material(

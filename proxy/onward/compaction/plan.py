@@ -32,6 +32,12 @@ class Plan:
     checkpoint: Checkpoint | None = None  # a new one, without id or budget yet
     need: Need = Need.NOTHING
 
+    @property
+    def is_makeshift(self) -> bool:
+        """It compacts, and a summary would tell more than the handoff does."""
+        made = self.checkpoint
+        return bool(made and Action.COMPACT in made.actions and made.handoff and made.handoff.makeshift)
+
 
 def is_quiet(situation: Situation) -> bool:
     """Whether `plan` would surely do nothing. Asked on every call, so its cost does not grow with the history."""

@@ -21,10 +21,10 @@ from typing import NamedTuple
 
 from onward.compaction.caution import Caution
 from onward.compaction.cautious import plan_cautiously
-from onward.compaction.checkpoint import BLANK, Action, Checkpoint, Head, Summary, longest
+from onward.compaction.checkpoint import BLANK, Action, Checkpoint, Head, Summary, Trigger, longest
 from onward.compaction.compact import has_fresh_summary
 from onward.compaction.economy import pays_before_expiry
-from onward.compaction.facts import size_after
+from onward.compaction.facts import lacks_summary, size_after
 from onward.compaction.layout import without_outgrown
 from onward.compaction.middle import without_middle
 from onward.compaction.plan import Plan, compact_within, is_quiet, minimal, plan
@@ -100,6 +100,7 @@ class Conversation:
         self.refused_handoffs: set[str] = set()  # threads in which the provider refused even a view with no tail
         self._checkpoints: dict[str, Checkpoint] = {}  # those of `state.heads` that are held, last used last
         self._paused: Look | None = None
+        self._outgrown: object = None  # the thread, and its last summary, since which more happened than a record holds
 
     @property
     def size(self) -> int:
@@ -183,9 +184,21 @@ class Conversation:
         """It may read the whole history, so a driver with other calls to serve runs it in a thread."""
         summaries, suppressed = self._summaries(look, chances)
         situation = replace(look.situation, summaries=summaries, may_wait=chances.may_wait)
-        planned = self._planned(look.call, situation)
+        planned = self._without_summary(look.call, situation) or self._planned(look.call, situation)
         view = self.drafted(look.call, look.view, planned.checkpoint) if planned.checkpoint else look.view
         return Decision(replace(view, suppressed=suppressed), planned.need, situation)
+
+    def _without_summary(self, call: Call, situation: Situation) -> Plan | None:
+        """Under `save`, the plan that spends nothing on a summary; None once the record cannot do without one."""
+        if not situation.terms or situation.summaries is Summaries.NONE or situation.forced is Trigger.MANUAL:
+            return None
+        point = call.thread.id, situation.summary and situation.summary.link
+        if point == self._outgrown or lacks_summary(situation, situation.checkpoint):
+            return None
+        planned = self._planned(call, replace(situation, summaries=Summaries.NONE))
+        if planned.is_makeshift:
+            self._outgrown = point
+        return None if planned.is_makeshift else planned
 
     def _summaries(self, look: Look, chances: Chances) -> tuple[Summaries, str]:
         """How one can be had for this call, and the reason if a brake holds."""
@@ -257,7 +270,9 @@ class Conversation:
         situation = replace(look.situation, summary=longest(self.state.summaries, look.call.history))
         if self._summaries(look, chances)[0] is not Summaries.BACKGROUND:
             return None
-        is_wanted = not has_fresh_summary(situation, look.view.checkpoint)
+        is_wanted = not has_fresh_summary(situation, look.view.checkpoint) and not self._without_summary(
+            look.call, replace(situation, forced=Trigger.SAVING)
+        )
         return (look.call, Decision(look.view, Need.SUMMARY_SOON, situation)) if is_wanted else None
 
 

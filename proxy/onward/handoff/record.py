@@ -34,12 +34,14 @@ REQUOTED = "Onward has put `> ` before lines of a text that could pass for entri
 UNSUMMARISED = 2  # how much more a thing counts while no summary has it
 LONGEST = 0.4  # of the record, for any one text
 MINOR_SHARE = 0.2  # of the record; more of these would only take space from the files
+ROUND = 10  # edits, checks and other acts; a model that goes through so many without a word keeps its reasons to itself
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
     entries: Sequence[Entry]  # the user's aside; one that did not fit is only its key
     has_all: bool  # that matters, of what no summary covers
+    gives_reasons: bool  # for what was done in that part
 
 
 class _Purse:
@@ -56,6 +58,10 @@ class _Purse:
     def pay(self, offer: Offer, tokens: int) -> None:
         for sort in self._sorts(offer):
             self._left[sort] -= tokens
+
+    def pool(self) -> None:
+        """Once every offer has had its turn, what one sort has left may go to another."""
+        self._left = dict.fromkeys(self._left, self._left["all"])
 
     def _sorts(self, offer: Offer) -> list[str]:
         own = "calls" if offer.key[1] is Place.CALL else "words"
@@ -74,8 +80,10 @@ def record(
         return need * offer.weight * math.sqrt(fading(now - offer.step) / max(offer.size, LINE_TOKENS))
 
     entries, paid = {offer.key: Entry(offer.key) for offer in offers}, Counter[Key]()
-    purse, has_all = _Purse(offers, limit, for_calls), True
-    for offer in sorted(offers, key=worth, reverse=True):
+    purse = _Purse(offers, limit, for_calls)
+
+    def take(offer: Offer) -> bool:
+        """Returns whether nothing that matters is lost of it."""
         key, spare = offer.key, purse.spare(offer)
         has_more = not paid[key] or (offer.most > paid[key] and not entries[key].is_whole)
         if has_more and spare >= min(offer.size, GIST_TOKENS // 2) // (1 if paid[key] else 2):
@@ -84,9 +92,16 @@ def record(
             if 0 < cost <= spare:
                 entries[key], paid[key] = entry, paid[key] + cost
             purse.pay(offer, max(cost, 0) if cost <= spare else LINE_TOKENS // 4)  # so the search for a fit soon ends
-        if offer.matters and key[0] >= summarised:
-            has_all &= entries[key].is_whole if offer.must_be_whole else paid[key] > 0
-    return Record(list(entries.values()), has_all)
+        is_kept = entries[key].is_whole if offer.must_be_whole else paid[key] > 0
+        return is_kept or not offer.matters or key[0] < summarised
+
+    lost = [offer for offer in sorted(offers, key=worth, reverse=True) if not take(offer)]
+    told = list(entries.values())
+    purse.pool()
+    if has_all := all(map(take, lost)):  # else a summary is needed anyway, and the space is better left to files
+        told = list(entries.values())
+    telling = Counter(key[1] for key in {each.key for each in offers if each.weight > MINOR} if key[0] >= summarised)
+    return Record(told, has_all, gives_reasons=telling[Place.SAID] >= telling[Place.CALL] // ROUND)
 
 
 def rendered(transcript: Transcript, quotes: list[Quote], unquoted: int, entries: list[Entry]) -> str:
