@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import sqlite3
 import time
 from contextlib import closing
@@ -261,3 +262,83 @@ async def test_a_damaged_log_is_replayed_without_what_is_damaged(cli, damage):
     path.write_text(damaged)
     done = await cli("replay", path)
     assert (done.code, done.err) == (0, "") and "4 calls" in done.out
+
+
+@pytest.mark.parametrize("has_file", [False, True])
+def test_a_sub_agents_steps_in_progress_lines_count_once(tmp_path, has_file):
+    steps = [
+        entry("s1", None, "job"),
+        entry("s2", "s1", tool_use("x"), "n1", {"input_tokens": 70}),
+        entry("s3", "s2", tool_result("x")),
+        entry("s4", "s3", [text("found")], "n2", {"input_tokens": 90}),
+    ]
+    echoes = [
+        {"type": "progress", "uuid": f"p{n}", "parentUuid": "2"}
+        | {"data": {"type": "agent_progress", "agentId": "a", "message": step}}
+        for n, step in enumerate(steps)
+    ]
+    if has_file:
+        write(tmp_path / "s/subagents/agent-a.jsonl", [step | {"isSidechain": True} for step in steps])
+    main = [entry("1", None, "task"), entry("2", "1", tool_use("a"), "m1"), *echoes]
+    log = agent_logs.read(write(tmp_path / "s.jsonl", main))
+    assert histories(log) == [["task"], ["job", "job x x"]]
+    assert [call.usage.prompt for call in log.threads[-1].calls] == [70, 90]
+
+
+@pytest.mark.parametrize("has_parent", [True, False])
+def test_a_fork_of_codex_has_its_parents_history_up_to_the_fork_and_not_its_calls(tmp_path, has_parent):
+    def said(*pairs):
+        return [rollout("response_item", item(*pair.split())) for pair in pairs]
+
+    before = [rollout("session_meta", {"id": "parent"}), *said("user task", "assistant one")]
+    parent = tmp_path / "archived_sessions/rollout-2026-01-02-parent.jsonl"
+    base = {"thread_id": "parent" if has_parent else "gone", "end_byte_offset": write(parent, before).stat().st_size}
+    write(parent, [*before, *said("user later", "assistant two")])
+    fork = [
+        rollout("session_meta", {"id": "fork", "cwd": "/p", "history_base": base}),
+        *said("user go", "assistant ok"),
+    ]
+    log = agent_logs.read(write(tmp_path / "sessions/2026/01/03/rollout-2026-01-03-fork.jsonl", fork))
+    assert histories(log) == [["task one go" if has_parent else "go"]]
+    assert (log.id, log.project, log.lacks_history) == ("fork", "/p", not has_parent)
+
+
+def test_pis_long_writes_its_own_calls_and_its_edits_of_the_context(tmp_path):
+    def message(id, role, words, **more):
+        return {"type": "message", "id": id, "message": {"role": role, "content": [text(words)], **more}}
+
+    entries = [
+        {"type": "session", "cwd": "/", "id": "s"},
+        message("a", "user", "task"),
+        message("b", "assistant", "one", model=MODEL, usage={"cacheWrite": 1000, "cacheWrite1h": 1000}),
+        message("c", "user", "secret"),
+        {"type": "usage", "id": "d", "kind": "cache_warm", "usage": {"cacheRead": 1000}},
+        {"type": "context_edit", "id": "e", "targetId": "c", "replacement": None},
+        {"type": "context_edit", "id": "f", "targetId": "a", "replacement": {"content": "short"}},
+        message("g", "assistant", "two", model=MODEL, usage={"cacheRead": 1000}),
+        {"type": "compaction", "id": "h", "summary": "s", "firstKeptEntryId": "h", "usage": {"input": 1000}},
+    ]
+    log = agent_logs.read(write(tmp_path / "s.jsonl", entries))
+    assert histories(log)[0] == ["task", "short one"]
+    assert Past(load({}, {})).report(log)["costs"]["tokens"]["paid"] == 2000 + 100 + 100 + 1000
+
+
+async def test_a_total_leads_to_a_session_and_that_to_the_next_command(cli):
+    env, id = {"CLAUDE_CONFIG_DIR": "", "CODEX_HOME": "", "XDG_CONFIG_HOME": ""}, "0a1b2c3d-0000-4000-8000-000000000001"
+    entries = [each | {"cwd": "C:\\work\\parser"} for each in long_session(40)]
+    write(cli.home / f".claude/projects/p/{id}.jsonl", entries)
+    total = (await cli("replay", "--days", 1, env=env)).out
+    assert re.search(rf"claude-code +parser +{id} +40 .* -\d+%", total) and f"onward replay {id}" in total
+    one = (await cli("replay", id[:8], "--summary", "off", env=env)).out
+    assert "`fit`, the default" in one and one.endswith("Next: onward run --policy save claude\n")
+    assert "placeholder" not in one
+
+
+def test_placeholders_for_output_are_counted_and_a_growing_history_never_falls(tmp_path):
+    entries = [entry("r0", None, "task")]
+    for n, (prompt, output) in enumerate([(900, 1), (2000, 300), (1500, 2)], 1):
+        usage = {"input_tokens": prompt, "output_tokens": output}
+        entries += [entry(f"a{n}", f"r{n - 1}", [text(prose(250, n))], f"m{n}", usage), entry(f"r{n}", f"a{n}", "on")]
+    report = Past(load({}, {})).report(agent_logs.read(write(tmp_path / "s.jsonl", entries)))
+    assert report["costs"]["placeholder_calls"] == 2
+    assert [call["history_tokens"] for call in report["calls"]] == [900, 2000, 2000]

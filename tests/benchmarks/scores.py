@@ -15,6 +15,7 @@ DEFAULTS = (
 )
 REPLAY, LONG, ORDINARY = ("replay.py", "transcripts"), ("timed.py", "sessions"), ("timed.py", "sessions/ordinary")
 SAVE = ["--proxy", f"{SERVE} --policy save"]
+SAVED = {"lines": 0.85, "replies": 0.98, "words": 0.99}
 # The scorer and its inputs; its options; the least that each score may be; the most.
 RUNS = {
     "defaults": (REPLAY, [], *DEFAULTS),
@@ -33,8 +34,14 @@ RUNS = {
     ),
     "--told 200000": (REPLAY, ["--told", "200000"], {}, {"failed": 0, "invalid": 0}),
     "--skew 1.45": (REPLAY, ["--skew", "1.45"], {}, {"failed": 0, "invalid": 0}),
-    "timed, long, save": (LONG, SAVE, {"said": 0.70, "replies": 0.98, "words": 0.99}, CLEAN | {"stalls": 0}),
-    "timed, ordinary, save": (ORDINARY, SAVE, {"said": 0.95, "replies": 0.98, "words": 0.99}, CLEAN | {"stalls": 0}),
+    "timed, long, save": (LONG, SAVE, SAVED | {"said": 0.70}, CLEAN | {"stalls": 0, "fair": 0.55, "worst": 0.90}),
+    "timed, ordinary, save": (
+        ORDINARY,
+        SAVE,
+        SAVED | {"said": 0.95},
+        CLEAN | {"stalls": 0, "fair": 0.85, "worst": 1.05},
+    ),
+    "timed, ordinary, fit": (ORDINARY, [], {"words": 0.99}, CLEAN | {"bill": 1.02}),
     "timed, long, fit": (LONG, [], {"words": 0.99}, CLEAN | {"worst_bill": 1.02}),
 }
 

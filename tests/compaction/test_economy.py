@@ -45,7 +45,7 @@ def test_dear_writes_cheap_reads_and_a_young_session_put_it_off():
 def test_an_expired_cache_a_ready_summary_a_surcharge_and_no_cache_bring_it_forward():
     sooner = [
         replace(TERMS, is_cold=True),
-        replace(TERMS, long_from=60_000, long_input=2),
+        replace(TERMS, surcharges=((60_000, 2),)),
         replace(TERMS, read=1, miss=1),
     ]
     assert all(each < threshold(TERMS) for each in [*map(threshold, sooner), threshold(TERMS, needs_summary=False)])
@@ -59,13 +59,30 @@ def long_talk(steps=150):
     return Conversation().user("Never touch the vendor folder.").work(steps)
 
 
-def test_fit_leaves_alone_what_save_compacts():
-    conversation, desk = long_talk(), Desk(ROOM, summaries=True, terms=TERMS)
+def edits(steps, remark):
+    """With a remark at every fifth step, if any."""
+    conversation = Conversation().user("Never touch the vendor folder.")
+    for n in range(steps):
+        call = Call("Bash", {"command": f"pytest tests/test_{n}.py"})
+        conversation.step(prose(700, n), say="" if n % 5 else remark(n), call=call)
+    return conversation
+
+
+def test_fit_leaves_alone_what_save_compacts_without_a_summary():
+    conversation, desk = edits(90, lambda n: prose(30, n)), Desk(ROOM, summaries=True, terms=TERMS)
     assert Desk(ROOM, summaries=True).view(conversation.body()) == conversation.body()
-    assert (desk.view(conversation.body()), desk.needs) == (conversation.body(), [Need.SUMMARY_SOON])
-    view = view_text(desk.view(conversation.work(1).body()))
-    assert (desk.checkpoint.trigger, "Never touch" in view, "SUMMARY-" in view) == (Trigger.SAVING, True, True)
+    view = view_text(desk.view(conversation.body()))
+    desk.view(conversation.work(1).body())
+    assert (desk.checkpoint.trigger, desk.needs, desk.summary) == (Trigger.SAVING, [Need.NOTHING] * 2, None)
+    assert "Never touch" in view and all(prose(30, n) in view for n in range(0, 90, 5))
     assert len(view) / 4 < 0.6 * WORKING_ROOM
+
+
+@pytest.mark.parametrize("remark", [lambda n: "", lambda n: prose(900, n)], ids=["too little", "too much"])
+def test_save_asks_for_a_summary_when_a_record_cannot_tell_why(remark):
+    conversation, desk = edits(90, remark), Desk(ROOM, summaries=True, terms=TERMS)
+    assert (desk.view(conversation.body()), desk.needs) == (conversation.body(), [Need.SUMMARY_SOON])
+    assert "SUMMARY-" in view_text(desk.view(conversation.work(1).body()))
 
 
 def test_no_call_waits_for_a_saving():
@@ -74,9 +91,7 @@ def test_no_call_waits_for_a_saving():
 
 
 def test_an_expired_cache_is_used_for_a_prune_when_no_summary_is_ready():
-    conversation = Conversation().user("Go.")
-    for n in range(40):
-        conversation.step(prose(700, n), call=Call("Bash", {"command": "make test"}))
+    conversation = edits(40, lambda n: "")
     warm, cold = (Desk(ROOM, summaries=True, terms=replace(TERMS, is_cold=each)) for each in (False, True))
     for desk in (warm, cold):
         desk.view(conversation.body())

@@ -145,7 +145,7 @@ def test_codex_is_asked_about_a_log_in_in_the_keyring(around, tmp_path, status, 
 CLAUDE = """
 import time, urllib.request
 if sys.argv[1] == "agents":
-    sys.exit(print(json.dumps([{"kind": "background", "startedAt": int(time.time()) * 1000}] * os.path.exists("busy"))))
+    sys.exit(print(json.dumps([{"kind": "background", "startedAt": int(time.time() * 1000)}] * os.path.exists("busy"))))
 env = json.load(open(sys.argv[2]))["env"]
 body = {"model": "claude-sonnet-4-5", "max_tokens": 9, "messages": [{"role": "user", "content": "word " * 9000}]}
 headers = {"x-claude-code-session-id": "abc", "content-type": "application/json"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,11 +21,13 @@ from onward.agent_logs.log import (
 )
 from onward.agents.recognition import Purpose
 from onward.dialects import MESSAGES
-from onward.dialects.usage import Usage
+from onward.dialects.media import strings
+from onward.dialects.usage import Usage, tier_of
 from onward.dialects.values import dig, listed, string
 from onward.dialects.wire import Json
 from onward.launch.launcher import Surroundings
 
+LONGEST_TOKEN = 12  # characters, on average over a reply: three times those of ordinary text
 BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation")  # of which a log may open with any number
 
 
@@ -52,8 +55,12 @@ def read(path: Path) -> Log:
     beside = (each for each in path.parent.glob("agent-*.jsonl") if each != path)  # where older releases put them
     children = [each for each in beside if string(first_entries(each), 0, "sessionId") == path.stem]
     children += (path.parent / path.stem / "subagents").rglob("*.jsonl")
-    threads = [thread for file in (path, *sorted(children)) for thread in _Tree().read(file)]
-    return Log("claude-code", path, MESSAGES, threads)
+    tree = _Tree()
+    threads = [*tree.read(path), *(thread for file in sorted(children) for thread in _Tree().read(file))]
+    filed = {call.id for thread in threads for call in thread.calls}
+    echoed = (each for agent in tree.progress.values() for each in agent.threads)
+    threads += [each for each in echoed if any(call.id not in filed for call in each.calls)]
+    return Log("claude-code", path, MESSAGES, threads, id=path.stem, project=tree.project)
 
 
 class _Tree:
@@ -62,13 +69,30 @@ class _Tree:
         self._threads = {"": self._main}
         self._places: dict[str, _Place] = {}  # by the id of an entry, a reply or a tool call
         self._latest: dict[bool, _Place] = {}  # in the main conversation, and outside it
+        self.progress: defaultdict[str, _Tree] = defaultdict(_Tree)  # of each sub-agent that this file echoes
+        self.project = ""
+
+    @property
+    def threads(self) -> list[LoggedThread]:
+        return list(self._threads.values())
 
     def read(self, path: Path) -> list[LoggedThread]:
         for entry in entries(path):
+            self.project = self.project or string(entry, "cwd")
+            if dig(entry, "data", "type") == "agent_progress" and isinstance(
+                step := dig(entry, "data", "message"), dict
+            ):
+                agent = string(entry, "data", "agentId") or string(entry, "parentToolUseID") or "sub-agent"
+                self.progress[agent].echo(agent, {"timestamp": entry.get("timestamp")} | step)
             if (uuid := string(entry, "uuid")) and uuid not in self._places:
                 is_side = bool(entry.get("isSidechain"))
                 self._places[uuid] = self._latest[is_side] = self._add(entry, self._parent(entry, is_side))
-        return list(self._threads.values())
+        return self.threads
+
+    def echo(self, agent: str, step: Json) -> None:
+        """Some releases copy a sub-agent's steps into its parent's log, in order and without their parents."""
+        start = _Place(self._threads.setdefault(agent, LoggedThread(agent, Purpose.SUB_AGENT)))
+        self._latest[True] = self._add(step, self._latest.get(True, start))
 
     def _parent(self, entry: Json, is_side: bool) -> _Place:
         if parent := string(entry, "parentUuid"):
@@ -111,16 +135,17 @@ class _Tree:
         assert place.reply and place.call
         place.reply.item["content"] += blocks
         self._places.update((string(block, "id"), place) for block in blocks if string(block, "id"))
-        if (
-            usage := _usage(dig(entry, "message", "usage"))
-        ).output >= place.call.usage.output:  # it grows as it streams
+        usage = _usage(dig(entry, "message", "usage"))
+        if usage.output >= place.call.usage.output:  # it grows as it streams
             place.call.usage = usage
+        written = ([dig(each, "text"), dig(each, "input")] for each in place.reply.item["content"])
+        characters = sum(len(text) for each in written for text in strings(each))
+        place.call.has_placeholder = bool(usage.prompt) and characters > LONGEST_TOKEN * (place.call.usage.output + 1)
         return place
 
 
 def _usage(usage: object) -> Usage:
     read, written = tokens(usage, "cache_read_input_tokens"), tokens(usage, "cache_creation_input_tokens")
     for_an_hour = tokens(usage, "cache_creation", "ephemeral_1h_input_tokens")
-    return Usage(
-        tokens(usage, "input_tokens") + read + written, read, tokens(usage, "output_tokens"), written, for_an_hour
-    )
+    prompt = tokens(usage, "input_tokens") + read + written
+    return Usage(prompt, read, tokens(usage, "output_tokens"), written, for_an_hour, tier=tier_of(usage))

@@ -28,6 +28,8 @@ from onward.dialects.wire import Json
 from onward.launch.launcher import Surroundings
 
 FILES = "rollout-*.jsonl*"
+FOLDERS = ("sessions", "archived_sessions")
+MOST_FORKS = 200  # of a fork of a fork; a longer chain is a loop
 NOT_SENT = ("ghost_snapshot", "other")
 SUMMARY = "Another language model started to solve this problem"
 
@@ -41,7 +43,7 @@ def is_log(path: Path, first: list[Json]) -> bool:
 
 def sources(around: Surroundings) -> list[Source]:
     home = around.folder("CODEX_HOME", ".codex")
-    paths = (path for folder in ("sessions", "archived_sessions") for path in (home / folder).rglob(FILES))
+    paths = (path for folder in FOLDERS for path in (home / folder).rglob(FILES))
     return file_sources((path for path in paths if not _ids(path)[1]), read)
 
 
@@ -69,9 +71,18 @@ def _descendants(path: Path) -> Iterator[Path]:
 
 
 def read(path: Path) -> Log:
-    threads = [_Rollout(LoggedThread("main")).read(path)]
+    main = _Rollout(LoggedThread("main"))
+    threads = [main.read(path)]
     threads += [_Rollout(LoggedThread(_ids(each)[0], Purpose.SUB_AGENT)).read(each) for each in _descendants(path)]
-    return Log("codex", path, RESPONSES, threads)
+    return Log(
+        "codex", path, RESPONSES, threads, id=_ids(path)[0], project=main.project, lacks_history=main.lacks_history
+    )
+
+
+def _rollout_of(thread: str, near: Path) -> Path | None:
+    home = next((folder.parent for folder in near.parents[:4] if folder.name in FOLDERS), None)
+    others = (each for name in FOLDERS for each in (home / name).rglob(FILES)) if home else near.parent.glob(FILES)
+    return next((each for each in others if thread and each.name.partition(".jsonl")[0].endswith(thread)), None)
 
 
 def _named(item: Json, before: Node | None) -> bytes:
@@ -89,13 +100,17 @@ class _Rollout:
         self._is_replying = False
         self._total: object = None
         self._early: Usage | None = None  # some releases log a call's usage before its items
+        self._forks, self.project, self.lacks_history = 0, "", False
 
-    def read(self, path: Path) -> LoggedThread:
-        for entry in entries(path):
+    def read(self, path: Path, most_bytes: int = -1) -> LoggedThread:
+        for entry in entries(path, most_bytes):
             self._at = seconds(entry.get("timestamp")) or self._at
             kind, payload = entry.get("type"), entry.get("payload")
             if not isinstance(payload, dict):
                 self._item(entry)  # as the first releases wrote them
+            elif kind == "session_meta":
+                self._inherit(path, payload.get("history_base"))
+                self.project = string(payload, "cwd") or self.project
             elif kind == "response_item":
                 self._item(payload)
             elif kind == "turn_context":
@@ -108,6 +123,17 @@ class _Rollout:
                 for _ in range(min(tokens(payload, "num_turns"), len(self._before_turns))):
                     self._tip = self._before_turns.pop()
         return self._thread
+
+    def _inherit(self, path: Path, base: object) -> None:
+        """A fork's file holds only what is new. The calls before that were another session's."""
+        if not base:
+            return
+        source, self._forks = _rollout_of(string(base, "thread_id"), path.absolute()), self._forks + 1
+        if source and source != path.absolute() and self._forks < MOST_FORKS:
+            self.read(source, tokens(base, "end_byte_offset") or -1)
+        else:
+            self.lacks_history = True
+        self._thread.calls, self._thread.compactions, self._is_replying, self._early = [], 0, False, None
 
     def _item(self, item: Json) -> None:
         kind = string(item, "type")

@@ -37,6 +37,7 @@ class LoggedCall:
     model: str
     history: Node | None
     usage: Usage = field(default_factory=Usage)  # all zero if the log has none
+    has_placeholder: bool = False  # its output count is the one that a stream opens with
 
 
 @dataclass(slots=True)
@@ -58,6 +59,9 @@ class Log:
     dialect: Dialect  # of its nodes
     threads: list[LoggedThread]
     first_body: bytes = b""  # of a saved conversation, which has its system prompt and tools but no usage
+    id: str = ""  # the agent's own, of the session
+    project: str = ""  # the folder that it ran in
+    lacks_history: bool = False  # it continues a session whose log is gone
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +69,11 @@ class Source:
     path: Path
     changed_at: float
     read: Callable[[], Log]
+    name: str  # holds the session's id
 
 
 def file_sources(paths: Iterable[Path], read: Callable[[Path], Log]) -> list[Source]:
-    return [Source(path, path.stat().st_mtime, partial(read, path)) for path in paths if path.is_file()]
+    return [Source(path, path.stat().st_mtime, partial(read, path), path.stem) for path in paths if path.is_file()]
 
 
 def entries(path: Path, most_bytes: int = -1) -> Iterator[Json]:

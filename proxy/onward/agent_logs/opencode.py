@@ -86,7 +86,7 @@ def _rows(path: Path, query: str, *values: str) -> list[Any]:
 
 def _database_sources(path: Path) -> list[Source]:
     rows = _rows(path, "SELECT id, time_updated FROM session WHERE parent_id IS NULL ORDER BY time_updated DESC")
-    return [Source(path, seconds(at), partial(_from_database, path, session)) for session, at in rows]
+    return [Source(path, seconds(at), partial(_from_database, path, session), session) for session, at in rows]
 
 
 def _from_database(path: Path, session: str) -> Log:
@@ -105,11 +105,13 @@ def _log(path: Path, sessions: dict[str, Iterable[Stored]]) -> Log:
         LoggedThread(name, Purpose.SUB_AGENT) if number else LoggedThread("main")
         for number, name in enumerate(sessions)
     ]
+    session, project = next(iter(sessions)), ""
     for thread, stored in zip(threads, sessions.values(), strict=True):
         tip = None
         for info, parts in stored:
+            session, project = session or string(info, "sessionID"), project or string(info, "path", "cwd")
             tip = _reply(thread, tip, info, parts) if dig(info, "role") == "assistant" else _request(tip, parts)
-    return Log("opencode", path, MESSAGES, threads)
+    return Log("opencode", path, MESSAGES, threads, id=session, project=project)
 
 
 def _texts(parts: list[Any]) -> list[Json]:

@@ -16,6 +16,7 @@ from onward.agent_logs.log import (
     seconds,
     tokens,
 )
+from onward.agents.recognition import Purpose
 from onward.dialects import MESSAGES
 from onward.dialects.usage import Usage
 from onward.dialects.values import dig, listed, string
@@ -38,27 +39,56 @@ def sources(around: Surroundings) -> list[Source]:
 
 
 def read(path: Path) -> Log:
-    thread, tip = LoggedThread("main"), None
+    thread, side, header, tip = LoggedThread("main"), LoggedThread("side", Purpose.SIDE), None, None
+    blocks: dict[str, list[Json]] = {}  # of each entry
     before: dict[str, Node | None] = {}
     after: dict[str, Node | None] = {"": None}
     for number, entry in enumerate(entries(path)):
         name = string(entry, "id") or str(number)
         before[name] = tip = after.get(string(entry, "parentId"), tip) if "parentId" in entry else tip
-        message = entry.get("message")
-        if entry.get("type") == "compaction":
+        message, at = entry.get("message"), seconds(entry.get("timestamp"))
+        if (usage := _usage(entry.get("usage"))).prompt:  # of a summary, or of keeping the cache warm
+            model = string(entry, "model") or (thread.calls[-1].model if thread.calls else "")
+            side.calls.append(LoggedCall(f"{entry.get('timestamp')} {name}", at, model, None, usage))
+        if entry.get("type") == "session":
+            header = entry
+        elif entry.get("type") == "context_edit":
+            tip = _edited(tip, blocks, string(entry, "targetId"), entry.get("replacement"))
+        elif entry.get("type") == "compaction":
             first_kept = string(entry, "firstKeptEntryId") or str(entry.get("firstKeptEntryIndex"))
             tip = _compacted(tip, before.get(first_kept, tip), string(entry, "summary"))
             thread.compactions += 1
         elif string(message, "role") == "assistant":
             usage, has_failed = _usage(dig(message, "usage")), dig(message, "stopReason") in ("error", "aborted")
             if usage.prompt or not has_failed:
-                at, id = seconds(entry.get("timestamp")), f"{entry.get('timestamp')} {usage}"
+                id = f"{entry.get('timestamp')} {usage}"
                 thread.calls.append(LoggedCall(id, at, string(message, "model"), tip, usage))
-            tip = tip if has_failed else Node(tip, {"role": "assistant", "content": _blocks(message)})
+            blocks[name] = _blocks(message)
+            tip = tip if has_failed else Node(tip, {"role": "assistant", "content": blocks[name]})
         elif item := _item(entry, message):
-            tip = _added(tip, item)
+            tip, blocks[name] = _added(tip, item), item["content"]
         after[name] = tip
-    return Log("pi", path, MESSAGES, [thread])
+    threads = [thread, side] if side.calls else [thread]
+    return Log("pi", path, MESSAGES, threads, id=string(header, "id"), project=string(header, "cwd"))
+
+
+def _edited(tip: Node | None, blocks: dict[str, list[Json]], target: str, replacement: object) -> Node | None:
+    """The history with one earlier entry's content replaced, or with None left out."""
+    old, later, node = blocks.get(target), [], tip
+    while old and node and not any(each is old[0] for each in node.item["content"]):
+        later.append(node.item)
+        node = node.parent
+    if not (old and node):
+        return tip
+    new = _blocks(replacement if isinstance(replacement, dict) else {"content": replacement})
+    if replacement is not None and old[0].get("type") == "tool_result":
+        new = [old[0] | {"content": new}]
+    start = next(number for number, each in enumerate(node.item["content"]) if each is old[0])
+    content, blocks[target] = [*node.item["content"][:start], *new, *node.item["content"][start + len(old) :]], new
+    node = Node(node.parent, node.item | {"content": content}) if content else node.parent
+    for item in reversed(later):
+        node = Node(node, item)
+    return node
 
 
 def _added(tip: Node | None, item: Json) -> Node:
@@ -117,4 +147,5 @@ def _block(block: Json) -> Json:
 
 def _usage(usage: object) -> Usage:
     read, written = tokens(usage, "cacheRead"), tokens(usage, "cacheWrite")
-    return Usage(tokens(usage, "input") + read + written, read, tokens(usage, "output"), written)
+    prompt = tokens(usage, "input") + read + written
+    return Usage(prompt, read, tokens(usage, "output"), written, tokens(usage, "cacheWrite1h"))

@@ -27,8 +27,8 @@ def say_totals(report: Mapping[str, Any]) -> None:
 
 
 def amount(figures: Mapping[str, Any], name: str) -> str:
-    """In money if every call has a price."""
-    if figures["dollars"] is None or figures["unpriced_calls"]:
+    """In money if any call has a price."""
+    if figures["dollars"] is None:
         return f"{figures['tokens'][name]:,} tokens"
     dollars = figures["dollars"][name]
     return f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${dollars:.4f}"
@@ -45,8 +45,10 @@ def say_bill(bill: Mapping[str, Any]) -> None:
     if amount(bill, "under_save") != amount(bill, "paid"):
         saved = f"{bill['saved_share_under_save']:.0%} saved"
         say(f"With --policy save it would have been about {amount(bill, 'under_save')}: {saved}.")
+    unpriced = "the dollars leave that out" if bill["dollars"] else "costs are in tokens of plain input"
     notes = {
-        "unpriced_calls": "had no known price, so costs are in tokens of plain input; the `prices` setting gives one",
+        "unpriced_calls": f"had no known price, so {unpriced}; the `prices` setting gives one",
+        "relayed_calls": "went through unread, and so unpriced",
         "calls_priced_by_family": "used a model that the price table lacks, and took its previous version's price",
         "estimated_calls": "had no full usage from the provider on record, and so an estimated one",
         "calls_past_window": "could not have been sent whole; without Onward the agent would have compacted or failed",

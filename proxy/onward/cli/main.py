@@ -109,9 +109,11 @@ def _parser() -> argparse.ArgumentParser:
         "For a log of Claude Code, Codex, opencode or pi, prints what was paid and what each policy would have cost. "
         "For a saved request, prints the decisions and the handoffs. Calls no model unless given --upstream."
     )
-    flags = ("context-window", "max-context", "policy", "tokenizer")
+    flags = ("context-window", "max-context", "policy", "summary", "tokenizer")
     replay = command("replay", "show what Onward would have done in a past session", more, *flags)
-    more = "an agent's log, a request body in any of the three APIs, a message array or JSON Lines; may be gzipped"
+    more = (
+        "a session's id or log, a request body in any of the three APIs, a message array or JSON Lines; may be gzipped"
+    )
     replay.add_argument("file", nargs="?", metavar="FILE", help=more)
     replay.add_argument("--last", action="store_true", help="find the newest log of any of those agents")
     replay.add_argument("--days", type=int, metavar="N", help="total their logs of the last N days, today included")

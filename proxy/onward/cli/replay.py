@@ -11,7 +11,7 @@ from pathlib import Path
 
 from onward import agent_logs
 from onward.agent_logs import saved
-from onward.agent_logs.log import Log
+from onward.agent_logs.log import Log, Source
 from onward.cli import replay_words as words
 from onward.cli.output import Failure, counted, remark, say_json
 from onward.errors import SettingError
@@ -22,8 +22,19 @@ from onward.replay.summariser import Summariser
 from onward.settings import Settings, load
 from onward.upstream.address import Address
 
+SHORTEST_ID = 6  # characters; fewer could match by chance
 OFFLINE = "An agent's log is replayed offline, so --upstream does not apply."
-BRIEF = ("agent", "file", "model", "sub_agents", "own_compactions", "totals", "costs")  # of each session in a total
+BRIEF = (
+    "agent",
+    "id",
+    "project",
+    "file",
+    "model",
+    "sub_agents",
+    "own_compactions",
+    "totals",
+    "costs",
+)  # of each session in a total
 
 
 def main(options: argparse.Namespace) -> int:
@@ -36,7 +47,7 @@ def main(options: argparse.Namespace) -> int:
     if log is None:
         raise Failure(f"Found no log of {agent_logs.AGENTS} with a call.")
     model, summariser = (options.model or log.threads[0].calls[0].model) if log.first_body else "", None
-    if options.summaries_from:
+    if options.summaries_from and settings.summary:
         summariser = _summariser(settings, options.summaries_from, log, settings.summary_model or model)
     past = Past(
         replace(settings, summary=bool(summariser)) if log.first_body else settings, options.model, 0, summariser
@@ -72,9 +83,25 @@ def _total(options: argparse.Namespace, settings: Settings) -> int:
 def _read(name: str) -> Log:
     try:
         path = Path(os.path.expanduser(name))
+        if not os.path.lexists(path) and (named := _named(name)):
+            return _with_calls(named.read(), name)
         log = (agent_logs.read(path) if path.is_file() else None) or saved.read(path)  # a pipe can be read only once
     except ValueError as error:
         raise Failure(f"Cannot replay {name}: {error}.", 2) from None
+    return _with_calls(log, name)
+
+
+def _named(name: str) -> Source | None:
+    """By a session's id, or a part of it that no other has."""
+    found = (
+        [each for each in agent_logs.found(surroundings([])) if name in each.name] if len(name) >= SHORTEST_ID else []
+    )
+    if len(found) > 1:
+        raise Failure(f"{len(found)} sessions have {name} in their ids. Give more of the id, or the file.")
+    return found[0] if found else None
+
+
+def _with_calls(log: Log, name: str) -> Log:
     if not any(thread.calls for thread in log.threads):
         raise Failure(f"Cannot replay {name}: this log holds no call to a model.", 2)
     return log

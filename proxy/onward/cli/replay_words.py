@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import PureWindowsPath
 from typing import Any, TypeVar
 
 from rich.console import Console
@@ -16,6 +18,8 @@ from onward.replay.past import POLICIES
 
 T = TypeVar("T")
 COSTS = ("paid", *POLICIES)
+COMMANDS = {"claude-code": "claude"}  # where they are not the agents' names
+MEANING = "`fit`, the default, acts only when the window fills. `save` also compacts whenever that lowers the bill."
 PROGRESS_CALLS = 1000  # between lines, where standard error is no terminal; a few seconds' work
 
 
@@ -52,16 +56,32 @@ def say_session(report: dict[str, Any]) -> None:
             say("No summary is in these handoffs or in the cost. With --upstream, a model writes them.")
         for handoff in report["handoffs"]:
             say(f"\n--- The handoff at call {handoff['call']} ---\n\n{handoff['text']}")
+    if report["lacks_history"]:
+        say("This session is a fork of one whose log was not found, so the savings are too low.")
+    say(f"\nNext: {_command(report['agent'], report['costs'])}")
+
+
+def _command(agent: str, costs: dict[str, Any]) -> str:
+    sums = costs["dollars"] or costs["tokens"]
+    policy = " --policy save" if sums["save"] < sums["fit"] else ""
+    return f"onward run{policy} {COMMANDS.get(agent, agent) or '--upstream openai -- YOUR_COMMAND'}"
 
 
 def say_sessions(report: dict[str, Any]) -> None:
+    sessions = report["sessions"]
     rows = [
-        [when(each["at"]), each["agent"], each["model"], each["costs"]["calls"], *_amounts(each["costs"])]
-        for each in report["sessions"]
+        [
+            *(when(each["at"])[:-3], each["agent"], PureWindowsPath(each["project"]).name, each["id"]),  # either slash
+            *(each["costs"]["calls"], *_amounts(each["costs"]), _change(each["costs"], "save")),
+        ]
+        for each in sessions
     ]
-    say_table(("Started", "Agent", "Model", ">Calls", ">Paid", ">fit", ">save"), rows)
+    say_table(("Started", "Agent", "Project", "Session", ">Calls", ">Paid", ">fit", ">save", ">Change"), rows)
     say(f"\n{counted(len(rows), 'session')}, {counted(report['costs']['calls'], 'call')}.")
     say_costs(report["costs"])
+    dearest = max(sessions, key=lambda each: each["costs"]["tokens"]["paid"])
+    say(f"\nTo see one session: onward replay {shlex.quote(dearest['id'] or dearest['file'])}")
+    say(f"Next: {_command(dearest['agent'], report['costs'])}")
 
 
 def _amounts(costs: dict[str, Any]) -> list[str]:
@@ -71,14 +91,24 @@ def _amounts(costs: dict[str, Any]) -> list[str]:
     return [f"${costs['dollars'][name]:,.{places}f}" for name in COSTS]
 
 
-def say_costs(costs: dict[str, Any]) -> None:
+def _change(costs: dict[str, Any], policy: str) -> str | None:
     sums = costs["dollars"] or costs["tokens"]
-    changes = [None, *(f"{sums[name] / sums['paid'] - 1:+.0%}" if sums["paid"] else None for name in POLICIES)]
+    return f"{round(100 * (sums[policy] / sums['paid'] - 1)):+}%" if sums["paid"] else None
+
+
+def say_costs(costs: dict[str, Any]) -> None:
+    changes = [None, *(_change(costs, name) for name in POLICIES)]
     names = ("Paid", *(f"With --policy {name}" for name in POLICIES))
     say_table(("", ">Cost", ">Change"), zip(names, _amounts(costs), changes, strict=True))
-    say("\nThese are list prices; a subscription pays in its limits. The policies' figures are estimates.")
+    say(f"\n{MEANING}")
+    say("These are list prices; a subscription pays in its limits. The policies' figures are estimates.")
     if unpriced := costs["unpriced_calls"]:
         meaning = "the sums leave them out" if costs["dollars"] else "costs are in tokens of plain input"
         say(f"{counted(unpriced, 'call')} had no known price, so {meaning}; the `prices` setting gives one.")
     if estimated := costs["estimated_calls"]:
         say(f"{counted(estimated, 'call')} had no usage in the log, and so an estimated one.")
+    if placeholders := costs["placeholder_calls"]:
+        say(
+            f"{counted(placeholders, 'call')} had a placeholder for the output count in the log, "
+            "so all three costs are too low, and the percentages too large."
+        )

@@ -9,7 +9,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from onward.cli.figures import amount, say_bill
-from onward.cli.output import say, say_json, say_table
+from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.stored import opened
 from onward.errors import SettingError
 from onward.money.books import MOST_DAYS, Books
@@ -32,6 +32,8 @@ def main(options: argparse.Namespace) -> int:
         say_bill(report["total"])
     else:
         say("No answered calls are on record" + (" for those days." if options.days else " yet."))
+        if relayed := report["total"]["relayed_calls"]:
+            say(f"{counted(relayed, 'call')} went through unread, and so unpriced.")
     return 0
 
 

@@ -56,6 +56,7 @@ class Tally:
             return []
         saved = bill["dollars"]["direct"] - bill["dollars"]["paid"]
         outcome = f"${abs(saved):,.2f} saved" if saved > -0.005 else f"${-saved:,.2f} more"
-        return [
-            f"at list prices, {amount(bill, 'paid')} paid; without Onward, about {amount(bill, 'direct')}: {outcome}."
-        ]
+        if unknown := bill["unpriced_calls"] + bill["relayed_calls"]:
+            outcome += f", besides {counted(unknown, 'call')} with no price"
+        paid, direct = amount(bill, "paid"), amount(bill, "direct")
+        return [f"at list prices, {paid} paid; without Onward, about {direct}: {outcome}."]

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 # The room that a checkpoint is sized for, however large the window. Half of it holds the user's words, a short record,
 # the last steps and the open files. A long record adds to that, and takes nothing from the files.
-WORKING_ROOM = 28_000
-WORKING_FILES = 8000  # tokens; some 800 lines, the parts of a few files that a person keeps open for one change
+WORKING_ROOM = 32_000
+WORKING_FILES = 7000  # tokens; some 700 lines, the parts of a few files that a person keeps open for one change
 SUMMARY_TOKENS = 2500  # that a summary is expected to have
 INSTRUCTION_TOKENS = 700
 LEAST_FREED = 0.5  # of the view that is left; to fold less loses detail for little
-# A session that has lasted n steps goes on for n/3 more about three times in four, whatever its scale.
+# A session that has lasted n steps goes on for n/2 more about two times in three, whatever its scale.
 HORIZON = 1 / 2
 RETURNS = 0.5  # the chance that a user who has been away for a cache's lifetime comes back
 
@@ -31,13 +31,12 @@ class Terms:
     cache_seconds: int = 0  # 0: nothing is cached
     fixed: int = 0  # tokens of system prompt and tools, which no checkpoint changes
     is_cold: bool = False  # the cache has expired
-    long_from: int | None = None  # a larger prompt pays `long_input` times as much for all of its tokens
-    long_input: float = 1.0
+    surcharges: tuple[tuple[int, float], ...] = ()  # rising: past so many tokens, a prompt costs so many times as much
 
     def prompt(self, tokens: int, price: float) -> float:
         """The cost of a prompt with a view of `tokens`."""
-        is_long = self.long_from is not None and self.fixed + tokens > self.long_from
-        return (self.fixed + tokens) * price * (self.long_input if is_long else 1)
+        size = self.fixed + tokens
+        return size * price * next((times for start, times in reversed(self.surcharges) if size > start), 1)
 
     def summary(self, used: int) -> float:
         """The cost of a summary that rides on the cache."""

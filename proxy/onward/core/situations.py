@@ -70,8 +70,8 @@ def priced(situation: Situation, counts: Counts, call: Call, current: View, term
         terms = replace(terms, read=1.0, miss=1.0, cache_seconds=0)
     last = counts.last(call)
     is_cold = bool(terms.cache_seconds and last and call.at - last.at > terms.cache_seconds)
-    long_from = terms.long_from and int(terms.long_from / current.estimate.scale)
-    terms = replace(terms, fixed=call.fixed_tokens, is_cold=is_cold, long_from=long_from)
+    surcharges = tuple((int(start / current.estimate.scale), times) for start, times in terms.surcharges)
+    terms = replace(terms, fixed=call.fixed_tokens, is_cold=is_cold, surcharges=surcharges)
     return replace(situation, terms=terms, room=replace(situation.room, working=WORKING_ROOM))
 
 

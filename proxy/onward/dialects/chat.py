@@ -104,7 +104,7 @@ class Chat(Dialect):
     def usage(self, event: Any) -> Usage | None:
         usage = dig(event, "usage") or dig(event, "choices", 0, "usage") or dig(event, "x_groq", "usage")
         if prompt := number(usage, "prompt_tokens"):
-            return read_usage(usage, prompt, number(usage, "completion_tokens"))
+            return read_usage(usage, prompt, number(usage, "completion_tokens"), string(event, "service_tier"))
         cached, fresh = number(event, "timings", "cache_n"), number(event, "timings", "prompt_n")  # llama.cpp
         output = number(event, "timings", "predicted_n")
         return Usage(cached + fresh, cached, output, reports_cache=True) if fresh else None

@@ -147,7 +147,8 @@ class Responses(Dialect):
         response = dig(event, "response") or event
         if not (usage := dig(response, "usage")):
             return None
-        found = read_usage(usage, number(usage, "input_tokens"), number(usage, "output_tokens"))
+        prompt, output = number(usage, "input_tokens"), number(usage, "output_tokens")
+        found = read_usage(usage, prompt, output, string(response, "service_tier"))
         is_one_pass = all(string(item, "type") in ONE_PASS for item in listed(response, "output"))
         return found if is_one_pass else replace(found, is_adjusted=True)
 

@@ -5,7 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from onward.dialects.values import dig, number
+from onward.dialects.values import dig, number, string
+
+TIER_CHARACTERS = 40
+TICKS = 10**10  # in xAI's dollar
+MOST_DOLLARS = 10_000  # a larger cost for one call is in some other unit
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +25,9 @@ class Usage:
     )
     first_pass: int = 0  # that size, where the reply gives it apart
     is_final: bool = True  # False while a stream may yet say that it is adjusted
+    reasoning: int = 0  # of `output`
+    tier: str = ""  # of service, or speed, as the provider names it
+    dollars: float | None = None  # the cost that the provider states
 
     @property
     def size(self) -> int:
@@ -28,6 +35,7 @@ class Usage:
         return self.first_pass or (0 if self.is_adjusted else self.prompt)
 
     def plus(self, other: Usage) -> Usage:
+        costs = [each.dollars for each in (self, other) if each.prompt]
         return Usage(
             self.prompt + other.prompt,
             self.cached + other.cached,
@@ -35,6 +43,9 @@ class Usage:
             self.written + other.written,
             self.written_long + other.written_long,
             self.reports_cache or other.reports_cache,
+            reasoning=self.reasoning + other.reasoning,
+            tier=other.tier or self.tier,
+            dollars=sum(filter(None, costs)) if costs and None not in costs else None,
         )
 
     def merged(self, other: Usage) -> Usage:
@@ -49,10 +60,13 @@ class Usage:
             self.is_adjusted or other.is_adjusted,
             other.first_pass or self.first_pass,
             other.is_final,
+            other.reasoning or self.reasoning,
+            other.tier or self.tier,
+            self.dollars if other.dollars is None else other.dollars,
         )
 
 
-def read_usage(usage: Any, prompt: int, output: int) -> Usage:
+def read_usage(usage: Any, prompt: int, output: int, tier: str = "") -> Usage:
     """Gateways mix the vendors' names for the cache's figures, so every API is read for all of them."""
     details = dig(usage, "prompt_tokens_details") or dig(usage, "input_tokens_details")
     reads = [dig(details, "cached_tokens"), *(dig(usage, name) for name in _READS)]
@@ -66,7 +80,37 @@ def read_usage(usage: Any, prompt: int, output: int) -> Usage:
     if cached > prompt:  # so this gateway leaves them out of the prompt
         prompt += cached
     ran_tools = any(_counts_any(dig(usage, name)) for name in _SERVER_TOOLS)
-    return Usage(prompt, cached, output, written, written_long, any(type(read) is int for read in reads), ran_tools)
+    reasoning = max(number(usage, f"{name}_tokens_details", "reasoning_tokens") for name in ("completion", "output"))
+    # xAI's and Gemini's figure for output leaves reasoning out, and only the total shows that.
+    beside = number(usage, "total_tokens") - prompt - output
+    if beside > 0 and (beside == reasoning or beside not in (cached, written, cached + written)):
+        output += min(beside, reasoning or beside)  # but a gateway may have added the cache's figures to its total
+    return Usage(
+        prompt,
+        cached,
+        output,
+        written,
+        written_long,
+        reports_cache=any(type(read) is int for read in reads),
+        is_adjusted=ran_tools,
+        reasoning=reasoning,
+        tier=tier_of(usage) or tier[:TIER_CHARACTERS],
+        dollars=_stated_cost(usage),
+    )
+
+
+def tier_of(usage: Any) -> str:
+    return ("fast" if dig(usage, "speed") == "fast" else string(usage, "service_tier"))[:TIER_CHARACTERS]
+
+
+def _stated_cost(usage: Any) -> float | None:
+    """With one's own key at OpenRouter, `cost` is only its fee."""
+    if ticks := number(usage, "cost_in_usd_ticks"):
+        return min(ticks, MOST_DOLLARS * TICKS) / TICKS
+    costs = [dig(usage, "cost")]
+    if dig(usage, "is_byok") is True:
+        costs.append(dig(usage, "cost_details", "upstream_inference_cost"))
+    return float(sum(costs)) if all(type(each) in (int, float) and 0 <= each < MOST_DOLLARS for each in costs) else None
 
 
 def _counts_any(counts: Any) -> bool:

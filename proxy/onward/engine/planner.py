@@ -78,9 +78,11 @@ class Planner:
 
     async def _wake(self, call: LiveCall, seconds: float) -> None:
         await asyncio.sleep(seconds)
+        chances = await self._summariser.chances(call)
         async with call.session.lock:
             await call.catch_up()
-        if woken := call.conversation.wake(await self._summariser.chances(call)):
+            woken = await finishing(asyncio.to_thread(call.conversation.wake, chances))
+        if woken:
             self._summariser.start(call, woken[1], focus=None)
             self._summariser.let_begin(call)
         call.session.end_pause()

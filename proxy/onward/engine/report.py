@@ -18,13 +18,11 @@ from onward.live import LiveCall
 from onward.logs import log_bug, without_credentials
 from onward.settings import Settings
 from onward.store.journal import Journal
-from onward.store.records import Event, EventKind, Identity
+from onward.store.records import RELAYED, Event, EventKind, Identity
 from onward.upstream.client import UpstreamError
 from onward.upstream.errors import Refusal, classify
 from onward.upstream.headers import Headers, credentials, gateway_credentials
 from onward.upstream.reply import ReadReply
-
-RELAYED = "relayed"  # the session of unread calls that name none
 
 
 class Reports:

@@ -34,6 +34,7 @@ REQUOTED = "Onward has put `> ` before lines of a text that could pass for entri
 UNSUMMARISED = 2  # how much more a thing counts while no summary has it
 LONGEST = 0.4  # of the record, for any one text
 MINOR_SHARE = 0.2  # of the record; more of these would only take space from the files
+MINOR_MOST = 900  # tokens: the last thirty reads and searches. Earlier ones tell little that their files do not.
 ROUND = 10  # edits, checks and other acts; a model that goes through so many without a word keeps its reasons to itself
 
 
@@ -50,7 +51,8 @@ class _Purse:
     def __init__(self, offers: list[Offer], limit: int, for_calls: int) -> None:
         calls = len({offer.key for offer in offers if offer.key[1] is Place.CALL and offer.weight > MINOR})
         for_words = limit - min(calls * LINE_TOKENS, min(for_calls, limit) // 2)
-        self._left = {"all": limit, "minor": int(MINOR_SHARE * limit), "calls": for_calls, "words": for_words}
+        minor = min(int(MINOR_SHARE * limit), MINOR_MOST)
+        self._left = {"all": limit, "minor": minor, "calls": for_calls, "words": for_words}
 
     def spare(self, offer: Offer) -> int:
         return min(self._left[sort] for sort in self._sorts(offer))

@@ -10,7 +10,7 @@ from onward.money.bill import Bill
 from onward.money.comparison import Comparison
 from onward.money.forecast import Forecast
 from onward.money.prices import PriceList
-from onward.store.records import Event
+from onward.store.records import RELAYED, Event
 
 
 class Account:
@@ -32,6 +32,8 @@ class Account:
                 }
                 bill.add(cost.prices, amounts, event.usage, is_estimate=cost.is_estimate, calls=0 if cost.is_own else 1)
                 bill.counts.update(calls_past_window=0 < event.window < event.history_tokens, shadow_calls=event.shadow)
+            elif event.role == RELAYED and event.outcome == "ok":
+                self.bills[date.fromtimestamp(event.at), event.model].counts["relayed_calls"] += 1
 
     def close(self) -> None:
         """Keeps only the bills, since a forecast takes memory for every call. Nothing can be added after this."""

@@ -13,7 +13,15 @@ from onward.money.prices import Prices
 Amounts = defaultdict[str, float]
 AMOUNTS = ("paid", "direct", "own_calls", "under_save")
 USAGE = ("prompt", "cached", "written", "output")
-COUNTS = ("calls", "estimated_calls", "unpriced_calls", "calls_priced_by_family", "calls_past_window", "shadow_calls")
+COUNTS = (
+    "calls",
+    "estimated_calls",
+    "unpriced_calls",
+    "calls_priced_by_family",
+    "calls_past_window",
+    "shadow_calls",
+    "relayed_calls",
+)
 
 
 def _amounts() -> Amounts:
@@ -69,13 +77,14 @@ class Bill:
     def figures(self) -> dict[str, Any]:
         tokens = {name: self.tokens(name) for name in AMOUNTS}
         dollars = {name: round(self.dollars[name], 6) for name in AMOUNTS} if self.dollars else None
+        sums: Mapping[str, float] = self.dollars if self.dollars.get("direct") else tokens
         return {
             **{name: int(self.counts[name]) for name in COUNTS},
             "usage": {name: self.counts[name] for name in USAGE},
             "tokens": tokens,
             "dollars": dollars,
-            "saved_share": _saved(tokens["paid"], tokens["direct"]),
-            "saved_share_under_save": _saved(tokens["under_save"], tokens["direct"]),
+            "saved_share": _saved(sums["paid"], sums["direct"]),
+            "saved_share_under_save": _saved(sums["under_save"], sums["direct"]),
         }
 
     def savings(self) -> dict[str, Any]:
@@ -93,5 +102,5 @@ class Bill:
         }
 
 
-def _saved(cost: int, direct: int) -> float:
+def _saved(cost: float, direct: float) -> float:
     return round(1 - cost / direct, 4) if direct else 0.0

@@ -76,7 +76,8 @@ class Books:
 
 def _report(groups: dict[str, defaultdict[str, list[Bill]]]) -> dict[str, Any]:
     def rows(name: str) -> list[dict[str, Any]]:
-        return [{name: value, **Bill.total(bills).figures()} for value, bills in sorted(groups[name].items())]
+        totals = ({name: value, **Bill.total(bills).figures()} for value, bills in sorted(groups[name].items()))
+        return [row for row in totals if row["calls"] or row["tokens"]["paid"]]  # not those that were only relayed
 
     total = Bill.total(bill for bills in groups["day"].values() for bill in bills)
     return {"total": total.figures(), "days": rows("day"), "models": rows("model"), "sessions": rows("id")}

@@ -82,9 +82,12 @@ class Comparison:
             self._own_call_at = event.at
         if not _was_billed(event):
             return None
-        prices = self._prices.of(event.model, event.upstream, event.dialect, event.cache_seconds)
-        if event.window and prices.long_from and event.window <= prices.long_from:
-            prices = replace(prices, long_from=None)  # the agent could never have sent a prompt that long
+        prices = self._prices.of(
+            event.model, event.upstream, event.dialect, event.cache_seconds, at=event.at, tier=event.service_tier
+        )
+        if event.window:  # the agent could never have sent a longer prompt
+            prices = replace(prices, surcharges=tuple(each for each in prices.surcharges if each.start < event.window))
+        prices = prices.as_stated(event.usage)
         if event.kind is EventKind.SUMMARY:
             return Cost(event, prices, prices.cost(self._summary_usage(event, prices)))
         self._view = event.view_tokens

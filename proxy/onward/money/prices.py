@@ -12,10 +12,12 @@ import asyncio
 import contextlib
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from cachetools import LRUCache
 
@@ -30,6 +32,7 @@ READ, OUTPUT = 0.1, 5.0  # the commonest ratios at Anthropic, OpenAI and Google
 WRITE = 1.25  # at Anthropic and at OpenAI, for the shorter lifetime
 WRITE_HOUR, WRITE_HALF_DAY = 2.0, 2.5  # Anthropic's longer lifetime, and OpenAI's
 LONG_SECONDS = 3600  # from this lifetime on, a write has the higher price
+PRICE_SECONDS = 1800  # prices change by the date or the time of day, and then on the hour or the half hour
 DEFAULT_SECONDS = 300  # the shortest lifetime that any provider states
 VENDOR_SECONDS = {"gpt-": 1800, "deepseek": 7200}  # OpenAI's half hour, and the least of DeepSeek's "hours"
 
@@ -37,6 +40,20 @@ VENDOR_SECONDS = {"gpt-": 1800, "deepseek": 7200}  # OpenAI's half hour, and the
 _CLOSED = re.compile(r"claude-|gpt-\d|o\d(?:-|$)|gemini-|grok-")
 _MINOR_VERSION = re.compile(r"(?<=\d[-.])\d(?!\d)")
 _TABLE_NAMES = {"cache_write_long": "cache_write_1h"}
+
+
+class Surcharge(NamedTuple):
+    """A prompt of more than `start` tokens pays so many times the usual prices, on all of the call's tokens."""
+
+    start: int
+    input: float
+    output: float
+    read: float
+
+
+class Listing(NamedTuple):
+    quoted: Quoted = MappingProxyType({})
+    surcharges: tuple[Surcharge, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +64,9 @@ class Prices:
     output: float = OUTPUT
     charges_writes: bool = False  # whether new tokens are billed as writes, and not as plain input
     cache_seconds: int = DEFAULT_SECONDS  # 0: nothing is cached
-    long_from: int | None = None  # a prompt of more tokens pays the two surcharges, on all of its tokens
-    long_input: float = 1.0
-    long_output: float = 1.0
+    surcharges: tuple[Surcharge, ...] = ()  # rising
     dollars: float | None = None  # for a million tokens of plain input
-    source: str = "default"  # or "settings", "table", or "family" for the table's price of an earlier version
+    source: str = "default"  # or "reply", "settings", "table", or "family": the table's, of an earlier version
 
     @property
     def miss(self) -> float:
@@ -63,9 +78,14 @@ class Prices:
     @property
     def terms(self) -> Terms:
         """What the policy `save` needs of them."""
-        return Terms(
-            self.read, self.miss, self.output, self.cache_seconds, long_from=self.long_from, long_input=self.long_input
-        )
+        surcharges = tuple((each.start, each.input) for each in self.surcharges)
+        return Terms(self.read, self.miss, self.output, self.cache_seconds, surcharges=surcharges)
+
+    def as_stated(self, usage: Usage) -> Prices:
+        """At the same ratios, so that this call costs what its reply said."""
+        if usage.dollars is None or not (tokens := self.cost(usage)):
+            return self
+        return replace(self, dollars=1e6 * usage.dollars / tokens, source="reply")
 
     def without_cache(self) -> Prices:
         """For a provider that reports no cached tokens."""
@@ -85,10 +105,9 @@ class Prices:
         """In tokens of plain input."""
         long = min(usage.written_long, usage.written)
         plain = max(0, usage.prompt - usage.cached - usage.written)
-        prompt = plain + self.read * usage.cached + self.write * (usage.written - long) + self.write_long * long
-        if self.long_from is not None and usage.prompt > self.long_from:
-            return self.long_input * prompt + self.long_output * self.output * usage.output
-        return prompt + self.output * usage.output
+        fresh = plain + self.write * (usage.written - long) + self.write_long * long
+        times = next((each for each in reversed(self.surcharges) if usage.prompt > each.start), Surcharge(0, 1, 1, 1))
+        return times.input * fresh + times.read * self.read * usage.cached + times.output * self.output * usage.output
 
 
 class PriceList:
@@ -96,18 +115,29 @@ class PriceList:
 
     def __init__(self, configured: Callable[[str], Quoted] = lambda model: {}) -> None:
         self._configured = configured
-        self._known: LRUCache[tuple[str, str, str, int | None], Prices] = LRUCache(1024)
+        self._known: LRUCache[tuple[object, ...], Prices] = LRUCache(1024)
         self._lock = threading.Lock()
 
-    def of(self, model: str, upstream: str = "", dialect: str = "", cache_seconds: int | None = None) -> Prices:
-        """`upstream` is a URL, and `cache_seconds` what the request asks for. The first look-up blocks."""
-        key = model, upstream, dialect, cache_seconds
+    def of(
+        self,
+        model: str,
+        upstream: str = "",
+        dialect: str = "",
+        cache_seconds: int | None = None,
+        *,
+        at: float = 0,
+        tier: str = "",
+    ) -> Prices:
+        """`upstream` is a URL, `cache_seconds` what the request asks for, and `at` by default now. It may block."""
+        moment = _moment(at)
+        key = model, upstream, dialect, cache_seconds, moment, tier
         with self._lock:
             prices = self._known.get(key)
         if prices is None:
-            listed, configured = _listed(model, upstream), self._configured(model)
-            prices = _prices(model, dialect, cache_seconds, listed or _inherited(model), configured)
-            if prices.source == "table" and not listed:
+            listed = _listed(model, upstream, moment, tier)
+            listing = listed if listed.quoted else _inherited(model, moment, tier)
+            prices = _prices(model, dialect, cache_seconds, listing, self._configured(model))
+            if prices.source == "table" and not listed.quoted:
                 prices = replace(prices, source="family")
             with self._lock:
                 self._known[key] = prices
@@ -116,18 +146,26 @@ class PriceList:
     async def find(self, model: str, upstream: str = "", dialect: str = "", cache_seconds: int | None = None) -> Prices:
         """`of`, without blocking the event loop."""
         key = model, upstream, dialect, cache_seconds
-        return self.of(*key) if key in self._known else await asyncio.to_thread(self.of, *key)
+        return self.of(*key) if (*key, _moment(0), "") in self._known else await asyncio.to_thread(self.of, *key)
 
 
-def _prices(model: str, dialect: str, asked_seconds: int | None, listed: Quoted, configured: Quoted) -> Prices:
-    name = _bare(model)
+def _moment(at: float) -> datetime:
+    return datetime.fromtimestamp((at or time.time()) // PRICE_SECONDS * PRICE_SECONDS, UTC)
+
+
+def _prices(model: str, dialect: str, asked_seconds: int | None, listing: Listing, configured: Quoted) -> Prices:
+    name, (listed, surcharges) = _bare(model), listing
     is_anthropic = name.startswith("claude-") or (dialect == "messages" and not listed)
     # A price that the settings leave out keeps its ratio to the input's.
     dollars = configured.get("input", listed.get("input"))
     ratios = _ratios(listed, listed.get("input")) | _ratios(configured, dollars)
     usual = next((seconds for start, seconds in VENDOR_SECONDS.items() if name.startswith(start)), DEFAULT_SECONDS)
-    long_from = configured.get("long_from", listed.get("long_from"))
-    output = ratios.get("output", OUTPUT)
+    output, last = ratios.get("output", OUTPUT), surcharges[-1] if surcharges else Surcharge(0, 1, 1, 1)
+    start = int(configured.get("long_from", last.start))
+    if start and any(each.startswith("long_") for each in configured):
+        times = ratios.get("long_input", last.input)
+        for_output = ratios["long_output"] / output if output and "long_output" in ratios else last.output
+        surcharges = (Surcharge(start, times, for_output, times),)
     return Prices(
         read=ratios.get("cache_read", 1.0 if listed else READ),
         write=ratios.get("cache_write", WRITE),
@@ -135,9 +173,7 @@ def _prices(model: str, dialect: str, asked_seconds: int | None, listed: Quoted,
         output=output,
         charges_writes=is_anthropic or ratios.get("cache_write", 0) > 1,
         cache_seconds=int(configured.get("cache_seconds", usual)) if asked_seconds is None else asked_seconds,
-        long_from=None if long_from is None else int(long_from),
-        long_input=ratios.get("long_input", 1.0),
-        long_output=ratios.get("long_output", output) / output if output else 1.0,
+        surcharges=surcharges,
         dollars=dollars,
         source="settings" if configured else "table" if listed else "default",
     )
@@ -153,7 +189,7 @@ def _bare(model: str) -> str:
     return name.replace(".", "-") if name.startswith("claude-") else name
 
 
-def _listed(model: str, upstream: str) -> Quoted:
+def _listed(model: str, upstream: str, at: datetime, tier: str) -> Listing:
     from genai_prices.data_snapshot import DataSnapshot, get_snapshot
 
     # A snapshot remembers every name that it is asked for, and clients choose the names.
@@ -162,26 +198,31 @@ def _listed(model: str, upstream: str) -> Quoted:
     tries: list[tuple[str, str | None]] = [(model[:200], upstream + "/")] if upstream else []
     if _CLOSED.match(name):
         tries.append((name, None))
+    context = {"service_tier": tier, "speed": tier} if tier else None
     for reference, url in tries:
         with contextlib.suppress(LookupError):
-            return _quoted(table.find_provider_model(reference, None, None, url)[1].get_prices(datetime.now(UTC)))
-    return {}
+            return _listing(table.find_provider_model(reference, None, None, url)[1].get_prices(at, context))
+    return Listing()
 
 
-def _inherited(model: str) -> Quoted:
+def _inherited(model: str, at: datetime, tier: str) -> Listing:
     """A model that is newer than the table most often costs what the version before it did."""
     name = _bare(model)
     minor = _MINOR_VERSION.search(name)
     earlier = (_MINOR_VERSION.sub(str(number), name, 1) for number in reversed(range(int(minor[0]) if minor else 0)))
-    return next(filter(None, (_listed(each, "") for each in earlier)), {})
+    return next((found for each in earlier if (found := _listed(each, "", at, tier)).quoted), Listing())
 
 
-def _quoted(prices: Any) -> Quoted:
-    quoted: dict[str, float] = {}
-    for name in QUOTED[:5]:
-        price = vars(prices).get(f"{_TABLE_NAMES.get(name, name)}_mtok")
-        if price is not None:
-            quoted[name] = float(getattr(price, "base", price))
-        if name in ("input", "output") and (tiers := getattr(price, "tiers", None)):
-            quoted |= {"long_from": tiers[-1].start, f"long_{name}": float(tiers[-1].price)}
-    return quoted if "input" in quoted else {}
+def _listing(prices: Any) -> Listing:
+    given = {name: vars(prices).get(f"{_TABLE_NAMES.get(name, name)}_mtok") for name in QUOTED[:5]}
+    quoted = {name: float(getattr(price, "base", price)) for name, price in given.items() if price is not None}
+    tiers = {name: getattr(price, "tiers", ()) for name, price in given.items()}
+
+    def times(name: str, start: int) -> float:
+        reached = [float(each.price) for each in tiers[name] if each.start <= start]
+        return round(reached[-1] / quoted[name], 6) if reached and quoted[name] else 1.0
+
+    read = "cache_read" if "cache_read" in quoted else "input"
+    starts = sorted({each.start for name in tiers for each in tiers[name]})
+    surcharges = (Surcharge(start, *(times(name, start) for name in ("input", "output", read))) for start in starts)
+    return Listing(quoted, tuple(surcharges)) if "input" in quoted else Listing()

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from onward.agent_logs.log import Log, LoggedThread
+from onward.agent_logs.log import Log, LoggedCall, LoggedThread
 from onward.agents import Agents
 from onward.agents.recognition import threshold
 from onward.compaction.checkpoint import Action
@@ -63,6 +63,9 @@ class Past:
         counted = ("retries", "failed_calls", "summaries", "failed_summaries")
         return {
             "agent": log.agent,
+            "id": log.id,
+            "project": log.project,
+            "lacks_history": log.lacks_history,
             "file": str(log.path),
             "model": model,
             "dialect": log.dialect.name,
@@ -89,7 +92,7 @@ class Past:
         count = counter(settings.tokenizer) if log.first_body else estimate_tokens  # a log's usage corrects it
         for thread in (each for each in log.threads if each.calls):
             models = {call.model: self._model or call.model for call in thread.calls}
-            prices = {logged: self._prices_of(model, log, thread) for logged, model in models.items()}
+            prices_of = self._pricing(log, thread)
             windows, peak = {logged: self.window(model, thread) for logged, model in models.items()}, thread.peak
             plays = {
                 name: Simulation(
@@ -100,28 +103,36 @@ class Past:
                 )
                 for name in POLICIES
             }
-            for step in steps(log, thread, self._agents, count, prices[thread.calls[0].model]):
+            for step in steps(log, thread, self._agents, count, prices_of(thread.calls[0])):
                 call, model = step.call, step.logged.model
                 call.model, call.window = models[model], windows[model]
                 own = None if log.first_body else call.profile.compaction
                 if own and own.window and peak <= (threshold(own, call.model, None) or 0) + own.reserve:
                     call.client_limit = partial(threshold, own, call.model)
-                yield step, prices[model], {name: play.take(step, prices[model]) for name, play in plays.items()}
+                prices = prices_of(step.logged)
+                yield step, prices, {name: play.take(step, prices) for name, play in plays.items()}
 
-    def _prices_of(self, model: str, log: Log, thread: LoggedThread) -> Prices:
+    def _pricing(self, log: Log, thread: LoggedThread) -> Callable[[LoggedCall], Prices]:
         """The log's usage shows which cache, if any, the agent asked for."""
         usages = [call.usage for call in thread.calls if call.usage.prompt]
         is_long = 2 * sum(each.written_long for each in usages) > sum(each.written for each in usages)
         api = "chat" if log.dialect is MESSAGES and not any(each.written for each in usages) else log.dialect.name
-        prices = self._prices.of(model, "", api, HOUR if is_long else None)
-        return prices if len(usages) < 2 or any(each.cached for each in usages) else prices.without_cache()
+        has_cache, seconds = len(usages) < 2 or any(each.cached for each in usages), HOUR if is_long else None
+
+        def of(call: LoggedCall) -> Prices:
+            prices = self._prices.of(self._model or call.model, "", api, seconds, at=call.at, tier=call.usage.tier)
+            return prices if has_cache else prices.without_cache()
+
+        return of
 
 
 def costs(bill: Bill) -> dict[str, Any]:
     """Here what was paid is the direct bill."""
     names = {"paid": "direct", "fit": "under_fit", "save": "under_save"}
     return {
-        **{name: int(bill.counts[name]) for name in ("calls", "estimated_calls", "unpriced_calls")},
+        **{
+            name: int(bill.counts[name]) for name in ("calls", "estimated_calls", "unpriced_calls", "placeholder_calls")
+        },
         "tokens": {name: bill.tokens(amount) for name, amount in names.items()},
         "dollars": {name: round(bill.dollars[amount], 6) for name, amount in names.items()} if bill.dollars else None,
     }
@@ -134,6 +145,7 @@ def _add(bill: Bill, step: Step, prices: Prices, outcomes: Mapping[str, Outcome]
     lost = cost_of_rewrite(prices, chosen.usage, step.usage) if chosen.view.is_new else 0.0
     amounts |= {"direct": prices.cost(step.usage), "paid": through, "through": through, "lost_cache": lost}
     bill.add(prices, amounts | {"own_calls": own[policy]}, step.logged.usage, is_estimate=not step.logged.usage.prompt)
+    bill.counts["placeholder_calls"] += step.logged.has_placeholder
     bill.counts["calls_past_window"] += step.usage.prompt > (step.call.window.prompt_limit or step.usage.prompt)
 
 
@@ -144,7 +156,7 @@ def _call(step: Step, outcome: Outcome) -> dict[str, Any]:
         "messages": len(call.history.lead) + len(call.history),
         "action": action,
         "trigger": view.checkpoint.trigger.value if view.is_new else "",
-        "history_tokens": step.usage.prompt,
+        "history_tokens": step.history_tokens,
         "view_tokens": outcome.usage.prompt,
         "at": call.at,
         "conversation": call.thread.id,

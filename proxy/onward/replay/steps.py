@@ -26,11 +26,12 @@ class Step:
     call: Call
     usage: Usage  # the log's, or an estimate where it has none
     scale: float  # the provider's tokens for each of ours
+    history_tokens: int  # the prompt, or an earlier one that it extends if larger: a provider may drop old reasoning
 
 
 def steps(log: Log, thread: LoggedThread, agents: Agents, count: Count, prices: Prices) -> Iterator[Step]:
     first = _first_call(log, thread, agents, count)
-    path, history, scale, before = list[Node](), History(), 1.0, 0
+    path, history, scale, before, peak = list[Node](), History(), 1.0, 0, 0
     fixed = first.fixed_tokens if log.first_body else None  # no agent's log holds its system prompt and tools
     for logged in thread.calls:
         new, node = [], logged.history
@@ -38,6 +39,7 @@ def steps(log: Log, thread: LoggedThread, agents: Agents, count: Count, prices: 
             new.append(node)
             node = node.parent
         kept = node.depth + 1 if node else 0
+        has_only_grown = 0 < len(path) == kept
         path[kept:] = new[::-1]
         history = history.extended(kept, [_message(log.dialect, each, count) for each in path[kept:]])
         counted, usage = history.sums[-1].tokens, logged.usage
@@ -46,7 +48,8 @@ def steps(log: Log, thread: LoggedThread, agents: Agents, count: Count, prices: 
             scale = min(max((usage.prompt - fixed) / max(counted, 1), RATIO_RANGE[0]), RATIO_RANGE[1])
         else:
             usage = prices.usage((fixed or 0) + int(scale * counted), before)
-        yield Step(logged, replace(first, history=history, at=logged.at, fixed_tokens=fixed or 0), usage, scale)
+        peak = max(peak, usage.prompt) if has_only_grown else usage.prompt
+        yield Step(logged, replace(first, history=history, at=logged.at, fixed_tokens=fixed or 0), usage, scale, peak)
         before = usage.prompt
 
 

@@ -16,6 +16,7 @@ from onward.transcript.tokens import Baseline
 
 T = TypeVar("T")
 DERIVED = "auto-"  # opens a session name that no client gave
+RELAYED = "relayed"  # the role of unread calls, and the session of those that name none
 MAIN = "main"  # the role of the conversation that a session is about
 
 
@@ -92,6 +93,9 @@ class Event(msgspec.Struct, omit_defaults=True):
     output_tokens: int = 0
     written_tokens: int = 0
     written_long_tokens: int = 0
+    reasoning_tokens: int = 0  # of the output
+    service_tier: str = ""
+    stated_dollars: float | None = None  # the cost that the reply gave
     upstream: str = ""  # its scheme, host and port; empty in format 1, which recorded no cache writes
     cache_seconds: int | None = None  # the lifetime that the request asked for
     policy: str = ""
@@ -117,11 +121,13 @@ class Event(msgspec.Struct, omit_defaults=True):
     @property
     def usage(self) -> Usage:
         written = self.written_tokens, self.written_long_tokens
-        return Usage(self.prompt_tokens, self.cached_tokens, self.output_tokens, *written)
+        counts = self.prompt_tokens, self.cached_tokens, self.output_tokens, *written
+        return Usage(*counts, reasoning=self.reasoning_tokens, tier=self.service_tier, dollars=self.stated_dollars)
 
     def used(self, usage: Usage) -> None:
         self.prompt_tokens, self.cached_tokens, self.output_tokens = usage.prompt, usage.cached, usage.output
         self.written_tokens, self.written_long_tokens = usage.written, usage.written_long
+        self.reasoning_tokens, self.service_tier, self.stated_dollars = usage.reasoning, usage.tier, usage.dollars
 
 
 def shown(event: Event, *, with_text: bool = False) -> dict[str, Any]:

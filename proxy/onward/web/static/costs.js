@@ -5,7 +5,7 @@ const cents = formatter({ style: "currency", currency: "USD", maximumFractionDig
 
 /** In money if every call has a price. */
 function amount(bill, name) {
-  if (!bill.dollars || bill.unpriced_calls) return `${brief(bill.tokens[name])} tokens`;
+  if (!bill.dollars) return `${brief(bill.tokens[name])} tokens`;
   return (bill.dollars[name] < 0.1 ? cents : dollars)(bill.dollars[name]);
 }
 
@@ -36,7 +36,9 @@ function ledger({ savings: bill, shadow }) {
   const line = (label, figure) => h("tr", {}, h("th", { scope: "row" }, label), h("td", { class: "number" }, figure));
   const { prompt, cached, written, output } = bill.usage;
   const cautions = [
-    bill.unpriced_calls && "With no price known, costs are in tokens of plain input.",
+    bill.unpriced_calls && !bill.dollars && "With no price known, costs are in tokens of plain input.",
+    bill.unpriced_calls && bill.dollars && `The dollars leave out calls with no known price: ${bill.unpriced_calls}.`,
+    bill.relayed_calls && `Calls that went through unread, and so unpriced: ${bill.relayed_calls}.`,
     bill.calls_priced_by_family && "The price table lacks a model, so its previous version's price is used.",
     bill.estimated_calls && `${counted(bill.estimated_calls, "call")} had no full usage on record, so it is estimated.`,
     bill.calls_past_window && `${counted(bill.calls_past_window, "call")} could not have been sent whole.`,
