@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from onward.core.call import Call
 from onward.core.conversation import Conversation
 from onward.core.readings import Reading
 from onward.core.view import View
-from onward.dialects.base import Dialect
+from onward.dialects.base import Dialect, Outline
 from onward.dialects.request import Request
 from onward.store.database import StoreError
 from onward.store.session import Session
@@ -71,6 +72,25 @@ class LiveCall(Call):
     def fingerprint(self) -> str:
         """Names this history, as put to this model."""
         return subject_of(self.history.link.hex(), self.model)
+
+
+@dataclass(frozen=True, slots=True)
+class Traced:
+    """What a span needs besides the event."""
+
+    headers: Sequence[tuple[bytes, bytes]]
+    provider: str
+    operation: str
+    outline: Outline
+    cap: int | None = None
+    is_streamed: bool = False
+    is_compacted: bool = False
+    first_chunk_seconds: float = 0.0
+
+
+def traced(call: LiveCall, outline: Outline, cap: int | None) -> Traced:
+    dialect = call.request.dialect
+    return Traced(call.incoming.headers, dialect.provider, dialect.operation, outline, cap, call.request.is_streamed)
 
 
 @dataclass(slots=True)

@@ -67,7 +67,10 @@ class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {"at": record.created, "level": record.levelname.lower(), "message": record.getMessage()}
         if call := getattr(record, "call", None):
-            line |= {"session": call[0].name, **msgspec.to_builtins(msgspec.structs.replace(call[1], message=""))}
+            line |= {
+                "session": call[0].name,
+                **msgspec.to_builtins(msgspec.structs.replace(call[1], message="", position=None)),
+            }
         return json.dumps(line)
 
 

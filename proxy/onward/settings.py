@@ -5,8 +5,11 @@ A setting `summary_model` is `model` under `[summary]` in the file and ONWARD_SU
 
 from __future__ import annotations
 
+import base64
 import difflib
+import errno
 import fnmatch
+import json
 import math
 import os
 import re
@@ -23,13 +26,18 @@ from onward.core.call import Rules
 from onward.core.window import Window
 from onward.errors import SettingError
 from onward.money.prices import COUNTED, QUOTED, Quoted
+from onward.store.records import IN_MEMORY
+from onward.store.sealing import KEY_BYTES
 from onward.upstream.address import Address
 
 T = TypeVar("T")
 MIB = 1 << 20
 LONGEST_PROMPT = 20_000  # characters; it is sent beside a view that nearly fills the window
+NO_STORE = ("none", "off", "memory", "no", "false", "null")
 SECTIONS = ("summary", "images")
 _PASTED = (("\u00a0", "a no-break space"), ("```", "a Markdown fence"), ("\u201c", "a curly quote"))
+NO_SUCH_FILE = (errno.ENOENT, errno.ENAMETOOLONG)
+_KEY = re.compile(rb"([\w+/-]{43})=?")
 _MOVE_UP = "put it above the first [section] of the file"
 # Kubernetes sets these in every pod beside a Service named onward.
 _SERVICE_LINK = re.compile(r"ONWARD_(?:\w+_)?(?:SERVICE_(?:HOST|PORT)\w*=|PORT_\d+_[A-Z]+\w*=|PORT=tcp://)")
@@ -98,7 +106,25 @@ def _store(value: object) -> str:
         raise ValueError("must be a file's path or a postgresql:// URL")
     if os.path.expanduser(_text(value)).startswith("~"):
         raise ValueError("starts with a home directory that does not exist")
-    return _text(value)
+    return IN_MEMORY if _text(value).lower() == IN_MEMORY else _text(value)
+
+
+def _key(value: object) -> bytes:
+    """No error quotes the value, which may be a key with a slip in it."""
+    if not (found := _KEY.fullmatch(_text(value).encode())):
+        try:
+            with open(os.path.expanduser(_text(value)), "rb") as file:
+                held = file.read(1000)
+        except OSError as error:
+            cause = "must be 32 bytes in URL-safe base64, as `onward key` prints, or a file that holds them"
+            raise ValueError(
+                cause if error.errno in NO_SUCH_FILE else f"names a file that cannot be read: {error.strerror}"
+            ) from None
+        if len(held) == KEY_BYTES and not held.isascii():
+            return held
+        if not (found := _KEY.fullmatch(held.decode(json.detect_encoding(held), "replace").strip().encode())):
+            raise ValueError("names a file that does not hold 32 bytes in URL-safe base64, as `onward key` prints")
+    return base64.urlsafe_b64decode(found[1] + b"=")
 
 
 def _prompt(value: object) -> str:
@@ -175,6 +201,7 @@ class Settings:
     port: int = _setting(_whole(0, 65535), 8787)
     workers: int = _setting(_whole(1, 256), 1)
     store: str = _setting(_store, lambda: str(platformdirs.user_data_path("onward") / "onward.db"), secret=True)
+    store_key: bytes | None = _setting(_key, secret=True)
     retention_days: float = _setting(_number(0.0001, 36500), 30)
     scope: str = _setting(_choice("credential", "shared"), "credential")
     credential_headers: tuple[str, ...] = _setting(_header_names, ())
@@ -247,7 +274,19 @@ def parsed(given: Iterable[tuple[str, str, object]]) -> Settings:
             values[name] = _PARSERS[name](value)
         except ValueError as error:
             raise SettingError(f"{where}{':' if name == 'tools' else ''} {error}.") from None
+    if values.get("store") == IN_MEMORY and values.get("workers", 1) > 1:
+        raise SettingError("Workers cannot share a store in memory. Give one worker, or a file for the store.")
     return Settings(**values)
+
+
+def store_warning(settings: Settings) -> str:
+    """For a word that is about to become a file's name, though it was surely meant to ask for no file."""
+    is_misread = settings.store.strip(":").lower() in NO_STORE and settings.store != IN_MEMORY
+    if is_misread and not os.path.exists(settings.store):
+        return (
+            f"the store will be a new file named {settings.store}. To write nothing to disk, give --store {IN_MEMORY}"
+        )
+    return ""
 
 
 def _hint(name: str) -> str:

@@ -118,6 +118,7 @@ async def test_a_checkpoint_made_when_openais_cache_marks_were_hashed_still_matc
         first_release.setattr("onward.dialects.base.digest", lambda item, *_: digest(item, (ANTHROPIC_MARK,)))
         before = await post(proxy.root, "responses", marked(conversation))
     await proxy.engine.journal.flush()
+    await proxy.engine.store.write([("UPDATE onward_sessions SET is_former = 1", [()])])  # as its migration does
     after = await post(
         (await proxies(store=proxy.engine.settings.store)).root, "responses", marked(conversation.work(1))
     )

@@ -20,8 +20,8 @@ async def open_store() -> AsyncIterator[Callable[[str | Path], Awaitable[Store]]
     """Each store that it opens has connections of its own, as another process would."""
     async with AsyncExitStack() as opened:
 
-        async def open_store(location: str | Path) -> Store:
-            store = Store(database_at(str(location)))
+        async def open_store(location: str | Path, key: bytes | None = None) -> Store:
+            store = Store(database_at(str(location)), key)
             opened.push_async_callback(store.close)
             await store.open()
             return store

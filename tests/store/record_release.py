@@ -21,6 +21,7 @@ from tests.support.conversation import Conversation
 from tests.support.environment import isolate
 from tests.support.onward import Onward
 from tests.support.provider import Provider
+from tests.support.rules import Rules
 from tests.support.samples import png, prose
 from tests.support.wire import DIALECTS
 
@@ -29,9 +30,10 @@ MARK = {"cache_control": {"type": "ephemeral"}}
 FACT = "The zanzibar ledger reconciles quarterly against the heliotrope warehouse, café 数据库 🙂."
 
 
-def histories(dialect: str, task: str) -> Iterator[Conversation]:
+def histories(dialect: str, task: str, greeting: str = "") -> Iterator[Conversation]:
     """One conversation at each of its calls. It gives cause for every kind of change to a view."""
-    talk = Conversation(dialect, cap=256).user(task)
+    talk = Conversation(dialect, cap=256)
+    talk = (talk.assistant(greeting) if greeting else talk).user(task)
     yield talk
     yield talk.step(FACT, thinking="Note this.")
     for n in range(16):  # pruned
@@ -46,8 +48,8 @@ def histories(dialect: str, task: str) -> Iterator[Conversation]:
     yield talk.work(1, result=30, say=30)
 
 
-def request(talk: Conversation, stream: bool) -> str:
-    body = talk.body(stream=stream)
+def request(talk: Conversation, stream: bool, **identity: object) -> str:
+    body = talk.body(stream=stream, **identity)
     if stream and talk.dialect == "chat":  # or Onward would ask, from a size that it estimates anew on each run
         body["stream_options"] = {"include_usage": True}
     if talk.dialect == "messages":
@@ -70,17 +72,18 @@ def dump(store: Path) -> str:
 
 async def record(executable: Path, folder: Path, scratch: Path) -> None:
     calls = []
-    async with Provider(window=SETTINGS["context_window"]) as provider:
+    async with Provider(window=SETTINGS["context_window"], rules=Rules(alternation=False)) as provider:
         onward = Onward(scratch, provider.url, env={f"ONWARD_{k.upper()}": str(v) for k, v in SETTINGS.items()})
         onward.executable = executable
         async with onward:
             for dialect in DIALECTS:
-                for kind, headers in (("named", {"X-Session-Id": f"nightly-{dialect}"}), ("derived", {})):
-                    key = f"sk-{kind}-credential"
-                    for talk in histories(dialect, f"Find out why the {kind} {dialect} import drops rows."):
+                for kind in ("named", "derived", *(("identified", "greeted") if dialect == "chat" else ())):
+                    key, task = f"sk-{kind}-credential", f"Find out why the {kind} {dialect} import drops rows."
+                    headers = {"X-Session-Id": f"nightly-{dialect}"} if kind == "named" else {}
+                    for talk in histories(dialect, task, "Welcome!" if kind == "greeted" else ""):
                         if dialect == "messages" and len(talk.turns) > 1:  # a provider signs what it was shown
                             talk.turns[-2] = talk.turns[-2].signed(seals.whole(provider.views[-1].body))
-                        sent = request(talk, stream=kind == "named")
+                        sent = request(talk, kind == "named", **({"user": "u1"} if kind == "identified" else {}))
                         answer = await post(onward.root, dialect, sent.encode(), headers, key)
                         assert answer.ok, answer.raw
                         call = {"dialect": dialect, "headers": headers, "key": key, "sent": sent}

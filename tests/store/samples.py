@@ -47,7 +47,7 @@ EVENTS = [
 
 async def fill(store: Store) -> None:
     await store.commit(WHO, "", CHECKPOINT)
-    await store.add_summary(WHO.key, SUMMARY, memories.keeping(WHO, "bank", "conversation", SUMMARY.text))
+    await store.add_summary(WHO.key, SUMMARY, memories.keeping(store, WHO, "bank", "conversation", SUMMARY.text))
     await store.put(WHO, "suppression", SUPPRESSION)
     await store.put(WHO, "supplied", AWKWARD)
     await store.put(WHO, "compact", "the parser")

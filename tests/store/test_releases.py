@@ -13,17 +13,45 @@ from pathlib import Path
 
 import pytest
 
+from onward.store.database import migrations
+from onward.store.sealing import new_key
 from tests.support.client import post
+from tests.support.postgres import running_server
 from tests.support.rig import refusal, summaries_get
-from tests.support.wire import DIALECTS
+from tests.support.rules import Rules
 
 RELEASES = Path(__file__).with_name("releases")
 CENTURY_DAYS = 36_500  # so that the recorded sessions never expire
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize("release", ["55eb580", "89cb3f5"])  # formats 1 and 2
-async def test_an_answered_history_gets_the_same_view(provider, proxies, tmp_path, release, dialect):
+def in_postgres(file):
+    """The same rows, in the tables that the release made there."""
+    url = running_server().new_database()
+    with contextlib.closing(sqlite3.connect(file)) as database:
+        [(version,)] = database.execute("PRAGMA user_version")
+        script = [*migrations("postgres")[:version], f"UPDATE onward_schema SET version = {version};"]
+        for (table,) in database.execute(
+            "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE onward%' ORDER BY rowid"
+        ):
+            columns = [each[1] for each in database.execute(f"PRAGMA table_info({table})") if each[1] != "number"]
+            values = " || ', ' || ".join(f"quote({name})" for name in columns)
+            rows = database.execute(f"SELECT {values} FROM {table}")
+            script += [f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({row});" for (row,) in rows]
+    running_server().sql(url, "\n".join(script))
+    return url
+
+
+@pytest.mark.parametrize(
+    ("dialect", "database", "is_encrypted"),
+    [
+        ("chat", "sqlite", False),
+        ("responses", "sqlite", True),
+        ("messages", "sqlite", False),
+        ("chat", "postgres", True),
+    ],
+)
+@pytest.mark.parametrize("release", ["55eb580", "19d477e"])  # formats 1 and 2
+async def test_an_answered_history_gets_the_same_view(provider, proxies, cli, release, dialect, database, is_encrypted):
     recording = json.loads(lzma.decompress((RELEASES / release / "calls.json.xz").read_bytes()))
     calls = [call for call in recording["calls"] if call["dialect"] == dialect]
     actions = {action for call in calls for action in re.findall(r"\w+", call["action"])}
@@ -34,13 +62,17 @@ async def test_an_answered_history_gets_the_same_view(provider, proxies, tmp_pat
         assert "cache_control" in pruned["forwarded"]
     assert any("<onward_summary>" in call["forwarded"] for call in calls)
 
-    store = tmp_path / "released.db"
-    with contextlib.closing(sqlite3.connect(store)) as database:
-        database.execute("PRAGMA synchronous = OFF")
-        database.executescript(lzma.decompress((RELEASES / release / "store.sql.xz").read_bytes()).decode())
+    store, key = cli.home / "released.db", new_key() if is_encrypted else None
+    with contextlib.closing(sqlite3.connect(store)) as file:
+        file.execute("PRAGMA synchronous = OFF")
+        file.executescript(lzma.decompress((RELEASES / release / "store.sql.xz").read_bytes()).decode())
+    store = in_postgres(store) if database == "postgres" else store
+    if key:
+        assert (await cli("encrypt", "--store", store, env={"ONWARD_STORE_KEY": key})).code == 0
+    provider.rules = Rules(alternation=False)  # one conversation opens with a greeting
     provider.window = recording["settings"]["context_window"]
     provider.intercept = summaries_get(lambda _: refusal("A summary can only come from the store."))
-    proxy = await proxies(store=str(store), retention_days=CENTURY_DAYS, **recording["settings"])
+    proxy = await proxies(store=str(store), store_key=key, retention_days=CENTURY_DAYS, **recording["settings"])
 
     for number, call in enumerate(calls):
         answer = await post(proxy.root, dialect, call["sent"].encode(), call["headers"], call["key"])

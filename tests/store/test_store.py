@@ -70,12 +70,12 @@ async def can_claim(store: Store, name: str) -> bool:
 
 async def remember(store: Store, who: Identity, summary: str, bank: str = "bank") -> None:
     await store.record({who: Activity()})
-    await store.add_summary(who.key, SUMMARY, memories.keeping(who, bank, "conversation", summary))
+    await store.add_summary(who.key, SUMMARY, memories.keeping(store, who, bank, "conversation", summary))
 
 
 async def assert_holds_the_samples(store: Store) -> None:
     head = Head("c0ffee", 9, LINK, 1 << 40)
-    assert await store.state(WHO.key) == State([head], [SUMMARY], SUPPRESSION, AWKWARD, "the parser")
+    assert replace(await store.state(WHO.key), supplied_for=(), compact_for=()) == State([head], [SUMMARY], SUPPRESSION, AWKWARD, "the parser")
     assert msgspec.to_builtins(await store.checkpoint(WHO.key, "c0ffee")) == msgspec.to_builtins(CHECKPOINT)
     row = await store.session_row(WHO, "subject")
     assert (row.calls, row.limits, store.decoded(row.baselines, list[Baseline])) == (3, LIMITS, [BASELINE])

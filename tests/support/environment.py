@@ -9,8 +9,14 @@ _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 
 def isolate() -> None:
     for name in list(os.environ):
-        if name.startswith(("ONWARD_", "OPENAI_", "ANTHROPIC_")) or name.upper() in _PROXIES:
+        if (
+            name.startswith(("ONWARD_", "OPENAI_", "ANTHROPIC_", "OTEL_", "AWS_", "GOOGLE_", "GEMINI_"))
+            or name.upper() in _PROXIES
+        ):
             del os.environ[name]
+    # No SDK may look for real credentials, in files or at a metadata server.
+    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", "BOTO_CONFIG": os.devnull}
+    os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
     if VOCABULARY.is_dir():
         os.environ["TIKTOKEN_CACHE_DIR"] = str(VOCABULARY)
     else:

@@ -8,6 +8,7 @@ from onward.cli.output import say, say_json
 from onward.cli.stored import on_session
 from onward.engine.intake import FOCUS_CHARACTERS
 from onward.errors import SettingError
+from onward.store.orders import ask_to_compact
 from onward.store.records import Identity
 from onward.store.store import Store
 
@@ -17,7 +18,7 @@ def main(options: argparse.Namespace) -> int:
         raise SettingError(f"--focus must be at most {FOCUS_CHARACTERS} characters.")
 
     async def compact(store: Store, identity: Identity) -> None:
-        await store.put(identity, "compact", options.focus)
+        await ask_to_compact(store, identity, options.focus)
         if options.json:
             say_json({"id": identity.key, "compact_requested": True})
         else:

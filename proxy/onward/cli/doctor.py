@@ -27,7 +27,8 @@ from onward.errors import SettingError
 from onward.limits.models import Models
 from onward.recall.search import best_of
 from onward.settings import Settings, load
-from onward.store.database import NewerSchema, StoreError
+from onward.store.database import StoreError, Unopenable
+from onward.store.records import IN_MEMORY
 from onward.store.store import Store, database_at, is_postgres
 from onward.tokenizer import load_vocabulary
 from onward.upstream import headers as header
@@ -70,7 +71,7 @@ async def _examine(options: argparse.Namespace, findings: Findings) -> None:
         return
     config = options.config or os.environ.get("ONWARD_CONFIG")
     findings.note("settings", "ok", f"read from flags, variables and {config}" if config else "no settings file given")
-    await _check_store(settings.store, findings)
+    await _check_store(settings, findings)
     findings.note("log", "ok", f"`onward run` writes {log_path()}")
     _check_search(findings)
     await _check_tokenizer(settings, findings)
@@ -84,11 +85,14 @@ async def _examine(options: argparse.Namespace, findings: Findings) -> None:
             await upstream.close()
 
 
-async def _check_store(location: str, findings: Findings) -> None:
+async def _check_store(settings: Settings, findings: Findings) -> None:
+    location = settings.store
     try:
-        description = database_at(location).description
-        if await stored.exists(location):
-            async with stored.opened(location) as store:
+        description = database_at(location).description + (" (encrypted)" if settings.store_key else "")
+        if location == IN_MEMORY:
+            findings.note("store", "ok", "in memory; nothing outlasts the process")
+        elif await stored.exists(location):
+            async with stored.opened(settings) as store:
                 [(sessions,)] = await store.fetch("SELECT count(*) FROM onward_sessions")
                 findings.learned = [limits.described(each) for each in await store.learned()]
                 await store.write([("UPDATE onward_meta SET value = value WHERE name = ?", [("salt",)])])
@@ -97,7 +101,7 @@ async def _check_store(location: str, findings: Findings) -> None:
             findings.note("store", "ok", f"{description} will be set up at the first start")
         else:
             findings.note("store", "failed", f"{description} cannot be created: its folder is not writable")
-    except (StoreError, NewerSchema, SettingError) as error:
+    except (StoreError, Unopenable, SettingError) as error:
         findings.note("store", "failed", str(error))
 
 
@@ -184,7 +188,7 @@ async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | 
     else:
         more = "; name others than those below with --model" if len(names) > MOST_MODELS and not models else ""
         findings.note("upstream", "ok", f"{where} lists {counted(len(names), 'model')}{more}")
-    known = Models(route.settings.window_for, Store(database_at(os.devnull)))  # a declared window needs no store
+    known = Models(route.settings.window_for, Store(database_at(IN_MEMORY)))  # a declared window needs no store
     for name in models or names[:MOST_MODELS]:
         window = await known.declared(Target(upstream, "", "", headers, name, name))
         findings.models.append({"model": name, "upstream": str(address), **asdict(window)})

@@ -17,13 +17,13 @@ from typing import Any
 
 from onward import logs
 from onward.cli.order import Order
-from onward.cli.serve import run_loop
+from onward.cli.serve import run_loop, traced
 from onward.cli.tally import Tally
 from onward.errors import SettingError
 from onward.launch import LAUNCHERS
 from onward.launch.launcher import Launch
 from onward.money.prices import PriceList
-from onward.store.database import NewerSchema
+from onward.store.database import Unopenable
 from onward.web.server import bind, serving, url_of
 
 FIRST_POLL, LONGEST_POLL = 2.0, 30.0  # seconds between asking the agent whether its work goes on
@@ -38,10 +38,12 @@ async def _host(order: Order) -> None:
         return bool(around and await asyncio.to_thread(LAUNCHERS[order.agent].has_work, around, since, tally.names))
 
     async with contextlib.AsyncExitStack() as stack:
+        tracer = await stack.enter_async_context(traced())
         for settings in order.proxies:
             listener = stack.enter_context(bind(settings))
             server = await stack.enter_async_context(serving(settings, listener))
             server.config.timeout_graceful_shutdown = DRAIN_SECONDS
+            server.engine.journal.tracer = tracer
             server.engine.journal.listeners.append(tally.add)
             origins.append(url_of(listener))
             logs.log.info("listening on %s for %s", origins[-1], settings.upstream)
@@ -77,5 +79,5 @@ def main() -> None:
     logs.configure(order.proxies[0].log_format)
     try:
         run_loop(_host(order))
-    except (SettingError, NewerSchema) as error:
+    except (SettingError, Unopenable) as error:
         _tell(SettingError(str(error)))

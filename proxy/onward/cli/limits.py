@@ -17,7 +17,7 @@ from onward.settings import load
 
 def main(options: argparse.Namespace) -> int:
     async def run() -> None:
-        async with stored.opened(load(vars(options), os.environ).store) as store:
+        async with stored.opened(load(vars(options), os.environ)) as store:
             learned = [described(each) for each in await store.learned()]
             if options.clear:
                 await store.unlearn()

@@ -13,7 +13,7 @@ from typing import Any
 
 from onward.cli.output import Failure, remark
 from onward.errors import SettingError
-from onward.store.database import NewerSchema, StoreError
+from onward.store.database import StoreError, Unopenable
 from onward.upstream.address import SHORT_NAMES
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
@@ -28,7 +28,7 @@ FLAGS = {
     "host": ("HOST", "the address to listen on (default: 127.0.0.1)"),
     "port": ("PORT", "the port to listen on; 0 takes a free one (default: 8787)"),
     "workers": ("N", "processes that serve (default: 1)"),
-    "store": ("PATH|URL", "a SQLite file or a postgresql:// URL (default: onward.db in your data directory)"),
+    "store": ("PATH|URL", "a SQLite file, a postgresql:// URL or :memory: (default: onward.db in your data directory)"),
     "context-window": ("TOKENS", "the model's window (default: a live upstream's word, else a table of models)"),
     "max-context": ("TOKENS", "keep views under this size, to save money in a large window"),
     "policy": ("fit|save", "fit acts only to stay inside the window; save also acts when that pays (default: fit)"),
@@ -131,8 +131,13 @@ def _parser() -> argparse.ArgumentParser:
     session_command("show", "show what was done in a session", "Prints its totals and its decisions.")
     compact = session_command("compact", "compact a session at its next call", "A running proxy notices by itself.")
     compact.add_argument("--focus", default="", metavar="TEXT", help="what the summary should dwell on")
-    session_command("forget", "delete all that is stored of a session", "The agent's own history is not touched.")
+    forget = session_command("forget", "delete all that is stored of a session", "The agent's history is not touched.")
+    forget.add_argument("--all", action="store_true", help="even if no client named it, and it holds several histories")
     session_command("export", "print a session's latest handoff as Markdown", "Use it to carry on without Onward.")
+    command("key", "print a new key for ONWARD_STORE_KEY", "Keep it: a store cannot be read without.", json=False)
+    more = "The new key is that of ONWARD_STORE_KEY. Stop the proxies first. It is safe to interrupt, and to run again."
+    encrypt = command("encrypt", "encrypt a store, or change its key", more, "store")
+    encrypt.add_argument("--old-key", metavar="FILE|KEY", help="the key that the store has now, if it has one")
     more = "For an agent that has no shell. Add it to the agent's MCP servers."
     command("mcp", "serve the recall tool over stdio", more, json=False)
     return parser
@@ -160,7 +165,7 @@ def main() -> int:
         code = int(_imported(options.module).main(options))
         sys.stdout.flush()
         return code
-    except (SettingError, NewerSchema) as error:
+    except (SettingError, Unopenable) as error:
         remark(str(error))
         return BAD_INPUT
     except StoreError as error:

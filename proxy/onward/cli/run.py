@@ -30,8 +30,8 @@ from onward.errors import SettingError
 from onward.launch import LAUNCHERS
 from onward.launch.launcher import Launch, exempting_loopback
 from onward.launch.relays import relays, surroundings
-from onward.settings import MIB, Settings, load
-from onward.store.records import DERIVED, Identity
+from onward.settings import MIB, Settings, load, store_warning
+from onward.store.records import DERIVED, IN_MEMORY, Identity
 from onward.upstream.network import CERTIFICATE_VARIABLES, PROXY_VARIABLES
 from onward.web.admin_token import admin_token
 
@@ -63,12 +63,17 @@ def main(options: argparse.Namespace) -> int:
     if not command:
         raise SettingError(f"Give an agent ({', '.join(LAUNCHERS)}), or `--` and any command, as in: onward run claude")
     settings = replace(load(vars(options), os.environ), host="127.0.0.1", port=0, scope="shared")
+    is_in_memory = settings.store == IN_MEMORY
+    if warning := store_warning(settings):
+        remark(warning)
+    if is_in_memory:  # both processes need it, and there is no file
+        settings = replace(settings, admin_token=admin_token(settings))
     own_words = sys.argv[1 : -len(command)]
     agent = command[0] if command[0] in LAUNCHERS and own_words[-1] != "--" else ""
     flagged = options.anthropic_upstream or options.upstream
     job = _agent_job(command, settings, flagged) if agent else _command_job(command, settings)
-    log, folder = _log_file(), Path(tempfile.mkdtemp(prefix="onward-"))
-    host = _Host(log, job.variables)
+    log, folder = Path(os.devnull) if is_in_memory else _log_file(), Path(tempfile.mkdtemp(prefix="onward-"))
+    host, see_log = _Host(log, job.variables), "" if is_in_memory else f" Log: {log}"
     try:
         origins = host.ask(Order([each for each, _ in job.proxies], folder, agent, surroundings([]) if agent else None))
         launch = job.launch([origin + suffix for origin, (_, suffix) in zip(origins, job.proxies, strict=True)], folder)
@@ -85,13 +90,13 @@ def main(options: argparse.Namespace) -> int:
     finally:
         host.leave()
     if is_kept:
-        remark(f"the proxy stays up for the sessions in the background, and ends when they do. Log: {log}")
+        remark(f"the proxy stays up for the sessions in the background, and ends when they do.{see_log}")
     elif not lines:
-        remark(f"no model call came through. {job.hint} Log: {log}")
+        remark(f"no model call came through. {job.hint}{see_log}")
     if lines:
         for line in [*lines[:-1], *([_resuming(own_words, agent, session)] if agent else [])]:
             remark(line)
-        remark(f"{'in shadow, ' if settings.shadow else ''}{lines[-1]}. Session: {session.key}. Log: {log}")
+        remark(f"{'in shadow, ' if settings.shadow else ''}{lines[-1]}. Session: {session.key}.{see_log}")
     return code
 
 

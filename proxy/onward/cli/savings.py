@@ -38,7 +38,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 async def _report(settings: Settings, since: date) -> dict[str, Any]:
-    async with opened(settings.store) as store:
+    async with opened(settings) as store:
         return await Books(store, PriceList(settings.prices_for)).report(since=since)
 
 

@@ -45,5 +45,5 @@ def main(options: argparse.Namespace) -> int:
 
 
 async def _page(settings: Settings, limit: int) -> dict[str, Any]:
-    async with opened(settings.store) as store:
+    async with opened(settings) as store:
         return await catalogue.sessions(store, limit, summary_timeout=settings.summary_timeout)

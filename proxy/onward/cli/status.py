@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from onward.cli.output import counted, say, say_json
-from onward.settings import load
+from onward.settings import Settings, load
+from onward.store.records import IN_MEMORY
 
 INPUT_SECONDS = 0.2  # that a status line's JSON gets to arrive
 _LATEST = (
@@ -27,9 +28,12 @@ _LATEST = (
 
 
 def main(options: argparse.Namespace) -> int:
-    name, store = options.id or _named_on_input(), load(vars(options), os.environ).store
+    name, settings = options.id or _named_on_input(), load(vars(options), os.environ)
+    if settings.store == IN_MEMORY and not options.json:
+        say("onward: the store is in memory; see the inspector")
+        return 0
     query = _LATEST.format("(s.name = ? OR s.session = ?)" if name else "1 = 1")
-    rows = _rows(store, query, *([name, name] if name else []))
+    rows = _rows(settings, query, *([name, name] if name else []))
     if not rows:
         say_json({"id": None}) if options.json else say("onward: no calls yet")
         return 0
@@ -59,19 +63,18 @@ def _named_on_input() -> str:
     return ""
 
 
-def _rows(store: str, query: str, *values: str) -> Sequence[Any]:
-    if "://" in store:
-        return asyncio.run(_from_server(store, query, values))
-    uri = (
-        f"{Path(store).expanduser().absolute().as_uri()}?mode=ro"  # not opened as a store, which checks the whole file
-    )
+def _rows(settings: Settings, query: str, *values: str) -> Sequence[Any]:
+    """A file is not opened as a store, which would check all of it."""
+    if "://" in settings.store:
+        return asyncio.run(_from_server(settings, query, values))
+    uri = f"{Path(settings.store).expanduser().absolute().as_uri()}?mode=ro"
     with contextlib.suppress(sqlite3.DatabaseError), contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
         return database.execute(query, values).fetchall()
     return []
 
 
-async def _from_server(url: str, query: str, values: Sequence[str]) -> Sequence[Any]:
+async def _from_server(settings: Settings, query: str, values: Sequence[str]) -> Sequence[Any]:
     from onward.cli.stored import opened
 
-    async with opened(url) as store:
+    async with opened(settings) as store:
         return await store.fetch(query, *values)

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from onward.cli.output import Failure
 from onward.logs import log
-from onward.settings import load
+from onward.settings import Settings, load
 from onward.store import catalogue
 from onward.store.database import StoreError
-from onward.store.records import Identity
+from onward.store.orders import Ambiguous
+from onward.store.records import IN_MEMORY, Identity
 from onward.store.store import Store, database_at, is_postgres
 
 
@@ -44,11 +45,13 @@ async def _has_tables(url: str) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def opened(location: str) -> AsyncIterator[Store]:
-    """Raises Failure, StoreError and NewerSchema."""
+async def opened(settings: Settings) -> AsyncIterator[Store]:
+    """Raises Failure, StoreError and Unopenable."""
     log.setLevel(logging.CRITICAL)  # a fault is reported once, by the command
-    store = Store(database_at(location))
-    if not await exists(location):
+    if settings.store == IN_MEMORY:
+        raise Failure("A store in memory can be reached only through its proxy: use the inspector or the API.")
+    store = Store(database_at(settings.store), settings.store_key)
+    if not await exists(settings.store):
         raise Failure(f"There is no store at {store.database.description}. Give --store the one that the proxy uses.")
     try:
         await store.open()
@@ -63,7 +66,7 @@ def on_session(options: argparse.Namespace, act: Callable[[Store, Identity], Awa
     """Runs `act` on the one session that the command line names."""
 
     async def find_and_act() -> None:
-        async with opened(load(vars(options), os.environ).store) as store:
+        async with opened(load(vars(options), os.environ)) as store:
             found = await catalogue.resolve(store, options.id)
             if not found:
                 raise Failure(f"No session has the id or name {options.id}. `onward sessions` lists them.")
@@ -72,5 +75,8 @@ def on_session(options: argparse.Namespace, act: Callable[[Store, Identity], Awa
                 raise Failure(f"{len(found)} sessions are named {options.id}. Give one of their ids: {ids}.")
             await act(store, found[0])
 
-    asyncio.run(find_and_act())
+    try:
+        asyncio.run(find_and_act())
+    except Ambiguous as error:
+        raise Failure(str(error)) from None
     return 0

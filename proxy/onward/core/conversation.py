@@ -36,6 +36,7 @@ from onward.core.budget import Budget, budget_for
 from onward.core.call import Call, Rules
 from onward.core.carrying import Carrier
 from onward.core.counts import THREADS, Counts, thinned
+from onward.core.guessing import compaction_for
 from onward.core.readings import Readings
 from onward.core.situations import MANUAL, NO_DEMAND, Demand
 from onward.core.state import MOST_HEADS, MOST_SUMMARIES, Reason, State, Suppression
@@ -154,7 +155,8 @@ class Conversation:
         if limit and limit - fixed <= min(fixed, WORKABLE):
             view = replace(view, warning=NO_ROOM if fixed > 1.05 * limit else SMALL_WINDOW)
         may_be_stored = call.focus is None and call.thread.is_main and call.history.cuts and not call.counting
-        focus = None if demand is not NO_DEMAND else self.state.compact if may_be_stored else call.focus
+        asked = compaction_for(call, self.state) if may_be_stored else call.focus
+        focus = asked if demand is NO_DEMAND else None
         situation = self.situation(call, view, demand if focus is None else MANUAL)
         if self.rules.policy == "save" and call.terms:
             situation = situations.priced(situation, self.counts, call, view, call.terms)

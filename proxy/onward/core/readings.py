@@ -72,6 +72,11 @@ class Readings:
         self._recent = thinned([*kept, reading], lambda each: each.size)
         return reading
 
+    def adopt(self, reading: Reading) -> None:
+        """One that another conversation has read."""
+        kept = [each for each in self._recent if not _carries_on(reading.request.history, each.request.history)]
+        self._recent = thinned([*kept, reading], lambda each: each.size)
+
     def shrink(self, most: int) -> None:
         """Towards so many bytes. The newest stays, and so does the largest, which costs most to read again."""
         while len(kept := self._recent) > 2 and self.size > most:

@@ -11,6 +11,7 @@ from onward.compaction.policy import COMPACT_AT
 from onward.compaction.situation import UNLIMITED, Room, Situation, Summaries
 from onward.core.call import Call, Rules
 from onward.core.counts import Counts
+from onward.core.guessing import supplied_to
 from onward.core.state import State
 from onward.core.view import View
 from onward.core.window import least, room_for
@@ -58,7 +59,7 @@ def situation_of(rules: Rules, state: State, counts: Counts, call: Call, current
         summary=longest(state.summaries, call.history),
         summaries=Summaries.BACKGROUND if rules.summary else Summaries.NONE,
         keeps_reasoning=checkpoint.caution == Caution.REASONING or demands_reasoning(call.model, call.host),
-        supplied=state.supplied,
+        supplied=supplied_to(call, state),
         recalls_unasked=rules.unasked_recall,
         index=call.index,
     )

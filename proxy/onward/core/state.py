@@ -53,6 +53,14 @@ class Suppression:
 
 
 @dataclass(frozen=True, slots=True)
+class Pin:
+    """A history that an order was meant for."""
+
+    length: int
+    link: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class State:
     heads: Sequence[Head] = field(default_factory=list)  # oldest first
     summaries: Sequence[Summary] = field(default_factory=list)
@@ -60,3 +68,5 @@ class State:
     supplied: str = ""  # the client's own account of its state
     compact: str | None = None  # the focus of a compaction asked for the next call
     carried: Summary | None = None  # the user's words from before the client compacted its own history
+    supplied_for: Sequence[Pin] = ()  # this and the next count only where no client named the session
+    compact_for: Sequence[Pin] = ()

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from onward.dialects import caching, media
 from onward.dialects.envelope import Envelope
@@ -39,8 +39,18 @@ class Completion:
     ended: bool = False  # its last event was seen
 
 
+class Outline(NamedTuple):
+    """What a reply says of itself."""
+
+    id: str = ""
+    model: str = ""
+    finish: str = ""
+
+
 class Dialect(ABC):
     name: ClassVar[str]
+    provider: ClassVar[str] = "openai"  # this and the next are OpenTelemetry's names
+    operation: ClassVar[str] = "chat"
     path: ClassVar[str]  # how the route ends
     compacting_path: ClassVar[str] = ""  # what follows it where the provider is asked to compact the history
     counting_path: ClassVar[str | None] = None  # of the route that only counts tokens
@@ -219,6 +229,12 @@ class Dialect(ABC):
 
     @abstractmethod
     def gather(self, completion: Completion, event: Any) -> None: ...
+
+    def outline(self, event: Any) -> Outline:
+        reply = dig(event, "response") or dig(event, "message") or event
+        reasons = (("choices", 0, "finish_reason"), ("stop_reason",), ("delta", "stop_reason"), ("status",))
+        finish = next(filter(None, (string(reply, *path) for path in reasons)), "")
+        return Outline(string(reply, "id"), string(reply, "model"), finish)
 
     def is_only_usage(self, event: Any) -> bool:
         """Whether it is the extra event that `asking_usage` brings."""

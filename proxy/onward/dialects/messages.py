@@ -30,6 +30,7 @@ TOOL_CHANGES = ("tool_addition", "tool_removal")
 
 class Messages(Dialect):
     name = "messages"
+    provider = "anthropic"
     path = "/messages"
     counting_path = "/messages/count_tokens"
     cap_fields = ("max_tokens",)

@@ -20,9 +20,9 @@ from onward.engine.sessions import Sessions
 from onward.engine.turns import Turns
 from onward.engine.upstreams import Upstreams
 from onward.limits.models import Models
-from onward.logs import log_event
+from onward.logs import log, log_event
 from onward.money.prices import PriceList
-from onward.settings import Settings
+from onward.settings import Settings, store_warning
 from onward.store.database import StoreError
 from onward.store.journal import Journal
 from onward.store.store import Store, database_at
@@ -35,12 +35,12 @@ VOCABULARY_DELAY = 0.25  # seconds; loading it competes with the first calls for
 
 
 class Engine:
-    """Use it as an async context manager. Entering raises NewerSchema."""
+    """Use it as an async context manager. Entering raises Unopenable."""
 
     def __init__(self, settings: Settings, summarise: Summarise | None = None) -> None:
         self.settings = settings
         self.upstreams = upstreams = Upstreams(settings)
-        self.store = store = Store(database_at(settings.store))
+        self.store = store = Store(database_at(settings.store), settings.store_key)
         self.journal = journal = Journal(store)
         journal.listeners.append(log_event)
         self.scopes = Scopes(settings, store)
@@ -68,6 +68,8 @@ class Engine:
         )
 
     async def __aenter__(self) -> Engine:
+        if warning := store_warning(self.settings):
+            log.warning(warning)
         await self.store.open()
         self._background.start(self._keep_house())
         return self
@@ -84,6 +86,8 @@ class Engine:
     async def _keep_house(self) -> None:
         await asyncio.sleep(VOCABULARY_DELAY)
         self.tokenizer.start()
+        with contextlib.suppress(StoreError):
+            await self.store.erase_remnants()
         retention = self.settings.retention_days * 86400
         while True:
             with contextlib.suppress(StoreError):

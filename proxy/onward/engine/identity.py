@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import hmac
+import json
 import re
 from itertools import takewhile
 from typing import NamedTuple
@@ -14,12 +15,13 @@ from onward.agents import ANY_AGENT
 from onward.dialects.base import Dialect
 from onward.dialects.envelope import Envelope
 from onward.dialects.request import Request
+from onward.dialects.values import dig
 from onward.live import Incoming
 from onward.logs import log
 from onward.settings import Settings
 from onward.store.records import DERIVED
 from onward.store.store import Store
-from onward.transcript.message import Role
+from onward.transcript.message import Message, Role
 from onward.upstream import headers as header
 from onward.upstream.headers import Headers
 
@@ -29,6 +31,13 @@ TOKEN_CHANGED = "token-changed"
 WATCHED = 4096  # conversations
 SESSION_HEADERS = sorted(ANY_AGENT.session_headers, key=ANY_AGENT.session_headers.__getitem__)
 _ANY_SESSION_HEADER = re.compile(rb"x-(?!parent-)[a-z0-9-]+-session-id")
+# Each stays the same throughout a conversation. One that changed from call to call would part it from its checkpoints.
+IDENTITY_FIELDS = (
+    *("user", "user_id", "safety_identifier", "prompt_cache_key"),
+    *("session_id", "litellm_session_id", "conversation_id", "thread_id", "chat_id"),
+)
+IDENTITY_HOLDERS = ("metadata", "litellm_metadata", "labels")
+_IDENTITY_HEADER = re.compile(rb"(?:[a-z0-9]+-){1,3}(?:user|customer|chat|conversation)-id")
 
 
 class Sender(NamedTuple):
@@ -37,6 +46,12 @@ class Sender(NamedTuple):
     credential: str  # a salted hash
     scope: str
     session: str | None  # None if it names none
+    is_literal: bool = True  # False for a name that had to be hashed
+
+    @property
+    def is_guessed(self) -> bool:
+        """A client that sends a guessed name back has still named nothing itself."""
+        return self.session is None or (self.session.startswith(DERIVED) and self.is_literal)
 
 
 class Scopes:
@@ -53,7 +68,11 @@ class Scopes:
         return credential, f"shadow-{scope}" if self._settings.shadow else scope
 
     def sender(self, incoming: Incoming) -> Sender:
-        return Sender(*self.of(incoming.headers, incoming.query), named_session(incoming.headers))
+        name = named_session(incoming.headers)
+        is_literal = not (name and name.startswith(DERIVED)) or any(
+            each[1] == name.encode() for each in incoming.headers
+        )
+        return Sender(*self.of(incoming.headers, incoming.query), name, is_literal)
 
 
 class TokenWatch:
@@ -87,21 +106,34 @@ def named_session(headers: Headers) -> str | None:
     return name or None
 
 
-def guessed_names(dialect: Dialect, envelope: Envelope, earlier: Request | None) -> list[str]:
-    """From the messages before the first reply, which every later call repeats. `earlier` has read some already.
+def guessed_names(dialect: Dialect, envelope: Envelope, earlier: Request | None, headers: Headers) -> list[str]:
+    """From whom a request says that it is, and its messages up to the first reply to a user, which later calls repeat.
 
-    A second name is the one that the first release gave, where that differs: it hashed OpenAI's cache marks too, and
-    ended the opening at a message from another agent. That name serves for as long as the store holds it.
+    `earlier` has read some of those already. Any further names are those that earlier releases gave. They took no
+    account of identity, and stopped at a greeting; the first also hashed OpenAI's cache marks, and stopped at a message
+    from another agent.
     """
-    messages = (
-        earlier.message(at) if earlier and at < envelope.shared else dialect.read(envelope.raw(at), len)
-        for at in range(len(envelope.starts))
-    )
-    before_reply = takewhile(lambda each: each.role is not Role.ASSISTANT, messages)
-    opening = [each for each in before_reply if each.role is not Role.SYSTEM]
-    former = [each.former_digest or each.digest for each in takewhile(lambda m: not (m.joins and m.speaker), opening)]
-    digests = [each.digest for each in opening]
-    return [_hashed(b"".join(each)) for each in ([digests, former] if former and former != digests else [digests])]
+    opening = list[Message]()
+    for at in range(len(envelope.starts)):
+        each = earlier.message(at) if earlier and at < envelope.shared else dialect.read(envelope.raw(at), len)
+        if each.role is Role.ASSISTANT and any(before.role is Role.USER for before in opening):
+            break
+        opening += [] if each.role is Role.SYSTEM else [each]
+    second = list(takewhile(lambda each: each.role is not Role.ASSISTANT, opening))
+    first = [each.former_digest or each.digest for each in takewhile(lambda m: not (m.joins and m.speaker), second)]
+    ways = ([*(each.digest for each in opening), _identity(envelope, headers)], [each.digest for each in second], first)
+    return list(dict.fromkeys(_hashed(b"".join(each)) for each in ways))
+
+
+def _identity(envelope: Envelope, headers: Headers) -> bytes:
+    """Empty if it gives none."""
+    given = {name: envelope.get(name) for name in IDENTITY_FIELDS}
+    for holder in IDENTITY_HOLDERS:
+        if within := envelope.get(holder):
+            given |= {f"{holder}.{name}": dig(within, name) for name in IDENTITY_FIELDS}
+    given |= {name.decode(): value.decode("latin-1") for name, value in headers if _IDENTITY_HEADER.fullmatch(name)}
+    said = {name: str(value) for name, value in given.items() if isinstance(value, str | int) and value != ""}
+    return json.dumps(said, sort_keys=True).encode() if said else b""
 
 
 def _hashed(data: bytes) -> str:

@@ -16,6 +16,7 @@ from onward.agents.recognition import Purpose, own_limit
 from onward.compaction.checkpoint import Summary
 from onward.core.carrying import opened_with
 from onward.core.clues import clues_of, thread_of
+from onward.core.guessing import is_distinct
 from onward.core.state import Limits
 from onward.dialects.wire import BadRequest, Unreadable
 from onward.engine.identity import TOKEN_CHANGED, Sender, TokenWatch
@@ -31,7 +32,7 @@ from onward.store.store import Store
 from onward.upstream import headers as header
 from onward.upstream.headers import Headers
 
-CLIENT_COMPACTED = "client-compacted"
+CLIENT_COMPACTED, FOCUS_IGNORED = "client-compacted", "focus-ignored"
 MODEL_CHARACTERS, FOCUS_CHARACTERS = 200, 2000
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")  # Azure names the model in the path
 
@@ -73,7 +74,7 @@ class Intake:
 
     async def _followed(self, call: LiveCall, sender: Sender) -> LiveCall:
         """With what its session's earlier calls show: a token that changed, or a compaction by the client."""
-        if (name := sender.session) is None:
+        if (name := sender.session) is None or sender.is_guessed:
             return call
         if self._tokens.has_changed(f"{name} {call.thread.id}", call.credential, bool(call.history.cuts)):
             call.warning = call.warning or TOKEN_CHANGED
@@ -132,7 +133,7 @@ class Intake:
             client_limit=partial(own_limit, profile, clues, model) if stated is None else lambda _: stated or None,
             has_stated_limit=stated is not None,
             credential=sender.credential,
-            is_guessed=sender.session is None,
+            is_guessed=sender.is_guessed,
             focus=focus,
             counting=incoming.counting,
             is_shadow=self._settings.shadow,
@@ -147,6 +148,10 @@ class Intake:
             call.terms = (await self._prices.find(model, origin, dialect.name, request.cache_seconds)).terms
         async with session.lock:
             call.warning = "" if await call.catch_up() else "store"
+        if (
+            focus and call.is_guessed and not is_distinct(call.history)
+        ):  # its summary would serve others that open alike
+            call.focus, call.warning = "", call.warning or FOCUS_IGNORED
         return call
 
 

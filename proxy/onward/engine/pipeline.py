@@ -110,7 +110,7 @@ class Pipeline:
     async def _relayed(self, incoming: Incoming, why: Bypass) -> AsyncIterator[Reply]:
         path, query, headers, dialect = incoming.path, incoming.query, incoming.headers, incoming.dialect
         action = "off" if why is Bypass.OFF else "relay"
-        with UNREPORTED if incoming.counting else self.reports.relayed(headers, query, dialect.name, action) as replied:
+        with UNREPORTED if incoming.counting else self.reports.relayed(headers, query, dialect, action) as replied:
             reply = await self.upstreams.relay("POST", path, query, headers, incoming.body, dialect)
             async with contextlib.aclosing(reply):
                 replied(reply.status)

@@ -12,6 +12,7 @@ from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.policy import Need
 from onward.compaction.situation import UNLIMITED, Situation
 from onward.core.conversation import NO_ROOM, SMALL_WINDOW, WORKABLE, Look, capped
+from onward.core.guessing import compaction_for
 from onward.core.situations import NO_DEMAND, Demand
 from onward.core.view import View
 from onward.engine.turns import Turns, finishing
@@ -120,7 +121,7 @@ class Planner:
             return None
         if decision.need is Need.SUMMARY_SOON:
             self._summariser.start(call, decision._replace(view=view), look.focus)
-        if look.focus is not None and call.conversation.state.compact is not None:
+        if look.focus is not None and compaction_for(call, call.conversation.state) is not None:
             with contextlib.suppress(StoreError):
                 await self._store.put(call.session.identity, "compact", None)
         return view

@@ -5,9 +5,13 @@ from __future__ import annotations
 import asyncio
 import codecs
 import contextlib
+from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
+from cachetools import LRUCache
+
 from onward.core.readings import Reading
+from onward.core.state import Pin
 from onward.dialects.envelope import split
 from onward.dialects.wire import Unreadable
 from onward.engine.identity import Sender, guessed_names
@@ -19,8 +23,10 @@ from onward.store.records import Identity
 from onward.store.session import Session
 from onward.store.store import Store
 from onward.tokenizer import Tokenizer
+from onward.transcript.history import History
 
 INLINE_BYTES = 24 << 10  # more new bytes than this are read in a thread
+FORMER_SESSIONS = 256
 
 
 class Reader:
@@ -28,6 +34,7 @@ class Reader:
         self._tokenizer, self._sessions, self._store, self._turns = tokenizer, sessions, store, turns
         self._most = most  # messages
         self._last_guessed: WeakValueDictionary[str, Session] = WeakValueDictionary()  # by scope
+        self._stored: LRUCache[tuple[str, str], list[Sequence[Pin]]] = LRUCache(FORMER_SESSIONS)
 
     async def read(self, incoming: Incoming, sender: Sender) -> tuple[Session, Reading]:
         """Raises BadRequest and Unreadable."""
@@ -42,23 +49,31 @@ class Reader:
             return await self._read(incoming, sender, normal)
 
     async def _read(self, incoming: Incoming, sender: Sender, body: bytes) -> tuple[Session, Reading]:
-        name = sender.session or await self._guess(incoming, sender.scope, body)
-        session, dialect = self._sessions.get(Identity(sender.scope, name)), incoming.dialect
+        name, *former = [sender.session] if sender.session else await self._guess(incoming, sender.scope, body)
+        session = self._sessions.get(Identity(sender.scope, name))
         if not sender.session:
             self._last_guessed[sender.scope] = session
+        reading = await self._reading(incoming, session, body)
+        for identity in (Identity(sender.scope, each) for each in former):
+            if await self._holds(identity, reading.request.history):
+                (session := self._sessions.get(identity)).conversation.readings.adopt(reading)
+                break
+        return session, reading
+
+    async def _reading(self, incoming: Incoming, session: Session, body: bytes) -> Reading:
         try:
             async with session.lock:
-                readings, count = session.conversation.readings, self._tokenizer.count
+                readings, count, dialect = session.conversation.readings, self._tokenizer.count, incoming.dialect
                 earlier, incoming.new_bytes = readings.closest(dialect, body, count)
                 if incoming.new_bytes <= INLINE_BYTES:
-                    return session, readings.read(dialect, body, count, earlier, self._most)
+                    return readings.read(dialect, body, count, earlier, self._most)
                 work = self._turns.run(incoming, lambda: readings.read(dialect, body, count, earlier, self._most))
-                return session, await finishing(work)
+                return await finishing(work)
         finally:
             self._sessions.settle(session)
 
-    async def _guess(self, incoming: Incoming, scope: str, body: bytes) -> str:
-        """The name of a session that names none. It is most often the one that called last."""
+    async def _guess(self, incoming: Incoming, scope: str, body: bytes) -> list[str]:
+        """The names of a session that names none. It is most often the one that called last."""
         dialect, last = incoming.dialect, self._last_guessed.get(scope)
         earlier, new = None, len(body)
         if last:
@@ -66,13 +81,17 @@ class Reader:
         before = earlier.request if earlier else None
 
         def guess() -> list[str]:
-            return guessed_names(
-                dialect, split(body, dialect.key, self._most, before.envelope if before else None), before
-            )
+            envelope = split(body, dialect.key, self._most, before.envelope if before else None)
+            return guessed_names(dialect, envelope, before, incoming.headers)
 
-        name, *former = guess() if new <= INLINE_BYTES else await asyncio.to_thread(guess)
-        for each in former:
-            with contextlib.suppress(StoreError):
-                if (await self._store.session_row(Identity(scope, each), "")).calls:
-                    return each
-        return name
+        return guess() if new <= INLINE_BYTES else await asyncio.to_thread(guess)
+
+    async def _holds(self, identity: Identity, history: History) -> bool:
+        """Whether an earlier release stored anything of this very history under that name."""
+        with contextlib.suppress(StoreError):
+            if not (revision := (await self._store.session_row(identity, "")).revision):
+                return False
+            if (key := (identity.key, revision)) not in self._stored:
+                self._stored[key] = await self._store.former_pins(identity.key)
+            return any(all(history.begins_with(pin.length, pin.link) for pin in pins) for pins in self._stored[key])
+        return False

@@ -6,19 +6,20 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from onward.compaction.checkpoint import BLANK, Action
+from onward.core.guessing import is_distinct
 from onward.core.readings import Shown
 from onward.core.view import View
-from onward.dialects.base import Usage
+from onward.dialects.base import Dialect, Outline, Usage
 from onward.engine.identity import Scopes, named_session
-from onward.live import LiveCall
+from onward.live import LiveCall, Traced, traced
 from onward.logs import log_bug, without_credentials
 from onward.settings import Settings
 from onward.store.journal import Journal
-from onward.store.records import RELAYED, Event, EventKind, Identity
+from onward.store.records import RELAYED, Event, EventKind, Identity, Position
 from onward.upstream.client import UpstreamError
 from onward.upstream.errors import Refusal, classify
 from onward.upstream.headers import Headers, credentials, gateway_credentials
@@ -35,11 +36,13 @@ class Reports:
         return Report(call, self._journal, self._settings.credential_headers)
 
     @contextlib.contextmanager
-    def relayed(self, headers: Headers, query: str, dialect: str, action: str) -> Iterator[Callable[[int], None]]:
+    def relayed(
+        self, headers: Headers, query: str, dialect: Dialect | None, action: str
+    ) -> Iterator[Callable[[int], None]]:
         """For a call that Onward does not read. Gives a function that takes the reply's status."""
         identity = Identity(self._scopes.of(headers, query)[1], named_session(headers) or RELAYED)
-        event = Event(EventKind.CALL, time.time(), dialect=dialect, action=action, conversation=RELAYED, role=RELAYED)
-        event.attempts = 1
+        event = Event(EventKind.CALL, time.time(), action=action, conversation=RELAYED, role=RELAYED)
+        event.attempts, event.dialect = 1, dialect.name if dialect else ""
 
         def replied(status: int) -> None:
             event.status, event.outcome = status, classify(status, b"").kind.value if status >= 400 else "ok"
@@ -54,6 +57,8 @@ class Reports:
             event.seconds = round(time.time() - event.at, 4)
             self._journal.activity(identity).calls += 1
             self._journal.add(identity, event)
+            if self._journal.tracer and dialect:
+                self._journal.tracer(identity, event, Traced(headers, dialect.provider, dialect.operation, Outline()))
 
 
 def _broken_off(event: Event, error: BaseException | None, has_content: bool) -> None:
@@ -61,6 +66,15 @@ def _broken_off(event: Event, error: BaseException | None, has_content: bool) ->
         event.status, event.outcome, event.message = event.status or error.status, "upstream", str(error)
     elif isinstance(error, asyncio.CancelledError) and event.outcome in ("", "ok"):
         event.outcome, event.unanswered = "disconnected", bool(event.attempts) and not has_content
+
+
+def _position(call: LiveCall) -> Position:
+    history, before = call.history, call.reading.shown
+    if before and len(before.history) < len(history) and history.begins_with(len(before.history), before.history.link):
+        follows = before.history.link
+    else:
+        follows = history.link_at(history.newest_step)
+    return Position(len(history), history.link, follows, call.is_guessed, is_distinct(history))
 
 
 class Report:
@@ -84,10 +98,12 @@ class Report:
         )
         self._actions: tuple[Action, ...] = ()  # of the checkpoints made for it
         self._reply: ReadReply | None = None
+        self._opened, self._is_shortened = 0.0, False
 
     def __enter__(self) -> Report:
         call, identity = self._call, self._call.session.identity
         if not call.counting:
+            self._event.position = _position(call)
             self._journal.begin(identity, self._event)
             if not call.conversation.readings.shown(call.thread.id):  # else the task is stored already
                 with self.containing_bugs("reading a task"):
@@ -101,6 +117,14 @@ class Report:
         if not self._call.counting:
             self._journal.activity(identity).calls += 1
             self._journal.add(identity, event)
+            if self._journal.tracer:
+                self._journal.tracer(identity, event, self._traced())
+
+    def _traced(self) -> Traced:
+        call = self._call
+        common = traced(call, self._reply.outline if self._reply else Outline(), call.cap)
+        first_chunk = self._opened if common.is_streamed else 0.0
+        return replace(common, is_compacted=self._is_shortened and not call.is_shadow, first_chunk_seconds=first_chunk)
 
     @property
     def _elapsed(self) -> float:
@@ -110,6 +134,7 @@ class Report:
         """Called for each attempt, so a retry adds its actions to those of the view that was refused."""
         event, checkpoint = self._event, view.checkpoint
         event.attempts += 1
+        self._is_shortened = checkpoint.changes_messages
         self._actions += checkpoint.actions if view.is_new else ()
         actions = self._actions or ("reuse" if checkpoint.changes_messages else "pass",)
         besides = ("cap" if view.cap else "", "retry" if event.attempts > 1 else "")
@@ -131,7 +156,7 @@ class Report:
             call.reading.shown = Shown(call.thread.id, event.at, call.history, shown)
 
     def watch(self, reply: ReadReply) -> None:
-        self._reply = reply
+        self._reply, self._opened = reply, self._elapsed
 
     def replied(self, status: int, refusal: Refusal | None) -> None:
         self._event.status, self._event.outcome = status, refusal.kind.value if refusal else "ok"

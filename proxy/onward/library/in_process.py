@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 from onward.errors import InputError
 from onward.library.options import AnySummarise, blocking, checked, settings_of
-from onward.store.database import NewerSchema
+from onward.store.database import Unopenable
 from onward.web import server
 
 
@@ -43,7 +43,7 @@ class serving:
         self._thread.start()
         try:
             return started.result()
-        except NewerSchema as error:
+        except Unopenable as error:
             raise InputError(str(error)) from None
 
     async def _serve(self, started: Future[str], callers: asyncio.AbstractEventLoop | None) -> None:

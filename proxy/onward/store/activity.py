@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from onward.store.database import Row, Statement
-from onward.store.records import Activity, Event, EventKind, Identity, encode
+from onward.store.records import Activity, Event, EventKind, Identity, encode, with_message
+from onward.store.sealing import Seal
 
 _CONVERSATION = (
     "INSERT INTO onward_conversations AS c VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
@@ -17,25 +18,31 @@ _CONVERSATION = (
 )
 
 
-def statements(batch: Sequence[tuple[Identity, Activity]]) -> list[Statement]:
+def statements(batch: Sequence[tuple[Identity, Activity]], seal: Seal) -> list[Statement]:
     answered = [(who.key, mark) for who, activity in batch for mark in activity.answered]
     events = [(who.key, event) for who, activity in batch for event in activity.events]
-    begun = [(who.key, at, encode(event)) for who, activity in batch for at, event in activity.begun.items()]
+    begun = [
+        (who.key, at, _text(event, who.key, seal)) for who, activity in batch for at, event in activity.begun.items()
+    ]
     ended = [(who.key, at) for who, activity in batch for at in activity.ended]
     every: list[Statement] = [
         ("INSERT INTO onward_answered VALUES (?, ?) ON CONFLICT DO NOTHING", answered),
         (
             "INSERT INTO onward_events (session, kind, data) VALUES (?, ?, ?)",
-            [(key, event.kind.value, encode(event)) for key, event in events],
+            [(key, event.kind.value, _text(event, key, seal)) for key, event in events],
         ),
         ("INSERT INTO onward_unfinished VALUES (?, ?, ?) ON CONFLICT DO NOTHING", begun),
         ("DELETE FROM onward_unfinished WHERE session = ? AND began = ?", ended),
-        (_CONVERSATION, [row for who, activity in batch for row in _conversations(who.key, activity)]),
+        (_CONVERSATION, [row for who, activity in batch for row in _conversations(who.key, activity, seal)]),
     ]
     return [statement for statement in every if statement[1]]
 
 
-def _conversations(key: str, activity: Activity) -> Iterator[Row]:
+def _text(event: Event, key: str, seal: Seal) -> str:
+    return encode(with_message(event, key, seal.close))
+
+
+def _conversations(key: str, activity: Activity, seal: Seal) -> Iterator[Row]:
     calls: dict[str, list[Event]] = {}
     for event in [*activity.events, *activity.begun.values()]:
         if event.kind is EventKind.CALL:
@@ -44,7 +51,8 @@ def _conversations(key: str, activity: Activity) -> Iterator[Row]:
         ended = [event for event in events if event.at not in activity.begun]
         task, first, last = activity.tasks.get(id), events[0], events[-1]
         yield (
-            *(key, id, last.role, last.agent, encode(task) if task else None, first.at, last.at),
+            *(key, id, last.role, last.agent, seal.close(encode(task), "task", key, id) if task else None),
+            *(first.at, last.at),
             *(len(ended), sum(event.has_failed for event in ended), last.history_tokens),
-            encode(ended[-1]) if ended else None,
+            _text(ended[-1], key, seal) if ended else None,
         )

@@ -32,7 +32,7 @@ _LAST = (
 )
 _WITHIN = "FROM onward_conversations c WHERE c.session = s.session"
 _SESSIONS = (
-    "SELECT s.session, s.scope, s.name, s.created, s.updated, s.calls, s.compact, m.agent, m.task, "
+    "SELECT s.session, s.scope, s.name, s.created, s.updated, s.calls, s.compact, m.agent, m.task, m.id, "
     f"(SELECT sum(failures) {_WITHIN}), (SELECT count(*) {_WITHIN}), "
     "(SELECT count(*) FROM onward_unfinished u WHERE u.session = s.session), "
     f"m.last_call, {_LAST.format('=')}, {_LAST.format('<>')} FROM onward_sessions s "
@@ -121,7 +121,7 @@ async def events_after(store: Store, number: int, limit: int, identity: Identity
         number,
         limit,
     )
-    return [_event(key, name, number, store.decoded(data, Event)) for key, name, number, data in rows]
+    return [_event(key, name, number, store.event(data, key)) for key, name, number, data in rows]
 
 
 async def last_event_number(store: Store) -> int:
@@ -138,7 +138,7 @@ async def checkpoint(store: Store, identity: Identity, id: str) -> Json | None:
     """Why it was made, and its `handoff`, which is None until the first compaction."""
     query = "SELECT created, data FROM onward_checkpoints WHERE session = ? AND id = ?"
     rows = await store.fetch(query, identity.key, id) if id.isprintable() else ()
-    return _whole(rows[0][0], store.decoded(rows[0][1], Checkpoint)) if rows else None
+    return _whole(rows[0][0], store.decoded(rows[0][1], Checkpoint, "checkpoint", identity.key, id)) if rows else None
 
 
 async def latest_handoff(store: Store, identity: Identity) -> Json | None:
@@ -168,8 +168,8 @@ def _position(cursor: str) -> tuple[float, str]:
 
 
 def _figures(store: Store, row: Row, summary_timeout: float, with_text: bool) -> Json:
-    key, scope, name, created, updated, calls, compact, agent, task, failures, within, unfinished, *latest = row
-    main, last, summary = (store.decoded(data, Event) if data else Event(EventKind.CALL, 0) for data in latest)
+    key, scope, name, created, updated, calls, compact, agent, task, thread, failures, within, unfinished, *latest = row
+    main, last, summary = (store.event(data, key) if data else Event(EventKind.CALL, 0) for data in latest)
     call = main if main.at else last
     return {
         "id": key,
@@ -187,7 +187,7 @@ def _figures(store: Store, row: Row, summary_timeout: float, with_text: bool) ->
         "compact_requested": compact is not None,
         "suppressed": call.suppressed or None,
         "agent": agent or None,
-        "task": store.decoded(task, str) if task and with_text else None,
+        "task": store.decoded(task, str, "task", key, thread) if task and with_text else None,
         "action": call.action,
         "other_conversations": max(within - 1, 0),
         "unfinished_calls": unfinished,
@@ -198,7 +198,7 @@ def _figures(store: Store, row: Row, summary_timeout: float, with_text: bool) ->
 
 async def stored_events(store: Store, key: str, after: int, limit: int) -> list[tuple[int, Event]]:
     query = "SELECT number, data FROM onward_events WHERE session = ? AND number > ? ORDER BY number LIMIT ?"
-    return [(row[0], store.decoded(row[1], Event)) for row in await store.fetch(query, key, after, limit)]
+    return [(row[0], store.event(row[1], key)) for row in await store.fetch(query, key, after, limit)]
 
 
 def _event(key: str, name: str, number: int, event: Event, with_text: bool = False) -> Json:

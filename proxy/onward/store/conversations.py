@@ -23,17 +23,16 @@ async def listed(store: Store, identity: Identity, *, with_text: bool = False) -
     query = f"SELECT {columns} FROM onward_conversations c WHERE session = ? {MAIN_FIRST} LIMIT ?"
     found = []
     for *figures, task, last_call in await store.fetch(query, identity.key, MOST):
-        call = store.decoded(last_call, Event) if last_call else Event(EventKind.CALL, 0)
+        call = store.event(last_call, identity.key) if last_call else Event(EventKind.CALL, 0)
         names = ("id", "role", "agent", "created", "updated", "calls", "failed_calls")
         found.append(
             dict(zip(names, figures, strict=True))
             | {name: getattr(call, name) for name in ("model", "history_tokens", "view_tokens", "checkpoint")}
-            | {"task": store.decoded(task, str) if task and with_text else None}
+            | {"task": store.decoded(task, str, "task", identity.key, figures[0]) if task and with_text else None}
         )
     return found
 
 
 async def unfinished(store: Store, identity: Identity) -> list[dict[str, Any]]:
     """As events, oldest first. A call stays here if its process was killed."""
-    query = "SELECT data FROM onward_unfinished WHERE session = ? ORDER BY began DESC LIMIT ?"
-    return [shown(store.decoded(data, Event)) for (data,) in reversed(await store.fetch(query, identity.key, MOST))]
+    return [shown(event) for event in await store.unfinished(identity.key)]

@@ -19,7 +19,22 @@ class MustReopen(StoreError):
     """The database has closed itself, and nothing works until `open` does."""
 
 
-class NewerSchema(Exception):
+class Unopenable(Exception):
+    """Trying again will not help, so Onward does not start."""
+
+
+class WrongKey(Unopenable):
+    def __init__(self, where: str, *, has_key: bool, is_sealed: bool) -> None:
+        if not is_sealed:
+            cause = "is not encrypted, but a key is set. Run `onward encrypt`, or unset ONWARD_STORE_KEY."
+        elif has_key:
+            cause = "is encrypted with another key than that of ONWARD_STORE_KEY. It was left as it is."
+        else:
+            cause = "is encrypted. Set ONWARD_STORE_KEY to its key."
+        super().__init__(f"The store {where} {cause}")
+
+
+class NewerSchema(Unopenable):
     def __init__(self, where: str, found: int, known: int) -> None:
         super().__init__(
             f"The store {where} has schema version {found}, but this Onward knows only up to {known}. "
@@ -27,12 +42,26 @@ class NewerSchema(Exception):
         )
 
 
+def check_version(where: str, found: int, least: int, known: int) -> None:
+    """A store is not migrated only to be refused for its key."""
+    if found > known:
+        raise NewerSchema(where, found, known)
+    if 0 < found < least:
+        raise WrongKey(where, has_key=True, is_sealed=False)
+
+
+class Transaction(Protocol):
+    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]: ...
+
+    async def run(self, sql: str, rows: Sequence[Row]) -> None: ...
+
+
 class Database(Protocol):
     """Every method raises StoreError when the database fails, and works again when the database does."""
 
     description: str  # without a password
 
-    async def open(self) -> None:
+    async def open(self, least_version: int = 0) -> None:
         """Connects and migrates, safely beside other processes that do the same. May be called again."""
 
     async def close(self) -> None: ...
@@ -48,8 +77,11 @@ class Database(Protocol):
     def claim(self, name: str) -> AbstractAsyncContextManager[bool]:
         """Whether this process now holds `name`. Never waits. The hold ends with the context or the process."""
 
-    async def erase_deleted(self) -> None:
-        """Removes what deleted rows have left on disk, as far as the database allows."""
+    def exclusively(self) -> AbstractAsyncContextManager[Transaction]:
+        """One transaction of any length, during which no other process writes."""
+
+    async def erase_deleted(self, *, is_thorough: bool = False) -> None:
+        """Removes what old rows have left on disk, as far as the database allows. To be thorough it rewrites all."""
 
 
 def migrations(flavour: str) -> list[str]:

@@ -16,6 +16,7 @@ DELAY_SECONDS = 0.1  # what a crash can lose
 class Journal:
     def __init__(self, store: Store) -> None:
         self.listeners: list[Callable[[Identity, Event], None]] = []
+        self.tracer: Callable[..., None] | None = None  # `Tracing.record`, where traces are wanted
         self._store = store
         self._pending: dict[Identity, Activity] = {}
         self._in_flight: dict[Identity, Activity] = {}

@@ -7,7 +7,7 @@ import re
 
 from onward.recall.search import best_of
 from onward.store.database import Statement
-from onward.store.records import Identity, encode
+from onward.store.records import Identity
 from onward.store.store import Store, subject_of
 
 MOST = 3
@@ -16,10 +16,10 @@ PASSAGE_CHARACTERS = 700
 _SECTION = re.compile(r"\n(?=[#* ]{0,6}\d{1,2}[.)、])|\n\n")
 
 
-def keeping(identity: Identity, bank: str, conversation: str, summary: str) -> list[Statement]:
+def keeping(store: Store, identity: Identity, bank: str, conversation: str, summary: str) -> list[Statement]:
     """Replaces the conversation's entries, since each summary carries the one before it forward."""
     owner = (identity.key, subject_of(identity.scope, bank), conversation)
-    rows = [(*owner, encode(passage)) for passage in _passages(summary)]
+    rows = [(*owner, store.sealed(passage, "memory", *owner[:2])) for passage in _passages(summary)]
     return [
         ("DELETE FROM onward_memories WHERE session = ? AND shelf = ? AND conversation = ?", [owner]),
         ("INSERT INTO onward_memories (session, shelf, conversation, text) VALUES (?, ?, ?, ?)", rows),
@@ -27,10 +27,14 @@ def keeping(identity: Identity, bank: str, conversation: str, summary: str) -> l
 
 
 async def matching(store: Store, identity: Identity, bank: str, request: str) -> tuple[str, ...]:
-    query = "SELECT text FROM onward_memories WHERE shelf = ? AND session <> ? ORDER BY number DESC LIMIT ?"
+    query = (
+        "SELECT text, session, shelf FROM onward_memories WHERE shelf = ? AND session <> ? ORDER BY number DESC LIMIT ?"
+    )
     rows = await store.fetch(query, subject_of(identity.scope, bank), identity.key, SEARCHED)
     return tuple(
-        await asyncio.to_thread(lambda: best_of([store.decoded(text, str) for (text,) in rows], request, MOST))
+        await asyncio.to_thread(
+            lambda: best_of([store.decoded(text, str, "memory", *place) for text, *place in rows], request, MOST)
+        )
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from onward.dialects.usage import Usage
 from onward.transcript.tokens import Baseline
 
 T = TypeVar("T")
+IN_MEMORY = ":memory:"  # as the place of a store
 DERIVED = "auto-"  # opens a session name that no client gave
 RELAYED = "relayed"  # the role of unread calls, and the session of those that name none
 MAIN = "main"  # the role of the conversation that a session is about
@@ -59,6 +61,17 @@ class EventKind(StrEnum):
     CALL = "call"
     SUMMARY_STARTED = "summary_started"
     SUMMARY = "summary"
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """Which history a call sent."""
+
+    length: int
+    link: bytes
+    follows: bytes  # the link of the call before it, as far as that can be told
+    is_guessed: bool  # its client named no session
+    is_distinct: bool
 
 
 class Event(msgspec.Struct, omit_defaults=True):
@@ -107,6 +120,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     role: str = ""  # of that conversation
     unanswered: bool = False  # the client hung up while the provider had sent no content
     message: str = ""  # the provider's words about a failure
+    position: Position | None = None  # never shown
 
     @property
     def actions(self) -> list[str]:
@@ -133,7 +147,15 @@ class Event(msgspec.Struct, omit_defaults=True):
 def shown(event: Event, *, with_text: bool = False) -> dict[str, Any]:
     """As the API gives it."""
     message = event.message if with_text else ""
-    return {**msgspec.structs.asdict(event), "kind": event.kind.value, "failed": event.has_failed, "message": message}
+    fields = {name: value for name, value in msgspec.structs.asdict(event).items() if name != "position"}
+    return {**fields, "kind": event.kind.value, "failed": event.has_failed, "message": message}
+
+
+def with_message(event: Event, session: str, change: Callable[..., str]) -> Event:
+    """With its one text sealed or opened by `change`."""
+    if not event.message:
+        return event
+    return msgspec.structs.replace(event, message=change(event.message, "message", session, repr(float(event.at))))
 
 
 @dataclass(slots=True)

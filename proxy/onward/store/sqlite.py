@@ -14,7 +14,7 @@ from typing import Any
 
 import aiosqlite
 
-from onward.store.database import MustReopen, NewerSchema, Row, Statement, StoreError, migrations
+from onward.store.database import MustReopen, Row, Statement, StoreError, check_version, migrations
 
 BUSY_SECONDS = 1.0  # the longest that a call waits for another process's write
 MIGRATE_SECONDS = 3.0
@@ -54,12 +54,12 @@ class SQLite:
         self._damage = MustReopen(f"{self._path}: {cause}. It is left as it is; move it away to start a new store")
         return self._damage
 
-    async def open(self) -> None:
+    async def open(self, least_version: int = 0) -> None:
         async with self._writing:
             await self._disconnect()
             with self._errors():
                 await asyncio.to_thread(self._inspect)
-                await asyncio.to_thread(self._migrate)
+                await asyncio.to_thread(self._migrate, least_version)
                 await self._connect()
 
     def _uri(self, mode: str) -> str:
@@ -117,29 +117,28 @@ class SQLite:
             raise self._damaged(fault)
         self._damage = None
 
-    def _migrate(self) -> None:
+    def _migrate(self, least: int) -> None:
         scripts = migrations("sqlite")
         with contextlib.closing(sqlite3.connect(self._path, MIGRATE_SECONDS, isolation_level=None)) as connection:
-            if self._version(connection, len(scripts)) == len(scripts):
+            if self._version(connection, least, len(scripts)) == len(scripts):
                 return
             os.chmod(self._path, 0o600)
             _use_wal(connection)
             connection.execute("BEGIN IMMEDIATE")
-            for script in scripts[self._version(connection, len(scripts)) :]:
+            for script in scripts[self._version(connection, least, len(scripts)) :]:
                 for statement in _statements(script):
                     connection.execute(statement)
             connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             connection.execute(f"PRAGMA user_version = {len(scripts)}")
             connection.execute("COMMIT")
 
-    def _version(self, connection: sqlite3.Connection, known: int) -> int:
+    def _version(self, connection: sqlite3.Connection, least: int, known: int) -> int:
         version, application, tables = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
         ).fetchone()
         if tables and application != APPLICATION_ID:
             raise StoreError(f"{self._path}: this database belongs to another program")
-        if version > known:
-            raise NewerSchema(self.description, version, known)
+        check_version(self.description, version, least, known)
         return int(version)
 
     async def close(self) -> None:
@@ -199,11 +198,38 @@ class SQLite:
         finally:
             lock.release()
 
-    async def erase_deleted(self) -> None:
+    @contextlib.asynccontextmanager
+    async def exclusively(self) -> AsyncIterator[_Transaction]:
+        async with self._writing:
+            with self._errors():
+                await (connection := self._connection(WRITER)).execute_fetchall("BEGIN IMMEDIATE")
+                try:
+                    yield _Transaction(connection)
+                    await connection.commit()
+                finally:
+                    await connection.rollback()
+
+    async def erase_deleted(self, *, is_thorough: bool = False) -> None:
         """`secure_delete` zeroes the rows, but their pages linger in the log."""
         async with self._writing:
             with self._errors():
-                await self._connection(WRITER).execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+                connection = self._connection(WRITER)
+                if is_thorough:
+                    await connection.execute_fetchall("VACUUM")
+                [(is_busy, *_)] = await connection.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")
+        if is_busy and is_thorough:
+            raise StoreError(f"{self._path}: another program is reading it, so its old text is not yet erased")
+
+
+class _Transaction:
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self._connection = connection
+
+    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
+        return list(await self._connection.execute_fetchall(sql, values))
+
+    async def run(self, sql: str, rows: Sequence[Row]) -> None:
+        await self._connection.executemany(sql, rows)
 
 
 def _code(error: Exception) -> int:

@@ -23,22 +23,28 @@ from typing import Any, Literal, TypeVar
 from cachetools import LRUCache
 
 from onward.compaction.checkpoint import Checkpoint, Head, Summary
-from onward.core.state import MOST_HEADS, MOST_SUMMARIES, Limits, State, Suppression
+from onward.core.state import MOST_HEADS, MOST_SUMMARIES, Limits, Pin, State, Suppression
 from onward.errors import SettingError
 from onward.store import activity as activities
-from onward.store.database import Database, MustReopen, NewerSchema, Row, Statement, StoreError
-from onward.store.records import Activity, Identity, SessionRow, decode, encode
+from onward.store.database import Database, MustReopen, Row, Statement, StoreError, Unopenable, WrongKey
+from onward.store.in_memory import InMemory
+from onward.store.records import IN_MEMORY, Activity, Event, Identity, SessionRow, decode, encode, with_message
+from onward.store.sealing import Seal
 from onward.store.sqlite import SQLite
 
 T = TypeVar("T")
+Column = Literal["suppression", "supplied", "compact", "carried"]
 log = logging.getLogger("onward")
 REOPEN_SECONDS = 1.0
 COMPLAIN_SECONDS = 10.0  # between log lines about one lasting fault
 EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in between
 FORGOTTEN_SECONDS = 86400.0  # for which no call that was in flight can bring a session back
 NOTED_SESSIONS = 16_384  # more than one process has calls in flight
+MOST_UNFINISHED = 1000
+SEALED_FROM = 3  # the first format that can be encrypted
 
 _MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
+_KEY_FAILURE = re.compile(r"onward_meta\b(?!\.name)")  # in any language that the database speaks
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _NAMES = json.JSONEncoder(separators=(",", ":"))
 _SESSION_ROW = (
@@ -52,6 +58,15 @@ _FORGOTTEN = (
 )
 _NOTE_FORGOTTEN = (
     "INSERT INTO onward_forgotten VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET forgotten = excluded.forgotten"
+)
+_TAKE_KEY = (
+    "INSERT INTO onward_meta SELECT 'key', CAST(? AS TEXT) WHERE NOT EXISTS (SELECT 1 FROM onward_sessions) "
+    "ON CONFLICT DO NOTHING"
+)
+# Opens every write, so that a process which still has an old key, or none, cannot add to the store. No value is null.
+_FAIL_UNLESS_KEY = (
+    "INSERT INTO onward_meta SELECT 'check', NULL "
+    "WHERE coalesce((SELECT value FROM onward_meta WHERE name = 'key'), '') <> ?"
 )
 _TOUCH = (
     "INSERT INTO onward_sessions (session, scope, name, created, updated, calls, baselines) "
@@ -67,6 +82,8 @@ def is_postgres(location: str) -> bool:
 
 def database_at(location: str) -> Database:
     """Raises SettingError."""
+    if location == IN_MEMORY:
+        return InMemory()
     if not is_postgres(location):
         if _MISTYPED_URL.search(location):  # as a file's name, its password would be logged
             raise SettingError("The store must be a file's path, or a URL that begins with postgresql://.")
@@ -85,8 +102,8 @@ def database_at(location: str) -> Database:
 class Store:
     """Every method raises StoreError on a fault, after logging and counting it."""
 
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    def __init__(self, database: Database, key: bytes | None = None) -> None:
+        self.database, self.seal = database, Seal(key)
         self.salt = secrets.token_bytes(16)  # serves until the stored one can be read
         self.faults = 0
         self.fault_listeners: list[Callable[[], None]] = []
@@ -99,12 +116,12 @@ class Store:
         self._writes: set[asyncio.Future[bool]] = set()
 
     async def open(self) -> None:
-        """Raises NewerSchema. Any other fault is only logged, and opening goes on in the background."""
+        """Raises Unopenable. Any other fault is only logged, and opening goes on in the background."""
         try:
             await self._guarded("open", self._open)
         except StoreError:
             self._reopen()
-        except NewerSchema:
+        except Unopenable:
             await self.database.close()
             raise
 
@@ -116,7 +133,8 @@ class Store:
         await self.database.close()
 
     async def _open(self) -> None:
-        await self.database.open()
+        await self.database.open(SEALED_FROM if self.seal.mark else 0)
+        await self._check_key()
         query = "SELECT value FROM onward_meta WHERE name = 'salt'"
         if not await self.database.fetch(query):
             insert = "INSERT INTO onward_meta VALUES ('salt', ?) ON CONFLICT DO NOTHING"
@@ -126,6 +144,21 @@ class Store:
         except ValueError:
             raise StoreError(f"{self.database.description}: the salt is damaged") from None
         self._is_open = True
+
+    async def _check_key(self) -> None:
+        """A store without sessions takes the key that it is first opened with."""
+        query, mark = "SELECT value FROM onward_meta WHERE name = 'key'", self.seal.mark
+        if mark and not await self.database.fetch(query):
+            await self.database.write([(_TAKE_KEY, [(mark,)])])
+        found = "".join(value for (value,) in await self.database.fetch(query))
+        if found != mark:
+            raise WrongKey(self.database.description, has_key=bool(mark), is_sealed=bool(found))
+
+    async def erase_remnants(self) -> None:
+        """What a change of key has left of the old texts, until this has once run to its end."""
+        if await self.fetch("SELECT 1 FROM onward_meta WHERE name = 'remnants'"):
+            await self.database.erase_deleted(is_thorough=True)
+            await self.write([("DELETE FROM onward_meta WHERE name = 'remnants'", [()])])
 
     def _reopen(self) -> None:
         """Not left to the next call, which would wait for it, and has already hashed its scope with the wrong salt."""
@@ -139,7 +172,7 @@ class Store:
             try:
                 with contextlib.suppress(StoreError):
                     await self._guarded("open", self._open)
-            except NewerSchema as error:
+            except Unopenable as error:
                 self._complain("open", str(error))
 
     async def _guarded(self, access: str, operation: Callable[[], Awaitable[T]]) -> T:
@@ -177,22 +210,49 @@ class Store:
     async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
         """Runs to its end even if the caller is cancelled."""
         statements = [(sql, [_storable(row) for row in rows]) for sql, rows in statements]
-        task = asyncio.ensure_future(self._guarded("write", lambda: self.database.write(statements, guard)))
+        task = asyncio.ensure_future(self._guarded("write", lambda: self._write(statements, guard)))
         self._writes.add(task)
         task.add_done_callback(self._written)
         return await asyncio.shield(task)
+
+    async def _write(self, statements: Sequence[Statement], guard: int | None) -> bool:
+        checked = [(_FAIL_UNLESS_KEY, [(self.seal.mark,)]), *statements]
+        try:
+            return await self.database.write(checked, None if guard is None else guard + 1)
+        except StoreError as error:
+            if _KEY_FAILURE.search(str(error)):
+                raise MustReopen(f"{self.database.description}: its key has been changed") from None
+            raise
 
     def _written(self, task: asyncio.Future[bool]) -> None:
         self._writes.discard(task)
         if not task.cancelled():
             task.exception()  # already logged
 
-    def decoded(self, text: str, kind: type[T]) -> T:
+    def sealed(self, record: Any, *place: str) -> str:
+        """How conversation text is stored. Every place is listed in `rekeying`."""
+        return self.seal.close(encode(record), *place)
+
+    def decoded(self, text: str, kind: type[T], *place: str) -> T:
+        """With the place that it was sealed for, if it is conversation text."""
         try:
-            return decode(text, kind)
+            return decode(self.seal.open(text, *place) if place else text, kind)
         except ValueError as error:
-            self._complain("read", f"{self.database.description}: a damaged record")
-            raise StoreError("a damaged record") from error
+            raise self._damaged() from error
+
+    def event(self, text: str, key: str) -> Event:
+        try:
+            return with_message(decode(text, Event), key, self.seal.open)
+        except ValueError as error:
+            raise self._damaged() from error
+
+    def _damaged(self) -> StoreError:
+        self._complain("read", f"{self.database.description}: a damaged record")
+        return StoreError("a damaged record")
+
+    async def unfinished(self, key: str) -> list[Event]:
+        query = "SELECT data FROM onward_unfinished WHERE session = ? ORDER BY began DESC LIMIT ?"
+        return [self.event(data, key) for (data,) in reversed(await self.fetch(query, key, MOST_UNFINISHED))]
 
     async def session_row(self, identity: Identity, subject: str) -> SessionRow:
         [(revision, calls, baselines, limits, forgotten)] = await self._guarded(
@@ -202,29 +262,38 @@ class Store:
         return SessionRow(revision or "", calls or 0, baselines or "", learned, forgotten)
 
     async def state(self, key: str) -> State:
-        row = await self.fetch(
-            "SELECT suppression, supplied, compact, carried FROM onward_sessions WHERE session = ?", key
-        )
-        suppression, supplied, compact, carried = row[0] if row else (None, None, None, None)
+        columns = "suppression, supplied, compact, carried, supplied_for, compact_for"
+        row = await self.fetch(f"SELECT {columns} FROM onward_sessions WHERE session = ?", key)
+        suppression, supplied, compact, carried, *pins = row[0] if row else [None] * 6
         newest = "WHERE session = ? ORDER BY number DESC LIMIT ?"
         heads = await self.fetch(f"SELECT id, length, link, budget FROM onward_checkpoints {newest}", key, MOST_HEADS)
         summaries = await self.fetch(f"SELECT data FROM onward_summaries {newest}", key, MOST_SUMMARIES)
         return State(
             [Head(id, length, bytes.fromhex(link), budget) for id, length, link, budget in reversed(heads)],
-            [self.decoded(data, Summary) for (data,) in reversed(summaries)],
+            [self.decoded(data, Summary, "summary", key) for (data,) in reversed(summaries)],
             self.decoded(suppression, Suppression) if suppression else None,
-            self.decoded(supplied, str) if supplied else "",
-            self.decoded(compact, str) if compact else None,
-            self.decoded(carried, Summary) if carried else None,
+            self.decoded(supplied, str, "supplied", key) if supplied else "",
+            self.decoded(compact, str, "compact", key) if compact else None,
+            self.decoded(carried, Summary, "carried", key) if carried else None,
+            *(self.decoded(each, list[Pin]) if each else () for each in pins),
         )
+
+    async def former_pins(self, key: str) -> list[Sequence[Pin]]:
+        """The histories of which a session has anything to lose. Empty unless an earlier release began it."""
+        if not await self.fetch("SELECT 1 FROM onward_sessions WHERE session = ? AND is_former = 1", key):
+            return []
+        state = await self.state(key)
+        made: list[Head | Summary] = [*state.heads, *state.summaries]
+        ordered = (each for each in (state.supplied_for, state.compact_for) if any(pin.length > 1 for pin in each))
+        return [*([Pin(each.length, each.link)] for each in made), *ordered]
 
     async def summaries(self, key: str) -> list[Summary]:
         rows = await self.fetch("SELECT data FROM onward_summaries WHERE session = ? ORDER BY number", key)
-        return [self.decoded(data, Summary) for (data,) in rows]
+        return [self.decoded(data, Summary, "summary", key) for (data,) in rows]
 
     async def checkpoint(self, key: str, id: str) -> Checkpoint | None:
         rows = await self.fetch("SELECT data FROM onward_checkpoints WHERE session = ? AND id = ?", key, id)
-        return self.decoded(rows[0][0], Checkpoint) if rows else None
+        return self.decoded(rows[0][0], Checkpoint, "checkpoint", key, id) if rows else None
 
     async def commit(self, identity: Identity, revision: str, checkpoint: Checkpoint) -> str | None:
         """The session's new revision, or None if it has changed since `revision` and nothing was written."""
@@ -237,7 +306,7 @@ class Store:
             *head,
             time.time(),
             int(checkpoint.handoff is not None),
-            await asyncio.to_thread(encode, checkpoint),
+            await asyncio.to_thread(self.sealed, checkpoint, "checkpoint", key, checkpoint.id),
         )
         columns = "session, id, length, link, budget, created, has_handoff, data"
         statements: list[Statement] = [
@@ -251,20 +320,25 @@ class Store:
         """Ends any suppression. False if the session was forgotten meanwhile."""
         revise = "UPDATE onward_sessions SET revision = ?, suppression = NULL WHERE session = ?"
         insert = "INSERT INTO onward_summaries (session, data) VALUES (?, ?)"
-        statements = [(revise, [(secrets.token_hex(8), key)]), (insert, [(key, encode(summary))]), *also]
+        statements = [
+            (revise, [(secrets.token_hex(8), key)]),
+            (insert, [(key, self.sealed(summary, "summary", key))]),
+            *also,
+        ]
         is_added = await self.write(statements, guard=0)
         if not is_added and "write" in self._failing:  # not forgotten: the session could never be written
             raise StoreError(self._failing["write"])
         return is_added
 
-    async def put(
-        self, identity: Identity, column: Literal["suppression", "supplied", "compact", "carried"], value: Any
-    ) -> None:
+    async def put(self, identity: Identity, column: Column, value: Any, pins: Sequence[Pin] = ()) -> None:
         if column != "supplied" and identity.key in await self._forgotten_meanwhile():
             return
-        update = f"UPDATE onward_sessions SET revision = ?, {column} = ? WHERE session = ?"
-        row = (secrets.token_hex(8), None if value is None else encode(value), identity.key)
-        await self.write([(_TOUCH, [_touch(identity)]), (update, [row])])
+        text = encode(value) if column == "suppression" else self.sealed(value, column, identity.key)
+        values = {"revision": secrets.token_hex(8), column: None if value is None else text}
+        if column in ("supplied", "compact"):
+            values[f"{column}_for"] = encode(pins) if pins else None
+        update = f"UPDATE onward_sessions SET {' = ?, '.join(values)} = ? WHERE session = ?"
+        await self.write([(_TOUCH, [_touch(identity)]), (update, [(*values.values(), identity.key)])])
 
     async def learn(self, subject: str, limits: Limits) -> None:
         upsert = (
@@ -290,7 +364,7 @@ class Store:
         gone = await self._forgotten_meanwhile()
         entries = [entry for entry in batch.items() if entry[0].key not in gone]
         entries.sort(key=lambda entry: entry[0].key)  # one order, so that replicas cannot deadlock
-        await self.write([(_TOUCH, [_touch(*entry) for entry in entries]), *activities.statements(entries)])
+        await self.write([(_TOUCH, [_touch(*entry) for entry in entries]), *activities.statements(entries, self.seal)])
 
     def note_call(self, key: str, at: float) -> None:
         self._last_calls[key] = at

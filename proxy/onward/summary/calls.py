@@ -17,7 +17,7 @@ from onward.core.meter import Meter
 from onward.core.model import KnownModel
 from onward.core.state import Reason
 from onward.core.window import BLIND_RETRY, Window
-from onward.dialects.base import Completion, Usage
+from onward.dialects.base import Completion, Outline, Usage
 from onward.dialects.envelope import Bytes, assemble
 from onward.dialects.values import number
 from onward.dialects.wire import dumps
@@ -95,6 +95,7 @@ class Writer:
     attempts: int = 0
     failures: int = 0  # in the present form
     usage: Usage = field(default_factory=Usage)
+    outline: Outline = field(default_factory=Outline)  # of the latest reply
     refusal: Refusal | None = None  # of the latest call
     retry_after: float = 0.0  # seconds, as the latest reply asked
 
@@ -304,6 +305,7 @@ async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, floa
     except UpstreamError:
         return Refusal(ErrorKind.TRANSIENT), 0.0
     writer.usage, writer.refusal = writer.usage.plus(reply.usage), reply.refusal
+    writer.outline = reply.outline
     writer.retry_after = _retry_after(header.get(reply.headers, b"retry-after"))
     if (
         isinstance(answer, Refusal)

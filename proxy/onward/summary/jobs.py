@@ -21,7 +21,7 @@ from onward.core.brakes import turn_away
 from onward.core.conversation import Chances, Conversation, Decision
 from onward.core.state import Reason
 from onward.limits.models import Models
-from onward.live import LiveCall
+from onward.live import LiveCall, traced
 from onward.logs import log, log_bug, without_credentials
 from onward.settings import Settings
 from onward.store import memories
@@ -229,7 +229,9 @@ class Summariser:
                 await self._suppress(job, Reason.OTHER)
             raise
         finally:
-            self._journal.add(identity, _ended(writer, started, outcome, characters))
+            self._journal.add(identity, event := _ended(writer, started, outcome, characters))
+            if self._journal.tracer:
+                self._journal.tracer(identity, event, traced(call, writer.outline, cap=None))
         if outcome == "ok":
             call.known.turned_away = "", 0, 0.0
         elif _is_turned_away(writer) and turn_away(call, time.time()):
@@ -243,7 +245,8 @@ class Summariser:
     async def _keep(self, job: Job, summary: Summary) -> None:
         call, identity = job.call, job.call.session.identity
         if job.conversation is call.conversation:
-            also = memories.keeping(identity, call.bank, call.history.links[1].hex(), summary.text) if call.bank else []
+            thread = call.history.links[1].hex()
+            also = memories.keeping(self._store, identity, call.bank, thread, summary.text) if call.bank else []
             with contextlib.suppress(StoreError):  # it is held in memory all the same, or each call would pay again
                 await self._store.add_summary(identity.key, summary, also)
             job.conversation.summarised(call, summary)

@@ -15,14 +15,16 @@ from typing import Any
 import httpx
 
 from onward.dialects import sse
-from onward.dialects.base import Completion, Dialect, Usage
+from onward.dialects.base import Completion, Dialect, Outline, Usage
 from onward.upstream import headers as header
 from onward.upstream.address import Address
 from onward.upstream.client import FAILURES, UpstreamError
 from onward.upstream.encodings import DAMAGE, DECODERS
 from onward.upstream.errors import Refusal, classify
 
-_WORTH_PARSING = re.compile(rb'"(?:(?:usage|timings)"\s*:\s*\{|(?:error|server_tool_use|mcp_tool_use|compaction)")')
+_WORTH_PARSING = re.compile(
+    rb'"(?:(?:usage|timings)"\s*:\s*\{|finish_reason"\s*:\s*"|(?:error|server_tool_use|mcp_tool_use|compaction)")'
+)
 HELD_BYTES = 4 << 20  # the most of a stream that is held; opening events can echo the tools
 DECODED_BYTES = 128 << 20  # the most that a compressed reply is unpacked to
 
@@ -75,11 +77,17 @@ class ReadReply(Reply):
         self._held = b""
         self._reading: asyncio.Task[bytes | None] | None = None
         self._parsed: Any = None
+        self._telling: list[Any] = []  # its first event and the last few that were parsed
 
     @property
     def is_opening(self) -> bool:
         """Whether it is a stream that has brought no content yet."""
         return self._opening and self.body is None
+
+    @property
+    def outline(self) -> Outline:
+        outlines = [self._dialect.outline(each) for each in (*self._telling, self._parsed)]
+        return Outline(*(next(filter(None, reversed(values)), "") for values in zip(*outlines, strict=True)))
 
     async def open(self, streamed: bool, hold: float) -> None:
         """Reads a plain reply whole, and a stream up to its first content or for `hold` seconds."""
@@ -147,6 +155,7 @@ class ReadReply(Reply):
             self.interruption = classify(200, payload)
             if self.on_interruption:
                 self.on_interruption(self.interruption)
+        self._telling[1:] = [*self._telling[1:][-1:], event]
         self._note_usage(event)
         return not (self._hide_usage and self._dialect.is_only_usage(event))
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from onward.settings import Settings
+from onward.store.records import IN_MEMORY
 from onward.store.store import is_postgres
 
 log = logging.getLogger("onward")
@@ -28,6 +29,8 @@ def admin_token(settings: Settings) -> str:
     """Never fails: where the file cannot be had, the token is good for this process only."""
     if settings.admin_token:
         return settings.admin_token
+    if settings.store == IN_MEMORY:
+        return _unfiled()
     path = token_path(settings)
     try:
         return _read(path) or _generate(path)
@@ -60,6 +63,11 @@ def _generate(path: Path) -> str:
 
 
 @functools.cache
+def _unfiled() -> str:
+    return secrets.token_hex(TOKEN_BYTES)
+
+
+@functools.cache
 def _temporary(path: Path) -> str:
     log.warning("cannot keep an admin token in %s, so this process has its own; set `admin_token` to choose one", path)
-    return secrets.token_hex(TOKEN_BYTES)
+    return _unfiled()

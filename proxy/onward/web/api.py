@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from onward.engine.engine import Engine
 from onward.money.books import MOST_DAYS, Books
-from onward.store import catalogue
+from onward.store import catalogue, orders
 from onward.store.export import markdown
 from onward.store.records import Identity
 from onward.web import body as bodies
@@ -91,7 +91,10 @@ class Api:
 
     async def _session(self, request: Request) -> Response:
         if request.method == "DELETE":
-            await self._engine.forget((await self._identity(request, private=True)).key)
+            identity = await self._identity(request, private=True)
+            if request.query_params.get("all") != "true":
+                await orders.check_single(self._store, identity, "Add ?all=true to forget them all.")
+            await self._engine.forget(identity.key)
             return Response(status_code=204)
         identity = await self._identity(request, private=False)
         with_text = request.state.caller.reads(identity.scope)
@@ -123,7 +126,7 @@ class Api:
         options = _parsed(await _text(request) or "{}")
         if not isinstance(options, dict) or options.keys() - {"focus"} or not isinstance(options.get("focus", ""), str):
             raise HTTPException(400, 'The body must be empty, or `{"focus": TEXT}`.')
-        await self._store.put(identity, "compact", options.get("focus", "")[:FOCUS_CHARACTERS])
+        await orders.ask_to_compact(self._store, identity, options.get("focus", "")[:FOCUS_CHARACTERS])
         return Response(status_code=202)
 
     async def _state(self, request: Request) -> Response:
@@ -133,7 +136,7 @@ class Api:
             state = _parsed(text)
             is_empty = state in (None, {}, [])
             text = state if isinstance(state, str) else "" if is_empty else json.dumps(state, ensure_ascii=False)
-        await self._store.put(identity, "supplied", text or None)
+        await orders.supply(self._store, identity, text)
         return Response(status_code=204)
 
 

@@ -76,7 +76,7 @@ class ClientCall:
         is_small = not header.get(self._headers, b"transfer-encoding") and int(declared or 0) <= BUFFERED_BYTES
         body = b"".join([chunk async for chunk in self._upload()]) if is_small else self._upload()
         method, pipeline = self._scope["method"], self._pipeline
-        report = pipeline.reports.relayed(self._headers, self._query, "", "relay") if method == "POST" else UNREPORTED
+        report = pipeline.reports.relayed(self._headers, self._query, None, "relay") if method == "POST" else UNREPORTED
         with report as replied:
             reply = await pipeline.upstreams.relay(method, self._path, self._query, self._headers, body)
             async with contextlib.aclosing(reply):

@@ -14,6 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from onward.store.catalogue import BadCursor
 from onward.store.database import StoreError
+from onward.store.orders import Ambiguous
 from onward.web.access import Caller
 from onward.web.api import json_response
 from onward.web.page import assemble
@@ -45,7 +46,7 @@ class OwnRoutes:
             *routes,
         ]
         self._router = Router(routes, redirect_slashes=False)
-        faults = (HTTPException, BadCursor, StoreError, ClientDisconnect)
+        faults = (HTTPException, BadCursor, Ambiguous, StoreError, ClientDisconnect)
         self._app = ExceptionMiddleware(self._dispatch, dict.fromkeys(faults, _error))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -87,7 +88,7 @@ async def _error(_: Request, error: Exception) -> Response:
     if isinstance(error, StoreError):  # whose own message names the store
         error = HTTPException(503, "The store cannot be used just now. The log says why.")
     elif not isinstance(error, HTTPException):
-        error = HTTPException(400, str(error))
+        error = HTTPException(409 if isinstance(error, Ambiguous) else 400, str(error))
     response = json_response({"error": {"message": error.detail}}, error.status_code)
     response.headers.update(error.headers or {})
     return response

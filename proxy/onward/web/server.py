@@ -84,7 +84,7 @@ class Server(uvicorn.Server):
 async def serving(
     settings: Settings, listener: socket.socket, summarise: Summarise | None = None
 ) -> AsyncIterator[Server]:
-    """Serves while the block runs, and drains when it ends. Raises SettingError and NewerSchema."""
+    """Serves while the block runs, and drains when it ends. Raises SettingError and Unopenable."""
     async with Engine(settings, summarise) as engine:
         server = Server(engine)
         task = asyncio.create_task(server.serve([listener]))

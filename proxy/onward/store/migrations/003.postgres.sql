@@ -1,2 +1,12 @@
 ALTER TABLE onward_memories DROP COLUMN lexemes;
 ALTER TABLE onward_memories DROP COLUMN terms;
+
+-- An order to a session that no client named holds only for the history that the session had.
+ALTER TABLE onward_sessions ADD COLUMN supplied_for TEXT;
+ALTER TABLE onward_sessions ADD COLUMN compact_for TEXT;
+UPDATE onward_sessions SET supplied_for = baselines WHERE supplied IS NOT NULL;
+UPDATE onward_sessions SET compact_for = baselines WHERE compact IS NOT NULL;
+
+-- Such sessions are named in another way from now on.
+ALTER TABLE onward_sessions ADD COLUMN is_former INTEGER NOT NULL DEFAULT 0;
+UPDATE onward_sessions SET is_former = 1;

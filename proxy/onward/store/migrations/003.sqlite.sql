@@ -3,3 +3,13 @@ DROP TRIGGER onward_memory_removed;
 DROP TABLE onward_memory_index;
 ALTER TABLE onward_memories DROP COLUMN terms;
 CREATE INDEX onward_memories_shelf ON onward_memories (shelf);
+
+-- An order to a session that no client named holds only for the history that the session had.
+ALTER TABLE onward_sessions ADD COLUMN supplied_for TEXT;
+ALTER TABLE onward_sessions ADD COLUMN compact_for TEXT;
+UPDATE onward_sessions SET supplied_for = baselines WHERE supplied IS NOT NULL;
+UPDATE onward_sessions SET compact_for = baselines WHERE compact IS NOT NULL;
+
+-- Such sessions are named in another way from now on.
+ALTER TABLE onward_sessions ADD COLUMN is_former INTEGER NOT NULL DEFAULT 0;
+UPDATE onward_sessions SET is_former = 1;
