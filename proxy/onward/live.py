@@ -48,6 +48,7 @@ class LiveCall(Call):
     incoming: Incoming
     session: Session
     target: Target
+    is_streamed: bool
     bank: str  # of memories; empty if it uses none
     warning: str = ""  # for X-Onward-Warning
 
@@ -90,7 +91,7 @@ class Traced:
 
 def traced(call: LiveCall, outline: Outline, cap: int | None) -> Traced:
     dialect = call.request.dialect
-    return Traced(call.incoming.headers, dialect.provider, dialect.operation, outline, cap, call.request.is_streamed)
+    return Traced(call.incoming.headers, dialect.provider, dialect.operation, outline, cap, call.is_streamed)
 
 
 @dataclass(slots=True)

@@ -229,6 +229,7 @@ class Settings:
     images_max_count: int | None = _setting(_whole(1))
 
     api_key: str | None = _setting(_text, secret=True)
+    aws_sign: bool = _setting(_switch, False)
     access_token: str | None = _setting(_text, secret=True)
     admin_token: str | None = _setting(_text, secret=True)
     open_figures: bool = _setting(_switch, True)

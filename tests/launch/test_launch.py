@@ -79,6 +79,24 @@ def test_the_command_line_names_every_launcher():
         ("aider", {}, {"OPENAI_API_KEY": "k"}, f"--openai-api-base {MINE}", {MINE: False}),
         ("qwen", {".qwen/.env": f"OPENAI_BASE_URL={MINE}"}, {}, "", {MINE: False}),
         ("qwen", {".qwen/settings.json": {"modelProviders": {"openai": [{"baseUrl": MINE}]}}}, {}, "", {MINE: False}),
+        *(
+            ("claude", {}, {f"CLAUDE_CODE_USE_{cloud}": "1", **variables}, "", {url: False})
+            for cloud, variables, url in (
+                ("BEDROCK", {"AWS_REGION": "eu-west-1"}, "https://bedrock-runtime.eu-west-1.amazonaws.com"),
+                ("MANTLE", {"AWS_DEFAULT_REGION": "us-east-1"}, "https://bedrock-mantle.us-east-1.api.aws/anthropic"),
+                ("VERTEX", {"CLOUD_ML_REGION": "us-east5"}, "https://us-east5-aiplatform.googleapis.com/v1"),
+                ("VERTEX", {"CLOUD_ML_REGION": "global"}, "https://aiplatform.googleapis.com/v1"),
+                ("FOUNDRY", {"ANTHROPIC_FOUNDRY_RESOURCE": "r"}, "https://r.services.ai.azure.com/anthropic"),
+            )
+        ),
+        ("gemini", {}, {"GEMINI_API_KEY": "k"}, "", {"https://generativelanguage.googleapis.com": False}),
+        (
+            "gemini",
+            {".gemini/.env": "GOOGLE_GENAI_USE_VERTEXAI=true\nGOOGLE_CLOUD_LOCATION=eu"},
+            {},
+            "",
+            {"https://aiplatform.eu.rep.googleapis.com": False},
+        ),
         ("pi", {".pi/agent/auth.json": {"anthropic": {"type": "oauth"}}}, {}, "", {ANTHROPIC: True}),
         ("pi", {".pi/agent/models.json": {"providers": {"m": {"baseUrl": MINE}}}}, {}, "", {MINE: False}),
     ],
@@ -109,6 +127,13 @@ def test_a_key_of_their_own_brings_summaries_back_on_a_login(around):
     ("agent", "files", "environment", "cause"),
     [
         ("claude", {}, {"CLAUDE_CODE_USE_BEDROCK": "1"}, "CLAUDE_CODE_USE_BEDROCK"),
+        (
+            "claude",
+            {},
+            {"CLAUDE_CODE_USE_VERTEX": "1", "CLOUD_ML_REGION": "eu", "VERTEX_REGION_X": "us"},
+            "no one address",
+        ),
+        ("gemini", {".gemini/settings.json": {"security": {"auth": {"selectedType": "oauth-personal"}}}}, {}, "log-in"),
         ("claude", {"work/.claude/settings.json": CLAUDE_SETTINGS}, {}, "not yet trusted it.*--upstream"),
         ("claude", {"etc/claude-code/managed-settings.d/a.json": CLAUDE_SETTINGS}, {}, "managed settings"),
         ("codex", {".codex/config.toml": KEYRING}, {"OPENAI_API_KEY": "k"}, "does not say.*--upstream"),

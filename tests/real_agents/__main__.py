@@ -7,16 +7,19 @@ import sys
 
 from tests.real_agents.catalogue import AGENTS
 from tests.real_agents.install import CACHE, install
+from tests.real_agents.recipes import RECIPES
 from tests.real_agents.situations import SITUATIONS
 from tests.support.wire import Json
 
+EVERY = [*AGENTS, *SITUATIONS, *RECIPES]
+LITELLM = "litellm[proxy]==1.108.22"
 COLUMNS = ("api", "calls", "failed", "invalid", "overflows", "compactions", "summaries", "largest view")
 # No network but loopback, and no process that outlives the trial.
 NAMESPACES = ("unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child")
 
 
 def isolated_trial(name: str, direct: bool) -> Json:
-    module = "situations" if name in SITUATIONS else "trial"
+    module = "situations" if name in SITUATIONS else "recipes" if name in RECIPES else "trial"
     trial = [sys.executable, "-m", f"tests.real_agents.{module}", name, *(["--direct"] if direct else [])]
     command = [*NAMESPACES, "sh", "-c", 'ip link set lo up && "$@"', "sh", *trial]
     (CACHE / "logs").mkdir(exist_ok=True)
@@ -31,16 +34,18 @@ def row(name: str, *cells: object) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/agents", description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"any of {', '.join([*AGENTS, *SITUATIONS])} (default: all)"
-    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(EVERY)} (default: all)")
     parser.add_argument("--direct", action="store_true", help="check the set-up itself: no Onward, and a vast window")
     options = parser.parse_args()
-    names = options.names or [*AGENTS, *SITUATIONS]
-    if unknown := [name for name in names if name not in AGENTS | SITUATIONS]:
+    names = options.names or EVERY
+    if unknown := [name for name in names if name not in EVERY]:
         parser.error(f"unknown agent: {', '.join(unknown)}")
     for name in names:
-        install(SITUATIONS[name][0] if name in SITUATIONS else name)
+        if name.startswith("litellm"):
+            install("litellm", "pip", (LITELLM,))
+        elif name not in RECIPES:
+            agent = AGENTS[trial := SITUATIONS[name][0] if name in SITUATIONS else name]
+            install(agent.installed_as or trial, agent.installer, agent.packages)
     row("agent", *COLUMNS, "result")
     problems = []
     for name in names:

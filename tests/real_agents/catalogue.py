@@ -12,12 +12,14 @@ from pathlib import Path
 
 from tests.real_agents import task
 from tests.real_agents.task import PROMPTS, Editor, Recaller, ToolUser
+from tests.support.clouds import AWS
 from tests.support.provider import MODEL, Seen
 from tests.support.reply import Call, Reply
 from tests.support.rules import Rules
 
 PROGRAMS = Path(__file__).with_name("programs")
 KEY = "dummy"
+NO_METADATA = {"AWS_EC2_METADATA_DISABLED": "true", "METADATA_SERVER_DETECTION": "none", "NO_GCE_CHECK": "true"}
 ROOMY = 1_000_000  # the window that an agent is told of, so that it leaves compaction to Onward
 
 
@@ -182,6 +184,37 @@ def _pi(folder: Path, root: str) -> Launch:
     )
 
 
+def _gemini(folder: Path, root: str) -> Launch:
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "model": {"name": "gemini-3.1-pro-preview", "disableLoopDetection": True},
+    }
+    return Launch(
+        [["gemini", "--yolo", "-p", PROMPTS[0]], ["gemini", "--yolo", "--resume", "latest", "-p", PROMPTS[1]]],
+        {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": root, **NO_METADATA},
+        {".gemini/settings.json": json.dumps(settings)},
+        programs=folder / "node_modules/.bin",
+    )
+
+
+def _claude_on(cloud: str, folder: Path, root: str) -> Launch:
+    """On Vertex it bears a token as it would for a gateway, since asking Google for one needs the network."""
+    launch, aws = _claude_code(folder, root), {"AWS_REGION": "eu-west-1", **AWS}
+    skips = {f"CLAUDE_CODE_SKIP_{cloud}_AUTH": "1", "ANTHROPIC_AUTH_TOKEN": KEY}
+    own = {
+        "BEDROCK": {"ANTHROPIC_BEDROCK_BASE_URL": root, **aws},
+        "MANTLE": {"ANTHROPIC_BEDROCK_MANTLE_BASE_URL": f"{root}/anthropic", **aws},
+        "ANTHROPIC_AWS": {"ANTHROPIC_AWS_BASE_URL": f"{root}/anthropic", "ANTHROPIC_AWS_WORKSPACE_ID": "w", **aws},
+        "VERTEX": {"ANTHROPIC_VERTEX_BASE_URL": f"{root}/v1", "ANTHROPIC_VERTEX_PROJECT_ID": "p", **skips},
+        "FOUNDRY": {"ANTHROPIC_FOUNDRY_BASE_URL": f"{root}/anthropic", "ANTHROPIC_FOUNDRY_API_KEY": KEY},
+        "ANTHROPIC_GOOGLE_CLOUD": {"ANTHROPIC_GOOGLE_CLOUD_BASE_URL": root, **skips},
+    }[cloud]
+    env = {name: value for name, value in launch.env.items() if not name.startswith("ANTHROPIC_")}
+    return replace(launch, env=env | own | NO_METADATA | {f"CLAUDE_CODE_USE_{cloud}": "1", "CLOUD_ML_REGION": "global"})
+
+
 def _cat(tool: str, argument: str, **fixed: str) -> Callable[[str], Call]:
     return lambda path: Call(tool, {argument: f"cat {path}", **fixed})
 
@@ -229,6 +262,13 @@ AGENTS = {
         small=65_536,
     ),
     "pi": Agent("npm", ("@earendil-works/pi-coding-agent@1.10.0",), _pi, lambda: ToolUser(_cat("bash", "command"))),
+    "gemini": Agent(
+        "npm",
+        ("@google/gemini-cli@0.61.0",),
+        _gemini,
+        lambda: ToolUser(_cat("run_shell_command", "command")),
+        small=49_152,
+    ),
     "openai-agents": Agent("pip", ("openai-agents==0.28.0",), _openai_agents, lambda: ToolUser(_read_file)),
 }
 
@@ -246,3 +286,9 @@ def _variants(name: str, launch: Callable[..., Launch], window: int, tool: str, 
 
 AGENTS |= _variants("claude-code", partial(_claude_code, model="claude-sonnet-4-6"), 1_000_000, "Bash", "command")
 AGENTS |= _variants("codex", partial(_codex, model="gpt-5.4"), 1_050_000, "exec_command", "cmd")
+AGENTS |= {
+    f"claude-code-{cloud.lower().replace('_', '-')}": replace(
+        AGENTS["claude-code"], launch=partial(_claude_on, cloud), installed_as="claude-code"
+    )
+    for cloud in ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+}

@@ -19,9 +19,9 @@ from aiohttp import web
 from tests.real_agents import task
 from tests.real_agents.catalogue import AGENTS, KEY, chatgpt_token
 from tests.real_agents.install import CACHE
+from tests.support.clouds import Cloud
 from tests.support.environment import isolate
 from tests.support.onward import EXECUTABLE
-from tests.support.provider import Provider
 from tests.support.rig import refusal
 from tests.support.samples import prose
 
@@ -234,6 +234,15 @@ async def qwen_with_two_env_files(user):
     await user.comes_through("onward run qwen -p Hello.")
 
 
+@situation("gemini")
+async def gemini_with_only_a_key(user):
+    """With no way of signing in chosen, it refuses the variable for a base URL."""
+    settings = json.loads(user.launch.files[".gemini/settings.json"])
+    del settings["security"]["auth"], user.env["GOOGLE_GEMINI_BASE_URL"]
+    user.write(".gemini/settings.json", settings)
+    await user.comes_through(f"onward run --upstream {user.provider.root} gemini -p Hello.")
+
+
 async def set_up(user):
     """The lines that `onward setup` prints, pasted into a shell."""
     agent, *arguments = map(str, user.launch.commands[0])
@@ -251,13 +260,15 @@ async def set_up(user):
     assert (user.home / "serve.log").read_text().count(" call ") >= len(user.provider.calls) > 0
 
 
-SITUATIONS |= {f"setup-{name}": (name, set_up) for name in ("claude-code", "codex", "opencode", "aider", "qwen", "pi")}
+SITUATIONS |= {
+    f"setup-{name}": (name, set_up) for name in ("claude-code", "codex", "opencode", "aider", "qwen", "pi", "gemini")
+}
 
 
 async def main(name):
     agent, check = SITUATIONS[name]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        async with Provider(1_000_000, rules=AGENTS[agent].rules) as provider:
+        async with Cloud(1_000_000, rules=AGENTS[agent].rules) as provider:
             try:
                 await check(User(agent, provider, Path(home)))
             except (AssertionError, TimeoutError) as error:

@@ -16,6 +16,7 @@ from pathlib import Path
 from tests.real_agents import task
 from tests.real_agents.catalogue import AGENTS, ROOMY, Agent, Launch
 from tests.real_agents.install import CACHE
+from tests.support.clouds import Cloud
 from tests.support.environment import isolate
 from tests.support.onward import EXECUTABLE
 from tests.support.provider import Provider
@@ -34,7 +35,7 @@ async def trial(name: str, direct: bool) -> Json:
     logs.mkdir(parents=True)
     folder, model = CACHE / (agent.installed_as or name), agent.model()
     async with AsyncExitStack() as stack:
-        provider = Provider(agent.window or (ROOMY if direct else agent.small), rules=agent.rules, reply=model)
+        provider = Cloud(agent.window or (ROOMY if direct else agent.small), rules=agent.rules, reply=model)
         await stack.enter_async_context(provider)
         launch = agent.launch(folder, provider.root)
         if not direct:

@@ -75,7 +75,9 @@ async def remember(store: Store, who: Identity, summary: str, bank: str = "bank"
 
 async def assert_holds_the_samples(store: Store) -> None:
     head = Head("c0ffee", 9, LINK, 1 << 40)
-    assert replace(await store.state(WHO.key), supplied_for=(), compact_for=()) == State([head], [SUMMARY], SUPPRESSION, AWKWARD, "the parser")
+    assert replace(await store.state(WHO.key), supplied_for=(), compact_for=()) == State(
+        [head], [SUMMARY], SUPPRESSION, AWKWARD, "the parser"
+    )
     assert msgspec.to_builtins(await store.checkpoint(WHO.key, "c0ffee")) == msgspec.to_builtins(CHECKPOINT)
     row = await store.session_row(WHO, "subject")
     assert (row.calls, row.limits, store.decoded(row.baselines, list[Baseline])) == (3, LIMITS, [BASELINE])

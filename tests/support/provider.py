@@ -185,9 +185,9 @@ class Provider:
         return Reply(text[:limit], cut_off=len(text) > limit)
 
 
-async def stream(seen: Seen, events: list[bytes]) -> web.StreamResponse:
-    """Answers `seen` with these server-sent events."""
-    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+async def stream(seen: Seen, events: list[bytes], content_type: str = "text/event-stream") -> web.StreamResponse:
+    """Answers `seen` with these events."""
+    response = web.StreamResponse(headers={"content-type": content_type})
     try:
         await response.prepare(seen.request)
         for event in events:

@@ -10,7 +10,7 @@ from typing import Any
 
 from onward.agent_logs.log import Log, LoggedCall, LoggedThread, Node
 from onward.core.window import DEFAULT_REPLY
-from onward.dialects import MESSAGES, RESPONSES, spoken_in
+from onward.dialects import DIALECTS, GEMINI, RESPONSES, spoken_in
 from onward.dialects.base import Dialect
 from onward.dialects.values import dig, string
 from onward.dialects.wire import BadRequest, Json, Unreadable, digest
@@ -19,7 +19,7 @@ from onward.transcript.history import History
 from onward.transcript.message import Message, Role
 
 EXPECTED = (
-    "a request body with `messages` or `input`, an array of messages, "
+    "a request body with `messages`, `input` or `contents`, an array of messages, "
     "JSON Lines of either, or a session log of Claude Code, Codex, opencode or pi"
 )
 _SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined keep their byte-order marks
@@ -43,8 +43,8 @@ def read(path: Path) -> Log:
         raise ValueError("it holds nothing for the assistant to answer")
     kept = ("model", *dialect.cap_fields, *dialect.fixed_fields, "thinking", "reasoning")
     fields = {name: body[name] for name in kept if body.get(name) is not None}
-    if dialect is MESSAGES:
-        fields.setdefault("max_tokens", DEFAULT_REPLY)
+    if dialect.requires_cap:
+        fields.setdefault(dialect.cap_fields[0], DEFAULT_REPLY)
     nodes: list[Node] = []
     for item in items:
         nodes.append(Node(nodes[-1] if nodes else None, item))
@@ -68,7 +68,7 @@ def _values(text: str) -> Iterator[Any]:
 
 
 def _is_body(value: object) -> bool:
-    return isinstance(value, dict) and bool(value.keys() & {"messages", "input"}) and "call_id" not in value
+    return isinstance(value, dict) and bool(value.keys() & {each.key for each in DIALECTS}) and "call_id" not in value
 
 
 def _body(values: list[Any]) -> Json:
@@ -88,7 +88,7 @@ def _body(values: list[Any]) -> Json:
 
 
 def _items(body: Json) -> list[Any]:
-    items = body.get("messages", body.get("input"))
+    items = next((body[each.key] for each in DIALECTS if each.key in body), None)
     if isinstance(items, str) and "messages" not in body:
         return [{"role": "user", "content": items}]
     if not isinstance(items, list):
@@ -101,7 +101,7 @@ def _digests(body: Json) -> list[bytes]:
 
 
 def _message(dialect: Dialect, item: Any, number: int) -> Message:
-    is_typed = dialect is RESPONSES and string(item, "type") not in ("", "message")
+    is_typed = dialect is GEMINI or (dialect is RESPONSES and string(item, "type") not in ("", "message"))
     if not is_typed and not string(item, "role"):
         raise ValueError(f"entry {number} is not a message with a `role`; expected {EXPECTED}")
     try:
@@ -110,6 +110,6 @@ def _message(dialect: Dialect, item: Any, number: int) -> Message:
         raise ValueError(f"message {number} is nested too deeply") from None
     except Unreadable:
         raise ValueError(f"message {number} has the unknown role {string(item, 'role')[:40]!r}") from None
-    if message.role is Role.USER and "content" not in item:
+    if message.role is Role.USER and "content" not in item and not message.parts:
         raise ValueError(f"message {number} has no `content`")
     return message

@@ -1,6 +1,6 @@
 """Gemini CLI."""
 
-from onward.agents.profile import Marks, Profile, Signs
+from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
 from onward.agents.tools import shapes
 
 PROFILE = Profile(
@@ -32,5 +32,13 @@ PROFILE = Profile(
         prompts=(r"You are Gemini CLI",),
         tools=("google_web_search",),
         openings=(r"<session_context>\s*This is the Gemini CLI",),
+    ),
+    always_has_tools=True,
+    masks_results=True,
+    compaction=OwnCompaction(
+        Signs(prompts=(r"You are a specialized system component responsible for distilling chat history",)),
+        share=0.5,
+        window=1_048_576,
+        models="gemini",
     ),
 )

@@ -21,7 +21,7 @@ from onward.cli import limits, stored
 from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.providers import ANTHROPIC, Route, routes
 from onward.cli.run import log_path
-from onward.dialects.sse import parse
+from onward.dialects.framing import parse
 from onward.dialects.values import listed, string
 from onward.errors import SettingError
 from onward.limits.models import Models

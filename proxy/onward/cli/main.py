@@ -33,11 +33,12 @@ FLAGS = {
     "max-context": ("TOKENS", "keep views under this size, to save money in a large window"),
     "policy": ("fit|save", "fit acts only to stay inside the window; save also acts when that pays (default: fit)"),
     "summary": ("on|off", "whether a model writes a summary for each handoff (default: on)"),
+    "aws-sign": ("on|off", "sign calls for AWS with Onward's own credentials, which lends those to its callers"),
     "tokenizer": ("tiktoken|estimate", "how to count tokens; estimate needs no download (default: tiktoken)"),
     "log-format": ("text|json", "the form of log lines (default: text)"),
     "config": ("FILE", "a TOML file of settings"),
 }
-AGENTS = ("claude", "codex", "opencode", "aider", "qwen", "pi")
+AGENTS = ("claude", "codex", "opencode", "aider", "qwen", "pi", "gemini")
 UPSTREAMS = ("upstream", "anthropic-upstream")
 
 
@@ -111,9 +112,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     flags = ("context-window", "max-context", "policy", "summary", "tokenizer")
     replay = command("replay", "show what Onward would have done in a past session", more, *flags)
-    more = (
-        "a session's id or log, a request body in any of the three APIs, a message array or JSON Lines; may be gzipped"
-    )
+    more = "a session's id or log, a request body, a message array or JSON Lines; may be gzipped"
     replay.add_argument("file", nargs="?", metavar="FILE", help=more)
     replay.add_argument("--last", action="store_true", help="find the newest log of any of those agents")
     replay.add_argument("--days", type=int, metavar="N", help="total their logs of the last N days, today included")

@@ -110,11 +110,12 @@ def _resuming(own_words: list[str], agent: str, session: Identity) -> str:
 
 
 class _Host:
-    """The process of `cli/host.py`. It uses the certificates and the proxy that the command would."""
+    """The process of `cli/host.py`. It uses the certificates, the proxy and the AWS profile that the command would."""
 
     def __init__(self, log: Path, variables: Mapping[str, str]) -> None:
         ours = {name.upper(): value for name, value in variables.items() if value != os.environ.get(name)}
-        network = {name: ours[name] for name in (*CERTIFICATE_VARIABLES, *PROXY_VARIABLES) if name in ours}
+        shared = (*CERTIFICATE_VARIABLES, *PROXY_VARIABLES)
+        network = {name: value for name, value in ours.items() if name in shared or name.startswith("AWS_")}
         environment = {name: value for name, value in os.environ.items() if name.upper() not in network} | network
         with log.open("ab") as file:
             self._process = subprocess.Popen(

@@ -44,6 +44,7 @@ def main(options: argparse.Namespace) -> int:
 def _serve(relay: Relay, port: int) -> tuple[list[str], dict[str, str]]:
     """A log-in's token changes, and is not meant for summary calls."""
     words = ["onward", "serve", "--upstream", relay.address.url("", ""), "--port", str(port)]
+    words += ["--aws-sign", "on"] if relay.settings.aws_sign else []
     return ([*words, "--summary", "off"], {"ONWARD_SCOPE": "shared"}) if relay.is_login else (words, {})
 
 

@@ -41,8 +41,10 @@ class Tally:
         done = f"{counted(actions['prune'], 'prune')}, {counted(actions['compact'], 'compaction')}"
         history, view = max(each.history_tokens for each in calls), max(each.view_tokens for each in calls)
         agents = {each.agent for each in calls if each.warning == CLIENT_COMPACTED}
+        unmanaged = dict.fromkeys(each.unmanaged for each in calls if each.unmanaged)
         return [
             *(f"{agent} compacted its history itself; Onward put your earlier words back." for agent in agents),
+            *(f"calls to {name} were only relayed, so nothing kept them inside the window." for name in unmanaged),
             *self._money(prices),
             f"{made}, {done}; history up to {history:,} tokens, view up to {view:,}",
         ]

@@ -101,10 +101,6 @@ def opened_with(request: Request, words: Summary) -> bytes | None:
         return None
     at, end = len(history.lead) + first, len(envelope.starts)
     item = editable(envelope.raw(at))
-    content = item["content"]
-    item["content"] = [
-        dialect.text_block(CARRIED.format(words.text)),
-        *([dialect.text_block(content)] if isinstance(content, str) else content),
-    ]
+    item = dialect.with_blocks(item, [dialect.text_block(CARRIED.format(words.text)), *dialect.blocks(item)])
     before, after = [envelope.span(0, at)] if at else [], [envelope.span(at + 1, end)] if at + 1 < end else []
     return request.body([*before, dumps(item), *after], {})

@@ -23,6 +23,7 @@ class KnownModel:
     was_called_small: bool = False  # the log has said that its window leaves too little room
     is_too_slow: bool = False  # a summary that held up its server had to be dropped
     refuses_riding: bool = False  # it rejects a summary call that repeats the view, so only text is sent
+    has_stated_spurious: bool = False  # a limit that its provider is known to state wrongly at times
     is_local: bool = False  # a self-hosted server runs it
     uncached_calls: int = 0  # in a row, each large enough to be cached
     turned_away: tuple[str, int, float] = ("", 0, 0.0)  # a credential, its summaries refused in a row, and when last

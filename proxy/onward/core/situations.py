@@ -15,7 +15,6 @@ from onward.core.guessing import supplied_to
 from onward.core.state import State
 from onward.core.view import View
 from onward.core.window import least, room_for
-from onward.dialects import MESSAGES
 from onward.dialects.reasoning import demands_reasoning
 from onward.transcript.message import Kind
 from onward.transcript.transcript import Transcript
@@ -81,7 +80,7 @@ def is_signed(call: Call) -> bool:
 
 
 def may_be_signed(call: Call) -> bool:
-    return bool(call.request and call.request.dialect is MESSAGES) or is_signed(call)
+    return bool(call.request and call.request.dialect.binds_reasoning) or is_signed(call)
 
 
 def _room(rules: Rules, call: Call, current: View, demand: Demand) -> Room:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
+from urllib.parse import quote, unquote
 
 from onward.dialects import caching, media
-from onward.dialects.envelope import Envelope
+from onward.dialects.envelope import Bytes, Envelope, assemble
 from onward.dialects.fields import tool_names
+from onward.dialects.framing import EventFramer, Framer
 from onward.dialects.usage import Usage as Usage
 from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import ANTHROPIC_MARK, OPENAI_MARK, Json, Unreadable, digest, dumps, loads
@@ -26,6 +29,7 @@ FILE_BLOCKS = ("file", "input_file", "input_audio", "document", "video_url", "au
 
 # Some gateways add "message": "Success" to every reply. One that has these is an answer all the same.
 ANSWER_FIELDS = ("choices", "content", "output", "usage", "input_tokens")
+_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")  # Azure names the model in the path
 EVENT_TYPES = ("response.", "message", "content_block", "ping")
 
 
@@ -51,15 +55,54 @@ class Dialect(ABC):
     name: ClassVar[str]
     provider: ClassVar[str] = "openai"  # this and the next are OpenTelemetry's names
     operation: ClassVar[str] = "chat"
-    path: ClassVar[str]  # how the route ends
-    compacting_path: ClassVar[str] = ""  # what follows it where the provider is asked to compact the history
-    counting_path: ClassVar[str | None] = None  # of the route that only counts tokens
+    # Finds the end of its paths. It may have the groups `model`, `stream`, `count` (only of tokens) and `compact`.
+    route: ClassVar[re.Pattern[str]]
+    path: ClassVar[str] = ""  # of its usual route, after /v1
+    key_header: ClassVar[bytes] = b""  # for an API key, where the request's own headers cannot show that
+    own_headers: ClassVar[tuple[tuple[bytes, bytes], ...]] = ()  # that any request to its maker needs
+    lists_models: ClassVar[bool] = True
+    spurious_limits: ClassVar[tuple[int, ...]] = ()  # that its errors sometimes state of a larger window
+    binds_reasoning: ClassVar[bool] = False  # its reasoning is signed for the prefix that it followed
+    requires_cap: ClassVar[bool] = False
+    prompt_fields: ClassVar[tuple[str, ...]] = ("system", "instructions")
     key: ClassVar[str] = "messages"  # the field that holds the history
     cap_fields: ClassVar[tuple[str, ...]]  # limit the output tokens
     fixed_fields: ClassVar[tuple[str, ...]]  # count towards the prompt
     text_type: ClassVar[str] = "text"
     joins: ClassVar[bool] = False  # True where one reply is several items in a row
     caches_unasked: ClassVar[bool] = True  # False where only a mark turns the prompt cache on
+
+    # Addressing a call. A `path` is percent-encoded.
+
+    def found(self, path: str) -> dict[str, str | None]:
+        """The groups of its route."""
+        return match.groupdict() if (match := self.route.search(unquote(path).rstrip("/"))) else {}
+
+    def model(self, path: str, envelope: Envelope) -> str:
+        deployment = _DEPLOYMENT.search(path)
+        return self.found(path).get("model") or (
+            unquote(deployment[1]) if deployment else string(envelope.get("model"))
+        )
+
+    def is_streamed(self, path: str, fields: Mapping[str, bytes]) -> bool:
+        return bool(self.found(path).get("stream")) or fields.get("stream") == b"true"
+
+    def summary_path(self, path: str, model: str) -> str:
+        """Where Onward's own call to `model` goes, beside the client's call to `path`."""
+        found, encoded = self.found(path), quote(model, safe=":@", errors="replace")
+        if (own := found.get("model")) and own != model:
+            before, _, after = unquote(path).rpartition(own)
+            return quote(before, safe="/:@") + encoded + after
+        path = _DEPLOYMENT.sub(lambda _: f"/deployments/{encoded}/", path)
+        return path.removesuffix(found.get("compact") or "")
+
+    def path_to(self, model: str) -> str:
+        """At its maker's own API."""
+        return f"/v1{self.path}"
+
+    def naming(self, model: str) -> dict[str, bytes]:
+        """The fields that choose a model."""
+        return {"model": dumps(model)}
 
     # Reading a request
 
@@ -70,9 +113,9 @@ class Dialect(ABC):
         """An equal body with a list of messages, where the format has a shorthand for one."""
         return None
 
-    def is_whole(self, envelope: Envelope) -> bool:
-        """False when the provider holds part of the history, so that Onward cannot manage it."""
-        return True
+    def unmanaged(self, envelope: Envelope) -> str:
+        """A name for such a call if Onward cannot manage it, as when the provider holds part of its history."""
+        return ""
 
     def read(self, raw: bytes, count: Count) -> Message:
         item = loads(raw)
@@ -133,6 +176,9 @@ class Dialect(ABC):
     def plain_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[Json]]:
         """The fields and messages of a request that stands on its own."""
 
+    def assembled(self, fields: Mapping[str, bytes], messages: Iterable[Bytes]) -> bytes:
+        return assemble(fields, self.key, messages)
+
     def text_block(self, text: str) -> Json:
         return {"type": self.text_type, "text": text}
 
@@ -143,9 +189,21 @@ class Dialect(ABC):
     def blocks(self, item: Json) -> list[Any]:
         return [self.text_block(item["content"])] if string(item, "content") else listed(item, "content")
 
+    def with_blocks(self, item: Json, blocks: list[Any]) -> Json:
+        return item | {"content": blocks}
+
+    def is_users(self, item: Json) -> bool:
+        return item.get("role") == "user"
+
+    def ending(self, last: Json, text: str) -> list[Json]:
+        """`last`, and then `text` as the user's. Some chat templates refuse two user messages in a row."""
+        if self.is_users(last):
+            return [self.extended(last, text)]
+        return [last, *self.bridge(last), self.user([self.text_block(text)])]
+
     def continued(self, user: Json, items: list[Json]) -> list[Json]:
         """`user` and then `items`, but never two user messages in a row where they meet."""
-        run = [user, *takewhile(lambda item: item.get("role") == "user", items)]
+        run = [user, *takewhile(self.is_users, items)]
         joined = self.user([block for item in run for block in self.blocks(item)])
         return [joined, *items[len(run) - 1 :]]
 
@@ -214,11 +272,19 @@ class Dialect(ABC):
             changes["thinking"] = dumps(thinking | {"budget_tokens": max(LEAST_THINKING, cap * 3 // 4)})
         return changes | {name: b"%d" % cap for name in self.cap_fields if number(envelope.get(name))}
 
+    def thinking_budget(self, fields: Mapping[str, bytes]) -> int:
+        """The part of the output cap that thinking may take, where a request sets that."""
+        return number(loads(fields.get("thinking", b"null")), "budget_tokens")
+
     def asking_usage(self, envelope: Envelope) -> dict[str, bytes]:
         """The fields to change so that a stream reports usage."""
         return {}
 
     # Reading a reply. `event` is one event of a stream, or a whole body.
+
+    def framer(self, content_type: str, is_streamed: bool) -> Framer | None:
+        """None if a reply of this type is no stream."""
+        return EventFramer() if "event-stream" in content_type or (is_streamed and "json" not in content_type) else None
 
     @abstractmethod
     def usage(self, event: Any) -> Usage | None: ...
@@ -251,3 +317,6 @@ class Dialect(ABC):
     def error_body(self, status: int, message: str) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return {"error": {"message": message, "type": kind, "param": None, "code": f"onward_{status}"}}
+
+    def error_headers(self, status: int) -> list[tuple[bytes, bytes]]:
+        return []

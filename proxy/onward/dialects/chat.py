@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -47,6 +48,7 @@ FINISHED = (
 class Chat(Dialect):
     name = "chat"
     path = "/chat/completions"
+    route = re.compile(f"{path}$")
     cap_fields = ("max_completion_tokens", "max_tokens")
     fixed_fields = ("tools", "functions", "response_format")
 

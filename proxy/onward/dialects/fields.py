@@ -12,6 +12,7 @@ from onward.dialects.values import dig, listed, string
 from onward.transcript.message import Count
 
 OPENING_CHARACTERS = 6000  # of a system prompt; an agent says who it is well within these
+_GROUPS = ("tools", "functionDeclarations", "function_declarations")
 _BUILT_IN_NAMES = {"local_shell": "shell"}  # as their calls are read
 
 
@@ -25,21 +26,25 @@ class Field:
     mark_seconds: int = 0  # the lifetime that its last cache mark asks for
 
 
-def read_field(name: str, value: Any, count: Count) -> Field:
+def read_field(value: Any, count: Count, *, is_prompt: bool) -> Field:
     seconds = caching.mark_seconds(caching.last_mark(value))
-    if name in ("system", "instructions") or not value:
-        text = string(value) or "\n".join(string(block, "text") for block in listed(value))
+    if is_prompt or not value:
+        text = prompt_text(value)
         return Field(sum(map(count, media.strings(value))), (), text[:OPENING_CHARACTERS], seconds)
     loaded = [tool for tool in value if not dig(tool, "defer_loading")] if isinstance(value, list) else value
     tokens = count(json.dumps(loaded, ensure_ascii=False, separators=(",", ":")))
     return Field(tokens, tuple(tool_names(listed(value))), "", seconds)
 
 
+def prompt_text(value: Any) -> str:
+    return string(value) or "\n".join(string(block, "text") for block in listed(value) or listed(value, "parts"))
+
+
 def tool_names(tools: list[Any]) -> Iterator[str]:
     """As a call names them: without a namespace, and a built-in tool by its type."""
     for tool in tools:
         kind = string(tool, "type")
-        if members := listed(tool, "tools"):
+        if members := next(filter(None, (listed(tool, name) for name in _GROUPS)), None):
             yield from tool_names(members)
         elif name := string(tool, "name") or string(tool, kind or "function", "name") or kind:
             yield _BUILT_IN_NAMES.get(name, name) if name == kind else name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
@@ -32,7 +33,9 @@ class Messages(Dialect):
     name = "messages"
     provider = "anthropic"
     path = "/messages"
-    counting_path = "/messages/count_tokens"
+    route = re.compile(f"{path}(?P<count>/count_tokens)?$")
+    own_headers = ((b"anthropic-version", b"2023-06-01"),)
+    binds_reasoning = requires_cap = True
     cap_fields = ("max_tokens",)
     fixed_fields = ("system", "tools")
     caches_unasked = False
@@ -47,8 +50,8 @@ class Messages(Dialect):
             parts.append(Part(Kind.STATE, name="output_config", path=("output_config",), gives=sets))
         return role, parts
 
-    def is_whole(self, envelope: Envelope) -> bool:
-        return string(envelope.get("thread"), "type") != "continue"
+    def unmanaged(self, envelope: Envelope) -> str:
+        return "Messages that continue a thread" if string(envelope.get("thread"), "type") == "continue" else ""
 
     def block(self, block: Any, path: Path, count: Count, call_id: str | None) -> Iterator[Part]:
         kind = string(block, "type")

@@ -39,10 +39,6 @@ class Request:
     fixed_tokens: int  # system prompt and tools
 
     @property
-    def is_streamed(self) -> bool:
-        return self.envelope.fields.get("stream") == b"true"
-
-    @property
     def tools(self) -> tuple[str, ...]:
         """The names of the tools on offer, whether a field or a message declares them."""
         history = self.history
@@ -75,7 +71,7 @@ class Request:
         return lead[position] if position < len(lead) else self.history.messages[position - len(lead)]
 
     def body(self, messages: list[Bytes], changes: Mapping[str, bytes]) -> bytes:
-        return assemble({**self.envelope.fields, **changes}, self.envelope.key, messages)
+        return self.dialect.assembled({**self.envelope.fields, **changes}, messages)
 
     def render(self, checkpoint: Checkpoint) -> list[Bytes]:
         """The messages of the view. Runs of unchanged ones are one piece."""
@@ -113,10 +109,7 @@ class Request:
         return [each for each in written if each != NOTHING_LEFT]
 
     def asking(self, checkpoint: Checkpoint, history: History, text: str) -> list[Bytes]:
-        """The view with `text` as the user's last words, for a summary call.
-
-        It joins a last message that is the user's, since some chat templates refuse two of those in a row.
-        """
+        """The view with `text` as the user's last words, for a summary call."""
         *pieces, last = self._pieces(checkpoint, history)
         if isinstance(last, Span):
             pieces += [Span(last.start, last.end - 1)] if last.end - last.start > 1 else []
@@ -125,14 +118,13 @@ class Request:
             last = self._patched(last, checkpoint.edits.get(last.index))
         if self.history.marks and self.history.marks[-1] >= len(history):  # the cache is looked up only from a mark
             last = self.dialect.marked(last, caching.last_mark(self._item(self.history.marks[-1])))
-        ask = self.dialect.user([self.dialect.text_block(text)])
-        is_users = last.get("role") == "user"
-        ending = [self.dialect.extended(last, text)] if is_users else [last, *self.dialect.bridge(last), ask]
-        return self._written([*pieces, *ending], checkpoint)
+        return self._written([*pieces, *self.dialect.ending(last, text)], checkpoint)
 
     def is_valid(self, checkpoint: Checkpoint) -> bool:
         """Reads the rendered view back as a provider would, and checks its order."""
-        view = split(self.body(self.render(checkpoint), {}), self.envelope.key, 1 << 60)
+        view = split(
+            assemble({self.envelope.key: b""}, self.envelope.key, self.render(checkpoint)), self.envelope.key, 1 << 60
+        )
         known = self._already_read(checkpoint)
         raws = map(view.raw, range(len(view.starts)))
         history = History().extended(0, [known.get(raw) or self.dialect.read(raw, len) for raw in raws])
@@ -210,7 +202,9 @@ def read(dialect: Dialect, envelope: Envelope, count: Count, earlier: Request | 
 def _fields(dialect: Dialect, envelope: Envelope, count: Count, earlier: Request | None) -> Iterator[tuple[str, Field]]:
     for name, raw in envelope.fields.items():
         is_unchanged = earlier is not None and earlier.envelope.fields.get(name) == raw
-        if name in dialect.fixed_fields:
-            yield name, earlier.fields[name] if earlier and is_unchanged else read_field(name, loads(raw), count)
+        if name in dialect.fixed_fields and earlier and is_unchanged:
+            yield name, earlier.fields[name]
+        elif name in dialect.fixed_fields:
+            yield name, read_field(loads(raw), count, is_prompt=name in dialect.prompt_fields)
         elif not is_unchanged and (len(raw) > MAX_DEPTH or not raw.isascii()):
             loads(raw)  # enforces the limit on nesting

@@ -6,6 +6,7 @@ from what follows it.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -48,8 +49,7 @@ OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress",
 class Responses(Dialect):
     name = "responses"
     path = "/responses"
-    compacting_path = "/compact"
-    counting_path = "/responses/input_tokens"
+    route = re.compile(f"{path}(?:(?P<compact>/compact)|(?P<count>/input_tokens))?$")
     key = "input"
     cap_fields = ("max_output_tokens",)
     fixed_fields = ("instructions", "tools", "text")
@@ -64,8 +64,10 @@ class Responses(Dialect):
         text = string(request, "input")
         return dumps(request | {"input": [{"role": "user", "content": text}]}) if text else None
 
-    def is_whole(self, envelope: Envelope) -> bool:
-        return not (envelope.get("previous_response_id") or envelope.get("conversation"))
+    def unmanaged(self, envelope: Envelope) -> str:
+        return next(
+            (f"Responses with {name}" for name in ("previous_response_id", "conversation") if envelope.get(name)), ""
+        )
 
     def parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]:
         kind, call_id = string(item, "type") or "message", string(item, "call_id")

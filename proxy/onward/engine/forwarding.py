@@ -91,7 +91,7 @@ async def _post(call: LiveCall, view: View, changed: bytes | None, hold: float, 
 async def _opened(call: LiveCall, response: httpx.Response, hold: float, hide_usage: bool = False) -> ReadReply:
     reply = ReadReply(response, call.target.upstream.address, call.request.dialect, hide_usage)
     try:
-        await reply.open(call.request.is_streamed, hold)
+        await reply.open(call.is_streamed, hold)
     except BaseException:
         await reply.aclose()
         raise

@@ -7,9 +7,8 @@ import contextlib
 import re
 import time
 from dataclasses import replace
-from enum import Enum, auto
 from functools import partial
-from urllib.parse import unquote
+from typing import NamedTuple
 
 from onward.agents import Agents
 from onward.agents.recognition import Purpose, own_limit
@@ -29,18 +28,25 @@ from onward.money.prices import PriceList
 from onward.settings import Settings
 from onward.store.database import StoreError
 from onward.store.store import Store
+from onward.transcript.history import MASKINGS
 from onward.upstream import headers as header
 from onward.upstream.headers import Headers
 
 CLIENT_COMPACTED, FOCUS_IGNORED = "client-compacted", "focus-ignored"
 MODEL_CHARACTERS, FOCUS_CHARACTERS = 200, 2000
-_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")  # Azure names the model in the path
+SIGNED = "an API signed for AWS, while `aws_sign` is off"
 
 
-class Bypass(Enum):
-    OFF = auto()  # as the client asked
-    UNMANAGED = auto()  # an unfamiliar shape, or a history that the provider holds
-    BUG = auto()
+class Bypass(NamedTuple):
+    """Why a call is only relayed."""
+
+    action: str = "relay"  # or "off", as the client asked
+    unmanaged: str = ""  # a name for such calls, if the user should hear of them
+    is_bug: bool = False
+
+
+class _Unmanaged(Unreadable):
+    pass
 
 
 class Intake:
@@ -57,17 +63,21 @@ class Intake:
         if compact not in ("", "now", "off"):
             raise BadRequest("X-Onward-Compact must be `now` or `off`.")
         if compact == "off":
-            return Bypass.OFF
+            return Bypass("off")
+        if self._upstreams.would_break_signature(incoming):
+            return Bypass(unmanaged=SIGNED)
         focus = header.get(incoming.headers, b"x-onward-focus")[:FOCUS_CHARACTERS] if compact == "now" else None
         try:
             call = await self._followed(await self._call(incoming, sender, focus), sender)
+        except _Unmanaged as named:
+            return Bypass(unmanaged=str(named))
         except Unreadable:
-            return Bypass.UNMANAGED
+            return Bypass(unmanaged=f"the {incoming.dialect.name} API in a shape that Onward does not know")
         except BadRequest:
             raise
         except Exception as error:
             log_bug("reading a request", error)
-            return Bypass.BUG
+            return Bypass(is_bug=True)
         if not call.counting:
             call.conversation.calls += 1
         return call
@@ -109,13 +119,17 @@ class Intake:
     async def _call(self, incoming: Incoming, sender: Sender, focus: str | None) -> LiveCall:
         session, reading = await self._reader.read(incoming, sender)
         dialect, headers, request = incoming.dialect, incoming.headers, reading.request
-        if not dialect.is_whole(request.envelope) or not request.history.messages:
+        if name := dialect.unmanaged(request.envelope):
+            raise _Unmanaged(name)
+        if not request.history.messages:
             raise Unreadable("the request does not hold a history")
-        deployment, named = _DEPLOYMENT.search(incoming.path), request.envelope.get("model")
-        model = (unquote(deployment[1]) if deployment else named if isinstance(named, str) else "")[:MODEL_CHARACTERS]
+        model = dialect.model(incoming.path, request.envelope)[:MODEL_CHARACTERS]
         clues, target = clues_of(request, headers), self._upstreams.target(incoming, sender.scope, model)
         profile, stated = self._agents.profile(clues), _stated_limit(headers)
+        if profile.masks_results and request.history.maskings < MASKINGS:
+            reading.request = request = replace(request, history=replace(request.history, maskings=MASKINGS))
         call = LiveCall(
+            is_streamed=dialect.is_streamed(incoming.path, request.envelope.fields),
             history=request.history,
             profile=profile,
             count=reading.count,

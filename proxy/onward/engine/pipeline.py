@@ -109,13 +109,13 @@ class Pipeline:
     @contextlib.asynccontextmanager
     async def _relayed(self, incoming: Incoming, why: Bypass) -> AsyncIterator[Reply]:
         path, query, headers, dialect = incoming.path, incoming.query, incoming.headers, incoming.dialect
-        action = "off" if why is Bypass.OFF else "relay"
-        with UNREPORTED if incoming.counting else self.reports.relayed(headers, query, dialect, action) as replied:
+        report = self.reports.relayed(headers, query, dialect, why.action, why.unmanaged)
+        with UNREPORTED if incoming.counting else report as replied:
             reply = await self.upstreams.relay("POST", path, query, headers, incoming.body, dialect)
             async with contextlib.aclosing(reply):
                 replied(reply.status)
-                reply.headers.append((b"x-onward-action", action.encode()))
-                reply.headers += [(b"x-onward-warning", b"internal")] if why is Bypass.BUG else []
+                reply.headers.append((b"x-onward-action", why.action.encode()))
+                reply.headers += [(b"x-onward-warning", b"internal")] if why.is_bug else []
                 yield reply
 
 

@@ -58,7 +58,14 @@ class Recovery:
             tokens = max(tokens, refusal.limit - (0 if refusal.input_only else refused.cap or call.cap or 0))
         if tokens != refused.tokens or is_measured:
             call.conversation.counts.believe(call, refused, tokens - _surcharge(refused, tokens), time.time())
-        if refusal.limit:
+        if refusal.limit in call.request.dialect.spurious_limits and (budget.window.prompt_limit or 0) != refusal.limit:
+            learned = (
+                await self._models.learn(call.target, Limits(guessed=refusal.limit))
+                if known.has_stated_spurious
+                else None
+            )
+            known.has_stated_spurious = not known.has_stated_spurious
+        elif refusal.limit:
             stated = Limits(input=refusal.limit) if refusal.input_only else Limits(total=refusal.limit)
             learned = await self._models.learn(call.target, stated)
         elif tokens > SMALLEST_WINDOW and known.refuse(tokens):

@@ -16,7 +16,7 @@ from onward.core.view import View
 from onward.dialects.base import Dialect, Outline, Usage
 from onward.engine.identity import Scopes, named_session
 from onward.live import LiveCall, Traced, traced
-from onward.logs import log_bug, without_credentials
+from onward.logs import log, log_bug, without_credentials
 from onward.settings import Settings
 from onward.store.journal import Journal
 from onward.store.records import RELAYED, Event, EventKind, Identity, Position
@@ -31,18 +31,24 @@ class Reports:
 
     def __init__(self, settings: Settings, scopes: Scopes, journal: Journal) -> None:
         self._settings, self._scopes, self._journal = settings, scopes, journal
+        self._named: set[str] = set()  # the unmanaged APIs that the log has told of
 
     def of(self, call: LiveCall) -> Report:
         return Report(call, self._journal, self._settings.credential_headers)
 
     @contextlib.contextmanager
     def relayed(
-        self, headers: Headers, query: str, dialect: Dialect | None, action: str
+        self, headers: Headers, query: str, dialect: Dialect | None, action: str, unmanaged: str
     ) -> Iterator[Callable[[int], None]]:
         """For a call that Onward does not read. Gives a function that takes the reply's status."""
         identity = Identity(self._scopes.of(headers, query)[1], named_session(headers) or RELAYED)
         event = Event(EventKind.CALL, time.time(), action=action, conversation=RELAYED, role=RELAYED)
         event.attempts, event.dialect = 1, dialect.name if dialect else ""
+
+        event.unmanaged = unmanaged
+        if unmanaged and unmanaged not in self._named:
+            self._named.add(unmanaged)
+            log.warning("calls to %s are only relayed, so nothing keeps them inside the window", unmanaged)
 
         def replied(status: int) -> None:
             event.status, event.outcome = status, classify(status, b"").kind.value if status >= 400 else "ok"

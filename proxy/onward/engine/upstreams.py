@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable
 
-from onward.dialects import MESSAGES
+from onward.dialects import GEMINI, MESSAGES
 from onward.dialects.base import Dialect
 from onward.errors import SettingError
 from onward.live import Incoming
@@ -22,7 +22,10 @@ class Upstreams:
         if main is None:
             raise SettingError("No upstream is set. Give --upstream the base URL that your agent used until now.")
         addresses = filter(None, {main, anthropic, settings.summary_upstream})
-        self._all = {address: Upstream(address, settings.timeout) for address in addresses}
+        self._all = {
+            address: Upstream(address, settings.timeout, signs=settings.aws_sign and address == (anthropic or main))
+            for address in addresses
+        }
         self._main, self._anthropic = self._all[main], self._all[anthropic or main]
         self._api_key, self._access_token = settings.api_key, settings.access_token
         self.for_summaries = self._all[settings.summary_upstream] if settings.summary_upstream else None
@@ -35,11 +38,19 @@ class Upstreams:
         for upstream in self._all.values():
             await upstream.close()
 
+    def would_break_signature(self, incoming: Incoming) -> bool:
+        if not header.is_signed(incoming.headers):
+            return False
+        upstream = self._choose(incoming.headers, incoming.dialect)
+        return not (upstream.signer or (self._api_key and upstream is self._main))
+
     def target(self, incoming: Incoming, scope: str, model: str) -> Target:
         upstream = self._choose(incoming.headers, incoming.dialect)
-        headers = header.readable(self._outgoing(incoming.headers, upstream))
+        query, headers = self._outgoing(incoming.query, incoming.headers, upstream, incoming.dialect)
         subject = subject_of(scope, str(upstream.address), model)
-        return Target(upstream, incoming.path, incoming.query, headers, model, subject)
+        return Target(
+            upstream, incoming.path, query, header.readable(headers), model, subject, incoming.dialect.lists_models
+        )
 
     async def relay(
         self,
@@ -53,18 +64,23 @@ class Upstreams:
         """Sends a request on as it came."""
         upstream = self._choose(headers, dialect)
         length = [] if isinstance(body, bytes) else [each for each in headers if each[0] == b"content-length"]
-        outgoing = self._outgoing(headers, upstream) + length
-        return Reply(await upstream.send(method, upstream.address.url(path, query), outgoing, body), upstream.address)
+        query, outgoing = self._outgoing(query, headers, upstream, dialect)
+        return Reply(
+            await upstream.send(method, upstream.address.url(path, query), outgoing + length, body), upstream.address
+        )
 
     def _choose(self, headers: Headers, dialect: Dialect | None) -> Upstream:
-        is_anthropic = dialect is MESSAGES if dialect else bool(header.get(headers, b"anthropic-version"))
+        is_anthropic = dialect.name == MESSAGES.name if dialect else bool(header.get(headers, b"anthropic-version"))
         return self._anthropic if is_anthropic else self._main
 
-    def _outgoing(self, headers: Headers, upstream: Upstream) -> Headers:
+    def _outgoing(
+        self, query: str, headers: Headers, upstream: Upstream, dialect: Dialect | None
+    ) -> tuple[str, Headers]:
         """The configured key goes to the main upstream alone, and the access token to none."""
         headers = header.for_upstream(headers)
         if self._api_key and upstream is self._main:
-            headers = header.with_key(headers, self._api_key)
+            usual = dialect.key_header if dialect else GEMINI.key_header if header.credentials([], query) else b""
+            query, headers = header.without_key(query), header.with_key(headers, self._api_key, usual)
         if self._access_token:
             headers = [each for each in headers if self._access_token not in header.credentials([each])]
-        return headers
+        return query, headers

@@ -10,10 +10,12 @@ import contextlib
 import json
 import sys
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from onward.dialects.values import dig, listed, number
 from onward.errors import SettingError
+from onward.launch import claude_clouds
 from onward.launch.hosted import SUBSCRIPTION_PREFIX
 from onward.launch.launcher import (
     Config,
@@ -30,7 +32,6 @@ from onward.launch.launcher import (
 from onward.upstream.address import SHORT_NAMES
 
 BASE_URL = "ANTHROPIC_BASE_URL"
-CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
 KEY_ENDING = 20  # characters by which it remembers a key that the user told it not to use
 MANAGED = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
 # These call no model, and most of them take no `--settings`.
@@ -83,19 +84,24 @@ def _variables(around: Surroundings) -> dict[str, str]:
 
 def _upstreams(around: Surroundings) -> dict[str, Upstream]:
     variables, state = _variables(around), _state(around)
-    if cloud := next(
-        (name for name in CLOUDS if variables.get(f"CLAUDE_CODE_USE_{name}", "").lower() in ("1", "true")), None
-    ):
-        raise SettingError(f"With CLAUDE_CODE_USE_{cloud}, Claude Code speaks an API that Onward does not. Unset it.")
-    if BASE_URL in table(_managed(around), "env"):
+    clouds, if_trusted = claude_clouds.upstreams(variables), table(_settings(around, is_trusted=True), "env")
+    for name in clouds or [BASE_URL]:
+        if name in table(_managed(around), "env"):
+            raise SettingError(
+                f"Claude Code's managed settings fix {name}, and nothing overrides them, so its calls would go past "
+                "Onward. Their owner can point it at an `onward serve --upstream URL`."
+            )
+    for name in (each for each in if_trusted if each in (*clouds, BASE_URL) or each.startswith("CLAUDE_CODE_USE_")):
+        if str(if_trusted[name]) != variables.get(name):
+            doubt = f"This project sets {name}, and you have not yet trusted it"
+            return {each: replace(clouds.get(each) or Upstream(""), doubt=doubt) for each in clouds or [BASE_URL]}
+    if any(each.is_signed for each in clouds.values()) and _settings(around, True).get("awsCredentialExport"):
         raise SettingError(
-            f"Claude Code's managed settings fix {BASE_URL}, and nothing overrides them, so its calls would go past "
-            "Onward. Their owner can point it at an `onward serve --upstream URL`."
+            "Claude Code gets its AWS credentials from awsCredentialExport, so Onward could not sign its calls. "
+            "Give them to an AWS profile as its credential_process, or use AWS_BEARER_TOKEN_BEDROCK."
         )
-    if table(_settings(around, is_trusted=True), "env").get(BASE_URL, variables.get(BASE_URL)) != variables.get(
-        BASE_URL
-    ):
-        return {"anthropic": Upstream("", doubt=f"This project sets {BASE_URL}, and you have not yet trusted it")}
+    if clouds:
+        return clouds
     key = variables.get("ANTHROPIC_API_KEY", "")
     if key[-KEY_ENDING:] in table(state, "customApiKeyResponses").get("rejected", ()):
         key = ""
@@ -103,16 +109,15 @@ def _upstreams(around: Surroundings) -> dict[str, Upstream]:
     has_stored_key = _settings(around, _is_trusted(around)).get("apiKeyHelper") or state.get("primaryApiKey")
     is_login = key.startswith(SUBSCRIPTION_PREFIX) or key == variables.get("CLAUDE_CODE_OAUTH_TOKEN", "")
     url = variables.get(BASE_URL) or SHORT_NAMES["anthropic"]
-    return {"anthropic": Upstream(url, is_login and bool(key or not has_stored_key))}
+    return {BASE_URL: Upstream(url, is_login and bool(key or not has_stored_key))}
 
 
 def _point(around: Surroundings, urls: Mapping[str, str], folder: Path) -> Launch:
     if CHORES.intersection(around.arguments[:1]):
         return Launch(around.arguments)
-    file, ours = (
-        folder / "claude-settings.json",
-        {BASE_URL: urls["anthropic"], **exempting_loopback(_variables(around))},
-    )
+    file, ours = folder / "claude-settings.json", {**urls, **exempting_loopback(_variables(around))}
+    if "ANTHROPIC_FOUNDRY_BASE_URL" in urls:  # it refuses to have both
+        ours["ANTHROPIC_FOUNDRY_RESOURCE"] = ""
     theirs = around.split("--settings")[1]
     command = theirs[:1] if theirs[:1] == ["agents"] else []
     return Launch(

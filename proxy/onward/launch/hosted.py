@@ -1,4 +1,4 @@
-"""The hosted providers that agents know without being told, and that speak one of Onward's three APIs."""
+"""The hosted providers that agents know without being told, and that speak an API that Onward manages."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from onward.upstream.address import SHORT_NAMES
 
 CHATGPT = "https://chatgpt.com/backend-api/codex"
+GEMINI = "https://generativelanguage.googleapis.com"
 SUBSCRIPTION_PREFIX = "sk-ant-oat"  # of the token of a Claude log-in
 _NAMES = ("openai", "anthropic", "openrouter", "deepseek", "groq", "mistral", "xai")
 
@@ -14,3 +15,9 @@ _NAMES = ("openai", "anthropic", "openrouter", "deepseek", "groq", "mistral", "x
 def with_credentials(environment: Mapping[str, object], stored: Collection[str] = ()) -> dict[str, str]:
     """The base URL of each that has a key in its usual variable, or among those that the agent has `stored`."""
     return {name: SHORT_NAMES[name] for name in _NAMES if name in stored or environment.get(f"{name.upper()}_API_KEY")}
+
+
+def vertex_origin(location: str) -> str:
+    if location in ("us", "eu"):
+        return f"https://aiplatform.{location}.rep.googleapis.com"
+    return f"https://{'' if location == 'global' else f'{location}-'}aiplatform.googleapis.com"

@@ -82,6 +82,7 @@ class Upstream:
     is_login: bool = False  # it is called with a subscription's token
     for_keys: str = ""  # where the same vendor takes API keys, if elsewhere
     window: int | None = None  # as the agent's own settings give it
+    is_signed: bool = False  # for AWS
     doubt: str = ""  # why the URL is not known
 
 

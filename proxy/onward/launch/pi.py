@@ -10,10 +10,10 @@ from onward.dialects.values import listed, string
 from onward.launch.hosted import CHATGPT, SUBSCRIPTION_PREFIX, with_credentials
 from onward.launch.launcher import Launch, Launcher, Surroundings, Upstream, read_config, table, with_proxy
 
-EXTENSION = """\
+REDIRECT = """\
 const routes = %s;
 const routeOf = (url) => routes.find(([from]) => url.replace(/^ws/, "http").startsWith(from + "/"));
-export default function () {
+function redirect() {
   const direct = globalThis.fetch;
   globalThis.fetch = (input, init) => {
     const url = input instanceof Request ? input.url : String(input);
@@ -53,7 +53,10 @@ def _upstreams(around: Surroundings) -> dict[str, Upstream]:
 
 def _point(around: Surroundings, urls: Mapping[str, str], folder: Path) -> Launch:
     file, longest_first = folder / "pi-extension.js", sorted(urls.items(), reverse=True)
-    return Launch(["--extension", str(file), *around.arguments], files={file: EXTENSION % json.dumps(longest_first)})
+    return Launch(
+        ["--extension", str(file), *around.arguments],
+        files={file: f"{REDIRECT % json.dumps(longest_first)}export default redirect;\n"},
+    )
 
 
 def _variables(around: Surroundings) -> dict[str, str]:

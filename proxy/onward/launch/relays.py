@@ -54,6 +54,7 @@ def _relay(launcher: Launcher, name: str, upstream: Upstream, settings: Settings
         upstream=address,
         anthropic_upstream=None,
         api_key=settings.api_key if address == main else None,
+        aws_sign=upstream.is_signed,
         context_window=settings.context_window or upstream.window,
         # A subscription's token is meant for the vendor's own client, and Onward's calls are not that.
         summary=settings.summary and bool(summary_key or summary_upstream or not upstream.is_login),

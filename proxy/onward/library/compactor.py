@@ -69,7 +69,7 @@ class Compactor:
 
         with self._lock:
             read = (reading := self._read(request)).request
-            if read.history.messages and read.dialect.is_whole(read.envelope):
+            if read.history.messages and not read.dialect.unmanaged(read.envelope):
                 player, call = Player(self._conversation, write, must_wait=True), self._call(reading)
                 view = player.view(call)
                 player.answered(call, view, Usage(view.tokens, cached=view.tokens))
@@ -93,7 +93,7 @@ class Compactor:
 
     def _call(self, reading: Reading) -> Call:
         request, settings = reading.request, self._settings
-        model = named if isinstance(named := request.envelope.get("model"), str) else ""
+        model = request.dialect.model("", request.envelope)
         window = settings.window_for(model) or Window(*table.lookup(model) or (None, None), source=BUNDLED)
         if not (window.prompt_limit or settings.max_context):
             raise InputError(f"The window of the model {model!r} is not known. Give `context_window`.")

@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from onward.core.model import KnownModel
 from onward.core.state import Limits
 from onward.core.window import BUNDLED, Window, least
-from onward.dialects.sse import parse
+from onward.dialects.framing import parse
 from onward.limits import table
 from onward.limits.discovery import Discovered, discover
 from onward.store.database import StoreError
@@ -67,7 +67,7 @@ class Models:
     async def discovered(self, target: Target) -> Discovered:
         """A settled answer is renewed in the background, so that only a model's first call waits."""
         entry = self._entry(target)
-        if entry.asking is None and time.monotonic() >= entry.stale_at:
+        if target.is_listed and entry.asking is None and time.monotonic() >= entry.stale_at:
             entry.asking = asyncio.create_task(self._discover(target, entry))
         if entry.asking and not (entry.discovered and entry.discovered.settled):
             await asyncio.shield(entry.asking)

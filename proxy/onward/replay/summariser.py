@@ -5,11 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
-import orjson
-
-from onward.dialects import MESSAGES
 from onward.dialects.base import Dialect
-from onward.dialects.envelope import assemble
 from onward.dialects.wire import dumps
 from onward.summary import prompt
 from onward.summary.calls import JSON, SAFE_CAP
@@ -22,8 +18,8 @@ from onward.upstream.reply import ReadReply
 class Summariser:
     def __init__(self, address: Address, key: str | None, dialect: Dialect, model: str, timeout: float) -> None:
         self._address, self._dialect, self._model, self._timeout = address, dialect, model, timeout
-        headers = [JSON, (b"anthropic-version", b"2023-06-01")] if dialect is MESSAGES else [JSON]
-        self._headers = header.with_key(headers, key) if key else headers
+        headers = [JSON, *dialect.own_headers]
+        self._headers = header.with_key(headers, key, dialect.key_header) if key else headers
         self.failures: set[str] = set()
 
     def __call__(self, text: str) -> str:
@@ -37,11 +33,11 @@ class Summariser:
     async def _ask(self, text: str) -> str:
         dialect, upstream = self._dialect, Upstream(self._address, self._timeout)
         fields, messages = dialect.plain_prompt(prompt.SYSTEM, text)
-        fields |= {"model": orjson.dumps(self._model), dialect.key: b""}
-        fields |= {"max_tokens": b"%d" % SAFE_CAP} if dialect is MESSAGES else {}
-        body = assemble(fields, dialect.key, map(dumps, messages))
+        fields |= dialect.naming(self._model) | {dialect.key: b""}
+        fields |= {dialect.cap_fields[0]: b"%d" % SAFE_CAP} if dialect.requires_cap else {}
+        body = dialect.assembled(fields, map(dumps, messages))
         try:
-            response = await upstream.send("POST", self._address.url("/v1" + dialect.path), self._headers, body)
+            response = await upstream.send("POST", self._address.url(dialect.path_to(self._model)), self._headers, body)
             async with contextlib.aclosing(ReadReply(response, self._address, dialect)) as reply:
                 await reply.open(streamed=False, hold=self._timeout)
                 if reply.refusal:

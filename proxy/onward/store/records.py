@@ -118,6 +118,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     agent: str = ""
     conversation: str = ""  # tells those of one session apart
     role: str = ""  # of that conversation
+    unmanaged: str = ""  # a name for the API of a call to a model that could only be relayed
     unanswered: bool = False  # the client hung up while the provider had sent no content
     message: str = ""  # the provider's words about a failure
     position: Position | None = None  # never shown

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import email.utils
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -17,12 +17,11 @@ from onward.core.meter import Meter
 from onward.core.model import KnownModel
 from onward.core.state import Reason
 from onward.core.window import BLIND_RETRY, Window
-from onward.dialects.base import Completion, Outline, Usage
-from onward.dialects.envelope import Bytes, assemble
-from onward.dialects.values import number
+from onward.dialects import summary_fields
+from onward.dialects.base import Completion, Dialect, Outline, Usage
+from onward.dialects.envelope import Bytes
 from onward.dialects.wire import dumps
 from onward.live import LiveCall
-from onward.summary import fields as client_fields
 from onward.summary import prompt
 from onward.summary.cleaning import Flaw, flaw
 from onward.summary.text_form import LEAST_TARGET, Summarise, TextForm, fit_to_keep, written_by
@@ -87,6 +86,7 @@ class Writer:
 
     task: SummaryTask
     length: int  # messages to cover
+    dialect: Dialect
     target: Target
     known: KnownModel
     meter: Meter
@@ -134,6 +134,7 @@ async def _riding(writer: Writer) -> Summary | None:
     """
     call, checkpoint, request = writer.task.call, writer.task.checkpoint, writer.task.call.request
     is_same_model = (writer.target.upstream, writer.target.model) == (call.target.upstream, call.model)
+    is_same_model &= writer.dialect is request.dialect
     has_lost_steps = (
         checkpoint.handoff and checkpoint.summarised < checkpoint.fold and not checkpoint.handoff.is_recorded
     )
@@ -163,7 +164,7 @@ async def _riding(writer: Writer) -> Summary | None:
             break
     else:
         return None
-    kept = client_fields.riding(request.envelope)
+    kept = summary_fields.riding(request.envelope)
 
     def build(tokens: int) -> bytes:
         return _body(writer, kept, request.asking(shown, history, writer.task.instruction(tokens)), free)
@@ -193,7 +194,7 @@ async def _as_text(writer: Writer, limit: int) -> Summary:
 
         def build(tokens: int, chunk: str = chunk, notes: str = notes) -> bytes:
             text = form.request(notes, chunk, task.instruction(tokens))
-            fields, messages = task.call.request.dialect.plain_prompt(prompt.SYSTEM, text)
+            fields, messages = writer.dialect.plain_prompt(prompt.SYSTEM, text)
             return _body(writer, kept | fields, [dumps(message) for message in messages], reply)
 
         notes = await _attempts(writer, build, size, writer.length)
@@ -214,13 +215,13 @@ async def by_function(writer: Writer, function: Summarise) -> Summary:
 
 
 def _kept_beside_text(writer: Writer) -> dict[str, bytes]:
-    """Another provider would not know the client's fields, and is not to learn who its user is."""
     call, target = writer.task.call, writer.target
-    if target.upstream.address.origin != call.target.upstream.address.origin:
-        return _only(
-            call.request.envelope.fields, "model", "stream", "stream_options", *call.request.dialect.cap_fields
-        )
-    return client_fields.standing_alone(call.request.envelope, is_same_model=target.model == call.model)
+    if (
+        target.upstream.address.origin != call.target.upstream.address.origin
+        or writer.dialect is not call.request.dialect
+    ):
+        return summary_fields.elsewhere(call.request.envelope, writer.dialect)
+    return summary_fields.standing_alone(call.request.envelope, is_same_model=target.model == call.model)
 
 
 def _cap(writer: Writer, free: int) -> int:
@@ -230,27 +231,25 @@ def _cap(writer: Writer, free: int) -> int:
 def _holds(writer: Writer, free: int, fields: dict[str, bytes]) -> int:
     """The tokens to ask for, so that a summary a little too long still ends within the cap."""
     cap = _cap(writer, free)
-    budget = number(writer.task.call.request.envelope.get("thinking"), "budget_tokens") if "thinking" in fields else 0
-    thinking = min(budget, cap * 3 // 4)  # some clients allow it the whole cap, which no model then uses
+    thinking = min(
+        writer.dialect.thinking_budget(fields), cap * 3 // 4
+    )  # some clients allow it the whole cap, which no model then uses
     return max(1, min(writer.task.size, (cap - thinking) * 4 // 5))
 
 
 def _body(writer: Writer, fields: dict[str, bytes], messages: list[Bytes], free: int) -> bytes:
     """It streams if the client does: some upstreams only stream, and gateways drop a silent connection."""
-    call, dialect, envelope = writer.task.call, writer.task.call.request.dialect, writer.task.call.request.envelope
-    model = {} if writer.target.model == call.model else {"model": dumps(writer.target.model)}
+    call, dialect, envelope = writer.task.call, writer.dialect, writer.task.call.request.envelope
+    is_same = writer.target.model == call.model and dialect is call.request.dialect
+    model = {} if is_same else dialect.naming(writer.target.model)
     fields = fields | model | {dialect.key: b""}
     if call.cap:
         fields |= dialect.capped(replace(envelope, fields=fields), _cap(writer, free))
-    elif writer.known.is_local:  # left alone, a small model fills the window
+    elif writer.known.is_local and dialect.cap_fields:  # left alone, a small model fills the window
         fields[dialect.cap_fields[-1]] = b"%d" % _cap(writer, free)
     if writer.known.takes_stream_options and writer.target.subject == call.target.subject:
         fields |= dialect.asking_usage(envelope)
-    return assemble(fields, dialect.key, messages)
-
-
-def _only(fields: Mapping[str, bytes], *names: str) -> dict[str, bytes]:
-    return {name: fields[name] for name in names if name in fields}
+    return dialect.assembled(fields, messages)
 
 
 async def _attempts(writer: Writer, build: Build, tokens: int, length: int) -> str:
@@ -292,13 +291,14 @@ def _raise_unless_transient(refusal: Refusal) -> None:
 async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, float]:
     """The answer, and the seconds to wait that came with it."""
     target = writer.target
+    is_streamed = writer.dialect.is_streamed(target.path, writer.task.call.request.envelope.fields)
     writer.attempts, writer.refusal = writer.attempts + 1, None
     try:
         async with asyncio.timeout(writer.timeout):
             response = await target.upstream.send("POST", target.url, target.headers, body)
-            reply = ReadReply(response, target.upstream.address, writer.task.call.request.dialect)
+            reply = ReadReply(response, target.upstream.address, writer.dialect)
             async with contextlib.aclosing(reply):
-                await reply.open(writer.task.call.request.is_streamed, writer.timeout)
+                await reply.open(is_streamed, writer.timeout)
                 answer = reply.refusal or await reply.completion()
     except TimeoutError:
         raise Failed(Reason.OTHER, "timeout") from None

@@ -14,12 +14,15 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from urllib.parse import quote
 
 from onward.compaction.checkpoint import Summary, longest
 from onward.compaction.policy import Need
 from onward.core.brakes import turn_away
 from onward.core.conversation import Chances, Conversation, Decision
 from onward.core.state import Reason
+from onward.dialects import BY_NAME
+from onward.dialects.base import Dialect
 from onward.limits.models import Models
 from onward.live import LiveCall, traced
 from onward.logs import log, log_bug, without_credentials
@@ -154,18 +157,27 @@ class Summariser:
         settings, own = self._settings, call.target
         model, upstream = settings.summary_model or own.model, self._upstream or own.upstream
         subject = subject_of(call.session.identity.scope, str(upstream.address), model)
+        dialect = self._dialect(call)
         if self._upstream:  # none of the caller's headers, nor its query, may reach another upstream
-            headers = [each for each in own.headers if each[0] == b"anthropic-version"]
-            target = Target(upstream, "/v1" + call.request.dialect.path, "", [*headers, JSON], model, subject)
-        else:
-            path = own.path.replace(f"/deployments/{own.model}/", f"/deployments/{model}/")
-            path = path.removesuffix(call.request.dialect.compacting_path)
+            versions = [each for each in own.headers if each[0] == b"anthropic-version"] or dialect.own_headers
             target = Target(
-                upstream, path, own.query, [*header.without(own.headers, *PER_REQUEST), JSON], model, subject
+                upstream, dialect.path_to(quote(model, errors="replace")), "", [*versions, JSON], model, subject
+            )
+        else:
+            headers = [*header.without(own.headers, *PER_REQUEST), JSON]
+            target = replace(
+                own, path=dialect.summary_path(own.path, model), headers=headers, model=model, subject=subject
             )
         is_second_provider = not self._upstream and settings.upstream not in (None, upstream.address)
         key = None if is_second_provider else settings.summary_api_key
-        return replace(target, headers=header.with_key(target.headers, key)) if key else target
+        if not key:
+            return target
+        headers = header.with_key(target.headers, key, dialect.key_header)
+        return replace(target, headers=headers, query=header.without_key(target.query))
+
+    def _dialect(self, call: LiveCall) -> Dialect:
+        """Another upstream is called as the API's maker is, without a cloud's envelope."""
+        return BY_NAME[call.request.dialect.name] if self._upstream else call.request.dialect
 
     async def _run(self, job: Job, known: Sequence[Summary]) -> None:
         call, history = job.call, job.call.history
@@ -213,7 +225,7 @@ class Summariser:
         self._journal.add(identity, Event(EventKind.SUMMARY_STARTED, started, target.model, dialect))
         await self._journal.flush()  # a summary is stored only for a session that the store knows
         known, meter = self._models.about(target), call.conversation.counts.meter(call)
-        writer = Writer(wanted, job.length, target, known, meter, self._settings.summary_timeout)
+        writer = Writer(wanted, job.length, self._dialect(call), target, known, meter, self._settings.summary_timeout)
         try:
             if target.subject != call.target.subject and (window := await self._models.declared(target)).prompt_limit:
                 writer.task = replace(wanted, window=window)

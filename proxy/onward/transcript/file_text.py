@@ -47,6 +47,8 @@ _FOOTER = re.compile(
 )
 FOOTER_CHARACTERS = 8000
 _UNKNOWN_ENVELOPE = re.compile(r'\s*[\[{](?s:.){0,300}"(?:stdout|output|content|text|result)": ?"[^\n]*\\n')
+# What a client has put in the place of an old result.
+_MASKED = re.compile(r"\s*(?:<tool_output_masked>|\[[^\n]{0,60}\b(?:cleared|omitted|compacted)\b[^\n]{0,80}\]\s*\Z)")
 # A line that a harness puts where it has cut the output.
 _CUT = re.compile(
     r"\[(?:Showing lines|\d+ more lines|\.\.\. ?[Oo]\w+ truncated)|…\d+ \w+ truncated…|<response clipped>"
@@ -92,7 +94,7 @@ def excerpts(output: str, numbers: Numbers, is_partial: bool) -> tuple[list[Exce
     output = unwrapped(output)
     # OpenHands trims a command's output, so its first line may have lost its indentation.
     lines = output.replace("\r\n", "\n").removesuffix("\n").split("\n")[1 if is_trimmed else 0 :]
-    if _UNKNOWN_ENVELOPE.match(output):
+    if _UNKNOWN_ENVELOPE.match(output) or _MASKED.match(output):
         return [], False
     rising = [] if numbers is Numbers.NO else _numbered(lines, _ANY_NUMBERING)
     if _cover(rising, lines, least=1 if numbers is Numbers.YES else 2) and (is_partial or rising[0].start <= 1):

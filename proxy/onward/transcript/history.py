@@ -19,7 +19,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from onward.transcript.message import Kind, Message, Role, per_message
-from onward.transcript.pairing import Givers, Tie, is_sound, late_pairs, ties_of
+from onward.transcript.pairing import Givers, Tie, is_sound, late_pairs, paired, ties_of
 
 ROOT = bytes(32)  # the link of no messages
 BARE = b"b"  # opens a link that leaves out what tools gave back
@@ -117,7 +117,8 @@ class History:
         cuts, pins, marks = _below(self.cuts, keep), _below(self.pins, keep), _below(self.marks, keep)
         states, former = _below(self.states, keep), list(self.former_links[: keep + 1])
         reopened = cuts[-1] if cuts else 0
-        for index, message in enumerate(new, keep):
+        for index, read in enumerate(new, keep):
+            message = paired(messages, read)
             continues = message.joins and index > 0 and messages[-1].role is Role.ASSISTANT
             if message.role is Role.ASSISTANT and not continues:
                 cuts.append(index)

@@ -7,9 +7,10 @@ breaks the rule with no such exemption is mended, from its own messages. Ids are
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from onward.transcript.message import ANY_CALL, Kind, Message, Part, Role, Timing
@@ -73,6 +74,25 @@ class Givers:
 
 def _parts(messages: Sequence[Message], start: int, end: int) -> Iterator[tuple[At, Part]]:
     return (((i, n), part) for i in range(start, end) for n, part in enumerate(messages[i].parts))
+
+
+def paired(before: Sequence[Message], message: Message) -> Message:
+    """With each result that names its tool, and has no waiting call's id, given the id of that tool's next call."""
+    results = [part for part in message.parts if part.kind is Kind.RESULT and part.name]
+    if not results:
+        return message
+    answers = list(takewhile(lambda each: each.role is Role.TOOL, reversed(before)))
+    reply = list(takewhile(lambda each: each.role is Role.ASSISTANT, islice(reversed(before), len(answers), None)))
+    calls = [part for each in reversed(reply) for part in each.of(Kind.CALL)]
+    taken = {part.call_id for each in (*answers, message) for part in each.of(Kind.RESULT)}
+    known, waiting = {call.call_id for call in calls}, defaultdict[str, list[str | None]](list)
+    for call in (each for each in reversed(calls) if each.call_id not in taken):
+        waiting[call.name].append(call.call_id)
+    ids = {
+        each.call_id: waiting[each.name].pop() for each in results if each.call_id not in known and waiting[each.name]
+    }
+    parts = tuple(replace(part, call_id=ids[part.call_id]) if part.call_id in ids else part for part in message.parts)
+    return replace(message, parts=parts, memo={}) if ids else message
 
 
 def ties_of(messages: Sequence[Message], start: int, end: int, givers: Givers) -> Iterator[Tie]:

@@ -25,6 +25,8 @@ SHORT_NAMES = {
 _STANDS_FOR_V1 = re.compile(r"/(?:v\d+[a-z\d]*|openai)$")
 _BESIDE_V1 = re.compile(r"/(?:api|(?:upload/)?v1(?:alpha|beta)\d*)/")  # Ollama's and Gemini's own APIs
 _VERSION = re.compile(r"(?:/v\d+[a-z\d]*)?(?:/openai)?$")
+_CLOUDS = (".api.aws", ".googleapis.com", ".services.ai.azure.com")
+_GEMINIS_V1 = re.compile(r"/v1/models/[^/]+:")
 _PORT = re.compile(r":([^:\]]+)$")
 _V1 = re.compile(r"/v1(?=/|$)")
 
@@ -61,7 +63,8 @@ class Address:
 
     @property
     def is_hosted(self) -> bool:
-        return self.origin.startswith("https:") and any(url.startswith(self.origin + "/") for url in _WITH_SLASH)
+        is_known = self.host.endswith(_CLOUDS) or any(url.startswith(self.origin + "/") for url in _WITH_SLASH)
+        return self.origin.startswith("https:") and is_known
 
     @property
     def suffix(self) -> str:
@@ -69,6 +72,8 @@ class Address:
         return "/v1" if self.path_for("/v1") == self.path else ""
 
     def path_for(self, path: str) -> str:
+        if self.path.endswith("/openai") and _GEMINIS_V1.match(path):
+            return _VERSION.sub("", self.path) + path
         if _STANDS_FOR_V1.search(self.path) and _V1.match(path):
             return self.path + path.removeprefix("/v1")
         if _STANDS_FOR_V1.search(self.path) and _BESIDE_V1.match(path):
@@ -80,7 +85,10 @@ class Address:
         given = {pair.partition("=")[0] for pair in query.split("&")}
         own = [pair for pair in self.query.split("&") if pair.partition("=")[0] not in given]
         query = "&".join(filter(None, [*own, query]))
-        return self.origin + self.path_for(path) + (f"?{query}" if query else "")
+        origin = self.origin
+        if path.startswith("/inference-profiles") and self.host.endswith(".amazonaws.com"):  # Bedrock's other half
+            origin = origin.replace("//bedrock-runtime.", "//bedrock.")
+        return origin + self.path_for(path) + (f"?{query}" if query else "")
 
 
 _WITH_SLASH = [url + "/" for url in SHORT_NAMES.values()]

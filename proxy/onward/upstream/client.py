@@ -22,9 +22,11 @@ from aiohttp.connector import Connection
 from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from httpx_aiohttp import AiohttpTransport
 
+from onward.upstream import headers as header
 from onward.upstream.address import Address
 from onward.upstream.headers import Headers
 from onward.upstream.network import proxy_for, trusted
+from onward.upstream.signing import CannotSign, Signer
 
 CONNECT_SECONDS = 10
 _reused: ContextVar[bool] = ContextVar("reused", default=False)
@@ -35,6 +37,10 @@ class UpstreamError(Exception):
     """No reply, or only part of one."""
 
     def __init__(self, address: Address, error: Exception) -> None:
+        if isinstance(error, CannotSign):
+            self.status = 401
+            super().__init__(f"Onward cannot sign for {address}: {error}.")
+            return
         timed_out = isinstance(error, httpx.TimeoutException | TimeoutError)
         self.status = 504 if timed_out else 502
         cause = type(error.__cause__ or error).__name__  # its text may quote a URL that holds a key
@@ -90,8 +96,8 @@ class _Repeating(httpx.Headers):
 
 
 class Upstream:
-    def __init__(self, address: Address, timeout: float) -> None:
-        self.address = address
+    def __init__(self, address: Address, timeout: float, *, signs: bool = False) -> None:
+        self.address, self.signer = address, Signer(address) if signs else None
         self._timeout = timeout
         self._timeouts = {"timeout": {"connect": min(CONNECT_SECONDS, timeout), "read": timeout}}
         self._pooled, self._fresh = self._transport(keep=True), self._transport(keep=False)
@@ -111,6 +117,21 @@ class Upstream:
 
     async def send(self, method: str, url: str, headers: Headers, body: bytes | AsyncIterable[bytes]) -> httpx.Response:
         """The reply with its body unread. A kept-alive connection that turns out to be closed is replaced once."""
+        if self.signer is None:
+            return await self._send(method, url, headers, body)
+        whole = body if isinstance(body, bytes) else b"".join([chunk async for chunk in body])
+        try:
+            signed = await self.signer.signed(method, str(_url(url)), header.without(headers, b"content-length"), whole)
+        except (CannotSign, httpx.InvalidURL) as error:
+            raise UpstreamError(self.address, error) from None
+        response = await self._send(method, url, signed, whole)
+        if response.status_code == 403:
+            self.signer.forget()
+        return response
+
+    async def _send(
+        self, method: str, url: str, headers: Headers, body: bytes | AsyncIterable[bytes]
+    ) -> httpx.Response:
         try:
             request = self._request(method, url, headers, body)
             if not isinstance(body, bytes):
@@ -154,6 +175,7 @@ class Target:
     headers: Headers = field(repr=False)
     model: str
     subject: str  # a hash of scope, upstream and model: the key of what is learned about them
+    is_listed: bool = True  # its upstream has a listing of models
 
     @property
     def url(self) -> str:

@@ -66,18 +66,35 @@ def gateway_credentials(headers: Headers, configured: Collection[str]) -> list[s
 def credentials(headers: Headers, query: str = "") -> list[str]:
     """The secrets that a request bears, the same whichever header they came in."""
     values = (value.decode("latin-1").strip() for name, value in headers if is_credential(name))
-    secrets = {value[7:].strip() if value[:7].lower() == "bearer " else value for value in values}
+    secrets = {value[7:].strip() if value[:7].lower() == "bearer " else _without_signature(value) for value in values}
     if "key=" in query:
         secrets.update(value for name, found in parse_qs(query).items() if name.endswith("key") for value in found)
     return sorted(filter(None, secrets))
 
 
-def with_key(headers: Headers, key: str) -> Headers:
+def is_signed(headers: Headers) -> bool:
+    """For AWS."""
+    return get(headers, b"authorization").startswith("AWS4-")
+
+
+def _without_signature(value: str) -> str:
+    """Only the id of the key is the same on every call. The NUL keeps anyone from offering that as a key."""
+    return "\0" + value.partition("Credential=")[2].partition("/")[0] if value.startswith("AWS4-") else value
+
+
+def without_key(query: str) -> str:
+    return "&".join(pair for pair in query.split("&") if not pair.startswith("key="))
+
+
+def with_key(headers: Headers, key: str, usual: bytes = b"") -> Headers:
     """`key` in place of the request's credentials, in the header that its API expects."""
     names = {name for name, _ in headers}
+    headers = without(headers, b"x-amz-security-token")
     if b"api-key" in names:
         credential = (b"api-key", key.encode())
-    elif b"anthropic-version" in names:
+    elif b"x-goog-api-key" in names or (usual == b"x-goog-api-key" and b"authorization" not in names):
+        credential = (b"x-goog-api-key", key.encode())
+    elif b"anthropic-version" in names and not usual:
         credential = (b"x-api-key", key.encode())
     else:
         credential = (b"authorization", b"Bearer " + key.encode())

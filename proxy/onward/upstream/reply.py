@@ -14,8 +14,8 @@ from typing import Any
 
 import httpx
 
-from onward.dialects import sse
 from onward.dialects.base import Completion, Dialect, Outline, Usage
+from onward.dialects.framing import EventFramer, Framer, data, events, parse
 from onward.upstream import headers as header
 from onward.upstream.address import Address
 from onward.upstream.client import FAILURES, UpstreamError
@@ -23,7 +23,7 @@ from onward.upstream.encodings import DAMAGE, DECODERS
 from onward.upstream.errors import Refusal, classify
 
 _WORTH_PARSING = re.compile(
-    rb'"(?:(?:usage|timings)"\s*:\s*\{|finish_reason"\s*:\s*"|(?:error|server_tool_use|mcp_tool_use|compaction)")'
+    rb'"(?:(?:usage|usageMetadata|timings)"\s*:\s*\{|finish_reason"\s*:\s*"|(?:error|server_tool_use|mcp_tool_use|compaction)")'
 )
 HELD_BYTES = 4 << 20  # the most of a stream that is held; opening events can echo the tools
 DECODED_BYTES = 128 << 20  # the most that a compressed reply is unpacked to
@@ -72,7 +72,8 @@ class ReadReply(Reply):
         self.on_interruption: Callable[[Refusal], None] | None = None
         self._dialect = dialect
         self._hide_usage = hide_usage
-        self._framer = sse.Framer()
+        self._framer: Framer = EventFramer()
+        self._new_framer: Callable[[], Framer] = EventFramer
         self._opening = True
         self._held = b""
         self._reading: asyncio.Task[bytes | None] | None = None
@@ -92,9 +93,10 @@ class ReadReply(Reply):
     async def open(self, streamed: bool, hold: float) -> None:
         """Reads a plain reply whole, and a stream up to its first content or for `hold` seconds."""
         kind = header.get(self.headers, b"content-type").lower()
-        if self.status != 200 or not ("event-stream" in kind or (streamed and "json" not in kind)):
+        if self.status != 200 or not (framer := self._dialect.framer(kind, streamed)):
             await self._read_whole()
             return
+        self._framer, self._new_framer = framer, type(framer)
         self.headers = header.without(self.headers, b"content-length") if self._hide_usage else self.headers
         if header.get(self.headers, b"content-encoding"):
             self.headers = header.without(self.headers, b"content-encoding", b"content-length")
@@ -115,7 +117,7 @@ class ReadReply(Reply):
         if decode := DECODERS.get(header.get(self.headers, b"content-encoding").lower()):
             with contextlib.suppress(*DAMAGE):  # the client gets the bytes as they came, whatever is wrong with them
                 plain = decode(plain, DECODED_BYTES)
-        self._parsed = sse.parse(plain)
+        self._parsed = parse(plain)
         if self.status >= 400 or self._dialect.is_error(self._parsed):
             self.refusal = classify(self.status, plain)
         else:
@@ -135,17 +137,22 @@ class ReadReply(Reply):
 
     def _watch(self, chunk: bytes | None) -> bytes:
         """Notes what the chunk says, and returns what the client gets of it. None is the end of the stream."""
-        run = self._framer.rest() if chunk is None else self._framer.feed(chunk)
+        if not isinstance(self._framer, EventFramer):
+            for payload in self._framer.payloads(chunk or b""):
+                if self._opening or _is_worth_parsing(payload):
+                    self._look_at(payload)
+            return chunk or b""
+        run = b"" if chunk == b"" else self._framer.whole(chunk or b"")
         if self._opening or _is_worth_parsing(run):
-            run = b"".join([raw for raw in sse.events(run) if self._look_at(raw)])
+            shown = (
+                raw for raw in events(run) if not (self._opening or _is_worth_parsing(raw)) or self._look_at(data(raw))
+            )
+            run = b"".join(shown)
         return run if self._hide_usage else chunk or b""
 
-    def _look_at(self, raw: bytes) -> bool:
+    def _look_at(self, payload: bytes) -> bool:
         """Whether the client gets this event."""
-        if not (self._opening or _is_worth_parsing(raw)):
-            return True
-        payload = sse.data(raw) or (raw if raw.lstrip()[:1] in (b"{", b"[") else b"")
-        event = sse.parse(payload) if payload else None
+        event = parse(payload) if payload else None
         if self._opening and payload:
             self.refusal = classify(200, payload) if self._dialect.is_error(event) else None
             self._opening = self.refusal is None and self._dialect.is_opening(event)
@@ -171,9 +178,9 @@ class ReadReply(Reply):
         if self.body is not None:
             self._dialect.gather(completion, self._parsed)
             return completion
-        for raw in sse.events(b"".join([chunk async for chunk in self.chunks()])):
-            payload = sse.data(raw) or (raw if raw.lstrip().startswith(b"{") else b"null")
-            event = sse.parse(payload)
+        framer, whole = self._new_framer(), b"".join([chunk async for chunk in self.chunks()])
+        for payload in [*framer.payloads(whole), *framer.payloads(b"")]:
+            event = parse(payload)
             completion.ended |= payload.strip() == b"[DONE]"
             self._dialect.gather(completion, event)
             completion.cut_off |= self._dialect.is_error(event)

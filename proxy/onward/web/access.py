@@ -59,7 +59,11 @@ def identify(settings: Settings, scopes: Scopes, token: str, request: Scope) -> 
     if is_private and not is_local(host) and not is_admin:
         raise HTTPException(403, "Onward listens on loopback, and refuses a request with a foreign Host.")
     offered = header.credentials(headers)
-    has_scope = is_admin if settings.scope == "shared" else bool(offered) and token not in offered
+    has_scope = (
+        is_admin
+        if settings.scope == "shared"
+        else bool(offered) and token not in offered and not header.is_signed(headers)
+    )
     return Caller(
         is_admin,
         is_near=settings.open_figures and is_private and not any(header.get(headers, name) for name in FORWARDED),

@@ -14,13 +14,13 @@ from onward.upstream.headers import Headers
 
 
 def holds_key(settings: Settings) -> bool:
-    return bool(settings.api_key or settings.summary_api_key)
+    return bool(settings.api_key or settings.summary_api_key or settings.aws_sign)
 
 
 def check_exposure(settings: Settings) -> None:
     if holds_key(settings) and not settings.access_token and not is_loopback(settings.host):
         raise SettingError(
-            f"With an upstream key in its settings, Onward will not listen on {settings.host} "
+            f"With an upstream key or `aws_sign` in its settings, Onward will not listen on {settings.host} "
             "without `access_token`: anyone who could reach it could spend that key."
         )
 

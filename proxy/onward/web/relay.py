@@ -10,7 +10,7 @@ import orjson
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from onward.dialects import CHAT, MESSAGES, route
+from onward.dialects import likely, route, unmanaged
 from onward.dialects.base import Dialect
 from onward.dialects.wire import BadRequest
 from onward.engine.pipeline import UNREPORTED, Pipeline
@@ -41,7 +41,7 @@ class ClientCall:
 
     async def run(self) -> None:
         managed = route(self._scope["path"])
-        spoken = managed[0] if managed else MESSAGES if header.get(self._headers, b"anthropic-version") else CHAT
+        spoken = managed[0] if managed else likely(self._scope["path"], dict(self._headers))
         try:
             admit(self._settings, self._path, self._headers)
             if header.get(self._headers, b"upgrade").lower() == "websocket":
@@ -76,8 +76,9 @@ class ClientCall:
         is_small = not header.get(self._headers, b"transfer-encoding") and int(declared or 0) <= BUFFERED_BYTES
         body = b"".join([chunk async for chunk in self._upload()]) if is_small else self._upload()
         method, pipeline = self._scope["method"], self._pipeline
-        report = pipeline.reports.relayed(self._headers, self._query, None, "relay") if method == "POST" else UNREPORTED
-        with report as replied:
+        name = unmanaged.name_of(self._scope["path"], body if isinstance(body, bytes) else b"")
+        report = pipeline.reports.relayed(self._headers, self._query, None, "relay", name)
+        with report if method == "POST" else UNREPORTED as replied:
             reply = await pipeline.upstreams.relay(method, self._path, self._query, self._headers, body)
             async with contextlib.aclosing(reply):
                 replied(reply.status)
@@ -121,4 +122,6 @@ class ClientCall:
         log.warning("%s: %s", "a reply broke off" if self._has_started else f"answered {status}", message)
         if not self._has_started:
             body = orjson.dumps(dialect.error_body(status, message))
-            await self._send_whole(status, [(b"content-type", b"application/json")], body)
+            await self._send_whole(
+                status, [(b"content-type", b"application/json"), *dialect.error_headers(status)], body
+            )

@@ -6,8 +6,10 @@ whether the provider's cache serves it. The tables name the exceptions.
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
+from onward.dialects.base import Dialect
 from onward.dialects.envelope import Envelope
 from onward.dialects.values import dig, listed, string
 from onward.dialects.wire import dumps, editable
@@ -29,17 +31,27 @@ SPOILING = _names(
     "continue_final_message add_generation_prompt web_search_options plugins compaction",  # another kind of turn
     "background background_options thread resumption fallback_credit_token diagnostics",  # of that one call
 )
+_GEMINIS = _names(
+    "temperature topP topK seed candidateCount stopSequences presencePenalty frequencyPenalty",
+    "responseMimeType responseSchema responseJsonSchema responseFormat responseModalities responseLogprobs logprobs",
+)
+_GENERATION = (*_GEMINIS, *(re.sub("[A-Z]", r"_\g<0>", name).lower() for name in _GEMINIS))
 SPOILING_WITHIN = {
     "text": ("format",),
     "output_config": ("format",),
+    "generationConfig": _GENERATION,
+    "generation_config": _GENERATION,
     "prompt_cache_options": ("prewarm", "comparison_response_id"),
 }
 # A transcript as text has a prompt of its own, and nothing to gain from the cache.
 OF_THE_PROMPT = _names(
     "system instructions prompt tools functions tool_choice function_call parallel_tool_calls max_tool_calls",
     "mcp_servers container context_management include cache_control prompt_cache_options prompt_cache_key",
+    "systemInstruction system_instruction toolConfig tool_config",
 )
-EFFORT = _names("thinking reasoning reasoning_effort output_config text verbosity speed")
+EFFORT = _names(
+    "thinking reasoning reasoning_effort output_config text verbosity speed generationConfig generation_config"
+)
 SWITCHES = _names("chat_template_kwargs enable_thinking think")  # templates' own, which can turn thinking off
 ROUTES = _names("models fallbacks")  # to other models than the one named
 _OFF = ("none", "minimal", "disabled", False)
@@ -59,6 +71,12 @@ def standing_alone(envelope: Envelope, *, is_same_model: bool) -> Fields:
     return {name: raw for name, raw in kept.items() if name not in EFFORT or _is_off(envelope.get(name))}
 
 
+def elsewhere(envelope: Envelope, dialect: Dialect) -> Fields:
+    """Another provider would not know the client's fields, and is not to learn who its user is."""
+    names = ("model", "stream", "stream_options", *dialect.cap_fields)
+    return {name: envelope.fields[name] for name in names if name in envelope.fields}
+
+
 def _is_off(setting: Any) -> bool:
     return any(each in _OFF for each in (setting, *(dig(setting, name) for name in ("type", "effort", "enabled"))))
 
@@ -68,6 +86,8 @@ def _harmless(name: str, raw: bytes) -> bytes:
     if name in ("tool_choice", "function_call"):
         choice = editable(raw)
         return raw if (string(choice) or string(choice, "mode") or string(choice, "type")) in ("auto", "none") else b""
+    if name in ("toolConfig", "tool_config"):
+        return b"" if re.search(rb'"mode"\s*:\s*"(?i:any)"', raw) else raw
     if name == "context_management":  # edits that clear results shape the cached prompt; compaction would end the turn
         edits = [edit for edit in listed(editable(raw), "edits") if not string(edit, "type").startswith("compact")]
         return dumps(editable(raw) | {"edits": edits}) if edits else b""
