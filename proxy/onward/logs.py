@@ -12,6 +12,7 @@ from collections.abc import Iterable
 import msgspec
 
 from onward.store.records import Event, EventKind, Identity
+from onward.store.wording import explained
 from onward.transcript.secrets import REDACTED, redact
 
 log = logging.getLogger("onward")
@@ -53,6 +54,8 @@ def log_event(identity: Identity, event: Event) -> None:
     else:
         fields |= {"outcome": event.outcome, "form": event.form, "attempts": event.attempts}
         fields |= {"characters": event.summary_characters}
+        if event.has_failed:
+            fields |= {"status": event.status, "cause": event.cause or explained(event.outcome)}
     line = " ".join(f"{name}={_word(value)}" for name, value in fields.items() if value)
     level = logging.INFO if event.outcome == "ok" and not event.warning else logging.WARNING
     log.log(level, "%s %s took=%.2fs", event.kind.value, line, event.seconds, extra={"call": (identity, event)})

@@ -202,6 +202,7 @@ class Settings:
     workers: int = _setting(_whole(1, 256), 1)
     store: str = _setting(_store, lambda: str(platformdirs.user_data_path("onward") / "onward.db"), secret=True)
     store_key: bytes | None = _setting(_key, secret=True)
+    record: bool = _setting(_switch, False)
     retention_days: float = _setting(_number(0.0001, 36500), 30)
     scope: str = _setting(_choice("credential", "shared"), "credential")
     credential_headers: tuple[str, ...] = _setting(_header_names, ())

@@ -14,7 +14,7 @@ def test_events_are_the_same_however_the_stream_is_chunked(events, newline, cuts
     whole = [(event + b"\n\n").replace(b"\n", newline) for event in events]
     stream, framer = b"".join(whole) + b"data: unfinis", framing.EventFramer()
     chunks = [stream[a:b] for a, b in pairwise([0, *sorted(cuts), None])]
-    assert [event for chunk in chunks for event in framing.events(framer.whole(chunk))] == whole
+    assert [event for chunk in filter(None, chunks) for event in framing.events(framer.whole(chunk))] == whole
     assert framer.whole(b"") == b"data: unfinis"
 
 

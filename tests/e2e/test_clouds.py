@@ -80,7 +80,8 @@ async def test_a_session_outlives_its_window_in_one_scope_with_summaries_and_a_p
 @pytest.mark.parametrize("cloud", ["vertex", "bedrock"])
 async def test_the_window_comes_from_the_path_and_an_overflow_gets_one_retry(start, provider, cloud):
     proxy = await start(context_window=None)
-    await ask(proxy, cloud, talk(45))
+    for steps in (0, 45):
+        await ask(proxy, cloud, talk(steps))
     assert (len(provider.overflows), (await proxy.events())[0]["window"] >= 200_000, provider.others) == (1, True, [])
     assert TASK in provider.views[-1].text
 

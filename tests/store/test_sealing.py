@@ -52,16 +52,16 @@ async def use_every_feature(proxy, provider):
     await proxy.send(talk, headers)
     for column in ("supplied", "compact"):
         await proxy.engine.store.put(identity, column, MARK)
-    await proxy.engine.journal.flush()
+    await proxy.engine.recorder.flush()
 
 
 async def test_nothing_is_ever_written_in_the_clear(proxies, provider, location):
-    await use_every_feature(await proxies(store=location, store_key=FIRST), provider)
+    await use_every_feature(await proxies(store=location, store_key=FIRST, record=True), provider)
     assert b"compact" in on_disk(location) and MARK.encode() not in on_disk(location)
 
 
 async def test_a_store_is_encrypted_then_given_another_key_and_reads_the_same(proxies, provider, location, cli):
-    async with proxies.running(store=location) as proxy:
+    async with proxies.running(store=location, record=True) as proxy:
         await use_every_feature(proxy, provider)
 
     async def read(key):

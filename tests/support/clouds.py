@@ -31,7 +31,6 @@ ROUTES = {
     "bedrock": r"/model/(?P<model>.+)/(?P<verb>invoke|invoke-with-response-stream)",
     "messages": r"/anthropic/v1/(?P<verb>messages)",  # Foundry and Mantle
 }
-VERSIONS = {"vertex": "vertex-2023-10-16", "bedrock": "bedrock-2023-05-31"}
 
 
 def route_of(request: web.Request) -> tuple[str, re.Match[str]] | None:
@@ -99,7 +98,7 @@ def _error(api: str, message: str, status: int) -> web.Response:
 
 
 def _envelope_fault(api: str, body: Json) -> str | None:
-    if api in VERSIONS and ("model" in body or body.get("anthropic_version") not in (VERSIONS[api], "2023-06-01")):
+    if api != "messages" and ("model" in body or "anthropic_version" not in body):
         return "it names a model, or lacks its version"
     return "it has `stream`" if api == "bedrock" and "stream" in body else None
 

@@ -14,6 +14,7 @@ from playwright.async_api import async_playwright, expect
 from onward.store.records import Activity, Event, EventKind, Identity
 from tests.support.client import KEY
 from tests.support.conversation import Conversation
+from tests.support.onward import free_port
 from tests.support.reply import Call
 from tests.support.rig import Gate, refusal, started, when
 from tests.support.samples import prose
@@ -65,6 +66,7 @@ async def test_from_the_list_to_a_handoff_that_holds_markup(site, page):
     await expect(page.get_by_text("Call 1 went unchanged")).to_be_visible()
     await chart.press("PageDown")
     await chart.press("Enter")
+    await page.locator(".panel").get_by_role("link", name="Compaction at call 2").click()
     [checkpoint] = (await site.get("sessions/%3Cb%3Ework%3C%2Fb%3E"))["checkpoints"]
     await page.wait_for_url(f"**/{checkpoint['id']}")
 
@@ -148,7 +150,7 @@ async def test_a_fact_is_followed_out_of_the_view_and_back(site, start_site, pag
     await expect(page.locator(".fill")).to_contain_text("Handoff")
     await page.get_by_label("Search what the model saw").fill("NIGHT  shift")
     await page.keyboard.press("Enter")
-    steps = ["history.*found@9", "Compaction at call 2left the view", "Recall at call 3came back", "Latest viewfound"]
+    steps = ["Call 1in view@9", "Call 2out of viewCompaction at call 2", "Call 3in viewRecall at call 3"]
     await expect(page.locator(".steps > li")).to_contain_text([re.compile(step) for step in steps])
     await page.locator(".steps").get_by_role("link", name="Recall").click()
     await expect(page.locator("details pre", has_text="night shift")).to_be_visible()
@@ -157,10 +159,10 @@ async def test_a_fact_is_followed_out_of_the_view_and_back(site, start_site, pag
 
     await sign_in(page, await start_site(), "work")
     await page.get_by_role("link", name="Latest view").click()
-    await expect(page.get_by_text("This process does not hold the view")).to_be_visible()
+    await expect(page.get_by_text("--record on")).to_be_visible()
     await page.get_by_label("Search what the model saw").fill("night shift")
     await page.keyboard.press("Enter")
-    await expect(page.locator(".steps > li")).to_have_text([re.compile("Recall at call 3in the view")])
+    await expect(page.locator(".steps > li")).to_contain_text(["Calls 1 to 2not known", "Call 3in view"])
 
 
 async def test_the_list_is_searched_and_sorted_and_keeps_its_place(site, page):
@@ -176,8 +178,6 @@ async def test_the_list_is_searched_and_sorted_and_keeps_its_place(site, page):
     await expect(page.locator("tr.nested")).to_contain_text("Side call")
 
     await store_calls(site, "newcomer", 1)
-    await expect(names.last).to_have_text("newcomer")
-    await page.mouse.move(0, 0)
     await expect(names.first).to_have_text("newcomer")
     await page.get_by_role("button", name="Calls").click()
     await expect(names.first).to_have_text("agent-0")
@@ -193,7 +193,7 @@ async def test_the_list_is_searched_and_sorted_and_keeps_its_place(site, page):
     await page.get_by_label("Search sessions").fill("task NEWCOMER")
     await expect(names).to_have_text(["newcomer"])
     await page.set_viewport_size({"width": 360, "height": 700})
-    for opened in (page.get_by_role("button", name="Active"), page.get_by_role("slider")):
+    for opened in (page.get_by_role("button", name="Active"), page.get_by_role("button", name="Export")):
         await expect(opened).to_be_in_viewport(ratio=0.1)
         assert await page.evaluate("document.documentElement.scrollWidth") == 360
         await page.goto(f"{site.root}/onward/#/sessions/{Identity('scope', 'agent-3').key}")
@@ -205,9 +205,12 @@ async def test_a_failure_marks_its_row_and_shows_its_message_once_signed_in(site
     await site.call("work", Conversation(model="gpt-5.4").user("Hello."))
     await page.goto(f"{site.root}/onward/#token=wrong")
     await expect(page.get_by_role("alert")).to_have_text("That token was not accepted.")
-    await expect(page.get_by_role("row", name="work")).to_contain_text(re.compile(r"failing: auth.*\$0\.0"))
+    await expect(page.get_by_role("row", name="work")).to_contain_text(
+        re.compile(r"failing: the key was refused.*\$0\.0")
+    )
+    await expect(page.get_by_text("Tasks are hidden")).to_be_visible()
     await page.get_by_role("link", name="work").click()
-    await expect(page.locator(".failures")).to_contain_text("call 2: auth 401")
+    await expect(page.locator(".failures")).to_contain_text("call 2: the key was refused (401)")
     await expect(page.get_by_role("row", name="as reported")).to_contain_text(str(provider.views[0].tokens))
     assert "Bad key" not in await page.content()
 
@@ -249,8 +252,9 @@ async def test_a_session_is_compacted_exported_and_forgotten_from_its_first_call
     for answer in ("Cancel", "Forget it"):
         assert (await site.get("sessions", ADMIN))["sessions"]
         await page.get_by_role("button", name="Forget…").click()
+        await expect(page.get_by_role("button", name="Cancel")).to_be_focused()
         await page.get_by_role("button", name=answer).click()
-    await expect(page.get_by_text("There is no such session.")).to_be_visible()
+    await expect(page.get_by_text("The session work is forgotten.")).to_be_visible()
     gate.open()
     assert (await in_flight).ok
     assert (await site.get("sessions", ADMIN))["sessions"] == []
@@ -266,8 +270,7 @@ async def test_a_store_that_cannot_be_written_is_shown(site, page, tmp_path):
         await expect(page.get_by_role("alert")).to_contain_text(re.compile("The store is failing.*locked"))
         await expect(page.locator("#live")).to_have_text("store failing")
         await expect(page.get_by_text("No checkpoint was stored")).to_be_visible()
-    await site.call("work")
-    await expect(page.locator("#live")).to_have_text("live")
+    await expect(page.locator("#live")).to_have_text("live")  # with no further call
 
 
 async def test_a_long_session_can_be_zoomed(site, page):
@@ -286,3 +289,88 @@ async def test_a_long_session_can_be_zoomed(site, page):
     await expect(readout).to_contain_text("Call 20 ")
     await page.get_by_role("button", name="All calls").click()
     await expect(readout).to_contain_text("Call 2,000")
+
+    chart = page.get_by_role("slider")
+    for key in ("Home", "+", "+", "Tab", "Enter"):  # and on to "Zoom in"
+        await (chart.press(key) if key == "Home" else page.keyboard.press(key))
+    await expect(chart.locator("text", has_text="call 1")).to_be_visible()
+    await expect(chart.locator("text", has_text="1,000")).to_have_count(0)
+    for _ in range(3):
+        await page.keyboard.press("Tab")
+    await expect(page.get_by_label("Search what the model saw")).to_be_focused()
+
+
+async def test_a_view_stands_clear_of_the_axis_under_a_far_longer_history(site, page):
+    events = [
+        Event(EventKind.CALL, time.time(), history_tokens=1000 * n, view_tokens=9000 + n % 9 * 1000, window=32_000)
+        for n in range(1, 2001)
+    ]
+    await site.server.engine.store.record({Identity("scope", "long"): Activity(2000, events=events)})
+    await sign_in(page, site, "long")
+    await expect(page.get_by_text("history up to 2M")).to_be_visible()
+    assert (await page.locator(".plot .line.view").bounding_box())["height"] > 40
+
+
+async def test_on_a_phone_a_tap_shows_what_the_provider_got_at_that_call(start_site, provider, page):
+    task = "Find out why the nightly import of supplier invoices drops rows."
+    site, talk = await start_site(record=True), started(task=task)
+    for _ in range(40):
+        await site.call("work", talk.work(1))
+    await site.get("sessions", ADMIN)
+    phone = await page.context.browser.new_page(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
+    await sign_in(phone, await start_site())
+    title = phone.locator(".task")
+    await expect(title).to_have_text(task)
+    assert await title.evaluate("node => node.scrollHeight <= node.clientHeight + 1")
+    await phone.get_by_role("link", name="work").tap()
+    await expect(phone.get_by_role("slider")).to_be_visible()
+    heights = await phone.locator("button:visible").evaluate_all("all => all.map((each) => each.offsetHeight)")
+    assert min(heights) >= 44
+
+    box = await phone.get_by_role("slider").bounding_box()
+    await phone.get_by_role("slider").tap(position={"x": box["width"] - 25, "y": 60})
+    heading = phone.locator(".panel h2", has_text=re.compile(r"^Call \d+"))
+    await expect(heading).to_be_in_viewport()
+    sent = provider.views[int(re.search(r"\d+", await heading.inner_text())[0]) - 1].text
+    shown = await phone.locator(".passage pre").all_text_contents()
+    assert "onward_" in sent and all(line in sent for text in shown for line in text.splitlines() if len(line) > 60)
+    assert sum(map(len, shown)) > 0.95 * len(sent)
+    await phone.get_by_role("navigation", name="Checkpoints").get_by_role("link").last.tap()
+    await expect(phone.locator(".panel h2", has_text=" at call ")).to_be_in_viewport()
+
+
+async def test_a_session_is_found_by_the_users_later_words(site, page):
+    await site.call(
+        "chat",
+        Conversation().user("hi").assistant("Hello.").user("My parcel is late.").assistant("Oh.").user("To Zürich."),
+    )
+    await site.call("other")
+    await sign_in(page, site)
+    await page.get_by_label("Search sessions").fill("zürich")
+    await expect(page.locator("tbody a")).to_have_text(["chat"])
+
+
+async def test_failing_summaries_show_their_cause_and_their_pause_and_updates_keep_the_focus(start_site, page, caplog):
+    site = await start_site(summary_upstream=f"http://127.0.0.1:{free_port()}")
+    await site.call("work", talk := started(90))
+    await site.call("work", talk.work(12))
+    await sign_in(page, site)
+    await expect(page.get_by_role("row", name="work")).to_contain_text(re.compile("summaries (paused|failing)"))
+    await page.get_by_role("link", name="work").click()
+    failures = page.locator(".failures")
+    await expect(failures).to_contain_text(
+        re.compile(r"paused for \d+ more calls?, because.*The upstream http.* failed")
+    )
+    assert "ClientConnectorError" in caplog.text and "transient" not in await failures.inner_text()
+    await failures.locator("ol").focus()
+    before = await failures.inner_text()
+    await site.call("work", talk.work(12))
+    await expect(failures).not_to_have_text(before, use_inner_text=True)
+    await expect(failures.locator("ol")).to_be_focused()
+
+
+async def test_relayed_calls_are_named_and_cannot_be_compacted(site, page):
+    await site.http.post(f"{site.root}/model/m/converse", json={})
+    await sign_in(page, site, "relayed")
+    await expect(page.get_by_text("calls to Bedrock's Converse are only relayed")).to_have_count(1)
+    await expect(page.locator(".heading button")).to_have_text(["Forget…"])

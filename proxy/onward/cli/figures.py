@@ -15,7 +15,9 @@ def when(at: float) -> str:
 
 def state_of(session: Mapping[str, Any]) -> str:
     states = [name.replace("_", " ") for name in ("shadow", "compacting", "compact_requested") if session[name]]
-    causes = {"failing": session["failing"], "summaries held back": session["suppressed"]}
+    states += ["summaries paused"] if session["pause"] else []
+    causes = {"failing": session["explanation"], "summaries failing": session["summary_failure"]}
+    causes["only relayed"] = session["unmanaged"]
     return ", ".join([*states, *(f"{name} ({cause})" for name, cause in causes.items() if cause)])
 
 

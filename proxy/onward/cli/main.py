@@ -34,6 +34,7 @@ FLAGS = {
     "policy": ("fit|save", "fit acts only to stay inside the window; save also acts when that pays (default: fit)"),
     "summary": ("on|off", "whether a model writes a summary for each handoff (default: on)"),
     "aws-sign": ("on|off", "sign calls for AWS with Onward's own credentials, which lends those to its callers"),
+    "record": ("on|off", "store every message, so that the inspector can show any past call (default: off)"),
     "tokenizer": ("tiktoken|estimate", "how to count tokens; estimate needs no download (default: tiktoken)"),
     "log-format": ("text|json", "the form of log lines (default: text)"),
     "config": ("FILE", "a TOML file of settings"),
@@ -86,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         "OPENAI_API_BASE or ANTHROPIC_BASE_URL, gets those variables pointed at Onward. The exit code is its own."
     )
     flags: tuple[str, ...] = (*UPSTREAMS, "store", "context-window", "max-context", "policy", "summary", "tokenizer")
+    flags += ("record",)
     run = command("run", "run an agent, or any command, behind a proxy of its own", more, *flags, json=False)
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the agent and its arguments")
     run.usage = "onward run [options] AGENT [ARGUMENT ...]\n       onward run [options] -- COMMAND [ARGUMENT ...]"
@@ -121,6 +123,7 @@ def _parser() -> argparse.ArgumentParser:
     replay.add_argument("--upstream", dest="summaries_from", metavar="URL", help=more)
 
     sessions = command("sessions", "list the stored sessions", "The most recently active comes first.", "store")
+    sessions.add_argument("--search", metavar="WORDS", help="only those in which the user said all these words")
     sessions.add_argument("--limit", type=int, default=50, metavar="N", help="list at most N (default: 50)")
     more = "Prices the usage that providers reported, by day and by model, beside the likely bill without Onward."
     savings = command("savings", "total what was paid and saved", more, "store")

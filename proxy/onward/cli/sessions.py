@@ -12,8 +12,10 @@ from onward.cli.output import remark, say, say_json, say_table
 from onward.cli.stored import opened
 from onward.errors import SettingError
 from onward.settings import Settings, load
-from onward.store import catalogue
+from onward.store.listing import Listing, listed
+from onward.store.words import Titles
 
+TITLE_CHARACTERS = 60
 MOST = 1_000_000
 COLUMNS = {
     "ID": "id",
@@ -30,13 +32,23 @@ COLUMNS = {
 def main(options: argparse.Namespace) -> int:
     if not 1 <= options.limit <= MOST:
         raise SettingError(f"--limit must be from 1 to {MOST}.")
-    page = asyncio.run(_page(load(vars(options), os.environ), options.limit))
+    page = asyncio.run(_page(load(vars(options), os.environ), options.limit, options.search or ""))
     sessions = page["sessions"]
     if options.json:
         say_json({"sessions": sessions})
     elif sessions:
-        rows = [[*(each[key] for key in COLUMNS.values()), when(each["updated"]), state_of(each)] for each in sessions]
-        say_table([*COLUMNS, "Last active", "State"], rows)
+        rows = [
+            [
+                *(each[key] for key in COLUMNS.values()),
+                when(each["updated"]),
+                state_of(each),
+                (each["title"] or "")[:TITLE_CHARACTERS],
+            ]
+            for each in sessions
+        ]
+        say_table([*COLUMNS, "Last active", "State", "Task"], rows)
+    elif options.search:
+        say("No session has those words.")
     else:
         say("No sessions yet. One appears with the first model call that goes through Onward.")
     if page["next"]:
@@ -44,6 +56,11 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-async def _page(settings: Settings, limit: int) -> dict[str, Any]:
+async def _page(settings: Settings, limit: int, query: str) -> dict[str, Any]:
     async with opened(settings) as store:
-        return await catalogue.sessions(store, limit, summary_timeout=settings.summary_timeout)
+        return await listed(
+            store,
+            Titles(store),
+            Listing(limit, None, None, query.strip(), settings.summary_timeout),
+            lambda scope: True,
+        )

@@ -38,6 +38,8 @@ def _say_session(session: catalogue.Json) -> None:
     say(f"Last call: model {session['model'] or 'unnamed'}, {sizes}.")
     if state := state_of(session):
         say(f"State: {state}.")
+    if session["pause"]:
+        say(session["pause"])
     say_totals(session)
     if len(session["conversations"]) > 1:
         names = ("role", "model", "calls", "history_tokens", "view_tokens", "task")

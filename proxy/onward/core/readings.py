@@ -25,6 +25,8 @@ class Shown:
     at: float
     history: History
     checkpoint: Checkpoint
+    prompt: str  # the system prompt
+    prompt_digest: str
 
 
 @dataclass(slots=True, eq=False)

@@ -9,6 +9,7 @@ from typing import Any
 
 from onward.dialects import caching, media
 from onward.dialects.values import dig, listed, string
+from onward.dialects.wire import digest
 from onward.transcript.message import Count
 
 OPENING_CHARACTERS = 6000  # of a system prompt; an agent says who it is well within these
@@ -22,7 +23,8 @@ class Field:
 
     tokens: int = 0
     tools: tuple[str, ...] = ()
-    opening: str = ""  # of a system prompt
+    text: str = ""  # of a system prompt
+    digest: bytes = b""  # of that text
     mark_seconds: int = 0  # the lifetime that its last cache mark asks for
 
 
@@ -30,10 +32,10 @@ def read_field(value: Any, count: Count, *, is_prompt: bool) -> Field:
     seconds = caching.mark_seconds(caching.last_mark(value))
     if is_prompt or not value:
         text = prompt_text(value)
-        return Field(sum(map(count, media.strings(value))), (), text[:OPENING_CHARACTERS], seconds)
+        return Field(sum(map(count, media.strings(value))), (), text, digest({"text": text}), seconds)
     loaded = [tool for tool in value if not dig(tool, "defer_loading")] if isinstance(value, list) else value
     tokens = count(json.dumps(loaded, ensure_ascii=False, separators=(",", ":")))
-    return Field(tokens, tuple(tool_names(listed(value))), "", seconds)
+    return Field(tokens, tuple(tool_names(listed(value))), mark_seconds=seconds)
 
 
 def prompt_text(value: Any) -> str:

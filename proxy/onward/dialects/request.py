@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -49,8 +50,20 @@ class Request:
     @property
     def system_text(self) -> str:
         """How the system prompt opens."""
-        texts = [*(each.opening for each in self.fields.values()), *(each.text for each in self.history.lead)]
-        return "\n".join(text[:OPENING_CHARACTERS] for text in texts if text)[:OPENING_CHARACTERS]
+        return self.prompt[:OPENING_CHARACTERS]
+
+    @property
+    def prompt(self) -> str:
+        """The whole system prompt."""
+        return "\n".join(filter(None, (each.text for each in self._prompts)))
+
+    @property
+    def prompt_digest(self) -> str:
+        return hashlib.sha256(b"".join(each.digest for each in self._prompts)).hexdigest()[:16]
+
+    @property
+    def _prompts(self) -> list[Field | Message]:
+        return [*self.fields.values(), *self.history.lead]
 
     @property
     def cache_seconds(self) -> int | None:

@@ -14,6 +14,7 @@ from onward.engine.ledger import Ledger
 from onward.engine.pipeline import Pipeline
 from onward.engine.planner import Planner
 from onward.engine.reader import Reader
+from onward.engine.recorder import Recorder
 from onward.engine.recovery import Recovery
 from onward.engine.report import Reports
 from onward.engine.sessions import Sessions
@@ -25,6 +26,7 @@ from onward.money.prices import PriceList
 from onward.settings import Settings, store_warning
 from onward.store.database import StoreError
 from onward.store.journal import Journal
+from onward.store.processes import HEARTBEAT_SECONDS
 from onward.store.store import Store, database_at
 from onward.summary.jobs import Summariser
 from onward.summary.text_form import Summarise
@@ -51,6 +53,8 @@ class Engine:
         self._models = models = Models(settings.window_for, store)
         self.summariser = Summariser(settings, store, journal, models, upstreams.for_summaries, summarise)
 
+        self.recorder = Recorder(store, journal, settings.record)
+
         reader = Reader(self.tokenizer, sessions, store, turns, settings.max_messages)
         planner = Planner(store, journal, self.summariser, turns, settings.summary_wait)
         recovery = Recovery(models, planner, settings.max_context)
@@ -64,6 +68,7 @@ class Engine:
             ledger=Ledger(models, store, journal, recovery, self._background),
             summariser=self.summariser,
             upstreams=upstreams,
+            recorder=self.recorder,
             reports=Reports(settings, self.scopes, journal),
         )
 
@@ -72,6 +77,7 @@ class Engine:
             log.warning(warning)
         await self.store.open()
         self._background.start(self._keep_house())
+        self._background.start(self._keep_beating())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -79,6 +85,7 @@ class Engine:
         self.sessions.close()
         await self.summariser.cancel()
         await self._models.close()
+        await self.recorder.flush()
         await self.journal.close()
         await self.store.close()
         await self.upstreams.close()
@@ -94,9 +101,16 @@ class Engine:
                 await self.store.expire(time.time() - retention)
             await asyncio.sleep(min(EXPIRY_SECONDS, retention))
 
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            with contextlib.suppress(StoreError):
+                if not self.store.fault:
+                    await self.store.beat()
+
     async def forget(self, key: str) -> bool:
         """Deletes all that is held of a session. False if there was none."""
         await self.summariser.cancel(key)
-        await self.journal.flush()
+        await self.recorder.flush()
         self.sessions.drop(key)
         return await self.store.forget(key)

@@ -13,6 +13,7 @@ from onward.engine.identity import Scopes
 from onward.engine.intake import Bypass, Intake
 from onward.engine.ledger import Ledger
 from onward.engine.planner import Planner
+from onward.engine.recorder import Recorder
 from onward.engine.recovery import Recovery
 from onward.engine.report import Report, Reports
 from onward.engine.sessions import Sessions
@@ -36,6 +37,7 @@ class Pipeline:
     ledger: Ledger
     summariser: Summariser
     upstreams: Upstreams
+    recorder: Recorder
     reports: Reports
 
     @contextlib.asynccontextmanager
@@ -46,7 +48,9 @@ class Pipeline:
             async with self._relayed(incoming, call) as relayed:
                 yield relayed
             return
-        with self.reports.of(call) as report:
+        with self.reports.of(call) as report, contextlib.ExitStack() as afterwards:
+            if not call.counting:
+                afterwards.callback(self.recorder.note, call, call.reading.shown)
             report.warn(call.warning)
             attempt = await self._send_with_retries(call, report)
             report.watch(attempt.reply)

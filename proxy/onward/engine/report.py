@@ -80,7 +80,15 @@ def _position(call: LiveCall) -> Position:
         follows = before.history.link
     else:
         follows = history.link_at(history.newest_step)
-    return Position(len(history), history.link, follows, call.is_guessed, is_distinct(history))
+    return Position(
+        len(history),
+        history.link,
+        follows,
+        call.is_guessed,
+        is_distinct(history),
+        history.links[-1],
+        call.request.prompt_digest,
+    )
 
 
 class Report:
@@ -158,8 +166,10 @@ class Report:
         event.scale = round(view.estimate.scale, 2)
         event.fixed_tokens = min(round(call.fixed_tokens * view.estimate.scale), view.tokens)
         if not call.counting:
-            shown = BLANK if call.is_shadow else checkpoint
-            call.reading.shown = Shown(call.thread.id, event.at, call.history, shown)
+            shown, request = BLANK if call.is_shadow else checkpoint, call.request
+            call.reading.shown = Shown(
+                call.thread.id, event.at, call.history, shown, request.prompt, request.prompt_digest
+            )
 
     def watch(self, reply: ReadReply) -> None:
         self._reply, self._opened = reply, self._elapsed

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from onward.store.database import Row, Statement
+from onward.store.processes import this_process
 from onward.store.records import Activity, Event, EventKind, Identity, encode, with_message
 from onward.store.sealing import Seal
 
@@ -22,7 +25,9 @@ def statements(batch: Sequence[tuple[Identity, Activity]], seal: Seal) -> list[S
     answered = [(who.key, mark) for who, activity in batch for mark in activity.answered]
     events = [(who.key, event) for who, activity in batch for event in activity.events]
     begun = [
-        (who.key, at, _text(event, who.key, seal)) for who, activity in batch for at, event in activity.begun.items()
+        (who.key, at, _text(event, who.key, seal), this_process(), time.time())
+        for who, activity in batch
+        for at, event in activity.begun.items()
     ]
     ended = [(who.key, at) for who, activity in batch for at in activity.ended]
     every: list[Statement] = [
@@ -31,10 +36,14 @@ def statements(batch: Sequence[tuple[Identity, Activity]], seal: Seal) -> list[S
             "INSERT INTO onward_events (session, kind, data) VALUES (?, ?, ?)",
             [(key, event.kind.value, _text(event, key, seal)) for key, event in events],
         ),
-        ("INSERT INTO onward_unfinished VALUES (?, ?, ?) ON CONFLICT DO NOTHING", begun),
+        ("INSERT INTO onward_unfinished VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", begun),
         ("DELETE FROM onward_unfinished WHERE session = ? AND began = ?", ended),
         (_CONVERSATION, [row for who, activity in batch for row in _conversations(who.key, activity, seal)]),
     ]
+    texts = defaultdict[str, list[Row]](list)
+    for sql, rows in (each for _, activity in batch for each in activity.texts):
+        texts[sql] += rows
+    every += texts.items()
     return [statement for statement in every if statement[1]]
 
 

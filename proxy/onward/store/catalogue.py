@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from onward.compaction.checkpoint import Action, Checkpoint
-from onward.store import conversations
+from onward.core.state import Suppression
+from onward.store import conversations, wording
 from onward.store.database import Row
-from onward.store.records import Event, EventKind, Identity, shown
+from onward.store.records import INTERRUPTED, Event, EventKind, Identity, shown
 from onward.store.store import Store
 from onward.store.tally import Tally
 from onward.transcript.references import reference
@@ -27,15 +28,14 @@ BATCH = 500  # events decoded between two turns of the event loop
 MOST_CHECKPOINTS = 1000  # the newest of a session that are listed
 SUMMARY_TIMEOUT = 300.0  # seconds after which a summary that never ended is taken to have died with its process
 
-_LAST = (
-    "(SELECT data FROM onward_events e WHERE e.session = s.session AND e.kind {} 'call' ORDER BY number DESC LIMIT 1)"
-)
+_LAST = "(SELECT data FROM onward_events e WHERE e.session = s.session AND e.kind {} ORDER BY number DESC LIMIT 1)"
+_LATEST = ", ".join(map(_LAST.format, ("= 'call'", "<> 'call'", "= 'summary'")))
 _WITHIN = "FROM onward_conversations c WHERE c.session = s.session"
 _SESSIONS = (
     "SELECT s.session, s.scope, s.name, s.created, s.updated, s.calls, s.compact, m.agent, m.task, m.id, "
     f"(SELECT sum(failures) {_WITHIN}), (SELECT count(*) {_WITHIN}), "
     "(SELECT count(*) FROM onward_unfinished u WHERE u.session = s.session), "
-    f"m.last_call, {_LAST.format('=')}, {_LAST.format('<>')} FROM onward_sessions s "
+    f"s.suppression, m.last_call, {_LATEST} FROM onward_sessions s "
     "LEFT JOIN onward_conversations m ON m.session = s.session "
     f"AND m.id = (SELECT c.id {_WITHIN} {conversations.MAIN_FIRST} LIMIT 1)"
 )
@@ -54,6 +54,7 @@ async def sessions(
     *,
     summary_timeout: float = SUMMARY_TIMEOUT,
     with_text: Callable[[str], bool] = lambda scope: False,
+    keys: Sequence[str] | None = None,
 ) -> Json:
     """`{"sessions": [...], "next": cursor or None}`, the most recently active first."""
     conditions, values = ["1 = 1"], list[object]()
@@ -63,9 +64,12 @@ async def sessions(
     if scope is not None:
         conditions.append("s.scope = ?")
         values.append(scope)
+    if keys is not None:
+        conditions.append(f"s.session IN ({', '.join('?' * len(keys)) or 'NULL'})")
+        values += keys
     query = f"{_SESSIONS} WHERE {' AND '.join(conditions)} ORDER BY s.updated DESC, s.session DESC LIMIT ?"
     rows = await store.fetch(query, *values, limit + 1)
-    page = [_figures(store, row, summary_timeout, with_text(row[1])) for row in rows[:limit]]
+    page = [await _figures(store, row, summary_timeout, with_text(row[1])) for row in rows[:limit]]
     return {"sessions": page, "next": f"{page[-1]['updated']!r}_{page[-1]['id']}" if len(rows) > limit else None}
 
 
@@ -93,7 +97,7 @@ async def session(
             if event.trigger:
                 makers.setdefault(event.checkpoint, event)
         after = batch[-1][0]
-    return _figures(store, rows[0], summary_timeout, with_text) | {
+    return await _figures(store, rows[0], summary_timeout, with_text) | {
         "totals": tally.totals(),
         "conversations": await conversations.listed(store, identity, with_text=with_text),
         "unfinished": await conversations.unfinished(store, identity),
@@ -167,10 +171,16 @@ def _position(cursor: str) -> tuple[float, str]:
     raise BadCursor
 
 
-def _figures(store: Store, row: Row, summary_timeout: float, with_text: bool) -> Json:
-    key, scope, name, created, updated, calls, compact, agent, task, thread, failures, within, unfinished, *latest = row
-    main, last, summary = (store.event(data, key) if data else Event(EventKind.CALL, 0) for data in latest)
-    call = main if main.at else last
+async def _figures(store: Store, row: Row, summary_timeout: float, with_text: bool) -> Json:
+    key, scope, name, created, updated, calls, compact, agent, task, thread, failures, within, begun, held, *latest = (
+        row
+    )
+    main, last, summary, ended = (store.event(data, key) if data else Event(EventKind.CALL, 0) for data in latest)
+    call, unfinished = main if main.at else last, await store.unfinished(key) if begun else []
+    cut_off = sum(each.outcome == INTERRUPTED for each in unfinished)
+    failing = ("unanswered" if last.unanswered else last.outcome) if last.at and last.has_failed else None
+    summary_failure = ended.cause or wording.explained(ended.outcome) if ended.at and ended.has_failed else ""
+    calls_left = store.decoded(held, Suppression).until - calls if held else 0
     return {
         "id": key,
         "name": name,
@@ -188,11 +198,16 @@ def _figures(store: Store, row: Row, summary_timeout: float, with_text: bool) ->
         "suppressed": call.suppressed or None,
         "agent": agent or None,
         "task": store.decoded(task, str, "task", key, thread) if task and with_text else None,
+        "text_shown": with_text,
         "action": call.action,
         "other_conversations": max(within - 1, 0),
-        "unfinished_calls": unfinished,
-        "failed_calls": failures or 0,
-        "failing": ("unanswered" if last.unanswered else last.outcome) if last.at and last.has_failed else None,
+        "unfinished_calls": len(unfinished) - cut_off,
+        "failed_calls": (failures or 0) + cut_off,
+        "failing": failing,
+        "explanation": None if failing is None else wording.explained(failing),
+        "summary_failure": summary_failure or None,
+        "pause": wording.pause(call.suppressed, calls_left, summary_failure) if call.suppressed else None,
+        "unmanaged": call.unmanaged or last.unmanaged or None,
     }
 
 

@@ -34,5 +34,8 @@ async def listed(store: Store, identity: Identity, *, with_text: bool = False) -
 
 
 async def unfinished(store: Store, identity: Identity) -> list[dict[str, Any]]:
-    """As events, oldest first. A call stays here if its process was killed."""
-    return [shown(event) for event in await store.unfinished(identity.key)]
+    """As events, oldest first. Those that were cut off by a crash have failed, and the others have no outcome yet."""
+    return [
+        shown(each) | ({} if each.outcome else {"failed": False, "explanation": ""})
+        for each in await store.unfinished(identity.key)
+    ]

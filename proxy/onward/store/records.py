@@ -11,12 +11,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from onward.compaction.checkpoint import Checkpoint, Edit, Handoff
 from onward.core.state import Limits
 from onward.dialects.usage import Usage
+from onward.store.database import Statement
+from onward.store.wording import explained
 from onward.transcript.tokens import Baseline
 
 T = TypeVar("T")
 IN_MEMORY = ":memory:"  # as the place of a store
+INTERRUPTED = "interrupted"  # the outcome of a call whose process is gone
 DERIVED = "auto-"  # opens a session name that no client gave
 RELAYED = "relayed"  # the role of unread calls, and the session of those that name none
 MAIN = "main"  # the role of the conversation that a session is about
@@ -33,6 +37,22 @@ def decode(text: str, kind: type[T]) -> T:
         return msgspec.convert(json.loads(text), kind, str_keys=True)
     except msgspec.ValidationError as error:
         raise ValueError(f"not a {kind.__name__}") from error
+
+
+class _Shown(msgspec.Struct):
+    length: int
+    link: bytes
+    fold: int
+    handoff: Handoff | None
+    edits: dict[int, Edit]
+
+
+def decode_shown(text: str) -> Checkpoint:
+    """Far quicker than `decode`, since it skips the list of contents. Raises ValueError."""
+    try:
+        return Checkpoint(**msgspec.structs.asdict(msgspec.json.decode(text, type=_Shown)))
+    except msgspec.DecodeError:  # as for half a surrogate pair
+        return decode(text, Checkpoint)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +92,8 @@ class Position:
     follows: bytes  # the link of the call before it, as far as that can be told
     is_guessed: bool  # its client named no session
     is_distinct: bool
+    exact: bytes  # its link with all that tools gave back, which `link` may leave out
+    prompt: str  # a digest of its system prompt
 
 
 class Event(msgspec.Struct, omit_defaults=True):
@@ -120,6 +142,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     role: str = ""  # of that conversation
     unmanaged: str = ""  # a name for the API of a call to a model that could only be relayed
     unanswered: bool = False  # the client hung up while the provider had sent no content
+    cause: str = ""  # of a summary's failure, in Onward's own words
     message: str = ""  # the provider's words about a failure
     position: Position | None = None  # never shown
 
@@ -149,6 +172,7 @@ def shown(event: Event, *, with_text: bool = False) -> dict[str, Any]:
     """As the API gives it."""
     message = event.message if with_text else ""
     fields = {name: value for name, value in msgspec.structs.asdict(event).items() if name != "position"}
+    fields["explanation"] = explained("unanswered" if event.unanswered else event.outcome) if event.has_failed else ""
     return {**fields, "kind": event.kind.value, "failed": event.has_failed, "message": message}
 
 
@@ -170,3 +194,4 @@ class Activity:
     begun: dict[float, Event] = field(default_factory=dict)  # calls that have not ended, by their time
     ended: list[float] = field(default_factory=list)  # the times of calls that an earlier batch had as begun
     tasks: dict[str, str] = field(default_factory=dict)  # by conversation
+    texts: list[Statement] = field(default_factory=list)  # that store words and messages

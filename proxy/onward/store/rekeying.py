@@ -26,6 +26,8 @@ COLUMNS = (
     Column("memories", "number", "text", "'memory', session, shelf"),
     Column("conversations", "session, id", "task", "'task', session, id"),
     Column("conversations", "session, id", "last_call", ""),
+    Column("words", "number", "text", "'words', session, digest"),
+    Column("messages", "session, digest", "data", "'recorded', session, digest"),
     Column("events", "number", "data", ""),
     Column("unfinished", "session, began", "data", ""),
 )

@@ -28,7 +28,19 @@ from onward.errors import SettingError
 from onward.store import activity as activities
 from onward.store.database import Database, MustReopen, Row, Statement, StoreError, Unopenable, WrongKey
 from onward.store.in_memory import InMemory
-from onward.store.records import IN_MEMORY, Activity, Event, Identity, SessionRow, decode, encode, with_message
+from onward.store.processes import is_gone, this_process
+from onward.store.records import (
+    IN_MEMORY,
+    INTERRUPTED,
+    Activity,
+    Event,
+    Identity,
+    SessionRow,
+    decode,
+    decode_shown,
+    encode,
+    with_message,
+)
 from onward.store.sealing import Seal
 from onward.store.sqlite import SQLite
 
@@ -41,6 +53,8 @@ EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in bet
 FORGOTTEN_SECONDS = 86400.0  # for which no call that was in flight can bring a session back
 NOTED_SESSIONS = 16_384  # more than one process has calls in flight
 MOST_UNFINISHED = 1000
+TRIAL_BYTES = 64 << 10  # about a checkpoint's, since a smaller write can work on a full disk
+CHECKPOINT_BATCH = 50
 SEALED_FROM = 3  # the first format that can be encrypted
 
 _MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
@@ -251,8 +265,26 @@ class Store:
         return StoreError("a damaged record")
 
     async def unfinished(self, key: str) -> list[Event]:
-        query = "SELECT data FROM onward_unfinished WHERE session = ? ORDER BY began DESC LIMIT ?"
-        return [self.event(data, key) for (data,) in reversed(await self.fetch(query, key, MOST_UNFINISHED))]
+        """Oldest first. One whose process is gone has the outcome `interrupted`."""
+        query = "SELECT data, process, heard FROM onward_unfinished WHERE session = ? ORDER BY began DESC LIMIT ?"
+        events = []
+        for data, process, heard in reversed(await self.fetch(query, key, MOST_UNFINISHED)):
+            events.append(event := self.event(data, key))
+            event.outcome = INTERRUPTED if is_gone(process, heard) else ""
+        return events
+
+    async def beat(self) -> None:
+        """Notes that this process's unfinished calls go on."""
+        if await self.fetch("SELECT 1 FROM onward_unfinished WHERE process = ? LIMIT 1", this_process()):
+            await self.write(
+                [("UPDATE onward_unfinished SET heard = ? WHERE process = ?", [(time.time(), this_process())])]
+            )
+
+    async def try_writing(self) -> None:
+        """Clears a fault that has passed, where no call comes to show that."""
+        upsert = "INSERT INTO onward_meta VALUES ('trial', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+        with contextlib.suppress(StoreError):
+            await self.write([(upsert, [(secrets.token_hex(TRIAL_BYTES // 2),)])])
 
     async def session_row(self, identity: Identity, subject: str) -> SessionRow:
         [(revision, calls, baselines, limits, forgotten)] = await self._guarded(
@@ -294,6 +326,23 @@ class Store:
     async def checkpoint(self, key: str, id: str) -> Checkpoint | None:
         rows = await self.fetch("SELECT data FROM onward_checkpoints WHERE session = ? AND id = ?", key, id)
         return self.decoded(rows[0][0], Checkpoint, "checkpoint", key, id) if rows else None
+
+    async def shown_by_checkpoints(self, key: str) -> dict[str, Checkpoint]:
+        """All of a session's by id, oldest first, with only what they put into a view."""
+        query = (
+            "SELECT number, id, data FROM onward_checkpoints WHERE session = ? AND number > ? ORDER BY number LIMIT ?"
+        )
+        found, after = dict[str, Checkpoint](), 0
+
+        def read(rows: Sequence[Row]) -> dict[str, Checkpoint]:
+            return {id: decode_shown(self.seal.open(data, "checkpoint", key, id)) for _, id, data in rows}
+
+        while rows := await self.fetch(query, key, after, CHECKPOINT_BATCH):
+            try:
+                found, after = found | await asyncio.to_thread(read, rows), rows[-1][0]
+            except ValueError as error:
+                raise self._damaged() from error
+        return found
 
     async def commit(self, identity: Identity, revision: str, checkpoint: Checkpoint) -> str | None:
         """The session's new revision, or None if it has changed since `revision` and nothing was written."""

@@ -97,6 +97,8 @@ class Writer:
     usage: Usage = field(default_factory=Usage)
     outline: Outline = field(default_factory=Outline)  # of the latest reply
     refusal: Refusal | None = None  # of the latest call
+    status: int = 0  # of the latest reply
+    cause: str = ""  # why the latest call got none
     retry_after: float = 0.0  # seconds, as the latest reply asked
 
 
@@ -292,7 +294,7 @@ async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, floa
     """The answer, and the seconds to wait that came with it."""
     target = writer.target
     is_streamed = writer.dialect.is_streamed(target.path, writer.task.call.request.envelope.fields)
-    writer.attempts, writer.refusal = writer.attempts + 1, None
+    writer.attempts, writer.refusal, writer.status, writer.cause = writer.attempts + 1, None, 0, ""
     try:
         async with asyncio.timeout(writer.timeout):
             response = await target.upstream.send("POST", target.url, target.headers, body)
@@ -302,8 +304,10 @@ async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, floa
                 answer = reply.refusal or await reply.completion()
     except TimeoutError:
         raise Failed(Reason.OTHER, "timeout") from None
-    except UpstreamError:
+    except UpstreamError as error:
+        writer.cause = str(error)
         return Refusal(ErrorKind.TRANSIENT), 0.0
+    writer.status = reply.status
     writer.usage, writer.refusal = writer.usage.plus(reply.usage), reply.refusal
     writer.outline = reply.outline
     writer.retry_after = _retry_after(header.get(reply.headers, b"retry-after"))

@@ -284,6 +284,8 @@ def _ended(writer: Writer, started: float, outcome: str, characters: int) -> Eve
         writer.target.model,
         writer.task.call.request.dialect.name,
         outcome=outcome,
+        status=writer.status,
+        cause=writer.cause,
         summary_characters=characters,
         form=writer.form.value if writer.form else "",
         attempts=writer.attempts,

@@ -44,8 +44,11 @@ def opening_of(history: History, profile: Profile) -> list[Provenance]:
 
 
 def first_words(history: History, profile: Profile) -> str:
-    """The last request before the first reply; any before it are examples or context."""
-    return next((each.words for each in reversed(opening_of(history, profile)) if each.is_request), "")
+    """The last request before the first reply to one; any before it are examples or context."""
+    opening = opening_of(history, profile) or of_step(
+        history.messages[: history.step_end(0)], profile, is_opening=False
+    )
+    return next((each.words for each in reversed(opening) if each.is_request), "")
 
 
 def _resumed(history: History, profile: Profile) -> _Progress:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from datetime import date, timedelta
 from typing import Any
@@ -16,11 +17,14 @@ from onward.engine.engine import Engine
 from onward.money.books import MOST_DAYS, Books
 from onward.store import catalogue, orders
 from onward.store.export import markdown
+from onward.store.listing import Listing, listed
 from onward.store.records import Identity
+from onward.store.words import Titles
 from onward.web import body as bodies
 from onward.web.access import Caller, no_session, session_for
 
 MOST_PER_PAGE = 1000
+QUERY_CHARACTERS = 200
 BODY_BYTES = 64 * 1024  # more than a handoff has room for
 FOCUS_CHARACTERS = 2000  # as for X-Onward-Focus
 
@@ -32,8 +36,9 @@ def json_response(content: object, status: int = 200) -> Response:
 
 class Api:
     def __init__(self, engine: Engine, books: Books) -> None:
-        self._engine, self._books = engine, books
-        self._store, self._journal, self._timeout = engine.store, engine.journal, engine.settings.summary_timeout
+        self._engine, self._books, self._titles = engine, books, Titles(engine.store)
+        self._trial: asyncio.Task[None] | None = None
+        self._store, self._recorder, self._timeout = engine.store, engine.recorder, engine.settings.summary_timeout
 
     def routes(self) -> list[Route]:
         one = "/onward/sessions/{id}"
@@ -50,14 +55,14 @@ class Api:
         ]
 
     async def _identity(self, request: Request, *, private: bool, create: bool = False) -> Identity:
-        await self._journal.flush()
+        await self._recorder.flush()
         id = unquote(request.path_params["id"])
         return await session_for(self._store, request.state.caller, id, private=private, create=create)
 
     async def _visible_scope(self, caller: Caller) -> str | None:
         """None for all of them."""
         scope = None if caller.sees_figures else caller.scope
-        await self._journal.flush()
+        await self._recorder.flush()
         # Any string passes for a credential, until it turns out to have no session.
         if not caller.sees_figures and not (
             scope and (await catalogue.sessions(self._store, 1, None, scope))["sessions"]
@@ -71,16 +76,18 @@ class Api:
         if not caller.sees_figures:
             raise caller.refusal()
         is_admin, fault = caller.is_admin, self._store.fault
+        if fault and (self._trial is None or self._trial.done()):
+            self._trial = asyncio.create_task(self._store.try_writing())
         status = {"signed_in": is_admin, "store": "faulty" if fault else "ok", "fault": fault if is_admin else None}
         return json_response(status)
 
     async def _sessions(self, request: Request) -> Response:
         caller: Caller = request.state.caller
         scope = await self._visible_scope(caller)
-        page = await catalogue.sessions(
-            self._store, *_page(request), scope, summary_timeout=self._timeout, with_text=caller.reads
-        )
-        return json_response(page)
+        limit, cursor = _page(request)
+        query = query_of(request) if "q" in request.query_params else ""
+        listing = Listing(limit, cursor, scope, query, self._timeout)
+        return json_response(await listed(self._store, self._titles, listing, caller.reads))
 
     async def _savings(self, request: Request) -> Response:
         scope = await self._visible_scope(request.state.caller)
@@ -101,6 +108,9 @@ class Api:
         session = await catalogue.session(self._store, identity, summary_timeout=self._timeout, with_text=with_text)
         if session is None:
             raise no_session()
+        session["title"] = (
+            (await self._titles.of([identity.key])).get(identity.key) or session["task"] if with_text else None
+        )
         return json_response(session | {"savings": (await self._books.session(identity.key)).savings()})
 
     async def _events(self, request: Request) -> Response:
@@ -138,6 +148,13 @@ class Api:
             text = state if isinstance(state, str) else "" if is_empty else json.dumps(state, ensure_ascii=False)
         await orders.supply(self._store, identity, text)
         return Response(status_code=204)
+
+
+def query_of(request: Request) -> str:
+    query = request.query_params.get("q", "").strip()
+    if not 0 < len(query) <= QUERY_CHARACTERS:
+        raise HTTPException(400, f"`q` must be the text to find, of at most {QUERY_CHARACTERS} characters.")
+    return query
 
 
 def _page(request: Request) -> tuple[int, str | None]:

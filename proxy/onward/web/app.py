@@ -54,7 +54,7 @@ class App:
         books = Books(store, PriceList(settings.prices_for))
         return OwnRoutes(
             functools.partial(identify, settings, self._engine.scopes, self._token),
-            [*Api(self._engine, books).routes(), *Views(store, journal, self._engine.sessions).routes()],
+            [*Api(self._engine, books).routes(), *Views(self._engine).routes()],
             functools.partial(feed, store, journal, self.draining),
             functools.partial(self._exposition, books),
         )

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
-from onward.compaction.checkpoint import BLANK, Checkpoint, Edit, Handoff, Treatment
-from onward.compaction.layout import Mended, Span, layout
+from onward.compaction.checkpoint import Checkpoint, Edit, Handoff, Treatment
+from onward.compaction.layout import Carried, Mended, Span, layout, without_outgrown
 from onward.transcript.history import History
+from onward.transcript.matching import Excerpt, Query
 from onward.transcript.message import Kind, Message
 from onward.transcript.pairing import Keep
 from onward.transcript.references import reference
 
 MOST_PLACES = 20  # in one view
-EXCERPT_CHARACTERS = 80  # on each side of a match
+NO_PROMPT = "[The system prompt of this call is not known. It has changed since.]"
 ADDED = "added"  # by Onward, and not in the history
 
 
@@ -36,17 +38,17 @@ class Found:
     after: str
 
 
-def passages(history: History, checkpoint: Checkpoint = BLANK) -> Iterator[Passage]:
+def passages(history: History, checkpoint: Checkpoint, prompt: str | None) -> Iterator[Passage]:
     """The whole view in order, without the tools' definitions."""
     tools = {part.call_id: part.name for message in history.messages for part in message.of(Kind.CALL)}
-    for message in history.lead:
-        yield Passage("system", message.role, "", Treatment.KEPT, message.text)
+    if prompt != "":
+        yield Passage("system", "system", "", Treatment.KEPT, NO_PROMPT if prompt is None else prompt)
     for piece in layout(history, checkpoint):
         if isinstance(piece, Handoff):
             yield from _sections(piece)
             continue
         inner = map(Keep, range(piece.start, piece.end)) if isinstance(piece, Span) else [piece]
-        for each in piece.pieces if isinstance(piece, Mended) else inner:
+        for each in piece.pieces if isinstance(piece, Mended | Carried) else inner:
             if isinstance(each, Keep):
                 yield from _kept(history.messages[each.index], each, checkpoint.edits.get(each.index, Edit()), tools)
             else:
@@ -62,24 +64,66 @@ def stored_passages(checkpoint: Checkpoint) -> Iterator[Passage]:
         yield Passage(reference(index), "", "", Treatment.RECALLED, edit.appended)
 
 
-def find(query: str, within: Iterable[Passage]) -> list[Found]:
-    """The first match in each passage, whatever its letter case and spacing."""
-    pattern = re.compile(r"\s+".join(map(re.escape, query.split())), re.IGNORECASE)
-    found = []
-    for passage in within:
-        if match := pattern.search(text := passage.text):
-            before = text[max(0, match.start() - EXCERPT_CHARACTERS) : match.start()]
-            after = text[match.end() : match.end() + EXCERPT_CHARACTERS]
-            found.append(Found(passage.place, passage.treatment, before, match[0], after))
-            if len(found) == MOST_PLACES:
-                break
-    return found
+class Finder:
+    """Looks for one text in many views. Each message and each checkpoint is read once."""
 
+    def __init__(self, text: str) -> None:
+        self._query = Query(text)
+        self._excerpts: dict[str, Excerpt | None] = {}  # by the text searched
+        self._of_messages: dict[Message, bool] = {}
+        self._hits: dict[History, list[int]] = {}
+        self._places: dict[tuple[History, Checkpoint], list[tuple[int, Found]]] = {}
+        self._stored: dict[Checkpoint, list[Found]] = {}
 
-def find_at(query: str, history: History, checkpoint: Checkpoint) -> list[Found]:
-    """In the view as it was when `checkpoint` was made, which `history` must extend."""
-    later = {reference(index) for index in range(checkpoint.length, len(history))}
-    return find(query, (each for each in passages(history, checkpoint) if each.place not in later))
+    def in_prompt(self, prompt: str | None) -> list[Found]:
+        return self._found([Passage("system", "system", "", Treatment.KEPT, prompt or "")])
+
+    def in_stored(self, checkpoint: Checkpoint) -> list[Found]:
+        if checkpoint not in self._stored:
+            self._stored[checkpoint] = self._found(stored_passages(checkpoint))[:MOST_PLACES]
+        return self._stored[checkpoint]
+
+    def within(self, history: History, checkpoint: Checkpoint, length: int) -> list[Found]:
+        """In the view of the first `length` messages: the first match in each passage."""
+        if (history, checkpoint) not in self._places:
+            shown = self._in_view(history, without_outgrown(history, checkpoint))
+            self._places[history, checkpoint] = list(islice(shown, MOST_PLACES))
+        return [found for index, found in self._places[history, checkpoint] if index < length]
+
+    def _in_view(self, history: History, checkpoint: Checkpoint) -> Iterator[tuple[int, Found]]:
+        """Each with the index of its message; the handoff's is -1."""
+        hits = self._hits_in(history)
+        for piece in layout(history, checkpoint):
+            if isinstance(piece, Handoff):
+                yield from ((-1, found) for found in self._found(_sections(piece)))
+            elif isinstance(piece, Span):
+                within = hits[bisect_left(hits, piece.start) : bisect_left(hits, piece.end)]
+                yield from self._in_kept(history, checkpoint, map(Keep, within))
+            else:
+                yield from self._in_kept(history, checkpoint, [piece] if isinstance(piece, Keep) else piece.pieces)
+
+    def _in_kept(
+        self, history: History, checkpoint: Checkpoint, pieces: Iterable[object]
+    ) -> Iterator[tuple[int, Found]]:
+        for keep in (each for each in pieces if isinstance(each, Keep)):
+            shown = _kept(history.messages[keep.index], keep, checkpoint.edits.get(keep.index, Edit()), {})
+            yield from ((keep.index, found) for found in self._found(shown))
+
+    def _hits_in(self, history: History) -> list[int]:
+        if history not in self._hits:
+            for message in (each for each in history.messages if each not in self._of_messages):
+                self._of_messages[message] = bool(self._found(_kept(message, Keep(0), Edit(), {})))
+            self._hits[history] = [index for index, each in enumerate(history.messages) if self._of_messages[each]]
+        return self._hits[history]
+
+    def _found(self, within: Iterable[Passage]) -> list[Found]:
+        found = []
+        for passage in within:
+            if passage.text not in self._excerpts:
+                self._excerpts[passage.text] = self._query.find(passage.text)
+            if excerpt := self._excerpts[passage.text]:
+                found.append(Found(passage.place, passage.treatment, *excerpt))
+        return found
 
 
 def _sections(handoff: Handoff) -> Iterator[Passage]:

@@ -1,92 +1,110 @@
-"""The routes that tell what the model saw: the latest view, and a search of it and of the checkpoints."""
+"""The routes that tell what the model saw: any call's view, and in which calls a text was in view."""
 
 from __future__ import annotations
 
 import asyncio
-from dataclasses import asdict
 from typing import Any
 from urllib.parse import unquote
 
+import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from onward.compaction.checkpoint import Checkpoint
+from onward.compaction.checkpoint import BLANK, Checkpoint
 from onward.core.readings import Shown
-from onward.engine.sessions import Sessions
-from onward.store import conversations
-from onward.store.journal import Journal
-from onward.store.records import Identity
-from onward.store.store import Store
-from onward.web import reading
+from onward.engine.engine import Engine
+from onward.store import catalogue, conversations
+from onward.store.recording import Recording
+from onward.store.records import Event, EventKind, Identity
+from onward.web import past, reading
 from onward.web.access import session_for
-from onward.web.api import json_response
-
-QUERY_CHARACTERS = 200
-SEARCHED_CHECKPOINTS = 100  # the newest; each is read whole
+from onward.web.api import json_response, query_of
 
 
 class Views:
-    def __init__(self, store: Store, journal: Journal, sessions: Sessions) -> None:
-        self._store, self._journal, self._sessions = store, journal, sessions
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._store = engine, engine.store
 
     def routes(self) -> list[Route]:
         return [Route("/onward/sessions/{id}/view", self._view), Route("/onward/sessions/{id}/search", self._search)]
 
-    async def _held(self, request: Request) -> tuple[Identity, Shown | None]:
-        await self._journal.flush()
-        identity = await session_for(
-            self._store, request.state.caller, unquote(request.path_params["id"]), private=True
-        )
-        conversation = request.query_params.get("conversation")
-        if conversation is None:
-            conversation = next((each["id"] for each in await conversations.listed(self._store, identity)), "")
-        session = self._sessions.find(identity.key)
-        return identity, session.conversation.readings.shown(conversation) if session else None
+    async def _session(self, request: Request) -> tuple[Identity, str, str]:
+        """With the conversation that is asked for, and the main one."""
+        await self._engine.recorder.flush()
+        id = unquote(request.path_params["id"])
+        identity = await session_for(self._store, request.state.caller, id, private=True)
+        main = next((each["id"] for each in await conversations.listed(self._store, identity)), "")
+        return identity, request.query_params.get("conversation", main), main
+
+    def _held(self, identity: Identity, conversation: str) -> Shown | None:
+        session = self._engine.sessions.find(identity.key)
+        return session.conversation.readings.shown(conversation) if session else None
+
+    async def _calls(self, identity: Identity, conversation: str, main: str) -> list[Event]:
+        """Those that were stored before conversations were told apart count as the main one's."""
+        calls, after = list[Event](), 0
+        while batch := await catalogue.stored_events(self._store, identity.key, after, catalogue.BATCH):
+            ours = (each for _, each in batch if (each.conversation if each.role else main) == conversation)
+            calls, after = calls + [each for each in ours if each.kind is EventKind.CALL], batch[-1][0]
+        return calls
+
+    async def _sources(self, identity: Identity, conversation: str, calls: list[Event]) -> past.Sources:
+        sources = past.Sources(self._held(identity, conversation), Recording(self._store, identity.key))
+        if positions := [each.position for each in calls if each.position and not sources.holds(each)]:
+            await sources.recording.load((each.exact for each in positions), (each.prompt for each in positions))
+        return sources
+
+    def _answer(self, content: dict[str, Any]) -> Response:
+        return json_response(msgspec.to_builtins(content | {"records": self._engine.settings.record}))
 
     async def _view(self, request: Request) -> Response:
-        _, held = await self._held(request)
-        return await asyncio.to_thread(lambda: json_response(_whole(held) if held else {"held": False}))
+        identity, conversation, main = await self._session(request)
+        number = request.query_params.get("call")
+        if number is None and (held := self._held(identity, conversation)):
+            return await asyncio.to_thread(lambda: self._answer(_latest(held)))
+        calls = await self._calls(identity, conversation, main)
+        if number is None and not calls:
+            return self._answer({"held": False})
+        if number is not None and not (
+            number.isascii() and number.isdecimal() and len(number) < 10 and 0 < int(number) <= len(calls)
+        ):
+            raise HTTPException(404, f"`call` must be from 1 to {len(calls)}, the calls of that conversation.")
+        event = calls[int(number or 0) - 1]
+        id, sources = past.checkpoint_id(event), await self._sources(identity, conversation, [event])
+        checkpoint = BLANK if id == "" else await self._store.checkpoint(identity.key, id) if id else None
+        return await asyncio.to_thread(lambda: self._answer(past.view_of(event, sources.of(event), checkpoint)))
 
     async def _search(self, request: Request) -> Response:
-        identity, held = await self._held(request)
-        query = request.query_params.get("q", "").strip()
-        if not 0 < len(query) <= QUERY_CHARACTERS:
-            raise HTTPException(400, f"`q` must be the text to find, of at most {QUERY_CHARACTERS} characters.")
-        heads = (await self._store.state(identity.key)).heads
-        if held:
-            heads = [head for head in heads if held.history.begins_with(head.length, head.link)]
-        searched = []
-        for head in heads[-SEARCHED_CHECKPOINTS:]:
-            if checkpoint := await self._store.checkpoint(identity.key, head.id):
-                searched.append(await asyncio.to_thread(_in_checkpoint, query, checkpoint, held))
-        found = await asyncio.to_thread(_in_held, query, held) if held else {"history": [], "view": []}
-        return json_response(
-            {"held": bool(held), **found, "checkpoints": searched, "skipped": len(heads) - len(searched)}
-        )
+        identity, conversation, main = await self._session(request)
+        finder, calls = reading.Finder(query_of(request)), await self._calls(identity, conversation, main)
+        sources = await self._sources(identity, conversation, calls)
+        checkpoints = await self._store.shown_by_checkpoints(identity.key)
+
+        def search() -> Response:
+            spans = past.spans(finder, calls, sources, checkpoints)
+            return self._answer(_in_held(finder, sources.held, checkpoints) | {"spans": spans, "skipped": 0})
+
+        return await asyncio.to_thread(search)
 
 
-def _whole(held: Shown) -> dict[str, Any]:
-    return {
-        "held": True,
-        "at": held.at,
-        "unchanged": not held.checkpoint.changes_messages,
-        "passages": list(map(asdict, reading.passages(held.history, held.checkpoint))),
-    }
+def _latest(held: Shown) -> dict[str, Any]:
+    passages = list(reading.passages(held.history, held.checkpoint, held.prompt))
+    return {"held": True, "at": held.at, "unchanged": not held.checkpoint.changes_messages, "passages": passages}
 
 
-def _in_held(query: str, held: Shown) -> dict[str, Any]:
-    history, view = reading.passages(held.history), reading.passages(held.history, held.checkpoint)
-    return {name: list(map(asdict, reading.find(query, each))) for name, each in (("history", history), ("view", view))}
-
-
-def _in_checkpoint(query: str, checkpoint: Checkpoint, held: Shown | None) -> dict[str, Any]:
-    """`in_view` is null where that cannot be told, or the text had not been written yet."""
+def _in_held(finder: reading.Finder, held: Shown | None, checkpoints: dict[str, Checkpoint]) -> dict[str, Any]:
+    """A checkpoint's `in_view` is null where that cannot be told, or the text had not been written yet."""
     if held is None:
-        found, is_missing = reading.find(query, reading.stored_passages(checkpoint)), False
-    else:
-        found = reading.find_at(query, held.history, checkpoint)
-        is_missing = not found and bool(reading.find_at(query, held.history, Checkpoint(length=checkpoint.length)))
-    in_view = True if found else False if is_missing else None
-    return {"id": checkpoint.id, "in_view": in_view, "places": list(map(asdict, found))}
+        found = {id: finder.in_stored(each) for id, each in checkpoints.items()}
+        stored = [{"id": id, "in_view": bool(places) or None, "places": places} for id, places in found.items()]
+        return {"held": False, "history": [], "view": [], "checkpoints": stored}
+    history, prompt, listed = held.history, finder.in_prompt(held.prompt), []
+    for id, checkpoint in checkpoints.items():
+        if history.begins_with(checkpoint.length, checkpoint.link):
+            places = [*prompt, *finder.within(history, checkpoint, checkpoint.length)]
+            is_known = places or finder.within(history, BLANK, checkpoint.length)
+            listed.append({"id": id, "in_view": bool(places) if is_known else None, "places": places})
+    whole, view = ([*prompt, *finder.within(history, each, len(history))] for each in (BLANK, held.checkpoint))
+    return {"held": True, "history": whole, "view": view, "checkpoints": listed}

@@ -6,6 +6,7 @@ function dialog(...content) {
     h("button", { type: "button", onclick: () => node.close() }, "Cancel"));
   document.body.append(node);
   node.showModal();
+  if (document.activeElement.matches(".danger")) node.lastChild.focus(); // so that Enter alone destroys nothing
   return node;
 }
 
@@ -35,11 +36,17 @@ function askToCompact(id) {
     () => request(`sessions/${id}/compact`, { method: "POST", body: JSON.stringify({ focus: focus.value }) }));
 }
 
-function askToForget(id) {
-  confirmThen("Forget this session?",
-    h("p", {}, "Its checkpoints, summaries, memories and figures are deleted for good. The agent's history is not touched."),
-    h("button", { class: "danger" }, "Forget it"),
-    () => request(`sessions/${id}`, { method: "DELETE" }));
+function askToForget(id, { name }) {
+  const lost = "Its checkpoints, summaries, memories and figures are deleted for good. " +
+    "The agent's history is not touched.";
+  const shared = name.startsWith("auto-") && " No client named this session, so this includes every history that " +
+    "opens as it does.";
+  confirmThen("Forget this session?", h("p", {}, lost, shared), h("button", { class: "danger" }, "Forget it"),
+    async () => {
+      view.isForgotten = true;
+      await request(`sessions/${id}?all=true`, { method: "DELETE" });
+      showList(`The session ${name} is forgotten.`);
+    });
 }
 
 async function download(id) {
@@ -52,9 +59,10 @@ async function download(id) {
   }
 }
 
-function actionsOf(id) {
-  const button = (label, act) =>
-    h("button", { type: "button", onclick: () => (isSignedIn() ? act(id) : dialog(signIn("Sign in to do that"))) },
-      label);
-  return [button("Compact…", askToCompact), button("Export", download), button("Forget…", askToForget)];
+/** Calls that are only relayed can be neither compacted nor exported. */
+function actionsOf(session) {
+  const onclick = (act) => () => (isSignedIn() ? act(session.id, session) : dialog(signIn("Sign in to do that")));
+  const button = (label, act) => h("button", { type: "button", onclick: onclick(act) }, label);
+  const isRead = !session.conversations.length || session.conversations.some((each) => each.role !== "relayed");
+  return [isRead && [button("Compact…", askToCompact), button("Export", download)], button("Forget…", askToForget)];
 }

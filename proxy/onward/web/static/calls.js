@@ -61,12 +61,13 @@ function outcomeOf(event) {
   if (event.unanswered) return `no answer in ${event.seconds.toFixed(1)} s, and the client gave up`;
   if (event.outcome === "disconnected") return "the client hung up";
   const status = event.status === 200 ? "after the reply began" : event.status || "";
-  return `${(event.outcome || "failed").replaceAll("_", " ")} ${status}`.trim();
+  const isRefused = status && !(event.kind === "summary" && event.status === 200);
+  return `${event.cause || event.explanation || event.outcome}${isRefused ? ` (${status})` : ""}`;
 }
 
 function describeCall(call) {
   const summaries = call.summaries.map((summary) =>
-    summary.outcome === "ok" ? `summary took ${summary.seconds.toFixed(1)} s` : `summary: ${summary.outcome}`);
+    summary.outcome === "ok" ? `summary took ${summary.seconds.toFixed(1)} s` : `summary: ${outcomeOf(summary)}`);
   return nodes([
     `Call ${exact(call.ordinal)}`,
     clock(call.at),
@@ -75,7 +76,7 @@ function describeCall(call) {
     call.shadow && "sent unchanged, in shadow",
     !(call.shadow && call.action === "pass") && call.action.split(",").map((each) => DONE[each] ?? each).join(", "),
     call.outcome !== "ok" && outcomeOf(call),
-    call.warning && `warning: ${call.warning}`,
+    call.warning && `warning: ${WARNINGS[call.warning] ?? call.warning}`,
     `${exact(call.added_seconds * 1000)} ms added`,
     summaries,
   ]).join(" · ");

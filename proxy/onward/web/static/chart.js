@@ -1,7 +1,8 @@
 // History, view and window over a session's calls, with a mark wherever Onward stepped in or something failed.
 
 const FRAME = { height: 270, top: 16, right: 18, bottom: 28, left: 48 };
-const FAR_WINDOW = 6; // times the largest history; drawn to scale, such a window would flatten the other lines
+const FAR_WINDOW = 3; // times the largest history; drawn to scale, such a window would flatten the other lines
+const FAR_HISTORY = 4; // times the largest view, likewise
 const FEWEST_CALLS = 10; // that a zoom shows
 const DRAG_PIXELS = 8; // less is a click
 const MARKS = {
@@ -48,6 +49,7 @@ class Chart {
     this.at = null; // the call being read; null follows the newest
     this.cursor = svg("line", { class: "cursor", y1: FRAME.top, y2: FRAME.height - FRAME.bottom });
     this.readout = h("p", { class: "readout" });
+    this.keyed = null; // where the keyboard left the cursor
     this.range = null; // the first and last call of a zoom
     this.marked = [];
     this.band = svg("rect", { class: "band", y: FRAME.top, height: FRAME.height - FRAME.top - FRAME.bottom });
@@ -57,10 +59,10 @@ class Chart {
       button("Zoom out", () => this.zoomBy(2)), button("All calls", () => this.zoomBy(Infinity)));
     this.plot = svg("svg", {
       class: "plot", height: FRAME.height, tabindex: 0, role: "slider", "aria-valuemin": 1,
-      "aria-label": "Calls. Arrow keys move between them, and Enter opens a call. Drag to zoom.",
+      "aria-label": "Calls. Arrow keys move between them, and Enter opens a call. Drag, or press + and -, to zoom.",
       onpointermove: (event) => this.aim(event),
-      onpointerleave: () => this.point(null),
-      onpointerdown: (event) => (this.plot.setPointerCapture(event.pointerId), (this.pressed = this.offset(event))),
+      onpointerleave: () => this.point(this.keyed),
+      onpointerdown: (event) => (this.plot.setPointerCapture(event.pointerId), this.press(event)),
       onpointerup: (event) => this.release(event) && (this.aim(event), choose()),
       onpointercancel: () => this.endDrag(),
       onkeydown: (event) => (event.key === "Enter" ? choose() : this.step(event)),
@@ -81,8 +83,13 @@ class Chart {
     return this.range?.[1] ?? this.calls.length - 1;
   }
 
+  /** The call that the panel shows, or that made its checkpoint; else -1. */
+  get chosen() {
+    return this.calls.findIndex((call) => [call.checkpoint, `call:${call.ordinal}`].includes(this.selected));
+  }
+
   show(calls, selected) {
-    if (calls !== this.calls) this.range = this.at = null;
+    if (calls !== this.calls) this.range = this.at = this.keyed = null;
     Object.assign(this, { calls, selected });
     this.draw();
   }
@@ -109,9 +116,12 @@ class Chart {
   }
 
   zoomBy(factor) {
-    const chosen = this.calls.findIndex((call) => call.checkpoint === this.selected);
-    const isInSight = chosen >= this.first && chosen <= this.last;
-    this.zoom(isInSight ? chosen : (this.first + this.last) / 2, factor * (this.last - this.first + 1));
+    const middle = [this.keyed, this.chosen].find((index) => index != null && index >= this.first && index <= this.last);
+    this.zoom(middle ?? (this.first + this.last) / 2, factor * (this.last - this.first + 1));
+  }
+
+  press(event) {
+    Object.assign(this, { pressed: this.offset(event), keyed: null });
   }
 
   /** Ends a drag by zooming. True if it was only a click. */
@@ -147,9 +157,12 @@ class Chart {
       ArrowLeft: index - 1, ArrowRight: index + 1, Home: 0, End: this.calls.length - 1,
       PageUp: marked.findLast((each) => each < index), PageDown: marked.find((each) => each > index),
     };
+    const factor = { "+": 0.5, "=": 0.5, "-": 2 }[event.key];
+    if (factor && !event.ctrlKey && !event.metaKey) return this.zoomBy(factor);
     if (!(event.key in next) || event.altKey || event.metaKey) return;
     event.preventDefault();
     this.point(next[event.key] ?? index);
+    this.keyed = this.at;
     if (this.index < this.first || this.index > this.last) this.zoom(this.index, this.last - this.first + 1);
   }
 
@@ -179,17 +192,25 @@ class Chart {
     this.marked = [...calls.keys()].filter((index) => marksOf(calls[index]).length);
     const floor = FRAME.height - FRAME.bottom;
     const highest = (field) => shown.reduce((most, call) => Math.max(most, call[field]), 1);
-    const used = Math.max(highest("history_tokens"), highest("view_tokens"));
+    const isHistoryFar = highest("history_tokens") > FAR_HISTORY * highest("view_tokens");
+    const used = isHistoryFar ? 1.6 * highest("view_tokens") : Math.max(highest("history_tokens"), highest("view_tokens"));
     const isWindowFar = highest("window") > FAR_WINDOW * used;
     const most = isWindowFar ? 1.2 * used : 1.04 * Math.max(used, highest("window"));
-    const y = (tokens) => (floor - (tokens / most) * (floor - FRAME.top)).toFixed(1);
+    const y = (tokens) => (floor - Math.min(1, tokens / most) * (floor - FRAME.top)).toFixed(1);
     const points = (field) =>
       shown.flatMap((call, index) => (call[field] ? `${this.x(first + index).toFixed(1)} ${y(call[field])}` : []));
+    const isAbove = (field, index) => shown[index]?.[field] > most && !(shown[index - 1]?.[field] <= most);
+    const strokes = (field) => shown.flatMap((call, index) => call[field]
+      ? `${isAbove(field, index) ? "M" : "L"}${this.x(first + index).toFixed(1)} ${y(call[field])}` : []);
     const line = (name, field) => points(field).length > 0 &&
-      svg("path", { class: `line ${name}`, d: `M${points(field).join("L")}h0` });
+      svg("path", { class: `line ${name}`, d: `M${strokes(field).join("").slice(1)}${shown.length > 1 ? "" : "h0"}` });
+    const above = nodes([
+      isHistoryFar && highest("history_tokens") > most && `history up to ${brief(highest("history_tokens"))}`,
+      isWindowFar && `the window, at ${brief(highest("window"))}`,
+    ]);
     const area = (name, field) => points(field).length > 1 &&
       svg("path", { class: `area ${name}`, d: `M${points(field).join("L")}V${floor}H${this.x(first)}Z` });
-    const chosen = calls.findIndex((call) => call.checkpoint === this.selected);
+    const { chosen } = this;
 
     this.plot.replaceChildren(...nodes([
       ticks(most, 5).map((tokens) => [
@@ -200,9 +221,8 @@ class Chart {
         svg("text", { x: this.x(number - 1), y: floor + 19, "text-anchor": "middle" },
           number === 1 ? "call 1" : exact(number))),
       area("history", "history_tokens"), area("view", "view_tokens"),
-      isWindowFar
-        ? svg("text", { x: FRAME.left, y: FRAME.top - 4 }, `↑ The window is far above, at ${brief(highest("window"))}`)
-        : line("window", "window"),
+      above.length > 0 && svg("text", { x: FRAME.left, y: FRAME.top - 4 }, `↑ Far above: ${above.join(", and ")}`),
+      !isWindowFar && line("window", "window"),
       line("history", "history_tokens"), line("view", "view_tokens"),
       svg("circle", { class: "newest", cx: this.x(last), cy: y(calls[last].view_tokens), r: 3.5 }),
       this.cursor, this.band,

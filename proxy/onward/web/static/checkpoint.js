@@ -1,4 +1,4 @@
-// One checkpoint: why it was made, and its handoff part by part. Also a call that has none.
+// One checkpoint: why it was made, and its handoff part by part.
 
 const ACTIONS = {
   compact: "Compaction", prune: "Prune", clip: "Clip", evict: "Image eviction", recall: "Recall",
@@ -69,13 +69,6 @@ function handoffOf({ handoff, actions }) {
       navigator.clipboard && h("button", { type: "button", onclick: copy }, "Copy")),
     details,
   ];
-}
-
-function callPanel(call) {
-  if (!call) return h("p", { class: "quiet" }, "There is no such call.");
-  const isUnchanged = call.shadow || /^(pass|relay|off)\b/.test(call.action);
-  const verdict = isUnchanged ? "went unchanged" : call.attempts ? "had a view that was not stored" : "was never sent";
-  return [h("h2", {}, `Call ${exact(call.ordinal)} ${verdict}`), h("p", { class: "quiet" }, describeCall(call))];
 }
 
 /** What `listed` says is open to this machine; the rest needs the token. */

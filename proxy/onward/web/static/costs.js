@@ -3,7 +3,7 @@
 const dollars = formatter({ style: "currency", currency: "USD" });
 const cents = formatter({ style: "currency", currency: "USD", maximumFractionDigits: 4 });
 
-/** In money if every call has a price. */
+/** In money if any call has a price. */
 function amount(bill, name) {
   if (!bill.dollars) return `${brief(bill.tokens[name])} tokens`;
   return (bill.dollars[name] < 0.1 ? cents : dollars)(bill.dollars[name]);

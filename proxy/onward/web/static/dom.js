@@ -14,17 +14,25 @@ const h = (tag, attributes = {}, ...children) => filled(document.createElement(t
 const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Replaces what `parent` holds if it has changed, keeping the focus (by id) and a list's scroll position. */
+/** Replaces what `parent` holds if it has changed, keeping the focus and a list's scroll position. */
 function redraw(parent, ...children) {
   const next = nodes(children);
   const present = parent.childNodes;
   if (next.length === present.length && next.every((node, index) => present[index].isEqualNode(node))) return;
-  const focused = parent.contains(document.activeElement) && document.activeElement.id;
   const scrolled = () => parent.querySelector(".scrolls, .links");
   const top = scrolled()?.scrollTop;
-  parent.replaceChildren(...next);
+  keepingFocus(parent, () => parent.replaceChildren(...next));
   if (top) scrolled()?.scrollTo(0, top);
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+/** If `change` takes the focus away, it goes to the element with the same id, or else to that in the same place. */
+function keepingFocus(parent, change) {
+  const focusable = () => [...parent.querySelectorAll("a, button, input, summary, [tabindex]")];
+  const focused = document.activeElement;
+  const place = focusable().indexOf(focused);
+  change();
+  if (place < 0 || document.activeElement === focused) return;
+  (document.getElementById(focused.id) ?? focusable()[place] ?? focusable().at(-1))?.focus({ preventScroll: true });
 }
 
 const formatter = (options) => new Intl.NumberFormat("en", options).format;
@@ -53,13 +61,14 @@ function badges(session) {
   const badge = (kind, text, title) => h("span", { class: `badge ${kind}`, title }, text);
   const { failing, failed_calls: failed, unfinished_calls: unfinished } = session;
   return [
-    failing && badge("bad", `failing: ${failing.replaceAll("_", " ")}`, "Its last call failed."),
+    failing && badge("bad", `failing: ${session.explanation}`, "Its last call failed."),
     !failing && failed > 0 && badge("bad", counted(failed, "failure")),
     unfinished > 0 && badge("", `${exact(unfinished)} unfinished`, "Calls that have begun and not ended."),
     ["relay", "off"].includes(session.action) && badge("", "relayed", "Onward passes these calls on unread."),
     session.compacting && badge("busy", "compacting", "A summary is being written."),
     session.compact_requested && badge("", "compacts on its next call"),
-    session.suppressed && badge("bad", `summaries paused: ${session.suppressed}`, "Handoffs go on without one."),
+    session.pause && badge("bad", "summaries paused", session.pause),
+    session.summary_failure && !session.pause && badge("bad", "summaries failing", session.summary_failure),
     session.shadow && badge("", "shadow", "Calls went upstream unchanged. This is what Onward would have done."),
   ];
 }

@@ -1,7 +1,13 @@
-// The latest view, whole.
+// The view of one call, whole.
 
-const NOT_HELD = "This process does not hold the view. It keeps one in memory only, for an hour, and loses it on a " +
-  "restart; another worker may have served the call. The next call brings it back.";
+function notHeld(records) {
+  const cause = "Onward no longer holds the messages of those calls: it keeps a history in memory only, and loses it " +
+    "on a restart or when memory is short. ";
+  return records
+    ? "Those calls were made before the setting record was on, or while the store was failing."
+    : [cause, "With ", h("code", {}, "--record on"), " it would store each message once, and could show and search " +
+      "every call's view, also after a restart."];
+}
 
 const placeOf = ({ place, treatment }) =>
   treatment === "added" ? (place ? `Handoff: ${PARTS[place] ?? place}` : "Added") : place;
@@ -13,16 +19,45 @@ function passageOf(passage) {
     h("h3", {}, placeOf(passage), " ", h("span", { class: "quiet" }, notes.join(" · "))), h("pre", {}, text));
 }
 
-async function latestPanel(session, conversation, reload) {
-  const view = await get(`sessions/${session}/view?conversation=${encodeURIComponent(conversation)}`);
-  const head = h("div", { class: "row" }, h("h2", {}, "Latest view"),
-    view.held && h("span", { class: "quiet" }, clock(view.at)),
-      h("button", { type: "button", onclick: reload }, "Reload"));
-  if (!view.held) return [head, h("p", { class: "quiet" }, NOT_HELD)];
+/** `call` is counted from 1. Without it, the latest. */
+async function viewOf(session, conversation, call) {
+  const view = await get(`sessions/${session}/view?${new URLSearchParams({ conversation, ...(call && { call }) })}`);
+  const whole = (passages) => h("div", { class: "scrolls whole", tabindex: 0 }, passages.map(passageOf));
+  if (view.held) {
+    const verdict = view.unchanged ? "This call went unchanged." : "These are the messages as the model got them.";
+    return [h("p", {}, verdict, " The definitions of tools are not shown."), whole(view.passages)];
+  }
+  if (view.is_temporary) return h("p", { class: "quiet" }, "Its view was never sent or never stored.");
   return [
-    head,
-    h("p", {}, view.unchanged ? "This call went unchanged." : "These are the messages as the model got them.",
-      " The definitions of tools are not shown."),
-    h("div", { class: "scrolls whole", tabindex: 0 }, view.passages.map(passageOf)),
+    h("p", { class: "quiet" }, notHeld(view.records)),
+    view.stored?.length > 0 && [h("p", {}, "Only this part of the view is stored:"), whole(view.stored)],
   ];
+}
+
+async function latestPanel(session, conversation, reload) {
+  const head = h("div", { class: "row" }, h("h2", {}, "Latest view"),
+    h("button", { id: "reload", type: "button", onclick: reload }, "Reload"));
+  return [head, await viewOf(session, conversation)];
+}
+
+/** `origin` is a link to the checkpoint that its view is built on, if there is one. */
+async function callPanel(session, call, origin, linkTo) {
+  if (!call) return h("p", { class: "quiet" }, "There is no such call.");
+  const isUnchanged = call.shadow || /^(pass|relay|off)\b/.test(call.action);
+  const verdict = !call.attempts ? " was never sent" : isUnchanged ? " went unchanged" : "";
+  const step = (label, ordinal) =>
+    linkTo(ordinal) && h("a", { id: label, class: "step", href: linkTo(ordinal) }, label);
+  const head = [
+    h("div", { class: "row" }, h("h2", {}, `Call ${exact(call.ordinal)}${verdict}`),
+      step("Earlier", call.ordinal - 1), step("Later", call.ordinal + 1)),
+    h("p", { class: "quiet" }, describeCall(call)),
+    origin && h("p", {}, "Its view is built on: ", origin),
+  ];
+  if (call.role === "relayed" || !call.attempts) return head;
+  try {
+    return [head, await viewOf(session, call.conversation, call.ordinal)];
+  } catch (error) {
+    if (error.needsToken) return [head, signIn("Sign in to read its view")];
+    throw error;
+  }
 }

@@ -2,12 +2,14 @@
 
 const READ_AT_ONCE = 1000;
 const SHOWN_AT_ONCE = 100;
+const TYPING_MS = 200;
+const TOUCH_MS = 4000; // after a touch, in which another is likely
 const COLUMNS = [
-  { title: "Session", key: (session) => (session.task ?? session.name).toLowerCase(), rises: true },
+  { title: "Session", key: (session) => (session.title ?? session.name).toLowerCase(), rises: true },
   { title: "Calls", key: (session) => session.calls, class: "number wide" },
   { title: "History", key: (session) => session.history_tokens, class: "number wide" },
-  { title: "View", key: (session) => session.view_tokens, class: "number" },
-  { title: "Paid", key: ({ bill }) => bill?.dollars?.paid ?? (bill?.tokens.paid ?? 0) / 1e12, class: "number" },
+  { title: "View", key: (session) => session.view_tokens, class: "number wide" },
+  { title: "Paid", key: ({ bill }) => bill?.dollars?.paid ?? (bill?.tokens.paid ?? 0) / 1e12, class: "number wide" },
   { title: "Saved", key: ({ bill }) => bill?.saved_share ?? 0, class: "number wide" },
   { title: "Started", key: (session) => session.created, class: "number wide time" },
   { title: "Active", key: (session) => session.updated, class: "number time" },
@@ -26,16 +28,17 @@ function emptyState() {
 
 const cells = (figures) => figures.map((figure, index) => h("td", { class: COLUMNS[index + 1].class }, figure));
 
-function sessionRow(session, isOpen, toggle) {
+function sessionRow(session, isOpen, toggle, match) {
   const { id, bill, window, view_tokens: view, other_conversations: others } = session;
   const nested = { id: `nested-${id}`, type: "button", class: "link", "aria-expanded": `${isOpen}`, onclick: toggle };
   return h("tr", { class: session.failing && "failing" },
     h("th", { scope: "row" },
       h("div", { class: "one-line" }, h("a", { id: `session-${id}`, href: sessionLink(id) }, session.name),
         h("span", { class: "beside quiet" }, nodes([session.agent, session.model]).join(" · "))),
-      h("div", { class: "one-line", title: session.task }, badges(session),
+      h("div", { class: "task", title: session.title }, badges(session),
         others > 0 && h("button", nested, `+${exact(others)} within`),
-        session.task)),
+        session.title),
+      match && h("div", { class: "one-line quiet" }, `…${match}…`)),
     cells([
       exact(session.calls), brief(session.history_tokens),
       [brief(view), h("div", { class: "quiet wide" }, window && `of ${brief(window)}`)],
@@ -67,12 +70,18 @@ class ListView {
     this.groups = new Map(); // by session, its tbody
     this.tiles = h("dl", { class: "tiles" });
     this.query = h("input", { type: "search", "aria-label": "Search sessions", placeholder: "Search sessions" });
-    this.query.addEventListener("input", () => this.draw({ reorder: true }));
+    this.query.addEventListener("input", () => (this.draw({ reorder: true }), this.search()));
+    this.found = { query: "", sessions: [], complete: true }; // by the user's words, which only Onward holds
+    this.notice = h("p", { class: "notice quiet", role: "status" });
     this.head = h("thead");
-    this.table = h("table", { onpointerleave: () => this.draw({}) }, this.head);
+    this.table = h("table", {
+      onpointerleave: () => this.draw({}),
+      onpointerdown: ({ pointerType }) => pointerType === "touch" && (this.touched = Date.now()),
+    }, this.head);
     this.foot = h("div");
     this.body = h("div", { hidden: true }, this.tiles, h("div", { class: "card sessions" }, this.table));
-    this.node = h("div", {}, h("div", { class: "heading" }, h("h1", {}, "Sessions"), this.query), this.body, this.foot);
+    this.node = h("div", {}, h("div", { class: "heading" }, h("h1", {}, "Sessions"), this.query),
+      this.notice, this.body, this.foot);
   }
 
   async refresh() {
@@ -97,28 +106,56 @@ class ListView {
     this.draw({});
   }
 
-  /** While the reader may be aiming at a row, rows keep their places and new ones go last. */
+  async search() {
+    const query = this.query.value.trim().slice(0, 200);
+    await new Promise((resolve) => setTimeout(resolve, TYPING_MS));
+    const isWanted = () => query && query === this.query.value.trim().slice(0, 200);
+    if (!isSignedIn() || !isWanted()) return;
+    const found = await get(`sessions?${new URLSearchParams({ q: query, limit: READ_AT_ONCE })}`).catch(report);
+    if (!found || !isWanted()) return;
+    this.found = { query, ...found };
+    this.draw({ reorder: true });
+  }
+
+  get matches() {
+    const isCurrent = this.found.query === this.query.value.trim().slice(0, 200);
+    return new Map(isCurrent ? this.found.sessions.map((each) => [each.id, each]) : []);
+  }
+
+  /** While the reader may be aiming at a row, rows keep their order. A new one takes its own place among them. */
   ordered(reorder) {
     const words = this.query.value.toLowerCase().split(/\s+/);
     const text = (each) =>
-      [each.name, each.id, each.task, each.agent, each.model, each.failing].join(" ").toLowerCase();
+      [each.name, each.id, each.title, each.task, each.agent, each.model, each.failing].join(" ").toLowerCase();
     const { column: { key }, rises } = this.sorting;
-    const sorted = this.sessions.filter((each) => words.every((word) => text(each).includes(word)))
+    const { matches } = this;
+    const known = new Map([...matches, ...this.sessions.map((each) => [each.id, each])]);
+    const sorted = [...known.values()]
+      .filter((each) => matches.has(each.id) || words.every((word) => text(each).includes(word)))
       .sort((a, b) => (key(a) > key(b) ? 1 : key(a) < key(b) ? -1 : 0) * (rises ? 1 : -1));
-    const isTouchScreen = matchMedia("(pointer: coarse)").matches; // where a finger gives no warning
-    if (reorder || !(isTouchScreen || this.table.matches(":hover, :has(tbody :focus-visible)"))) return sorted;
+    const isPointed = matchMedia("(hover: hover)").matches && this.table.matches(":hover");
+    const isTouched = Date.now() < this.touched + TOUCH_MS;
+    if (reorder || !(isPointed || isTouched || this.table.matches(":has(tbody :focus-visible)"))) return sorted;
     const places = new Map([...this.groups.keys()].map((id, place) => [id, place]));
-    return sorted.sort((a, b) => (places.get(a.id) ?? places.size) - (places.get(b.id) ?? places.size));
+    const kept = sorted.filter((each) => places.has(each.id)).sort((a, b) => places.get(a.id) - places.get(b.id));
+    return sorted.map((each) => (places.has(each.id) ? kept.shift() : each));
   }
 
   draw({ reorder }) {
     const matching = this.ordered(reorder);
-    const groups = new Map(matching.slice(0, this.shown).map((session) => [session.id, this.group(session)]));
+    const { matches } = this;
+    const groups = new Map(matching.slice(0, this.shown)
+      .map((session) => [session.id, this.group(session, matches.get(session.id)?.match)]));
+    this.notice.textContent = nodes([
+      this.news,
+      !isSignedIn() && this.sessions.length > 0 && "Tasks are hidden, and not searched, until you sign in.",
+      matches.size > 0 && !this.found.complete && "Only the newest matches are shown.",
+    ]).join(" ");
     for (const [id, group] of this.groups) if (!groups.has(id)) group.remove();
-    [...groups.values()].forEach((group, place) => {
+    keepingFocus(this.table, () => [...groups.values()].forEach((group, place) => {
       const present = this.table.children[place + 1] ?? null;
       if (present !== group) this.table.insertBefore(group, present);
-    });
+    }));
     this.groups = groups;
     this.body.hidden = this.query.hidden = !this.sessions.length;
     redraw(this.head, h("tr", {}, COLUMNS.map((column) => this.heading(column))));
@@ -134,11 +171,11 @@ class ListView {
           matching.length > this.shown ? "Show more" : "Read older sessions"));
   }
 
-  group(session) {
+  group(session, match) {
     const { id } = session;
     const toggle = () => (this.nested.delete(id) || this.nested.set(id, []), refresh());
     const group = this.groups.get(id) ?? h("tbody");
-    redraw(group, sessionRow(session, this.nested.has(id), toggle),
+    redraw(group, sessionRow(session, this.nested.has(id), toggle, match),
       this.nested.get(id)?.map((conversation) => nestedRow(session, conversation)));
     return group;
   }

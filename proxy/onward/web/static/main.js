@@ -28,7 +28,7 @@ async function refresh() {
       showStatus();
       await current.refresh();
     } catch (error) {
-      if (current === view) report(error);
+      if (current === view && !(current.isForgotten && error.status === 404)) report(error);
     }
     if (current.isStale && current.asked === asked) await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
   }
@@ -103,7 +103,7 @@ function navigate({ afresh }) {
   if (afresh || isSigningIn) view = list = null;
   if (!view || view.id !== id) {
     const isFirst = !main.firstChild;
-    if (view) view.scrolled = scrollY;
+    if (view) Object.assign(view, { scrolled: scrollY, news: "" });
     view = id ? new SessionView(id) : (list ??= new ListView());
     closeDialogs();
     main.replaceChildren(view.node);
@@ -113,6 +113,12 @@ function navigate({ afresh }) {
   }
   view.asked = { part: part && decoded(part), conversation: conversation && decoded(conversation) };
   refresh();
+}
+
+function showList(news) {
+  history.replaceState(null, "", "#/");
+  navigate({ afresh: true });
+  list.news = news;
 }
 
 function applyTheme(name) {

@@ -1,30 +1,32 @@
-// Where a text is: in the history, at each checkpoint, and in the latest view.
+// The calls in which a text was in view.
+
+const STATES = {
+  in: ["in view", "good"], out: ["out of view", "bad"], absent: ["not in the history", "quiet"],
+  unknown: ["not known", "quiet"],
+};
 
 const excerpts = (places) => places.map((found) =>
   h("p", { class: "excerpt" },
     h("b", {}, placeOf(found), found.treatment === "recalled" && ", recalled"), " …",
     found.before, h("mark", {}, found.match), found.after, "…"));
 
-/** `describe` gives a link to a checkpoint. */
-async function searchPanel(session, conversation, query, describe) {
+/** `linkTo` gives the address of a call, and `causeAt` a link to the checkpoint that it made, if it made one. */
+async function searchPanel(session, conversation, query, linkTo, causeAt) {
   const found = await get(`sessions/${session}/search?${new URLSearchParams({ q: query, conversation })}`);
-  const step = (where, verdict, kind, places) =>
-    h("li", {}, h("div", { class: "row" }, where, h("b", { class: kind }, verdict)), excerpts(places));
-  let was = true;
-  const steps = found.checkpoints.filter((each) => each.in_view !== null).map(({ id, in_view: isIn, places }) => {
-    const verdict = isIn ? (was ? "in the view" : "came back") : was ? "left the view" : "still out of view";
-    was = isIn;
-    return step(describe(id), verdict, isIn ? "good" : "bad", places);
-  });
-  const held = (title, places) =>
-    found.held && step(h("span", {}, title), places.length ? "found" : "not found", places.length ? "good" : "bad",
-      places);
+  const callLink = (ordinal) => h("a", { href: linkTo(ordinal) }, exact(ordinal));
+  const step = ({ state, first, last, places }) =>
+    h("li", {},
+      h("div", { class: "row" },
+        h("span", {}, first === last ? ["Call ", callLink(first)] : ["Calls ", callLink(first), " to ", callLink(last)]),
+        h("b", { class: STATES[state][1] }, STATES[state][0])),
+      state !== "absent" && state !== "unknown" && causeAt(first) && h("p", { class: "quiet" }, causeAt(first)),
+      excerpts(places));
+  const has = (state) => found.spans.some((span) => span.state === state);
   return [
     h("h2", {}, "Search for “", query, "”"),
-    !found.held && h("p", { class: "quiet" }, NOT_HELD, " Only the text that checkpoints store was searched."),
-    found.skipped > 0 &&
-      h("p", { class: "quiet" }, `The oldest ${counted(found.skipped, "checkpoint")} were not searched.`),
-    !found.held && !steps.length && h("p", {}, "No checkpoint holds it."),
-    h("ol", { class: "steps" }, held("The agent's history", found.history), steps, held("Latest view", found.view)),
+    !has("in") && !has("out") && !has("unknown") && h("p", {}, "No call had it."),
+    h("ol", { class: "steps" }, found.spans.map(step)),
+    has("unknown") && h("p", { class: "quiet" }, "Where it is not known, only the text that checkpoints store was " +
+      "searched. ", notHeld(found.records)),
   ];
 }

@@ -1,5 +1,7 @@
 // One session: its figures, its chart, and a panel for whatever the address names.
 
+const PANEL_PIXELS = 120; // of its top that must show for a change to be seen
+
 function tiles({ totals, savings, shadow }, { window, history_tokens: history = 0, view_tokens: view = 0 }) {
   const failures = totals.failed_calls + totals.failed_summaries;
   const others = [
@@ -34,8 +36,8 @@ class SessionView {
     this.id = id;
     this.feed = `events?session=${id}`;
     this.calls = new Calls(id);
-    this.chart = new Chart((call) =>
-      this.go(this.isStored(call.checkpoint) ? call.checkpoint : `call:${call.ordinal}`));
+    this.chart = new Chart((call) => (this.go(`call:${call.ordinal}`), this.reveal()));
+    this.actions = h("div", { class: "row" });
     this.head = h("div");
     this.tiles = h("dl", { class: "tiles" });
     this.failures = h("section", { class: "card failures" });
@@ -47,17 +49,18 @@ class SessionView {
       { type: "search", "aria-label": "Search what the model saw", maxlength: 200, required: true,
       placeholder: "Find where a text left the view, and where it came back" });
     const onsubmit = (event) =>
-      (event.preventDefault(), (this.shown = null), this.go(`find:${query.value}`), refresh());
+      (event.preventDefault(), (this.shown = null), this.go(`find:${query.value}`), this.reveal(), refresh());
     this.node = h("div", { hidden: true },
-      h("div", { class: "heading" }, this.head, h("div", { class: "row" }, actionsOf(id))), this.tiles,
+      h("div", { class: "heading" }, this.head, this.actions), this.tiles,
       h("section", { class: "card" },
         h("div", { class: "row" }, h("h2", {}, "Tokens per call"), legend()), this.chart.node),
+      h("form", { class: "row find", onsubmit }, query, h("button", {}, "Search")),
       this.failures,
       h("div", { class: "columns" },
-        h("div", {}, this.conversations,
+        this.panel,
+        h("div", { class: "side", onclick: ({ target }) => target.closest("a") && this.reveal() }, this.conversations,
           h("nav", { class: "card", "aria-label": "Checkpoints" }, h("h2", {}, "What the model saw"), this.list),
-          this.ledger),
-        h("div", {}, h("form", { class: "row find", onsubmit }, query, h("button", {}, "Search")), this.panel)));
+          this.ledger)));
   }
 
   link(part) {
@@ -66,6 +69,13 @@ class SessionView {
 
   go(part) {
     location.hash = this.link(part);
+  }
+
+  /** Brings the panel onto the screen, where the reader's choice would otherwise change nothing that they see. */
+  reveal() {
+    const { top } = this.panel.getBoundingClientRect();
+    this.isRevealing = top < 0 || top > innerHeight - PANEL_PIXELS;
+    if (this.isRevealing) this.panel.scrollIntoView({ block: "nearest" });
   }
 
   isStored(checkpoint) {
@@ -88,6 +98,7 @@ class SessionView {
     }
     const selected = this.asked.part || this.first;
     document.title = `${session.name} · Onward`;
+    redraw(this.actions, actionsOf(session));
     this.node.hidden = false;
     const facts = [
       session.agent, session.model, counted(session.calls, "call"), `started ${clock(session.created)}`,
@@ -96,7 +107,8 @@ class SessionView {
     redraw(this.head,
       h("h1", {}, h("a", { id: "back", href: "#/" }, "Sessions"), h("span", { class: "quiet" }, " / "),
         session.name, " ", badges(session)),
-      session.task && h("p", { class: "one-line", title: session.task }, session.task),
+      session.title && h("p", { class: "task" }, session.title),
+      !session.text_shown && h("p", { class: "quiet" }, "Its task is hidden until you sign in."),
       h("p", { class: "quiet" }, nodes(facts).join(" · ")));
     redraw(this.tiles, tiles(session, calls.findLast((call) => call.view_tokens) ?? session.unfinished.at(-1) ?? {}));
     redraw(this.failures, failuresOf(session, this.calls));
@@ -134,12 +146,15 @@ class SessionView {
     // A checkpoint is stored before its call ends, so the call may come later.
     const showing = [conversation, selected, this.calls.makers.has(selected)].join();
     if (showing === this.shown) return;
+    if (selected.startsWith("find:")) redraw(this.panel, h("p", { role: "status" }, "Searching every call…"));
     const content = await this.panelOf(selected, conversation).catch((error) => {
       if (error.needsToken) return signIn("Sign in to read the conversation");
       if (error.status < 500) return h("p", { class: "quiet" }, error.message);
       throw error;
     });
-    this.panel.replaceChildren(...nodes([content]));
+    keepingFocus(this.panel, () => this.panel.replaceChildren(...nodes([content])));
+    if (this.isRevealing) this.panel.scrollIntoView({ block: "start" });
+    this.isRevealing = false;
     this.shown = showing;
   }
 
@@ -147,11 +162,14 @@ class SessionView {
     const listed = (id) => this.session.checkpoints.find((each) => each.id === id) ?? { id, actions: [] };
     const [, kind, value] = selected.match(/^(find|call):(.*)/s) ?? [];
     if (selected === "view") return latestPanel(this.id, conversation, () => ((this.shown = null), refresh()));
-    if (kind === "find") {
-      const describe = (id) => h("a", { href: this.link(id) }, headingOf(listed(id), this.calls.makers.get(id)));
-      return searchPanel(this.id, conversation, value, describe);
-    }
-    if (kind === "call") return callPanel(this.calls.of(conversation)[value - 1]);
+    const calls = this.calls.of(conversation);
+    const linkTo = (ordinal) => calls[ordinal - 1] && this.link(`call:${ordinal}`);
+    const originOf = (call) => call && this.isStored(call.checkpoint) &&
+      h("a", { href: this.link(call.checkpoint) },
+        headingOf(listed(call.checkpoint), this.calls.makers.get(call.checkpoint)));
+    const causeAt = (ordinal) => calls[ordinal - 1]?.trigger && originOf(calls[ordinal - 1]);
+    if (kind === "find") return searchPanel(this.id, conversation, value, linkTo, causeAt);
+    if (kind === "call") return callPanel(this.id, calls[value - 1], originOf(calls[value - 1]), linkTo);
     return checkpointPanel(this.id, listed(selected), this.calls.makers.get(selected));
   }
 }
