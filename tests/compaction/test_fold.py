@@ -161,7 +161,8 @@ def test_a_user_message_straight_after_a_handoff_joins_it(dialect):
     desk, conversation = Desk(dialect=dialect), Conversation(dialect).user("Write it.").step("Done.", call=call)
     body = conversation.body()
     desk.view(body)
-    body[BY_NAME[dialect].key].append({"role": "user", "content": "Hello?"})
+    said = {"parts": [{"text": "Hello?"}]} if dialect == "gemini" else {"content": "Hello?"}
+    body[BY_NAME[dialect].key].append({"role": "user", **said})
     view = desk.view(body)
     assert Rules().violation(dialect, view) is None
     assert view_text(view).index("Write it.") < view_text(view).index("Hello?")

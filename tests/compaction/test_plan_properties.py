@@ -6,6 +6,7 @@ import random
 import pytest
 
 from onward.compaction.situation import Room
+from onward.transcript.message import Kind
 from tests.support import seals
 from tests.support.conversation import Conversation, Result
 from tests.support.desk import BY_NAME, Desk, count, request_of
@@ -62,7 +63,7 @@ def test_a_view_is_valid_fits_keeps_the_users_words_and_extends_the_one_before(d
         assert RULE in text
         if not desk.actions:
             assert messages_of(view)[: len(messages_of(before))] == messages_of(before)
-        for call in (part for message in history.messages for part in message.parts if part.name):
+        for call in (part for message in history.messages for part in message.of(Kind.CALL)):
             assert "this copy" not in json.loads(call.text)["text"]
         before, compactions = view, compactions + ("compact" in desk.actions)
     assert compactions

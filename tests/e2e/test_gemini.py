@@ -14,9 +14,10 @@ import onward
 from onward.compaction.checkpoint import Trigger
 from onward.compaction.plan import minimal
 from onward.dialects.framing import ArrayFramer
-from tests.support.clouds import SIGNATURE, Cloud, gemini_faults
+from tests.support.clouds import SIGNATURE, Cloud
 from tests.support.desk import Desk, history_of
 from tests.support.rig import NOW, TASK, refusal, when
+from tests.support.rules import gemini_faults
 from tests.support.samples import png, prose
 
 MODEL = "gemini-2.5-pro"

@@ -17,7 +17,7 @@ from tests.support.reply import Call, Reply
 from tests.support.rig import extends
 from tests.support.rules import Rules
 from tests.support.samples import prose
-from tests.support.wire import view_text
+from tests.support.wire import DIALECTS, messages_of, text_of, view_text
 
 FACT = "The harbour job must drain its queue for 417 seconds."
 REPORT = f"{prose(300, 1)}\n{FACT}\n{prose(300, 2)}"
@@ -40,9 +40,7 @@ def ask(desk, conversation, call, output="onward-recall"):
     """What the model is shown as the result of `call`."""
     view = desk.view(conversation.step(output, call=call).body())
     assert Rules().violation(desk.dialect, view) is None
-    last = view[BY_NAME[desk.dialect].key][-1]
-    shown = last.get("output") or last["content"]
-    return shown if isinstance(shown, str) else shown[0]["content"]
+    return text_of(messages_of(view)[-1])
 
 
 @pytest.mark.parametrize("dialect", BY_NAME)
@@ -216,7 +214,7 @@ def test_a_read_that_is_answered_with_unchanged_gets_the_first_back_if_that_is_g
     assert ask(desk, conversation, read, stub).endswith(f"so here it is again.]\n{REPORT}")
 
 
-@pytest.mark.parametrize("dialect", BY_NAME)
+@pytest.mark.parametrize("dialect", DIALECTS)
 async def test_an_answer_keeps_the_cache_and_outlives_a_restart(proxies, provider, dialect):
     first, conversation = await proxies(), folded(dialect)[1]
     await first.work(conversation, 1)

@@ -12,7 +12,6 @@ import json
 import re
 import struct
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -21,6 +20,7 @@ from aiohttp import web
 from tests.support import bodies, wire
 from tests.support.provider import SUMMARY_REQUEST, Provider, Seen, stream
 from tests.support.reply import Reply
+from tests.support.rules import gemini_faults
 from tests.support.wire import Json
 
 AWS = {"AWS_ACCESS_KEY_ID": "AKIDMADEUP", "AWS_SECRET_ACCESS_KEY": "made-up", "AWS_SESSION_TOKEN": "made-up-token"}
@@ -133,29 +133,6 @@ def frame(payload: Json, exception: str = "") -> bytes:
 
 async def frames(seen: Seen, chunks: list[bytes]) -> web.StreamResponse:
     return await stream(seen, chunks, "application/vnd.amazon.eventstream")
-
-
-def gemini_faults(contents: list[Json]) -> Iterator[str]:
-    if [each["role"] for each in contents] != ["user", "model"] * (len(contents) // 2) + ["user"]:
-        yield "the roles do not alternate"
-    yield from ["a message has no parts"] * (not all(each["parts"] for each in contents))
-
-    def of(content: Json, kind: str) -> list[Json]:
-        return [part[kind] for part in content["parts"] if kind in part]
-
-    turn = max(n for n, each in enumerate(contents) if n == 0 or (n % 2 == 0 and not of(each, "functionResponse")))
-    for number, (asked, answered) in enumerate(zip([{"parts": []}, *contents[1::2]], contents[::2], strict=False)):
-        calls, results = of(asked, "functionCall"), of(answered, "functionResponse")
-        if sorted(each["name"] for each in calls) != sorted(each["name"] for each in results):
-            yield "the calls and their responses differ"
-        if not all(isinstance(each["response"], dict) and not of({"parts": []} | each, "text") for each in results):
-            yield "a response is not an object"
-        if (
-            calls
-            and 2 * number > turn
-            and "thoughtSignature" not in next(p for p in asked["parts"] if "functionCall" in p)
-        ):
-            yield "a call lacks its signature"
 
 
 def as_chat(body: Json) -> Json:

@@ -1,4 +1,4 @@
-"""A conversation that is written once and rendered to any of the three wire formats."""
+"""A conversation that is written once and rendered to any wire format."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class Conversation:
         return replace(self, turns=self.turns[:turns])
 
     def body(self, **extra: Any) -> Json:
-        render = {"chat": _chat, "responses": _responses, "messages": _messages}[self.dialect]
+        render = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}[self.dialect]
         body = {"model": self.model, **render(self), **extra}
         return {key: value for key, value in body.items() if value not in (None, [], "")}
 
@@ -166,3 +166,34 @@ def _messages(conversation: Conversation) -> Json:
         else:
             messages.append({"role": role, "content": blocks})
     return head | {"messages": messages}
+
+
+def _gemini(conversation: Conversation) -> Json:
+    contents: list[Json] = []
+    names: dict[str, str] = {}
+    for turn in conversation.turns:
+        if isinstance(turn, Reply):
+            names |= {call.id: call.name for call in turn.calls}
+            calls = [
+                {"functionCall": {"id": each.id, "name": each.name, "args": each.arguments}} for each in turn.calls
+            ]
+            calls[:1] = [each | {"thoughtSignature": "c2lnbmVk"} for each in calls[:1]]
+            thoughts = [{"text": turn.thinking, "thought": True}] if turn.thinking else []
+            role, parts = "model", [*thoughts, *([{"text": turn.text}] if turn.text else []), *calls]
+        else:
+            part: Json = {"text": turn.text}
+            if isinstance(turn, Result):
+                named = {"id": turn.call_id, "name": names.get(turn.call_id, "unknown")}
+                part = {"functionResponse": named | {"response": {"output": turn.text}}}
+            images = [{"inlineData": {"mimeType": "image/png", "data": image}} for image in turn.images]
+            role, parts = "user", [part, *images]
+        if contents and contents[-1]["role"] == role:
+            contents[-1]["parts"] += parts
+        else:
+            contents.append({"role": role, "parts": parts})
+    return {
+        "systemInstruction": {"parts": [{"text": conversation.system}]} if conversation.system else None,
+        "contents": contents,
+        "tools": [{"functionDeclarations": [dict(vars(tool)) for tool in conversation.tools]}],
+        "generationConfig": {"maxOutputTokens": conversation.cap},
+    }

@@ -52,6 +52,9 @@ class _Turn:
 
 
 def _faults(dialect: str, body: Json) -> Faults:
+    if dialect == "gemini":
+        yield from (("pairing", fault) for fault in gemini_faults(body["contents"]))
+        return
     read, check = {
         "chat": (_chat_turns, _chat),
         "responses": (_responses_turns, _responses),
@@ -65,6 +68,30 @@ def _faults(dialect: str, body: Json) -> Faults:
         yield from _order(turns, dialect)
     yield from _empty_text(messages)
     yield from check(body)
+
+
+def gemini_faults(contents: list[Json]) -> Iterator[str]:
+    if [each["role"] for each in contents] != ["user", "model"] * (len(contents) // 2) + ["user"]:
+        yield "the roles do not alternate"
+    if not all(each["parts"] for each in contents):
+        yield "a message has no parts"
+
+    def of(content: Json, kind: str) -> list[Json]:
+        return [part[kind] for part in content["parts"] if kind in part]
+
+    turn = max(n for n, each in enumerate(contents) if n == 0 or (n % 2 == 0 and not of(each, "functionResponse")))
+    for number, (asked, answered) in enumerate(zip([{"parts": []}, *contents[1::2]], contents[::2], strict=False)):
+        calls, results = of(asked, "functionCall"), of(answered, "functionResponse")
+        if sorted(each["name"] for each in calls) != sorted(each["name"] for each in results):
+            yield "the calls and their responses differ"
+        if not all(isinstance(each["response"], dict) and not of({"parts": []} | each, "text") for each in results):
+            yield "a response is not an object"
+        if (
+            calls
+            and 2 * number > turn
+            and "thoughtSignature" not in next(p for p in asked["parts"] if "functionCall" in p)
+        ):
+            yield "a call lacks its signature"
 
 
 def _chat_turns(messages: list[Json]) -> list[_Turn]:

@@ -1,4 +1,4 @@
-"""Reads a request in any of the three wire formats: its messages, its text and its size.
+"""Reads a request in any wire format: its messages, its text and its size.
 
 Nothing in this package imports `onward`, so a mistake in the product cannot hide behind the same mistake here.
 """
@@ -20,12 +20,13 @@ FRAMING_TOKENS = 4  # for each message
 _IMAGES = ("image_url", "input_image", "image")
 _TEXT_FIELDS = (
     "reasoning_content", "thinking", "summary", "text", "content", "output", "tool_calls", "function", "arguments",
+    "parts", "functionCall", "functionResponse", "response",
 )  # fmt: skip
 
 
 def messages_of(body: Json) -> list[Json]:
     """The messages, or the input items, of a request."""
-    found = body["messages"] if "messages" in body else body["input"]
+    found = next(body[key] for key in ("messages", "input", "contents") if key in body)
     return [{"role": "user", "content": found}] if isinstance(found, str) else found
 
 
@@ -64,7 +65,7 @@ def prompt_tokens(body: Json) -> int:
 
 
 def _prompt(body: Json) -> list[Any]:
-    return [body.get("system"), body.get("instructions"), messages_of(body)]
+    return [body.get("system"), body.get("instructions"), body.get("systemInstruction"), messages_of(body)]
 
 
 def _pieces(node: Any) -> Iterator[str | None]:
@@ -75,12 +76,12 @@ def _pieces(node: Any) -> Iterator[str | None]:
         for child in node:
             yield from _pieces(child)
     elif isinstance(node, dict):
-        if node.get("type") in _IMAGES:
+        if node.get("type") in _IMAGES or "inlineData" in node:
             yield None
             return
         for field in _TEXT_FIELDS:
             if field in node:
                 yield from _pieces(node[field])
-        for field in ("input", "tools"):
+        for field in ("input", "args", "tools"):
             if value := node.get(field):
                 yield value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
