@@ -2,7 +2,7 @@ FROM python:3.13-slim AS build
 WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY proxy proxy
-RUN python -m venv /opt/onward && /opt/onward/bin/pip install --no-cache-dir '.[postgres]'
+RUN python -m venv /opt/onward && /opt/onward/bin/pip install --no-cache-dir '.[aws,otel,postgres]'
 # Fetched now, so that a running container needs no network but its upstream.
 RUN TIKTOKEN_CACHE_DIR=/opt/onward/vocabulary /opt/onward/bin/python -c \
     "from onward.tokenizer import load_vocabulary; load_vocabulary()"

@@ -7,6 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
@@ -24,15 +25,17 @@ from onward.dialects.request import read
 from onward.recall.search import search
 from onward.tokenizer import Tokenizer
 from onward.transcript.transcript import Transcript
-from tests.benchmarks.workload import STEP_TOKENS, body, start_provider, steps
+from tests.benchmarks.workload import STEP_TOKENS, body, in_other_formats, start_provider, steps
 from tests.support.environment import isolate
 from tests.support.onward import Onward
 
+PARTS = ("start", "history", "apis", "gap", "handoff", "growth", "search", "giant", "burst", "sessions")
 WINDOW = 262_144
 SIZES = {"100k": 100_000, "1M": 1_000_000, "10M": 10_000_000}
 STEADY_CALLS = 21
 SESSIONS, BURST = 10_000, 200
 CALLS, STRETCH = 2400, 200
+SEARCHED_CALLS = 2000
 
 
 class Bench:
@@ -47,17 +50,17 @@ class Bench:
         print(f"{name:58}{value:9.1f} {unit}{target}", flush=True)
 
     @contextlib.asynccontextmanager
-    async def onward(self, warm=True, window=WINDOW):
+    async def onward(self, *flags, warm=True, window=WINDOW):
         with tempfile.TemporaryDirectory() as folder:
-            async with Onward(Path(folder), self.upstream, "--context-window", window) as onward:
+            async with Onward(Path(folder), self.upstream, "--context-window", window, *flags) as onward:
                 if warm:  # a body this large waits for the vocabulary
                     await self.call(onward.url, body(steps(40, "warm")), "warm")
                 yield onward
 
-    async def call(self, url, content, session):
+    async def call(self, url, content, session, path="/chat/completions"):
         """Milliseconds until the whole reply is in."""
         started, payload = time.perf_counter(), aiohttp.BytesPayload(content, content_type="application/json")
-        async with self.http.post(f"{url}/chat/completions", data=payload, headers={"x-session-id": session}) as reply:
+        async with self.http.post(url + path, data=payload, headers={"x-session-id": session}) as reply:
             reply.raise_for_status()
             await reply.read()
         return (time.perf_counter() - started) * 1000
@@ -164,6 +167,38 @@ class Bench:
             self.report("the first of them", ends[0], "s", under=2)
             self.report("peak memory", megabytes(onward, "VmHWM"), "MB")
 
+    async def apis(self):
+        """They take turns, so that the machine's noise falls on all alike."""
+        length, times = SIZES["100k"] // STEP_TOKENS, defaultdict(list)
+        pieces = list(steps(length + 5 * STEADY_CALLS, "apis"))
+        async with self.onward() as onward:
+            for end in range(length, len(pieces)):
+                for api, (path, content) in in_other_formats(pieces[:end]).items():
+                    direct = await self.call(self.upstream.removesuffix("/v1"), content, api, path)
+                    times[api].append(await self.call(onward.root, content, api, path) - direct)
+        for api, added in times.items():
+            self.report(f"{api}: added at 100k, in steady state", statistics.median(added), "ms")
+
+    async def search(self):
+        pieces = list(steps(SEARCHED_CALLS, "search"))
+        fact = orjson.loads(b"[%s]" % pieces[30])[1]["content"].splitlines()[1].strip()
+
+        async def timed(onward, name):
+            token, started = Path(f"{onward.store}.token").read_text().strip(), time.perf_counter()
+            url = f"{onward.root}/onward/sessions/search/search"
+            async with self.http.get(url, params={"q": fact}, headers={"x-onward-token": token}) as reply:
+                states = [span["state"] for span in (await reply.json())["spans"]]
+            assert states[:3] == ["absent", "in", "out"] and "unknown" not in states, states
+            self.report(name, (time.perf_counter() - started) * 1000, "ms", under=2000)
+
+        async with self.onward("--record", "on", window=32_768) as onward:
+            for end in range(1, SEARCHED_CALLS + 1):
+                await self.call(onward.url, body(pieces[:end]), "search")
+            await timed(onward, f"the inspector's search of {SEARCHED_CALLS:,} calls")
+            await onward.stop()
+            await onward.start()
+            await timed(onward, "the same after a restart, from the record")
+
     async def start(self):
         times = []
         for _ in range(5):
@@ -188,7 +223,7 @@ async def main(names):
     runner, upstream = await start_provider()
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
         bench = Bench(http, upstream)
-        for name in names or ("start", "history", "gap", "handoff", "growth", "giant", "burst", "sessions"):
+        for name in names or PARTS:
             await getattr(bench, name)()
     await runner.cleanup()
     return int(bench.missed)

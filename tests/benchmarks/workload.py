@@ -38,6 +38,29 @@ def body(pieces=(), task="Tidy the code base.", stream=False):
     return b",".join([opening[:-2], *pieces]) + b"]}"
 
 
+def in_other_formats(pieces):
+    """By API: a path, and the same history for it, as plain turns."""
+    texts = ["Tidy the code base.", *(text for each in pieces for text in ("Go on.", each.decode()))]
+    turns = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+    contents = [{"role": ("user", "model")[n % 2], "parts": [{"text": text}]} for n, text in enumerate(texts)]
+    wrapped = orjson.dumps({"anthropic_version": "1", "max_tokens": 1024, "messages": turns})
+    return {
+        "Messages": ("/v1/messages", orjson.dumps({"model": "m", "max_tokens": 1024, "messages": turns})),
+        "Gemini": ("/v1beta/models/m:generateContent", orjson.dumps({"contents": contents})),
+        "Vertex": ("/v1/projects/p/locations/global/publishers/anthropic/models/m:rawPredict", wrapped),
+        "Bedrock": ("/model/m/invoke", wrapped),
+    }
+
+
+async def _answer_another_api(request):
+    tokens = len(await request.read()) // 4
+    if request.path.endswith("generateContent"):
+        candidate = {"content": {"role": "model", "parts": [{"text": "Done."}]}, "finishReason": "STOP"}
+        return web.json_response({"candidates": [candidate], "usageMetadata": {"promptTokenCount": tokens}})
+    message = {"type": "message", "content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"}
+    return web.json_response(message | {"usage": {"input_tokens": tokens, "output_tokens": 1}})
+
+
 async def _answer(request):
     raw = await request.read()
     if b'"stream":true' in raw[:40]:
@@ -58,6 +81,7 @@ async def start_provider():
     """Its runner and its base URL. A stream from it never ends."""
     app = web.Application(client_max_size=1 << 30)
     app.router.add_post("/v1/chat/completions", _answer)
+    app.router.add_post("/{path:.+}", _answer_another_api)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()

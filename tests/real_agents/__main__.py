@@ -29,7 +29,7 @@ def isolated_trial(name: str, direct: bool) -> Json:
 
 
 def row(name: str, *cells: object) -> None:
-    print(f"{name:30}", *(f"{cell:>12}" for cell in cells), flush=True)
+    print(f"{name:35}", *(f"{cell:>12}" for cell in cells), flush=True)
 
 
 def main() -> int:

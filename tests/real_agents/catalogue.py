@@ -267,6 +267,7 @@ AGENTS = {
         ("@google/gemini-cli@0.61.0",),
         _gemini,
         lambda: ToolUser(_cat("run_shell_command", "command")),
+        rules=Rules(unique_ids=False),  # a session that it resumes has each result twice
         small=49_152,
     ),
     "openai-agents": Agent("pip", ("openai-agents==0.28.0",), _openai_agents, lambda: ToolUser(_read_file)),

@@ -56,7 +56,8 @@ class Cloud(Provider):
         (api, found), body = route, json.loads(seen.raw)
         if api == "gemini":
             body = body.get("generateContentRequest", body)
-            seen.body, fault = as_chat(body) | {"model": found["model"]}, next(gemini_faults(body["contents"]), None)
+            seen.body = as_chat(body) | {"model": found["model"]}
+            fault = next(gemini_faults(body["contents"], self.rules.unique_ids), None)
         else:
             seen.body = {"model": found.groupdict().get("model"), "stream": "stream" in found["verb"]} | body
             fault = _envelope_fault(api, body) or self.rules.violation("messages", seen.body)

@@ -70,7 +70,7 @@ def _faults(dialect: str, body: Json) -> Faults:
     yield from check(body)
 
 
-def gemini_faults(contents: list[Json]) -> Iterator[str]:
+def gemini_faults(contents: list[Json], unique_ids: bool = True) -> Iterator[str]:
     if [each["role"] for each in contents] != ["user", "model"] * (len(contents) // 2) + ["user"]:
         yield "the roles do not alternate"
     if not all(each["parts"] for each in contents):
@@ -82,6 +82,8 @@ def gemini_faults(contents: list[Json]) -> Iterator[str]:
     turn = max(n for n, each in enumerate(contents) if n == 0 or (n % 2 == 0 and not of(each, "functionResponse")))
     for number, (asked, answered) in enumerate(zip([{"parts": []}, *contents[1::2]], contents[::2], strict=False)):
         calls, results = of(asked, "functionCall"), of(answered, "functionResponse")
+        if not unique_ids:
+            results = [*{each.get("id", n): each for n, each in enumerate(results)}.values()]
         if sorted(each["name"] for each in calls) != sorted(each["name"] for each in results):
             yield "the calls and their responses differ"
         if not all(isinstance(each["response"], dict) and not of({"parts": []} | each, "text") for each in results):
