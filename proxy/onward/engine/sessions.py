@@ -63,7 +63,8 @@ class Sessions:
             oldest = next(each for each in self._whole.values() if each is not held)
             is_idler = self._calls - oldest.used >= held.gap or key not in self._whole
             self._release(oldest if is_idler else held)
-        while len(self._released) > MOST_SESSIONS or self._released_size > RELEASED_SHARE * self.budget:
+        most_released = max(MOST_SESSIONS - len(self._whole), 0)
+        while len(self._released) > most_released or self._released_size > RELEASED_SHARE * self.budget:
             self._take(next(iter(self._released)))
 
     def drop(self, key: str) -> None:

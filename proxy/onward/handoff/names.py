@@ -30,6 +30,7 @@ HORIZON_TOKENS = 250_000  # a name that so much later text has not repeated has 
 MOST_SEGMENTS = 12  # of a name that is searched for the shorter names in it
 # A Windows path; an escape in a result that is JSON, taken so that it joins no word; any other word.
 _WORD = re.compile(r"(?:\b[A-Z]:|\.\.)\\(?![nrt][A-Z\\])[\w.\\-]+|\\[nrt]|[\w./@-]{5,}", re.ASCII)
+_PLAIN_WORD = re.compile(r"[\w./@-]{5,}", re.ASCII)  # the same for a text with no backslash, in half the time
 _LONGEST = 160  # characters; longer is data, not a name
 _DISTINCTIVE = re.compile(r"[A-Za-z0-9]_|_[A-Za-z]|[a-z][A-Z]|[A-Za-z]-?\d|\w[./\\][A-Za-z]|[\d-]{7}|^\d[\da-f]{6}")
 # Chunk ids, hashes and numbers: worth keeping only once the agent has used them.
@@ -41,7 +42,7 @@ _FILE = re.compile(r"[/\\].*\.\w{1,5}$")
 def names_in(text: str) -> dict[str, int]:
     """Each name, and how often it occurs."""
     found: dict[str, int] = {}
-    for word in _WORD.findall(text):
+    for word in (_WORD if "\\" in text else _PLAIN_WORD).findall(text):
         if word.isalpha() and word[1:].islower():  # most words, told without a pattern
             continue
         name = word.rstrip("./\\@-") if "/" in word[:3] else word.strip("./\\@-")
