@@ -74,6 +74,11 @@ async def test_calls_and_summaries_are_spans_in_the_callers_trace_without_conten
     assert attributes(receiver.batches[0].resource)["service.name"] == "edge" and "billing" not in str(receiver.batches)
 
 
+async def test_variables_that_the_sdk_refuses_cost_only_the_traces(start_onward):
+    onward = await start_onward(env={"OTEL_TRACES_EXPORTER": "console", "OTEL_PROPAGATORS": "not-installed"})
+    assert (await send(onward.root, started())).ok and "no traces are sent" in onward.log
+
+
 def test_without_the_variables_none_of_it_is_imported():
     check = "import sys, onward.cli.serve; sys.exit(any(name.startswith('opentelemetry') for name in sys.modules))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

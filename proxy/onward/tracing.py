@@ -33,8 +33,6 @@ PROVIDERS = {
 
 
 class Tracing:
-    """The variables may be meant for an agent beside Onward, so none of them stops it."""
-
     def __init__(self, environment: Mapping[str, str]) -> None:
         resource = Resource.create({SERVICE_NAME: "onward"}).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)

@@ -62,6 +62,20 @@ async def test_a_view_that_cannot_fit_is_a_failure(cli):
     assert done.code == 1 and "1 view would not fit" in done.err
 
 
+async def test_an_unknown_id_is_named(cli):
+    done = await cli("replay", "zzzzzzzz")
+    assert done.code == 1 and "no session's id has it" in done.err
+
+
+@pytest.mark.parametrize(
+    ("dialect", "key", "command"),
+    [("messages", "messages", "run --upstream anthropic"), ("gemini", "contents", "serve --upstream gemini")],
+)
+async def test_a_bare_array_leads_to_the_command_for_its_api(cli, dialect, key, command):
+    (cli.home / "saved.json").write_text(json.dumps(Conversation(dialect).user(TASK).work(3).body()[key]))
+    assert f"Next: onward {command}" in (await cli(*REPLAY)).out
+
+
 async def test_a_missing_file_is_named(cli):
     done = await cli(*REPLAY)
     assert (done.code, done.err) == (2, "onward: Cannot replay saved.json: No such file or directory.\n")

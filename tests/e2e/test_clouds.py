@@ -9,8 +9,12 @@ import httpx
 import pytest
 from aiohttp import web
 
+from onward.dialects import MESSAGES
+from onward.limits.table import lookup
+from onward.upstream.errors import ErrorKind, classify
 from tests.support.clouds import AWS, Cloud, frame, frames
 from tests.support.rig import NOW, TASK, refusal, started, when
+from tests.support.samples import png
 
 CLAUDE = "claude-sonnet-4-5"
 ON_BEDROCK = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
@@ -169,3 +173,40 @@ async def test_an_api_that_is_only_relayed_is_named_once(start, caplog):
     other = "Bedrock's invoke for a model other than Claude"
     assert [each.get("unmanaged") for each in await proxy.events()] == [*["Bedrock's Converse"] * 2, other, None]
     assert caplog.text.count("Bedrock's Converse") == 1
+
+
+async def test_a_body_for_another_makers_model_is_relayed_though_it_is_no_json(start, provider):
+    async with httpx.AsyncClient(base_url=(await start(aws_sign=False, upstream=provider.url)).root) as http:
+        reply = await http.post("/model/painter/invoke", content=b"\x89PNG")
+    assert reply.headers["x-onward-action"] == "relay" and provider.others[-1].raw == b"\x89PNG"
+
+
+@pytest.mark.parametrize("advice", ["", " Try again with a maximum tokens value that is lower than 64000."])
+def test_bedrocks_error_about_the_output_cap_is_not_taken_for_the_window(advice):
+    words = f"The maximum tokens you requested exceeds the model limit of 64000.{advice}"
+    assert classify(400, json.dumps({"message": words}).encode()).kind is ErrorKind.OUTPUT_LIMIT
+
+
+@pytest.mark.filterwarnings("ignore:Sending a large body")
+async def test_a_vague_refusal_of_a_body_over_the_clouds_limit_costs_images_and_not_the_window(start, provider):
+    async def refuse_large(seen):
+        is_large = len(seen.raw) > 20_000_000
+        return (
+            web.json_response({"message": "Input is too long for requested model."}, status=400) if is_large else None
+        )
+
+    provider.intercept, proxy, shots = refuse_large, await start(), talk(0)
+    for n in range(8):
+        shots.step("A screenshot.", png(100, 100, seed=n, padding=2_100_000))
+    await ask(proxy, "bedrock with a key", shots, stream=False)
+    assert [each["action"] for each in await proxy.events()] == ["evict,retry"]
+
+
+def test_vertexs_default_version_has_its_models_window():
+    assert (window := lookup("claude-sonnet-4-6")) and lookup("claude-sonnet-4-6@default") == window
+
+
+def test_a_compaction_by_the_server_is_billed():
+    passes = [{"type": "compaction", "input_tokens": 180_000, "output_tokens": 3500}, {"type": "message"}]
+    usage = MESSAGES.usage({"usage": {"input_tokens": 23_000, "output_tokens": 1000, "iterations": passes}})
+    assert (usage.prompt, usage.output, usage.size) == (203_000, 4500, 0)

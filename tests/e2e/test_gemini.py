@@ -13,7 +13,10 @@ from google.oauth2.credentials import Credentials
 import onward
 from onward.compaction.checkpoint import Trigger
 from onward.compaction.plan import minimal
+from onward.dialects.envelope import split
 from onward.dialects.framing import ArrayFramer
+from onward.dialects.media import picture_tokens
+from onward.dialects.summary_fields import standing_alone
 from tests.support.clouds import SIGNATURE, Cloud
 from tests.support.desk import Desk, history_of
 from tests.support.rig import NOW, TASK, refusal, when
@@ -166,10 +169,28 @@ async def test_the_way_back_answers_in_a_result(start, provider):
 
 async def test_gemini_clis_masking_of_old_results_costs_no_checkpoint(start, provider):
     proxy, contents, agent = await start(), history(40), {"user-agent": "GeminiCLI/0.61.0/m (linux)"}
+    contents[1] = model(call(id="read_file_1798603927444_0", path="m.py"))
     first = await post(proxy, contents, headers=agent)
     contents[2] = user(result(f"<tool_output_masked>\n{prose(150)}\n</tool_output_masked>"))
     later = await post(proxy, [*contents, model({"text": "Done."}), user({"text": "Go on."})], headers=agent)
     assert later.headers["x-onward-checkpoint"] == first.headers["x-onward-checkpoint"]
+
+
+async def test_hundreds_of_images_that_fit_are_kept(start):
+    image = {"inlineData": {"mimeType": "image/png", "data": png(28, 28)}}
+    answer = await post(await start(), [user(*[image] * 200, {"text": "Compare these."})])
+    assert answer.headers["x-onward-action"] == "pass" and int(answer.headers["x-onward-view-tokens"]) > 15_000
+
+
+def test_a_summary_as_text_leaves_thinking_off():
+    config = {"thinkingConfig": {"thinkingBudget": 0}}
+    envelope = split(json.dumps({"contents": history(0), "generationConfig": config}).encode(), "contents", 9)
+    assert json.loads(standing_alone(envelope, is_same_model=True)["generationConfig"]) == config
+
+
+def test_an_image_in_the_sdks_alphabet_is_sized():
+    standard = png(1023, 767)
+    assert "/" in standard[:32] and picture_tokens(standard.replace("/", "_")) == picture_tokens(standard)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,13 @@ import re
 import httpx
 import pytest
 
+import onward
 from tests.support.client import KEY
 from tests.support.conversation import Conversation
+from tests.support.reply import Call
 from tests.support.rig import NOW, started
+from tests.support.samples import prose
+from tests.support.wire import view_text
 
 
 def name_of(answer):
@@ -28,6 +32,7 @@ async def order(proxy, method, path, **options):
         lambda who: {"prompt_cache_key": who},
         lambda who: {"metadata": {"user_id": who}},
         lambda who: {"headers": {"x-openwebui-user-id": who}},
+        lambda who: {"headers": {"x-onward-memory": who}},
     ],
 )
 async def test_a_requests_own_identity_is_part_of_its_sessions_name(proxy, says):
@@ -71,6 +76,28 @@ async def test_several_histories_are_forgotten_only_when_all_are_asked_for(proxy
     )
     assert (refused.status_code, done.code) == (409, 1) and "2 histories" in refused.text and "--all" in done.err
     assert (await order(proxy, "DELETE", f"{name}?all=true")).status_code == 204
+
+
+@pytest.mark.parametrize("headers", [{}, {"user-agent": "GeminiCLI/0.61.0"}], ids=["any client", "one that masks"])
+async def test_histories_that_differ_only_in_their_results_stay_apart(proxies, provider, headers):
+    proxy, compactor = await proxies(max_context=6000), onward.Compactor(context_window=8000)
+    talks = {f"PERSON_{who}": started(task="Review my account.") for who in range(2)}
+    for page in range(14):
+        for mark, talk in talks.items():
+            talk.step(f"{mark} {prose(900, (mark, page)) if page else ''}", call=Call("lookup", {"page": page}))
+            await proxy.send(talk, headers)
+            for view in (provider.views[-1].text, view_text(compactor.view(talk.body()))):
+                assert set(re.findall(r"PERSON_\d", view)) == {mark}
+    assert len(provider.views[-1].text) < len(view_text(talk.body()))
+
+
+async def test_stock_answers_do_not_make_a_history_anyones_own(proxy, provider):
+    talk = (
+        Conversation(system="The customer is PERSON_0.").user("Show the policy.").assistant(prose(3000)).user("Go on")
+    )
+    name = name_of(await proxy.send(talk.assistant(prose(2000, 1)).user("Thanks."), NOW))
+    assert provider.summaries and not any("PERSON_0" in seen.text for seen in provider.summaries)
+    assert (await order(proxy, "PUT", f"{name}/state", content="PRIVATE")).status_code == 409
 
 
 async def test_a_long_name_is_still_a_name(proxy, provider):

@@ -3,6 +3,7 @@ import copy
 import os
 import subprocess
 import sys
+from functools import partial
 
 import openai
 import pytest
@@ -61,6 +62,35 @@ async def test_either_kind_of_function_writes_the_summary_for_either_kind_of_cal
     assert "SUMMARY-1" in view_text(await other.aview(started(40).body()))
 
 
+async def test_the_function_may_use_the_compactor_and_other_views_go_on_meanwhile():
+    async def summarise(prompt):
+        assert compactor.view(started().body()) == await compactor.aview(started().body())
+        return NOTES
+
+    compactor = onward.Compactor(context_window=12_000, summarise=lambda prompt: summarise(prompt))
+    assert "SUMMARY-1" in view_text(await compactor.aview(started(40).body()))
+    assert "SUMMARY-1" in view_text(compactor.view(started(40, "Another task.").body()))
+
+
+def test_what_only_an_sdk_can_read_is_passed_through():
+    own = {"tools": openai.omit, "timeout": openai.Timeout(5), "response_format": openai.BaseModel}
+    view = onward.Compactor(context_window=12_000).view(started(40).body() | own)
+    assert len(view["messages"]) < 40 and all(view[name] is value for name, value in own.items())
+    image = {"inline_data": {"mime_type": "image/png", "data": b"PNG"}}
+    view = onward.Compactor(context_window=12_000).view({"contents": [{"parts": [image]}]})
+    assert view["contents"][0]["parts"][0]["inline_data"]["data"] == "UE5H"
+    assert onward.Compactor(context_window=12_000).view({"contents": "Hi"}) == {"contents": "Hi"}
+
+
+def test_the_proxy_takes_the_stores_key_from_the_environment(monkeypatch, tmp_path):
+    proxy = partial(onward.serving, upstream="http://127.0.0.1:1", tokenizer="estimate", store=tmp_path / "a.db")
+    monkeypatch.setenv("ONWARD_STORE_KEY", "A" * 43)
+    with proxy():
+        monkeypatch.delenv("ONWARD_STORE_KEY")
+    with pytest.raises(onward.InputError, match="encrypted"), proxy():
+        pass
+
+
 @pytest.mark.parametrize("summarise", [lambda _: 1 / 0, lambda _: None, lambda _: "No."])
 def test_a_summary_that_fails_costs_no_view(summarise):
     view = view_text(onward.Compactor(context_window=12_000, summarise=summarise).view(started(40).body()))
@@ -77,10 +107,11 @@ def test_a_summary_that_fails_costs_no_view(summarise):
         (lambda: onward.Compactor().view([]), "must be a dict"),
         (lambda: onward.Compactor().view({"messages": 3}), "not a request of an API"),
         (lambda: onward.Compactor().view({"messages": [{"role": "user", "content": {1}}]}), "holds a set"),
+        (lambda: onward.Compactor().view({"modelId": "m", "messages": []}), "Converse"),
         (lambda: onward.serving(upstream="nowhere"), "must be an http"),
         (lambda: onward.serving().__enter__(), "No upstream is set"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_input_raises_one_type_that_names_the_cause(act, words):
     with pytest.raises(onward.InputError, match=words):

@@ -145,13 +145,16 @@ async def test_a_fact_is_followed_out_of_the_view_and_back(site, start_site, pag
     assert (await site.call("work", talk.assistant("Done.").user(question))).action == "recall"
 
     await sign_in(page, site, "work")
-    await page.get_by_text("Folded", exact=True).click()
+    await page.get_by_text("Newly folded", exact=True).click()
     await expect(page.get_by_role("row", name="@9 ")).to_contain_text(f"bash{MARKUP}")
     await expect(page.locator(".fill")).to_contain_text("Handoff")
     await page.get_by_label("Search what the model saw").fill("NIGHT  shift")
     await page.keyboard.press("Enter")
     steps = ["Call 1in view@9", "Call 2out of viewCompaction at call 2", "Call 3in viewRecall at call 3"]
     await expect(page.locator(".steps > li")).to_contain_text([re.compile(step) for step in steps])
+    await page.locator(".steps").get_by_role("link", name="1", exact=True).click()
+    await expect(page.locator(".whole mark")).to_have_text("night shift")
+    await page.go_back()
     await page.locator(".steps").get_by_role("link", name="Recall").click()
     await expect(page.locator("details pre", has_text="night shift")).to_be_visible()
     await page.get_by_role("link", name="Latest view").click()
@@ -374,3 +377,4 @@ async def test_relayed_calls_are_named_and_cannot_be_compacted(site, page):
     await sign_in(page, site, "relayed")
     await expect(page.get_by_text("calls to Bedrock's Converse are only relayed")).to_have_count(1)
     await expect(page.locator(".heading button")).to_have_text(["Forget…"])
+    await expect(page.get_by_label("Search what the model saw")).to_be_hidden()

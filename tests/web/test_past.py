@@ -6,7 +6,6 @@ import json
 import random
 import sqlite3
 import time
-from collections import Counter
 from contextlib import closing
 from itertools import pairwise
 from urllib.parse import quote
@@ -15,7 +14,7 @@ import pytest
 
 from onward.store.processes import is_gone
 from onward.store.sealing import new_key
-from onward.transcript.titles import lines_of, title_of
+from onward.transcript.titles import lines_of, opening_lines, title_of
 from tests.support.client import post, send
 from tests.support.conversation import Conversation
 from tests.support.reply import Call
@@ -93,7 +92,7 @@ async def test_a_calls_arguments_are_found_as_a_person_would_type_them(site, tex
 
 def titles(*openings):
     lines = [lines_of(each) for each in openings]
-    return [title_of(each, Counter(line for own in lines for line in set(own))) for each in lines]
+    return [title_of(each, [*map(set, lines)]) for each in lines]
 
 
 def test_a_title_leaves_out_a_template_by_its_tags_its_labels_or_its_repeats():
@@ -107,6 +106,26 @@ def test_a_title_leaves_out_a_template_by_its_tags_its_labels_or_its_repeats():
     assert titles(cases[0], cases[0]) == [cases[0]] * 2
 
 
+def test_a_title_keeps_the_task_beside_an_aside_a_retry_or_a_polite_opening():
+    task = "Migrate the invoices table to Postgres."
+    for opening in (f"{task}\nKnown issue: CI is slow.", f"{task} Do not touch the tests this time."):
+        assert titles(opening, task)[0].startswith(task)
+    assert task in opening_lines([["hi"], ["Hello, how are you doing today?"], ["ok"], [task]])
+
+
+async def test_the_question_after_a_long_paste_is_found(site):
+    await site.call("paste", Conversation().user(f"{prose(7000)}\nWhy does the kumquat job fail?"))
+    assert [each["name"] for each in (await site.get("sessions?q=kumquat", ADMIN))["sessions"]] == ["paste"]
+
+
+async def test_a_search_finds_a_tools_name_and_counts_the_system_prompts_that_it_could_not_read(site):
+    await site.call("work", talk := started())
+    talk.system = "Another prompt."
+    await site.call("work", talk.work(1))
+    assert await states(site, "read_file") == ["absent", "in"]
+    assert (await site.get("sessions/work/search?q=careful", OWNER))["unknown_prompts"] == 1
+
+
 async def test_a_chat_that_opens_with_hi_is_titled_and_found_by_what_follows(site):
     talk = Conversation().user("hi")
     for words in ("My invoice shows the wrong VAT number.", "It should end in 4471, for the Zürich office."):
@@ -115,7 +134,7 @@ async def test_a_chat_that_opens_with_hi_is_titled_and_found_by_what_follows(sit
     await site.call("chat", talk)
     await site.call("other")
     [found] = (await site.get(f"sessions?q={quote('ZÜRICH invoice')}", ADMIN))["sessions"]
-    assert (found["name"], found["title"], found["task"]) == ("chat", "My invoice shows the wrong VAT number.", "hi")
+    assert (found["name"], found["task"]) == ("chat", "hi") and found["title"].startswith("My invoice shows the wrong")
     for headers in (None, STRANGER):
         assert (await site.get("sessions?q=invoice", headers))["sessions"] == []
         assert [each["title"] for each in (await site.get("sessions", headers))["sessions"]] == [None, None]
@@ -130,6 +149,7 @@ async def test_each_shared_transcript_has_a_title_of_its_own(start_site, provide
         await post(site.root, "chat", {"model": "m", "messages": messages[:end]}, {"x-session-id": path.name[:-8]})
     found = {each["name"]: each["title"] for each in (await site.get("sessions", ADMIN))["sessions"]}
     assert len({title[:30] for title in found.values()}) == len(found) >= 14, found
+    assert "pixel" in found["sweagent-pydicom-1458"].lower()  # and not the task of the example before it
     assert "us-west-1" in found["openhands-moto-5513"] and "pendulum" in found["terminus2-pendulum"].lower()
 
 

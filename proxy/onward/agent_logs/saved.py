@@ -78,13 +78,17 @@ def _body(values: list[Any]) -> Json:
     if not values:
         raise ValueError(f"it is empty; expected {EXPECTED}")
     if not all(_is_body(value) or isinstance(value, list) for value in values):
-        return {"messages": values}
-    *earlier, last = (value if isinstance(value, dict) else {"messages": value} for value in values)
+        return _holding(values)
+    *earlier, last = (value if isinstance(value, dict) else _holding(value) for value in values)
     whole = _digests(last) if earlier else []
     for number, body in enumerate(earlier, 1):
         if (part := _digests(body)) != whole[: len(part)]:
             raise ValueError(f"request {number} is not of the same conversation as the last; keep one to a file")
     return last
+
+
+def _holding(items: list[Any]) -> Json:
+    return {"contents" if dig(items, 0, "parts") else "messages": items}
 
 
 def _items(body: Json) -> list[Any]:

@@ -17,14 +17,14 @@ from typing import Any
 
 from onward import logs
 from onward.cli.order import Order
-from onward.cli.serve import run_loop, traced
+from onward.cli.serve import run_loop
 from onward.cli.tally import Tally
 from onward.errors import SettingError
 from onward.launch import LAUNCHERS
 from onward.launch.launcher import Launch
 from onward.money.prices import PriceList
 from onward.store.database import Unopenable
-from onward.web.server import bind, serving, url_of
+from onward.web.server import bind, serving, traced, url_of
 
 FIRST_POLL, LONGEST_POLL = 2.0, 30.0  # seconds between asking the agent whether its work goes on
 DRAIN_SECONDS = 5  # for calls that are open once all work has ended

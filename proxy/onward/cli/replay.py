@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
@@ -85,6 +86,10 @@ def _read(name: str) -> Log:
         path = Path(os.path.expanduser(name))
         if not os.path.lexists(path) and (named := _named(name)):
             return _with_calls(named.read(), name)
+        if not os.path.lexists(path) and re.fullmatch(r"[\w-]+", name):
+            raise Failure(
+                f"No file is named {name}, and no session's id has it (give at least {SHORTEST_ID} characters)."
+            )
         log = (agent_logs.read(path) if path.is_file() else None) or saved.read(path)  # a pipe can be read only once
     except ValueError as error:
         raise Failure(f"Cannot replay {name}: {error}.", 2) from None

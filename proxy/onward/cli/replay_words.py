@@ -58,13 +58,17 @@ def say_session(report: dict[str, Any]) -> None:
             say(f"\n--- The handoff at call {handoff['call']} ---\n\n{handoff['text']}")
     if report["lacks_history"]:
         say("This session is a fork of one whose log was not found, so the savings are too low.")
-    say(f"\nNext: {_command(report['agent'], report['costs'])}")
+    say(f"\nNext: {_command(report['agent'], report['costs'], report['dialect'])}")
 
 
-def _command(agent: str, costs: dict[str, Any]) -> str:
+def _command(agent: str, costs: dict[str, Any], dialect: str = "") -> str:
     sums = costs["dollars"] or costs["tokens"]
     policy = " --policy save" if sums["save"] < sums["fit"] else ""
-    return f"onward run{policy} {COMMANDS.get(agent, agent) or '--upstream openai -- YOUR_COMMAND'}"
+    if agent:
+        return f"onward run{policy} {COMMANDS.get(agent, agent)}"
+    if dialect == "gemini":  # `run` sets no variable that its SDK reads
+        return f"onward serve{policy} --upstream gemini"
+    return f"onward run{policy} --upstream {'anthropic' if dialect == 'messages' else 'openai'} -- YOUR_COMMAND"
 
 
 def say_sessions(report: dict[str, Any]) -> None:
@@ -105,6 +109,8 @@ def say_costs(costs: dict[str, Any]) -> None:
     if unpriced := costs["unpriced_calls"]:
         meaning = "the sums leave them out" if costs["dollars"] else "costs are in tokens of plain input"
         say(f"{counted(unpriced, 'call')} had no known price, so {meaning}; the `prices` setting gives one.")
+    if borrowed := costs["calls_priced_by_family"]:
+        say(f"{counted(borrowed, 'call')} used a model that the price table lacks, at its last version's price.")
     if estimated := costs["estimated_calls"]:
         say(f"{counted(estimated, 'call')} had no usage in the log, and so an estimated one.")
     if placeholders := costs["placeholder_calls"]:

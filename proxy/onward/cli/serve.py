@@ -15,7 +15,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import Coroutine
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -25,13 +25,12 @@ from onward.engine.engine import Engine
 from onward.logs import log
 from onward.settings import Settings, load
 from onward.web.admin_token import admin_token
-from onward.web.server import bind, serving, url_of
+from onward.web.server import bind, serving, traced, url_of
 
 T = TypeVar("T")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 SWITCH_SECONDS = 0.001  # how long a thread that reads a large history keeps the event loop from running
 YOUNG_OBJECTS = 10_000  # between collections; at the default, every call would run some
-TRACING_VARIABLES = ("OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 RESPAWN_SECONDS = 1.0
 M_MMAP_THRESHOLD, M_ARENA_MAX = -3, -8
 LARGE_BYTES = 8 << 20  # a body of this size goes back to the system when it is freed
@@ -87,25 +86,6 @@ async def _serve(settings: Settings, listener: socket.socket, announces: bool) -
         if parent:
             with contextlib.suppress(NotImplementedError):
                 loop.remove_reader(parent.sentinel)
-
-
-@contextlib.asynccontextmanager
-async def traced() -> AsyncIterator[Callable[..., None] | None]:
-    """What records spans, if the standard variables ask for any."""
-    asked = [os.environ.get(name, "").strip().lower() for name in TRACING_VARIABLES]
-    tracing = None
-    if any(asked) and asked[0] != "none" and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
-        try:
-            from onward.tracing import Tracing
-        except ModuleNotFoundError:
-            log.warning("OTEL_* variables are set, but traces need the `otel` extra: pip install '.[otel]'")
-        else:
-            tracing = Tracing(os.environ)
-    try:
-        yield tracing.record if tracing else None
-    finally:
-        if tracing:
-            await asyncio.to_thread(tracing.close)
 
 
 def _tune_process() -> None:

@@ -15,12 +15,11 @@ from onward.core.guessing import supplied_to
 from onward.core.state import State
 from onward.core.view import View
 from onward.core.window import least, room_for
+from onward.dialects.base import Dialect
 from onward.dialects.reasoning import demands_reasoning
 from onward.transcript.message import Kind
 from onward.transcript.transcript import Transcript
 
-# The tightest of the large providers' limits, less a margin. They apply once a view is no longer small.
-DEFAULT_MAX_BYTES, DEFAULT_MAX_IMAGES = 30 << 20, 100
 NOMINAL_ROOM = 16_000  # tokens that a manual compaction assumes when no window is known
 UNCACHED_CALLS = 4  # in a row, each large enough to be cached, that show a provider to have no cache
 
@@ -84,7 +83,8 @@ def may_be_signed(call: Call) -> bool:
 
 
 def _room(rules: Rules, call: Call, current: View, demand: Demand) -> Room:
-    usual_size, usual_images = (None, UNLIMITED) if current.is_small else (DEFAULT_MAX_BYTES, DEFAULT_MAX_IMAGES)
+    api = call.request.dialect if call.request else Dialect
+    usual_size, usual_images = (None, UNLIMITED) if current.is_small else (api.most_bytes, api.most_images)
     size = least(rules.images_max_bytes or usual_size, current.budget.size)
     overhead = len(call.request.envelope.body) - call.history.sums[-1].size if call.request else 0
     size = least(size and max(size - overhead, 1), demand.max_size) or UNLIMITED

@@ -62,6 +62,9 @@ class Dialect(ABC):
     own_headers: ClassVar[tuple[tuple[bytes, bytes], ...]] = ()  # that any request to its maker needs
     lists_models: ClassVar[bool] = True
     spurious_limits: ClassVar[tuple[int, ...]] = ()  # that its errors sometimes state of a larger window
+    # In one request: the tightest of its providers' limits, less a margin. They apply once a view is no longer small.
+    most_bytes: ClassVar[int] = 30 << 20
+    most_images: ClassVar[int] = 100
     binds_reasoning: ClassVar[bool] = False  # its reasoning is signed for the prefix that it followed
     requires_cap: ClassVar[bool] = False
     prompt_fields: ClassVar[tuple[str, ...]] = ("system", "instructions")
@@ -77,6 +80,10 @@ class Dialect(ABC):
     def found(self, path: str) -> dict[str, str | None]:
         """The groups of its route."""
         return match.groupdict() if (match := self.route.search(unquote(path).rstrip("/"))) else {}
+
+    def foreign(self, body: bytes) -> str:
+        """A name for another API that shares its route, if the body is of that one."""
+        return ""
 
     def model(self, path: str, envelope: Envelope) -> str:
         deployment = _DEPLOYMENT.search(path)

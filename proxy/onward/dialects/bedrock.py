@@ -9,7 +9,6 @@ from typing import Any
 
 import orjson
 
-from onward.dialects.envelope import Envelope
 from onward.dialects.framing import Framer, parse
 from onward.dialects.messages import Messages
 from onward.dialects.values import string
@@ -25,9 +24,10 @@ class Bedrock(Messages):
     route = re.compile(rf"/model/(?P<model>.+)/invoke(?P<stream>{STREAM_SUFFIX})?$")
     key_header = b"authorization"
     lists_models = False
+    most_bytes = 19_000_000
 
-    def unmanaged(self, envelope: Envelope) -> str:
-        return "" if "anthropic_version" in envelope.fields else "Bedrock's invoke for a model other than Claude"
+    def foreign(self, body: bytes) -> str:
+        return "" if b'"anthropic_version"' in body else "Bedrock's invoke for a model other than Claude"
 
     def naming(self, model: str) -> dict[str, bytes]:
         return {}

@@ -54,6 +54,7 @@ class Gemini(Dialect):
     fixed_fields = (*prompt_fields, "tools")
     joins = True  # the SDKs keep each chunk of a streamed reply as a message
     spurious_limits = (131_072,)
+    most_bytes, most_images = 95_000_000, 3000  # these err high, since a refusal for size is retried
 
     def path_to(self, model: str) -> str:
         return f"/v1beta/models/{model}:generateContent"
@@ -63,8 +64,10 @@ class Gemini(Dialect):
 
     def normalised(self, body: bytes) -> bytes | None:
         with suppress(ValueError):
-            if isinstance(inner := _get(editable(body), WRAPPER), dict):
+            if isinstance(inner := _get(whole := editable(body), WRAPPER), dict):
                 return dumps(inner | {WRAPPER: True})
+            if text := string(whole, self.key):  # as the SDK takes it
+                return dumps(whole | {self.key: [self.user([self.text_block(text)])]})
         return None
 
     def assembled(self, fields: Mapping[str, bytes], messages: Iterable[Bytes]) -> bytes:

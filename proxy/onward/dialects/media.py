@@ -39,7 +39,7 @@ def picture_tokens(data: str) -> int:
     start = data.find("base64,", 0, 200)
     encoded = data[start + 7 :][:HEADER_CHARACTERS] if start >= 0 else data[:HEADER_CHARACTERS]
     try:
-        header = base64.b64decode(encoded[: len(encoded) // 4 * 4])
+        header = base64.b64decode(encoded[: len(encoded) // 4 * 4], b"-_")  # either alphabet
         width, height = imagesize.get(io.BytesIO(header))
     except (ValueError, struct.error, SyntaxError):
         return UNKNOWN_IMAGE_TOKENS

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import reduce
 from itertools import groupby
 from typing import Any
 
@@ -139,10 +140,12 @@ class Messages(Dialect):
         is_adjusted = is_edited or any(string(block, "type") in ADJUSTING_BLOCKS for block in blocks)
         if not usage:
             return Usage(is_adjusted=True, is_final=False) if is_adjusted else None
-        found, passes = read_usage(usage, _prompt(usage), number(usage, "output_tokens")), listed(usage, "iterations")
+        passes = listed(usage, "iterations")
+        billed = [usage, *(each for each in passes if dig(each, "type") == "compaction")]  # the total leaves those out
+        found, *more = (read_usage(each, _prompt(each), number(each, "output_tokens")) for each in billed)
         return replace(
-            found,
-            is_adjusted=found.is_adjusted or is_adjusted or len(passes) > 1,
+            reduce(Usage.plus, more, found),
+            is_adjusted=found.is_adjusted or is_adjusted or len(passes) > 1 or bool(more),
             first_pass=_prompt(passes[0]) if dig(passes, 0, "type") == "message" and not is_edited else 0,
             is_final=dig(event, "type") != "message_start",
         )

@@ -54,7 +54,8 @@ EFFORT = _names(
 )
 SWITCHES = _names("chat_template_kwargs enable_thinking think")  # templates' own, which can turn thinking off
 ROUTES = _names("models fallbacks")  # to other models than the one named
-_OFF = ("none", "minimal", "disabled", False)
+_DIALS = ("type", "effort", "enabled", "thinkingBudget", "thinking_budget", "thinkingLevel", "thinking_level")
+_OFF = ("none", "minimal", "MINIMAL", "disabled", False)  # the last also equals a budget of 0
 
 
 def riding(envelope: Envelope) -> Fields:
@@ -78,7 +79,8 @@ def elsewhere(envelope: Envelope, dialect: Dialect) -> Fields:
 
 
 def _is_off(setting: Any) -> bool:
-    return any(each in _OFF for each in (setting, *(dig(setting, name) for name in ("type", "effort", "enabled"))))
+    setting = dig(setting, "thinkingConfig") or dig(setting, "thinking_config") or setting
+    return any(each in _OFF for each in (setting, *(dig(setting, name) for name in _DIALS)))
 
 
 def _harmless(name: str, raw: bytes) -> bytes:

@@ -13,6 +13,7 @@ class Vertex(Messages):
     )
     key_header = b"authorization"
     lists_models = False
+    most_bytes = 29_000_000
 
     def naming(self, model: str) -> dict[str, bytes]:
         return {}

@@ -37,7 +37,7 @@ IDENTITY_FIELDS = (
     *("session_id", "litellm_session_id", "conversation_id", "thread_id", "chat_id"),
 )
 IDENTITY_HOLDERS = ("metadata", "litellm_metadata", "labels")
-_IDENTITY_HEADER = re.compile(rb"(?:[a-z0-9]+-){1,3}(?:user|customer|chat|conversation)-id")
+_IDENTITY_HEADER = re.compile(rb"(?:[a-z0-9]+-){1,3}(?:user|customer|chat|conversation)-id|x-onward-memory")
 
 
 class Sender(NamedTuple):

@@ -15,7 +15,7 @@ from onward.agents.recognition import Purpose, own_limit
 from onward.compaction.checkpoint import Summary
 from onward.core.carrying import opened_with
 from onward.core.clues import clues_of, thread_of
-from onward.core.guessing import is_distinct
+from onward.core.guessing import is_distinct, keyed
 from onward.core.state import Limits
 from onward.dialects.wire import BadRequest, Unreadable
 from onward.engine.identity import TOKEN_CHANGED, Sender, TokenWatch
@@ -28,7 +28,6 @@ from onward.money.prices import PriceList
 from onward.settings import Settings
 from onward.store.database import StoreError
 from onward.store.store import Store
-from onward.transcript.history import MASKINGS
 from onward.upstream import headers as header
 from onward.upstream.headers import Headers
 
@@ -66,6 +65,8 @@ class Intake:
             return Bypass("off")
         if self._upstreams.would_break_signature(incoming):
             return Bypass(unmanaged=SIGNED)
+        if name := incoming.dialect.foreign(incoming.plain):
+            return Bypass(unmanaged=name)
         focus = header.get(incoming.headers, b"x-onward-focus")[:FOCUS_CHARACTERS] if compact == "now" else None
         try:
             call = await self._followed(await self._call(incoming, sender, focus), sender)
@@ -126,8 +127,8 @@ class Intake:
         model = dialect.model(incoming.path, request.envelope)[:MODEL_CHARACTERS]
         clues, target = clues_of(request, headers), self._upstreams.target(incoming, sender.scope, model)
         profile, stated = self._agents.profile(clues), _stated_limit(headers)
-        if profile.masks_results and request.history.maskings < MASKINGS:
-            reading.request = request = replace(request, history=replace(request.history, maskings=MASKINGS))
+        if (history := keyed(request.history, profile, sender.is_guessed)) is not request.history:
+            reading.request = request = replace(request, history=history)
         call = LiveCall(
             is_streamed=dialect.is_streamed(incoming.path, request.envelope.fields),
             history=request.history,
@@ -162,9 +163,8 @@ class Intake:
             call.terms = (await self._prices.find(model, origin, dialect.name, request.cache_seconds)).terms
         async with session.lock:
             call.warning = "" if await call.catch_up() else "store"
-        if (
-            focus and call.is_guessed and not is_distinct(call.history)
-        ):  # its summary would serve others that open alike
+        # Its summary would serve others that open alike.
+        if focus and call.is_guessed and not is_distinct(call.history):
             call.focus, call.warning = "", call.warning or FOCUS_IGNORED
         return call
 

@@ -19,6 +19,7 @@ from onward.transcript.history import History
 from onward.transcript.message import Role
 from onward.transcript.provenance import of_step
 from onward.transcript.secrets import redact
+from onward.transcript.text import ends
 
 EARLIEST, LATEST = 10, 100  # of the user's turns, in a history that arrives all at once
 
@@ -83,7 +84,6 @@ def _said(call: LiveCall, start: int) -> list[tuple[str, str]]:
         first = history.cuts[step - 1] if step else 0
         found = of_step(history.messages[first : history.step_end(at)], call.profile, is_opening=not step)[at - first]
         if found.voice >= Voice.ASIDE:
-            said.append(
-                (history.messages[at].digest.hex(), redact(found.words[: 2 * words.CHARACTERS])[: words.CHARACTERS])
-            )
+            kept = ends(redact(ends(found.words, 4 * words.CHARACTERS)), words.CHARACTERS)
+            said.append((history.messages[at].digest.hex(), kept))
     return said

@@ -33,7 +33,8 @@ class Recovery:
 
     async def retry(self, call: LiveCall, attempt: Attempt, refusal: Refusal) -> View | None:
         """The view to try next, or None if the refusal should go back to the client."""
-        if refusal.kind is ErrorKind.PAYLOAD:
+        is_vague = refusal.kind is ErrorKind.CONTEXT and not (refusal.limit or refusal.prompt_tokens)
+        if refusal.kind is ErrorKind.PAYLOAD or (is_vague and attempt.size > call.request.dialect.most_bytes):
             return await self._lighter(call, attempt.view, refusal, attempt.size)
         if not is_about_window(refusal):
             return None

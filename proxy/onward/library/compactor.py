@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import json
 import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from inspect import iscoroutinefunction
 from typing import Any
 
 from onward.agents import Agents
@@ -17,11 +17,12 @@ from onward.compaction.situation import Situation
 from onward.core.call import Call
 from onward.core.clues import clues_of, thread_of
 from onward.core.conversation import Conversation
+from onward.core.guessing import keyed
 from onward.core.model import KnownModel
 from onward.core.player import Player
 from onward.core.readings import Reading
 from onward.core.window import BUNDLED, Window
-from onward.dialects import spoken_in
+from onward.dialects import DIALECTS, spoken_in
 from onward.dialects.usage import Usage
 from onward.dialects.wire import BadRequest, Unreadable
 from onward.errors import InputError
@@ -49,9 +50,9 @@ class Compactor:
 
     def view(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """The request to send in place of `request`, which holds the whole history and is not changed."""
-        if not iscoroutinefunction(self._summarise):
+        if not (self._summarise and _runs_event_loop()):
             return self._view(request, None)
-        with ThreadPoolExecutor(1) as thread:  # this one may be running an event loop
+        with ThreadPoolExecutor(1) as thread:  # `summarise` may need a loop, and this thread's is held up
             return thread.submit(self._view, request, None).result()
 
     async def aview(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,22 +66,29 @@ class Compactor:
     def _view(self, request: Mapping[str, Any], loop: asyncio.AbstractEventLoop | None) -> dict[str, Any]:
         def write(call: Call, situation: Situation, end: int) -> str | None:
             assert self._summarise
-            return written_by(blocking(self._summarise, loop), situation, end, self._settings.summary_prompt)
+            self._lock.release()  # other views go on meanwhile, and `summarise` may ask for one itself
+            try:
+                return written_by(blocking(self._summarise, loop), situation, end, self._settings.summary_prompt)
+            finally:
+                self._lock.acquire()
 
+        body, unread = _encoded(request)
         with self._lock:
-            read = (reading := self._read(request)).request
+            read = (reading := self._read(body)).request
             if read.history.messages and not read.dialect.unmanaged(read.envelope):
                 player, call = Player(self._conversation, write, must_wait=True), self._call(reading)
                 view = player.view(call)
                 player.answered(call, view, Usage(view.tokens, cached=view.tokens))
                 if view.cap or view.checkpoint.changes_messages:
                     capped = read.dialect.capped(read.envelope, view.cap) if view.cap else {}
-                    return dict(json.loads(read.body(read.render(view.checkpoint), capped)))
-        return dict(json.loads(_encoded(request)))
+                    return dict(json.loads(read.body(read.render(view.checkpoint), capped))) | unread
+        return dict(json.loads(body)) | unread
 
-    def _read(self, request: Mapping[str, Any]) -> Reading:
-        body, readings = _encoded(request), self._conversation.readings
-        dialect = spoken_in(json.loads(body))
+    def _read(self, body: bytes) -> Reading:
+        request, readings = json.loads(body), self._conversation.readings
+        if "modelId" in request:  # its messages would pass for another API's
+            raise InputError("This is a request of Bedrock's Converse, which Onward does not manage.")
+        dialect = spoken_in(request)
         try:
             body = (isinstance(request.get(dialect.key), str) and dialect.normalised(body)) or body
             earlier = readings.closest(dialect, body, self._count)[0]
@@ -98,6 +106,7 @@ class Compactor:
         if not (window.prompt_limit or settings.max_context):
             raise InputError(f"The window of the model {model!r} is not known. Give `context_window`.")
         profile = self._agents.profile(clues := clues_of(request))
+        reading.request = request = replace(request, history=keyed(request.history, profile, is_guessed=True))
         return Call(
             history=request.history,
             profile=profile,
@@ -116,17 +125,32 @@ class Compactor:
         )
 
 
-def _encoded(request: object) -> bytes:
+def _runs_event_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
+
+
+def _encoded(request: object) -> tuple[bytes, dict[str, Any]]:
+    """The body, and the arguments that only an SDK can read, such as a time-out or a class for the reply."""
     if not isinstance(request, Mapping):
         raise InputError(f"A request must be a dict, not a {type(request).__name__}.")
-    try:
-        return json.dumps(dict(request), allow_nan=False, default=_plain).encode()
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"The request cannot be written as JSON: {error}.") from None
+    fields, unread = [], {}
+    for name, value in request.items():
+        try:
+            fields.append(json.dumps({name: value}, allow_nan=False, default=_plain)[1:-1])
+        except (TypeError, ValueError, RecursionError) as error:
+            if any(name == each.key for each in DIALECTS):
+                raise InputError(f"The request cannot be written as JSON: {error}.") from None
+            unread[name] = value
+    return f"{{{', '.join(fields)}}}".encode(), unread
 
 
 def _plain(value: Any) -> object:
     """Tool loops put the SDKs' own objects into their histories."""
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
     raise TypeError(f"it holds a {type(value).__name__}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 from concurrent.futures import Future
 
@@ -20,7 +21,10 @@ class serving:
     """
 
     def __init__(self, *, summarise: AnySummarise | None = None, **settings: object) -> None:
-        self._settings, self._summarise = settings_of({"port": 0, **settings}), checked(summarise)
+        key = (
+            os.environ.get("ONWARD_STORE_KEY") or None
+        )  # to pass it over would store in the clear what was to be sealed
+        self._settings, self._summarise = settings_of({"port": 0, "store_key": key, **settings}), checked(summarise)
         if self._settings.workers > 1:
             raise InputError("`serving` runs in one process, so `workers` must be 1.")
 
@@ -50,7 +54,8 @@ class serving:
         summarise = blocking(self._summarise, callers or asyncio.get_running_loop()) if self._summarise else None
         try:
             with server.bind(self._settings) as listener:
-                async with server.serving(self._settings, listener, summarise) as running:
+                async with server.traced() as tracer, server.serving(self._settings, listener, summarise) as running:
+                    running.engine.journal.tracer = tracer
                     started.set_result(server.url_of(listener) + running.engine.upstreams.suffix)
                     await asyncio.wrap_future(self._stop)
         except Exception as error:

@@ -15,7 +15,7 @@ _LOCAL = re.compile(r":|\.gguf$|^[/.~]|\\|^(ollama|ollama_chat|lm_studio|hosted_
 _BEDROCK = re.compile(r"(?:[a-z-]{2,6}\.)?anthropic\.(claude-[\w-]+?)(?:-v\d(?::\d)?)?")
 _ROUTE = re.compile(r"(?::(?:nitro|floor|exacto|online|thinking)|\[1m\])+$", re.IGNORECASE)
 _VERSION = re.compile(r"(?<![\d.])(\d{1,2})(?:[.-](\d{1,2}))?(?=-|$)")
-_DATE = re.compile(r"[-@](20\d\d-?[01]\d-?[0-3]\d|latest)$")
+_DATE = re.compile(r"[-@](20\d\d-?[01]\d-?[0-3]\d|latest|default)$")
 
 
 def lookup(model: str) -> tuple[int | None, int | None] | None:

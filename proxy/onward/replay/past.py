@@ -129,10 +129,9 @@ class Past:
 def costs(bill: Bill) -> dict[str, Any]:
     """Here what was paid is the direct bill."""
     names = {"paid": "direct", "fit": "under_fit", "save": "under_save"}
+    counts = ("calls", "estimated_calls", "unpriced_calls", "placeholder_calls", "calls_priced_by_family")
     return {
-        **{
-            name: int(bill.counts[name]) for name in ("calls", "estimated_calls", "unpriced_calls", "placeholder_calls")
-        },
+        **{name: int(bill.counts[name]) for name in counts},
         "tokens": {name: bill.tokens(amount) for name, amount in names.items()},
         "dollars": {name: round(bill.dollars[amount], 6) for name, amount in names.items()} if bill.dollars else None,
     }

@@ -15,7 +15,8 @@ KEY_BYTES, NONCE_BYTES = 32, 12
 
 
 def new_key() -> str:
-    return base64.urlsafe_b64encode(secrets.token_bytes(KEY_BYTES)).decode()
+    key = base64.urlsafe_b64encode(secrets.token_bytes(KEY_BYTES)).decode()
+    return new_key() if key.startswith("-") else key  # on a command line it would pass for a flag
 
 
 class Seal:

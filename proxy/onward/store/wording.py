@@ -20,12 +20,13 @@ OUTCOMES = {
     "cancelled": "it was no longer wanted",
     "no room": "the window has no room for one",
     "tool call": "the model called a tool instead",
+    "short": "the model's reply was too short for a summary",
     "": "it ended before any reply",
 }
 # By reason: the cause, and the end where that is not a number of calls.
 PAUSES = {
-    "size": ("the history was too long for the summariser", "until the model or the history is another"),
-    "schema": ("the provider refused the request for a summary", "until the model or the history is another"),
+    "size": ("the history was too long for the summariser", "until the model or the history changes"),
+    "schema": ("the provider refused the request for a summary", "until the model or the history changes"),
     "auth": ("the key was refused for summaries", ""),
     "quota": ("the account is out of credit or quota", ""),
     "other": ("the last summary failed", ""),
@@ -49,5 +50,5 @@ def pause(reason: str, calls_left: int, last_failure: str) -> str:
     end = end or (
         f"for {calls_left:,} more call{'' if calls_left == 1 else 's'}" if calls_left > 0 else "until the next call"
     )
-    detail = f" ({last_failure})" if reason == "other" and last_failure else ""
+    detail = f": {last_failure.rstrip('.')}" if reason == "other" and last_failure else ""
     return f"Summaries are paused {end}, because {cause}{detail}. Handoffs go on without them."

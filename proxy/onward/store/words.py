@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from cachetools import LRUCache
@@ -12,9 +12,9 @@ from onward.store import conversations
 from onward.store.database import Row, Statement
 from onward.store.store import Store
 from onward.transcript.matching import Query
-from onward.transcript.titles import is_telling, lines_of, title_of
+from onward.transcript.titles import lines_of, opening_lines, title_of
 
-CHARACTERS = 20_000  # kept of one message; a task with its template takes about half of that
+CHARACTERS = 20_000  # kept of one message, half at each end; a task with its template takes about half of that
 FIRST = 6  # messages in which a title is looked for: a chat has come to its point by then
 PEERS = 100  # the newest sessions, which show what is only a template
 BATCH, SEARCHED = 2000, 200_000  # messages
@@ -72,16 +72,14 @@ class Titles:
             batch = keys[start : start + PEERS]
             rows += await self._store.fetch(f"{columns} WHERE session IN ({', '.join('?' * len(batch))})", *batch)
         lines = {key: (scope, await self._lines_of(key, updated)) for key, scope, updated in rows}
-        times = defaultdict[str, Counter[str]](Counter)
+        peers = defaultdict[str, list[set[str]]](list)
         for scope, own in lines.values():
-            times[scope].update(set(own))
-        return {key: title_of(lines[key][1], times[lines[key][0]]) for key in keys if key in lines}
+            peers[scope].append(set(own))
+        return {key: title_of(lines[key][1], peers[lines[key][0]]) for key in keys if key in lines}
 
     async def _lines_of(self, key: str, updated: float) -> list[str]:
         if (key, updated) not in self._lines:
             rows = await self._store.fetch(_FIRST_WORDS, key, key, FIRST)
             messages = [lines_of(self._store.decoded(text, str, "words", key, digest)) for digest, text in rows]
-            self._lines[key, updated] = next(
-                filter(is_telling, messages), max(messages, key=lambda each: len("".join(each)), default=[])
-            )
+            self._lines[key, updated] = opening_lines(messages)
         return self._lines[key, updated]

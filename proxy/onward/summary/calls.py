@@ -13,6 +13,7 @@ from enum import StrEnum
 from onward.compaction.checkpoint import Checkpoint, Summary
 from onward.compaction.fold import summary_target
 from onward.compaction.situation import Situation
+from onward.core.guessing import is_distinct
 from onward.core.meter import Meter
 from onward.core.model import KnownModel
 from onward.core.state import Reason
@@ -148,6 +149,8 @@ async def _riding(writer: Writer) -> Summary | None:
         if length <= covered or length < checkpoint.fold:
             return None
         history = call.history.upto(length)
+        if call.is_guessed and not is_distinct(history):  # others may get this summary, and have another system prompt
+            return None
         if _awaits_server(history):
             continue
         shown = replace(checkpoint, edits={at: edit for at, edit in checkpoint.edits.items() if at < length})

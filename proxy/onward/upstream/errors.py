@@ -96,6 +96,7 @@ _SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\b(max (model|seq|sequence|context) (len|length|tokens)|n(um)? ctx( slot)?)\b": "maximum context length",
     r"\bmax total tokens \(": "total (",
     r"\bmax(imum)? (number of )?(output|completion|new) (tokens|length)": "CAP",
+    r"\bmaximum tokens (you requested|value)": "CAP",
 }
 _GLOSSARY = [(re.compile(pattern), spelling) for pattern, spelling in _SPELLINGS.items()]
 

@@ -11,7 +11,7 @@ from onward.compaction.checkpoint import BLANK, Checkpoint
 from onward.compaction.layout import without_outgrown
 from onward.core.readings import Shown
 from onward.store.recording import Recording
-from onward.store.records import Event
+from onward.store.records import Event, Position
 from onward.transcript.history import History
 from onward.web import reading
 from onward.web.reading import Finder, Found
@@ -56,10 +56,11 @@ class Sources:
         if history is None:
             history = self.recording.history(position.exact, event.dialect, self._last or History())
             self._last = history or self._last
-        if history is None:
-            return None
+        return None if history is None else Source(history, self.prompt(position))
+
+    def prompt(self, position: Position) -> str | None:
         is_held = self.held and self.held.prompt_digest == position.prompt
-        return Source(history, self.held.prompt if self.held and is_held else self.recording.text(position.prompt))
+        return self.held.prompt if self.held and is_held else self.recording.text(position.prompt)
 
 
 def view_of(event: Event, source: Source | None, checkpoint: Checkpoint | None) -> dict[str, Any]:

@@ -119,9 +119,9 @@ class Finder:
     def _found(self, within: Iterable[Passage]) -> list[Found]:
         found = []
         for passage in within:
-            if passage.text not in self._excerpts:
-                self._excerpts[passage.text] = self._query.find(passage.text)
-            if excerpt := self._excerpts[passage.text]:
+            for text in {passage.text, passage.tool} - self._excerpts.keys():
+                self._excerpts[text] = self._query.find(text)
+            if excerpt := self._excerpts[passage.text] or self._excerpts[passage.tool]:
                 found.append(Found(passage.place, passage.treatment, *excerpt))
         return found
 
@@ -143,8 +143,8 @@ def _kept(message: Message, keep: Keep, edit: Edit, tools: dict[str | None, str]
         if number in keep.without:
             continue
         if part.kind in (Kind.CALL, Kind.RESULT):
-            names.append(tools.get(part.call_id, ""))
-        is_binary = part.kind is Kind.IMAGE or (part.kind is Kind.SIGNED and not part.text)
+            names.append(part.name or tools.get(part.call_id, ""))
+        is_binary = part.kind is Kind.IMAGE or (part.kind in (Kind.SIGNED, Kind.THOUGHT) and not part.text)
         texts.append(edit.parts.get(number, f"[{part.kind}]" if is_binary else part.text))
     place, tool = reference(keep.index), ", ".join(filter(None, dict.fromkeys(names)))
     yield Passage(place, message.role, tool, _treatment(edit), "\n".join(filter(None, texts)))

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import uvicorn
 
 from onward.engine.engine import Engine
 from onward.errors import SettingError
+from onward.logs import log
 from onward.settings import Settings
 from onward.summary.text_form import Summarise
 from onward.web.app import App
@@ -21,6 +23,7 @@ DRAIN_SECONDS = 600  # that open streams get to finish after SIGTERM
 WATCHER_SECONDS = 1.0  # that a stream of Onward's own events gets
 KEEP_ALIVE_SECONDS = 620  # longer than clients and load balancers keep a connection, so that they close it first
 BACKLOG = 4096
+TRACING_VARIABLES = ("OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
 def bind(settings: Settings) -> socket.socket:
@@ -93,3 +96,24 @@ async def serving(
         finally:
             server.should_exit = True
             await task
+
+
+@contextlib.asynccontextmanager
+async def traced() -> AsyncIterator[Callable[..., None] | None]:
+    """What records spans, if the standard variables ask for any. They may be an agent's, so none stops Onward."""
+    asked = [os.environ.get(name, "").strip().lower() for name in TRACING_VARIABLES]
+    tracing = None
+    if any(asked) and asked[0] != "none" and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
+        try:
+            from onward.tracing import Tracing
+
+            tracing = Tracing(os.environ)
+        except ModuleNotFoundError:
+            log.warning("OTEL_* variables are set, but traces need the `otel` extra: pip install '.[otel]'")
+        except Exception as error:
+            log.warning("no traces are sent, since the SDK refuses the OTEL_* variables: %s", error)
+    try:
+        yield tracing.record if tracing else None
+    finally:
+        if tracing:
+            await asyncio.to_thread(tracing.close)

@@ -84,7 +84,8 @@ class Views:
 
         def search() -> Response:
             spans = past.spans(finder, calls, sources, checkpoints)
-            return self._answer(_in_held(finder, sources.held, checkpoints) | {"spans": spans, "skipped": 0})
+            prompts = {"unknown_prompts": sum(sources.prompt(each.position) is None for each in calls if each.position)}
+            return self._answer(_in_held(finder, sources.held, checkpoints) | {"spans": spans, "skipped": 0} | prompts)
 
         return await asyncio.to_thread(search)
 

@@ -1,9 +1,9 @@
 // What a checkpoint did with each message, and what fills its view.
 
-const TREATMENTS = { recalled: "Recalled", shortened: "Shortened", folded: "Folded", kept: "Kept" };
+const TREATMENTS = { recalled: "Recalled", shortened: "Shortened", folded: "Newly folded", kept: "Kept" };
 const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
 
-/** Sizes within the view are by Onward's count, so they are scaled to the provider's. */
+/** Sizes within the view are by Onward's count, so they are scaled to the provider's, and given as shares. */
 function fillBar(checkpoint, fixedTokens) {
   const shown = (treatment) => sum(checkpoint.contents.filter((item) => item.treatment === treatment), "shown");
   const parts = checkpoint.handoff?.parts ?? [];
@@ -24,7 +24,7 @@ function fillBar(checkpoint, fixedTokens) {
     svg("svg", { class: "bar", "aria-hidden": "true" }, scaled.map(([kind, , tokens], index) =>
       svg("rect", { class: kind, x: share(sum(scaled.slice(0, index), 2)), width: share(tokens), height: "100%" }))),
     h("ul", { class: "legend" }, scaled.map(([kind, label, tokens]) =>
-      h("li", {}, h("i", { class: kind }), `${label} ${brief(Math.round(tokens))}`))));
+      h("li", {}, h("i", { class: kind }), `${label} ${percent(tokens / checkpoint.tokens_after)}`))));
 }
 
 function itemRow({ reference, role, tool, subject, tokens, shown }) {

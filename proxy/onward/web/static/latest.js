@@ -4,7 +4,7 @@ function notHeld(records) {
   const cause = "Onward no longer holds the messages of those calls: it keeps a history in memory only, and loses it " +
     "on a restart or when memory is short. ";
   return records
-    ? "Those calls were made before the setting record was on, or while the store was failing."
+    ? "Those calls were not recorded. The setting record was off, the store was failing, or a call was cut off."
     : [cause, "With ", h("code", {}, "--record on"), " it would store each message once, and could show and search " +
       "every call's view, also after a restart."];
 }
@@ -14,7 +14,7 @@ const placeOf = ({ place, treatment }) =>
 
 function passageOf(passage) {
   const { role, tool, treatment, text } = passage;
-  const notes = nodes([treatment !== "added" && role, tool, !["kept", "added"].includes(treatment) && treatment]);
+  const notes = nodes([treatment !== "added" && role !== passage.place && role, tool, !["kept", "added"].includes(treatment) && treatment]);
   return h("article", { class: `passage ${treatment}` },
     h("h3", {}, placeOf(passage), " ", h("span", { class: "quiet" }, notes.join(" · "))), h("pre", {}, text));
 }
@@ -24,7 +24,7 @@ async function viewOf(session, conversation, call) {
   const view = await get(`sessions/${session}/view?${new URLSearchParams({ conversation, ...(call && { call }) })}`);
   const whole = (passages) => h("div", { class: "scrolls whole", tabindex: 0 }, passages.map(passageOf));
   if (view.held) {
-    const verdict = view.unchanged ? "This call went unchanged." : "These are the messages as the model got them.";
+    const verdict = `These are the messages as the ${view.unchanged ? "agent sent" : "model got"} them.`;
     return [h("p", {}, verdict, " The definitions of tools are not shown."), whole(view.passages)];
   }
   if (view.is_temporary) return h("p", { class: "quiet" }, "Its view was never sent or never stored.");

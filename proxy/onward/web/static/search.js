@@ -11,7 +11,7 @@ const excerpts = (places) => places.map((found) =>
     found.before, h("mark", {}, found.match), found.after, "…"));
 
 /** `linkTo` gives the address of a call, and `causeAt` a link to the checkpoint that it made, if it made one. */
-async function searchPanel(session, conversation, query, linkTo, causeAt) {
+async function searchPanel(session, conversation, query, linkTo, causeAt, others) {
   const found = await get(`sessions/${session}/search?${new URLSearchParams({ q: query, conversation })}`);
   const callLink = (ordinal) => h("a", { href: linkTo(ordinal) }, exact(ordinal));
   const step = ({ state, first, last, places }) =>
@@ -22,11 +22,31 @@ async function searchPanel(session, conversation, query, linkTo, causeAt) {
       state !== "absent" && state !== "unknown" && causeAt(first) && h("p", { class: "quiet" }, causeAt(first)),
       excerpts(places));
   const has = (state) => found.spans.some((span) => span.state === state);
+  const searched = found.spans.at(-1)?.last;
   return [
     h("h2", {}, "Search for “", query, "”"),
-    !has("in") && !has("out") && !has("unknown") && h("p", {}, "No call had it."),
+    !has("in") && !has("out") && !has("unknown") && h("p", {}, searched
+      ? `It was not found in the ${counted(searched, "call")} of this conversation.`
+      : "No call of this conversation has ended, so there is nothing to search."),
     h("ol", { class: "steps" }, found.spans.map(step)),
     has("unknown") && h("p", { class: "quiet" }, "Where it is not known, only the text that checkpoints store was " +
       "searched. ", notHeld(found.records)),
+    h("p", { class: "quiet" }, "Not searched: the definitions of tools, reasoning that is shown as [thought]",
+      found.unknown_prompts > 0 && `, the system prompt of ${counted(found.unknown_prompts, "earlier call")}`, "."),
+    others.length > 0 && h("p", {}, "Search this session's other conversations: ", others.map((link) => [link, " "])),
   ];
+}
+
+/** Marks the first place in a view that has the text, and scrolls the view to it. */
+function markIn(panel, query) {
+  const pattern = new RegExp(query.replace(/[^\w\s]/g, (sign) => (sign < "\x7f" ? `\\${sign}` : sign))
+    .replace(/\s+/g, "\\s+"), "i");
+  const text = [...panel.querySelectorAll(".whole pre")].find((each) => pattern.test(each.textContent))?.firstChild;
+  if (!text) return;
+  const match = pattern.exec(text.data), range = new Range(), mark = h("mark");
+  range.setStart(text, match.index);
+  range.setEnd(text, match.index + match[0].length);
+  range.surroundContents(mark);
+  const view = mark.closest(".whole");
+  view.scrollTop += mark.getBoundingClientRect().top - view.getBoundingClientRect().top - view.clientHeight / 3;
 }

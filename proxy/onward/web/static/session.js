@@ -18,12 +18,14 @@ function tiles({ totals, savings, shadow }, { window, history_tokens: history = 
   ];
 }
 
+const isOnlyRelayed = (calls) => calls.length > 0 && calls.every((call) => call.role === "relayed");
+
 function withoutCheckpoint(calls) {
   const says = (title, text) => [h("h2", {}, title), h("p", { class: "quiet" }, text)];
   if (isStoreFaulty() || calls.some((call) => call.warning === "store")) {
     return says("No checkpoint was stored", "The store has failed, so calls may have been shortened with no record.");
   }
-  if (calls.length && calls.every((call) => call.role === "relayed")) {
+  if (isOnlyRelayed(calls)) {
     return says("Only relayed", "Onward did not read these calls: they hold no whole history in a format that it " +
       "manages, or the client asked it not to. They went unchanged, and their cost is not known.");
   }
@@ -45,16 +47,17 @@ class SessionView {
     this.list = h("ol", { class: "links" });
     this.ledger = h("section", { class: "card ledger" });
     this.panel = h("section", { class: "card panel", "aria-label": "What the model saw" });
-    const query = h("input",
-      { type: "search", "aria-label": "Search what the model saw", maxlength: 200, required: true,
+    const query = this.query = h("input",
+      { type: "search", "aria-label": "Search what the model saw", maxlength: 200, required: true, pattern: ".*\\S.*",
       placeholder: "Find where a text left the view, and where it came back" });
     const onsubmit = (event) =>
-      (event.preventDefault(), (this.shown = null), this.go(`find:${query.value}`), this.reveal(), refresh());
+      (event.preventDefault(), (this.shown = null), this.go(`find:${query.value.trim()}`), this.reveal(), refresh());
+    this.form = h("form", { class: "row find", onsubmit }, query, h("button", {}, "Search"));
     this.node = h("div", { hidden: true },
       h("div", { class: "heading" }, this.head, this.actions), this.tiles,
       h("section", { class: "card" },
         h("div", { class: "row" }, h("h2", {}, "Tokens per call"), legend()), this.chart.node),
-      h("form", { class: "row find", onsubmit }, query, h("button", {}, "Search")),
+      this.form,
       this.failures,
       h("div", { class: "columns" },
         this.panel,
@@ -117,7 +120,8 @@ class SessionView {
       h("h2", {}, "Conversations"),
       h("ol", { class: "links" }, session.conversations.map((each) => this.conversationEntry(each, conversation))),
     ]);
-    redraw(this.list, this.entry("view", selected, "", "Latest view", ""),
+    this.form.hidden = isOnlyRelayed(calls);
+    redraw(this.list, !isOnlyRelayed(calls) && this.entry("view", selected, "", "Latest view", ""),
       checkpoints.map((each) => this.checkpointEntry(each, selected)).reverse());
     this.chart.show(calls, selected);
     await this.open(selected, conversation);
@@ -153,6 +157,8 @@ class SessionView {
       throw error;
     });
     keepingFocus(this.panel, () => this.panel.replaceChildren(...nodes([content])));
+    if (selected.startsWith("find:")) this.query.value = this.found = selected.slice("find:".length);
+    else if (this.found && selected.startsWith("call:")) markIn(this.panel, this.found);
     if (this.isRevealing) this.panel.scrollIntoView({ block: "start" });
     this.isRevealing = false;
     this.shown = showing;
@@ -168,7 +174,9 @@ class SessionView {
       h("a", { href: this.link(call.checkpoint) },
         headingOf(listed(call.checkpoint), this.calls.makers.get(call.checkpoint)));
     const causeAt = (ordinal) => calls[ordinal - 1]?.trigger && originOf(calls[ordinal - 1]);
-    if (kind === "find") return searchPanel(this.id, conversation, value, linkTo, causeAt);
+    const others = this.session.conversations.filter(({ id, role }) => id !== conversation && role !== "relayed")
+      .map(({ id, role }) => h("a", { class: "step", href: sessionLink(this.id, selected, id) }, ROLES[role] ?? role));
+    if (kind === "find") return searchPanel(this.id, conversation, value, linkTo, causeAt, others);
     if (kind === "call") return callPanel(this.id, calls[value - 1], originOf(calls[value - 1]), linkTo);
     return checkpointPanel(this.id, listed(selected), this.calls.makers.get(selected));
   }
