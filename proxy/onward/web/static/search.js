@@ -31,7 +31,7 @@ async function searchPanel(session, conversation, query, linkTo, causeAt, others
     h("ol", { class: "steps" }, found.spans.map(step)),
     has("unknown") && h("p", { class: "quiet" }, "Where it is not known, only the text that checkpoints store was " +
       "searched. ", notHeld(found.records)),
-    h("p", { class: "quiet" }, "Not searched: the definitions of tools, reasoning that is shown as [thought]",
+    h("p", { class: "quiet" }, "Not searched: the definitions of tools, hidden reasoning",
       found.unknown_prompts > 0 && `, the system prompt of ${counted(found.unknown_prompts, "earlier call")}`, "."),
     others.length > 0 && h("p", {}, "Search this session's other conversations: ", others.map((link) => [link, " "])),
   ];
