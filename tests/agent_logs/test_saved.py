@@ -6,7 +6,7 @@ import pytest
 from onward.agent_logs import saved
 from tests.support.conversation import Conversation
 
-DIALECTS = ("chat", "responses", "messages")
+DIALECTS = ("chat", "responses", "messages", "gemini")
 HELLO = {"role": "user", "content": "Hello."}
 
 
@@ -15,7 +15,7 @@ def conversation(dialect, steps=3):
 
 
 def items(body):
-    return body.get("messages") or body["input"]
+    return body.get("messages") or body.get("contents") or body["input"]
 
 
 def sent(node):
@@ -63,7 +63,7 @@ def test_a_last_reply_is_not_a_call_and_other_fields_are_dropped(tmp_path):
         (lines([HELLO, 3]), "entry 2 is not a message"),
         (lines([{"conversations": []}]), "entry 1 is not a message"),
         (lines([HELLO, {"role": "robot", "content": ""}]), "message 2 has the unknown role 'robot'"),
-        (lines([{"role": "user", "parts": [{"text": "Hello."}]}]), "message 1 has no `content`"),
+        (lines([{"role": "user", "text": "Hello."}]), "message 1 has no `content`"),
         (lines([{"messages": {}}]), "not an array"),
         (lines([{"role": "system", "content": "Be brief."}]), "no user or assistant message"),
         (lines([{"input": "Go on.", "previous_response_id": "r"}]), "the provider holds the history"),
