@@ -1,8 +1,9 @@
 import time
 from datetime import date
 
+from onward.store.locations import database_at
 from onward.store.records import Activity, Event, EventKind, Identity
-from onward.store.store import Store, database_at
+from onward.store.store import Store
 
 
 async def test_savings_are_totalled_by_day_and_model(cli):

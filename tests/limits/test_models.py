@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 from onward.core.state import Limits
 from onward.limits.models import GUESSED_SECONDS, Models
-from onward.store.store import Store, database_at
+from onward.store.locations import database_at
+from onward.store.store import Store
 
 
 async def test_a_stated_limit_does_not_prolong_a_guess(tmp_path, monkeypatch):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from onward.store.store import Store, database_at
+from onward.store.locations import database_at
+from onward.store.store import Store
 from tests.support.postgres import running_server
 
 

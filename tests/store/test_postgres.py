@@ -9,8 +9,9 @@ import pytest
 
 from onward.settings import SettingError
 from onward.store.database import StoreError
+from onward.store.locations import database_at
 from onward.store.postgres_pool import CONNECTIONS
-from onward.store.store import Store, database_at
+from onward.store.store import Store
 from tests.store.samples import LIMITS, WHO
 from tests.support.onward import PATIENCE_SECONDS, free_port, until
 from tests.support.postgres import ESCAPED, PASSWORD, Link, running_server

@@ -14,9 +14,9 @@ import pytest
 from onward.errors import SettingError
 from onward.settings import load
 from onward.store.database import StoreError, WrongKey
+from onward.store.locations import is_postgres
 from onward.store.rekeying import rekey
 from onward.store.sealing import Seal, new_key
-from onward.store.store import is_postgres
 from tests.store.samples import CHECKPOINT, WHO, fill
 from tests.store.test_store import assert_holds_the_samples, run_sql
 from tests.support.postgres import running_server

@@ -18,8 +18,9 @@ from onward.money.prices import PriceList
 from onward.store import catalogue, memories
 from onward.store.database import NewerSchema, StoreError, migrations
 from onward.store.journal import Journal
+from onward.store.locations import is_postgres
 from onward.store.records import Activity, Event, EventKind, Identity, SessionRow
-from onward.store.store import EXPIRE_BATCH, Store, is_postgres
+from onward.store.store import EXPIRE_BATCH, Store
 from onward.transcript.tokens import Baseline
 from tests.store.samples import (
     AWKWARD,
@@ -40,7 +41,7 @@ from tests.support.postgres import running_server
 TABLES = ("sessions", "checkpoints", "summaries", "answered", "events", "memories")
 HOLDER = """
 import asyncio, sys
-from onward.store.store import database_at
+from onward.store.locations import database_at
 
 async def hold():
     async with database_at(sys.argv[1]).claim("job") as is_ours:

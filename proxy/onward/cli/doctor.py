@@ -28,8 +28,9 @@ from onward.limits.models import Models
 from onward.recall.search import best_of
 from onward.settings import Settings, load
 from onward.store.database import StoreError, Unopenable
+from onward.store.locations import database_at, is_postgres
 from onward.store.records import IN_MEMORY
-from onward.store.store import Store, database_at, is_postgres
+from onward.store.store import Store
 from onward.tokenizer import load_vocabulary
 from onward.upstream import headers as header
 from onward.upstream.client import FAILURES, Target, Upstream, UpstreamError

@@ -15,9 +15,10 @@ from onward.logs import log
 from onward.settings import Settings, load
 from onward.store import catalogue
 from onward.store.database import StoreError
+from onward.store.locations import database_at, is_postgres
 from onward.store.orders import Ambiguous
 from onward.store.records import IN_MEMORY, Identity
-from onward.store.store import Store, database_at, is_postgres
+from onward.store.store import Store
 
 
 async def exists(location: str) -> bool:

@@ -26,8 +26,9 @@ from onward.money.prices import PriceList
 from onward.settings import Settings, store_warning
 from onward.store.database import StoreError
 from onward.store.journal import Journal
+from onward.store.locations import database_at
 from onward.store.processes import HEARTBEAT_SECONDS
-from onward.store.store import Store, database_at
+from onward.store.store import Store
 from onward.summary.jobs import Summariser
 from onward.summary.text_form import Summarise
 from onward.tokenizer import Tokenizer

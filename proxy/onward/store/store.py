@@ -11,26 +11,21 @@ import asyncio
 import contextlib
 import hashlib
 import json
-import logging
 import math
-import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, Literal, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from cachetools import LRUCache
 
 from onward.compaction.checkpoint import Checkpoint, Head, Summary
 from onward.core.state import MOST_HEADS, MOST_SUMMARIES, Limits, Pin, State, Suppression
-from onward.errors import SettingError
 from onward.store import activity as activities
-from onward.store.database import Database, MustReopen, Row, Statement, StoreError, Unopenable, WrongKey
-from onward.store.in_memory import InMemory
+from onward.store.access import Access
+from onward.store.database import Database, Row, Statement, StoreError
 from onward.store.processes import is_gone, this_process
 from onward.store.records import (
-    IN_MEMORY,
     INTERRUPTED,
     Activity,
     Event,
@@ -41,25 +36,14 @@ from onward.store.records import (
     encode,
     with_message,
 )
-from onward.store.sealing import Seal
-from onward.store.sqlite import SQLite
 
-T = TypeVar("T")
 Column = Literal["suppression", "supplied", "compact", "carried"]
-log = logging.getLogger("onward")
-REOPEN_SECONDS = 1.0
-COMPLAIN_SECONDS = 10.0  # between log lines about one lasting fault
 EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in between
 FORGOTTEN_SECONDS = 86400.0  # for which no call that was in flight can bring a session back
 NOTED_SESSIONS = 16_384  # more than one process has calls in flight
 MOST_UNFINISHED = 1000
-TRIAL_BYTES = 64 << 10  # about a checkpoint's, since a smaller write can work on a full disk
 CHECKPOINT_BATCH = 50
-SEALED_FROM = 3  # the first format that can be encrypted
 
-_MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
-_KEY_FAILURE = re.compile(r"onward_meta\b(?!\.name)")  # in any language that the database speaks
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _NAMES = json.JSONEncoder(separators=(",", ":"))
 _SESSION_ROW = (
     "SELECT s.revision, s.calls, s.baselines, l.data, f.forgotten FROM (SELECT 1) AS one "
@@ -73,15 +57,6 @@ _FORGOTTEN = (
 _NOTE_FORGOTTEN = (
     "INSERT INTO onward_forgotten VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET forgotten = excluded.forgotten"
 )
-_TAKE_KEY = (
-    "INSERT INTO onward_meta SELECT 'key', CAST(? AS TEXT) WHERE NOT EXISTS (SELECT 1 FROM onward_sessions) "
-    "ON CONFLICT DO NOTHING"
-)
-# Opens every write, so that a process which still has an old key, or none, cannot add to the store. No value is null.
-_FAIL_UNLESS_KEY = (
-    "INSERT INTO onward_meta SELECT 'check', NULL "
-    "WHERE coalesce((SELECT value FROM onward_meta WHERE name = 'key'), '') <> ?"
-)
 _TOUCH = (
     "INSERT INTO onward_sessions (session, scope, name, created, updated, calls, baselines) "
     "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session) DO UPDATE SET updated = excluded.updated, "
@@ -90,179 +65,16 @@ _TOUCH = (
 )
 
 
-def is_postgres(location: str) -> bool:
-    return location.startswith(("postgresql://", "postgres://"))
-
-
-def database_at(location: str) -> Database:
-    """Raises SettingError."""
-    if location == IN_MEMORY:
-        return InMemory()
-    if not is_postgres(location):
-        if _MISTYPED_URL.search(location):  # as a file's name, its password would be logged
-            raise SettingError("The store must be a file's path, or a URL that begins with postgresql://.")
-        return SQLite(Path(location).expanduser())
-    try:
-        from onward.store.postgres import Postgres
-    except ModuleNotFoundError as error:
-        if error.name != "asyncpg":
-            raise
-        raise SettingError(
-            "A PostgreSQL store needs the `postgres` extra. In Onward's folder, run: pip install '.[postgres]'"
-        ) from None
-    return Postgres(location)
-
-
-class Store:
-    """Every method raises StoreError on a fault, after logging and counting it."""
-
+class Store(Access):
     def __init__(self, database: Database, key: bytes | None = None) -> None:
-        self.database, self.seal = database, Seal(key)
-        self.salt = secrets.token_bytes(16)  # serves until the stored one can be read
-        self.faults = 0
-        self.fault_listeners: list[Callable[[], None]] = []
-        self.fault: str | None = None  # the latest, until the same kind of access works again
-        self._failing: dict[str, str] = {}
-        self._is_open = False
-        self._reopening: asyncio.Task[None] | None = None
-        self._complained = -1e9
+        super().__init__(database, key)
         self._last_calls: LRUCache[str, float] = LRUCache(NOTED_SESSIONS)
-        self._writes: set[asyncio.Future[bool]] = set()
-
-    async def open(self) -> None:
-        """Raises Unopenable. Any other fault is only logged, and opening goes on in the background."""
-        try:
-            await self._guarded("open", self._open)
-        except StoreError:
-            self._reopen()
-        except Unopenable:
-            await self.database.close()
-            raise
-
-    async def close(self) -> None:
-        await asyncio.gather(*self._writes, return_exceptions=True)
-        if self._reopening:
-            self._reopening.cancel()
-            await asyncio.wait([self._reopening])
-        await self.database.close()
-
-    async def _open(self) -> None:
-        await self.database.open(SEALED_FROM if self.seal.mark else 0)
-        await self._check_key()
-        query = "SELECT value FROM onward_meta WHERE name = 'salt'"
-        if not await self.database.fetch(query):
-            insert = "INSERT INTO onward_meta VALUES ('salt', ?) ON CONFLICT DO NOTHING"
-            await self.database.write([(insert, [(self.salt.hex(),)])])
-        try:
-            self.salt = bytes.fromhex((await self.database.fetch(query))[0][0])
-        except ValueError:
-            raise StoreError(f"{self.database.description}: the salt is damaged") from None
-        self._is_open = True
-
-    async def _check_key(self) -> None:
-        """A store without sessions takes the key that it is first opened with."""
-        query, mark = "SELECT value FROM onward_meta WHERE name = 'key'", self.seal.mark
-        if mark and not await self.database.fetch(query):
-            await self.database.write([(_TAKE_KEY, [(mark,)])])
-        found = "".join(value for (value,) in await self.database.fetch(query))
-        if found != mark:
-            raise WrongKey(self.database.description, has_key=bool(mark), is_sealed=bool(found))
-
-    async def erase_remnants(self) -> None:
-        """What a change of key has left of the old texts, until this has once run to its end."""
-        if await self.fetch("SELECT 1 FROM onward_meta WHERE name = 'remnants'"):
-            await self.database.erase_deleted(is_thorough=True)
-            await self.write([("DELETE FROM onward_meta WHERE name = 'remnants'", [()])])
-
-    def _reopen(self) -> None:
-        """Not left to the next call, which would wait for it, and has already hashed its scope with the wrong salt."""
-        self._is_open = False
-        if self._reopening is None or self._reopening.done():
-            self._reopening = asyncio.create_task(self._keep_opening())
-
-    async def _keep_opening(self) -> None:
-        while not self._is_open:
-            await asyncio.sleep(REOPEN_SECONDS)
-            try:
-                with contextlib.suppress(StoreError):
-                    await self._guarded("open", self._open)
-            except Unopenable as error:
-                self._complain("open", str(error))
-
-    async def _guarded(self, access: str, operation: Callable[[], Awaitable[T]]) -> T:
-        if not self._is_open and access != "open":
-            self._count_fault()
-            raise StoreError(self.fault or "the store is not open")
-        try:
-            result = await operation()
-        except StoreError as error:
-            self._complain("open" if isinstance(error, MustReopen) else access, str(error))
-            if isinstance(error, MustReopen):
-                self._reopen()
-            raise
-        if access in self._failing and result is not False:  # a write of nothing works even on a full disk
-            del self._failing[access]
-            self.fault = next(iter(self._failing.values()), None)
-            log.info("the store can %s again", access)
-        return result
-
-    def _count_fault(self) -> None:
-        self.faults += 1
-        for listener in self.fault_listeners:
-            listener()
-
-    def _complain(self, access: str, fault: str) -> None:
-        self._count_fault()
-        if self._failing.get(access) != fault or time.monotonic() > self._complained + COMPLAIN_SECONDS:
-            self._complained = time.monotonic()
-            log.error("the store cannot %s, so calls are served from temporary views: %s", access, fault)
-        self.fault = self._failing[access] = fault
-
-    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
-        return await self._guarded("read", lambda: self.database.fetch(sql, *_storable(values)))
-
-    async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
-        """Runs to its end even if the caller is cancelled."""
-        statements = [(sql, [_storable(row) for row in rows]) for sql, rows in statements]
-        task = asyncio.ensure_future(self._guarded("write", lambda: self._write(statements, guard)))
-        self._writes.add(task)
-        task.add_done_callback(self._written)
-        return await asyncio.shield(task)
-
-    async def _write(self, statements: Sequence[Statement], guard: int | None) -> bool:
-        checked = [(_FAIL_UNLESS_KEY, [(self.seal.mark,)]), *statements]
-        try:
-            return await self.database.write(checked, None if guard is None else guard + 1)
-        except StoreError as error:
-            if _KEY_FAILURE.search(str(error)):
-                raise MustReopen(f"{self.database.description}: its key has been changed") from None
-            raise
-
-    def _written(self, task: asyncio.Future[bool]) -> None:
-        self._writes.discard(task)
-        if not task.cancelled():
-            task.exception()  # already logged
-
-    def sealed(self, record: Any, *place: str) -> str:
-        """How conversation text is stored. Every place is listed in `rekeying`."""
-        return self.seal.close(encode(record), *place)
-
-    def decoded(self, text: str, kind: type[T], *place: str) -> T:
-        """With the place that it was sealed for, if it is conversation text."""
-        try:
-            return decode(self.seal.open(text, *place) if place else text, kind)
-        except ValueError as error:
-            raise self._damaged() from error
 
     def event(self, text: str, key: str) -> Event:
         try:
             return with_message(decode(text, Event), key, self.seal.open)
         except ValueError as error:
             raise self._damaged() from error
-
-    def _damaged(self) -> StoreError:
-        self._complain("read", f"{self.database.description}: a damaged record")
-        return StoreError("a damaged record")
 
     async def unfinished(self, key: str) -> list[Event]:
         """Oldest first. One whose process is gone has the outcome `interrupted`."""
@@ -280,15 +92,9 @@ class Store:
                 [("UPDATE onward_unfinished SET heard = ? WHERE process = ?", [(time.time(), this_process())])]
             )
 
-    async def try_writing(self) -> None:
-        """Clears a fault that has passed, where no call comes to show that."""
-        upsert = "INSERT INTO onward_meta VALUES ('trial', ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        with contextlib.suppress(StoreError):
-            await self.write([(upsert, [(secrets.token_hex(TRIAL_BYTES // 2),)])])
-
     async def session_row(self, identity: Identity, subject: str) -> SessionRow:
-        [(revision, calls, baselines, limits, forgotten)] = await self._guarded(
-            "read", lambda: self.database.peek(_SESSION_ROW, identity.key, subject, identity.key)
+        [(revision, calls, baselines, limits, forgotten)] = await self.peek(
+            _SESSION_ROW, identity.key, subject, identity.key
         )
         learned = self.decoded(limits, Limits) if limits else None
         return SessionRow(revision or "", calls or 0, baselines or "", learned, forgotten)
@@ -420,7 +226,7 @@ class Store:
 
     async def _forgotten_meanwhile(self) -> set[str]:
         """Sessions that were forgotten after this process began its last call of them, and that have not come back."""
-        rows = await self._guarded("read", lambda: self.database.peek(_FORGOTTEN))
+        rows = await self.peek(_FORGOTTEN)
         return {key for key, at in rows if at >= self._last_calls.get(key, math.inf)}
 
     async def forget(self, key: str) -> bool:
@@ -445,14 +251,6 @@ class Store:
 def subject_of(*names: str) -> str:
     """A key of fixed size and plain letters, for names that a client chose."""
     return hashlib.sha256(_NAMES.encode(names).encode()).hexdigest()[:32]
-
-
-def _storable(row: Row) -> Row:
-    """Records are encoded already, but a name may hold what a database's text cannot."""
-    return [
-        _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) and (not value.isascii() or "\0" in value) else value
-        for value in row
-    ]
 
 
 def _touch(identity: Identity, activity: Activity | None = None) -> Row:

@@ -12,8 +12,8 @@ from pathlib import Path
 import platformdirs
 
 from onward.settings import Settings
+from onward.store.locations import is_postgres
 from onward.store.records import IN_MEMORY
-from onward.store.store import is_postgres
 
 log = logging.getLogger("onward")
 TOKEN_BYTES = 24
