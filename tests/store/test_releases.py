@@ -50,7 +50,7 @@ def in_postgres(file):
         ("chat", "postgres", True),
     ],
 )
-@pytest.mark.parametrize("release", ["55eb580", "19d477e", "aa09e28"])  # formats 1 to 3
+@pytest.mark.parametrize("release", ["55eb580", "89cb3f5", "19d477e", "aa09e28"])  # formats 1, 2, 2 and 3
 async def test_an_answered_history_gets_the_same_view(provider, proxies, cli, release, dialect, database, is_encrypted):
     recording = json.loads(lzma.decompress((RELEASES / release / "calls.json.xz").read_bytes()))
     calls = [call for call in recording["calls"] if call["dialect"] == dialect]
