@@ -113,9 +113,7 @@ class Profile:
     thread_header: str = ""  # tells a session's sub-agents apart
     side_call: Signs = Signs()  # for a title, a suggestion and the like
     always_has_tools: bool = False  # so that a call without any is a side call
-    masks_results: bool = (
-        False  # it replaces old results with notes, which must not part a history from its checkpoints
-    )
+    masks_results: bool = False  # with notes, once they are old; that must not part a history from its checkpoints
     compaction: OwnCompaction | None = None
 
 

@@ -25,17 +25,8 @@ from onward.upstream.address import Address
 
 SHORTEST_ID = 6  # characters; fewer could match by chance
 OFFLINE = "An agent's log is replayed offline, so --upstream does not apply."
-BRIEF = (
-    "agent",
-    "id",
-    "project",
-    "file",
-    "model",
-    "sub_agents",
-    "own_compactions",
-    "totals",
-    "costs",
-)  # of each session in a total
+# Of each session in a total.
+BRIEF = ("agent", "id", "project", "file", "model", "sub_agents", "own_compactions", "totals", "costs")
 
 
 def main(options: argparse.Namespace) -> int:

@@ -15,7 +15,7 @@ from onward.compaction.situation import Situation, Summaries
 def plan_cautiously(situation: Situation) -> Plan:
     history, room, summary = situation.history, situation.room, situation.summary
     weight = layout.weight(history, situation.checkpoint)
-    fits = weight.tokens <= room.real and weight.size <= room.max_size and weight.images <= room.max_images
+    fits = weight.tokens <= room.real and room.bears(weight)
     if (fits and not situation.forced) or situation.checkpoint.fold == len(history):
         return Plan()
     is_summarised = summary is not None and summary.length >= history.newest_step

@@ -182,7 +182,7 @@ def _images(situation: Situation, draft: Checkpoint, cut: int) -> tuple[tuple[in
         own = (n for n, part in parts if part.kind in (Kind.IMAGE, Kind.OPAQUE) and part.call_id is None)
         shown = tuple((index, number) for number in own if number not in draft.replaced(index))
     weight = attached_weight([situation.history.messages[index].parts[number] for _, number in shown])
-    return shown if weight.images <= situation.room.max_images and weight.size <= situation.room.max_size else ()
+    return shown if situation.room.bears(weight) else ()
 
 
 def _add_quotes(situation: Situation, draft: Checkpoint, cut: int, written: _Sections) -> None:

@@ -23,12 +23,7 @@ def attached_weight(parts: list[Part]) -> Weight:
 
 def evict(situation: Situation, draft: Checkpoint) -> Checkpoint:
     draft = _evict_from_tail(situation, _thin(situation, draft))
-    _, _, images, size = weight(situation.history, draft)
-    return (
-        _evict_from_handoff(situation, draft)
-        if size > situation.room.max_size or images > situation.room.max_images
-        else draft
-    )
+    return draft if situation.room.bears(weight(situation.history, draft)) else _evict_from_handoff(situation, draft)
 
 
 def _shown(situation: Situation, draft: Checkpoint) -> list[tuple[int, int, Part]]:

@@ -198,7 +198,7 @@ def with_parts(
         if number in edit.parts:
             before = _weigh_text(edit.parts[number], count)
         else:
-            plain, images = part.tokens * (part.kind is Kind.TEXT), int(part.kind is Kind.IMAGE)
+            plain, images = part.tokens if part.kind is Kind.TEXT else 0, int(part.kind is Kind.IMAGE)
             before = Weight(part.tokens, plain, images, part.size or len(part.text))
         saved = edit.saved.plus(before).minus(_weigh_text(text, count))
         with_ends = [n for n in edit.trimmed if n != number] + ([number] if (index, number) in trimmed else [])

@@ -44,7 +44,7 @@ def is_quiet(situation: Situation) -> bool:
     history, checkpoint, room = situation.history, situation.checkpoint, situation.room
     weight = layout.weight(history, checkpoint)
     pressed = weight.tokens > min(level(situation.room, PRUNE_AT), room.real)
-    heavy = weight.size > room.max_size or weight.images > room.max_images
+    heavy = not room.bears(weight)
     arrived = history.messages[max(history.newest_step, checkpoint.length) :]
     has_user_turn = any(message.role is Role.USER and message.text for message in arrived)
     may_recall = ((checkpoint.length or situation.memories) and has_user_turn) or recalled.may_be_asked(situation)

@@ -9,7 +9,7 @@ from onward.compaction import layout
 from onward.compaction.checkpoint import Checkpoint, Summary, Trigger
 from onward.compaction.economy import Terms
 from onward.recall.index import Index
-from onward.transcript.history import History
+from onward.transcript.history import History, Weight
 from onward.transcript.message import Count
 from onward.transcript.transcript import Transcript
 
@@ -32,6 +32,10 @@ class Room:
     max_images: int = UNLIMITED
     spare_images: int = UNLIMITED  # to keep besides the current request's, once images have caused a context error
     working: int = UNLIMITED  # what a checkpoint is sized for, where that is less than `soft`
+
+    def bears(self, weight: Weight) -> bool:
+        """Whether it is within the limits on bytes and images."""
+        return weight.size <= self.max_size and weight.images <= self.max_images
 
     @property
     def is_lean(self) -> bool:

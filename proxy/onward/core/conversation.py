@@ -71,8 +71,7 @@ class Look:
     def is_quiet(self) -> bool:
         situation, weight = self.situation, self.view.weight
         if self.call.thread.is_compaction and not (situation.forced or situation.unsign):  # no call will build on it
-            is_light = weight.size <= situation.room.max_size and weight.images <= situation.room.max_images
-            return is_light and situation.used(situation.checkpoint) <= situation.room.real
+            return situation.room.bears(weight) and situation.used(situation.checkpoint) <= situation.room.real
         return self.view.warning == NO_ROOM or is_quiet(situation)
 
 
@@ -200,7 +199,8 @@ class Conversation:
         planned = self._planned(call, replace(situation, summaries=Summaries.NONE))
         if planned.is_makeshift:
             self._outgrown = point
-        return None if planned.is_makeshift else planned
+            return None
+        return planned
 
     def _summaries(self, look: Look, chances: Chances) -> tuple[Summaries, str]:
         """How one can be had for this call, and the reason if a brake holds."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onward.compaction.checkpoint import BLANK, Checkpoint
 from onward.core.budget import Budget
 from onward.core.meter import Estimate
 from onward.core.window import TRANSPARENT
+from onward.dialects.request import Request
 from onward.transcript.history import Weight
 
 
@@ -42,6 +44,13 @@ class View:
     def is_small(self) -> bool:
         """Whether it is so far from the window that its request should go upstream byte for byte."""
         return not self.checkpoint.changes_messages and self.fullness < TRANSPARENT
+
+    def body(self, request: Request, fields: Mapping[str, bytes]) -> bytes | None:
+        """With those fields changed too. None where the client's own bytes will do."""
+        if not (fields or self.cap or self.checkpoint.changes_messages):
+            return None
+        capped = request.dialect.capped(request.envelope, self.cap) if self.cap else {}
+        return request.body(request.render(self.checkpoint), {**fields, **capped})
 
 
 UNPLANNED = View(BLANK, Estimate(Weight(), 0, 0), Budget(), is_planned=False)

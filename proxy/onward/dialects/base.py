@@ -108,8 +108,8 @@ class Dialect(ABC):
         return f"/v1{self.path}"
 
     def naming(self, model: str) -> dict[str, bytes]:
-        """The fields that choose a model."""
-        return {"model": dumps(model)}
+        """The fields that choose a model, unless the path does."""
+        return {} if "model" in self.route.groupindex else {"model": dumps(model)}
 
     # Reading a request
 

@@ -29,9 +29,6 @@ class Bedrock(Messages):
     def foreign(self, body: bytes) -> str:
         return "" if b'"anthropic_version"' in body else "Bedrock's invoke for a model other than Claude"
 
-    def naming(self, model: str) -> dict[str, bytes]:
-        return {}
-
     def summary_path(self, path: str, model: str) -> str:
         path = super().summary_path(path, model)
         return path if READS_FRAMES else path.removesuffix(STREAM_SUFFIX)

@@ -59,9 +59,6 @@ class Gemini(Dialect):
     def path_to(self, model: str) -> str:
         return f"/v1beta/models/{model}:generateContent"
 
-    def naming(self, model: str) -> dict[str, bytes]:
-        return {}
-
     def normalised(self, body: bytes) -> bytes | None:
         with suppress(ValueError):
             if isinstance(inner := _get(whole := editable(body), WRAPPER), dict):

@@ -14,6 +14,3 @@ class Vertex(Messages):
     key_header = b"authorization"
     lists_models = False
     most_bytes = 29_000_000
-
-    def naming(self, model: str) -> dict[str, bytes]:
-        return {}

@@ -40,7 +40,7 @@ def _render(call: LiveCall, view: View, report: Report) -> tuple[bytes | None, b
         is_refused = call.known.takes_stream_options is False
         may_ask = is_wanted and not (view.fallback or call.counting or is_refused)
         fields = call.request.dialect.asking_usage(call.request.envelope) if may_ask else {}
-        return _body(call, view, fields), bool(fields)
+        return view.body(call.request, fields), bool(fields)
     return None
 
 
@@ -54,7 +54,7 @@ async def _post_view(call: LiveCall, view: View, body: bytes | None, asks_usage:
         known.takes_stream_options = True
     elif refusal.about_stream_options or (refusal.kind is ErrorKind.OTHER and not known.takes_stream_options):
         await attempt.reply.aclose()  # not every upstream names the field that it does not know
-        attempt = await _post(call, view, _body(call, view, {}), _hold(view))
+        attempt = await _post(call, view, view.body(call.request, {}), _hold(view))
         if refusal.about_stream_options or attempt.reply.refusal is None:
             known.takes_stream_options = False
     return attempt
@@ -65,15 +65,6 @@ def _unchanged(call: LiveCall, planned: View, report: Report) -> View:
     with report.containing_bugs("measuring a history"):
         return View(BLANK, call.conversation.counts.meter(call).measure(BLANK), planned.budget)
     return UNPLANNED
-
-
-def _body(call: LiveCall, view: View, fields: dict[str, bytes]) -> bytes | None:
-    """None where the client's own bytes will do."""
-    request = call.request
-    if not (fields or view.cap or view.checkpoint.changes_messages):
-        return None
-    capped = request.dialect.capped(request.envelope, view.cap) if view.cap else {}
-    return request.body(request.render(view.checkpoint), fields | capped)
 
 
 def _hold(view: View) -> float:

@@ -67,8 +67,7 @@ class Planner:
 
     def if_it_fits(self, call: LiveCall, refused: View, draft: Checkpoint) -> View | None:
         view = call.conversation.drafted(call, refused, draft)
-        room = call.conversation.situation(call, view).room
-        is_light = view.weight.size <= room.max_size and view.weight.images <= room.max_images
+        is_light = call.conversation.situation(call, view).room.bears(view.weight)
         return capped(call, view) if is_light and view.tokens <= (view.budget.tokens or UNLIMITED) else None
 
     def after(self, call: LiveCall, attempt: Attempt) -> None:

@@ -84,7 +84,8 @@ def _variables(around: Surroundings) -> dict[str, str]:
 
 def _upstreams(around: Surroundings) -> dict[str, Upstream]:
     variables, state = _variables(around), _state(around)
-    clouds, if_trusted = claude_clouds.upstreams(variables), table(_settings(around, is_trusted=True), "env")
+    clouds, trusted = claude_clouds.upstreams(variables), _settings(around, is_trusted=True)
+    if_trusted = table(trusted, "env")
     for name in clouds or [BASE_URL]:
         if name in table(_managed(around), "env"):
             raise SettingError(
@@ -95,7 +96,7 @@ def _upstreams(around: Surroundings) -> dict[str, Upstream]:
         if str(if_trusted[name]) != variables.get(name):
             doubt = f"This project sets {name}, and you have not yet trusted it"
             return {each: replace(clouds.get(each) or Upstream(""), doubt=doubt) for each in clouds or [BASE_URL]}
-    if any(each.is_signed for each in clouds.values()) and _settings(around, True).get("awsCredentialExport"):
+    if any(each.is_signed for each in clouds.values()) and trusted.get("awsCredentialExport"):
         raise SettingError(
             "Claude Code gets its AWS credentials from awsCredentialExport, so Onward could not sign its calls. "
             "Give them to an AWS profile as its credential_process, or use AWS_BEARER_TOKEN_BEDROCK."

@@ -73,19 +73,19 @@ class Compactor:
                 self._lock.acquire()
 
         body, unread = _encoded(request)
+        request = json.loads(body)  # a copy, in plain values
         with self._lock:
-            read = (reading := self._read(body)).request
+            read = (reading := self._read(request, body)).request
             if read.history.messages and not read.dialect.unmanaged(read.envelope):
                 player, call = Player(self._conversation, write, must_wait=True), self._call(reading)
                 view = player.view(call)
                 player.answered(call, view, Usage(view.tokens, cached=view.tokens))
-                if view.cap or view.checkpoint.changes_messages:
-                    capped = read.dialect.capped(read.envelope, view.cap) if view.cap else {}
-                    return dict(json.loads(read.body(read.render(view.checkpoint), capped))) | unread
-        return dict(json.loads(body)) | unread
+                if changed := view.body(read, {}):
+                    request = json.loads(changed)
+        return {**request, **unread}
 
-    def _read(self, body: bytes) -> Reading:
-        request, readings = json.loads(body), self._conversation.readings
+    def _read(self, request: Mapping[str, Any], body: bytes) -> Reading:
+        readings = self._conversation.readings
         if "modelId" in request:  # its messages would pass for another API's
             raise InputError("This is a request of Bedrock's Converse, which Onward does not manage.")
         dialect = spoken_in(request)

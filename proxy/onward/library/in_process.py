@@ -21,9 +21,7 @@ class serving:
     """
 
     def __init__(self, *, summarise: AnySummarise | None = None, **settings: object) -> None:
-        key = (
-            os.environ.get("ONWARD_STORE_KEY") or None
-        )  # to pass it over would store in the clear what was to be sealed
+        key = os.environ.get("ONWARD_STORE_KEY") or None  # or what was to be sealed would be stored in the clear
         self._settings, self._summarise = settings_of({"port": 0, "store_key": key, **settings}), checked(summarise)
         if self._settings.workers > 1:
             raise InputError("`serving` runs in one process, so `workers` must be 1.")

@@ -65,7 +65,7 @@ class Books:
         if entry is None or entry.created != created or (entry.account.is_closed and entry.updated != updated):
             entry = self._entries[key] = _Entry(Account(self._prices), created)
         if entry.updated != updated:
-            while batch := await catalogue.stored_events(self._store, key, entry.number, catalogue.BATCH):
+            async for batch in catalogue.batches(self._store, key, entry.number):
                 entry.number = batch[-1][0]
                 await asyncio.to_thread(entry.account.add, [event for _, event in batch])
             entry.updated = updated

@@ -17,7 +17,7 @@ from onward.dialects import MESSAGES
 from onward.limits import table
 from onward.money.bill import Bill
 from onward.money.comparison import cost_of_rewrite
-from onward.money.prices import PriceList, Prices
+from onward.money.prices import LONG_SECONDS, PriceList, Prices
 from onward.replay.simulation import Effort, Outcome, Simulation
 from onward.replay.steps import Step, steps
 from onward.settings import Settings
@@ -26,7 +26,6 @@ from onward.tokenizer import counter
 from onward.transcript.tokens import estimate_tokens
 
 POLICIES = ("fit", "save")
-HOUR = 3600
 Played = tuple[Step, Prices, Mapping[str, Outcome]]  # by policy
 Watch = Callable[[Log, Iterable[Played]], Iterable[Played]]
 
@@ -117,7 +116,7 @@ class Past:
         usages = [call.usage for call in thread.calls if call.usage.prompt]
         is_long = 2 * sum(each.written_long for each in usages) > sum(each.written for each in usages)
         api = "chat" if log.dialect is MESSAGES and not any(each.written for each in usages) else log.dialect.name
-        has_cache, seconds = len(usages) < 2 or any(each.cached for each in usages), HOUR if is_long else None
+        has_cache, seconds = len(usages) < 2 or any(each.cached for each in usages), LONG_SECONDS if is_long else None
 
         def of(call: LoggedCall) -> Prices:
             prices = self._prices.of(self._model or call.model, "", api, seconds, at=call.at, tier=call.usage.tier)

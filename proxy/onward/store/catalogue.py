@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -89,14 +89,12 @@ async def session(
     rows = await store.fetch(f"{_SESSIONS} WHERE s.session = ?", identity.key)
     if not rows:
         return None
-    tally, after = Tally(), 0
+    tally = Tally()
     makers: dict[str, Event] = {}
-    while batch := await stored_events(store, identity.key, after, BATCH):
-        for _, event in batch:
-            tally.add(event)
-            if event.trigger:
-                makers.setdefault(event.checkpoint, event)
-        after = batch[-1][0]
+    async for event in all_events(store, identity.key):
+        tally.add(event)
+        if event.trigger:
+            makers.setdefault(event.checkpoint, event)
     return await _figures(store, rows[0], summary_timeout, with_text) | {
         "totals": tally.totals(),
         "conversations": await conversations.listed(store, identity, with_text=with_text),
@@ -152,10 +150,9 @@ async def latest_handoff(store: Store, identity: Identity) -> Json | None:
     others = {
         call["checkpoint"] for call in await conversations.unfinished(store, identity) if call["conversation"] in aside
     }
-    after = 0
-    while aside and (batch := await stored_events(store, identity.key, after, BATCH)):
-        others.update(event.checkpoint for _, event in batch if event.trigger and event.conversation in aside)
-        after = batch[-1][0]
+    if aside:
+        events = all_events(store, identity.key)
+        others |= {event.checkpoint async for event in events if event.trigger and event.conversation in aside}
     query = "SELECT id FROM onward_checkpoints WHERE session = ? AND has_handoff = 1 ORDER BY number DESC"
     newest = next((id for (id,) in await store.fetch(query, identity.key) if id not in others), None)
     return await checkpoint(store, identity, newest) if newest else None
@@ -178,7 +175,7 @@ async def _figures(store: Store, row: Row, summary_timeout: float, with_text: bo
     main, last, summary, ended = (store.event(data, key) if data else Event(EventKind.CALL, 0) for data in latest)
     call, unfinished = main if main.at else last, await store.unfinished(key) if begun else []
     cut_off = sum(each.outcome == INTERRUPTED for each in unfinished)
-    failing = ("unanswered" if last.unanswered else last.outcome) if last.at and last.has_failed else None
+    failing = last.failure if last.at else None
     summary_failure = ended.cause or wording.explained(ended.outcome) if ended.at and ended.has_failed else ""
     calls_left = store.decoded(held, Suppression).until - calls if held else 0
     return {
@@ -214,6 +211,19 @@ async def _figures(store: Store, row: Row, summary_timeout: float, with_text: bo
 async def stored_events(store: Store, key: str, after: int, limit: int) -> list[tuple[int, Event]]:
     query = "SELECT number, data FROM onward_events WHERE session = ? AND number > ? ORDER BY number LIMIT ?"
     return [(row[0], store.event(row[1], key)) for row in await store.fetch(query, key, after, limit)]
+
+
+async def batches(store: Store, key: str, after: int = 0) -> AsyncIterator[list[tuple[int, Event]]]:
+    """All of a session's events after that number, oldest first, each with its own."""
+    while batch := await stored_events(store, key, after, BATCH):
+        yield batch
+        after = batch[-1][0]
+
+
+async def all_events(store: Store, key: str) -> AsyncIterator[Event]:
+    async for batch in batches(store, key):
+        for _, event in batch:
+            yield event
 
 
 def _event(key: str, name: str, number: int, event: Event, with_text: bool = False) -> Json:

@@ -62,9 +62,8 @@ async def histories(store: Store, identity: Identity) -> Histories | None:
     """None for a session that its client named. A history that was answered twice counts as two."""
     if not identity.name.startswith(DERIVED):
         return None
-    events, after = await store.unfinished(identity.key), 0
-    while batch := await catalogue.stored_events(store, identity.key, after, catalogue.BATCH):
-        events, after = events + [event for _, event in batch if event.kind is EventKind.CALL], batch[-1][0]
+    events = await store.unfinished(identity.key)
+    events += [event async for event in catalogue.all_events(store, identity.key) if event.kind is EventKind.CALL]
     positions = {event.position.link: event.position for event in events if event.position}
     if not events or (positions and not any(each.is_guessed for each in positions.values())):
         return None  # a long name is hashed to the same form

@@ -157,6 +157,13 @@ class Event(msgspec.Struct, omit_defaults=True):
         return self.unanswered or not is_fine
 
     @property
+    def failure(self) -> str | None:
+        """The outcome, if it has failed."""
+        if not self.has_failed:
+            return None
+        return "unanswered" if self.unanswered else self.outcome
+
+    @property
     def usage(self) -> Usage:
         written = self.written_tokens, self.written_long_tokens
         counts = self.prompt_tokens, self.cached_tokens, self.output_tokens, *written
@@ -172,7 +179,7 @@ def shown(event: Event, *, with_text: bool = False) -> dict[str, Any]:
     """As the API gives it."""
     message = event.message if with_text else ""
     fields = {name: value for name, value in msgspec.structs.asdict(event).items() if name != "position"}
-    fields["explanation"] = explained("unanswered" if event.unanswered else event.outcome) if event.has_failed else ""
+    fields["explanation"] = "" if event.failure is None else explained(event.failure)
     return {**fields, "kind": event.kind.value, "failed": event.has_failed, "message": message}
 
 

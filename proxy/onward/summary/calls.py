@@ -236,9 +236,8 @@ def _cap(writer: Writer, free: int) -> int:
 def _holds(writer: Writer, free: int, fields: dict[str, bytes]) -> int:
     """The tokens to ask for, so that a summary a little too long still ends within the cap."""
     cap = _cap(writer, free)
-    thinking = min(
-        writer.dialect.thinking_budget(fields), cap * 3 // 4
-    )  # some clients allow it the whole cap, which no model then uses
+    # Some clients allow thinking the whole cap, which no model then uses.
+    thinking = min(writer.dialect.thinking_budget(fields), cap * 3 // 4)
     return max(1, min(writer.task.size, (cap - thinking) * 4 // 5))
 
 

@@ -59,9 +59,7 @@ class History:
     marks: Sequence[int] = field(default_factory=list)  # messages with a prompt-cache mark
     states: Sequence[int] = field(default_factory=list)  # messages with a part that acts from its place onward
     ties: Sequence[Tie] = field(default_factory=list)  # parts that need one in an earlier step, in the order of `at`
-    unsettled: Sequence[int] = field(
-        default_factory=list
-    )  # `faults`, and the steps that only a later result made sound
+    unsettled: Sequence[int] = field(default_factory=list)  # `faults`, and steps that only a later result made sound
     former_links: Sequence[bytes] = field(default_factory=list)  # as the first release chained them; empty if the same
     maskings: int = 0  # how often the client has replaced an old result with a note
     memo: list[bytes] = field(default_factory=lambda: [BARE + ROOT])  # the bare links, as far as they were needed

@@ -55,9 +55,7 @@ class Part:
     text: str = ""
     tokens: int = 0
     call_id: str | None = None
-    name: str = (
-        ""  # of the tool, on a CALL and on a RESULT that may lack its id; of the wire type, on what is OPAQUE or STATE
-    )
+    name: str = ""  # of the tool, on a CALL or a RESULT that may lack its id; of the wire type, on OPAQUE or STATE
     failed: bool = False  # on a RESULT that the client flagged as an error
     size: int = 0  # bytes on the wire, of an IMAGE
     path: tuple[str | int, ...] = ()  # where the dialect found it; means nothing outside it

@@ -73,7 +73,6 @@ class ReadReply(Reply):
         self._dialect = dialect
         self._hide_usage = hide_usage
         self._framer: Framer = EventFramer()
-        self._new_framer: Callable[[], Framer] = EventFramer
         self._opening = True
         self._held = b""
         self._reading: asyncio.Task[bytes | None] | None = None
@@ -96,7 +95,7 @@ class ReadReply(Reply):
         if self.status != 200 or not (framer := self._dialect.framer(kind, streamed)):
             await self._read_whole()
             return
-        self._framer, self._new_framer = framer, type(framer)
+        self._framer = framer
         self.headers = header.without(self.headers, b"content-length") if self._hide_usage else self.headers
         if header.get(self.headers, b"content-encoding"):
             self.headers = header.without(self.headers, b"content-encoding", b"content-length")
@@ -178,7 +177,7 @@ class ReadReply(Reply):
         if self.body is not None:
             self._dialect.gather(completion, self._parsed)
             return completion
-        framer, whole = self._new_framer(), b"".join([chunk async for chunk in self.chunks()])
+        framer, whole = type(self._framer)(), b"".join([chunk async for chunk in self.chunks()])
         for payload in [*framer.payloads(whole), *framer.payloads(b"")]:
             event = parse(payload)
             completion.ended |= payload.strip() == b"[DONE]"

@@ -14,6 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from onward.engine.engine import Engine
+from onward.engine.intake import FOCUS_CHARACTERS
 from onward.money.books import MOST_DAYS, Books
 from onward.store import catalogue, orders
 from onward.store.export import markdown
@@ -26,7 +27,6 @@ from onward.web.access import Caller, no_session, session_for
 MOST_PER_PAGE = 1000
 QUERY_CHARACTERS = 200
 BODY_BYTES = 64 * 1024  # more than a handoff has room for
-FOCUS_CHARACTERS = 2000  # as for X-Onward-Focus
 
 
 def json_response(content: object, status: int = 200) -> Response:

@@ -44,11 +44,8 @@ class Views:
 
     async def _calls(self, identity: Identity, conversation: str, main: str) -> list[Event]:
         """Those that were stored before conversations were told apart count as the main one's."""
-        calls, after = list[Event](), 0
-        while batch := await catalogue.stored_events(self._store, identity.key, after, catalogue.BATCH):
-            ours = (each for _, each in batch if (each.conversation if each.role else main) == conversation)
-            calls, after = calls + [each for each in ours if each.kind is EventKind.CALL], batch[-1][0]
-        return calls
+        calls = (each async for each in catalogue.all_events(self._store, identity.key) if each.kind is EventKind.CALL)
+        return [each async for each in calls if (each.conversation if each.role else main) == conversation]
 
     async def _sources(self, identity: Identity, conversation: str, calls: list[Event]) -> past.Sources:
         sources = past.Sources(self._held(identity, conversation), Recording(self._store, identity.key))

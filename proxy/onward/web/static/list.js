@@ -106,10 +106,14 @@ class ListView {
     this.draw({});
   }
 
+  get typed() {
+    return this.query.value.trim().slice(0, 200);
+  }
+
   async search() {
-    const query = this.query.value.trim().slice(0, 200);
+    const query = this.typed;
     await new Promise((resolve) => setTimeout(resolve, TYPING_MS));
-    const isWanted = () => query && query === this.query.value.trim().slice(0, 200);
+    const isWanted = () => query && query === this.typed;
     if (!isSignedIn() || !isWanted()) return;
     const found = await get(`sessions?${new URLSearchParams({ q: query, limit: READ_AT_ONCE })}`).catch(report);
     if (!found || !isWanted()) return;
@@ -118,7 +122,7 @@ class ListView {
   }
 
   get matches() {
-    const isCurrent = this.found.query === this.query.value.trim().slice(0, 200);
+    const isCurrent = this.found.query === this.typed;
     return new Map(isCurrent ? this.found.sessions.map((each) => [each.id, each]) : []);
   }
 
