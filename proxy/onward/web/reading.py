@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from itertools import islice
 from onward.compaction.checkpoint import Checkpoint, Edit, Handoff, Treatment
 from onward.compaction.layout import Carried, Mended, Span, layout, without_outgrown
 from onward.transcript.history import History
-from onward.transcript.matching import Excerpt, Query
+from onward.transcript.matching import Query
 from onward.transcript.message import Kind, Message
 from onward.transcript.pairing import Keep
 from onward.transcript.references import reference
@@ -68,8 +69,7 @@ class Finder:
     """Looks for one text in many views. Each message and each checkpoint is read once."""
 
     def __init__(self, text: str) -> None:
-        self._query = Query(text)
-        self._excerpts: dict[str, Excerpt | None] = {}  # by the text searched
+        self._find = functools.cache(Query(text).find)
         self._of_messages: dict[Message, bool] = {}
         self._hits: dict[History, list[int]] = {}
         self._places: dict[tuple[History, Checkpoint], list[tuple[int, Found]]] = {}
@@ -119,9 +119,7 @@ class Finder:
     def _found(self, within: Iterable[Passage]) -> list[Found]:
         found = []
         for passage in within:
-            for text in {passage.text, passage.tool} - self._excerpts.keys():
-                self._excerpts[text] = self._query.find(text)
-            if excerpt := self._excerpts[passage.text] or self._excerpts[passage.tool]:
+            if excerpt := self._find(passage.text) or self._find(passage.tool):
                 found.append(Found(passage.place, passage.treatment, *excerpt))
         return found
 
