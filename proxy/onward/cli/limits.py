@@ -47,6 +47,7 @@ def described(limits: Limits) -> dict[str, Any]:
         "minutes_left": max(1, round((limits.expires - time.time()) / 60)),
         "agent": limits.agent or None,
         "agent_compacts_at": limits.agents_limit,
+        "images": limits.images,
     }
 
 
@@ -61,6 +62,7 @@ def say_learned(learned: Sequence[dict[str, Any]]) -> None:
         ">Minutes left",
         "Agent",
         ">Compacts at",
+        ">Images",
     )
     say_table(columns, [[*each.values()] for each in learned])
     say("\nA guess never lowers a window that you or the server stated. `onward limits --clear` forgets these.")

@@ -88,7 +88,9 @@ def _room(rules: Rules, call: Call, current: View, demand: Demand) -> Room:
     size = least(rules.images_max_bytes or usual_size, current.budget.size)
     overhead = len(call.request.envelope.body) - call.history.sums[-1].size if call.request else 0
     size = least(size and max(size - overhead, 1), demand.max_size) or UNLIMITED
-    images = (rules.images_max_count or usual_images) if demand.max_images is None else demand.max_images
+    images = min(rules.images_max_count or usual_images, call.known.limits_at(call.at).images or UNLIMITED)
+    if demand.max_images is not None:
+        images = demand.max_images
     budget = least(current.budget.tokens, demand.budget)
     room = room_for(budget, rules.max_context, call.fixed_tokens, current.estimate.scale)
     return Room(room.soft, room.real, size, images, demand.spare_images)

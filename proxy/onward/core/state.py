@@ -26,6 +26,7 @@ class Limits:
     guess_expires: float | None = None  # None: with the rest
     agent: str = ""  # one that has compacted by itself
     agents_limit: int | None = None  # the largest prompt that it sent before it did
+    images: int | None = None  # the most that one request may hold
 
 
 NO_LIMITS = Limits()

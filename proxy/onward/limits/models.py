@@ -104,7 +104,7 @@ class Models:
 
     async def learn(self, target: Target, learned: Limits) -> Limits:
         before, is_stated = self.about(target).limits_at(time.time()), learned.total or learned.input or learned.size
-        is_stated = is_stated or learned.agents_limit
+        is_stated = is_stated or learned.agents_limit or learned.images
         has_guessed = learned.guessed or learned.guessed_total
         lower = Limits(
             total=least(before.total, learned.total),
@@ -118,6 +118,7 @@ class Models:
             guess_expires=time.time() + GUESSED_SECONDS if has_guessed else before.guess_expires,
             agent=learned.agent or before.agent,
             agents_limit=learned.agents_limit or before.agents_limit,
+            images=least(before.images, learned.images),
         )
         return await self._adopt(target, lower)
 
