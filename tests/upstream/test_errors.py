@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onward.upstream.errors import ErrorKind, Refusal, classify
+from onward.upstream.errors import ErrorKind, MediaLimit, Refusal, classify
 from tests.support.shared import shared
 
 
@@ -117,7 +117,6 @@ LOOK_ALIKES = [
     (503, "Server overloaded: too many tokens in queue", "transient"),
     (400, "Unexpected token < in JSON at position 4096", "other"),
     (404, "The model `long-context-128k` does not exist", "other"),
-    (400, "Too many images in request: 120 > 100", "payload"),
     (400, "API key not valid. Please pass a valid API key.", "auth"),
     (403, "The access token has exceeded its lifetime", "auth"),
     (500, "Post to runner: context deadline exceeded", "transient"),
@@ -257,3 +256,107 @@ def test_a_refusal_carries_the_providers_words(body):
 )
 def test_a_text_that_is_too_short_is_no_overflow(message):
     assert said(message).kind is ErrorKind.OTHER
+
+
+@pytest.mark.parametrize(
+    ("message", "maximum"),
+    [
+        ("Too much media: 0 document pages + 101 images > 100", 100),
+        ("too many images and documents: 120 + 0 > 100", 100),
+        ("Too many images in request: 120 > 100", 100),
+        ("Too many images in request. Max is 10.", 10),
+        ("Too many images in request: 11 images provided, but the model supports a maximum of 10 images.", 10),
+        ("request contains 52 images, exceeding the maximum of 50 allowed per request", 50),
+        ("At most 5 image(s) may be provided in one prompt. Set `--limit-mm-per-prompt` to increase this limit.", 5),
+        ("Exceeded maximum number of images (50) allowed in the request.", 50),
+        ("Total number of images exceeds the maximum allowed of 8.", 8),
+        ("Too many images provided.  This model supports up to 5 images", 5),
+        ("Too many images were provided, we currently limit the number of images per conversation to 30", 30),
+        ("Image count 3,601 exceeds limit 3,600 per request.", 3600),
+        ("Unable to submit request because it has more than 16 images.", 16),
+        ("Exceeded limit on max data-uri per request: 250", 250),
+        ("this model only supports one image while more than one image requested", 1),
+        ("Too many images in the context: 21 sent, 20 allowed", 20),
+        ("Image limit exceeded: 21 images, limit is 20", 20),
+        ("A maximum of 20 images is permitted (got 21)", 20),
+        ("Error code: 400 - too many input images (max 12)", 12),
+        ("请求中的图像过多: 提供了 11 个图像，但模型最多支持 10 个图像。", 10),
+        ("输入图片数量超过限制", None),
+        ("The number of images exceeds the limit by 2", None),
+        ("Too many images.", None),
+    ],
+)
+@pytest.mark.parametrize("status", [200, 400, 413, 500])
+def test_a_limit_on_the_number_of_images_is_read(message, maximum, status):
+    assert said(message, status) == Refusal(ErrorKind.PAYLOAD, media_limit=MediaLimit(maximum))
+
+
+@pytest.mark.parametrize(
+    ("message", "limit"),
+    [
+        ("Too much media: 95 document pages + 6 images > 100", MediaLimit(100, counts_pages=True)),
+        ("A maximum of 100 PDF pages may be provided.", MediaLimit(100, covers_all_images=False, counts_pages=True)),
+        ("You can't include more than 5 documents in a request.", MediaLimit(5, covers_all_images=False)),
+        ("At most 1 video(s) may be provided in one prompt.", MediaLimit(1, covers_all_images=False)),
+        ("Only 4 images per message are supported", MediaLimit(4, covers_all_images=False)),
+    ],
+)
+def test_other_limits_on_attachments_are_told_from_one_on_all_images(message, limit):
+    assert said(message).media_limit == limit
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "messages.8.content.1.image.source.base64: image exceeds 5 MB maximum: 5952916 bytes > 5242880 bytes",
+        "At least one of the image dimensions exceed max allowed size for many-image requests: 2000 pixels",
+        "The prompt with its 3 images has 9000 tokens, which exceeds the context length of 8192",
+        "The input exceeds the context length of 8192 tokens. It may have too many images.",
+        "Rate limit reached: at most 50 images per minute",
+        "image_url is only supported by certain models.",
+        "This model only accepts requests with at least one image",
+        "Image 3 is invalid: only PNG and JPEG are allowed",
+    ],
+)
+def test_other_complaints_about_images_state_no_limit_on_their_number(message):
+    assert said(message).media_limit is None
+
+
+@pytest.mark.parametrize(
+    "name", ["internalServerException", "modelStreamErrorException", "modelTimeoutException", "InternalFailure"]
+)
+def test_a_failure_of_bedrocks_model_in_a_stream_is_transient(name):
+    assert said("Something happened.", 200, type=name).kind is ErrorKind.TRANSIENT
+
+
+def test_status_424_is_transient():
+    assert said("The request failed while the model ran.", 424).kind is ErrorKind.TRANSIENT
+
+
+CURRENT_QUOTA = "You exceeded your current quota, please check your plan and billing details."
+
+
+def quota_details(period, delay):
+    return [
+        {"violations": [{"quotaId": f"GenerateRequestsPer{period}PerProjectPerModel", "quotaValue": "15"}]},
+        {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("message", "details", "expected"),
+    [
+        (CURRENT_QUOTA, quota_details("Minute", "26s"), Refusal(ErrorKind.RATE_LIMIT, retry_after=26)),
+        (CURRENT_QUOTA, quota_details("Minute", "26s")[:1], Refusal(ErrorKind.RATE_LIMIT)),
+        (CURRENT_QUOTA, quota_details("Minute", "1.5s")[1:], Refusal(ErrorKind.RATE_LIMIT, retry_after=1.5)),
+        (f"{CURRENT_QUOTA}\nPlease retry in 250ms.", [], Refusal(ErrorKind.RATE_LIMIT, retry_after=0.25)),
+        ("Resource has been exhausted (e.g. check quota).", [], Refusal(ErrorKind.RATE_LIMIT)),
+        (CURRENT_QUOTA, quota_details("Day", "26s"), Refusal(ErrorKind.QUOTA)),
+        (f"{CURRENT_QUOTA} Exceeded, limit: 0", quota_details("Minute", "26s"), Refusal(ErrorKind.QUOTA)),
+        (CURRENT_QUOTA, [], Refusal(ErrorKind.QUOTA)),
+    ],
+)
+def test_a_quota_that_refills_within_a_minute_is_a_rate_limit(message, details, expected):
+    body = json.dumps({"error": {"code": 429, "message": message, "details": details}})
+    assert classify(429, body.encode()) == expected
+    assert said(body, 429) == expected  # as a gateway wraps it

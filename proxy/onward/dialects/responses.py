@@ -103,7 +103,8 @@ class Responses(Dialect):
         yield Part(Kind.RESULT, call_id=call_id, failed=failed, timing=Timing.FREE if names_call else Timing.UNASKED)
         if dig(output, "type") == SCREENSHOT:
             data = string(output, "image_url")
-            yield Part(Kind.IMAGE, "", media.picture_tokens(data), call_id, size=len(data), path=("output",))
+            tokens = media.picture_tokens(data)
+            yield Part(Kind.IMAGE, "", tokens, call_id, size=len(data), path=("output",), is_required=True)
         else:
             yield from self.content(output, ("output",), count, call_id)
 

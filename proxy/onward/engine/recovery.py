@@ -17,8 +17,9 @@ from onward.core.window import DEFAULT_REPLY, SAFETY, Window, blind_budget
 from onward.engine.planner import Planner
 from onward.limits.models import Models
 from onward.live import Attempt, LiveCall
+from onward.transcript.message import Kind
 from onward.transcript.tokens import UNKNOWN_IMAGE_TOKENS
-from onward.upstream.errors import ErrorKind, Refusal
+from onward.upstream.errors import ErrorKind, MediaLimit, Refusal
 
 SMALLER = 0.9  # of the refused prompt: the largest budget of a retry
 SMALLEST_BODY_LIMIT = 1_000_000  # bytes, about nginx's default; less text is not refused for its size
@@ -33,6 +34,8 @@ class Recovery:
 
     async def retry(self, call: LiveCall, attempt: Attempt, refusal: Refusal) -> View | None:
         """The view to try next, or None if the refusal should go back to the client."""
+        if refusal.media_limit:
+            return await self._with_fewer_attachments(call, attempt.view, refusal.media_limit)
         is_vague = refusal.kind is ErrorKind.CONTEXT and not (refusal.limit or refusal.prompt_tokens)
         if refusal.kind is ErrorKind.PAYLOAD or (is_vague and attempt.size > call.request.dialect.most_bytes):
             return await self._lighter(call, attempt.view, refusal, attempt.size)
@@ -91,6 +94,23 @@ class Recovery:
             budget = budget if budget > 1.2 * fixed else (refused.tokens + fixed) // 2
         return max(1, min(budget, fixed + int((refused.tokens - fixed) * SMALLER)))
 
+    async def _with_fewer_attachments(self, call: LiveCall, refused: View, limit: MediaLimit) -> View | None:
+        """Plan a view within the provider's limit on attachments, and remember the limit for later calls."""
+        messages = call.history.messages[refused.checkpoint.fold :]
+        if any(part.is_required for message in messages for part in message.of(Kind.IMAGE)):
+            # An evicted screenshot leaves a blank image, which the provider counts too. Only folding removes it.
+            view = await self._replanned(call, refused, Demand(Trigger.PAYLOAD))
+            return view if view.checkpoint.fold > refused.checkpoint.fold else None
+        sent = refused.weight.images
+        if not sent:
+            return None
+        if limit.covers_all_images:
+            learned = sent - 1 if limit.maximum is None else limit.maximum
+            await self._models.learn(call.target, Limits(images=learned))
+        demand = Demand(max_images=_attachments_to_keep(call, sent, limit), may_summarise=False)
+        view = await self._replanned(call, refused, demand)
+        return view if view.weight.images < sent else None
+
     async def _lighter(self, call: LiveCall, refused: View, refusal: Refusal, size: int) -> View | None:
         """One retry must do, so with no limit stated the body is halved: by its images, else by compaction."""
         if not refused.weight.images:
@@ -111,6 +131,14 @@ class Recovery:
 
 def is_about_window(refusal: Refusal) -> bool:
     return refusal.kind is ErrorKind.CONTEXT or (refusal.kind is ErrorKind.OUTPUT_LIMIT and bool(refusal.limit))
+
+
+def _attachments_to_keep(call: LiveCall, sent: int, limit: MediaLimit) -> int:
+    """Return the stated maximum if it explains the refusal. Otherwise keep only the newest step's attachments."""
+    if limit.maximum is not None and limit.maximum < sent and not limit.counts_pages:
+        return limit.maximum
+    newest = call.history.weight(call.history.newest_step, len(call.history)).images
+    return newest if newest < sent else sent // 2
 
 
 def _with_lower_cap(call: LiveCall, refused: View, refusal: Refusal) -> View | None:

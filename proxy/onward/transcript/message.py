@@ -62,6 +62,7 @@ class Part:
     timing: Timing = Timing.PROMPT
     gives: str = ""  # an id by which later parts may refer to it; a CALL has `call_id` for that
     needs: str = ""  # the id of an earlier part without which it is invalid; a RESULT has `call_id` for that
+    is_required: bool = False  # on an IMAGE that only another image can replace, such as a computer tool's screenshot
 
 
 @dataclass(frozen=True, slots=True, eq=False)

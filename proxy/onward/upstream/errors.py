@@ -34,6 +34,15 @@ SIZE_ERRORS = (ErrorKind.CONTEXT, ErrorKind.PAYLOAD, ErrorKind.OUTPUT_LIMIT)
 
 
 @dataclass(frozen=True)
+class MediaLimit:
+    """What an error says about a limit on the number of images, documents or other attachments."""
+
+    maximum: int | None = None  # None if the error states no number
+    covers_all_images: bool = True  # False for a limit on one message, or on another kind of attachment
+    counts_pages: bool = False  # the pages of documents were counted too, so one attachment may count many times
+
+
+@dataclass(frozen=True)
 class Refusal:
     kind: ErrorKind
     limit: int | None = None  # the stated window or input limit, in tokens; never a limit on output alone
@@ -42,6 +51,8 @@ class Refusal:
     lower_bound: bool = False  # the prompt is "at least" that large
     completion_tokens: int | None = None
     byte_limit: int | None = None  # only a limit on the whole request
+    media_limit: MediaLimit | None = None  # set if the request holds too many attachments
+    retry_after: float = 0.0  # seconds that the body of a rate limit asks the caller to wait
     about_stream_options: bool = False
     message: str = field(default="", compare=False)  # the provider's own words, which may quote the request or a key
 
@@ -86,6 +97,9 @@ _SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"トークン|토큰|токен\w*|jetons?|令牌数": " tokens ",
     r"长度|長度|longitud|longueur|länge": " length ",
     r"当前|实际": " actual ",
+    r"[张个枚]?(图片|图像|圖片|画像)|이미지|изображени\w*|\bbilder\w*|\bim[aá]genes|\bimage\(s\)": " images ",
+    r"[过太過]多|多すぎ|너무 많|слишком много|zu viele|trop d|demasiad[ao]s": " too many ",
+    r"数量|枚数|개수|количество|anzahl": " count ",
     r"每分钟|频率|限流|频繁|レート|pro minute|par minute|por minuto|в минуту": " rate limit per minute ",
     r"余额不足|额度|欠费": " insufficient balance ",
     r"。": ". ",
@@ -140,9 +154,20 @@ _NOT_SIZE = re.compile(
     r"|non.?empty|not be empty|length (must|should) be (greater|larger|more) than"
 )
 _PER_PERIOD = re.compile(r"(per|/|each|every) ?(\d+ )?(sec|min|hour|day|week|month)|\b[io]?[tr]p[mhd]\b|daily|hourly")
-_RATE = re.compile(r"rate.?limit|throttl|too many (concurrent )?requests|slow down|concurrency|please wait before")
+_RATE = re.compile(
+    r"rate.?limit|throttl|too many (concurrent )?requests|slow down|concurrency|please wait before"
+    r"|resource has been exhausted"
+)
+# OpenAI says this of an account without credit. Gemini says it of every quota, including those that refill each minute.
+_CURRENT_QUOTA = re.compile(r"current quota")
+_SHORT_PERIOD = re.compile(r"per ?(sec|min)")
+_LASTING_QUOTA = re.compile(r"per ?day|daily|limit: 0\b")  # Gemini suggests a short wait for these too, to no avail
+_RETRY_DELAY = re.compile(
+    rb"""(?:retry_?delay[\\"':\s]{1,12}|(?:retry|try again) (?:in|after) )(\d{1,6}(?:\.\d{1,12})?) ?(ms|s)""",
+    re.IGNORECASE,
+)
 _NO_FUNDS = re.compile(
-    r"current quota|insufficient (quota|balance|credit|fund)|(more|out of|no|enough) credits|credit balance"
+    r"insufficient (quota|balance|credit|fund)|(more|out of|no|enough) credits|credit balance"
     r"|(spend\w*|usage|billing|hard) limit|monthly|budget (has been )?exceeded|payment required|can only afford"
 )
 _QUOTA = re.compile(r"quota|billing|allowance")
@@ -153,7 +178,28 @@ _AUTH = re.compile(
 _TRANSIENT = re.compile(
     r"overload|unavailable|time.?out|timed out|(server|internal) error|try again later|temporar|loading model"
     r"|bad gateway|connection (reset|error|refused|closed)|at capacity|\bapi error"
+    r"|internal ?(server|failure)|model ?(stream ?error|error ?exception|not ?ready)|(retry|try) your request"
 )
+_TRANSIENT_STATUSES = (408, 424, 425)  # below 500. Bedrock answers 424 when the model fails while it is running.
+
+_IMAGES = r"(images?|pictures?|photos?|screenshots?|media|attachments?|data.ur[il]s?)\b"
+_MEDIA = rf"({_IMAGES}|(documents?|pdfs?|pages?|videos?|audios?)\b)"
+_AT_MOST = r">|<=|\b(at most|up to|more than|max\w*|limit\w*|exceed\w*|only|supports?|accepts?|allow\w*)\b"
+_TOO_MUCH_MEDIA = re.compile(rf"too (many|much) (\w+ ){{0,2}}{_MEDIA}|{_MEDIA} (count )?too many")
+_MEDIA_COUNT_OVER = _together(
+    rf"(number|count|amount) of (\w+ )?{_MEDIA}|{_MEDIA} (count|number|limit|per)\b|max\w* (allowed )?images"
+    rf"|(?<![\w.])\d+ ((input|inline|total|pdf|document) )?{_MEDIA}",
+    _AT_MOST,
+)
+_MEDIA_SIZE = re.compile(r"\btokens?\b|\bbytes?\b|\d ?[kmg]i?b\b|pixel|\dpx|dimension|resolution|\bseconds?\b")
+_MEDIA_MAXIMUM = re.compile(
+    rf"(?:{_AT_MOST})(?:(?!\b(?:by|got|has|contains|received|found|sent|code|status)\b)[^\d\n]){{0,60}}"
+    r"(?<![\w.\[])(?P<after_cue>\d{1,6})\b"
+    r"|\b(?P<before_cue>\d{1,6})(?: images?)? (?:(?:is|are) )?(?:max|maximum|allowed|limit)\b(?![^\n,]*\d)"
+)
+_ONE_IMAGE = re.compile(r"\b(?<!least )(one|a single) (?=image)")
+_PER_MESSAGE = re.compile(r"(per|each|one|a|single) (user )?(message|turn)\b")
+_PAGES_COUNTED = re.compile(r"\b[1-9]\d* (\w+ )?pages|documents: \d+ \+ [1-9]")
 
 _NUMBER = re.compile(r"(?<![a-z\d.\[/-])\d{1,10}(?:\.\d{1,3})?(?=(?:[kmg]i?)?b\b|[^a-z\d-]|$)")
 _SUM = re.compile(r"\b(\d+)(?: tokens)? \+ (\d+)(?: tokens)?(?: = \d+)? >=? (\d+)")
@@ -225,28 +271,37 @@ def _meaning(status: int, body: bytes) -> Refusal:
         status = int(stated[1])
     figures = list(_figures(text))
     sizes = _token_sizes(text, figures)
-    kind = _kind(status, text, sizes)
+    media_limit = _media_limit(text)
+    retry_after = _retry_delay(body)
+    kind = _kind(status, text, sizes, has_too_much_media=media_limit is not None, names_wait=retry_after > 0)
+    if kind is ErrorKind.PAYLOAD and media_limit:
+        return Refusal(kind, media_limit=media_limit)
     if kind is ErrorKind.PAYLOAD:
         return Refusal(kind, byte_limit=_byte_limit(text, figures))
+    if kind is ErrorKind.RATE_LIMIT:
+        return Refusal(kind, retry_after=retry_after)
     if kind is sizes.kind:
         return sizes
     return Refusal(kind, about_stream_options=bool(re.search(r"stream ?options|include ?usage", text)))
 
 
-def _kind(status: int, text: str, sizes: Refusal) -> ErrorKind:
+def _kind(status: int, text: str, sizes: Refusal, *, has_too_much_media: bool, names_wait: bool) -> ErrorKind:
     window_full = bool(_WINDOW_FULL.search(text) or _WINDOW_CODE.search(text))
     asked = (sizes.prompt_tokens or 0) + (sizes.completion_tokens or 0)
     adds_up = sizes.limit is not None and asked >= sizes.limit
     per_period = bool(_PER_PERIOD.search(text))
     about_size = not _NOT_SIZE.search(text)
+    refills_soon = (names_wait or _SHORT_PERIOD.search(text)) and not _LASTING_QUOTA.search(text)
     verdicts = (
         (status == 401, ErrorKind.AUTH),
         # Gateways wrap an overflow in any status, and list it among the failures of their other routes.
         (window_full and adds_up and bool(sizes.prompt_tokens) and not per_period, sizes.kind),
         (status == 402 or _NO_FUNDS.search(text), ErrorKind.QUOTA),
-        (per_period or _RATE.search(text), ErrorKind.RATE_LIMIT),
+        (_CURRENT_QUOTA.search(text) and not refills_soon, ErrorKind.QUOTA),
+        (per_period or _RATE.search(text) or (refills_soon and _QUOTA.search(text)), ErrorKind.RATE_LIMIT),
         (_QUOTA.search(text) and not window_full, ErrorKind.QUOTA),
         (status == 429 and not window_full, ErrorKind.RATE_LIMIT),
+        (has_too_much_media and not (window_full and _COUNTS_TOKENS.search(text)), ErrorKind.PAYLOAD),
         (about_size and sizes.kind is ErrorKind.OUTPUT_LIMIT, sizes.kind),
         (about_size and window_full, sizes.kind),
         (about_size and adds_up and re.search(rf"token|{_WINDOW}", text), sizes.kind),
@@ -257,10 +312,33 @@ def _kind(status: int, text: str, sizes: Refusal) -> ErrorKind:
         (about_size and sizes.limit and re.search(r"maximum context", text), sizes.kind),
         (status == 413, ErrorKind.PAYLOAD),
         (status == 403 or (status < 500 and _AUTH.search(text)), ErrorKind.AUTH),
-        (status in (408, 425) or (status >= 500 and status != 501), ErrorKind.TRANSIENT),
+        (status in _TRANSIENT_STATUSES or (status >= 500 and status != 501), ErrorKind.TRANSIENT),
         (status not in (400, 404, 422) and _TRANSIENT.search(text), ErrorKind.TRANSIENT),
     )
     return next((kind for holds, kind in verdicts if holds), ErrorKind.OTHER)
+
+
+def _media_limit(text: str) -> MediaLimit | None:
+    """Read a complaint about the number of attachments. Return None for any other, such as one about their size."""
+    text = _ONE_IMAGE.sub("1 ", text)
+    sentences = [sentence for sentence in text.split("\n") if not _MEDIA_SIZE.search(sentence)]
+    complaints = [each for each in sentences if _TOO_MUCH_MEDIA.search(each) or _MEDIA_COUNT_OVER.search(each)]
+    if not complaints:
+        return None
+    # The number may stand in a sentence of its own: "Too many images. Max is 10."
+    stated = [found for sentence in sentences for found in _MEDIA_MAXIMUM.finditer(sentence)]
+    complaint = "\n".join(complaints)
+    return MediaLimit(
+        maximum=min((int(found["after_cue"] or found["before_cue"]) for found in stated), default=None),
+        covers_all_images=bool(re.search(_IMAGES, complaint)) and not _PER_MESSAGE.search(complaint),
+        counts_pages=bool(_PAGES_COUNTED.search(complaint)),
+    )
+
+
+def _retry_delay(body: bytes) -> float:
+    """Return the longest wait in seconds that the body asks for, in Google's `RetryInfo` or in words."""
+    delays = _RETRY_DELAY.findall(body[:_MAX_RAW_CHARS])
+    return max((float(amount) / (1000 if unit.lower() == b"ms" else 1) for amount, unit in delays), default=0.0)
 
 
 def _plain_words(body: bytes) -> str:
