@@ -312,10 +312,11 @@ async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, floa
     writer.status = reply.status
     writer.usage, writer.refusal = writer.usage.plus(reply.usage), reply.refusal
     writer.outline = reply.outline
-    writer.retry_after = _retry_after(header.get(reply.headers, b"retry-after"))
+    asked_in_body = reply.refusal.retry_after if reply.refusal else 0.0
+    writer.retry_after = max(asked_in_body, _retry_after(header.get(reply.headers, b"retry-after")))
     if (
         isinstance(answer, Refusal)
-        and reply.status == 500
+        and reply.status in (424, 500)
         and writer.form is Form.VIEW
         and writer.failures == ATTEMPTS - 1
     ):
