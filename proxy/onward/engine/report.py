@@ -158,6 +158,7 @@ class Report:
             event.trigger, event.tokens_before = checkpoint.trigger.value, checkpoint.tokens_before
         event.window, event.budget = view.budget.window.prompt_limit or 0, view.budget.tokens or 0
         event.is_clients_budget = view.budget.is_clients
+        event.client_limit = self._call.client_limit(view.budget.window.prompt_limit) or 0
         event.view_tokens, event.history_tokens = view.tokens, max(view.tokens + view.hidden_tokens, 0)
         event.warning, event.suppressed = view.warning or event.warning, view.suppressed or event.suppressed
         event.waited_seconds = view.waited_seconds or event.waited_seconds

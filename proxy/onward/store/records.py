@@ -114,6 +114,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     window: int = 0
     budget: int = 0
     is_clients_budget: bool = False  # that is where the agent would compact by itself
+    client_limit: int = 0  # the prompt size at which the agent would compact by itself; 0 if it is not known to
     history_tokens: int = 0
     tokens_before: int = 0  # the view before this call's checkpoint
     view_tokens: int = 0
