@@ -49,6 +49,7 @@ class Edit:
     appended: str = ""
     saved: Weight = NOTHING
     trimmed: tuple[int, ...] = ()  # those of `parts` that still show their two ends
+    is_detached: bool = False  # shown without what ties it to content that the view lacks: its citations, or its id
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +69,7 @@ class Handoff:
     kept: tuple[tuple[int, int], ...] = ()  # folded parts that stay before it, such as tools that were found
     is_recorded: bool = False  # its record holds all that matters of what its summary does not cover
     gives_reasons: bool = False  # in that part, the model said enough for the record to tell why it acted
+    omitted_pins: tuple[tuple[int, int], ...] = ()  # pinned parts that are obsolete, or that `kept` shows instead
 
     @property
     def text(self) -> str:

@@ -74,6 +74,7 @@ class Situation:
     may_wait: bool = True  # False once this call has waited for summaries as long as it may
     unsign: bool = False  # signed reasoning was written behind a view that is no longer used
     keeps_reasoning: bool = False  # the provider wants reasoning sent back, and accepts it behind any prefix
+    withholds_stale_reasoning: bool = False  # the provider hides from the model all reasoning after a changed prefix
     supplied: str = ""  # text that the client has stored through the API, to be shown in every handoff
     recalls_unasked: bool = True
     memories: tuple[str, ...] = ()

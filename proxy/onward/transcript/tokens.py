@@ -61,11 +61,13 @@ class Baseline:
     hidden: int = 0  # tokens of the history that the view left out, by the provider's count
     hidden_local: int = 0
     is_main: bool = False  # of the session's main conversation
+    withheld: int = 0  # of `local`, reasoning that the provider says it neither read nor counted
 
     @property
     def ratio(self) -> float:
-        trust = min(1.0, self.local / TRUSTED_TOKENS)
-        ratio = 1 + trust * (self.reported / max(self.local, 1) - 1)
+        counted = max(self.local - self.withheld, 1)
+        trust = min(1.0, counted / TRUSTED_TOKENS)
+        ratio = 1 + trust * (self.reported / counted - 1)
         return min(max(ratio, RATIO_RANGE[0]), RATIO_RANGE[1])
 
     def precedes(self, history: History, checkpoint: str) -> bool:
