@@ -12,6 +12,7 @@ from google.oauth2.credentials import Credentials
 
 import onward
 from onward.compaction.checkpoint import Trigger
+from onward.compaction.images import EVICTED
 from onward.compaction.plan import minimal
 from onward.dialects.envelope import split
 from onward.dialects.framing import ArrayFramer
@@ -19,7 +20,7 @@ from onward.dialects.media import picture_tokens
 from onward.dialects.summary_fields import standing_alone
 from tests.support.clouds import SIGNATURE, Cloud
 from tests.support.desk import Desk, history_of
-from tests.support.rig import NOW, TASK, refusal, when
+from tests.support.rig import NOW, TASK, refusal, started, when
 from tests.support.rules import gemini_faults
 from tests.support.samples import png, prose
 
@@ -269,3 +270,34 @@ def test_each_view_of_a_valid_history_is_valid(seed):
             assert not list(gemini_faults(each)) and "No result was recorded" not in json.dumps(each)
         actions.update(desk.actions)
     assert {"compact", "clip"} <= actions
+
+
+@pytest.mark.parametrize(("blob", "name"), [("inlineData", "displayName"), ("inline_data", "display_name")])
+async def test_the_reference_to_an_evicted_image_goes_with_it(start, provider, blob, name):
+    contents = [user({"text": TASK})]
+    for number in range(3):
+        image = {blob: {"mimeType": "image/png", "data": png(32, 32, seed=number), name: f"{number}.png"}}
+        response = {"page": "Home", "shots": [{"$ref": f"{number}.png"}]}
+        contents += [model(call(number=number)), user(result("", response=response, parts=[image]))]
+    proxy = await start(images_max_count=2)
+    async with httpx.AsyncClient() as client:
+        await client.post(f"{proxy.root}{PATH}:generateContent", json={"contents": contents})
+    sent = json.loads(provider.views[-1].raw)["contents"]
+    assert sent[2]["parts"][0]["functionResponse"]["response"] == {
+        "page": "Home",
+        "shots": [EVICTED],
+        "attachments": EVICTED,
+    }
+    assert sent[-1] == contents[-1]
+
+
+@pytest.mark.parametrize("field", ["continuationToken", "continuation_token"])
+async def test_a_continuation_token_is_not_copied_into_a_summary_call(start, provider, field):
+    proxy = await start()
+    body = started(10, dialect="gemini").body(**{field: "cmVzdW1l"})
+    async with httpx.AsyncClient(headers=NOW) as client:
+        await client.post(f"{proxy.root}{PATH}:generateContent", json=body)
+    assert [(seen.is_summary, field in json.loads(seen.raw)) for seen in provider.seen] == [
+        (True, False),
+        (False, True),
+    ]

@@ -38,7 +38,7 @@ def _get(holder: Any, name: str) -> Any:
 
 
 _NAMES = "functionCall functionResponse inlineData fileData mimeType generationConfig maxOutputTokens cachedContent"
-_SPELLINGS = {name: re.sub("[A-Z]", r"_\g<0>", name).lower() for name in (*_NAMES.split(), WRAPPER)}
+_SPELLINGS = {name: re.sub("[A-Z]", r"_\g<0>", name).lower() for name in (*_NAMES.split(), "displayName", WRAPPER)}
 
 
 class Gemini(Dialect):
@@ -150,8 +150,8 @@ class Gemini(Dialect):
         ]
 
     def patch(self, item: Json, message: Message, changes: Mapping[int, str | None], appended: str = "") -> Json:
-        """A result stays an object, and cannot have text among its own parts."""
-        notes: list[tuple[Json, str]] = []
+        """A result stays an object, and cannot have text among its own parts, or refer to a part that is gone."""
+        notes: list[tuple[Json, str, Any]] = []
         for position in sorted(changes, key=lambda position: message.parts[position].path, reverse=True):
             path, text = message.parts[position].path, changes[position]
             holder, last = dig(item, *path[:-1]), path[-1]
@@ -160,10 +160,12 @@ class Gemini(Dialect):
             elif text is not None and len(path) == 2:
                 holder[last] = (holder[last] if "text" in holder[last] else {}) | {"text": text}
             else:
-                notes += [(dig(item, *path[:3]), text)] if text else []
+                notes += [(dig(item, *path[:3]), text, holder[last])] if text else []
                 del holder[last]
-        for result, note in notes:
-            result["response"] = (result.get("response") or {}) | {"attachments": note}
+        for result, note, attachment in notes:
+            name = _get(_get(attachment, "inlineData") or _get(attachment, "fileData"), "displayName")
+            response = _without_reference(result.get("response") or {}, name, note)
+            result["response"] = (response if isinstance(response, dict) else {}) | {"attachments": note}
         return self.extended(item, appended) if appended else item if item["parts"] else {}
 
     def extended(self, item: Json, text: str) -> Json:
@@ -210,6 +212,19 @@ class Gemini(Dialect):
     def error_body(self, status: int, message: str) -> Json:
         usual = "UNAVAILABLE" if status >= 500 else STATUSES[400]
         return {"error": {"code": status, "message": message, "status": STATUSES.get(status, usual)}}
+
+
+def _without_reference(value: Any, name: str | None, note: str) -> Any:
+    """Copy `value`, with `note` in the place of each `{"$ref": name}`."""
+    if isinstance(value, list):
+        return [_without_reference(each, name, note) for each in value]
+    if not isinstance(value, dict):
+        return value
+    copy = {key: _without_reference(each, name, note) for key, each in value.items()}
+    if name is None or copy.get("$ref") != name:
+        return copy
+    del copy["$ref"]
+    return copy or note
 
 
 def _only_text(response: Any) -> str:

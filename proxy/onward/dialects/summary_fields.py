@@ -30,6 +30,7 @@ SPOILING = _names(
     "guided_json guided_regex guided_choice guided_grammar modalities audio image prediction",
     "continue_final_message add_generation_prompt web_search_options plugins compaction",  # another kind of turn
     "background background_options thread resumption fallback_credit_token diagnostics",  # of that one call
+    "continuationToken continuation_token",  # resumes one generation of Gemini's
 )
 _GEMINIS = _names(
     "temperature topP topK seed candidateCount stopSequences presencePenalty frequencyPenalty",
