@@ -1,8 +1,8 @@
 """What a fold must not lose, though no words can stand in for it.
 
 Some parts act from their place in a history onward: tools that were found, added or removed, a change of effort, a
-sub-agent's encrypted task. The latest of each stays in the view, before the handoff. Whatever else is folded
-without having been understood is named in a notice.
+sub-agent's encrypted task. Each stays in the view, before the handoff, until later ones have overwritten all that it
+sets. Whatever else is folded without having been understood is named in a notice.
 """
 
 from __future__ import annotations
@@ -11,37 +11,88 @@ import re
 from collections import Counter
 
 from onward.compaction.caution import Caution
-from onward.compaction.layout import pinned_tokens, tokens_of, with_givers
+from onward.compaction.layout import pinned_parts, pinned_tokens, tokens_of, with_givers
 from onward.compaction.situation import Situation
 from onward.transcript.history import History
-from onward.transcript.message import Kind
+from onward.transcript.message import FAILED_COMPACTION, PROVIDER_SUMMARY, Change, Kind, Part
 from onward.transcript.pairing import At
 
 MOST = 0.25  # of the room. A model can search again for a tool that did not fit, and the notice tells it of the loss.
-SMALL = 100  # tokens; a switch this cheap, such as a tool's removal, comes before any definition
+MOST_FOR_CHANGES = 0.5  # of what fits in the window. A tool that the client added cannot be found again.
+SMALL = 100  # tokens; a switch this cheap, such as a change of effort, comes before any definition
 NAMED_TYPES = 8
 NOTICE = "Left out with the earlier part, because they are not text: {}."
 _TYPE = re.compile(r"[\w.-]{1,48}", re.ASCII)
 
 
 def parts(situation: Situation, cut: int) -> tuple[At, ...]:
-    """The state before `cut`, with the calls that it answers."""
-    if situation.checkpoint.caution == Caution.STATELESS:
-        return ()
-    history, left = situation.history, min(situation.share(MOST), situation.room.real // 2)
-    latest = {
-        part.gives: (index, number)
-        for index in history.states
-        for number, part in enumerate(history.messages[index].parts)
-        if part.kind is Kind.STATE and history.floor <= index < cut
-    }
-    first = min(latest.values(), default=None)  # a sub-agent's task
-    kept: set[At] = set()
-    for at in sorted(latest.values(), key=lambda at: (at != first and tokens_of(history, [at]) > SMALL, -at[0])):
-        wanted = _with_context(history, at, situation.keeps_reasoning) - kept
-        if (tokens := tokens_of(history, wanted)) <= left:
-            kept, left = kept | wanted, left - tokens
+    """Choose the state before `cut` that stays in the view, with the calls that it answers.
+
+    The removal of a tool stays whatever it costs, because the view would otherwise enable that tool again.
+    """
+    history = situation.history
+    effects = _effects(history, cut)
+    kept = {at for at, effect in effects.items() if effect.revokes}
+    if situation.checkpoint.caution != Caution.STATELESS:
+        kept = _with_affordable(situation, effects, kept)
+    # Tools that are declared after a change must not move in front of it.
+    first_change = min((at for at in kept if _part(history, at).change), default=(cut, 0))
+    kept.update(at for at in pinned_parts(history, cut) if at > first_change and history.messages[at[0]].tools)
     return tuple(sorted(kept))
+
+
+def _effects(history: History, cut: int) -> dict[At, Change]:
+    """Find the state before `cut` that still has an effect, with what is left of that effect."""
+    effects = {}
+    overwritten: set[str] = set()
+    floor = history.floor
+    for index in reversed([index for index in history.states if floor <= index < cut]):
+        for number, part in reversed(list(enumerate(history.messages[index].parts))):
+            if part.kind is not Kind.STATE:
+                continue
+            change = part.change or Change(defines=frozenset([part.gives]))
+            effect = Change(change.sets - overwritten, change.revokes - overwritten, change.defines - overwritten)
+            if keys := effect.sets | effect.revokes | effect.defines:
+                effects[index, number] = effect
+                overwritten |= keys
+    return effects
+
+
+def _with_affordable(situation: Situation, effects: dict[At, Change], required: set[At]) -> set[At]:
+    """Add to `required` what there is room for: small parts first, then the client's changes, then the newest."""
+    history = situation.history
+    for_changes = int(MOST_FOR_CHANGES * situation.room.real)
+    for_others = min(situation.share(MOST), for_changes)
+    first = min(effects, default=None)  # a sub-agent's task
+
+    def priority(at: At) -> tuple[bool, bool, int]:
+        is_large = at != first and tokens_of(history, [at]) > SMALL
+        return is_large, not effects[at].sets, -at[0]
+
+    kept = set(required)
+    used = tokens_of(history, kept)
+    for at in sorted(effects, key=priority):
+        wanted = _with_context(history, at, situation.keeps_reasoning) - kept
+        cost = tokens_of(history, wanted)
+        if used + cost <= (for_changes if effects[at].sets else for_others):
+            kept |= wanted
+            used += cost
+    return kept
+
+
+def omitted_pins(history: History, cut: int, kept: tuple[At, ...]) -> tuple[At, ...]:
+    """List the pinned parts that need no place of their own: obsolete compactions, and those that are in `kept`."""
+    newest_summary = history.provider_summary
+
+    def is_obsolete(at: At) -> bool:
+        name = _part(history, at).name
+        return name == FAILED_COMPACTION or (name == PROVIDER_SUMMARY and at[0] != newest_summary)
+
+    return tuple(at for at in pinned_parts(history, cut) if at in kept or is_obsolete(at))
+
+
+def _part(history: History, at: At) -> Part:
+    return history.messages[at[0]].parts[at[1]]
 
 
 def _with_context(history: History, at: At, with_reasoning: bool) -> set[At]:
@@ -60,19 +111,20 @@ def _with_context(history: History, at: At, with_reasoning: bool) -> set[At]:
 
 def tokens(situation: Situation, cut: int) -> int:
     """Of all that a view shows from before `cut`, beside the handoff."""
-    return pinned_tokens(situation.history, cut) + tokens_of(situation.history, parts(situation, cut))
+    history = situation.history
+    kept = parts(situation, cut)
+    return pinned_tokens(history, cut, omitted_pins(history, cut, kept)) + tokens_of(history, kept)
 
 
 def notice(situation: Situation, cut: int, shown: tuple[At, ...]) -> str:
     """Names the types of what is folded, is no text and is not `shown`. Empty if there is none."""
     history, stays = situation.history, set(shown)
-    settings = {history.messages[index].parts[number].gives for index, number in shown}
+    effects = _effects(history, cut)
     types = Counter(
         part.name if _TYPE.fullmatch(part.name) else "unknown"
         for index in range(history.floor, cut)
         for number, part in enumerate(history.messages[index].parts)
-        if (part.kind is Kind.OPAQUE or (part.kind is Kind.STATE and part.gives not in settings))
-        and (index, number) not in stays
+        if (part.kind is Kind.OPAQUE or (index, number) in effects) and (index, number) not in stays
     )
     named = [f"{count} {name}" for name, count in types.most_common(NAMED_TYPES)]
     return NOTICE.format(", ".join([*named, "others"] if len(types) > NAMED_TYPES else named)) if types else ""

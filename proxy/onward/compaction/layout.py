@@ -55,7 +55,7 @@ def layout(history: History, checkpoint: Checkpoint) -> Iterator[Piece]:
     """The view after the lead, in order. A `Keep` is shown with the checkpoint's edit of it."""
     position = checkpoint.fold
     if checkpoint.handoff:
-        yield from pinned(history, checkpoint.fold)
+        yield from pinned(history, checkpoint.fold, checkpoint.handoff.omitted_pins)
         if checkpoint.handoff.kept:
             yield Carried(_only(history, checkpoint.handoff.kept))
         yield checkpoint.handoff
@@ -140,12 +140,19 @@ def with_givers(history: History, at: At) -> list[At]:
     return chain
 
 
-def pinned(history: History, fold: int) -> Iterator[Keep]:
-    """The parts before `fold` that are never folded."""
-    for index in history.pins:
-        if history.floor <= index < fold:
-            parts = enumerate(history.messages[index].parts)
-            yield Keep(index, tuple(n for n, part in parts if part.kind not in (Kind.PINNED, Kind.RESET)))
+def pinned(history: History, fold: int, omitted: Container[At]) -> list[Keep]:
+    """The parts before `fold` that are never folded, except for those in `omitted`."""
+    return _only(history, [at for at in pinned_parts(history, fold) if at not in omitted])
+
+
+def pinned_parts(history: History, fold: int) -> list[At]:
+    floor = history.floor
+    return [
+        (index, number)
+        for index in history.pins
+        for number, part in enumerate(history.messages[index].parts)
+        if floor <= index < fold and part.kind in (Kind.PINNED, Kind.RESET)
+    ]
 
 
 def weight_from(history: History, checkpoint: Checkpoint, start: int) -> Weight:
@@ -154,15 +161,11 @@ def weight_from(history: History, checkpoint: Checkpoint, start: int) -> Weight:
     return history.weight(start, len(history)).minus(Weight(*map(sum, zip(*saved, strict=True))))
 
 
-def pinned_tokens(history: History, fold: int) -> int:
+def pinned_tokens(history: History, fold: int, omitted: Container[At]) -> int:
     """Of what a view must show from before `fold`: pinned parts, and the calls of late results."""
     restored = {tie.to for tie in history.ties if tie.to[0] < fold <= tie.at[0]}
-    return tokens_of(history, restored) + sum(
-        part.tokens
-        for keep in pinned(history, fold)
-        for number, part in enumerate(history.messages[keep.index].parts)
-        if number not in keep.without
-    )
+    pins = [at for at in pinned_parts(history, fold) if at not in omitted]
+    return tokens_of(history, [*restored, *pins])
 
 
 def tokens_of(history: History, parts: Iterable[At]) -> int:
@@ -174,7 +177,8 @@ def weight(history: History, checkpoint: Checkpoint) -> Weight:
     kept = weight_from(history, checkpoint, max(checkpoint.fold, history.floor))
     if not checkpoint.handoff:
         return kept
-    before = pinned_tokens(history, checkpoint.fold) + tokens_of(history, checkpoint.handoff.kept)
+    before = pinned_tokens(history, checkpoint.fold, checkpoint.handoff.omitted_pins)
+    before += tokens_of(history, checkpoint.handoff.kept)
     return kept.plus(checkpoint.handoff.weight).plus(Weight(before))
 
 
@@ -202,8 +206,14 @@ def with_parts(
             before = Weight(part.tokens, plain, images, part.size or len(part.text))
         saved = edit.saved.plus(before).minus(_weigh_text(text, count))
         with_ends = [n for n in edit.trimmed if n != number] + ([number] if (index, number) in trimmed else [])
-        edits[index] = Edit({**edit.parts, number: text}, edit.appended, saved, tuple(with_ends))
+        edits[index] = replace(edit, parts={**edit.parts, number: text}, saved=saved, trimmed=tuple(with_ends))
     return replace(checkpoint, edits=edits)
+
+
+def with_detached(checkpoint: Checkpoint, indices: Sequence[int]) -> Checkpoint:
+    """`checkpoint`, showing these messages without what ties them to content that the view lacks."""
+    edits = {index: replace(checkpoint.edits.get(index, _NO_EDIT), is_detached=True) for index in indices}
+    return replace(checkpoint, edits={**checkpoint.edits, **edits}) if edits else checkpoint
 
 
 def without_outgrown(history: History, checkpoint: Checkpoint) -> Checkpoint:

@@ -1,11 +1,17 @@
-"""Signed reasoning is valid only behind the prefix that it followed, so a change drops all such reasoning after it."""
+"""Some reasoning is valid only behind the prefix that it followed, so a change drops all such reasoning after it.
+
+Claude refuses a request with stale signed reasoning. Newer OpenAI models accept the request and withhold the reasoning,
+so it is dropped only for a model that has reported doing so.
+"""
 
 from __future__ import annotations
 
+from itertools import groupby
+
 from onward.compaction.checkpoint import Checkpoint
-from onward.compaction.layout import with_parts
+from onward.compaction.layout import with_detached, with_parts
 from onward.compaction.situation import Situation
-from onward.transcript.message import Kind
+from onward.transcript.message import REASONING_ITEM, Kind, Message, Role
 
 
 def without_stale_reasoning(situation: Situation, draft: Checkpoint) -> Checkpoint:
@@ -21,4 +27,26 @@ def without_stale_reasoning(situation: Situation, draft: Checkpoint) -> Checkpoi
         for number, part in enumerate(message.parts)
         if part.kind is Kind.SIGNED and number not in draft.replaced(index)
     }
-    return with_parts(history, draft, stale, situation.count)
+    draft = with_parts(history, draft, stale, situation.count)
+    return _without_reasoning_items(situation, draft, start) if situation.withholds_stale_reasoning else draft
+
+
+def _without_reasoning_items(situation: Situation, draft: Checkpoint, start: int) -> Checkpoint:
+    """Drop the reasoning items from `start` on, and detach the other items of their replies from them."""
+    messages = situation.history.messages
+    stale: dict[tuple[int, int], None] = {}
+    detached: list[int] = []
+    for _, run in groupby(range(start, len(messages)), key=lambda index: _is_from_client(messages[index])):
+        reply = [index for index in run if messages[index].role is Role.ASSISTANT]
+        if any(part.needs_reasoning for index in reply for part in messages[index].parts):
+            continue
+        items = [i for i in reply if any(part.name == REASONING_ITEM for part in messages[i].of(Kind.THOUGHT))]
+        if kept := [index for index in items if not draft.replaced(index)]:
+            stale |= {(index, 0): None for index in kept}
+            detached += [index for index in reply if index not in items]
+    return with_detached(with_parts(situation.history, draft, stale, situation.count), detached)
+
+
+def _is_from_client(message: Message) -> bool:
+    """Whether a message ends the model's reply. The output of a hosted tool does not."""
+    return message.role is Role.USER or bool(message.of(Kind.RESULT))

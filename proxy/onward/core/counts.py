@@ -7,6 +7,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
+from onward.compaction import layout
 from onward.compaction.checkpoint import longest
 from onward.core.call import Call
 from onward.core.meter import Meter
@@ -14,6 +15,7 @@ from onward.core.usage import agrees, is_credible, is_cut_again, is_surprising, 
 from onward.core.view import View
 from onward.dialects.usage import Usage
 from onward.transcript.history import History
+from onward.transcript.message import REASONING_ITEM, Kind
 from onward.transcript.tokens import TRUSTED_TOKENS, Baseline, estimate_tokens
 
 T = TypeVar("T")
@@ -65,9 +67,11 @@ class Counts:
         newest, older = self.baselines[1 - STORED_BASELINES :], self.baselines[: 1 - STORED_BASELINES]
         return [max(older, key=_worth), *newest] if older else newest
 
-    def believe(self, call: Call, view: View, reported: int, now: float) -> Baseline:
+    def believe(self, call: Call, view: View, reported: int, now: float, withheld: int = 0) -> Baseline:
         """Replaces the baselines that this one follows on from."""
-        baseline = self.meter(call).baseline(view.checkpoint, view.estimate, reported, view.budget.tokens, now)
+        baseline = self.meter(call).baseline(
+            view.checkpoint, view.estimate, reported, view.budget.tokens, now, withheld
+        )
         others = [
             each
             for each in self.baselines
@@ -78,6 +82,8 @@ class Counts:
 
     def weigh(self, call: Call, view: View, usage: Usage, now: float) -> Lesson:
         """Usage is evidence, not proof: a count that surprises is believed only when the next one agrees with it."""
+        if _may_omit_compacted(call.history, view, usage.size):
+            return Lesson(Finding.NONE)
         known, meter, local, is_rough = call.known, self.meter(call), view.weight.tokens, call.count is estimate_tokens
         reported = with_cached(usage.size, usage.cached, view.tokens) if meter.baselines else usage.size
         before, doubted = _extended(meter, view), self._take_doubted(call)
@@ -94,7 +100,8 @@ class Counts:
         elif (doubted and agrees(reported, local, doubted)) or not is_surprising(
             reported, view.estimate, meter.fixed_tokens, has_baseline=bool(meter.baselines), is_rough=is_rough
         ):
-            known.anchor(self.believe(call, view, reported, now))
+            withheld = _reasoning_tokens(call.history, view, usage.withheld_reasoning)
+            known.anchor(self.believe(call, view, reported, now, withheld))
             known.accept(reported)
             return Lesson(Finding.BELIEVED, reported)
         count = meter.baseline(view.checkpoint, view.estimate, reported, view.budget.tokens, now)
@@ -115,6 +122,34 @@ class Counts:
         found = longest((each for each in self._doubted if each.model == call.model), call.history)
         self._doubted = [each for each in self._doubted if each is not found]
         return found
+
+
+def _may_omit_compacted(history: History, view: View, reported: int) -> bool:
+    """Whether a count is so low that the provider may have skipped what precedes its own compaction item.
+
+    OpenAI does not say whether it reads those items. Such a count shows neither a ratio nor a truncated prompt.
+    """
+    index = history.provider_summary
+    if index is None or index < view.checkpoint.fold:
+        return False
+    preceding = layout.weight(history, view.checkpoint).minus(layout.weight_from(history, view.checkpoint, index))
+    return reported < view.tokens - preceding.tokens * view.estimate.scale / 2
+
+
+def _reasoning_tokens(history: History, view: View, ids: Sequence[str]) -> int:
+    """Count the view's reasoning items with these ids. An item that was sent without its id counts as the average."""
+    if not ids:
+        return 0
+    items = [
+        part
+        for index, message in enumerate(history.messages[view.checkpoint.fold :], view.checkpoint.fold)
+        for part in message.of(Kind.THOUGHT)
+        if part.name == REASONING_ITEM and not view.checkpoint.replaced(index)
+    ]
+    named = [part.tokens for part in items if part.gives and part.gives in ids]
+    anonymous = [part.tokens for part in items if not part.gives]
+    unmatched = min(len(ids) - len(named), len(anonymous))
+    return sum(named) + (sum(anonymous) * unmatched // len(anonymous) if unmatched > 0 else 0)
 
 
 def _extended(meter: Meter, view: View) -> Baseline | None:

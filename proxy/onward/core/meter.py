@@ -57,9 +57,9 @@ class Meter:
         return last.hidden + round((local - last.hidden_local) * last.ratio), local
 
     def baseline(
-        self, checkpoint: Checkpoint, view: Estimate, reported: int, budget: int | None, at: float
+        self, checkpoint: Checkpoint, view: Estimate, reported: int, budget: int | None, at: float, withheld: int = 0
     ) -> Baseline:
         """Pairs our count of a view with the one that the provider `reported`."""
         of_view = (self.model, checkpoint.id, len(self.history), self.history.links[-1], view.weight.tokens)
         hidden = self.hidden(checkpoint, view)
-        return Baseline(*of_view, reported, view.weight.plain, budget or 0, at, *hidden, self.is_main)
+        return Baseline(*of_view, reported, view.weight.plain, budget or 0, at, *hidden, self.is_main, withheld)

@@ -23,6 +23,7 @@ class KnownModel:
     was_called_small: bool = False  # the log has said that its window leaves too little room
     is_too_slow: bool = False  # a summary that held up its server had to be dropped
     refuses_riding: bool = False  # it rejects a summary call that repeats the view, so only text is sent
+    withholds_stale_reasoning: bool = False  # it has reported ignoring reasoning that follows a changed prefix
     has_stated_spurious: bool = False  # a limit that its provider is known to state wrongly at times
     is_local: bool = False  # a self-hosted server runs it
     uncached_calls: int = 0  # in a row, each large enough to be cached

@@ -226,6 +226,10 @@ class Dialect(ABC):
         """A message that shows one part of the folded `item` again."""
         return item
 
+    def detached(self, item: Json) -> Json:
+        """`item` without what ties it to other content, so that it is valid in a view that lacks that content."""
+        return item
+
     def bridge(self, last: Json) -> list[Json]:
         """What has to come between `last` and a user message."""
         return []

@@ -17,7 +17,7 @@ from onward.dialects.reasoning import ONLY_THOUGHT
 from onward.dialects.usage import Usage, read_usage
 from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, Unreadable, dumps
-from onward.transcript.message import Count, Kind, Message, Part, Role, Timing
+from onward.transcript.message import BY_POSITION, FAILED_COMPACTION, Change, Count, Kind, Message, Part, Role, Timing
 
 ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 INPUT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -55,6 +55,12 @@ class Messages(Dialect):
         return "Messages that continue a thread" if string(envelope.get("thread"), "type") == "continue" else ""
 
     def block(self, block: Any, path: Path, count: Count, call_id: str | None) -> Iterator[Part]:
+        cites = tuple(string(each, "url") or BY_POSITION for each in listed(block, "citations"))
+        citable_as = _citable_as(block)
+        for part in self._block(block, path, count, call_id):
+            yield replace(part, cites=cites, citable_as=citable_as) if cites or citable_as else part
+
+    def _block(self, block: Any, path: Path, count: Count, call_id: str | None) -> Iterator[Part]:
         kind = string(block, "type")
         if kind == "tool_use":
             call = self.call(string(block, "id"), string(block, "name"), block.get("input", {}), path, count)
@@ -70,6 +76,8 @@ class Messages(Dialect):
             seal = string(block, "signature") or string(block, "data")
             tokens = max(count(thought), media.signed_tokens(seal))
             yield Part(Kind.SIGNED if seal else Kind.THOUGHT, thought, tokens, path=path)
+        elif kind == "compaction" and block.get("content") is None:
+            yield Part(Kind.PINNED, name=FAILED_COMPACTION, path=path)
         elif kind == "compaction":
             yield Part(Kind.RESET, tokens=media.opaque_tokens(block, count), path=path)
         elif call_id is not None and (text := _citable_text(block)):
@@ -118,6 +126,12 @@ class Messages(Dialect):
                 turns.append(self.user([self.text_block(USER_FILLER)]))
             turns.append({name: value for name, value in item.items() if name != "clear_at"})
         return turns if turns[-1]["role"] == "assistant" else [*turns, self._filler()]
+
+    def detached(self, item: Json) -> Json:
+        for block in listed(item, "content"):
+            if listed(block, "citations"):
+                del block["citations"]
+        return item
 
     def bridge(self, last: Json) -> list[Json]:
         return [self._filler()] if last.get("role") == "system" else []
@@ -170,6 +184,14 @@ def _prompt(usage: Any) -> int:
     return sum(number(usage, name) for name in INPUT_FIELDS)
 
 
+def _citable_as(block: Any) -> tuple[str, ...]:
+    """Return the names by which a citation may refer to the sources in this block."""
+    kind = string(block, "type")
+    if kind == "web_search_tool_result":
+        return tuple(string(result, "url") for result in listed(block, "content"))
+    return (BY_POSITION,) if kind in ("document", "search_result", "web_fetch_tool_result") else ()
+
+
 def _citable_text(block: Any) -> str:
     """Of a search result, or of a document that holds text."""
     kind = string(block, "type")
@@ -192,7 +214,9 @@ def _understood(part: Part, block: Any) -> Part:
     else:
         target = [*filter(None, (string(block, name) for name in _STATE_FIELDS.get(part.name, ())))]
     if target:
-        return replace(part, kind=Kind.STATE, gives=" ".join([part.name, *target]), needs=needs)
+        key = " ".join([part.name, *target])
+        changes = {"tool_addition": Change(sets=frozenset([key])), "tool_removal": Change(revokes=frozenset([key]))}
+        return replace(part, kind=Kind.STATE, gives=key, needs=needs, change=changes.get(part.name))
     return replace(part, gives=string(block, "id") if part.name.endswith("tool_use") else "", needs=needs)
 
 

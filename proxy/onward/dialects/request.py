@@ -141,7 +141,8 @@ class Request:
         known = self._already_read(checkpoint)
         raws = map(view.raw, range(len(view.starts)))
         history = History().extended(0, [known.get(raw) or self.dialect.read(raw, len) for raw in raws])
-        before = len(history.pins) + len(checkpoint.handoff.kept if checkpoint.handoff else ())
+        kept = checkpoint.handoff.kept if checkpoint.handoff else ()
+        before = len(history.pins) + 2 * len(kept)  # each kept message may need a filler beside it
         opens_with_user = any(message.role is Role.USER for message in history.messages[: before + 1])
         return not history.faults and (opens_with_user or not checkpoint.handoff)
 
@@ -169,7 +170,8 @@ class Request:
     def _patched(self, keep: Keep, edit: Edit | None) -> Json:
         changes = {**(edit.parts if edit else {}), **dict.fromkeys(keep.without)}
         message = self.history.messages[keep.index]
-        return self.dialect.patch(self._item(keep.index), message, changes, edit.appended if edit else "")
+        item = self.dialect.patch(self._item(keep.index), message, changes, edit.appended if edit else "")
+        return self.dialect.detached(item) if edit and edit.is_detached else item
 
     def _mended(self, piece: StepPiece, checkpoint: Checkpoint) -> Json:
         match piece:

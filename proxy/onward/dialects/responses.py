@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from onward.dialects import media, reasoning
+from onward.dialects import configuration, media, reasoning
 from onward.dialects.base import Completion, Dialect, Path
 from onward.dialects.envelope import Envelope
 from onward.dialects.fields import tool_names
 from onward.dialects.usage import Usage, read_usage
 from onward.dialects.values import dig, listed, number, string
 from onward.dialects.wire import Json, digest, dumps, editable
-from onward.transcript.message import ANY_CALL, Count, Kind, Part, Role, Timing
+from onward.transcript.message import ANY_CALL, PROVIDER_SUMMARY, REASONING_ITEM, Count, Kind, Part, Role, Timing
 from onward.transcript.provenance import REPORT
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
@@ -29,10 +29,12 @@ BUILT_IN = {  # calls, and their tools
     "computer_call": "computer",
 }
 ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
-UPDATE, SCREENSHOT = "configuration_update", "computer_screenshot"
+SCREENSHOT = "computer_screenshot"
+COMPACTIONS = ("compaction", "compaction_summary")
 BLANK_SCREENSHOT = {"type": SCREENSHOT, "image_url": media.BLANK_IMAGE}  # that output cannot be text
 # Sent with its id, such an item is refused without the reasoning item that it came with.
 DETACHABLE = (
+    "message",
     "function_call",
     "custom_tool_call",
     "shell_call",
@@ -70,7 +72,14 @@ class Responses(Dialect):
         )
 
     def parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]:
-        kind, call_id = string(item, "type") or "message", string(item, "call_id")
+        role, parts = self._parts(item, count)
+        is_independent = _type(item) in (*DETACHABLE, "reasoning", configuration.UPDATE)
+        if role is Role.ASSISTANT and item.get("id") and not is_independent:
+            parts = [replace(part, needs_reasoning=True) for part in parts]
+        return role, parts
+
+    def _parts(self, item: Json, count: Count) -> tuple[Role, list[Part]]:
+        kind, call_id = _type(item), string(item, "call_id")
         if kind == "message" and (role := ROLES.get(string(item, "role"))):
             return role, list(self.content(item.get("content"), ("content",), count))
         if kind in CALLS:
@@ -85,13 +94,18 @@ class Responses(Dialect):
                 _from_agent(item, part) for part in self.content(item.get("content"), ("content",), count)
             ]
         tokens = media.opaque_tokens(item, count)
-        if kind == "additional_tools" or kind in ("compaction", "compaction_summary"):
+        encrypted_tokens = max(tokens, media.encrypted_tokens(string(item, "encrypted_content")))
+        if kind in COMPACTIONS:
+            return Role.SYSTEM, [Part(Kind.PINNED, tokens=encrypted_tokens, name=PROVIDER_SUMMARY)]
+        if kind == "additional_tools":
             return Role.SYSTEM, [Part(Kind.PINNED, tokens=tokens)]
         if kind.endswith("_trigger"):
             return Role.TOOL, [Part(Kind.CLOSING, tokens=tokens)]
+        if kind == "reasoning" and reasoning.claude_seal(item):
+            return Role.ASSISTANT, [Part(Kind.SIGNED, tokens=encrypted_tokens)]
         if kind == "reasoning":
-            tokens = max(tokens, media.encrypted_tokens(string(item, "encrypted_content")))
-            return Role.ASSISTANT, [Part(Kind.SIGNED if reasoning.claude_seal(item) else Kind.THOUGHT, tokens=tokens)]
+            thought = Part(Kind.THOUGHT, tokens=encrypted_tokens, name=REASONING_ITEM, gives=string(item, "id"))
+            return Role.ASSISTANT, [thought]
         answers = kind.endswith(("_output", "_response"))  # stays behind the call that it answers
         return Role.TOOL if answers else Role.ASSISTANT, [_other(item, answers, tokens)]
 
@@ -119,13 +133,15 @@ class Responses(Dialect):
         return BLANK_SCREENSHOT if block.get("type") == SCREENSHOT else super().reworded(block, text)
 
     def restored(self, item: Json, part: Part) -> Json:
-        return _detached(item)
+        return self.detached(item)
+
+    def detached(self, item: Json) -> Json:
+        if _type(item) not in DETACHABLE:
+            return item
+        return {name: value for name, value in item.items() if name != "id"}
 
     def carried(self, items: list[Json]) -> list[Json]:
-        """Updates of the configuration become one, at the end."""
-        updates = [item for item in items if item.get("type") == UPDATE]
-        merged = {name: value for update in updates for name, value in update.items() if name != "id"}
-        return [_detached(item) for item in items if item.get("type") != UPDATE] + ([merged] if updates else [])
+        return configuration.with_updates_merged([self.detached(item) for item in items])
 
     def user(self, blocks: list[Json]) -> Json:
         return {"type": "message", "role": "user", "content": blocks}
@@ -152,6 +168,12 @@ class Responses(Dialect):
             return None
         prompt, output = number(usage, "input_tokens"), number(usage, "output_tokens")
         found = read_usage(usage, prompt, output, string(response, "service_tier"))
+        withheld = [each for each in listed(response, "input_transformations") if dig(each, "type") == "reasoning"]
+        found = replace(
+            found,
+            withheld_reasoning=tuple(string(each, "id") for each in withheld),
+            has_stale_reasoning=any(each.get("reason") == "prefix_mismatch" for each in withheld),
+        )
         is_one_pass = all(string(item, "type") in ONE_PASS for item in listed(response, "output"))
         return found if is_one_pass else replace(found, is_adjusted=True)
 
@@ -170,8 +192,9 @@ class Responses(Dialect):
         completion.text = "".join(string(block, "text") for block in blocks) or completion.text
 
 
-def _detached(item: Json) -> Json:
-    return {name: value for name, value in item.items() if name != "id"} if item.get("type") in DETACHABLE else item
+def _type(item: Json) -> str:
+    """A message and a reference to a stored item may both leave out their type."""
+    return string(item, "type") or ("message" if "role" in item else "")
 
 
 def _from_agent(item: Json, part: Part) -> Part:
@@ -196,8 +219,8 @@ def _other(item: Json, answers: bool, tokens: int) -> Part:
             spaces = (string(tool, "name") for tool in listed(item, "tools"))
             sets = " ".join([kind, *spaces, *tool_names(listed(item, "tools"))])
             return replace(part, kind=Kind.STATE, gives=sets, needs=call_id or "tool_search_call")
-        case "configuration_update":
-            return replace(part, kind=Kind.STATE, gives=" ".join(sorted(item.keys() - {"id"})))
+        case configuration.UPDATE:
+            return replace(part, kind=Kind.STATE, change=configuration.change_of(item))
         case "mcp_list_tools":
             return replace(part, kind=Kind.STATE, gives=f"{kind} {string(item, 'server_label')}")
         case "mcp_approval_request":

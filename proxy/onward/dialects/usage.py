@@ -28,6 +28,8 @@ class Usage:
     reasoning: int = 0  # of `output`
     tier: str = ""  # of service, or speed, as the provider names it
     dollars: float | None = None  # the cost that the provider states
+    withheld_reasoning: tuple[str, ...] = ()  # the ids of reasoning items that were sent, but not shown to the model
+    has_stale_reasoning: bool = False  # some were withheld because the messages before them had changed
 
     @property
     def size(self) -> int:
@@ -63,6 +65,8 @@ class Usage:
             other.reasoning or self.reasoning,
             other.tier or self.tier,
             self.dollars if other.dollars is None else other.dollars,
+            other.withheld_reasoning or self.withheld_reasoning,
+            self.has_stale_reasoning or other.has_stale_reasoning,
         )
 
 

@@ -76,6 +76,7 @@ class Ledger:
 
     def _note_usage(self, call: LiveCall, view: View, report: Report, usage: Usage, before: Usage) -> None:
         report.used(usage)
+        call.known.withholds_stale_reasoning |= usage.has_stale_reasoning
         if usage.is_final and (usage.prompt != before.prompt or not before.is_final):
             with report.containing_bugs("reading usage"):
                 self._weigh(call, view, report, usage)

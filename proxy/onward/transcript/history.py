@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from onward.transcript.message import Kind, Message, Role, per_message
+from onward.transcript.message import PROVIDER_SUMMARY, Kind, Message, Role, per_message
 from onward.transcript.pairing import Givers, Tie, is_sound, late_pairs, paired, ties_of
 
 ROOT = bytes(32)  # the link of no messages
@@ -58,6 +58,7 @@ class History:
     pins: Sequence[int] = field(default_factory=list)  # messages with a part that is never folded
     marks: Sequence[int] = field(default_factory=list)  # messages with a prompt-cache mark
     states: Sequence[int] = field(default_factory=list)  # messages with a part that acts from its place onward
+    citations: Sequence[int] = field(default_factory=list)  # messages that cite a source, or hold one
     ties: Sequence[Tie] = field(default_factory=list)  # parts that need one in an earlier step, in the order of `at`
     unsettled: Sequence[int] = field(default_factory=list)  # `faults`, and steps that only a later result made sound
     former_links: Sequence[bytes] = field(default_factory=list)  # as the first release chained them; empty if the same
@@ -90,6 +91,14 @@ class History:
         """The first message that the provider reads: it skips what its own compaction replaced."""
         return max((index for index in self.pins if self.messages[index].of(Kind.RESET)), default=0)
 
+    @property
+    def provider_summary(self) -> int | None:
+        """The newest message with a compaction by the provider, after which older ones are not needed."""
+        for index in reversed(self.pins):
+            if any(part.name == PROVIDER_SUMMARY for part in self.messages[index].of(Kind.PINNED)):
+                return index
+        return None
+
     def begins_with(self, length: int, link: bytes) -> bool:
         if length > len(self.messages):
             return False
@@ -114,6 +123,7 @@ class History:
         messages, links, sums = list(self.messages[:keep]), list(self.links[: keep + 1]), list(self.sums[: keep + 1])
         cuts, pins, marks = _below(self.cuts, keep), _below(self.pins, keep), _below(self.marks, keep)
         states, former = _below(self.states, keep), list(self.former_links[: keep + 1])
+        citations = _below(self.citations, keep)
         reopened = cuts[-1] if cuts else 0
         for index, read in enumerate(new, keep):
             message = paired(messages, read)
@@ -126,6 +136,8 @@ class History:
                 marks.append(index)
             if message.of(Kind.STATE):
                 states.append(index)
+            if any(part.cites or part.citable_as for part in message.parts):
+                citations.append(index)
             if former or message.former_digest:
                 former = former or links.copy()
                 former.append(_chained(former[-1], message.former_digest or message.digest))
@@ -148,6 +160,7 @@ class History:
             pins=pins,
             marks=marks,
             states=states,
+            citations=citations,
             ties=ties,
             unsettled=unsettled,
             former_links=former,

@@ -17,6 +17,11 @@ T = TypeVar("T")
 P = ParamSpec("P")
 Count = Callable[[str], int]  # text to tokens
 ANY_CALL = "*"  # the `gives` of an `item_reference`: only the provider knows which call or result it stands for
+BY_POSITION = "#"  # in `cites` and `citable_as`: a source that is cited by its position among those in the request
+# Values of `Part.name`:
+REASONING_ITEM = "reasoning"  # a THOUGHT that is a whole message of its own. Its `gives` is its id, if it has one.
+PROVIDER_SUMMARY = "compaction"  # a PINNED compaction by the provider, which may or may not read what precedes it
+FAILED_COMPACTION = "failed_compaction"  # a PINNED compaction that has no effect
 
 
 class Role(StrEnum):
@@ -50,6 +55,15 @@ class Timing(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Change:
+    """What a STATE part does to the configuration. Each key holds until a later part has the same key."""
+
+    sets: frozenset[str] = frozenset()  # settings, and tools that it enables
+    revokes: frozenset[str] = frozenset()  # tools that it disables
+    defines: frozenset[str] = frozenset()  # definitions, which a later change may enable again by reference
+
+
+@dataclass(frozen=True, slots=True)
 class Part:
     kind: Kind
     text: str = ""
@@ -63,6 +77,10 @@ class Part:
     gives: str = ""  # an id by which later parts may refer to it; a CALL has `call_id` for that
     needs: str = ""  # the id of an earlier part without which it is invalid; a RESULT has `call_id` for that
     is_required: bool = False  # on an IMAGE that only another image can replace, such as a computer tool's screenshot
+    change: Change | None = None  # on a STATE part by which the client changes the configuration
+    needs_reasoning: bool = False  # the provider refuses it without the reasoning items of its reply
+    cites: tuple[str, ...] = ()  # the sources of its citations: URLs, or BY_POSITION
+    citable_as: tuple[str, ...] = ()  # the same, on a part that holds those sources
 
 
 @dataclass(frozen=True, slots=True, eq=False)
