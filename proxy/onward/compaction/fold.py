@@ -142,7 +142,8 @@ def fold(
     tokens = sum(section.tokens for section in sections)
     own = Weight(tokens + MESSAGE_TOKENS, tokens, 0, sum(len(section.text) for section in sections))
     summarised = situation.summary.length if situation.summary and "summary" in written.sections else 0
-    handoff = Handoff(sections, images, own.plus(attached), summarised, kept=kept)
+    omitted = carried.omitted_pins(situation.history, cut, kept)
+    handoff = Handoff(sections, images, own.plus(attached), summarised, kept=kept, omitted_pins=omitted)
     return replace(
         folded,
         handoff=replace(handoff, is_recorded=told.has_all, gives_reasons=told.gives_reasons),

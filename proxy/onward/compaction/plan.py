@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from onward.compaction import layout, recalled
+from onward.compaction import citations, layout, recalled
 from onward.compaction.checkpoint import Action, Checkpoint, Trigger
 from onward.compaction.compact import clip_if_oversized, compact, fold_all, has_fresh_summary
 from onward.compaction.contents import contents
@@ -55,6 +55,7 @@ def is_quiet(situation: Situation) -> bool:
         or may_recall
         or situation.forced
         or situation.unsign
+        or citations.dangling(history, checkpoint, checkpoint)
         or lacks_summary(situation, checkpoint)
     )
 
@@ -158,11 +159,12 @@ def _sealed(situation: Situation, draft: Checkpoint, trigger: Trigger | None) ->
     over, which could otherwise match again and put a different prefix before the reasoning that is written from now on.
     """
     history = situation.history
-    if not draft.actions and not situation.unsign:
+    uncited = citations.without_dangling_citations(situation, draft)
+    if not draft.actions and not situation.unsign and uncited is draft:
         return None
     actions = draft.actions or (Action.UNSIGN,)
     return replace(
-        without_stale_reasoning(situation, draft),
+        without_stale_reasoning(situation, uncited),
         length=len(history),
         link=history.link,
         actions=actions,

@@ -57,6 +57,7 @@ def situation_of(rules: Rules, state: State, counts: Counts, call: Call, current
         summary=longest(state.summaries, call.history),
         summaries=Summaries.BACKGROUND if rules.summary else Summaries.NONE,
         keeps_reasoning=checkpoint.caution == Caution.REASONING or demands_reasoning(call.model, call.host),
+        withholds_stale_reasoning=call.known.withholds_stale_reasoning,
         supplied=supplied_to(call, state),
         recalls_unasked=rules.unasked_recall,
         index=call.index,
