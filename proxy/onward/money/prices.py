@@ -35,6 +35,9 @@ LONG_SECONDS = 3600  # from this lifetime on, a write has the higher price
 PRICE_SECONDS = 1800  # prices change by the date or the time of day, and then on the hour or the half hour
 DEFAULT_SECONDS = 300  # the shortest lifetime that any provider states
 VENDOR_SECONDS = {"gpt-": 1800, "deepseek": 7200}  # OpenAI's half hour, and the least of DeepSeek's "hours"
+# Gemini's service tiers, as multiples of the standard price, for the many models whose tiers the table does not list.
+# Google gives flex as a 50% discount and priority as 75% to 100% more. Every priority price in the table is 80% more.
+GEMINI_TIER_FACTORS = {"flex": 0.5, "priority": 1.8}
 
 # A model that only its maker serves costs about the same behind any gateway. An open one may be running for free.
 _CLOSED = re.compile(r"claude-|gpt-\d|o\d(?:-|$)|gemini-|grok-")
@@ -198,11 +201,22 @@ def _listed(model: str, upstream: str, at: datetime, tier: str) -> Listing:
     tries: list[tuple[str, str | None]] = [(model[:200], upstream + "/")] if upstream else []
     if _CLOSED.match(name):
         tries.append((name, None))
-    context = {"service_tier": tier, "speed": tier} if tier else None
     for reference, url in tries:
         with contextlib.suppress(LookupError):
-            return _listing(table.find_provider_model(reference, None, None, url)[1].get_prices(at, context))
+            return _at_tier(table.find_provider_model(reference, None, None, url)[1], name, at, tier)
     return Listing()
+
+
+def _at_tier(entry: Any, name: str, at: datetime, tier: str) -> Listing:
+    """Return the prices of one entry of the table at a service tier."""
+    standard = _listing(entry.get_prices(at))
+    if not tier:
+        return standard
+    listed = _listing(entry.get_prices(at, {"service_tier": tier, "speed": tier}))
+    if listed != standard or not name.startswith("gemini-"):
+        return listed
+    factor = GEMINI_TIER_FACTORS.get(tier, 1.0)
+    return Listing({kind: price * factor for kind, price in standard.quoted.items()}, standard.surcharges)
 
 
 def _inherited(model: str, at: datetime, tier: str) -> Listing:
