@@ -82,7 +82,8 @@ class Metrics:
         for unit, gauge in self._bill.items():
             gauge.clear()
             for kind, amount in (figures[unit] or {}).items():
-                gauge.labels(kind).set(amount)
+                if amount is not None:  # the bill without Onward cannot always be estimated
+                    gauge.labels(kind).set(amount)
 
     def exposition(self, accept: str) -> tuple[bytes, str]:
         """The metrics in a format that the scraper accepts, and its content type."""
