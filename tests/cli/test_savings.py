@@ -9,6 +9,7 @@ from onward.store.store import Store
 async def test_savings_are_totalled_by_day_and_model(cli):
     def call(days_ago, model):
         usage = {"prompt_tokens": 100_000, "history_tokens": 200_000, "view_tokens": 100_000, "upstream": "http://a"}
+        usage["window"] = 272_000
         return Event(EventKind.CALL, time.time() - days_ago * 86400, model, outcome="ok", status=200, **usage)
 
     store, flags = Store(database_at(str(cli.home / "onward.db"))), ("--store", "onward.db")

@@ -31,7 +31,7 @@ async def test_a_stopped_proxys_session_is_listed_shown_and_exported(cli, onward
     assert (session["name"], session["calls"]) == (NAME, 1)
     assert (await cli("sessions", *store)).out.splitlines()[1].split()[:2] == [session["id"], NAME]
     shown = await cli("show", session["id"], *store)
-    assert "compactions 1" in shown.out and "Checkpoint" in shown.out and "Without Onward, about" in shown.out
+    assert "compactions 1" in shown.out and "Checkpoint" in shown.out and "No saving is claimed" in shown.out
     exported = await cli("export", NAME, *store)
     assert exported.out.startswith("# Handoff") and "Keep [bold]this[/] \\x1b[31m名前." in exported.out
     parts = (await cli("export", NAME, "--json", *store)).json["handoff"]["parts"]

@@ -13,6 +13,7 @@ GATEWAY = "http://gateway"
 
 def call(history, view=None, action="pass", at=0.0, model="model", **fields):
     fields = {"status": 200, "outcome": "ok", "attempts": 1, "upstream": GATEWAY, "policy": "save"} | fields
+    fields.setdefault("window", 1_000_000)
     return Event(
         EventKind.CALL, at, model, history_tokens=history, view_tokens=view or history, action=action, **fields
     )
@@ -99,7 +100,7 @@ def test_a_cheaper_summary_model_is_priced_as_itself():
     assert (found["summary_calls"], found["share"]) == (20_000, -0.2)
 
 
-@pytest.mark.parametrize(("window", "direct"), [(1_000_000, 600_000), (272_000, 300_000)])
+@pytest.mark.parametrize(("window", "direct"), [(1_000_000, 600_000), (272_000, None)])
 def test_a_surcharge_is_avoided_only_where_the_window_allows_so_long_a_prompt(window, direct):
     found = savings(call(300_000, 50_000, "compact", model="gpt-5.4", prompt_tokens=50_000, window=window))
     assert (found["without_onward"], found["calls_past_window"]) == (direct, window < 300_000)

@@ -6,7 +6,7 @@ import pytest
 from genai_prices import Usage, calc_price
 
 from onward.cli.figures import amount
-from onward.dialects import CHAT, MESSAGES, RESPONSES
+from onward.dialects import CHAT, GEMINI, MESSAGES, RESPONSES
 from onward.money.account import Account
 from onward.money.prices import PriceList
 from onward.store.records import RELAYED, Event, EventKind, decode, encode
@@ -49,7 +49,7 @@ def test_a_stated_cost_is_what_was_paid(stated, dollars):
 
 def test_a_stated_cost_prices_an_unknown_model_and_its_direct_call():
     usage = {"prompt_tokens": 1000, "cost": 0.1}
-    dollars = bill(answered("house", {"usage": usage}, history_tokens=3000, view_tokens=1000))["dollars"]
+    dollars = bill(answered("house", {"usage": usage}, history_tokens=3000, view_tokens=1000, window=8000))["dollars"]
     assert (dollars["paid"], dollars["direct"]) == (0.1, 0.3)
 
 
@@ -61,6 +61,29 @@ def test_the_tier_of_service_counts_on_each_api():
         paid("claude-opus-4-8", {"usage": usage | {"speed": each}}, MESSAGES) for each in ("standard", "fast")
     )
     assert fast > 1.5 * usual
+
+
+@pytest.mark.parametrize(
+    ("tier", "factor"),
+    [
+        ({"serviceTier": "standard"}, 1),
+        ({"serviceTier": "flex"}, 0.5),
+        ({"serviceTier": "priority"}, 1.8),
+        ({"trafficType": "ON_DEMAND_FLEX"}, 0.5),
+        ({"trafficType": "ON_DEMAND_PRIORITY"}, 1.8),
+    ],
+)
+@pytest.mark.parametrize(
+    ("model", "prompt", "standard"),
+    [
+        ("gemini-3.1-pro-preview", 20_000, 0.052),
+        ("gemini-3.1-pro-preview", 300_000, 1.218),  # past the size at which it costs more
+        ("gemini-3.8-flash-tts", 20_000, 0.019),  # the table lists its tiers itself
+    ],
+)
+def test_geminis_service_tiers_have_their_own_prices(model, prompt, standard, tier, factor):
+    reply = {"usageMetadata": {"promptTokenCount": prompt, "candidatesTokenCount": 1000} | tier}
+    assert paid(model, reply, GEMINI, upstream="http://gateway") == pytest.approx(standard * factor)
 
 
 @pytest.mark.parametrize(

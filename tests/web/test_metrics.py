@@ -70,3 +70,11 @@ async def test_a_client_cannot_add_a_series(site):
     for number in range(3):
         await site.call(f"session-{number}", Conversation(model=f"model-{number}").user("Hello."))
     assert (await scrape(site)).keys() == before.keys()
+
+
+async def test_a_bill_without_onward_that_cannot_be_estimated_has_no_series(site, provider):
+    provider.window = 4096
+    assert (await site.call("work", Conversation().user("Go.").work(10))).ok
+    samples = await scrape(site)
+    assert samples["onward_cost_tokens", "paid"] > 0
+    assert ("onward_cost_tokens", "direct") not in samples

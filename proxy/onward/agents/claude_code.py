@@ -74,5 +74,6 @@ PROFILE = Profile(
             (r"\A.*claude-(?:opus-4[-.][7-9](?!\d)|[a-z]+-(?:[5-9]|\d\d)(?!\d))", 1_000_000),
         ),
         models="claude",
+        instruction_tokens=1400,
     ),
 )

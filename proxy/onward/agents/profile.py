@@ -99,6 +99,9 @@ class OwnCompaction:
     window: int | None = None  # None: the model's real one
     windows: tuple[tuple[str, int], ...] = ()  # exceptions, by a pattern to find in the model's id or the headers
     models: str = ""  # a pattern for the ids of those that it is used with, where it assumes a window
+    # The size of its request for a summary, for an agent that has been measured to add that request to its cached
+    # history, and to keep only the summary and the newest step. With None, the cost of its compaction is unknown.
+    instruction_tokens: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import os
 from datetime import date, timedelta
 from typing import Any
 
-from onward.cli.figures import amount, say_bill
+from onward.cli.figures import amount, percent, say_bill
 from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.stored import opened
 from onward.errors import SettingError
@@ -43,5 +43,5 @@ async def _report(settings: Settings, since: date) -> dict[str, Any]:
 
 
 def _cells(row: dict[str, Any]) -> list[object]:
-    shares = [f"{row[name]:.1%}" for name in ("saved_share", "saved_share_under_save")]
+    shares = [percent(row[name]) for name in ("saved_share", "saved_share_under_save")]
     return [row["calls"], ("~" if row["estimated_calls"] else "") + amount(row, "paid"), amount(row, "direct"), *shares]

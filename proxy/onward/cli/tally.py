@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 
-from onward.cli.figures import amount
+from onward.cli.figures import NO_COMPARISON, amount
 from onward.cli.output import counted
 from onward.engine.intake import CLIENT_COMPACTED
 from onward.money.account import Account
 from onward.money.bill import Bill
 from onward.money.prices import PriceList
+from onward.store import catalogue
+from onward.store.database import StoreError
 from onward.store.records import MAIN, Event, EventKind, Identity
+from onward.store.store import Store
 
 
 class Tally:
     def __init__(self) -> None:
         self._events: dict[Identity, list[Event]] = {}
+        self._earlier_events: dict[Identity, list[Event]] = {}
 
     def add(self, identity: Identity, event: Event) -> None:
         self._events.setdefault(identity, []).append(event)
+
+    async def read_earlier_events(self, store: Store, before: float) -> None:
+        """Load what the run's sessions did before it began, so that a resumed session is priced as `savings` does."""
+        with contextlib.suppress(StoreError):
+            for identity in list(self._events):
+                events = catalogue.all_events(store, identity.key)
+                self._earlier_events[identity] = [event async for event in events if event.at < before]
 
     @property
     def names(self) -> set[str]:
@@ -52,13 +64,16 @@ class Tally:
     def _money(self, prices: PriceList) -> list[str]:
         accounts = {identity: Account(prices) for identity in self._events}
         for identity, account in accounts.items():
+            account.skip(self._earlier_events.get(identity, ()))
             account.add(self._events[identity])
         bill = Bill.total(account.total() for account in accounts.values()).figures()
         if not bill["dollars"]:
             return []
+        paid = f"at list prices, {amount(bill, 'paid')} paid"
+        if unknown := bill["unpriced_calls"] + bill["relayed_calls"]:
+            paid += f", besides {counted(unknown, 'call')} with no price"
+        if bill["saved_share"] is None:
+            return [f"{paid}. {NO_COMPARISON}."]
         saved = bill["dollars"]["direct"] - bill["dollars"]["paid"]
         outcome = f"${abs(saved):,.2f} saved" if saved > -0.005 else f"${-saved:,.2f} more"
-        if unknown := bill["unpriced_calls"] + bill["relayed_calls"]:
-            outcome += f", besides {counted(unknown, 'call')} with no price"
-        paid, direct = amount(bill, "paid"), amount(bill, "direct")
-        return [f"at list prices, {paid} paid; without Onward, about {direct}: {outcome}."]
+        return [f"{paid}; without Onward, about {amount(bill, 'direct')}: {outcome}."]

@@ -19,6 +19,7 @@ COUNTS = (
     "unpriced_calls",
     "calls_priced_by_family",
     "calls_past_window",
+    "uncompared_calls",
     "shadow_calls",
     "relayed_calls",
 )
@@ -74,11 +75,16 @@ class Bill:
             priced = self.dollars[name] * self.priced["direct"] / direct
         return round(priced + self.unpriced.get(name, 0.0))
 
+    @property
+    def is_comparable(self) -> bool:
+        """Whether every call's cost without Onward is known. If one is not, no saving is reported for the sum."""
+        return not self.counts["uncompared_calls"]
+
     def figures(self) -> dict[str, Any]:
         tokens = {name: self.tokens(name) for name in AMOUNTS}
         dollars = {name: round(self.dollars[name], 6) for name in AMOUNTS} if self.dollars else None
         sums: Mapping[str, float] = self.dollars if self.dollars.get("direct") else tokens
-        return {
+        figures = {
             **{name: int(self.counts[name]) for name in COUNTS},
             "usage": {name: self.counts[name] for name in USAGE},
             "tokens": tokens,
@@ -86,17 +92,28 @@ class Bill:
             "saved_share": _saved(sums["paid"], sums["direct"]),
             "saved_share_under_save": _saved(sums["under_save"], sums["direct"]),
         }
+        if self.is_comparable:
+            return figures
+        return figures | {
+            "tokens": tokens | {"direct": None},
+            "dollars": dollars and dollars | {"direct": None},
+            "saved_share": None,
+            "saved_share_under_save": None,
+        }
 
     def savings(self) -> dict[str, Any]:
         """`figures`, with the saving in its parts. In a shadow, those are of the saving that the views would bring."""
         direct, through, lost, own = map(self.tokens, ("direct", "through", "lost_cache", "own_calls"))
-        return {
+        comparison = {
             "without_onward": direct,
             "shorter_views": direct - through + lost + own,
-            "lost_cache": lost,
-            "summary_calls": own,
             "net": direct - through,
             "share": _saved(through, direct),
+        }
+        return {
+            **(comparison if self.is_comparable else dict.fromkeys(comparison)),
+            "lost_cache": lost,
+            "summary_calls": own,
             "prices": {"input": 1.0, "cached_input": self.prices.read, "output": self.prices.output},
             **self.figures(),
         }

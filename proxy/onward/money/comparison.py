@@ -1,18 +1,21 @@
 """Prices each call twice: as it went through Onward, and as it would have gone without.
 
-The provider's usage gives one side, and the other is inferred. The direct prompt is the reported one plus what the
-view left out. Whether it would have hit the cache is read from the same usage: a view that only extends the one
-before it hits and misses exactly when the whole history would. That fails in two cases, in which Onward has itself
-disturbed the cache: it rewrote the view, or a summary call kept the cache alive. There the clock decides, provided
-that the conversation has been getting cache hits at all.
+The provider's usage gives one side, and the other is inferred in two steps. This module works out the usage of the
+whole history, and `direct` then applies the window and the agent's own compaction to it.
+
+The whole prompt is the reported one plus what the view left out. Whether it would have hit the cache is read from the
+same usage: a view that only extends the one before it hits and misses exactly when the whole history would. That fails
+in two cases, in which Onward has itself disturbed the cache: it rewrote the view, or a summary call kept the cache
+alive. There the clock decides, provided that the conversation has been getting cache hits at all.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from onward.compaction.checkpoint import Action
 from onward.dialects.usage import Usage
+from onward.money.direct import DirectRun, resized
 from onward.money.prices import PriceList, Prices
 from onward.store.records import Event, EventKind
 
@@ -28,9 +31,9 @@ class Cost:
     event: Event
     prices: Prices
     through: float  # with Onward's view; in a shadow, what that would have cost
-    direct: float = 0.0
+    direct: float | None = 0.0  # without Onward; None if that cannot be estimated
     lost_cache: float = 0.0  # the part of `through` that is due to rewriting the view
-    whole: Usage = field(default_factory=Usage)  # of the direct call
+    whole: Usage = field(default_factory=Usage)  # with the entire history, in a window without a limit
     view_tokens: int = 0
     has_cache: bool = True
 
@@ -40,7 +43,7 @@ class Cost:
 
     @property
     def paid(self) -> float:
-        return self.direct if self.event.shadow else self.through
+        return self.prices.cost(self.whole) if self.event.shadow and not self.is_own else self.through
 
     @property
     def is_estimate(self) -> bool:
@@ -54,7 +57,7 @@ class _Last:
 
     at: float
     sent: int = 0  # tokens that the provider got
-    whole: int = 0  # tokens of the direct prompt
+    whole: int = 0  # tokens of the prompt with the entire history
     checkpoint: str = ""
     head: int = 0  # tokens of the view when it was last rewritten
     offered: int = 0  # tokens that a working cache would have served
@@ -75,6 +78,7 @@ class Comparison:
         self._threads: dict[tuple[str, str], _Last] = {}
         self._own_call_at = float("-inf")
         self._view = 0
+        self._direct_run = DirectRun()
 
     def add(self, event: Event) -> Cost | None:
         """None for an event that cost nothing."""
@@ -85,10 +89,9 @@ class Comparison:
         prices = self._prices.of(
             event.model, event.upstream, event.dialect, event.cache_seconds, at=event.at, tier=event.service_tier
         )
-        if event.window:  # the agent could never have sent a longer prompt
-            prices = replace(prices, surcharges=tuple(each for each in prices.surcharges if each.start < event.window))
         prices = prices.as_stated(event.usage)
         if event.kind is EventKind.SUMMARY:
+            self._direct_run.note_summary(event)
             return Cost(event, prices, prices.cost(self._summary_usage(event, prices)))
         self._view = event.view_tokens
         return self._call(event, prices)
@@ -104,11 +107,11 @@ class Comparison:
         is_fresh = event.at - thread.at <= max(prices.cache_seconds, thread.longest_hit)
         is_warmed = self._own_call_at >= thread.at
         if not event.prompt_tokens:  # a cache is assumed, which claims the smaller saving
-            direct = prices.usage(event.history_tokens, thread.whole if is_fresh else 0, event.output_tokens)
-            view = sent = _view_of(direct, event, is_rewritten)
+            whole = prices.usage(event.history_tokens, thread.whole if is_fresh else 0, event.output_tokens)
+            view = sent = _view_of(whole, event, is_rewritten)
         elif event.shadow:
-            direct = sent = _reported(event, prices)
-            view = _view_of(direct, event, is_rewritten)
+            whole = sent = _reported(event, prices)
+            view = _view_of(whole, event, is_rewritten)
         else:
             view = sent = _reported(event, prices)
             hidden = _hidden(thread, event)
@@ -117,17 +120,19 @@ class Comparison:
             else:
                 is_hit = not is_rewritten and view.cached >= max(HIT * min(thread.head, view.prompt), 1)
                 cached = view.cached + hidden if is_hit else view.cached
-            direct = resized(view, view.prompt + hidden, cached)
+            whole = resized(view, view.prompt + hidden, cached)
         if event.prompt_tokens and (event.shadow or not (is_rewritten or is_warmed)):
             _observe(thread, sent, event.at - thread.at, is_fresh)
-        thread.at, thread.sent, thread.whole = event.at, sent.prompt, direct.prompt
+        thread.at, thread.sent, thread.whole = event.at, sent.prompt, whole.prompt
         thread.checkpoint = event.checkpoint
         thread.head = view.prompt if is_rewritten else thread.head
         thread.has_used_cache |= bool(sent.cached or sent.written)
 
-        lost = cost_of_rewrite(prices, view, direct) if is_rewritten else 0.0
+        lost = cost_of_rewrite(prices, view, whole) if is_rewritten else 0.0
         has_cache = thread.is_cached or not thread.offered
-        return Cost(event, prices, prices.cost(view), prices.cost(direct), lost, direct, view.prompt, has_cache)
+        requests = self._direct_run.requests(event, whole, is_shortened=whole.prompt > sent.prompt)
+        direct = None if requests is None else sum(map(prices.cost, requests))
+        return Cost(event, prices, prices.cost(view), direct, lost, whole, view.prompt, has_cache)
 
 
 def cost_of_rewrite(prices: Prices, view: Usage, direct: Usage) -> float:
@@ -172,14 +177,6 @@ def _observe(thread: _Last, sent: Usage, idle: float, is_fresh: bool) -> None:
         thread.longest_hit = idle
 
 
-def _view_of(direct: Usage, event: Event, is_rewritten: bool) -> Usage:
-    prompt = round(direct.prompt * event.view_tokens / event.history_tokens) if event.history_tokens else direct.prompt
-    return resized(direct, prompt, 0 if is_rewritten else direct.cached - (direct.prompt - prompt))
-
-
-def resized(usage: Usage, prompt: int, cached: int) -> Usage:
-    """The uncached tokens keep their mix of plain input and writes."""
-    prompt = max(prompt, 0)
-    cached = min(max(cached, 0), prompt)
-    scale = (prompt - cached) / max(usage.prompt - usage.cached, 1)
-    return Usage(prompt, cached, usage.output, round(usage.written * scale), round(usage.written_long * scale))
+def _view_of(whole: Usage, event: Event, is_rewritten: bool) -> Usage:
+    prompt = round(whole.prompt * event.view_tokens / event.history_tokens) if event.history_tokens else whole.prompt
+    return resized(whole, prompt, 0 if is_rewritten else whole.cached - (whole.prompt - prompt))

@@ -15,7 +15,8 @@ from onward.core.call import Call, Rules, Thread
 from onward.core.conversation import Conversation
 from onward.core.model import KnownModel
 from onward.core.player import Player, stand_in
-from onward.money.comparison import Cost, resized
+from onward.money.comparison import Cost
+from onward.money.direct import resized
 from onward.transcript.history import History
 from onward.transcript.message import Message, Role
 from onward.transcript.tokens import estimate_tokens

@@ -5,8 +5,14 @@ const cents = formatter({ style: "currency", currency: "USD", maximumFractionDig
 
 /** In money if any call has a price. */
 function amount(bill, name) {
+  if (bill.tokens[name] === null) return "unknown";
   if (!bill.dollars) return `${brief(bill.tokens[name])} tokens`;
   return (bill.dollars[name] < 0.1 ? cents : dollars)(bill.dollars[name]);
+}
+
+/** Formats the saving, which is null if the bill without Onward cannot be estimated. */
+function savedShare(bill) {
+  return bill.saved_share === null ? "–" : percent(bill.saved_share);
 }
 
 function tile(label, figure, note, kind = "") {
@@ -16,6 +22,7 @@ function tile(label, figure, note, kind = "") {
 
 function savedTile(bill, isShadow) {
   const share = isShadow ? bill.share : bill.saved_share;
+  if (share === null) return tile("Saved", "unknown", `${amount(bill, "paid")} paid; no estimate without Onward`);
   const verdict = share < 0 ? (isShadow ? "Would cost more" : "Extra cost") : isShadow ? "Would save" : "Saved";
   const note = isShadow ? "before summary calls" : `${amount(bill, "paid")} against about ${amount(bill, "direct")}`;
   return tile(verdict, percent(Math.abs(share)), note, share < 0 ? "loss" : "gain");
@@ -24,11 +31,13 @@ function savedTile(bill, isShadow) {
 function totalTiles(bill) {
   const { prompt, cached, output } = bill.usage;
   const estimated = bill.estimated_calls ? `, ${exact(bill.estimated_calls)} estimated` : "";
+  const share = bill.saved_share_under_save;
+  const outcome = `about ${percent(Math.abs(share))} ${share < 0 ? "more" : "saved"}`;
   return [
     tile("Paid", amount(bill, "paid"), counted(bill.calls, "call") + estimated),
     tile("Reported input", brief(prompt), `${percent(cached / (prompt || 1))} cached; ${brief(output)} output`),
     savedTile(bill, false),
-    tile("With --policy save", amount(bill, "under_save"), `about ${percent(bill.saved_share_under_save)} saved`),
+    tile("With --policy save", amount(bill, "under_save"), share === null ? "an estimate" : outcome),
   ];
 }
 
@@ -41,7 +50,8 @@ function ledger({ savings: bill, shadow }) {
     bill.relayed_calls && `Calls that went through unread, and so unpriced: ${bill.relayed_calls}.`,
     bill.calls_priced_by_family && "The price table lacks a model, so its previous version's price is used.",
     bill.estimated_calls && `${counted(bill.estimated_calls, "call")} had no full usage on record, so it is estimated.`,
-    bill.calls_past_window && `${counted(bill.calls_past_window, "call")} could not have been sent whole.`,
+    bill.uncompared_calls &&
+      `${counted(bill.uncompared_calls, "call")} might not have fitted without Onward, so no saving is claimed.`,
     shadow && "Shadow mode changed no call and made no summary.",
   ];
   return [
@@ -52,7 +62,7 @@ function ledger({ savings: bill, shadow }) {
         line("… written to it", exact(written)), line("Output", exact(output))),
       h("tbody", {},
         line("Paid", amount(bill, "paid")), line("… for summaries", amount(bill, "own_calls")),
-        line("Without Onward, about", amount(bill, "direct")),
+        line(bill.uncompared_calls ? "Without Onward" : "Without Onward, about", amount(bill, "direct")),
         amount(bill, "under_save") !== amount(bill, "paid") &&
           line("With --policy save, about", amount(bill, "under_save")))),
     h("p", { class: "quiet" }, nodes(cautions).join(" ")),
