@@ -50,6 +50,7 @@ async def _host(order: Order) -> None:
         _tell(origins)
         launch = await asyncio.to_thread(_hear) or Launch([])
         await asyncio.to_thread(_hear)
+        await tally.read_earlier_events(server.engine.store, since)
         prices, pause = PriceList(order.proxies[0].prices_for), FIRST_POLL
         if is_kept := await has_work():
             _tell((tally.lines(prices), tally.main, True))

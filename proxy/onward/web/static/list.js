@@ -42,7 +42,7 @@ function sessionRow(session, isOpen, toggle, match) {
     cells([
       exact(session.calls), brief(session.history_tokens),
       [brief(view), h("div", { class: "quiet wide" }, window && `of ${brief(window)}`)],
-      bill && amount(bill, "paid"), bill && percent(bill.saved_share), shortClock(session.created),
+      bill && amount(bill, "paid"), bill && savedShare(bill), shortClock(session.created),
         ago(session.updated),
     ]));
 }
