@@ -112,7 +112,7 @@ def _parser() -> argparse.ArgumentParser:
         "For a log of Claude Code, Codex, opencode or pi, prints what was paid and what each policy would have cost. "
         "For a saved request, prints the decisions and the handoffs. Calls no model unless given --upstream."
     )
-    flags = ("context-window", "max-context", "policy", "summary", "tokenizer")
+    flags = ("context-window", "max-context", "policy", "summary", "tokenizer", "store")
     replay = command("replay", "show what Onward would have done in a past session", more, *flags)
     more = "a session's id or log, a request body, a message array or JSON Lines; may be gzipped"
     replay.add_argument("file", nargs="?", metavar="FILE", help=more)
