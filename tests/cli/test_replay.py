@@ -37,6 +37,13 @@ async def test_without_the_flag_no_configured_upstream_or_store_is_touched(cli, 
     assert [path.name for path in cli.home.iterdir()] == ["saved.json"]
 
 
+async def test_a_saved_history_past_the_window_is_not_priced_as_if_it_had_been_sent(cli):
+    save(cli)
+    report = (await cli(*REPLAY, "--json")).json
+    assert report["costs"]["tokens"]["paid"] is None and report["savings"]["saved_share"] is None
+    assert "no saving is claimed" in (await cli(*REPLAY)).out
+
+
 async def test_a_key_for_another_upstream_stays_behind_and_the_failure_is_told(cli, provider):
     async def refuse(_):
         return web.json_response({"error": {"message": "Incorrect API key provided."}}, status=401)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import asyncio
+import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
@@ -15,18 +17,33 @@ from onward.agent_logs import saved
 from onward.agent_logs.log import Log, Source
 from onward.cli import replay_words as words
 from onward.cli.output import Failure, counted, remark, say_json
+from onward.cli.stored import opened
 from onward.errors import SettingError
 from onward.launch.relays import surroundings
 from onward.money.books import MOST_DAYS
-from onward.replay.past import Past, costs
+from onward.replay.past import Basis, Past, costs
+from onward.replay.recorded import RecordedSession, find_recorded
 from onward.replay.summariser import Summariser
 from onward.settings import Settings, load
+from onward.store.database import StoreError, Unopenable
 from onward.upstream.address import Address
 
 SHORTEST_ID = 6  # characters; fewer could match by chance
 OFFLINE = "An agent's log is replayed offline, so --upstream does not apply."
 # Of each session in a total.
-BRIEF = ("agent", "id", "project", "file", "model", "sub_agents", "own_compactions", "totals", "costs")
+BRIEF = (
+    "agent",
+    "id",
+    "project",
+    "file",
+    "basis",
+    "model",
+    "sub_agents",
+    "own_compactions",
+    "totals",
+    "costs",
+    "savings",
+)
 
 
 def main(options: argparse.Namespace) -> int:
@@ -47,27 +64,56 @@ def main(options: argparse.Namespace) -> int:
     if log.first_body and not (past.window(model, log.threads[0]).prompt_limit or settings.max_context):
         cause = f"The window of {model} is not known" if model else "The file names no model"
         raise SettingError(f"{cause}. Give --context-window.")
-    report = past.report(log, words.with_progress)
+    recorded = []
+    if not log.first_body:
+        with _records(settings) as records_of:
+            recorded = records_of(log)
+    report = past.report(log, words.with_progress, recorded)
     (say_json if options.json else words.say_session)(report)
     for failure in summariser.failures if summariser else ():
         remark(f"a summary failed: {failure}{' (set ONWARD_SUMMARY_API_KEY)' if failure == 'auth' else ''}")
     overflows = sum(call["view_tokens"] > report["window"] for call in report["calls"] if report["window"])
     if overflows and log.first_body:
         remark(f"{counted(overflows, 'view')} would not fit the window.")
-    return int(bool((overflows and log.first_body) or report["totals"]["failed_summaries"]))
+    has_failed_summary = report["basis"] == Basis.REPLAY and report["totals"]["failed_summaries"]
+    return int(bool((overflows and log.first_body) or has_failed_summary))
+
+
+@contextlib.contextmanager
+def _records(settings: Settings) -> Iterator[Callable[[Log], list[RecordedSession]]]:
+    """Open the store, and give a function that finds a log's sessions in it. Without a store, it finds none."""
+    stack = contextlib.AsyncExitStack()
+    store = None
+    with asyncio.Runner() as runner:
+        try:
+            store = runner.run(stack.enter_async_context(opened(settings)))
+        except Failure:
+            pass  # There is no store, as is usual before the first use of Onward.
+        except (StoreError, Unopenable) as error:
+            remark(f"sessions that went through Onward cannot be looked up: {error}")
+        try:
+            yield lambda log: runner.run(find_recorded(store, log)) if store else []
+        finally:
+            runner.run(stack.aclose())
 
 
 def _total(options: argparse.Namespace, settings: Settings) -> int:
     if options.summaries_from:
         raise SettingError(OFFLINE)
     past = Past(settings, options.model, _since(options.days))
-    reports = (past.report(log, words.with_progress) for log in _found_logs(options.days))
-    sessions = [
-        {"at": each["calls"][0]["at"], **{name: each[name] for name in BRIEF}} for each in reports if each["calls"]
-    ]
+    with _records(settings) as records_of:
+        reports = (past.report(log, words.with_progress, records_of(log)) for log in _found_logs(options.days))
+        sessions = [
+            {"at": each["calls"][0]["at"], **{name: each[name] for name in BRIEF}} for each in reports if each["calls"]
+        ]
     if not sessions:
         raise Failure(f"Found no log of {agent_logs.AGENTS} with a call in those days.")
-    report = {"days": options.days, "sessions": sessions, "costs": costs(past.total)}
+    report = {
+        "days": options.days,
+        "sessions": sessions,
+        "costs": costs(past.total),
+        "savings": past.recorded_total.figures(),
+    }
     (say_json if options.json else words.say_sessions)(report)
     return 0
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from enum import StrEnum
 from functools import partial
 from typing import Any
 
@@ -15,12 +17,15 @@ from onward.compaction.checkpoint import Action
 from onward.core.window import Window
 from onward.dialects import MESSAGES
 from onward.limits import table
+from onward.money.account import Account
 from onward.money.bill import Bill
 from onward.money.comparison import cost_of_rewrite
 from onward.money.prices import LONG_SECONDS, PriceList, Prices
+from onward.replay.recorded import RecordedSession, count_unrecorded
 from onward.replay.simulation import Effort, Outcome, Simulation
 from onward.replay.steps import Step, steps
 from onward.settings import Settings
+from onward.store.records import Event, EventKind
 from onward.summary.text_form import Summarise
 from onward.tokenizer import counter
 from onward.transcript.tokens import estimate_tokens
@@ -28,6 +33,27 @@ from onward.transcript.tokens import estimate_tokens
 POLICIES = ("fit", "save")
 Played = tuple[Step, Prices, Mapping[str, Outcome]]  # by policy
 Watch = Callable[[Log, Iterable[Played]], Iterable[Played]]
+
+
+class Basis(StrEnum):
+    """What a report's figures rest on."""
+
+    REPLAY = "replay"  # the session went directly, and each policy was played over it
+    STORE = "store"  # the session went through Onward, and the figures are those of `onward savings`
+    USAGE = "usage"  # the prompts were shortened and there is no record of how, so only the log's usage is priced
+
+
+@dataclass(slots=True)
+class _Findings:
+    """The part of a report that depends on its basis."""
+
+    basis: Basis
+    policy: str
+    bill: Bill = field(default_factory=Bill)
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    handoffs: list[dict[str, Any]] = field(default_factory=list)
+    done: Counter[str] = field(default_factory=Counter)
+    ended_by_sizes: bool = False
 
 
 class Past:
@@ -39,24 +65,14 @@ class Past:
         self._settings, self._model, self._since, self._summarise = settings, model, since, summarise
         self._agents, self._prices = Agents(settings.tools), PriceList(settings.prices_for)
         self._seen: set[str] = set()
-        self.total = Bill()
+        self.total = Bill()  # of the sessions that were replayed
+        self.recorded_total = Bill()  # of the sessions that went through Onward
 
-    def report(self, log: Log, watch: Watch = lambda _, played: played) -> dict[str, Any]:
-        bill, calls, handoffs, done = Bill(), list[dict[str, Any]](), [], Counter[str]()
-        efforts, policy = {name: Effort(is_bounded=not log.first_body) for name in POLICIES}, self._settings.policy
-        for step, prices, outcomes in watch(log, self._played(log, efforts)):
-            if step.logged.id in self._seen or step.logged.at < self._since:
-                continue
-            self._seen.add(step.logged.id)
-            _add(bill, step, prices, outcomes, policy)
-            view = outcomes[policy].view
-            calls.append({"number": len(calls) + 1, **_call(step, outcomes[policy])})
-            done.update("summaries" if is_good else "failed_summaries" for _, is_good in outcomes[policy].summaries)
-            done.update(view.checkpoint.actions if view.is_new else ())
-            if view.is_new and Action.COMPACT in view.checkpoint.actions and (made := view.checkpoint.handoff):
-                written = [each.text for each in made.sections if self._summarise or each.name != "summary"]
-                handoffs += [{"call": len(calls), "text": "\n\n".join(written)}] if written else []
-        self.total = Bill.total([self.total, bill])
+    def report(
+        self, log: Log, watch: Watch = lambda _, played: played, recorded: Sequence[RecordedSession] = ()
+    ) -> dict[str, Any]:
+        """Describe one log. `recorded` holds its sessions in Onward's store, if it went through Onward."""
+        found = self._from_store(log, recorded) if recorded else self._replayed(log, watch)
         longest = max(log.threads, key=lambda thread: len(thread.calls))
         model = self._model or longest.calls[-1].model
         counted = ("retries", "failed_calls", "summaries", "failed_summaries")
@@ -66,20 +82,75 @@ class Past:
             "project": log.project,
             "lacks_history": log.lacks_history,
             "file": str(log.path),
+            "basis": found.basis.value,
+            "stored_sessions": [session.id for session in recorded],
+            "unrecorded_calls": count_unrecorded(log, recorded) if recorded else 0,
             "model": model,
             "dialect": log.dialect.name,
             "window": self.window(model, longest).prompt_limit,
-            "policy": policy,
+            "policy": found.policy,
             "sub_agents": sum(thread.purpose == "sub-agent" for thread in log.threads if thread.calls),
             "own_compactions": sum(thread.compactions for thread in log.threads),
-            "totals": {"compactions": done["compact"], "prunes": done["prune"]}
-            | {each: done[each] for each in counted},
-            "ended_by_sizes": any(effort.is_spent for effort in efforts.values()),
-            "costs": costs(bill),
-            "savings": bill.savings(),
-            "calls": calls,
-            "handoffs": handoffs,
+            "totals": {"compactions": found.done["compact"], "prunes": found.done["prune"]}
+            | {each: found.done[each] for each in counted},
+            "ended_by_sizes": found.ended_by_sizes,
+            "costs": costs(found.bill, found.basis, found.policy),
+            "savings": found.bill.savings(),
+            "calls": [{"number": number, **call} for number, call in enumerate(found.calls, 1)],
+            "handoffs": found.handoffs,
         }
+
+    def _from_store(self, log: Log, recorded: Sequence[RecordedSession]) -> _Findings:
+        """Price the session's stored events exactly as `onward savings` does."""
+        self._seen.update(call.id for thread in log.threads for call in thread.calls)
+        calls = sorted((call for session in recorded for call in session.calls), key=lambda call: call.at)
+        found = _Findings(Basis.STORE, "save" if any(call.policy == "save" for call in calls) else "fit")
+        for call in (call for call in calls if call.at >= self._since):
+            found.calls.append(_recorded_call(call))
+            found.done.update(call.actions, retries=call.attempts > 1, failed_calls=call.has_failed)
+        for session in recorded:
+            account = Account(self._prices)
+            account.add(session.events)
+            found.bill = Bill.total([found.bill, account.total(date.fromtimestamp(self._since))])
+            for event in session.events:
+                if event.kind is EventKind.SUMMARY and event.at >= self._since:
+                    found.done.update(summaries=event.outcome == "ok", failed_summaries=event.has_failed)
+        self.recorded_total = Bill.total([self.recorded_total, found.bill])
+        return found
+
+    def _replayed(self, log: Log, watch: Watch) -> _Findings:
+        """Play each policy over the log, or price only its usage if that shows that its prompts were shortened."""
+        policy = self._settings.policy
+        found = _Findings(Basis.REPLAY, policy)
+        as_logged = _Findings(Basis.USAGE, policy)
+        efforts = {name: Effort(is_bounded=not log.first_body) for name in POLICIES}
+        was_shortened = False
+        for step, prices, outcomes in watch(log, self._played(log, efforts)):
+            was_shortened |= step.was_shortened
+            if step.logged.id in self._seen or step.logged.at < self._since:
+                continue
+            self._seen.add(step.logged.id)
+            _add(found.bill, step, prices, outcomes, policy)
+            if log.first_body:  # unlike the calls in an agent's log, those of a saved request may never have been sent
+                found.bill.counts["uncompared_calls"] += _is_past_window(step)
+            self._note_outcome(found, step, outcomes[policy])
+            _add_as_logged(as_logged, step, prices)
+        if was_shortened:
+            return as_logged
+        found.ended_by_sizes = any(effort.is_spent for effort in efforts.values())
+        self.total = Bill.total([self.total, found.bill])
+        return found
+
+    def _note_outcome(self, found: _Findings, step: Step, outcome: Outcome) -> None:
+        view = outcome.view
+        action = ",".join(view.checkpoint.actions) if view.is_new else "reuse" if view.checkpoint.length else "pass"
+        trigger = view.checkpoint.trigger.value if view.is_new else ""
+        found.calls.append(_call(step, outcome.usage.prompt, action, trigger))
+        found.done.update("summaries" if is_good else "failed_summaries" for _, is_good in outcome.summaries)
+        found.done.update(view.checkpoint.actions if view.is_new else ())
+        if view.is_new and Action.COMPACT in view.checkpoint.actions and (made := view.checkpoint.handoff):
+            written = [each.text for each in made.sections if self._summarise or each.name != "summary"]
+            found.handoffs += [{"call": len(found.calls), "text": "\n\n".join(written)}] if written else []
 
     def window(self, model: str, thread: LoggedThread) -> Window:
         """One that the log itself outgrew is not believed."""
@@ -125,15 +196,29 @@ class Past:
         return of
 
 
-def costs(bill: Bill) -> dict[str, Any]:
-    """Here what was paid is the direct bill."""
-    names = {"paid": "direct", "fit": "under_fit", "save": "under_save"}
+def costs(bill: Bill, basis: Basis = Basis.REPLAY, policy: str = "") -> dict[str, Any]:
+    """Return what was paid and what each policy costs. An amount that cannot be estimated is None."""
+    amounts: dict[str, str | None]
+    if basis is Basis.REPLAY:
+        amounts = {"paid": "direct" if bill.is_comparable else None, "fit": "under_fit", "save": "under_save"}
+    elif basis is Basis.STORE:
+        amounts = {"paid": "paid", "fit": "paid" if policy == "fit" else None, "save": "under_save"}
+    else:
+        amounts = {"paid": "paid", "fit": None, "save": None}
     counts = ("calls", "estimated_calls", "unpriced_calls", "placeholder_calls", "calls_priced_by_family")
-    return {
-        **{name: int(bill.counts[name]) for name in counts},
-        "tokens": {name: bill.tokens(amount) for name, amount in names.items()},
-        "dollars": {name: round(bill.dollars[amount], 6) for name, amount in names.items()} if bill.dollars else None,
-    }
+    tokens = {name: amount and bill.tokens(amount) for name, amount in amounts.items()}
+    dollars = None
+    if bill.dollars:
+        dollars = {name: amount and round(bill.dollars[amount], 6) for name, amount in amounts.items()}
+    return {**{name: int(bill.counts[name]) for name in counts}, "tokens": tokens, "dollars": dollars}
+
+
+def _add_as_logged(found: _Findings, step: Step, prices: Prices) -> None:
+    """Add a call at the cost of its logged usage, and compare it with nothing."""
+    amounts = dict.fromkeys(("paid", "direct", "through", "under_save"), prices.cost(step.usage))
+    found.bill.add(prices, amounts, step.logged.usage, is_estimate=not step.logged.usage.prompt)
+    found.bill.counts.update(uncompared_calls=1, placeholder_calls=step.logged.has_placeholder)
+    found.calls.append(_call(step, step.usage.prompt, action="", trigger=""))
 
 
 def _add(bill: Bill, step: Step, prices: Prices, outcomes: Mapping[str, Outcome], policy: str) -> None:
@@ -144,18 +229,28 @@ def _add(bill: Bill, step: Step, prices: Prices, outcomes: Mapping[str, Outcome]
     amounts |= {"direct": prices.cost(step.usage), "paid": through, "through": through, "lost_cache": lost}
     bill.add(prices, amounts | {"own_calls": own[policy]}, step.logged.usage, is_estimate=not step.logged.usage.prompt)
     bill.counts["placeholder_calls"] += step.logged.has_placeholder
-    bill.counts["calls_past_window"] += step.usage.prompt > (step.call.window.prompt_limit or step.usage.prompt)
+    bill.counts["calls_past_window"] += _is_past_window(step)
 
 
-def _call(step: Step, outcome: Outcome) -> dict[str, Any]:
-    view, call = outcome.view, step.call
-    action = ",".join(view.checkpoint.actions) if view.is_new else "reuse" if view.checkpoint.length else "pass"
+def _is_past_window(step: Step) -> bool:
+    return step.usage.prompt > (step.call.window.prompt_limit or step.usage.prompt)
+
+
+def _recorded_call(event: Event) -> dict[str, Any]:
+    fields = ("action", "trigger", "history_tokens", "view_tokens", "at", "conversation", "role")
+    return {"messages": event.position.length if event.position else 0} | {
+        name: getattr(event, name) for name in fields
+    }
+
+
+def _call(step: Step, view_tokens: int, action: str, trigger: str) -> dict[str, Any]:
+    call = step.call
     return {
         "messages": len(call.history.lead) + len(call.history),
         "action": action,
-        "trigger": view.checkpoint.trigger.value if view.is_new else "",
+        "trigger": trigger,
         "history_tokens": step.history_tokens,
-        "view_tokens": outcome.usage.prompt,
+        "view_tokens": view_tokens,
         "at": call.at,
         "conversation": call.thread.id,
         "role": call.thread.purpose.value,

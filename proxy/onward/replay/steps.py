@@ -19,6 +19,11 @@ from onward.transcript.history import History
 from onward.transcript.message import Count, Message, Role
 from onward.transcript.tokens import RATIO_RANGE
 
+# A prompt was shortened on its way if it fell by this many tokens while the history only grew, and the provider counted
+# less than this share of the history's plain text. A provider that drops old reasoning still counts all of that text.
+MIN_SHORTENING_TOKENS = 2000
+MAX_SHORTENED_SHARE = 0.75
+
 
 @dataclass(slots=True)
 class Step:
@@ -27,6 +32,7 @@ class Step:
     usage: Usage  # the log's, or an estimate where it has none
     scale: float  # the provider's tokens for each of ours
     history_tokens: int  # the prompt, or an earlier one that it extends if larger: a provider may drop old reasoning
+    was_shortened: bool  # the provider received much less than the log's history
 
 
 def steps(log: Log, thread: LoggedThread, agents: Agents, count: Count, prices: Prices) -> Iterator[Step]:
@@ -49,7 +55,10 @@ def steps(log: Log, thread: LoggedThread, agents: Agents, count: Count, prices: 
         else:
             usage = prices.usage((fixed or 0) + int(scale * counted), before)
         peak = max(peak, usage.prompt) if has_only_grown else usage.prompt
-        yield Step(logged, replace(first, history=history, at=logged.at, fixed_tokens=fixed or 0), usage, scale, peak)
+        call = replace(first, history=history, at=logged.at, fixed_tokens=fixed or 0)
+        has_fallen = has_only_grown and 0 < logged.usage.prompt <= before - MIN_SHORTENING_TOKENS
+        lacks_text = usage.prompt - call.fixed_tokens < MAX_SHORTENED_SHARE * history.sums[-1].plain
+        yield Step(logged, call, usage, scale, peak, was_shortened=has_fallen and lacks_text)
         before = usage.prompt
 
 

@@ -1,0 +1,70 @@
+"""Finds what Onward's store recorded of a session in an agent's log.
+
+The log of a session that went through Onward has the whole history beside the usage of Onward's shorter views, and it
+lacks Onward's summary calls. Replaying it as a direct session would give wrong figures, so the record is used instead.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from onward.agent_logs.log import Log
+from onward.agents.recognition import Purpose
+from onward.dialects.usage import Usage
+from onward.store import catalogue
+from onward.store.records import DERIVED, Event, EventKind
+from onward.store.store import Store
+
+CLOCK_SLACK_SECONDS = 5  # an agent may log a call slightly before Onward receives it
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedSession:
+    """A session in the store. One log has several if its sub-agents have names of their own, or its key changed."""
+
+    id: str
+    events: list[Event]
+
+    @property
+    def calls(self) -> list[Event]:
+        """The calls that Onward managed. A shadow's calls went upstream unchanged, so they count as direct ones."""
+        calls = (event for event in self.events if event.kind is EventKind.CALL)
+        return [call for call in calls if call.history_tokens and not call.shadow]
+
+
+async def find_recorded(store: Store, log: Log) -> list[RecordedSession]:
+    """Return the stored sessions that belong to a log. Raises StoreError.
+
+    A session belongs to the log if it has the log's id as its name. Where the agent sent no id, it belongs to the log
+    if it ran at the same time and the log has the usage of most of its calls.
+    """
+    names = {log.id, *(thread.name for thread in log.threads if thread.purpose is Purpose.SUB_AGENT)}
+    times = [call.at for thread in log.threads for call in thread.calls]
+    start = min(times)
+    end = max(times) + CLOCK_SLACK_SECONDS
+    logged = _fingerprints(call.usage for thread in log.threads for call in thread.calls)
+    found = []
+    for key, name, created, updated in await store.fetch("SELECT session, name, created, updated FROM onward_sessions"):
+        is_named = name in names
+        overlaps = created <= end and updated >= start
+        if not is_named and not (overlaps and name.startswith(DERIVED)):
+            continue
+        session = RecordedSession(key, [event async for event in catalogue.all_events(store, key)])
+        recorded = _fingerprints(call.usage for call in session.calls)
+        is_in_log = 2 * (recorded & logged).total() > recorded.total()
+        if session.calls and (is_named or is_in_log):
+            found.append(session)
+    return found
+
+
+def count_unrecorded(log: Log, sessions: Iterable[RecordedSession]) -> int:
+    """Count the log's calls that are in none of these sessions, as when the agent was resumed without Onward."""
+    recorded = sum(call.outcome in ("ok", "disconnected") for session in sessions for call in session.calls)
+    return max(sum(len(thread.calls) for thread in log.threads) - recorded, 0)
+
+
+def _fingerprints(usages: Iterable[Usage]) -> Counter[tuple[int, int]]:
+    """Identify calls by their input counts, because some logs have only a placeholder for the output."""
+    return Counter((usage.prompt, usage.cached) for usage in usages if usage.prompt)
