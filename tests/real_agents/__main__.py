@@ -5,13 +5,15 @@ import json
 import subprocess
 import sys
 
+from tests.real_agents import savings
 from tests.real_agents.catalogue import AGENTS
 from tests.real_agents.install import CACHE, install
 from tests.real_agents.recipes import RECIPES
 from tests.real_agents.situations import SITUATIONS
 from tests.support.wire import Json
 
-EVERY = [*AGENTS, *SITUATIONS, *RECIPES]
+MODULES = {"trial": AGENTS, "situations": SITUATIONS, "recipes": RECIPES, "savings": savings.TASKS}
+EVERY = [name for names in MODULES.values() for name in names]
 LITELLM = "litellm[proxy]==1.108.22"
 COLUMNS = ("api", "calls", "failed", "invalid", "overflows", "compactions", "summaries", "largest view")
 # No network but loopback, and no process that outlives the trial.
@@ -19,13 +21,20 @@ NAMESPACES = ("unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount
 
 
 def isolated_trial(name: str, direct: bool) -> Json:
-    module = "situations" if name in SITUATIONS else "recipes" if name in RECIPES else "trial"
+    module = next(module for module, names in MODULES.items() if name in names)
     trial = [sys.executable, "-m", f"tests.real_agents.{module}", name, *(["--direct"] if direct else [])]
     command = [*NAMESPACES, "sh", "-c", 'ip link set lo up && "$@"', "sh", *trial]
     (CACHE / "logs").mkdir(exist_ok=True)
     with (CACHE / "logs" / f"{name}.log").open("wb") as log:
         result = subprocess.run(command, stdout=subprocess.PIPE, stderr=log)
-    return json.loads(result.stdout) if result.stdout else {"figures": {}, "problems": ["the trial could not be run"]}
+    return json.loads(result.stdout) if result.stdout else {"problems": ["the trial could not be run"]}
+
+
+def agent_of(name: str) -> str:
+    """Return the name in the catalogue of the agent that a trial runs."""
+    if name in savings.TASKS:
+        return savings.AGENT
+    return SITUATIONS[name][0] if name in SITUATIONS else name
 
 
 def row(name: str, *cells: object) -> None:
@@ -44,13 +53,18 @@ def main() -> int:
         if name.startswith("litellm"):
             install("litellm", "pip", (LITELLM,))
         elif name not in RECIPES:
-            agent = AGENTS[trial := SITUATIONS[name][0] if name in SITUATIONS else name]
+            agent = AGENTS[trial := agent_of(name)]
             install(agent.installed_as or trial, agent.installer, agent.packages)
-    row("agent", *COLUMNS, "result")
     problems = []
+    heading: tuple[str, ...] = ()
     for name in names:
+        columns = savings.COLUMNS if name in savings.TASKS else COLUMNS
+        if columns != heading:
+            heading = columns
+            row("trial", *heading, "result")
         result = isolated_trial(name, options.direct)
-        row(name, *(result["figures"].get(column, "") for column in COLUMNS), "FAIL" if result["problems"] else "ok")
+        for figures in result.get("rows") or [result.get("figures", {})]:
+            row(name, *(figures.get(column, "") for column in columns), "FAIL" if result["problems"] else "ok")
         problems += [f"{name}: {problem} (see {CACHE / 'logs' / name}*)" for problem in result["problems"]]
     for problem in problems:
         print(problem, file=sys.stderr)

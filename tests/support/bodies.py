@@ -17,7 +17,11 @@ def whole(dialect: str, request: Json, reply: Reply, prompt: int) -> Json:
 
 def events(dialect: str, request: Json, reply: Reply, prompt: int) -> list[bytes]:
     """The same answer as server-sent events."""
-    answer = whole(dialect, request, reply, prompt)
+    return streamed(dialect, request, whole(dialect, request, reply, prompt))
+
+
+def streamed(dialect: str, request: Json, answer: Json) -> list[bytes]:
+    """Split a whole answer into server-sent events."""
     if dialect == "chat":
         chunks = _chunks(answer, bool((request.get("stream_options") or {}).get("include_usage")))
         return [*(f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks), b"data: [DONE]\n\n"]

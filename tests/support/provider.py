@@ -120,9 +120,13 @@ class Provider:
         if reply.thinking and seen.dialect == "messages":
             reply = reply.signed(seals.whole(seen.body))
         seen.reply = reply
+        answer = self._answer(seen, reply)
         if seen.body.get("stream"):
-            return await stream(seen, bodies.events(seen.dialect, seen.body, reply, seen.tokens))
-        return web.json_response(bodies.whole(seen.dialect, seen.body, reply, seen.tokens))
+            return await stream(seen, bodies.streamed(seen.dialect, seen.body, answer))
+        return web.json_response(answer)
+
+    def _answer(self, seen: Seen, reply: Reply) -> Json:
+        return bodies.whole(seen.dialect, seen.body, reply, seen.tokens)
 
     async def _model_call(self, dialect: str, request: web.Request) -> web.StreamResponse:
         seen = Seen(request, await request.read(), dialect)
