@@ -1,8 +1,12 @@
 import asyncio
+import contextlib
 import copy
 import os
+import re
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import openai
@@ -167,3 +171,22 @@ async def test_the_frameworks_hook_goes_past_its_window(provider, tmp_path):
     provider.reply = lambda _: next(replies)
     assert await example("agents_sdk_filter.py", provider, TASK, cwd=tmp_path) == "Over.\n"
     assert not provider.overflows and not provider.faults and "<onward_current_request>" in provider.views[-1].text
+
+
+def test_calls_whose_summaries_overlap_get_their_own_checkpoints():
+    users = 4
+    all_waiting = threading.Barrier(users)
+
+    def summarise(prompt):
+        with contextlib.suppress(threading.BrokenBarrierError):
+            all_waiting.wait(10)
+        all_waiting.abort()
+        return NOTES
+
+    compactor = onward.Compactor(context_window=12_000, summarise=summarise)
+    conversations = [started(40, f"Task of PERSON_{number}.") for number in range(users)]
+    with ThreadPoolExecutor(users) as threads:
+        list(threads.map(compactor.view, [each.body() for each in conversations]))
+    for number, conversation in enumerate(conversations):
+        view = view_text(compactor.view(conversation.work(1).body()))
+        assert set(re.findall(r"PERSON_\d", view)) == {f"PERSON_{number}"}

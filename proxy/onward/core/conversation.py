@@ -15,6 +15,7 @@ their own messages, so that a fork or a rewind needs no special case.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -96,6 +97,7 @@ class Conversation:
         self.rules, self._plan = rules, planner
         self.state = State()
         self.calls = 0
+        self._checkpoint_numbers = itertools.count(1)
         self.counts, self.brakes, self.carrier, self.readings = Counts(), Brakes(), Carrier(rules), Readings()
         self.refused_handoffs: set[str] = set()  # threads in which the provider refused even a view with no tail
         self._checkpoints: dict[str, Checkpoint] = {}  # those of `state.heads` that are held, last used last
@@ -128,6 +130,10 @@ class Conversation:
             whole = budget.window.budget(call.cap, call.fixed_tokens)
             budget = replace(budget, tokens=whole, soft=whole, is_clients=False)
         return Match(budget, head, head is not best)
+
+    def next_checkpoint_id(self) -> str:
+        """Return an id that no other checkpoint of this conversation has, for a driver that has no store."""
+        return str(next(self._checkpoint_numbers))
 
     def holds(self, head: Head) -> bool:
         return head.id in self._checkpoints

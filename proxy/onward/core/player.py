@@ -55,7 +55,8 @@ class Player:
 
     def _kept(self, view: View) -> View:
         conversation = self.conversation
-        conversation.keep(checkpoint := replace(view.checkpoint, id=str(conversation.calls)))
+        checkpoint = replace(view.checkpoint, id=conversation.next_checkpoint_id())
+        conversation.keep(checkpoint)
         held = [head for head in conversation.state.heads if conversation.holds(head)]  # there is no store to load from
         conversation.state = replace(conversation.state, heads=held)
         return replace(view, checkpoint=checkpoint, is_stored=True)
