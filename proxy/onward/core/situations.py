@@ -48,8 +48,9 @@ def situation_of(rules: Rules, state: State, counts: Counts, call: Call, current
         room = replace(room, soft=max(used, NOMINAL_ROOM))
     elif not forced and used > COMPACT_AT * room.soft and _has_switched(counts, call, current):
         forced = Trigger.MODEL_SWITCH
+    parameters = call.request.tool_parameters if call.request else {}
     return Situation(
-        Transcript(call.history, call.profile, call.count, call.tools != (), call.tools or ()),
+        Transcript(call.history, call.profile, call.count, call.tools != (), call.tools or (), parameters),
         replace(checkpoint, caution=checkpoint.caution or Caution.ALL) if demand.is_cautious else checkpoint,
         room,
         rules.keep_recent,

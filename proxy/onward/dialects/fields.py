@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from onward.dialects import caching, media
@@ -14,6 +14,7 @@ from onward.transcript.message import Count
 
 OPENING_CHARACTERS = 6000  # of a system prompt; an agent says who it is well within these
 _GROUPS = ("tools", "functionDeclarations", "function_declarations")
+_SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 _BUILT_IN_NAMES = {"local_shell": "shell"}  # as their calls are read
 
 
@@ -26,6 +27,7 @@ class Field:
     text: str = ""  # of a system prompt
     digest: bytes = b""  # of that text
     mark_seconds: int = 0  # the lifetime that its last cache mark asks for
+    parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # their names, for each of `tools`
 
 
 def read_field(value: Any, count: Count, *, is_prompt: bool) -> Field:
@@ -35,7 +37,8 @@ def read_field(value: Any, count: Count, *, is_prompt: bool) -> Field:
         return Field(sum(map(count, media.strings(value))), (), text, digest({"text": text}), seconds)
     loaded = [tool for tool in value if not dig(tool, "defer_loading")] if isinstance(value, list) else value
     tokens = count(json.dumps(loaded, ensure_ascii=False, separators=(",", ":")))
-    return Field(tokens, tuple(tool_names(listed(value))), mark_seconds=seconds)
+    parameters = dict(_declared_tools(listed(value)))
+    return Field(tokens, tuple(parameters), mark_seconds=seconds, parameters=parameters)
 
 
 def prompt_text(value: Any) -> str:
@@ -44,9 +47,17 @@ def prompt_text(value: Any) -> str:
 
 def tool_names(tools: list[Any]) -> Iterator[str]:
     """As a call names them: without a namespace, and a built-in tool by its type."""
+    return (name for name, _ in _declared_tools(tools))
+
+
+def _declared_tools(tools: list[Any]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield each tool's name with the names of the parameters in its schema."""
     for tool in tools:
         kind = string(tool, "type")
         if members := next(filter(None, (listed(tool, name) for name in _GROUPS)), None):
-            yield from tool_names(members)
+            yield from _declared_tools(members)
         elif name := string(tool, "name") or string(tool, kind or "function", "name") or kind:
-            yield _BUILT_IN_NAMES.get(name, name) if name == kind else name
+            declaration = dig(tool, "function") or tool
+            schemas = (dig(declaration, key, "properties") for key in _SCHEMA_KEYS)
+            parameters = next((tuple(each) for each in schemas if isinstance(each, dict)), ())
+            yield _BUILT_IN_NAMES.get(name, name) if name == kind else name, parameters

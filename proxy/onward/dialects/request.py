@@ -48,6 +48,11 @@ class Request:
         return tuple(dict.fromkeys(name for each in declaring for name in each.tools))
 
     @property
+    def tool_parameters(self) -> Mapping[str, tuple[str, ...]]:
+        """The names of the parameters that each tool's schema declares."""
+        return next((each.parameters for each in self.fields.values() if each.parameters), {})
+
+    @property
     def system_text(self) -> str:
         """How the system prompt opens."""
         return self.prompt[:OPENING_CHARACTERS]

@@ -168,6 +168,12 @@ def command(shape: Shape, arguments: Arguments) -> str:
     return ("\n" if "commands" in arguments else " ").join(words)
 
 
+def takes_command(shape: Shape, parameters: Iterable[str]) -> bool:
+    """Return whether one of these parameters is where `command` would look."""
+    keys = {shape.key} if shape.key else {*_USUAL_KEYS[Does.RUN], "input"}
+    return not keys.isdisjoint(parameters)
+
+
 def program_around(shape: Shape, arguments: Arguments) -> str:
     """The code from which `command` took its commands, if that may do more than run one of them as it stands."""
     program = arguments.get("input")

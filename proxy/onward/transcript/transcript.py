@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -24,6 +24,7 @@ class Transcript:
     count: Count
     native_tools: bool = True  # False where the agent writes its calls as text
     tools: tuple[str, ...] = ()  # the names of those that the request offers
+    tool_parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a schema declares them
     _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
 
     def once(self, derive: Callable[[Transcript], T]) -> T:

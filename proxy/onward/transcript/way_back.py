@@ -16,10 +16,11 @@ from onward.agents.tools import Does
 from onward.transcript.exchanges import Exchange, exchanges, per_exchange
 from onward.transcript.message import Message
 from onward.transcript.references import reference
-from onward.transcript.tool_calls import Arguments, strings
+from onward.transcript.tool_calls import Arguments, name_words, strings, takes_command
 from onward.transcript.transcript import Transcript
 
 COMMAND, TOOL = "onward-recall", "onward_recall"
+SHELL_WORDS = frozenset({"bash", "shell", "powershell"})  # in the name of a tool that is given commands
 RECENT_MESSAGES = 200  # looked through for proof that the agent runs commands
 _ECHO = re.compile(rf"(?:-[neE]+ |%s\S* )?{COMMAND}:?(?: (.*?))?(?:\\n)?", re.S)
 _IN_CODE = re.compile(
@@ -42,8 +43,7 @@ def way_back(transcript: Transcript) -> WayBack | None:
     """How this agent's model can ask: by a recall tool, else by a shell. None if the request shows neither."""
     if tool := next((name for name in transcript.tools if name.endswith(TOOL)), None):
         return WayBack(tool)
-    shapes = transcript.profile.tools
-    if any(name in shapes and shapes[name].does is Does.RUN for name in transcript.tools):
+    if any(_is_known_shell(transcript, name) for name in transcript.tools):
         return WayBack()
     for each in reversed(exchanges(transcript, len(transcript.history) - RECENT_MESSAGES)):
         is_offered = each.call.id is None or each.call.name in transcript.tools
@@ -52,11 +52,22 @@ def way_back(transcript: Transcript) -> WayBack | None:
     return None
 
 
+def _is_known_shell(transcript: Transcript, name: str) -> bool:
+    """Return whether the agent's profile or the settings name this tool as a shell, and its schema agrees."""
+    shape = transcript.profile.tools.get(name)
+    if shape is None or shape.does is not Does.RUN or shape.is_guess:
+        return False
+    parameters = transcript.tool_parameters.get(name)
+    return not parameters or takes_command(shape, parameters)
+
+
 def _ran_in_shell(exchange: Exchange) -> bool:
     """A tool that only seems to be a shell must never be sent an `echo`: it might drive a machine."""
     if not exchange.command or exchange.result.refused:
         return False
-    return not exchange.shape.is_guess or exchange.result.status is not None or exchange.effects.is_repeatable
+    if not exchange.shape.is_guess or name_words(exchange.call.name) & SHELL_WORDS:
+        return True
+    return exchange.result.status is not None or exchange.effects.only_looks
 
 
 def cited(transcript: Transcript, index: int, form: str = "{}") -> str:
