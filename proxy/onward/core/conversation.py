@@ -30,6 +30,7 @@ from onward.compaction.layout import without_outgrown
 from onward.compaction.middle import without_middle
 from onward.compaction.plan import Plan, compact_within, is_quiet, minimal, plan
 from onward.compaction.policy import Need
+from onward.compaction.recalled import may_be_asked
 from onward.compaction.situation import Situation, Summaries
 from onward.core import situations
 from onward.core.brakes import Brakes
@@ -42,6 +43,7 @@ from onward.core.readings import Readings
 from onward.core.situations import MANUAL, NO_DEMAND, Demand
 from onward.core.state import MOST_HEADS, MOST_SUMMARIES, Reason, State, Suppression
 from onward.core.view import View
+from onward.core.window import least
 from onward.dialects.usage import Usage
 
 NO_ROOM, SMALL_WINDOW = "no-room", "small-window"  # warnings
@@ -73,7 +75,7 @@ class Look:
         situation, weight = self.situation, self.view.weight
         if self.call.thread.is_compaction and not (situation.forced or situation.unsign):  # no call will build on it
             return situation.room.bears(weight) and situation.used(situation.checkpoint) <= situation.room.real
-        return self.view.warning == NO_ROOM or is_quiet(situation)
+        return self.view.warning == NO_ROOM or self.view.is_left_alone or is_quiet(situation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +171,23 @@ class Conversation:
             situation = replace(situation, unsign=True)
         if _is_awaited(call):
             self._paused = None
+        if self._cannot_match(call) and demand is NO_DEMAND and self._fits_unchanged(call, view, situation):
+            view = replace(view, is_left_alone=True)
         return Look(call, view, situation, demand, focus)
+
+    def _cannot_match(self, call: Call) -> bool:
+        """Return whether the client changes its early messages so often that a checkpoint would serve only one call."""
+        is_sliding = call.known.sliding_windows.observe(call.history)
+        return is_sliding or self.brakes.rewriting(call).is_unstable(call.history)
+
+    def _fits_unchanged(self, call: Call, view: View, situation: Situation) -> bool:
+        """Return whether the client's own request is within every limit, and nothing asks for a change to it."""
+        if view.checkpoint.changes_messages or situation.forced or situation.unsign or may_be_asked(situation):
+            return False
+        limit = least(view.budget.tokens if view.budget.is_clients else None, self.rules.max_context)
+        if limit and view.tokens > limit:
+            return False
+        return situation.room.bears(view.weight) and view.budget.window.holds(view.tokens, call.cap)
 
     def situation(self, call: Call, view: View, demand: Demand = NO_DEMAND) -> Situation:
         return situations.situation_of(self.rules, self.state, self.counts, call, view, demand)
@@ -286,6 +304,8 @@ class Conversation:
 
 def capped(call: Call, view: View) -> View:
     """With a lower output cap, where the client's would not fit beside it."""
+    if view.is_left_alone:
+        return view
     cap = view.budget.window.fitted_cap(call.cap, view.tokens, view.estimate.unsure)
     return view if cap == call.cap else replace(view, cap=cap)
 

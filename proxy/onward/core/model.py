@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from onward.core.rewriting import Rewriting
+from onward.core.sliding_window import SlidingWindowDetector
 from onward.core.state import NO_LIMITS, Limits
 from onward.core.usage import LastCount
 from onward.transcript.tokens import TRUSTED_TOKENS, Baseline
@@ -28,6 +29,7 @@ class KnownModel:
     is_local: bool = False  # a self-hosted server runs it
     uncached_calls: int = 0  # in a row, each large enough to be cached
     turned_away: tuple[str, int, float] = ("", 0, 0.0)  # a credential, its summaries refused in a row, and when last
+    sliding_windows: SlidingWindowDetector = field(default_factory=SlidingWindowDetector)
     rewriting: Rewriting = field(default_factory=Rewriting)  # of clients whose session's name changes as they rewrite
 
     def accept(self, tokens: int) -> None:

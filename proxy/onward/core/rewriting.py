@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from dataclasses import dataclass
 
+from onward.core.sliding_window import anchor
 from onward.transcript.history import History
 
 MOST_MISSES = 2  # prefixes in a row that were gone by a later call
@@ -51,6 +52,10 @@ class Rewriting:
             self.note(history)
         return 0
 
+    def is_unstable(self, history: History) -> bool:
+        """Return whether this history's client keeps rewriting its early messages."""
+        return self._habit(history).misses >= MOST_MISSES
+
     def unrewritten(self, history: History) -> int:
         """The length of this history less the end that its client is known to rewrite."""
         return _firm(history) if self._habit(history).has_loose_end else len(history)
@@ -60,13 +65,13 @@ class Rewriting:
         firm = _firm(history)
         whole, habit = (len(history), history.link), self._habit(history)
         for back, cut in enumerate(reversed(history.cuts[-LOOSE_STEPS:])):  # the last may be among those taken away
-            self._seen[_anchor(history, cut)] = _Seen(whole, (firm, history.link_at(firm)), habit, back)
+            self._seen[anchor(history, cut)] = _Seen(whole, (firm, history.link_at(firm)), habit, back)
         while len(self._seen) > MOST_ANCHORS:
             self._seen.popitem(last=False)
 
     def _habit(self, history: History) -> _Habit:
         for back, cut in enumerate(reversed(history.cuts[-SEARCHED_STEPS:])):
-            if seen := self._seen.get(_anchor(history, cut)):
+            if seen := self._seen.get(anchor(history, cut)):
                 age = back - seen.back
                 if history.begins_with(*seen.whole):
                     misses = 0 if age >= STEADY_STEPS else seen.habit.misses
@@ -82,7 +87,3 @@ class Rewriting:
 
 def _firm(history: History) -> int:
     return history.cuts[-LOOSE_STEPS] if len(history.cuts) > LOOSE_STEPS else len(history)
-
-
-def _anchor(history: History, cut: int) -> bytes:
-    return b"".join(message.digest for message in history.messages[max(0, cut - 2) : cut + 1])

@@ -22,6 +22,7 @@ class View:
     is_new: bool = False  # its checkpoint was made for this call
     is_stored: bool = True  # False if that checkpoint could not be committed
     is_planned: bool = True  # False after a bug: the client's own request goes out, and nothing is learned from it
+    is_left_alone: bool = False  # the client's own request fits, and no checkpoint would match its next one
     cap: int | None = None  # the output cap, where it has to be lowered
     waited_seconds: float = 0.0  # for summaries, by this call so far
     suppressed: str = ""  # why no summary could be tried

@@ -9,6 +9,7 @@ from onward.compaction.situation import UNLIMITED, Room
 
 DEFAULT_REPLY = 4096  # tokens kept free for the reply of a request that sets no cap
 SAFETY = 0.96  # of the budget; the rest absorbs the error of the estimate
+ESTIMATE_ERROR = 0.02  # of a prompt; about how far off a calibrated estimate can be
 TIGHT_SAFETY = 0.88  # of the room, if that leaves more: a large system prompt never changes, so it needs no margin
 TRANSPARENT = 0.4  # of the budget; below it a request is left alone
 BLIND_RETRY = 32_000  # tokens; the most that a retry uses when nothing hints at the limit
@@ -48,6 +49,11 @@ class Window:
         left = max(0, self.total - fixed)
         reply = min(cap or DEFAULT_REPLY, self.total // 4 if left > fixed else left // 4)
         return least(self.total - reply, self.input)
+
+    def holds(self, prompt: int, cap: int | None) -> bool:
+        """Return whether a prompt of about this size and its output cap may fit. An error will tell if they do not."""
+        prompt = int(prompt * (1 - ESTIMATE_ERROR))
+        return prompt + (cap or 0) <= (self.total or UNLIMITED) and prompt <= (self.input or UNLIMITED)
 
     def fitted_cap(self, cap: int | None, prompt: int, unsure: int) -> int | None:
         """`cap`, or what fits beside a prompt of which `unsure` tokens are not yet confirmed by the provider."""
