@@ -205,6 +205,7 @@ class Settings:
     record: bool = _setting(_switch, False)
     retention_days: float = _setting(_number(0.0001, 36500), 30)
     scope: str = _setting(_choice("credential", "shared"), "credential")
+    single_user: bool = _setting(_switch, False)
     credential_headers: tuple[str, ...] = _setting(_header_names, ())
     shadow: bool = _setting(_switch, False)
     log_format: str = _setting(_choice("text", "json"), "text")

@@ -169,8 +169,7 @@ async def test_the_way_back_answers_in_a_result(start, provider):
 
 
 async def test_gemini_clis_masking_of_old_results_costs_no_checkpoint(start, provider):
-    proxy, contents, agent = await start(), history(40), {"user-agent": "GeminiCLI/0.61.0/m (linux)"}
-    contents[1] = model(call(id="read_file_1798603927444_0", path="m.py"))
+    proxy, contents, agent = await start(single_user=True), history(40), {"user-agent": "GeminiCLI/0.61.0/m (linux)"}
     first = await post(proxy, contents, headers=agent)
     contents[2] = user(result(f"<tool_output_masked>\n{prose(150)}\n</tool_output_masked>"))
     later = await post(proxy, [*contents, model({"text": "Done."}), user({"text": "Go on."})], headers=agent)

@@ -78,33 +78,31 @@ async def test_an_agents_own_oversized_compaction_call_loses_its_middle(proxies,
     assert (sent[:200], sent[-200:], "The middle is left out" in sent) == (text[:200], text[-200:], True)
 
 
-async def mask_old_results(proxies, headers, prefix_of_ids, restart_at=None):
+async def mask_old_results(proxies, headers, restart_at=None, **settings):
     """Fifty calls of a client that keeps only its last ten results."""
-    proxy, conversation = await proxies(), started(20)
+    proxy, conversation = await proxies(**settings), started(20)
     for step in range(50):
-        text = json.dumps(conversation.work(1, result=300).body())
-        body = json.loads(text.replace('"call_', f'"{prefix_of_ids}'))
+        body = conversation.work(1, result=300).body()
         for old in [message for message in body["messages"] if message["role"] == "tool"][:-10]:
             old["content"] = "Old output omitted."
-        proxy = await proxies(store=proxy.engine.settings.store) if step == restart_at else proxy
+        proxy = await proxies(store=proxy.engine.settings.store, **settings) if step == restart_at else proxy
         assert (await post(proxy.root, "chat", body, headers)).ok
         await proxy.idle()
+    return proxy
 
 
 @pytest.mark.parametrize(
-    ("headers", "prefix_of_ids"),
-    [({"x-session-id": "one"}, "call_"), ({}, "call_Qx7mB2rT9kLw")],
-    ids=["named", "drawn ids"],
+    ("headers", "settings"), [({"x-session-id": "one"}, {}), ({}, {"single_user": True})], ids=["named", "one user"]
 )
-async def test_a_client_that_masks_its_old_results_keeps_its_handoff(proxies, provider, headers, prefix_of_ids):
-    await mask_old_results(proxies, headers, prefix_of_ids, restart_at=40)
+async def test_a_client_that_masks_its_old_results_keeps_its_handoff(proxies, provider, headers, settings):
+    await mask_old_results(proxies, headers, restart_at=40, **settings)
     assert len({seen.messages[1]["content"] for seen in provider.views[-30:]}) <= 5
     assert all("SUMMARY-" in seen.text for seen in provider.views[-30:])
 
 
 async def test_a_masking_client_that_could_be_anyone_stops_paying_for_summaries(proxies, provider):
-    await mask_old_results(proxies, {}, "call_")
-    assert len(provider.summaries) == 2
+    proxy = await mask_old_results(proxies, {})
+    assert len(await proxy.events("summary")) == 2
 
 
 async def test_a_large_system_prompt_is_named_once_and_does_not_rebuild_every_view(proxies, provider, caplog):

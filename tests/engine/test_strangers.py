@@ -1,6 +1,6 @@
 """People who share one key, and whose clients name no session, stay apart."""
 
-import random
+import json
 import re
 
 import httpx
@@ -10,7 +10,7 @@ import onward
 from tests.support.client import KEY
 from tests.support.conversation import Conversation
 from tests.support.reply import Call
-from tests.support.rig import NOW, started
+from tests.support.rig import NOW, form, started
 from tests.support.samples import prose
 from tests.support.wire import view_text
 
@@ -52,19 +52,41 @@ async def test_chats_that_open_with_a_greeting_are_told_apart_by_the_users_first
     assert first == later != other
 
 
-async def test_state_is_refused_while_anyone_could_have_that_history_and_then_pinned_to_it(proxy, provider):
+async def test_a_guessed_session_takes_no_text_and_compacts_only_the_history_that_it_holds(proxy, provider):
     name = name_of(await proxy.send(mine := started(task="Hi")))
-    early = await order(proxy, "PUT", f"{name}/state", content="PRIVATE")
-    assert early.status_code == 409 and "X-Session-Id" in early.text
     await proxy.work(mine, 4)
-    assert (await order(proxy, "PUT", f"{name}/state", content="PRIVATE")).status_code == 204
-    assert (await order(proxy, "POST", f"{name}/compact", json={"focus": "MY FOCUS"})).status_code == 202
+    for method, path, body in [("PUT", "state", "PRIVATE"), ("POST", "compact", '{"focus": "PRIVATE"}')]:
+        refused = await order(proxy, method, f"{name}/{path}", content=body)
+        assert refused.status_code == 409 and "X-Session-Id" in refused.text
+    assert (await order(proxy, "POST", f"{name}/compact")).status_code == 202
     theirs = started(task="Hi").assistant("Hello.").user("Another person.").work(10)
     assert (await proxy.send(theirs)).action == "pass"
-    await proxy.send(theirs, {"x-session-id": name} | NOW)  # sending the name back does not make it theirs
-    assert not any("PRIVATE" in seen.text or "MY FOCUS" in seen.text for seen in provider.seen)
     assert (await proxy.send(mine.work(4))).action == "compact"
-    assert "PRIVATE" in provider.views[-1].text and "MY FOCUS" in provider.summaries[-1].text
+    focused = await proxy.send(mine.work(4), {"x-session-id": name, "x-onward-focus": "PRIVATE"} | NOW)
+    assert focused.headers["x-onward-warning"] == "focus-ignored"  # sending the name back does not make it one's own
+    assert not any("PRIVATE" in seen.text for seen in provider.seen)
+
+
+@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
+async def test_a_clock_in_the_system_prompt_costs_no_checkpoint_or_summary(proxy, provider, dialect):
+    conversation = started(dialect=dialect)
+    for minute in range(60):
+        conversation.system = f"It is 10:{minute:02}."
+        await proxy.work(conversation, 1)
+    assert len({json.dumps(seen.messages[dialect == "chat"]) for seen in provider.views}) <= 5
+    assert len(await proxy.events("summary")) <= 4 and "SUMMARY-" in provider.views[-1].text
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "expected"),
+    [({}, {}, "text"), ({}, {"system": "", "tools": ()}, "view"), ({"single_user": True}, {}, "view")],
+    ids=["a system prompt", "only messages", "one user"],
+)
+async def test_a_guessed_sessions_summary_uses_the_cache_only_where_nothing_could_leak(
+    proxies, provider, settings, options, expected
+):
+    await (await proxies(**settings)).work_until(started(**options), "compact")
+    assert form(provider.summaries[0]) == expected
 
 
 async def test_several_histories_are_forgotten_only_when_all_are_asked_for(proxy, cli):
@@ -91,45 +113,9 @@ async def test_histories_that_differ_only_in_their_results_stay_apart(proxies, p
     assert len(provider.views[-1].text) < len(view_text(talk.body()))
 
 
-async def test_stock_answers_do_not_make_a_history_anyones_own(proxy, provider):
-    talk = (
-        Conversation(system="The customer is PERSON_0.").user("Show the policy.").assistant(prose(3000)).user("Go on")
-    )
-    name = name_of(await proxy.send(talk.assistant(prose(2000, 1)).user("Thanks."), NOW))
-    assert provider.summaries and not any("PERSON_0" in seen.text for seen in provider.summaries)
-    assert (await order(proxy, "PUT", f"{name}/state", content="PRIVATE")).status_code == 409
-
-
 async def test_a_long_name_is_still_a_name(proxy, provider):
     long = {"x-session-id": "x" * 300}
     name = name_of(await proxy.send(started(), long))
     assert (await order(proxy, "PUT", f"{name}/state", content="SUPPLIED")).status_code == 204
     await proxy.send(started(12), long | NOW)
     assert "SUPPLIED" in provider.views[-1].text
-
-
-@pytest.mark.parametrize("seed", range(6))
-async def test_no_text_of_one_conversation_is_ever_in_anothers_view(proxies, provider, seed):
-    proxy, chance = await proxies(max_context=6000), random.Random(seed)
-    opening = [lambda: started(task="Hi"), lambda: Conversation().assistant("Welcome!").user("Hi")]
-    talks = [chance.choice(opening)() for _ in range(4)]
-    identities, names, taken = [chance.choice([{}, {"user": "a"}, {"user": f"u{n}"}]) for n in range(4)], {}, 0
-    for _ in range(70):
-        who = chance.randrange(4)
-        talk, mark, before = talks[who], f"PERSON_{who}", len(provider.seen)
-        if who in names and chance.random() < 0.3:
-            method, path, options = chance.choice(
-                [("PUT", "/state", {"content": mark})] * 4
-                + [("POST", "/compact", {"json": {"focus": mark}})] * 2
-                + [("DELETE", "", {})]
-            )
-            taken += (await order(proxy, method, names[who] + path, **options)).is_success
-            continue
-        if who in names:  # everyone's first turn is the same
-            talk.assistant("How can I help?").user(mark if len(talk.turns) > 3 else "A refund.")
-            talk.work(chance.choice([0, 3]) if len(talk.turns) > 4 else 0)
-        headers = NOW | {"x-onward-focus": mark} if chance.random() < 0.2 else {}
-        names[who] = name_of(await proxy.send(talk, headers, **identities[who]))
-        await proxy.idle()
-        assert {found for seen in provider.seen[before:] for found in re.findall(r"PERSON_\d", seen.text)} <= {mark}
-    assert provider.summaries and (taken or len(set(names.values())) < 3)

@@ -54,7 +54,8 @@ async def test_a_switch_compacts_even_a_history_that_was_answered(proxies, provi
     assert (await proxy.send(started(28, model="small"))).action == "compact"
 
 
-async def test_the_manual_header_compacts_now_with_its_focus(proxy, provider):
+async def test_the_manual_header_compacts_now_with_its_focus(proxies, provider):
+    proxy = await proxies(single_user=True)
     conversation = started(10)
     await proxy.send(conversation)
     answer = await proxy.send(conversation, NOW | {"x-onward-focus": "the rounding rules"})

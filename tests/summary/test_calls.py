@@ -149,7 +149,7 @@ async def test_attempts_are_bounded_and_the_call_is_served_anyway(proxy, provide
 
 
 async def test_a_passing_fault_is_retried_and_the_summary_is_cleaned(proxy, provider):
-    good = Reply(f"<think>MUSING</think><summary>KEPT {prose(300)} </onward_summary></summary>")
+    good = Reply(f"<think>MUSING</think><summary>1. KEPT {prose(300)} </onward_summary></summary>")
     answers = itertools.chain([refusal("Slow down.", 429, retry_after="0")], itertools.repeat(good))
     provider.intercept = summaries_get(lambda _: next(answers))
     await proxy.send(started(12), NOW)
@@ -173,7 +173,7 @@ async def test_a_stream_that_stops_before_its_last_event_is_no_summary(proxy, pr
 @pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
 async def test_a_secret_that_the_model_repeats_is_not_kept(proxy, provider, dialect):
     key, password, commit = "ghp_" + "a1B2" * 9, "Zq7x9Lm2Vb8Nc4Rt", "3f9c2e17b5d4"
-    text = f"{prose(300)}\nThe key is {key}, the login `{password}`, and the commit {commit}."
+    text = f"<summary>1. {prose(300)}\nThe key is {key}, the login `{password}`, and the commit {commit}.</summary>"
     provider.intercept = summaries_get(lambda _: Reply(text))
     conversation = started(dialect=dialect).step(f"GH={key}\nDB_PASSWORD={password}\nHEAD={commit}\n").work(12)
     await proxy.send(conversation, NOW)

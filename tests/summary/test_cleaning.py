@@ -1,9 +1,11 @@
 import random
+import re
 
 import pytest
 
 from onward.summary.cleaning import Flaw, clean, flaw
 from onward.transcript.control_tags import defuse
+from tests.support.samples import prose
 
 BODY = "1. Request: fix the parser.\n2. Next: run the tests."
 GOOD = """1. Requests: the user wants the CSV importer to accept semicolons and to keep its present speed.
@@ -146,7 +148,7 @@ def test_headings_alone_are_rejected_at_any_target(form):
 
 
 def test_the_floor_falls_with_the_target():
-    assert (judge(GOOD[:250], target=150), judge(GOOD[:250])) == (None, Flaw.SHORT)
+    assert (judge("<summary>" + GOOD[:250], target=150), judge("<summary>" + GOOD[:250])) == (None, Flaw.SHORT)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +156,7 @@ def test_the_floor_falls_with_the_target():
     [
         GOOD,
         CHINESE,
-        " ".join(line.partition(": ")[2] for line in GOOD.splitlines()),
+        "<summary>\n" + re.sub(r"(?m)^\d\. ([\w ]+):", r"**\1:**", GOOD) + "\n</summary>",
         GOOD + "\nThe model once said \"I'm sorry, but I can't help with that\".",
         GOOD + '\nIt printed this as text:\n<tool_call>{"name": "read"}</tool_call>',
         "I cannot see the images, but here is the rest.\n" + GOOD,
@@ -167,7 +169,25 @@ def test_good_summaries_pass(reply):
 
 
 def test_a_small_vocabulary_is_not_a_loop():
-    assert judge(" ".join(random.Random(0).choices(GOOD.split(), k=1500))) is None
+    assert judge(GOOD + " ".join(random.Random(0).choices(GOOD.split(), k=1500))) is None
+
+
+STORY = prose(300, "story").replace("\n", " ")
+
+
+@pytest.mark.parametrize(
+    "post",
+    [
+        STORY,
+        f"<summary>{STORY}</summary>",
+        f"# Chapter 9\n{STORY}",
+        f"{STORY}\n1. Open the door.\n2. Run.\n3. Hide.\n4. Call for help.",
+        "\n".join(f"**Keeper:** {prose(60, number)}" for number in range(5)),
+    ],
+    ids=["prose", "in tags", "a chapter", "with choices", "a script"],
+)
+def test_the_next_post_of_a_story_is_no_summary(post):
+    assert judge(post) is Flaw.UNSTRUCTURED
 
 
 @pytest.mark.parametrize("unit", [" ", "<", "a", "\n", "<think>", "<summary ", "<think></think>", "```\n", "\ud83d"])

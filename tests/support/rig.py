@@ -73,6 +73,7 @@ class Proxies:
     def __init__(self, provider: Provider, directory: Path, stack: contextlib.AsyncExitStack) -> None:
         self._provider, self._directory, self._stack = provider, directory, stack
         self._numbers = itertools.count()
+        self.defaults: dict[str, Any] = {}  # settings for all of them
 
     async def __call__(self, **settings: Any) -> Proxy:
         return await self._stack.enter_async_context(self.running(**settings))
@@ -81,7 +82,7 @@ class Proxies:
     async def running(self, **given: Any) -> AsyncIterator[Proxy]:
         store = str(self._directory / f"store-{next(self._numbers)}.db")
         usual = {"upstream": self._provider.url, "context_window": self._provider.window, "store": store}
-        settings = load(usual | {"port": 0, "tokenizer": "estimate"} | given, {})
+        settings = load(usual | {"port": 0, "tokenizer": "estimate"} | self.defaults | given, {})
         with bind(settings) as listener:
             async with serving(settings, listener) as server:
                 server.config.timeout_graceful_shutdown = 1  # a failed test may leave a stream open

@@ -64,6 +64,7 @@ class Call:
     has_stated_limit: bool = False  # the client gave that itself
     credential: str = ""  # a salted hash
     is_guessed: bool = False  # the client named no session
+    is_shared: bool = False  # other users' histories may be in the same session; see `guessing`
     focus: str | None = None  # not None: the client asks for a compaction now, and for a summary that dwells on this
     counting: bool = False  # it asks only for a token count
     is_shadow: bool = False  # a view is planned and reported, but the client's own request is sent

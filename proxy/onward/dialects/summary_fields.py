@@ -49,6 +49,7 @@ OF_THE_PROMPT = _names(
     "system instructions prompt tools functions tool_choice function_call parallel_tool_calls max_tool_calls",
     "mcp_servers container context_management include cache_control prompt_cache_options prompt_cache_key",
     "systemInstruction system_instruction toolConfig tool_config",
+    "documents data_sources cachedContent cached_content",
 )
 EFFORT = _names(
     "thinking reasoning reasoning_effort output_config text verbosity speed generationConfig generation_config"
@@ -63,6 +64,11 @@ def riding(envelope: Envelope) -> Fields:
     """The fields of a summary call that repeats the view, so that the provider's cache serves it."""
     kept = {name: _harmless(name, raw) for name, raw in envelope.fields.items() if name not in SPOILING}
     return {name: raw for name, raw in kept.items() if raw}
+
+
+def has_prompt(envelope: Envelope) -> bool:
+    """Return whether any field besides the messages adds to the prompt, as a system prompt or a tool does."""
+    return not OF_THE_PROMPT.isdisjoint(envelope.fields)
 
 
 def standing_alone(envelope: Envelope, *, is_same_model: bool) -> Fields:

@@ -15,7 +15,7 @@ from onward.agents.recognition import Purpose, own_limit
 from onward.compaction.checkpoint import Summary
 from onward.core.carrying import opened_with
 from onward.core.clues import clues_of, thread_of
-from onward.core.guessing import is_distinct, keyed
+from onward.core.guessing import keyed
 from onward.core.state import Limits
 from onward.dialects.wire import BadRequest, Unreadable
 from onward.engine.identity import TOKEN_CHANGED, Sender, TokenWatch
@@ -127,7 +127,8 @@ class Intake:
         model = dialect.model(incoming.path, request.envelope)[:MODEL_CHARACTERS]
         clues, target = clues_of(request, headers), self._upstreams.target(incoming, sender.scope, model)
         profile, stated = self._agents.profile(clues), _stated_limit(headers)
-        if (history := keyed(request.history, profile, sender.is_guessed)) is not request.history:
+        is_shared = sender.is_guessed and not self._settings.single_user
+        if (history := keyed(request.history, profile, is_shared)) is not request.history:
             reading.request = request = replace(request, history=history)
         call = LiveCall(
             is_streamed=dialect.is_streamed(incoming.path, request.envelope.fields),
@@ -149,6 +150,7 @@ class Intake:
             has_stated_limit=stated is not None,
             credential=sender.credential,
             is_guessed=sender.is_guessed,
+            is_shared=is_shared,
             focus=focus,
             counting=incoming.counting,
             is_shadow=self._settings.shadow,
@@ -163,8 +165,7 @@ class Intake:
             call.terms = (await self._prices.find(model, origin, dialect.name, request.cache_seconds)).terms
         async with session.lock:
             call.warning = "" if await call.catch_up() else "store"
-        # Its summary would serve others that open alike.
-        if focus and call.is_guessed and not is_distinct(call.history):
+        if focus and is_shared:  # the focus would reach every user whose messages are the same
             call.focus, call.warning = "", call.warning or FOCUS_IGNORED
         return call
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 from onward.compaction.checkpoint import BLANK, Action
-from onward.core.guessing import is_distinct
 from onward.core.readings import Shown
 from onward.core.view import View
 from onward.dialects.base import Dialect, Outline, Usage
@@ -85,7 +84,6 @@ def _position(call: LiveCall) -> Position:
         history.link,
         follows,
         call.is_guessed,
-        is_distinct(history),
         history.links[-1],
         call.request.prompt_digest,
     )

@@ -53,6 +53,7 @@ def _relay(launcher: Launcher, name: str, upstream: Upstream, settings: Settings
         settings,
         upstream=address,
         anthropic_upstream=None,
+        single_user=True,  # every call comes from the agent that the user started
         api_key=settings.api_key if address == main else None,
         aws_sign=upstream.is_signed,
         context_window=settings.context_window or upstream.window,

@@ -106,7 +106,8 @@ class Compactor:
         if not (window.prompt_limit or settings.max_context):
             raise InputError(f"The window of the model {model!r} is not known. Give `context_window`.")
         profile = self._agents.profile(clues := clues_of(request))
-        reading.request = request = replace(request, history=keyed(request.history, profile, is_guessed=True))
+        history = keyed(request.history, profile, is_shared=not settings.single_user)
+        reading.request = request = replace(request, history=history)
         return Call(
             history=request.history,
             profile=profile,

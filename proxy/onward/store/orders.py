@@ -1,13 +1,12 @@
 """What a client or an operator asks of a session as a whole: supplied state, a compaction, or to forget it.
 
-A session that no client named holds every history that opens alike, and those may be different people's. An order is
-then taken only if the session holds one history, and is pinned to that history as it stands.
+A session that no client named holds every history that opens alike, and those may be different people's. Such a
+session accepts no text, and accepts a compaction only while it holds a single history.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import NamedTuple
 
 from onward.core.state import Pin
 from onward.store import catalogue
@@ -21,45 +20,37 @@ class Ambiguous(Exception):
     """It cannot be told which history an order is meant for."""
 
 
-class Histories(NamedTuple):
-    """Of a guessed session."""
-
-    ends: list[Position]  # where each history stands
-    is_complete: bool  # False if an earlier release recorded some of the calls, without their positions
-
-
 async def supply(store: Store, identity: Identity, text: str) -> None:
-    """Raises Ambiguous."""
-    pins = await _pins(store, identity, has_text=bool(text))
-    await store.put(identity, "supplied", text or None, pins)
+    """Store the client's state for the session's later handoffs. Raises Ambiguous."""
+    if text and await _latest_positions(store, identity) is not None:
+        raise Ambiguous(f"No client named this session, so its state could reach another person. {NAME_IT}")
+    await store.put(identity, "supplied", text or None)
 
 
 async def ask_to_compact(store: Store, identity: Identity, focus: str) -> None:
-    """Raises Ambiguous."""
-    await store.put(identity, "compact", focus, await _pins(store, identity, has_text=bool(focus)))
+    """Have the session compacted at its next call. Raises Ambiguous."""
+    positions = await check_single(store, identity, NAME_IT)
+    if focus and positions is not None:
+        raise Ambiguous(f"No client named this session, so a focus could reach another person. {NAME_IT}")
+    await store.put(identity, "compact", focus, [Pin(each.length, each.link) for each in positions or ()])
 
 
-async def check_single(store: Store, identity: Identity, remedy: str) -> Histories | None:
-    """Raises Ambiguous if the session is known to hold several histories."""
-    if (found := await histories(store, identity)) and len(found.ends) > 1:
+async def check_single(store: Store, identity: Identity, remedy: str) -> list[Position] | None:
+    """Raise Ambiguous if the session is known to hold several histories. Return as `_latest_positions` does."""
+    positions = await _latest_positions(store, identity)
+    if positions and len(positions) > 1:
         raise Ambiguous(
-            f"No client named this session. It holds {len(found.ends)} histories that open alike, "
+            f"No client named this session. It holds {len(positions)} histories that open alike, "
             f"which may be different people's. {remedy}"
         )
-    return found
+    return positions
 
 
-async def _pins(store: Store, identity: Identity, has_text: bool) -> list[Pin]:
-    if (found := await check_single(store, identity, NAME_IT)) is None:
-        return []
-    is_known = found.is_complete and found.ends and found.ends[0].is_distinct
-    if not is_known and (has_text or (found.is_complete and found.ends)):
-        raise Ambiguous(f"No client named this session, and another person's could not yet be told from it. {NAME_IT}")
-    return [Pin(each.length, each.link) for each in found.ends]
+async def _latest_positions(store: Store, identity: Identity) -> list[Position] | None:
+    """Return where each history of a guessed session stands, or None for a session that its client named.
 
-
-async def histories(store: Store, identity: Identity) -> Histories | None:
-    """None for a session that its client named. A history that was answered twice counts as two."""
+    A history that was answered twice counts as two. Calls stored before format 3 have no position.
+    """
     if not identity.name.startswith(DERIVED):
         return None
     events = await store.unfinished(identity.key)
@@ -72,4 +63,4 @@ async def histories(store: Store, identity: Identity) -> Histories | None:
     for link, position in positions.items():
         ends[link] += answers[link] or 1
         ends[position.follows] -= answers[link] or 1
-    return Histories([positions[link] for link in ends.elements()], all(event.position for event in events))
+    return [positions[link] for link in ends.elements()]

@@ -91,7 +91,6 @@ class Position:
     link: bytes
     follows: bytes  # the link of the call before it, as far as that can be told
     is_guessed: bool  # its client named no session
-    is_distinct: bool
     exact: bytes  # its link with all that tools gave back, which `link` may leave out
     prompt: str  # a digest of its system prompt
 

@@ -13,7 +13,6 @@ from enum import StrEnum
 from onward.compaction.checkpoint import Checkpoint, Summary
 from onward.compaction.fold import summary_target
 from onward.compaction.situation import Situation
-from onward.core.guessing import is_distinct
 from onward.core.meter import Meter
 from onward.core.model import KnownModel
 from onward.core.state import Reason
@@ -24,7 +23,7 @@ from onward.dialects.envelope import Bytes
 from onward.dialects.wire import dumps
 from onward.live import LiveCall
 from onward.summary import prompt
-from onward.summary.cleaning import Flaw, flaw
+from onward.summary.cleaning import Flaw, flaw, is_structured
 from onward.summary.text_form import LEAST_TARGET, Summarise, TextForm, fit_to_keep, written_by
 from onward.transcript.history import History
 from onward.transcript.message import Kind
@@ -143,14 +142,14 @@ async def _riding(writer: Writer) -> Summary | None:
     )
     if not is_same_model or writer.known.refuses_riding or has_lost_steps:
         return None
+    if call.is_shared and (call.history.lead or summary_fields.has_prompt(request.envelope)):
+        return None  # the summary is keyed on the messages, so its author may read nothing else
     covered = writer.task.situation.summary.length if writer.task.situation.summary and writer.task.focus is None else 0
     whole = writer.length - bool(call.history.messages[writer.length - 1].of(Kind.CLOSING))
     for length in (whole, min(whole, call.history.newest_step)):
         if length <= covered or length < checkpoint.fold:
             return None
         history = call.history.upto(length)
-        if call.is_guessed and not is_distinct(history):  # others may get this summary, and have another system prompt
-            return None
         if _awaits_server(history):
             continue
         shown = replace(checkpoint, edits={at: edit for at, edit in checkpoint.edits.items() if at < length})
@@ -259,6 +258,7 @@ def _body(writer: Writer, fields: dict[str, bytes], messages: list[Bytes], free:
 async def _attempts(writer: Writer, build: Build, tokens: int, length: int) -> str:
     """Sends one form until it yields a usable summary of the first `length` messages. Raises Failed or Unsuited."""
     replaces = writer.task.call.history.weight(0, length).tokens
+    has_own_prompt = bool(writer.task.prompt)
     while True:
         answer, pause = await _send(writer, await asyncio.to_thread(build, tokens))
         if isinstance(answer, Refusal):
@@ -266,12 +266,20 @@ async def _attempts(writer: Writer, build: Build, tokens: int, length: int) -> s
             outcome = answer.kind.value
         else:
             found = flaw(
-                answer.text, cut_off=answer.cut_off, target=tokens, replaces=replaces, count=writer.task.situation.count
+                answer.text,
+                cut_off=answer.cut_off,
+                target=tokens,
+                replaces=replaces,
+                count=writer.task.situation.count,
+                has_own_prompt=has_own_prompt,
             )
+            if writer.form is Form.VIEW and found and (answer.called or found is Flaw.TOOL_MARKUP):
+                raise Unsuited(Reason.OTHER, "tool call")
+            is_in_role = found is not Flaw.EMPTY and not is_structured(answer.text, has_own_prompt=has_own_prompt)
+            if writer.form is Form.VIEW and is_in_role:  # the model followed the client's system prompt instead
+                raise Unsuited(Reason.OTHER, Flaw.UNSTRUCTURED.value)
             if found is None:
                 return await asyncio.to_thread(fit_to_keep, answer.text, writer.task.situation.history)
-            if writer.form is Form.VIEW and (answer.called or found is Flaw.TOOL_MARKUP):
-                raise Unsuited(Reason.OTHER, "tool call")
             if found is Flaw.NOT_SMALLER and replaces < tokens:  # nothing to gain from asking again
                 raise Failed(Reason.OTHER, found.value)
             tokens = max(tokens * 2 // 3, LEAST_TARGET) if found in (Flaw.CUT_OFF, Flaw.NOT_SMALLER) else tokens

@@ -19,6 +19,7 @@ CJK_CHARS = 3  # Latin characters that say as much as one Chinese character
 PHRASE_WORDS = 5  # a run this long seldom recurs by chance
 FRESH_SHARE = 0.55  # of its phrases, that a summary must not have said before
 LOOP_RATIO = 0.06  # compressed to plain size; even a list of similar paths stays above it
+PREAMBLE_CHARACTERS = 200  # that may come before a summary's first section, as in "Here are the notes."
 SECTIONS = 4  # with this many, a reply is a summary, whatever else it says
 
 
@@ -29,6 +30,7 @@ class Flaw(StrEnum):
     REFUSAL = "refusal"
     TOOL_MARKUP = "tool_markup"
     CUT_OFF = "cut_off"
+    UNSTRUCTURED = "unstructured"
     NOT_SMALLER = "not_smaller"
 
 
@@ -42,6 +44,8 @@ _SCRATCH_END = re.compile(rf"</(?:{SCRATCH_TAGS})>(?=[ \t\r]{{0,8}}(?:\n|<summar
 _FENCED = re.compile(r"(```|~~~)[`~]{0,4}[\w-]{0,12}[ \t\r]{0,4}\n")
 _NUMBERED = re.compile(r"[#*>\s-]{0,12}\d")
 _SECTION = re.compile(r"^[ \t]{0,4}(?:#{1,6} |\*\*|\d{1,2}[.)、．]|[一二三四五六七八九十]、)", re.M)
+# Narrower than _SECTION: stories often open their lines with a name or a sound in bold type.
+_HEADING = re.compile(r"^[ \t]{0,4}(?:#{1,6} |\*{0,2}\d{1,2}[.)、．]|[一二三四五六七八九十]、)", re.M)
 _SPECIFIC = re.compile(r"[\d`_=(，。；]|\w[./]\w{1,4}\b|[.!?]$")  # what a statement has, and a title lacks
 _WIDE = re.compile(f"[{CJK}]")
 _WORD = re.compile(rf"[{CJK}]{{1,2}}|[^\s{CJK}]{{1,120}}")
@@ -67,7 +71,28 @@ def clean(reply: str) -> str:
     return defuse(_body(reply))
 
 
-def flaw(reply: str, *, cut_off: bool, target: int, replaces: int, count: Count) -> Flaw | None:
+def is_structured(reply: str, *, has_own_prompt: bool = False) -> bool:
+    """Return whether a reply has the form that the instruction asks for, as the next turn of a story does not.
+
+    Onward's instruction asks for numbered sections inside summary tags. Either the tags or several sections will do,
+    provided that the reply opens with a section. An operator's own instruction asks only for the tags.
+    """
+    text = _without_scratch(_unfenced(reply))
+    has_tags = bool(_OPENER.search(text))
+    if has_own_prompt:
+        return has_tags
+    body = _body(reply)
+    if has_tags and len(_SECTION.findall(body)) >= SECTIONS:
+        return True
+    headings = list(_HEADING.finditer(body))
+    if not headings or headings[0].start() > PREAMBLE_CHARACTERS:
+        return False
+    return has_tags or len(headings) >= SECTIONS
+
+
+def flaw(
+    reply: str, *, cut_off: bool, target: int, replaces: int, count: Count, has_own_prompt: bool = False
+) -> Flaw | None:
     """Why a raw reply cannot stand for `replaces` tokens of history, when `target` tokens were asked for."""
     body = _body(reply)
     floor = min(FLOOR_CHARS, target, replaces)  # a character for each token: about a quarter of what was asked
@@ -83,6 +108,8 @@ def flaw(reply: str, *, cut_off: bool, target: int, replaces: int, count: Count)
         return Flaw.CUT_OFF
     if _width(body) < floor or sum(_width(_substance(line)) for line in body.splitlines()) < floor / 2:
         return Flaw.SHORT
+    if not has_own_prompt and not is_structured(reply):
+        return Flaw.UNSTRUCTURED
     return Flaw.NOT_SMALLER if count(defuse(body)) >= replaces else None
 
 

@@ -17,6 +17,7 @@ MOST_CHUNKS = 4  # bounds the calls of a cold start, however long the history
 WORDS_PER_TOKEN = 0.45  # notes are dense with paths and code
 RESULT_CHARACTERS, CALL_CHARACTERS, TEXT_CHARACTERS = 1500, 600, 6000
 SYSTEM = "You write handover notes from the transcript of an assistant's work. You never continue the transcript."
+OWN_PROMPT_FORMAT = "Put your whole reply inside one <summary>...</summary> block."
 LEFT_OUT = "[Older steps are left out here.]"
 
 
@@ -27,7 +28,9 @@ def _prompt() -> str:
 
 def instruction(target: int, focus: str = "", own: str | None = None) -> str:
     """`own` is the operator's text, which takes the place of Onward's."""
-    text = (own or _prompt()).replace("{words}", str(max(40, int(target * WORDS_PER_TOKEN))))
+    text = (f"{own}\n\n{OWN_PROMPT_FORMAT}" if own else _prompt()).replace(
+        "{words}", str(max(40, int(target * WORDS_PER_TOKEN)))
+    )
     guidance = f"\n\nThe user asks that the notes dwell on this: {defuse(focus)}" if focus else ""
     return f"<onward_summary_request>\n{text}{guidance}\n</onward_summary_request>"
 

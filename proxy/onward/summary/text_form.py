@@ -58,7 +58,9 @@ def written_by(function: Summarise, situation: Situation, end: int, own: str | N
     for chunk in form.chunks:
         try:
             reply = function(f"{prompt.SYSTEM}\n\n{form.request(notes, chunk, ask)}")
-            found = flaw(reply, cut_off=False, target=size, replaces=replaces, count=situation.count)
+            found = flaw(
+                reply, cut_off=False, target=size, replaces=replaces, count=situation.count, has_own_prompt=bool(own)
+            )
         except Exception as error:  # its words may quote the conversation
             log.warning("no summary was written: %s", type(error).__name__)
             return None
