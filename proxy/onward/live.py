@@ -15,13 +15,9 @@ from onward.dialects.request import Request
 from onward.store.database import StoreError
 from onward.store.session import Session
 from onward.store.store import subject_of
-from onward.transcript.secrets import redact
-from onward.transcript.steps import first_words
 from onward.upstream.client import Target
 from onward.upstream.headers import Headers
 from onward.upstream.reply import ReadReply
-
-TASK_CHARACTERS = 200  # enough to recognise it in a list
 
 
 @dataclass(slots=True)
@@ -63,11 +59,6 @@ class LiveCall(Call):
         except StoreError:
             return False
         return True
-
-    @property
-    def task(self) -> str:
-        """How the user's first request opens."""
-        return redact(first_words(self.history, self.profile)[: 10 * TASK_CHARACTERS])[:TASK_CHARACTERS]
 
     @property
     def fingerprint(self) -> str:

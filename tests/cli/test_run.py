@@ -117,3 +117,43 @@ async def test_an_interrupt_reaches_the_command_once_and_the_proxy_outlasts_it(c
             process.terminate()
             done = await finish(process)
     assert (done.code, len(provider.others)) == (7, 1)
+
+
+CALL_WITH_AND_WITHOUT_THE_TOKEN = """
+import os, re, sys, urllib.error, urllib.request
+given = os.environ["OPENAI_BASE_URL"]
+for url in (given, re.sub(r"/with-token/\\w+", "", given), re.sub(r"/with-token/\\w", "/with-token/x", given)):
+    try:
+        print(urllib.request.urlopen(url + "/models").status)
+    except urllib.error.HTTPError as error:
+        print(error.code)
+"""
+
+
+@pytest.mark.parametrize("variable", ["ONWARD_API_KEY", "ONWARD_SUMMARY_API_KEY"])
+async def test_a_key_that_it_holds_can_be_spent_only_by_its_command(cli, provider, variable):
+    done = await cli(
+        "run", "--upstream", provider.url, *PYTHON, CALL_WITH_AND_WITHOUT_THE_TOKEN, env={variable: "sk-held"}
+    )
+    assert done.out.split() == ["200", "401", "401"]
+    assert [seen.request.path for seen in provider.others] == ["/v1/models"]
+    assert "with-token" not in done.err
+
+
+AS_ANOTHER_USER = """
+import os, socket, urllib.parse
+url = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"])
+os.setuid(65534)
+with socket.socket() as connection:
+    connection.connect((b"127.0.0.1", url.port))
+    connection.sendall(f"GET {url.path}/models HTTP/1.1\\r\\nhost: localhost\\r\\n\\r\\n".encode())
+    print(connection.recv(12).decode())
+"""
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or os.geteuid() != 0, reason="it takes root on Linux to become another user"
+)
+async def test_another_user_who_has_seen_the_base_url_cannot_spend_it(cli, provider):
+    done = await cli("run", "--upstream", provider.url, *PYTHON, AS_ANOTHER_USER, env={"ONWARD_API_KEY": "sk-held"})
+    assert done.out.split() == ["HTTP/1.1", "401"]

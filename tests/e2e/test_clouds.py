@@ -96,7 +96,7 @@ async def test_a_small_request_to_a_profiles_arn_arrives_byte_for_byte(start, pr
     proxy, signed = await start(), "AWS4-HMAC-SHA256 Credential=A/20260101/eu-west-1/bedrock/aws4_request"
     async with httpx.AsyncClient(base_url=proxy.root, headers={"authorization": signed, "x-session-id": "s"}) as http:
         assert (await http.post(path, content=body)).headers["x-onward-action"] == "pass"
-        assert (await http.get("/onward/sessions/s/view")).status_code == 403  # nobody has checked that signature
+        assert (await http.delete("/onward/sessions/s")).status_code == 403  # nobody has checked that signature
     assert (provider.views[0].raw, provider.views[0].request.raw_path) == (body, path)
 
 

@@ -168,7 +168,7 @@ async def test_windows_suppression_memories_and_the_session_list_are_shared(star
             else None
         )
 
-    first, second = await start_replicas("--summary", "on")
+    first, second = await start_replicas("--summary", "on", env={"ONWARD_ADMIN_TOKEN": "admin"})
     await call(first, task(45), {"x-session-id": "learns"})
     assert "retry" not in (await call(second, task(45), {"x-session-id": "knows"})).action
     assert len(provider.overflows) == 1
@@ -185,7 +185,10 @@ async def test_windows_suppression_memories_and_the_session_list_are_shared(star
     await call(second, Conversation().user("What is the zeppelin hangar code?"), {"x-session-id": "asks", **bank})
     assert "4711" in provider.views[-1].text
 
-    async with aiohttp.ClientSession() as http, http.get(second.root + "/onward/sessions") as response:
+    async with (
+        aiohttp.ClientSession() as http,
+        http.get(second.root + "/onward/sessions", headers={"x-onward-token": "admin"}) as response,
+    ):
         assert {"learns", "tells"} <= set(re.findall(r"\w+", await response.text()))
 
 

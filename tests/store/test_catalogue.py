@@ -59,14 +59,20 @@ async def test_the_headline_and_the_export_follow_the_main_conversation(store):
     title = call(17, 17, conversation="c", role="side", status=401, outcome="auth", message="Bad key.")
     await store.record({WORK: Activity(3, events=[main, sub, title], tasks={"a": "Port \0 it."})})
     [listed] = (await catalogue.sessions(store))["sessions"]
-    expected = {"history_tokens": 60_000, "agent": "pi", "task": None, "other_conversations": 2, "failing": "auth"}
+    expected = {
+        "history_tokens": 60_000,
+        "agent": "pi",
+        "task": "Port \0 it.",
+        "other_conversations": 2,
+        "failing": "auth",
+    }
     assert (expected | {"failed_calls": 1}).items() <= listed.items()
-    session = await catalogue.session(store, WORK, with_text=True)
+    session = await catalogue.session(store, WORK)
     assert session["task"] == session["conversations"][0]["task"] == "Port \0 it."
     assert sorted(each["role"] for each in session["conversations"]) == ["main", "side", "sub-agent"]
     assert (await catalogue.latest_handoff(store, WORK))["id"] == "c2"
-    assert "Bad key" not in str(await catalogue.events(store, WORK)) + str(await catalogue.events_after(store, 0, 9))
-    assert (await catalogue.events(store, WORK, with_text=True))["events"][2]["message"] == "Bad key."
+    assert "Bad key" not in str(await catalogue.events_after(store, 0, 9))
+    assert (await catalogue.events(store, WORK))["events"][2]["message"] == "Bad key."
 
 
 @pytest.mark.parametrize(("agent", "later", "headline"), [("", 5, 60_000), ("", 5000, 17), ("pi", 5, 17)])

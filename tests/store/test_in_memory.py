@@ -7,7 +7,7 @@ import pytest
 
 from tests.store.samples import fill
 from tests.store.test_store import assert_holds_the_samples
-from tests.support.client import KEY, send
+from tests.support.client import send
 from tests.support.rig import NOW, started
 
 
@@ -19,9 +19,13 @@ async def test_it_holds_every_kind_of_record(open_store):
 
 
 async def test_a_session_is_compacted_shown_and_forgotten_with_no_file(start_onward, cli, provider):
-    onward = await start_onward("--context-window", provider.window, store=":MEMORY:", env=cli.env)
+    onward = await start_onward(
+        "--context-window", provider.window, store=":MEMORY:", env=cli.env | {"ONWARD_ADMIN_TOKEN": "admin"}
+    )
     assert (await send(onward.root, started(12), NOW | {"x-session-id": "s"})).action == "compact"
-    async with httpx.AsyncClient(base_url=f"{onward.root}/onward/sessions", headers={"x-api-key": KEY}) as http:
+    async with httpx.AsyncClient(
+        base_url=f"{onward.root}/onward/sessions", headers={"x-onward-token": "admin"}
+    ) as http:
         assert "SUMMARY-" in (await http.get("s/export")).text and (await http.delete("s")).status_code == 204
     await onward.stop()
     assert [path.name for folder in (onward.directory, cli.home) for path in folder.rglob("*")] == ["onward.log"]

@@ -76,6 +76,11 @@ class Onward:
         await self.kill()
 
     @property
+    def admin(self) -> dict[str, str]:
+        """Headers with the admin token that Onward generated beside its SQLite store."""
+        return {"x-onward-token": Path(f"{self.store}.token").read_text().strip()}
+
+    @property
     def log(self) -> str:
         """Its output, over all of its starts."""
         return self._log.read_text(errors="replace")

@@ -36,7 +36,7 @@ class Site:
         async with self.http.request(method, url, headers=headers, **body) as response:
             return Answer(response.status, response.headers, await response.read())
 
-    async def get(self, path: str, headers: dict[str, str] | None = None) -> Json:
+    async def get(self, path: str, headers: dict[str, str] | None = ADMIN) -> Json:
         answer = await self.ask("GET", path, headers)
         assert answer.status == 200, answer.raw
         return answer.json

@@ -3,7 +3,8 @@ import pytest
 from tests.support.client import KEY
 from tests.web.own_site import ADMIN, OWNER, STRANGER, TOKEN
 
-FIGURES = ("", "metrics", "status", "savings", "sessions", "sessions/work", "sessions/work/events")
+FIGURES = ("", "metrics", "status", "savings")
+SESSIONS = ("sessions", "sessions?q=x", "sessions/work", "sessions/work/events", "events", "events?session=work")
 WRITES = (("PUT", "/state"), ("POST", "/compact"), ("DELETE", ""))
 
 
@@ -11,28 +12,29 @@ async def id_of(site):
     return (await site.get("sessions", ADMIN))["sessions"][0]["id"]
 
 
-async def test_figures_are_open_on_loopback_and_hold_no_text(site):
+async def test_totals_are_open_on_loopback_and_hold_no_text(site):
     await site.compact("work", "The launch code is tangerine.")
     for path in FIGURES:
         answer = await site.ask("GET", path)
         assert answer.status == 200
         assert not any(secret.encode() in answer.raw for secret in ("tangerine", "SUMMARY-1", KEY, TOKEN))
+        assert b'"work"' not in answer.raw
 
 
 async def test_a_setting_closes_the_figures_on_loopback(start_site):
     site = await start_site(open_figures=False)
     await site.call("work")
-    for path in (*FIGURES, "events"):
+    for path in FIGURES:
         assert [(await site.ask("HEAD", path, headers)).status for headers in (None, ADMIN)] == [401, 200]
     await site.call("other", key="sk-someone-else")
     assert (await site.get("savings", OWNER))["total"]["calls"] == 1
 
 
-@pytest.mark.parametrize("route", ["checkpoints/{}", "view", "search?q=parser", "export"])
-async def test_text_needs_the_sessions_credential_or_the_admin_token(site, route):
-    path = "sessions/work/" + route.format(await site.compact("work"))
+async def test_names_and_text_need_the_admin_token_even_with_the_sessions_own_key(site):
+    texts = [f"checkpoints/{await site.compact('work')}", "view", "search?q=parser", "export"]
     callers = [None, STRANGER, OWNER, {"x-api-key": KEY}, ADMIN, {"x-onward-token": TOKEN}]
-    assert [(await site.ask("GET", path, headers)).status for headers in callers] == [401, 403, 200, 200, 200, 200]
+    for path in (*SESSIONS, *(f"sessions/work/{each}" for each in texts)):
+        assert [(await site.ask("HEAD", path, headers)).status for headers in callers] == [401, 403, 403, 403, 200, 200]
 
 
 async def test_every_write_needs_the_sessions_credential_and_its_own_site(site):
@@ -51,16 +53,17 @@ async def test_one_name_is_a_different_session_for_each_credential(site, provide
     assert (await site.ask("PUT", "sessions/work/state", STRANGER, data="Planted.")).status == 204
     await site.compact("work")
     assert "Planted." not in provider.views[-1].text
-    assert [(await site.get("sessions/work", headers))["calls"] for headers in (OWNER, STRANGER)] == [2, 0]
+    assert [each["calls"] for each in (await site.get("sessions"))["sessions"]] == [2, 0]
     assert (await site.ask("DELETE", "sessions/work", ADMIN)).status == 409
 
 
 @pytest.mark.parametrize(("scope", "borne"), [("shared", OWNER), ("credential", {"authorization": ""})])
 async def test_a_session_with_no_credential_of_its_own_needs_the_admin_token(start_site, scope, borne):
     site = await start_site(scope=scope)
-    path = f"sessions/work/checkpoints/{await site.compact('work', **borne)}"
+    await site.call("work", **borne)
     callers = [None, {"authorization": ""}, OWNER, ADMIN]
-    assert [(await site.ask("GET", path, headers)).status for headers in callers] == [401, 401, 403, 200]
+    statuses = [(await site.ask("POST", "sessions/work/compact", headers)).status for headers in callers]
+    assert statuses == [401, 401, 403, 202]
 
 
 async def test_only_a_caller_that_the_relay_would_admit_can_make_a_session(start_site):
@@ -84,19 +87,19 @@ async def test_beyond_loopback_only_health_is_open(start_site, host, afar):
     await site.call("work")
     for path in ("health", "health/ready"):
         assert (await site.get(path, afar))["status"] == "ok"
-    for path in (*FIGURES, "events", "events?session=work", "sessions/absent"):
+    for path in (*FIGURES, *SESSIONS, "sessions/absent"):
         assert (await site.ask("GET", path, afar)).status == 401
         assert (await site.ask("GET", path, afar | STRANGER)).status == 403
     for path in FIGURES:
         assert (await site.ask("GET", path, afar | ADMIN)).status == 200
 
 
-async def test_beyond_loopback_a_credential_sees_its_own_sessions_alone(start_site):
+async def test_beyond_loopback_a_credential_sees_its_own_bill_alone(start_site):
     site = await start_site(host="0.0.0.0")
     await site.call("mine")
     await site.call("theirs", key="sk-someone-else")
-    assert [each["name"] for each in (await site.get("sessions", OWNER))["sessions"]] == ["mine"]
-    for path in ("sessions/theirs", "metrics", "events"):
+    assert (await site.get("savings", OWNER))["total"]["calls"] == 1
+    for path in ("sessions", "sessions/mine", "metrics", "events"):
         assert (await site.ask("GET", path, OWNER)).status == 403
 
 

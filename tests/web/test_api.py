@@ -30,7 +30,7 @@ async def test_sessions_and_events_come_in_pages(site):
 
 async def test_a_checkpoint_gives_the_exact_handoff_that_the_model_saw(site, provider):
     id = await site.compact("work", "Keep \ud83d, 汉字 and \0.")
-    checkpoint = await site.get(f"sessions/work/checkpoints/{id}", OWNER)
+    checkpoint = await site.get(f"sessions/work/checkpoints/{id}")
     parts = checkpoint["handoff"]["parts"]
     assert "\n\n".join(part["text"] for part in parts) == text_of(provider.views[-1].messages[1])
     assert checkpoint["trigger"] == "manual"
@@ -87,14 +87,14 @@ async def test_bad_requests_are_explained_and_never_relayed(site, provider):
     relayed = len(provider.others)
     as_json = OWNER | {"content-type": "application/json"}
     for method, path, headers, body, status in [
-        ("GET", "sessions?limit=0", None, None, 400),
-        ("GET", "sessions?limit=many", None, None, 400),
-        ("GET", "sessions?cursor=nan_a", None, None, 400),
-        ("GET", f"sessions/work/events?cursor={'9' * 30}", None, None, 400),
-        ("GET", "events?cursor=-1", None, None, 400),
-        ("GET", "sessions/%00%ff", None, None, 404),
-        ("GET", "sessions/work/checkpoints/%00", OWNER, None, 404),
-        ("GET", "nothing", None, None, 404),
+        ("GET", "sessions?limit=0", ADMIN, None, 400),
+        ("GET", "sessions?limit=many", ADMIN, None, 400),
+        ("GET", "sessions?cursor=nan_a", ADMIN, None, 400),
+        ("GET", f"sessions/work/events?cursor={'9' * 30}", ADMIN, None, 400),
+        ("GET", "events?cursor=-1", ADMIN, None, 400),
+        ("GET", "sessions/%00%ff", ADMIN, None, 404),
+        ("GET", "sessions/work/checkpoints/%00", ADMIN, None, 404),
+        ("GET", "nothing", ADMIN, None, 404),
         ("POST", "sessions", None, None, 405),
         ("POST", "sessions/work/compact", OWNER, b'{"focus": 1}', 400),
         ("PUT", "sessions/work/state", as_json, b"{", 400),
@@ -127,10 +127,10 @@ async def test_any_replica_shows_a_summary_that_is_under_way(site, start_site, p
 
 async def test_a_faulty_store_leaves_onward_ready_and_says_so(start_site, tmp_path):
     (tmp_path / "file").touch()
-    site = await start_site(store=str(tmp_path / "file" / "onward.db"), admin_token=None)
+    site = await start_site(store=str(tmp_path / "file" / "onward.db"))
     assert (await site.call("work")).ok
     assert await site.get("health/ready") == {"status": "ok", "store": "faulty"}
-    answer = await site.ask("GET", "sessions")
+    answer = await site.ask("GET", "sessions", ADMIN)
     assert answer.status == 503
     assert str(tmp_path).encode() not in answer.raw
 

@@ -35,9 +35,8 @@ def streamed(site):
 async def test_an_error_in_mid_stream_is_a_failure_with_its_words(site, provider):
     provider.intercept = streaming(CHUNK, {"error": {"message": f"The server broke for {KEY}."}})
     await streamed(site)
-    [event] = (await site.get("sessions/work/events", OWNER))["events"]
+    [event] = (await site.get("sessions/work/events"))["events"]
     assert (event["status"], event["failed"], event["message"]) == (200, True, "The server broke for [secret].")
-    assert (await site.get("sessions/work/events"))["events"][0]["message"] == ""
 
 
 @pytest.mark.parametrize("hangs", ["before its headers", "before content", "after content"])

@@ -6,6 +6,7 @@ import aiohttp
 
 from onward.store.records import Activity, Event, EventKind, Identity, encode
 from onward.web.feed import Reader
+from tests.web.own_site import ADMIN, TOKEN
 
 
 async def take(response, count):
@@ -24,7 +25,7 @@ async def take(response, count):
 async def test_a_replica_tells_of_a_compaction_from_start_to_end(site, start_site):
     replica = await start_site()
     await replica.call("earlier")
-    async with site.http.get(f"{replica.root}/onward/events") as response:
+    async with site.http.get(f"{replica.root}/onward/events", headers=ADMIN) as response:
         await site.compact("work")
         events = await take(response, 3)
     assert response.content_type == "text/event-stream"
@@ -37,7 +38,7 @@ async def test_a_stream_resumes_where_it_broke_off_and_can_keep_to_one_session(s
         await site.call(name)
     first, second = (await site.get("sessions/work/events"))["events"]
     resuming = {"last-event-id": str(first["number"])}
-    async with site.http.get(f"{site.root}/onward/events?session=work", headers=resuming) as response:
+    async with site.http.get(f"{site.root}/onward/events?session=work", headers=ADMIN | resuming) as response:
         assert await take(response, 1) == [second]
 
 
@@ -53,7 +54,10 @@ async def test_an_event_that_is_committed_out_of_order_is_given_once(site):
 
 
 async def test_an_open_stream_ends_cleanly_on_sigterm(onward):
-    async with aiohttp.ClientSession() as http, http.get(f"{onward.root}/onward/events") as response:
+    async with (
+        aiohttp.ClientSession() as http,
+        http.get(f"{onward.root}/onward/events", headers=onward.admin) as response,
+    ):
         assert await onward.stop() == 0
         assert await response.read() == b": alive\n\n"
 
@@ -62,7 +66,9 @@ async def test_a_client_that_has_stopped_reading_does_not_hold_up_shutdown(site)
     backlog = [Event(EventKind.CALL, 0, "m" * 20_000)] * 500  # more than the sockets' buffers hold
     await site.server.engine.store.record({Identity("scope", "work"): Activity(events=backlog)})
     with socket.create_connection(("127.0.0.1", int(site.root.rpartition(":")[2]))) as stalled:
-        stalled.sendall(b"GET /onward/events?cursor=0 HTTP/1.1\r\nhost: localhost\r\n\r\n")
+        stalled.sendall(
+            f"GET /onward/events?cursor=0 HTTP/1.1\r\nhost: localhost\r\nx-onward-token: {TOKEN}\r\n\r\n".encode()
+        )
         connections = site.server.server_state.connections
         async with asyncio.timeout(60):
             while not any(connection.flow.write_paused for connection in connections):

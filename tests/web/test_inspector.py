@@ -77,7 +77,7 @@ async def test_from_the_list_to_a_handoff_that_holds_markup(site, page):
     assert backgrounds[0] != backgrounds[1]
 
 
-async def test_a_session_updates_live_and_asks_for_the_token_before_any_text(site, provider, page):
+async def test_a_session_asks_for_the_token_before_any_name_and_then_updates_live(site, provider, page):
     finish = asyncio.Event()
 
     async def hold(seen):
@@ -87,18 +87,17 @@ async def test_a_session_updates_live_and_asks_for_the_token_before_any_text(sit
     provider.intercept = hold
     await site.call("work")
     await page.goto(f"{site.root}/onward")
+    await expect(page.get_by_text("Sign in to see sessions")).to_be_visible()
+    await expect(page.get_by_role("link", name="work")).to_have_count(0)
+    await page.get_by_label("Admin token").fill(TOKEN)
+    await page.keyboard.press("Enter")
     await page.get_by_role("link", name="work").click()
     await expect(page.get_by_text("Nothing has been changed")).to_be_visible()
     compaction = asyncio.create_task(site.compact("work", "The launch code is tangerine."))
     await expect(page.locator(".badge.busy")).to_have_text("compacting")
     finish.set()
     await compaction
-    await expect(page.get_by_text("Sign in to read the handoff")).to_be_visible()
     await expect(page.locator(".badge")).to_have_count(0)
-    assert "tangerine" not in await page.content()
-
-    await page.get_by_label("Admin token").fill(TOKEN)
-    await page.keyboard.press("Enter")
     await expect(page.locator("pre", has_text="tangerine")).to_be_visible()
     await site.ask("DELETE", "sessions/work", OWNER)
     await expect(page.get_by_text("There is no such session.")).to_be_visible()
@@ -202,30 +201,26 @@ async def test_the_list_is_searched_and_sorted_and_keeps_its_place(site, page):
         await page.goto(f"{site.root}/onward/#/sessions/{Identity('scope', 'agent-3').key}")
 
 
-async def test_a_failure_marks_its_row_and_shows_its_message_once_signed_in(site, provider, page):
+async def test_a_failure_marks_its_row_and_shows_its_message_until_the_reader_signs_out(site, provider, page):
     await site.call("work", Conversation(model="gpt-5.4").user("Hello."))
     provider.intercept = when(lambda _: True, lambda _: refusal(f"Bad key {KEY} {MARKUP}", 401))
     await site.call("work", Conversation(model="gpt-5.4").user("Hello."))
     await page.goto(f"{site.root}/onward/#token=wrong")
     await expect(page.get_by_role("alert")).to_have_text("That token was not accepted.")
+    await sign_in(page, site)
     await expect(page.get_by_role("row", name="work")).to_contain_text(
         re.compile(r"failing: the key was refused.*\$0\.0")
     )
-    await expect(page.get_by_text("Tasks are hidden")).to_be_visible()
     await page.get_by_role("link", name="work").click()
     await expect(page.locator(".failures")).to_contain_text("call 2: the key was refused (401)")
     await expect(page.get_by_role("row", name="as reported")).to_contain_text(str(provider.views[0].tokens))
-    assert "Bad key" not in await page.content()
-
-    await page.get_by_role("button", name="Sign in").click()
-    await page.get_by_label("Admin token").fill(TOKEN)
-    await page.keyboard.press("Enter")
     await expect(page.locator(".failures pre")).to_have_text(f"Bad key [secret] {MARKUP}")
     other = await page.context.new_page()
     await other.goto(page.url)
     await expect(other.locator(".failures pre")).to_be_visible()
     await other.get_by_role("button", name="Sign out").click()
-    await expect(page.get_by_text("Sign in to read the provider's messages")).to_be_visible()
+    await expect(page.get_by_text("Sign in to see sessions")).to_be_visible()
+    assert "Bad key" not in await page.content()
 
 
 async def test_a_session_is_compacted_exported_and_forgotten_from_its_first_call_on(site, provider, page):

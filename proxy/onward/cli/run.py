@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import os
 import pickle
+import secrets
 import shlex
 import shutil
 import signal
@@ -33,7 +34,9 @@ from onward.launch.relays import relays, surroundings
 from onward.settings import MIB, Settings, load, store_warning
 from onward.store.records import DERIVED, IN_MEMORY, Identity
 from onward.upstream.network import CERTIFICATE_VARIABLES, PROXY_VARIABLES
-from onward.web.admin_token import admin_token
+from onward.web.admin_token import TOKEN_BYTES, admin_token
+from onward.web.guard import holds_key
+from onward.web.path_token import path_with
 
 HOST = (sys.executable, "-P", "-c", "from onward.cli.host import main; main()")
 NOT_EXECUTABLE, NOT_FOUND, SIGNALLED = 126, 127, 128  # exit codes, as a shell's
@@ -72,6 +75,7 @@ def main(options: argparse.Namespace) -> int:
     agent = command[0] if command[0] in LAUNCHERS and own_words[-1] != "--" else ""
     flagged = options.anthropic_upstream or options.upstream
     job = _agent_job(command, settings, flagged) if agent else _command_job(command, settings)
+    job.proxies = [_guarded(*proxy) for proxy in job.proxies]
     log, folder = Path(os.devnull) if is_in_memory else _log_file(), Path(tempfile.mkdtemp(prefix="onward-"))
     host, see_log = _Host(log, job.variables), "" if is_in_memory else f" Log: {log}"
     try:
@@ -98,6 +102,14 @@ def main(options: argparse.Namespace) -> int:
             remark(line)
         remark(f"{'in shadow, ' if settings.shadow else ''}{lines[-1]}. Session: {session.key}.{see_log}")
     return code
+
+
+def _guarded(settings: Settings, suffix: str) -> tuple[Settings, str]:
+    """Give a proxy that holds a key an access token, which only the command learns, as part of its base URL."""
+    if settings.access_token or not holds_key(settings):
+        return settings, suffix
+    token = secrets.token_hex(TOKEN_BYTES)
+    return replace(settings, access_token=token), path_with(token) + suffix
 
 
 def _resuming(own_words: list[str], agent: str, session: Identity) -> str:

@@ -48,7 +48,7 @@ def main(options: argparse.Namespace) -> int:
         ]
         say_table([*COLUMNS, "Last active", "State", "Task"], rows)
     elif options.search:
-        say("No session has those words.")
+        say("No stored session has those words. Only the inspector searches sessions that were never compacted.")
     else:
         say("No sessions yet. One appears with the first model call that goes through Onward.")
     if page["next"]:
@@ -58,9 +58,4 @@ def main(options: argparse.Namespace) -> int:
 
 async def _page(settings: Settings, limit: int, query: str) -> dict[str, Any]:
     async with opened(settings) as store:
-        return await listed(
-            store,
-            Titles(store),
-            Listing(limit, None, None, query.strip(), settings.summary_timeout),
-            lambda scope: True,
-        )
+        return await listed(store, Titles(store), Listing(limit, None, query.strip(), settings.summary_timeout))

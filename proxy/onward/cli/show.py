@@ -18,7 +18,7 @@ from onward.store.store import Store
 
 def main(options: argparse.Namespace) -> int:
     async def show(store: Store, identity: Identity) -> None:
-        session = await catalogue.session(store, identity, with_text=True)
+        session = await catalogue.session(store, identity)
         if session is None:
             raise Failure("That session has just been forgotten.")
         bill = await Books(store, PriceList(load(vars(options), os.environ).prices_for)).session(identity.key)

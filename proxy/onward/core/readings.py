@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from onward.agents.profile import Profile
 from onward.compaction.checkpoint import Checkpoint
 from onward.core.counts import thinned
 from onward.dialects.base import Dialect
@@ -27,6 +28,7 @@ class Shown:
     checkpoint: Checkpoint
     prompt: str  # the system prompt
     prompt_digest: str
+    profile: Profile
 
 
 @dataclass(slots=True, eq=False)
@@ -86,8 +88,11 @@ class Readings:
             self._recent = [each for each in kept if each is not gone]
 
     def shown(self, thread: str) -> Shown | None:
-        views = (each.shown for each in reversed(self._recent) if each.shown and each.shown.thread == thread)
-        return next(views, None)
+        return next((each for each in self.all_shown() if each.thread == thread), None)
+
+    def all_shown(self) -> list[Shown]:
+        """Return the latest view of each history, newest first."""
+        return [each.shown for each in reversed(self._recent) if each.shown]
 
 
 def _may_repeat(body: bytes, earlier: Request) -> bool:

@@ -20,6 +20,7 @@ from onward.engine.report import Reports
 from onward.engine.sessions import Sessions
 from onward.engine.turns import Turns
 from onward.engine.upstreams import Upstreams
+from onward.engine.user_words import SessionWords
 from onward.limits.models import Models
 from onward.logs import log, log_event
 from onward.money.prices import PriceList
@@ -43,7 +44,7 @@ class Engine:
     def __init__(self, settings: Settings, summarise: Summarise | None = None) -> None:
         self.settings = settings
         self.upstreams = upstreams = Upstreams(settings)
-        self.store = store = Store(database_at(settings.store), settings.store_key)
+        self.store = store = Store(database_at(settings.store), settings.store_key, records=settings.record)
         self.journal = journal = Journal(store)
         journal.listeners.append(log_event)
         self.scopes = Scopes(settings, store)
@@ -54,7 +55,8 @@ class Engine:
         self._models = models = Models(settings.window_for, store)
         self.summariser = Summariser(settings, store, journal, models, upstreams.for_summaries, summarise)
 
-        self.recorder = Recorder(store, journal, settings.record)
+        self.recorder = Recorder(store, journal, settings.record, settings.retention_days * 86400)
+        store.held_words = SessionWords(sessions)
 
         reader = Reader(self.tokenizer, sessions, store, turns, settings.max_messages)
         planner = Planner(store, journal, self.summariser, turns, settings.summary_wait)

@@ -164,7 +164,11 @@ class Intake:
             origin = target.upstream.address.origin
             call.terms = (await self._prices.find(model, origin, dialect.name, request.cache_seconds)).terms
         async with session.lock:
+            conversation = session.conversation
             call.warning = "" if await call.catch_up() else "store"
+            if session.conversation is not conversation:  # another process has forgotten the session
+                reading.shown = None
+                session.conversation.readings.adopt(reading)
         if focus and is_shared:  # the focus would reach every user whose messages are the same
             call.focus, call.warning = "", call.warning or FOCUS_IGNORED
         return call

@@ -1,89 +1,121 @@
-"""What is stored of a call for people to look at later: the user's words, and under `record` every message."""
+"""Storing a call's text for people to look at later.
+
+Under the setting `record`, every message is stored. Otherwise no text is stored until a handoff is, and then only the
+user's words that the handoff quotes, so that the session can still be titled and found after a restart.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 
 from onward.core.readings import Shown
 from onward.engine.reader import INLINE_BYTES
+from onward.engine.user_words import task_of, user_turns, words_at
 from onward.live import LiveCall
 from onward.logs import log_bug
 from onward.store import recording, words
 from onward.store.database import Statement
 from onward.store.journal import Journal
 from onward.store.store import Store
-from onward.transcript.findings import Voice
-from onward.transcript.history import History
-from onward.transcript.message import Role
-from onward.transcript.provenance import of_step
-from onward.transcript.secrets import redact
-from onward.transcript.text import ends
 
-EARLIEST, LATEST = 10, 100  # of the user's turns, in a history that arrives all at once
+# Of the user's turns in a history that arrives all at once, so many at each end are stored.
+EARLIEST_TURNS = 10
+LATEST_TURNS = 100
 
 
 class Recorder:
-    def __init__(self, store: Store, journal: Journal, records: bool) -> None:
-        self._store, self._journal, self._records = store, journal, records
+    """Queues text for the journal. Large histories are prepared in a thread."""
+
+    def __init__(self, store: Store, journal: Journal, records: bool, retention_seconds: float) -> None:
+        self._store = store
+        self._journal = journal
+        self._records = records
+        self._retention_seconds = retention_seconds
         self._pending: set[asyncio.Task[None]] = set()
-        self._faulted = 0.0  # what was noted before then may have been lost
+        self._last_fault = 0.0
         store.fault_listeners.append(self._note_fault)
 
     def _note_fault(self) -> None:
-        self._faulted = time.time()
+        self._last_fault = time.time()
 
-    def note(self, call: LiveCall, before: Shown | None) -> None:
-        """After the call. `before` is that which it follows."""
-        before = before if before and before.at > self._faulted else None
-        start = _shared(call.history, before.history) if before else 0
-        has_prompt = before is not None and before.prompt_digest == call.request.prompt_digest
-        if call.history.weight(start, len(call.history)).size <= INLINE_BYTES:
-            self._keep(call, self._statements(call, start, has_prompt))
+    def note(self, call: LiveCall, previous: Shown | None) -> None:
+        """Queue this call's text for storage, skipping what was stored for the thread's `previous` call."""
+        shown = call.reading.shown
+        if shown is None or shown is previous:  # nothing was sent
             return
-        self._pending.add(task := asyncio.create_task(self._note_slowly(call, start, has_prompt)))
+        if previous and previous.at <= max(self._last_fault, time.time() - self._retention_seconds):
+            previous = None  # its rows may have been lost, or have expired
+        start, end = self._new_range(shown, previous)
+        has_prompt = previous is not None and previous.prompt_digest == shown.prompt_digest
+        if start >= end and (has_prompt or not self._records):
+            return
+        if start == 0:
+            self._note_task(call, shown)
+        if shown.history.weight(start, end).size <= INLINE_BYTES:
+            self._queue(call, self._statements(call, shown, range(start, end), has_prompt))
+            return
+        task = asyncio.create_task(self._note_in_thread(call, shown, range(start, end), has_prompt))
+        self._pending.add(task)
         task.add_done_callback(self._pending.discard)
 
     async def flush(self) -> None:
+        """Wait until all that was noted is in the store."""
         if self._pending:
             await asyncio.wait(self._pending)
         await self._journal.flush()
 
-    async def _note_slowly(self, call: LiveCall, start: int, has_prompt: bool) -> None:
-        conversation = call.conversation
-        statements = await asyncio.to_thread(self._statements, call, start, has_prompt)
-        if conversation is call.conversation:  # or it has been forgotten
-            self._keep(call, statements)
+    def _new_range(self, shown: Shown, previous: Shown | None) -> tuple[int, int]:
+        """Return the range of messages whose text may be stored, and is not yet."""
+        end = len(shown.history) if self._records else shown.checkpoint.fold
+        if previous is None or not end:
+            return 0, end
+        stored = len(previous.history) if self._records else previous.checkpoint.fold
+        return min(stored, _shared_length(shown, previous)), end
 
-    def _keep(self, call: LiveCall, statements: list[Statement]) -> None:
-        if statements := [each for each in statements if each[1]]:
+    def _note_task(self, call: LiveCall, shown: Shown) -> None:
+        try:
+            self._journal.activity(call.session.identity).tasks[shown.thread] = self._storable(shown, task_of(shown))
+        except Exception as error:
+            log_bug("reading a task", error)
+
+    async def _note_in_thread(self, call: LiveCall, shown: Shown, new: range, has_prompt: bool) -> None:
+        conversation = call.conversation
+        statements = await asyncio.to_thread(self._statements, call, shown, new, has_prompt)
+        if conversation is call.conversation:  # otherwise the session has been forgotten
+            self._queue(call, statements)
+
+    def _queue(self, call: LiveCall, statements: list[Statement]) -> None:
+        if statements := [(sql, rows) for sql, rows in statements if rows]:
             self._journal.activity(call.session.identity).texts += statements
 
-    def _statements(self, call: LiveCall, start: int, has_prompt: bool) -> list[Statement]:
+    def _statements(self, call: LiveCall, shown: Shown, new: range, has_prompt: bool) -> list[Statement]:
         key = call.session.identity.key
         try:
-            whole = recording.keeping(self._store, key, call.request, start, not has_prompt) if self._records else []
-            return [words.keeping(self._store, key, call.thread.id, _said(call, start)), *whole]
+            turns = user_turns(shown, new.start, new.stop)
+            said = []
+            for index in sorted({*turns[:EARLIEST_TURNS], *turns[-LATEST_TURNS:]}):
+                if text := self._storable(shown, words_at(shown, index)):
+                    said.append((shown.history.messages[index].digest.hex(), text))
+            statements = [words.keeping(self._store, key, shown.thread, said)]
+            if self._records:
+                statements += recording.keeping(self._store, key, call.request, new.start, not has_prompt)
+            return statements
         except Exception as error:
             log_bug("recording a call", error)
             return []
 
+    def _storable(self, shown: Shown, text: str) -> str:
+        """Return all of `text` under `record`, and otherwise only the lines that the stored handoff holds too."""
+        if self._records:
+            return text
+        handoff = shown.checkpoint.handoff.text if shown.checkpoint.handoff else ""
+        return "\n".join(line for line in text.split("\n") if line in handoff).strip()
 
-def _shared(history: History, earlier: History) -> int:
-    """How many messages they open with alike."""
-    most = min(len(history), len(earlier))
-    return bisect_left(range(1, most + 1), True, key=lambda length: history.links[length] != earlier.links[length])
 
-
-def _said(call: LiveCall, start: int) -> list[tuple[str, str]]:
-    history, said = call.history, []
-    turns = [at for at, each in enumerate(history.messages[start:], start) if each.role is Role.USER and each.text]
-    for at in sorted({*turns[:EARLIEST], *turns[-LATEST:]}):
-        step = bisect_right(history.cuts, at)
-        first = history.cuts[step - 1] if step else 0
-        found = of_step(history.messages[first : history.step_end(at)], call.profile, is_opening=not step)[at - first]
-        if found.voice >= Voice.ASIDE:
-            kept = ends(redact(ends(found.words, 4 * words.CHARACTERS)), words.CHARACTERS)
-            said.append((history.messages[at].digest.hex(), kept))
-    return said
+def _shared_length(shown: Shown, previous: Shown) -> int:
+    """Return how many messages the two histories have in common at their start."""
+    ours, theirs = shown.history.links, previous.history.links
+    lengths = range(1, min(len(ours), len(theirs)))
+    return bisect_left(lengths, True, key=lambda length: ours[length] != theirs[length])

@@ -117,9 +117,6 @@ class Report:
         if not call.counting:
             self._event.position = _position(call)
             self._journal.begin(identity, self._event)
-            if not call.conversation.readings.shown(call.thread.id):  # else the task is stored already
-                with self.containing_bugs("reading a task"):
-                    self._journal.activity(identity).tasks[call.thread.id] = call.task
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -167,7 +164,7 @@ class Report:
         if not call.counting:
             shown, request = BLANK if call.is_shadow else checkpoint, call.request
             call.reading.shown = Shown(
-                call.thread.id, event.at, call.history, shown, request.prompt, request.prompt_digest
+                call.thread.id, event.at, call.history, shown, request.prompt, request.prompt_digest, call.profile
             )
 
     def watch(self, reply: ReadReply) -> None:

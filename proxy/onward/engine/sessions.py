@@ -42,6 +42,10 @@ class Sessions:
     def find(self, key: str) -> Session | None:
         return self._live.get(key)
 
+    def newest_first(self) -> list[Session]:
+        """Return the sessions whose histories are in memory."""
+        return [held.session for held in reversed(self._whole.values())]
+
     def get(self, identity: Identity) -> Session:
         """For a call."""
         session = self._live.get(identity.key) or Session(identity, self._store, self._rules)

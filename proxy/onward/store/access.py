@@ -157,6 +157,10 @@ class Access:
         task.add_done_callback(self._written)
         return await asyncio.shield(task)
 
+    async def sync(self) -> None:
+        """Wait until every committed write would survive a power cut."""
+        await self._guarded("write", self.database.sync)
+
     async def _write(self, statements: Sequence[Statement], guard: int | None) -> bool:
         checked = [(_FAIL_UNLESS_KEY, [(self.seal.mark,)]), *statements]
         try:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from onward.store.database import Row, Statement
 from onward.store.processes import this_process
-from onward.store.records import Activity, Event, EventKind, Identity, encode, with_message
+from onward.store.records import Activity, Event, EventKind, Identity, encode
 from onward.store.sealing import Seal
 
+EncodeEvent = Callable[[Event, str], str]  # from an event and its session's key
 _CONVERSATION = (
     "INSERT INTO onward_conversations AS c VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
     "ON CONFLICT (session, id) DO UPDATE SET role = excluded.role, agent = excluded.agent, "
@@ -21,11 +22,11 @@ _CONVERSATION = (
 )
 
 
-def statements(batch: Sequence[tuple[Identity, Activity]], seal: Seal) -> list[Statement]:
+def statements(batch: Sequence[tuple[Identity, Activity]], seal: Seal, encoded: EncodeEvent) -> list[Statement]:
     answered = [(who.key, mark) for who, activity in batch for mark in activity.answered]
     events = [(who.key, event) for who, activity in batch for event in activity.events]
     begun = [
-        (who.key, at, _text(event, who.key, seal), this_process(), time.time())
+        (who.key, at, encoded(event, who.key), this_process(), time.time())
         for who, activity in batch
         for at, event in activity.begun.items()
     ]
@@ -34,11 +35,11 @@ def statements(batch: Sequence[tuple[Identity, Activity]], seal: Seal) -> list[S
         ("INSERT INTO onward_answered VALUES (?, ?) ON CONFLICT DO NOTHING", answered),
         (
             "INSERT INTO onward_events (session, kind, data) VALUES (?, ?, ?)",
-            [(key, event.kind.value, _text(event, key, seal)) for key, event in events],
+            [(key, event.kind.value, encoded(event, key)) for key, event in events],
         ),
         ("INSERT INTO onward_unfinished VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", begun),
         ("DELETE FROM onward_unfinished WHERE session = ? AND began = ?", ended),
-        (_CONVERSATION, [row for who, activity in batch for row in _conversations(who.key, activity, seal)]),
+        (_CONVERSATION, [row for who, activity in batch for row in _conversations(who.key, activity, seal, encoded)]),
     ]
     texts = defaultdict[str, list[Row]](list)
     for sql, rows in (each for _, activity in batch for each in activity.texts):
@@ -47,11 +48,7 @@ def statements(batch: Sequence[tuple[Identity, Activity]], seal: Seal) -> list[S
     return [statement for statement in every if statement[1]]
 
 
-def _text(event: Event, key: str, seal: Seal) -> str:
-    return encode(with_message(event, key, seal.close))
-
-
-def _conversations(key: str, activity: Activity, seal: Seal) -> Iterator[Row]:
+def _conversations(key: str, activity: Activity, seal: Seal, encoded: EncodeEvent) -> Iterator[Row]:
     calls: dict[str, list[Event]] = {}
     for event in [*activity.events, *activity.begun.values()]:
         if event.kind is EventKind.CALL:
@@ -63,5 +60,5 @@ def _conversations(key: str, activity: Activity, seal: Seal) -> Iterator[Row]:
             *(key, id, last.role, last.agent, seal.close(encode(task), "task", key, id) if task else None),
             *(first.at, last.at),
             *(len(ended), sum(event.has_failed for event in ended), last.history_tokens),
-            _text(ended[-1], key, seal) if ended else None,
+            encoded(ended[-1], key) if ended else None,
         )

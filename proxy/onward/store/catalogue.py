@@ -1,6 +1,6 @@
 """The store as the API and the command line show it. The keys of these dicts are a public format.
 
-Conversation text comes only from `checkpoint` and `latest_handoff`, and where `with_text` asks for it. Every
+They hold session names and conversation text, so they are for the admin alone. Every
 function may raise StoreError. A `cursor` is the `next` of the page before; one that no page gave raises
 BadCursor.
 """
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -53,7 +53,6 @@ async def sessions(
     scope: str | None = None,
     *,
     summary_timeout: float = SUMMARY_TIMEOUT,
-    with_text: Callable[[str], bool] = lambda scope: False,
     keys: Sequence[str] | None = None,
 ) -> Json:
     """`{"sessions": [...], "next": cursor or None}`, the most recently active first."""
@@ -69,7 +68,7 @@ async def sessions(
         values += keys
     query = f"{_SESSIONS} WHERE {' AND '.join(conditions)} ORDER BY s.updated DESC, s.session DESC LIMIT ?"
     rows = await store.fetch(query, *values, limit + 1)
-    page = [await _figures(store, row, summary_timeout, with_text(row[1])) for row in rows[:limit]]
+    page = [await _figures(store, row, summary_timeout) for row in rows[:limit]]
     return {"sessions": page, "next": f"{page[-1]['updated']!r}_{page[-1]['id']}" if len(rows) > limit else None}
 
 
@@ -82,9 +81,7 @@ async def resolve(store: Store, id: str, scope: str | None = None) -> list[Ident
     return [identity for identity in found if identity.key == id] or found
 
 
-async def session(
-    store: Store, identity: Identity, *, summary_timeout: float = SUMMARY_TIMEOUT, with_text: bool = False
-) -> Json | None:
+async def session(store: Store, identity: Identity, *, summary_timeout: float = SUMMARY_TIMEOUT) -> Json | None:
     """Its figures as in `sessions`, with `totals`, `conversations`, `unfinished` and `checkpoints` (oldest first)."""
     rows = await store.fetch(f"{_SESSIONS} WHERE s.session = ?", identity.key)
     if not rows:
@@ -95,20 +92,18 @@ async def session(
         tally.add(event)
         if event.trigger:
             makers.setdefault(event.checkpoint, event)
-    return await _figures(store, rows[0], summary_timeout, with_text) | {
+    return await _figures(store, rows[0], summary_timeout) | {
         "totals": tally.totals(),
-        "conversations": await conversations.listed(store, identity, with_text=with_text),
+        "conversations": await conversations.listed(store, identity),
         "unfinished": await conversations.unfinished(store, identity),
         "checkpoints": await _checkpoints(store, identity, makers),
     }
 
 
-async def events(
-    store: Store, identity: Identity, limit: int = PAGE, cursor: str | None = None, *, with_text: bool = False
-) -> Json:
+async def events(store: Store, identity: Identity, limit: int = PAGE, cursor: str | None = None) -> Json:
     """`{"events": [...], "next": cursor or None}`, oldest first. An event's `number` is a cursor too."""
     found = await stored_events(store, identity.key, event_number(cursor or "0"), limit + 1)
-    page = [_event(identity.key, identity.name, *each, with_text) for each in found[:limit]]
+    page = [_event(identity.key, identity.name, *each, with_text=True) for each in found[:limit]]
     return {"events": page, "next": str(page[-1]["number"]) if len(found) > limit else None}
 
 
@@ -168,7 +163,7 @@ def _position(cursor: str) -> tuple[float, str]:
     raise BadCursor
 
 
-async def _figures(store: Store, row: Row, summary_timeout: float, with_text: bool) -> Json:
+async def _figures(store: Store, row: Row, summary_timeout: float) -> Json:
     key, scope, name, created, updated, calls, compact, agent, task, thread, failures, within, begun, held, *latest = (
         row
     )
@@ -194,8 +189,8 @@ async def _figures(store: Store, row: Row, summary_timeout: float, with_text: bo
         "compact_requested": compact is not None,
         "suppressed": call.suppressed or None,
         "agent": agent or None,
-        "task": store.decoded(task, str, "task", key, thread) if task and with_text else None,
-        "text_shown": with_text,
+        "task": store.task(key, thread, task),
+        "text_shown": True,
         "action": call.action,
         "other_conversations": max(within - 1, 0),
         "unfinished_calls": len(unfinished) - cut_off,
@@ -226,7 +221,7 @@ async def all_events(store: Store, key: str) -> AsyncIterator[Event]:
             yield event
 
 
-def _event(key: str, name: str, number: int, event: Event, with_text: bool = False) -> Json:
+def _event(key: str, name: str, number: int, event: Event, *, with_text: bool = False) -> Json:
     return {"number": number, "session": key, "name": name, **shown(event, with_text=with_text)}
 
 

@@ -17,7 +17,7 @@ MAIN_FIRST = (
 )
 
 
-async def listed(store: Store, identity: Identity, *, with_text: bool = False) -> list[dict[str, Any]]:
+async def listed(store: Store, identity: Identity) -> list[dict[str, Any]]:
     """The main one first. Calls that were stored in format 1 belong to none."""
     columns = "id, role, agent, created, updated, calls, failures, task, last_call"
     query = f"SELECT {columns} FROM onward_conversations c WHERE session = ? {MAIN_FIRST} LIMIT ?"
@@ -28,7 +28,7 @@ async def listed(store: Store, identity: Identity, *, with_text: bool = False) -
         found.append(
             dict(zip(names, figures, strict=True))
             | {name: getattr(call, name) for name in ("model", "history_tokens", "view_tokens", "checkpoint")}
-            | {"task": store.decoded(task, str, "task", identity.key, figures[0]) if task and with_text else None}
+            | {"task": store.task(identity.key, figures[0], task)}
         )
     return found
 

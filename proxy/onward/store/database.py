@@ -74,6 +74,9 @@ class Database(Protocol):
     async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
         """One transaction. If the statement at index `guard` changes no row, nothing is written and it is False."""
 
+    async def sync(self) -> None:
+        """Flush every committed write to the disk, where a commit alone does not."""
+
     def claim(self, name: str) -> AbstractAsyncContextManager[bool]:
         """Whether this process now holds `name`. Never waits. The hold ends with the context or the process."""
 

@@ -51,6 +51,9 @@ class InMemory:
                     return False
         return True
 
+    async def sync(self) -> None:
+        """Do nothing: there is no disk."""
+
     @contextlib.asynccontextmanager
     async def claim(self, name: str) -> AsyncIterator[bool]:
         if name in self._claims:

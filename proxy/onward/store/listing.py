@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from onward.store import catalogue, words
@@ -14,24 +13,18 @@ MOST_FOUND = 200
 class Listing(NamedTuple):
     limit: int
     cursor: str | None
-    scope: str | None
     query: str  # empty for all sessions
     summary_timeout: float
 
 
-async def listed(store: Store, titles: words.Titles, wanted: Listing, reads: Callable[[str], bool]) -> catalogue.Json:
-    """As `catalogue.sessions` gives it. `reads` tells whose text the caller may see, and so search."""
-    matches, is_complete = await words.search(store, wanted.query, reads, MOST_FOUND) if wanted.query else (None, True)
+async def listed(store: Store, titles: words.Titles, wanted: Listing) -> catalogue.Json:
+    """Return a page as `catalogue.sessions` does, with each session's title and its match for any query."""
+    matches, is_complete = await words.search(store, wanted.query, MOST_FOUND) if wanted.query else (None, True)
+    keys = None if matches is None else list(matches)
     page = await catalogue.sessions(
-        store,
-        wanted.limit,
-        wanted.cursor,
-        wanted.scope,
-        summary_timeout=wanted.summary_timeout,
-        with_text=reads,
-        keys=None if matches is None else list(matches),
+        store, wanted.limit, wanted.cursor, summary_timeout=wanted.summary_timeout, keys=keys
     )
-    found = await titles.of([each["id"] for each in page["sessions"] if each["text_shown"]])
+    found = await titles.of([each["id"] for each in page["sessions"]])
     for session in page["sessions"]:
         session["title"] = found.get(session["id"]) or session["task"]
         session |= {} if matches is None else {"match": matches[session["id"]]}

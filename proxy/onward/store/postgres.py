@@ -77,6 +77,9 @@ class Postgres:
             await connection.execute("COMMIT")
             return True
 
+    async def sync(self) -> None:
+        """Do nothing: the server flushes each commit, as its own settings say."""
+
     def claim(self, name: str) -> AbstractAsyncContextManager[bool]:
         return self._claims.claim(name)
 

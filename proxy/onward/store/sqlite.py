@@ -183,6 +183,18 @@ class SQLite:
                 self._failure = error
                 raise
 
+    async def sync(self) -> None:
+        """Flush the write-ahead log, by one commit under `synchronous = FULL`."""
+        async with self._writing:
+            with self._errors():
+                connection = self._connection(WRITER)
+                try:
+                    await connection.executescript(
+                        f"PRAGMA synchronous = FULL; PRAGMA application_id = {APPLICATION_ID}"
+                    )
+                finally:
+                    await connection.executescript("PRAGMA synchronous = NORMAL")
+
     @contextlib.asynccontextmanager
     async def claim(self, name: str) -> AsyncIterator[bool]:
         import filelock  # slow to import, and not needed until the first summary

@@ -17,6 +17,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+import msgspec
 from cachetools import LRUCache
 
 from onward.compaction.checkpoint import Checkpoint, Head, Summary
@@ -24,6 +25,7 @@ from onward.core.state import MOST_HEADS, MOST_SUMMARIES, Limits, Pin, State, Su
 from onward.store import activity as activities
 from onward.store.access import Access
 from onward.store.database import Database, Row, Statement, StoreError
+from onward.store.held_words import HeldWords
 from onward.store.processes import is_gone, this_process
 from onward.store.records import (
     INTERRUPTED,
@@ -41,6 +43,7 @@ Column = Literal["suppression", "supplied", "compact", "carried"]
 EXPIRE_BATCH = 20  # sessions in one transaction, so that calls can write in between
 FORGOTTEN_SECONDS = 86400.0  # for which no call that was in flight can bring a session back
 NOTED_SESSIONS = 16_384  # more than one process has calls in flight
+HELD_ERROR_MESSAGES = 1000  # the latest, which the inspector can show
 MOST_UNFINISHED = 1000
 CHECKPOINT_BATCH = 50
 
@@ -66,15 +69,34 @@ _TOUCH = (
 
 
 class Store(Access):
-    def __init__(self, database: Database, key: bytes | None = None) -> None:
+    def __init__(self, database: Database, key: bytes | None = None, *, records: bool = False) -> None:
         super().__init__(database, key)
+        self.held_words = HeldWords()
+        self._records = records
         self._last_calls: LRUCache[str, float] = LRUCache(NOTED_SESSIONS)
+        self._error_messages: LRUCache[tuple[str, float], str] = LRUCache(HELD_ERROR_MESSAGES)
 
     def event(self, text: str, key: str) -> Event:
+        """Decode a stored event of the session `key`."""
         try:
-            return with_message(decode(text, Event), key, self.seal.open)
+            event = with_message(decode(text, Event), key, self.seal.open)
         except ValueError as error:
             raise self._damaged() from error
+        event.message = event.message or self._error_messages.get((key, event.at), "")
+        return event
+
+    def _encoded_event(self, event: Event, key: str) -> str:
+        """Encode an event. A provider's error message may quote the request, so only `record` stores it."""
+        if event.message and not self._records:
+            self._error_messages[key, event.at] = event.message
+            event = msgspec.structs.replace(event, message="")
+        return encode(with_message(event, key, self.seal.close))
+
+    def task(self, key: str, thread: str, stored: str | None) -> str | None:
+        """Return the start of a thread's first request, from its column `stored` or else from memory."""
+        if stored:
+            return self.decoded(stored, str, "task", key, thread)
+        return self.held_words.task(key, thread) or None
 
     async def unfinished(self, key: str) -> list[Event]:
         """Oldest first. One whose process is gone has the outcome `interrupted`."""
@@ -194,6 +216,8 @@ class Store(Access):
             values[f"{column}_for"] = encode(pins) if pins else None
         update = f"UPDATE onward_sessions SET {' = ?, '.join(values)} = ? WHERE session = ?"
         await self.write([(_TOUCH, [_touch(identity)]), (update, [(*values.values(), identity.key)])])
+        if column == "supplied":  # unlike all else in the store, no later call can restore it
+            await self.sync()
 
     async def learn(self, subject: str, limits: Limits) -> None:
         upsert = (
@@ -219,7 +243,8 @@ class Store(Access):
         gone = await self._forgotten_meanwhile()
         entries = [entry for entry in batch.items() if entry[0].key not in gone]
         entries.sort(key=lambda entry: entry[0].key)  # one order, so that replicas cannot deadlock
-        await self.write([(_TOUCH, [_touch(*entry) for entry in entries]), *activities.statements(entries, self.seal)])
+        statements = activities.statements(entries, self.seal, self._encoded_event)
+        await self.write([(_TOUCH, [_touch(*entry) for entry in entries]), *statements])
 
     def note_call(self, key: str, at: float) -> None:
         self._last_calls[key] = at
@@ -246,6 +271,7 @@ class Store(Access):
         delete = f"DELETE FROM onward_sessions WHERE updated < ? AND session IN ({idle})"
         while await self.write([(delete, [(idle_since, idle_since)])], guard=0):
             pass
+        await self.database.erase_deleted()  # on every sweep, since a reader may have kept the last from finishing
 
 
 def subject_of(*names: str) -> str:

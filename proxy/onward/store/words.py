@@ -1,10 +1,11 @@
-"""The user's words in each session: to find it by, and to title it with."""
+"""Finding and titling sessions by the user's words, which come from a running proxy's memory and from the store."""
 
 from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from cachetools import LRUCache
 
@@ -15,13 +16,12 @@ from onward.transcript.matching import Query
 from onward.transcript.titles import lines_of, opening_lines, title_of
 
 CHARACTERS = 20_000  # kept of one message, half at each end; a task with its template takes about half of that
-FIRST = 6  # messages in which a title is looked for: a chat has come to its point by then
+TITLE_MESSAGES = 6  # in which a title is looked for: a chat has come to its point by then
 PEERS = 100  # the newest sessions, which show what is only a template
-BATCH, SEARCHED = 2000, 200_000  # messages
+BATCH = 2000  # stored messages that are read at once
+MAX_SEARCHED = 200_000  # stored messages
 _MAIN = f"SELECT c.id FROM onward_conversations c WHERE c.session = ? {conversations.MAIN_FIRST} LIMIT 1"
-_FIRST_WORDS = (
-    f"SELECT digest, text FROM onward_words WHERE session = ? AND conversation = ({_MAIN}) ORDER BY number LIMIT ?"
-)
+_FIRST_WORDS = "SELECT digest, text FROM onward_words WHERE session = ? AND conversation = ? ORDER BY number LIMIT ?"
 
 
 def keeping(store: Store, key: str, conversation: str, said: Iterable[tuple[str, str]]) -> Statement:
@@ -30,30 +30,48 @@ def keeping(store: Store, key: str, conversation: str, said: Iterable[tuple[str,
     return insert, [(key, conversation, digest, store.sealed(text, "words", key, digest)) for digest, text in said]
 
 
-async def search(store: Store, text: str, reads: Callable[[str], bool], most: int) -> tuple[dict[str, str], bool]:
-    """An excerpt by session, of those whose words hold each word of `text`; and whether all were searched."""
-    wanted, found, excerpts = [*map(Query, text.split())], defaultdict[str, set[Query]](set), dict[str, str]()
+class _Matches:
+    """Collects the sessions in which the user said every word of a query, in any of their messages."""
 
-    def look(rows: Sequence[Row]) -> None:
-        for _, key, _, digest, sealed in (row for row in rows if reads(row[2])):
-            words = store.decoded(sealed, str, "words", key, digest)
-            for query in (each for each in wanted if each not in found[key]):
-                if match := query.find(words):
-                    found[key].add(query)
-                    excerpts.setdefault(key, " ".join("".join(match).split()))
+    def __init__(self, text: str) -> None:
+        self._queries = [Query(word) for word in text.split()]
+        self._found = defaultdict[str, set[Query]](set)
+        self._excerpts: dict[str, str] = {}
+
+    def look_through(self, messages: Iterable[tuple[str, str]]) -> None:
+        """Search these messages, each given with its session's key."""
+        for key, words in messages:
+            for query in self._queries:
+                if query not in self._found[key] and (match := query.find(words)):
+                    self._found[key].add(query)
+                    self._excerpts.setdefault(key, " ".join("".join(match).split()))
+
+    def excerpts(self) -> dict[str, str]:
+        return {key: text for key, text in self._excerpts.items() if len(self._found[key]) == len(self._queries)}
+
+
+async def search(store: Store, text: str, most: int) -> tuple[dict[str, str], bool]:
+    """Return an excerpt for each session whose words hold each word of `text`, and whether those are all."""
+    matches = _Matches(text)
+    held = store.held_words.of_all()
+    await asyncio.to_thread(matches.look_through, ((key, words) for key, messages in held for words in messages))
+
+    def decoded(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
+        for _, key, digest, sealed in rows:
+            yield key, store.decoded(sealed, str, "words", key, digest)
 
     query = (
-        "SELECT w.number, w.session, s.scope, w.digest, w.text FROM onward_words w "
-        f"JOIN onward_sessions s ON s.session = w.session WHERE w.number < ? ORDER BY w.number DESC LIMIT {BATCH}"
+        f"SELECT number, session, digest, text FROM onward_words WHERE number < ? ORDER BY number DESC LIMIT {BATCH}"
     )
-    before, matching = 1 << 62, dict[str, str]()
-    for _ in range(SEARCHED // BATCH):
-        await asyncio.to_thread(look, rows := await store.fetch(query, before))
-        matching = {key: excerpt for key, excerpt in excerpts.items() if len(found[key]) == len(wanted)}
-        if len(rows) < BATCH or len(matching) > most:
-            return dict([*matching.items()][:most]), len(matching) <= most
+    before = 1 << 62
+    for _ in range(MAX_SEARCHED // BATCH):
+        rows = await store.fetch(query, before)
+        await asyncio.to_thread(matches.look_through, decoded(rows))
+        found = matches.excerpts()
+        if len(rows) < BATCH or len(found) > most:
+            return dict(islice(found.items(), most)), len(found) <= most
         before = rows[-1][0]
-    return matching, False
+    return matches.excerpts(), False
 
 
 class Titles:
@@ -79,7 +97,15 @@ class Titles:
 
     async def _lines_of(self, key: str, updated: float) -> list[str]:
         if (key, updated) not in self._lines:
-            rows = await self._store.fetch(_FIRST_WORDS, key, key, FIRST)
-            messages = [lines_of(self._store.decoded(text, str, "words", key, digest)) for digest, text in rows]
-            self._lines[key, updated] = opening_lines(messages)
+            messages = await self._first_messages(key)
+            self._lines[key, updated] = opening_lines([lines_of(each) for each in messages])
         return self._lines[key, updated]
+
+    async def _first_messages(self, key: str) -> list[str]:
+        """Return the user's first messages in the session's main thread."""
+        for (thread,) in await self._store.fetch(_MAIN, key):
+            if held := self._store.held_words.of_thread(key, thread):
+                return list(islice(held, TITLE_MESSAGES))
+            rows = await self._store.fetch(_FIRST_WORDS, key, thread, TITLE_MESSAGES)
+            return [self._store.decoded(text, str, "words", key, digest) for digest, text in rows]
+        return []

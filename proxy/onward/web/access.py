@@ -1,8 +1,8 @@
 """Who may see and change what under /onward/.
 
-Figures are open to this machine, unless `open_figures` is off.
-Conversation text and writes need the session's credential or the admin token.
-To anyone else nothing is open, not even whether a session exists.
+Session names and conversation text need the admin token. An API key does not open them, because it may be a placeholder
+such as `ollama`, or be shared by many users. A key can write to the sessions that it could also send calls to.
+Totals and metrics are open on loopback, unless `open_figures` is off.
 """
 
 from __future__ import annotations
@@ -37,9 +37,10 @@ class Caller:
     def sees_figures(self) -> bool:
         return self.is_admin or self.is_near
 
-    def reads(self, scope: str) -> bool:
-        """Whether it may see the text of that scope's conversations."""
-        return self.is_admin or scope == self.scope
+    def require_admin(self) -> None:
+        """Raise HTTPException unless the request bears the admin token."""
+        if not self.is_admin:
+            raise self.refusal()
 
     def refusal(self, needed: str = "the admin token") -> HTTPException:
         if self.has_credential:
@@ -80,15 +81,21 @@ def _is_cross_site(headers: Headers) -> bool:
     return bool(origin) and origin.partition("://")[2].lower() != header.get(headers, b"host").lower()
 
 
-async def session_for(store: Store, caller: Caller, id: str, *, private: bool, create: bool = False) -> Identity:
-    """The session that `id` means to this caller. With `create` it may be one that has made no call yet."""
+async def session_to_read(store: Store, caller: Caller, id: str) -> Identity:
+    """Return the session with this id or name, for the admin."""
+    caller.require_admin()
+    return await session_to_write(store, caller, id)
+
+
+async def session_to_write(store: Store, caller: Caller, id: str, *, create: bool = False) -> Identity:
+    """Return the session that `id` means to this caller. With `create` it may be one that has made no call yet."""
     name = named_session([(b"x-session-id", id.encode())]) or ""
     found = await catalogue.resolve(store, name)
     if own := [identity for identity in found if identity.scope == caller.scope]:
         return own[0]
     if create and name and caller.scope and caller.may_call and all(identity.key != name for identity in found):
         return Identity(caller.scope, name)
-    if not (caller.is_admin or (caller.is_near and not private)):
+    if not caller.is_admin:
         raise caller.refusal("the session's credential or the admin token")
     if not found:
         raise no_session()

@@ -22,7 +22,7 @@ from onward.store.listing import Listing, listed
 from onward.store.records import Identity
 from onward.store.words import Titles
 from onward.web import body as bodies
-from onward.web.access import Caller, no_session, session_for
+from onward.web.access import Caller, no_session, session_to_read, session_to_write
 
 MOST_PER_PAGE = 1000
 QUERY_CHARACTERS = 200
@@ -54,10 +54,14 @@ class Api:
             Route(one + "/state", self._state, methods=["PUT"]),
         ]
 
-    async def _identity(self, request: Request, *, private: bool, create: bool = False) -> Identity:
+    async def _readable(self, request: Request) -> Identity:
+        await self._recorder.flush()
+        return await session_to_read(self._store, request.state.caller, unquote(request.path_params["id"]))
+
+    async def _writable(self, request: Request, *, create: bool = False) -> Identity:
         await self._recorder.flush()
         id = unquote(request.path_params["id"])
-        return await session_for(self._store, request.state.caller, id, private=private, create=create)
+        return await session_to_write(self._store, request.state.caller, id, create=create)
 
     async def _visible_scope(self, caller: Caller) -> str | None:
         """None for all of them."""
@@ -82,12 +86,12 @@ class Api:
         return json_response(status)
 
     async def _sessions(self, request: Request) -> Response:
-        caller: Caller = request.state.caller
-        scope = await self._visible_scope(caller)
+        request.state.caller.require_admin()
+        await self._recorder.flush()
         limit, cursor = _page(request)
         query = query_of(request) if "q" in request.query_params else ""
-        listing = Listing(limit, cursor, scope, query, self._timeout)
-        return json_response(await listed(self._store, self._titles, listing, caller.reads))
+        listing = Listing(limit, cursor, query, self._timeout)
+        return json_response(await listed(self._store, self._titles, listing))
 
     async def _savings(self, request: Request) -> Response:
         scope = await self._visible_scope(request.state.caller)
@@ -98,41 +102,38 @@ class Api:
 
     async def _session(self, request: Request) -> Response:
         if request.method == "DELETE":
-            identity = await self._identity(request, private=True)
+            identity = await self._writable(request)
             if request.query_params.get("all") != "true":
                 await orders.check_single(self._store, identity, "Add ?all=true to forget them all.")
             await self._engine.forget(identity.key)
             return Response(status_code=204)
-        identity = await self._identity(request, private=False)
-        with_text = request.state.caller.reads(identity.scope)
-        session = await catalogue.session(self._store, identity, summary_timeout=self._timeout, with_text=with_text)
+        identity = await self._readable(request)
+        session = await catalogue.session(self._store, identity, summary_timeout=self._timeout)
         if session is None:
             raise no_session()
-        session["title"] = (
-            (await self._titles.of([identity.key])).get(identity.key) or session["task"] if with_text else None
-        )
+        titles = await self._titles.of([identity.key])
+        session["title"] = titles.get(identity.key) or session["task"]
         return json_response(session | {"savings": (await self._books.session(identity.key)).savings()})
 
     async def _events(self, request: Request) -> Response:
-        identity = await self._identity(request, private=False)
-        with_text = request.state.caller.reads(identity.scope)
-        return json_response(await catalogue.events(self._store, identity, *_page(request), with_text=with_text))
+        identity = await self._readable(request)
+        return json_response(await catalogue.events(self._store, identity, *_page(request)))
 
     async def _checkpoint(self, request: Request) -> Response:
-        identity = await self._identity(request, private=True)
+        identity = await self._readable(request)
         checkpoint = await catalogue.checkpoint(self._store, identity, unquote(request.path_params["checkpoint"]))
         if checkpoint is None:
             raise HTTPException(404, "The session has no such checkpoint.")
         return json_response(checkpoint)
 
     async def _export(self, request: Request) -> Response:
-        identity = await self._identity(request, private=True)
+        identity = await self._readable(request)
         if (checkpoint := await catalogue.latest_handoff(self._store, identity)) is None:
             raise HTTPException(409, "The session has no handoff yet. A compaction makes one.")
         return Response(markdown(identity.key, checkpoint).encode(errors="replace"), media_type="text/markdown")
 
     async def _compact(self, request: Request) -> Response:
-        identity = await self._identity(request, private=True)
+        identity = await self._writable(request)
         options = _parsed(await _text(request) or "{}")
         if not isinstance(options, dict) or options.keys() - {"focus"} or not isinstance(options.get("focus", ""), str):
             raise HTTPException(400, 'The body must be empty, or `{"focus": TEXT}`.')
@@ -140,7 +141,7 @@ class Api:
         return Response(status_code=202)
 
     async def _state(self, request: Request) -> Response:
-        identity = await self._identity(request, private=True, create=True)
+        identity = await self._writable(request, create=True)
         text = await _text(request)
         if text and request.headers.get("content-type", "").partition(";")[0].strip().lower().endswith("json"):
             state = _parsed(text)

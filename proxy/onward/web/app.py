@@ -13,6 +13,7 @@ from onward.engine.engine import Engine
 from onward.money.books import Books
 from onward.money.prices import PriceList
 from onward.store.database import StoreError
+from onward.web import path_token
 from onward.web.admin_token import admin_token
 from onward.web.metrics import Metrics
 from onward.web.relay import ClientCall
@@ -33,6 +34,7 @@ class App:
         engine.journal.listeners.append(self._metrics.observe)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope = path_token.moved_to_header(scope, self._engine.settings.access_token)
         path = scope["path"]
         if path != "/onward" and not path.startswith("/onward/"):
             await ClientCall(self._engine.settings, self._engine.pipeline, scope, receive, send).run()

@@ -17,7 +17,7 @@ from onward.store.database import StoreError
 from onward.store.journal import Journal
 from onward.store.records import Identity
 from onward.store.store import Store
-from onward.web.access import Caller, session_for
+from onward.web.access import Caller, session_to_read
 
 POLL_SECONDS = 0.25
 LATE_POLLS = 8  # replicas can commit their events out of numerical order, so each poll looks this far back
@@ -48,12 +48,11 @@ class Reader:
 
 async def feed(store: Store, journal: Journal, draining: asyncio.Event, request: Request) -> Response:
     caller: Caller = request.state.caller
+    caller.require_admin()
     await journal.flush()
     identity = None
     if (id := request.query_params.get("session")) is not None:
-        identity = await session_for(store, caller, id, private=False)
-    elif not caller.sees_figures:
-        raise caller.refusal()
+        identity = await session_to_read(store, caller, id)
     cursor = request.headers.get("last-event-id") or request.query_params.get("cursor")
     start = catalogue.event_number(cursor) if cursor else await catalogue.last_event_number(store)
     frames = _frames(Reader(store, start, identity), draining) if request.method == "GET" else ()

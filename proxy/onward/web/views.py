@@ -19,7 +19,7 @@ from onward.store import catalogue, conversations
 from onward.store.recording import Recording
 from onward.store.records import Event, EventKind, Identity
 from onward.web import past, reading
-from onward.web.access import session_for
+from onward.web.access import session_to_read
 from onward.web.api import json_response, query_of
 
 
@@ -34,7 +34,7 @@ class Views:
         """With the conversation that is asked for, and the main one."""
         await self._engine.recorder.flush()
         id = unquote(request.path_params["id"])
-        identity = await session_for(self._store, request.state.caller, id, private=True)
+        identity = await session_to_read(self._store, request.state.caller, id)
         main = next((each["id"] for each in await conversations.listed(self._store, identity)), "")
         return identity, request.query_params.get("conversation", main), main
 

@@ -61,8 +61,7 @@ async function download(id) {
 
 /** Calls that are only relayed can be neither compacted nor exported. */
 function actionsOf(session) {
-  const onclick = (act) => () => (isSignedIn() ? act(session.id, session) : dialog(signIn("Sign in to do that")));
-  const button = (label, act) => h("button", { type: "button", onclick: onclick(act) }, label);
+  const button = (label, act) => h("button", { type: "button", onclick: () => act(session.id, session) }, label);
   const isRead = !session.conversations.length || session.conversations.some((each) => each.role !== "relayed");
   return [isRead && [button("Compact…", askToCompact), button("Export", download)], button("Forget…", askToForget)];
 }

@@ -79,12 +79,7 @@ async function checkpointPanel(session, listed, call) {
       h("span", { class: "quiet" }, clock(checkpoint.created))),
     h("p", {}, reasonOf(checkpoint)),
   ];
-  try {
-    const checkpoint = await get(`sessions/${session}/checkpoints/${encodeURIComponent(listed.id)}`);
-    return [head(checkpoint), contentsOf(checkpoint, call?.fixed_tokens ?? 0), recalledOf(checkpoint),
-      handoffOf(checkpoint)];
-  } catch (error) {
-    if (error.needsToken) return [listed.created && head(listed), signIn("Sign in to read the handoff")];
-    throw error;
-  }
+  const checkpoint = await get(`sessions/${session}/checkpoints/${encodeURIComponent(listed.id)}`);
+  return [head(checkpoint), contentsOf(checkpoint, call?.fixed_tokens ?? 0), recalledOf(checkpoint),
+    handoffOf(checkpoint)];
 }

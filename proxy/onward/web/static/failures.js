@@ -47,6 +47,5 @@ function failuresOf(session, calls) {
     h("ol", { class: "scrolls", tabindex: 0 }, [...unfinished, ...entries.slice(0, MOST_FAILURES)].map(line)),
     entries.length > MOST_FAILURES &&
       h("p", { class: "quiet" }, `And ${exact(entries.length - MOST_FAILURES)} earlier.`),
-    entries.length > 0 && !isSignedIn() && h("p", { class: "quiet" }, "Sign in to read the provider's messages."),
   ];
 }

@@ -54,10 +54,5 @@ async function callPanel(session, call, origin, linkTo) {
     origin && h("p", {}, "Its view is built on: ", origin),
   ];
   if (call.role === "relayed" || !call.attempts) return head;
-  try {
-    return [head, await viewOf(session, call.conversation, call.ordinal)];
-  } catch (error) {
-    if (error.needsToken) return [head, signIn("Sign in to read its view")];
-    throw error;
-  }
+  return [head, await viewOf(session, call.conversation, call.ordinal)];
 }

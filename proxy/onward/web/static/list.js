@@ -114,7 +114,7 @@ class ListView {
     const query = this.typed;
     await new Promise((resolve) => setTimeout(resolve, TYPING_MS));
     const isWanted = () => query && query === this.typed;
-    if (!isSignedIn() || !isWanted()) return;
+    if (!isWanted()) return;
     const found = await get(`sessions?${new URLSearchParams({ q: query, limit: READ_AT_ONCE })}`).catch(report);
     if (!found || !isWanted()) return;
     this.found = { query, ...found };
@@ -152,7 +152,6 @@ class ListView {
       .map((session) => [session.id, this.group(session, matches.get(session.id)?.match)]));
     this.notice.textContent = nodes([
       this.news,
-      !isSignedIn() && this.sessions.length > 0 && "Tasks are hidden, and not searched, until you sign in.",
       matches.size > 0 && !this.found.complete && "Only the newest matches are shown.",
     ]).join(" ");
     for (const [id, group] of this.groups) if (!groups.has(id)) group.remove();

@@ -4,8 +4,8 @@ const REFRESH_MS = 700; // at least, between two readings of a busy session
 const POLL_MS = 2000; // for what makes no event: a call that begins, a session forgotten, a store that fails
 const THEMES = ["auto", "light", "dark"];
 const main = document.querySelector("main");
-const [live, problem, themeButton, signInButton, signOutButton] =
-  ["live", "problem", "theme", "sign-in", "sign-out"].map((id) => document.getElementById(id));
+const [live, problem, themeButton, signOutButton] =
+  ["live", "problem", "theme", "sign-out"].map((id) => document.getElementById(id));
 const theme = remembered("onward-theme");
 
 let view = null;
@@ -41,7 +41,6 @@ function showStatus() {
     isStoreFaulty() && `The store is failing, so this page is not up to date. Calls are still served. ${fault}.`,
     token.get() && !isSignedIn() && "That token was not accepted.",
   ]).join(" ");
-  signInButton.hidden = isSignedIn() || !view;
   signOutButton.hidden = !token.get();
   showConnection(isConnected);
 }
@@ -128,7 +127,6 @@ function applyTheme(name) {
 }
 
 themeButton.addEventListener("click", () => applyTheme(THEMES[(THEMES.indexOf(theme.get()) + 1) % THEMES.length]));
-signInButton.addEventListener("click", () => dialog(signIn("Sign in")));
 signOutButton.addEventListener("click", () => (token.set(""), navigate({ afresh: true })));
 document.addEventListener("visibilitychange", listen);
 addEventListener("hashchange", navigate);

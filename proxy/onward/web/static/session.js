@@ -111,7 +111,6 @@ class SessionView {
       h("h1", {}, h("a", { id: "back", href: "#/" }, "Sessions"), h("span", { class: "quiet" }, " / "),
         session.name, " ", badges(session)),
       session.title && h("p", { class: "task" }, session.title),
-      !session.text_shown && h("p", { class: "quiet" }, "Its task is hidden until you sign in."),
       h("p", { class: "quiet" }, nodes(facts).join(" · ")));
     redraw(this.tiles, tiles(session, calls.findLast((call) => call.view_tokens) ?? session.unfinished.at(-1) ?? {}));
     redraw(this.failures, failuresOf(session, this.calls));
@@ -152,8 +151,7 @@ class SessionView {
     if (showing === this.shown) return;
     if (selected.startsWith("find:")) redraw(this.panel, h("p", { role: "status" }, "Searching every call…"));
     const content = await this.panelOf(selected, conversation).catch((error) => {
-      if (error.needsToken) return signIn("Sign in to read the conversation");
-      if (error.status < 500) return h("p", { class: "quiet" }, error.message);
+      if (error.status < 500 && !error.needsToken) return h("p", { class: "quiet" }, error.message);
       throw error;
     });
     keepingFocus(this.panel, () => this.panel.replaceChildren(...nodes([content])));
