@@ -9,6 +9,7 @@ from concurrent.futures import Future
 
 from onward.errors import InputError
 from onward.library.options import AnySummarise, blocking, checked, settings_of
+from onward.settings import Settings
 from onward.store.database import Unopenable
 from onward.web import server
 
@@ -27,36 +28,62 @@ class serving:
             raise InputError("`serving` runs in one process, so `workers` must be 1.")
 
     def __enter__(self) -> str:
-        return self._start(None)
+        self._thread = thread = _ServerThread(self._settings, self._summarise, None)
+        try:
+            thread.start()
+            return thread.url.result()
+        except BaseException:
+            thread.stop()
+            raise
 
     def __exit__(self, *_: object) -> None:
-        self._stop.set_result(None)
+        self._thread.stop()
         self._thread.join()
 
     async def __aenter__(self) -> str:
-        return await asyncio.to_thread(self._start, asyncio.get_running_loop())
+        self._thread = thread = _ServerThread(self._settings, self._summarise, asyncio.get_running_loop())
+        thread.start()
+        try:
+            return await asyncio.wrap_future(thread.url)
+        except BaseException:
+            await self.__aexit__()
+            raise
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self.__exit__)
+        self._thread.stop()  # before any await, so that the server stops even if this task is cancelled again
+        await asyncio.to_thread(self._thread.join)
 
-    def _start(self, callers: asyncio.AbstractEventLoop | None) -> str:
-        started, self._stop = Future[str](), Future[None]()
-        self._thread = threading.Thread(target=asyncio.run, args=[self._serve(started, callers)], daemon=True)
-        self._thread.start()
-        try:
-            return started.result()
-        except Unopenable as error:
-            raise InputError(str(error)) from None
 
-    async def _serve(self, started: Future[str], callers: asyncio.AbstractEventLoop | None) -> None:
-        summarise = blocking(self._summarise, callers or asyncio.get_running_loop()) if self._summarise else None
+class _ServerThread(threading.Thread):
+    """Serves on an event loop of its own until `stop` is called, which may happen before it has started."""
+
+    def __init__(
+        self, settings: Settings, summarise: AnySummarise | None, callers_loop: asyncio.AbstractEventLoop | None
+    ) -> None:
+        super().__init__(name="onward", daemon=True)
+        self.url = Future[str]()
+        self.url.set_running_or_notify_cancel()  # so that a cancelled caller cannot cancel it
+        self._settings = settings
+        self._summarise = summarise
+        self._callers_loop = callers_loop
+        self._stop_requested = Future[None]()
+
+    def stop(self) -> None:
+        self._stop_requested.set_result(None)
+
+    def run(self) -> None:
         try:
-            with server.bind(self._settings) as listener:
-                async with server.traced() as tracer, server.serving(self._settings, listener, summarise) as running:
-                    running.engine.journal.tracer = tracer
-                    started.set_result(server.url_of(listener) + running.engine.upstreams.suffix)
-                    await asyncio.wrap_future(self._stop)
+            asyncio.run(self._serve())
         except Exception as error:
-            if started.done():
+            if self.url.done():
                 raise
-            started.set_exception(error)
+            self.url.set_exception(InputError(str(error)) if isinstance(error, Unopenable) else error)
+
+    async def _serve(self) -> None:
+        loop = self._callers_loop or asyncio.get_running_loop()
+        summarise = blocking(self._summarise, loop) if self._summarise else None
+        with server.bind(self._settings) as listener:
+            async with server.traced() as tracer, server.serving(self._settings, listener, summarise) as running:
+                running.engine.journal.tracer = tracer
+                self.url.set_result(server.url_of(listener) + running.engine.upstreams.suffix)
+                await asyncio.wrap_future(self._stop_requested)
