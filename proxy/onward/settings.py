@@ -237,6 +237,7 @@ class Settings:
     open_figures: bool = _setting(_switch, True)
     timeout: float = _setting(_number(0.1, 86400), 900)
     max_body_bytes: int = _setting(_whole(1024), 128 * MIB)
+    in_flight_bytes: int = _setting(_whole(MIB), 256 * MIB)
     max_messages: int = _setting(_whole(1), 200_000)
     memory_bytes: int = _setting(_whole(MIB), 192 * MIB)
 

@@ -1,8 +1,10 @@
 """Measures the real `onward serve` on Linux, and exits with 1 if a figure is past its gate."""
 
 import asyncio
+import base64
 import contextlib
 import os
+import resource
 import statistics
 import sys
 import tempfile
@@ -13,6 +15,7 @@ from pathlib import Path
 
 import aiohttp
 import orjson
+import zstandard
 
 from onward.agents import ANY_AGENT
 from onward.compaction.checkpoint import BLANK
@@ -26,16 +29,33 @@ from onward.recall.search import search
 from onward.tokenizer import Tokenizer
 from onward.transcript.transcript import Transcript
 from tests.benchmarks.workload import STEP_TOKENS, body, in_other_formats, start_provider, steps
+from tests.support import raw
 from tests.support.environment import isolate
 from tests.support.onward import Onward
 
-PARTS = ("start", "history", "apis", "gap", "handoff", "growth", "search", "giant", "burst", "sessions")
+PARTS = (
+    "start",
+    "history",
+    "apis",
+    "gap",
+    "handoff",
+    "growth",
+    "search",
+    "giant",
+    "burst",
+    "flood",
+    "bomb",
+    "sessions",
+)
 WINDOW = 262_144
 SIZES = {"100k": 100_000, "1M": 1_000_000, "10M": 10_000_000}
 STEADY_CALLS = 21
 SESSIONS, BURST = 10_000, 200
 CALLS, STRETCH = 2400, 200
 SEARCHED_CALLS = 2000
+FLOOD_CALLS = 150
+ADDRESS_SPACE_BYTES = 3_000_000_000
+BOMB_MEBIBYTES = 1100
 
 
 class Bench:
@@ -166,6 +186,54 @@ class Bench:
             self.report(f"{BURST} new sessions of 100k at once, past their window", ends[-1], "s", under=60)
             self.report("the first of them", ends[0], "s", under=2)
             self.report("peak memory", megabytes(onward, "VmHWM"), "MB")
+
+    @contextlib.asynccontextmanager
+    async def capped(self, respond):
+        """Start Onward with limited address space, in front of an upstream that answers through `respond`."""
+        with tempfile.TemporaryDirectory() as folder:
+            async with (
+                raw.raw_upstream(respond) as upstream,
+                Onward(Path(folder), upstream.url, "--context-window", WINDOW) as onward,
+            ):
+                resource.prlimit(onward.process.pid, resource.RLIMIT_AS, (ADDRESS_SPACE_BYTES, ADDRESS_SPACE_BYTES))
+                yield onward
+
+    async def flood(self):
+        """Send many calls at once, each with ten screenshots."""
+        image = base64.b64encode(os.urandom(1_425_000)).decode()
+        part = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{image}"}}
+        content = orjson.dumps({"model": "m", "messages": [{"role": "user", "content": [part] * 10}]})
+
+        async def pieces():
+            for start in range(0, len(content), 1 << 20):
+                yield content[start : start + (1 << 20)]
+
+        async def status(number):
+            headers = {"x-session-id": f"flood-{number}", "content-length": str(len(content))}
+            async with self.http.post(onward.url + "/chat/completions", data=pieces(), headers=headers) as reply:
+                return reply.status
+
+        async with self.capped(raw.writing(raw.OK)) as onward:
+            started = time.perf_counter()
+            statuses = await asyncio.gather(*map(status, range(FLOOD_CALLS)))
+            assert set(statuses) <= {200, 503}, statuses
+            self.report(f"{FLOOD_CALLS} calls of 19 MB at once", time.perf_counter() - started, "s")
+            self.report("of which got a 503", statuses.count(503), "calls")
+            self.report("peak memory", megabytes(onward, "VmHWM"), "MB", under=700)
+
+    async def bomb(self):
+        """Relay a stream of one endless line. A large request makes Onward decode it, to remove the usage event."""
+        compressor = zstandard.ZstdCompressor().compressobj()
+        packed = b"".join(map(compressor.compress, [raw.CONTENT, *[b"a" * (1 << 20)] * BOMB_MEBIBYTES]))
+        reply = raw.head(encoding="zstd") + raw.chunk(packed + compressor.flush()) + raw.LAST_CHUNK
+        for name, length in (("small", 1), ("large", 150_000 // STEP_TOKENS)):
+            request = orjson.loads(body(steps(length, "bomb"))) | {"stream": True}
+            async with self.capped(raw.writing(reply)) as onward:
+                url = onward.url + "/chat/completions"
+                async with self.http.post(url, json=request, auto_decompress=False) as response:
+                    received = sum([len(chunk) async for chunk in response.content.iter_any()])
+                self.report(f"1.1 GB in a zstd stream, after a {name} request: received", received / 1e6, "MB")
+                self.report("peak memory", megabytes(onward, "VmHWM"), "MB", under=250)
 
     async def apis(self):
         """They take turns, so that the machine's noise falls on all alike."""

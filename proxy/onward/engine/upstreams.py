@@ -44,6 +44,10 @@ class Upstreams:
         upstream = self._choose(incoming.headers, incoming.dialect)
         return not (upstream.signer or (self._api_key and upstream is self._main))
 
+    def signs(self, headers: Headers) -> bool:
+        """Return whether a request that no dialect takes would be signed for AWS, which needs its whole body."""
+        return self._choose(headers, None).signer is not None
+
     def target(self, incoming: Incoming, scope: str, model: str) -> Target:
         upstream = self._choose(incoming.headers, incoming.dialect)
         query, headers = self._outgoing(incoming.query, incoming.headers, upstream, incoming.dialect)

@@ -15,6 +15,7 @@ from onward.money.prices import PriceList
 from onward.store.database import StoreError
 from onward.web import path_token
 from onward.web.admin_token import admin_token
+from onward.web.budget import BodyBudget
 from onward.web.metrics import Metrics
 from onward.web.relay import ClientCall
 
@@ -29,7 +30,8 @@ class App:
         self.draining = asyncio.Event()  # set by the server, when it begins to shut down
         self._engine = engine
         self._token = admin_token(engine.settings)
-        self._metrics = Metrics(engine.store, engine.sessions)
+        self._bodies = BodyBudget(engine.settings.in_flight_bytes, engine.settings.timeout)
+        self._metrics = Metrics(engine.store, engine.sessions, self._bodies)
         self._billing: asyncio.Task[None] | None = None
         engine.journal.listeners.append(self._metrics.observe)
 
@@ -37,7 +39,7 @@ class App:
         scope = path_token.moved_to_header(scope, self._engine.settings.access_token)
         path = scope["path"]
         if path != "/onward" and not path.startswith("/onward/"):
-            await ClientCall(self._engine.settings, self._engine.pipeline, scope, receive, send).run()
+            await ClientCall(self._engine.settings, self._engine.pipeline, self._bodies, scope, receive, send).run()
         elif path in (HEALTH, READY) and scope["method"] in ("GET", "HEAD"):
             await self._probe(path, send)
         else:

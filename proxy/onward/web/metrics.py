@@ -14,6 +14,7 @@ from prometheus_client.exposition import choose_encoder
 from onward.engine.sessions import Sessions
 from onward.store.records import Event, EventKind, Identity
 from onward.store.store import Store
+from onward.web.budget import BodyBudget
 
 # A call that did several things is counted once, under the first of them here.
 ACTIONS = ("compact", "prune", "clip", "evict", "recall", "unsign", "reuse", "pass", "relay", "off")
@@ -24,7 +25,7 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 class Metrics:
-    def __init__(self, store: Store, sessions: Sessions) -> None:
+    def __init__(self, store: Store, sessions: Sessions, bodies: BodyBudget) -> None:
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -51,9 +52,13 @@ class Metrics:
         for name, meaning, read in (
             ("memory_bytes", "Estimated bytes that conversations take in memory.", lambda: sessions.size),
             ("memory_budget_bytes", "The setting `memory_bytes`.", lambda: sessions.budget),
+            ("in_flight_bytes", "Bytes of request bodies that are charged to the budget.", lambda: bodies.used),
+            ("in_flight_budget_bytes", "The setting `in_flight_bytes`.", lambda: bodies.capacity),
+            ("in_flight_waiting", "Requests that are waiting for room for their body.", lambda: bodies.waiting),
         ):
             Gauge(f"onward_{name}", meaning, registry=registry).set_function(read)
         sessions.release_listeners.append(counter("memory_releases", "Conversations let go to keep the budget.").inc)
+        bodies.refusal_listeners.append(counter("in_flight_refusals", "Requests that got a 503 for lack of room.").inc)
         self._bill = {
             unit: Gauge(f"onward_{name}", f"{meaning}, over all stored sessions.", ["kind"], registry=registry)
             for unit, name, meaning in (

@@ -17,24 +17,33 @@ from onward.engine.pipeline import UNREPORTED, Pipeline
 from onward.live import Incoming
 from onward.logs import log
 from onward.settings import Settings
+from onward.upstream import encodings
 from onward.upstream import headers as header
 from onward.upstream.client import UpstreamError
-from onward.upstream.encodings import DECODERS
 from onward.upstream.reply import Reply
 from onward.web import body as bodies
+from onward.web.budget import BodyBudget, Overloaded
 from onward.web.guard import admit
 
 BUFFERED_BYTES = 1 << 20  # a larger body of an unmanaged route is streamed, and so cannot be sent twice
+RETRY_AFTER_SECONDS = 5  # told to a client whose body found no room
 
 
 class ClientCall:
     """One client request and its reply."""
 
-    def __init__(self, settings: Settings, pipeline: Pipeline, scope: Scope, receive: Receive, send: Send) -> None:
-        self._settings, self._pipeline = settings, pipeline
-        self._scope, self._receive, self._send = scope, receive, send
+    def __init__(
+        self, settings: Settings, pipeline: Pipeline, budget: BodyBudget, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        self._settings = settings
+        self._pipeline = pipeline
+        self._budget = budget
+        self._scope = scope
+        self._receive = receive
+        self._send = send
         self._headers = scope["headers"]
-        self._path, self._query = scope["raw_path"].decode("latin-1"), scope["query_string"].decode("latin-1")
+        self._path = scope["raw_path"].decode("latin-1")
+        self._query = scope["query_string"].decode("latin-1")
         self._task = asyncio.current_task()
         self._watcher: asyncio.Task[None] | None = None
         self._has_started = self._is_sent = self._has_hung_up = False
@@ -46,13 +55,16 @@ class ClientCall:
             admit(self._settings, self._path, self._headers)
             if header.get(self._headers, b"upgrade").lower() == "websocket":
                 raise BadRequest("Onward does not relay WebSockets; use HTTP.", 426)
-            encoding = header.get(self._headers, b"content-encoding").lower().removeprefix("identity")
-            if managed and self._scope["method"] == "POST" and (not encoding or encoding in DECODERS):
+            encoding = encodings.normalise(header.get(self._headers, b"content-encoding"))
+            if managed and self._scope["method"] == "POST" and encoding in encodings.ENCODINGS:
                 await self._manage(*managed, encoding)
             else:
                 await self._relay()
         except (BadRequest, UpstreamError) as error:
             await self._fail(spoken, error.status, str(error))
+        except Overloaded as error:
+            self._budget.note_refusal()
+            await self._fail(spoken, 503, str(error), (b"retry-after", b"%d" % RETRY_AFTER_SECONDS))
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:
@@ -62,24 +74,49 @@ class ClientCall:
             if self._watcher:
                 self._watcher.cancel()
 
+    @property
+    def _declared_bytes(self) -> int | None:
+        """The length of the body, or None if it comes in chunks."""
+        if header.get(self._headers, b"transfer-encoding"):
+            return None
+        return int(header.get(self._headers, b"content-length") or 0)
+
+    @contextlib.asynccontextmanager
+    async def _whole_body(self, limit: int, encoding: str = "") -> AsyncIterator[tuple[bytes, bytes]]:
+        """Give the body as it was sent and decoded, and keep it charged to the budget while the block runs."""
+        with contextlib.closing(
+            bodies.BodyReader(self._receive, self._budget, limit, self._settings.timeout)
+        ) as reader:
+            try:
+                body = await reader.read(self._declared_bytes, encoding)
+            except Overloaded:
+                reader.close()
+                await reader.discard_rest()
+                raise
+            self._watch()
+            yield body
+
     async def _manage(self, dialect: Dialect, counting: bool, encoding: str) -> None:
-        limit = self._settings.max_body_bytes
-        body = await bodies.whole(self._receive, header.get(self._headers, b"content-length"), limit)
-        self._watch()
-        plain = await bodies.decoded(body, encoding, limit) if encoding else body
-        incoming = Incoming(dialect, self._path, self._query, self._headers, body, plain, counting)
-        async with self._pipeline.answer(incoming) as reply:
-            await self._pass_on(reply)
+        async with self._whole_body(self._settings.max_body_bytes, encoding) as (body, plain):
+            incoming = Incoming(dialect, self._path, self._query, self._headers, body, plain, counting)
+            async with self._pipeline.answer(incoming) as reply:
+                await self._pass_on(reply)
 
     async def _relay(self) -> None:
-        declared = header.get(self._headers, b"content-length")
-        is_small = not header.get(self._headers, b"transfer-encoding") and int(declared or 0) <= BUFFERED_BYTES
-        body = b"".join([chunk async for chunk in self._upload()]) if is_small else self._upload()
-        method, pipeline = self._scope["method"], self._pipeline
+        """Send on a request that no dialect takes. A large body is streamed, unless it has to be signed."""
+        is_small = self._declared_bytes is not None and self._declared_bytes <= BUFFERED_BYTES
+        if is_small or self._pipeline.upstreams.signs(self._headers):
+            async with self._whole_body(max(self._settings.max_body_bytes, BUFFERED_BYTES)) as (body, _):
+                await self._relay_body(body)
+        else:
+            await self._relay_body(self._upload())
+
+    async def _relay_body(self, body: bytes | AsyncIterator[bytes]) -> None:
+        method = self._scope["method"]
         name = unmanaged.name_of(self._scope["path"], body if isinstance(body, bytes) else b"")
-        report = pipeline.reports.relayed(self._headers, self._query, None, "relay", name)
+        report = self._pipeline.reports.relayed(self._headers, self._query, None, "relay", name)
         with report if method == "POST" else UNREPORTED as replied:
-            reply = await pipeline.upstreams.relay(method, self._path, self._query, self._headers, body)
+            reply = await self._pipeline.upstreams.relay(method, self._path, self._query, self._headers, body)
             async with contextlib.aclosing(reply):
                 replied(reply.status)
                 await self._pass_on(reply)
@@ -117,11 +154,10 @@ class ClientCall:
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 
-    async def _fail(self, dialect: Dialect, status: int, message: str) -> None:
+    async def _fail(self, dialect: Dialect, status: int, message: str, *extra_headers: tuple[bytes, bytes]) -> None:
         """A reply that has begun is left unfinished, so that the client cannot take it for a whole one."""
         log.warning("%s: %s", "a reply broke off" if self._has_started else f"answered {status}", message)
         if not self._has_started:
             body = orjson.dumps(dialect.error_body(status, message))
-            await self._send_whole(
-                status, [(b"content-type", b"application/json"), *dialect.error_headers(status)], body
-            )
+            headers = [(b"content-type", b"application/json"), *dialect.error_headers(status), *extra_headers]
+            await self._send_whole(status, headers, body)

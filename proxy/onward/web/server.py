@@ -15,6 +15,7 @@ from onward.errors import SettingError
 from onward.logs import log
 from onward.settings import Settings
 from onward.summary.text_form import Summarise
+from onward.upstream import tcp
 from onward.web.app import App
 from onward.web.guard import check_exposure
 from onward.web.upgrades import DecliningUpgrades
@@ -22,6 +23,8 @@ from onward.web.upgrades import DecliningUpgrades
 DRAIN_SECONDS = 600  # that open streams get to finish after SIGTERM
 WATCHER_SECONDS = 1.0  # that a stream of Onward's own events gets
 KEEP_ALIVE_SECONDS = 620  # longer than clients and load balancers keep a connection, so that they close it first
+MAX_STALL_SECONDS = 60.0  # that a client may leave a reply unread, unless `timeout` is less; nginx's default too
+STALL_CHECK_SECONDS = 1.0
 BACKLOG = 4096
 TRACING_VARIABLES = ("OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
@@ -67,6 +70,41 @@ class Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        watchdog = asyncio.create_task(self._drop_stalled_clients())
+        try:
+            await super().serve(sockets)
+        finally:
+            watchdog.cancel()
+            for listening in getattr(self, "servers", ()):  # uvicorn leaves them open if it is cancelled
+                listening.close()
+
+    async def _drop_stalled_clients(self) -> None:
+        """Drop each client that takes nothing of its reply for too long, which also cancels its upstream call."""
+        loop = asyncio.get_running_loop()
+        max_seconds = min(MAX_STALL_SECONDS, self.engine.settings.timeout)
+        stalled_since: dict[tuple[asyncio.Transport, int, int], float] = {}  # by connection and its progress
+        while True:
+            await asyncio.sleep(min(STALL_CHECK_SECONDS, max_seconds))
+            now = loop.time()
+            stalled_since = {state: stalled_since.get(state, now) for state in self._blocked_connections()}
+            for (transport, _, _), since in stalled_since.items():
+                if now - since >= max_seconds:
+                    log.warning("dropped a client that read nothing of its reply for %g seconds", max_seconds)
+                    tcp.reset_on_close(transport.get_extra_info("socket"))
+                    transport.abort()
+
+    def _blocked_connections(self) -> Iterator[tuple[asyncio.Transport, int, int]]:
+        """Yield each connection that has unsent bytes, with their number and the bytes that its client has taken.
+
+        The second figure shows the progress of a slow reader, which the kernel's large buffer hides from the first.
+        """
+        for connection in self.server_state.connections:
+            transport = connection.transport
+            if unsent := transport.get_write_buffer_size():
+                counts = tcp.byte_counts(transport.get_extra_info("socket"))
+                yield transport, unsent, counts.acknowledged if counts else 0
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.app.draining.set()
