@@ -21,7 +21,6 @@ from onward.cli import limits, stored
 from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.providers import ANTHROPIC, Route, routes
 from onward.cli.run import log_path
-from onward.dialects.framing import parse
 from onward.dialects.values import listed, string
 from onward.errors import SettingError
 from onward.limits.models import Models
@@ -35,6 +34,7 @@ from onward.tokenizer import load_vocabulary
 from onward.upstream import headers as header
 from onward.upstream.client import FAILURES, Target, Upstream, UpstreamError
 from onward.upstream.headers import Headers
+from onward.upstream.reply import read_json
 from onward.web.guard import check_exposure
 
 PATIENCE_SECONDS = 15  # for the upstream, and for the vocabulary
@@ -172,7 +172,7 @@ async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | 
         async with asyncio.timeout(PATIENCE_SECONDS):
             response = await upstream.send("GET", address.url("/v1/models"), headers, b"")
             async with contextlib.aclosing(response):
-                status, listing = response.status_code, parse(await response.aread())
+                status, listing = response.status_code, await read_json(response)
     except (UpstreamError, *FAILURES) as error:
         fault = error if isinstance(error, UpstreamError) else UpstreamError(address, error)
         findings.note("upstream", "failed", str(fault))

@@ -14,13 +14,13 @@ from cachetools import LRUCache
 from onward.core.model import KnownModel
 from onward.core.state import Limits
 from onward.core.window import BUNDLED, Window, least
-from onward.dialects.framing import parse
 from onward.limits import table
 from onward.limits.discovery import Discovered, discover
 from onward.store.database import StoreError
 from onward.store.store import Store
 from onward.upstream import headers as header
 from onward.upstream.client import FAILURES, Target, UpstreamError
+from onward.upstream.reply import read_json
 
 PROBE_SECONDS = 1.5  # for each request of a discovery
 SETTLED_SECONDS, UNSETTLED_SECONDS = 300.0, 1.0  # until the server is asked again
@@ -86,7 +86,7 @@ class Models:
                     response = await target.upstream.send(method, address.origin + path, sent, content)
                     async with contextlib.aclosing(response):
                         reached = reached or response.status_code != 503  # a server that is still loading
-                        found: object = parse(await response.aread())
+                        found: object = await read_json(response)
                         return found if response.status_code == 200 else None
             return None
 
