@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import base64
 import re
+import struct
 from importlib.util import find_spec
 from typing import Any
 
 import orjson
 
-from onward.dialects.framing import Framer, parse
+from onward.dialects.framing import MAX_EVENT_BYTES, Framer, parse
 from onward.dialects.messages import Messages
 from onward.dialects.values import string
 from onward.dialects.wire import Json
 
 READS_FRAMES = find_spec("botocore") is not None  # it comes with the `aws` extra
 STREAM_SUFFIX = "-with-response-stream"
-EXCEPTIONS = {401: "UnrecognizedClient", 403: "AccessDenied", 502: "ServiceUnavailable", 504: "ModelTimeout"}
+EXCEPTIONS = {
+    401: "UnrecognizedClient",
+    403: "AccessDenied",
+    502: "ServiceUnavailable",
+    503: "ServiceUnavailable",
+    504: "ModelTimeout",
+}
 UNREAD = b"{}"  # stands for frames that cannot be read, so that they count as content and are not held
 
 
@@ -46,22 +53,27 @@ class Bedrock(Messages):
 class _Frames(Framer):
     def __init__(self) -> None:
         self._buffer = None
+        self._unframed_bytes = 0  # since the last whole frame
         if READS_FRAMES:
             from botocore.eventstream import EventStreamBuffer
 
             self._buffer = EventStreamBuffer()
 
     def payloads(self, chunk: bytes) -> list[bytes]:
-        if self._buffer is None:
+        self._unframed_bytes += len(chunk)
+        if self._buffer is None or self._unframed_bytes > MAX_EVENT_BYTES:
             return [UNREAD]
         from botocore.eventstream import ParserError
 
         try:
             self._buffer.add_data(chunk)
-            return [_payload(frame.headers, frame.payload) for frame in self._buffer]
-        except (ParserError, ValueError, KeyError):  # the client gets the bytes all the same
+            payloads = [_payload(frame.headers, frame.payload) for frame in self._buffer]
+        except (ParserError, ValueError, KeyError, struct.error):  # the client gets the bytes all the same
             self._buffer = None
             return [UNREAD]
+        if payloads:
+            self._unframed_bytes = 0
+        return payloads
 
 
 def _payload(headers: Any, payload: bytes) -> bytes:
