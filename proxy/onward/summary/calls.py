@@ -316,6 +316,8 @@ async def _send(writer: Writer, body: bytes) -> tuple[Completion | Refusal, floa
         raise Failed(Reason.OTHER, "timeout") from None
     except UpstreamError as error:
         writer.cause = str(error)
+        if error.may_have_been_processed:  # sending it again could bill it twice
+            raise Failed(Reason.OTHER, ErrorKind.TRANSIENT.value) from None
         return Refusal(ErrorKind.TRANSIENT), 0.0
     writer.status = reply.status
     writer.usage, writer.refusal = writer.usage.plus(reply.usage), reply.refusal
