@@ -53,9 +53,9 @@ async def test_usage_after_a_compaction_item_is_not_taken_for_truncation(proxies
     provider.count = count
     provider.window = 400_000
     store = str(cli.home / "store.db")
-    conversation = started(40, dialect="responses", model="gpt-5")
+    conversation = started(100, dialect="responses", model="gpt-5")
     position = len(conversation.body()["input"])
-    conversation.work(30)
+    conversation.work(15)
     async with proxies.running(context_window=None, store=store) as proxy:
         for _ in range(6):
             body = conversation.work(1).body()
