@@ -30,7 +30,7 @@ def call(steps, **fields):
         "history_tokens": history,
         "view_tokens": view,
         "prompt_tokens": view,
-        "position": Position(1 + 2 * steps, b"", b"", False, True, b"", ""),
+        "position": Position(length=1 + 2 * steps, link=b"", follows=b"", is_guessed=False, exact=b"", prompt=""),
     }
     return Event(EventKind.CALL, 1.8e9 + steps, **(defaults | fields))
 

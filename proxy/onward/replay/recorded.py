@@ -7,7 +7,7 @@ lacks Onward's summary calls. Replaying it as a direct session would give wrong 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from onward.agent_logs.log import Log
@@ -25,7 +25,7 @@ class RecordedSession:
     """A session in the store. One log has several if its sub-agents have names of their own, or its key changed."""
 
     id: str
-    events: list[Event]
+    events: Sequence[Event]
 
     @property
     def calls(self) -> list[Event]:
