@@ -133,7 +133,7 @@ async def test_the_summary_key_of_the_main_upstream_does_not_go_to_anthropics(pr
     ("respond", "attempts"),
     [
         (lambda _: refusal("Overloaded.", 503), 3),
-        (lambda _: Reply("<summary>No.</summary>"), 3),
+        (lambda _: Reply("<summary>No.</summary>"), 4),
         (lambda _: refusal("Slow down.", 429, retry_after="3600"), 1),
         (lambda _: refusal("Invalid API key.", 401), 1),
         (lambda _: refusal("You exceeded your current quota.", 429), 1),
