@@ -28,7 +28,7 @@ def unreliable_summariser(dice):
             return await asyncio.sleep(dice.random() / 100)
         owner = KEYS.index(seen.headers["authorization"].removeprefix("Bearer "))
         marks = " ".join({f"OWNER-{owner}", *MARK.findall(seen.text)})
-        good = Reply(f"<summary>NOTES {marks} {prose(150, dice.random())}</summary>")
+        good = Reply(f"<summary>1. NOTES {marks} {prose(150, dice.random())}</summary>")
         fault = dice.choice([None] * 8 + ["hang", "drop", "busy", "denied", "empty", "cut", "call"])
         if fault == "hang":
             await asyncio.Event().wait()
