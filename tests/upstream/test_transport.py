@@ -8,7 +8,7 @@ import sys
 import aiohttp
 import pytest
 
-from onward.upstream import tcp
+from onward.upstream import tcp, transport
 from onward.upstream.address import Address
 from onward.upstream.client import Upstream
 from tests.support import raw
@@ -77,6 +77,26 @@ async def test_a_connection_that_closed_before_the_request_is_replaced(monkeypat
     async with raw.raw_upstream(respond) as server, client_of(server) as upstream:
         assert [await post(upstream, server.url) for _ in range(2)] == [200, 200]
     assert len(server.posts) == len(set(server.posts)) == 2
+
+
+async def test_a_refusal_is_read_while_a_large_body_is_still_being_sent(monkeypatch):
+    monkeypatch.setattr(transport, "PIECE_BYTES", 100)
+    body = b"x" * 20_000  # fits the socket's buffer, so no write has to wait
+    received = asyncio.get_running_loop().create_future()
+
+    async def refuse(reader, writer):
+        with contextlib.closing(writer):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(b"HTTP/1.1 413 Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+            received.set_result(await reader.read())
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as listener:
+        server = raw.RawUpstream(f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}/v1")
+        async with client_of(server) as upstream:
+            response = await upstream.send("POST", server.url, [], body)
+            await response.aclose()
+        assert response.status_code == 413
+        assert len(await received) < len(body)
 
 
 async def test_a_server_that_closes_after_each_stream_fails_no_call():

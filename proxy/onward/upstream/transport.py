@@ -270,8 +270,13 @@ class Transport(httpx.AsyncBaseTransport):
 
 
 async def _pieces(content: bytes) -> AsyncIterator[bytes]:
+    """Yield a body in pieces, letting the event loop read the connection between them.
+
+    A server may refuse a large request early and close the connection. The next write would fail and lose that reply.
+    """
     for start in range(0, len(content), PIECE_BYTES):
         yield content[start : start + PIECE_BYTES]
+        await asyncio.sleep(0)
 
 
 async def _with_progress(chunks: AsyncIterable[bytes], on_progress: Callable[[], None]) -> AsyncIterator[bytes]:
