@@ -140,6 +140,23 @@ async def test_a_key_that_it_holds_can_be_spent_only_by_its_command(cli, provide
     assert "with-token" not in done.err
 
 
+CALL_WITH_THE_TOKEN_IN_A_HEADER = """
+import os, re, urllib.error, urllib.request
+origin, token = re.match(r"(.*)/with-token/(\\w+)", os.environ["OPENAI_BASE_URL"]).groups()
+for headers in ({"x-onward-token": token}, {"authorization": "Bearer " + token}):
+    try:
+        print(urllib.request.urlopen(urllib.request.Request(origin + "/v1/models", headers=headers)).status)
+    except urllib.error.HTTPError as error:
+        print(error.code)
+"""
+
+
+async def test_the_token_of_the_base_url_counts_in_no_header_since_headers_are_taken_from_any_user(cli, provider):
+    program = (*PYTHON, CALL_WITH_THE_TOKEN_IN_A_HEADER)
+    done = await cli("run", "--upstream", provider.url, *program, env={"ONWARD_API_KEY": "sk-held"})
+    assert done.out.split() == ["401", "401"]
+
+
 AS_ANOTHER_USER = """
 import os, socket, urllib.parse
 url = urllib.parse.urlsplit(os.environ["OPENAI_BASE_URL"])

@@ -1,15 +1,16 @@
 """Giving the access token as part of the base URL, which is the one thing that every client can be told.
 
 `onward run` uses this so that only its own command can spend a key that Onward holds. Some agents take their base URL
-as an argument, where other users can see it in the list of processes. So the token counts only from our own user.
+as an argument, where other users can see it in the list of processes. So the path counts only from our own user,
+and holds a hash of the token, because a header with the token itself is accepted from anyone.
 """
 
 from __future__ import annotations
 
+import hashlib
 import hmac
 import os
 from pathlib import Path
-from urllib.parse import quote
 
 from starlette.types import Scope
 
@@ -23,7 +24,7 @@ ROOT_USER = 0
 
 def path_with(token: str) -> str:
     """Return what goes between Onward's origin and the rest of a base URL."""
-    return PREFIX + quote(token, safe="")
+    return PREFIX + hashlib.sha256(token.encode()).hexdigest()
 
 
 def moved_to_header(scope: Scope, token: str | None) -> Scope:
@@ -37,7 +38,7 @@ def moved_to_header(scope: Scope, token: str | None) -> Scope:
     return {
         **scope,
         "raw_path": rest or b"/",
-        "path": scope["path"].removeprefix(PREFIX + token) or "/",
+        "path": scope["path"][len(expected) :] or "/",
         "headers": [(b"x-onward-token", token.encode()), *scope["headers"]],
     }
 
