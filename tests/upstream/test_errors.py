@@ -316,6 +316,11 @@ def test_other_limits_on_attachments_are_told_from_one_on_all_images(message, li
         "image_url is only supported by certain models.",
         "This model only accepts requests with at least one image",
         "Image 3 is invalid: only PNG and JPEG are allowed",
+        "Gemma 3 images are only supported in user turns",
+        "Invalid content type for GPT-4 image input: only base64 is supported",
+        "Error code: 400 image input is not supported, the model only accepts text",
+        "Number of image placeholders does not match the images: only one for each is allowed",
+        "There are too many image requests in the queue",
     ],
 )
 def test_other_complaints_about_images_state_no_limit_on_their_number(message):

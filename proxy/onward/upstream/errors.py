@@ -185,12 +185,13 @@ _TRANSIENT_STATUSES = (408, 424, 425)  # below 500. Bedrock answers 424 when the
 _IMAGES = r"(images?|pictures?|photos?|screenshots?|media|attachments?|data.ur[il]s?)\b"
 _MEDIA = rf"({_IMAGES}|(documents?|pdfs?|pages?|videos?|audios?)\b)"
 _AT_MOST = r">|<=|\b(at most|up to|more than|max\w*|limit\w*|exceed\w*|only|supports?|accepts?|allow\w*)\b"
-_TOO_MUCH_MEDIA = re.compile(rf"too (many|much) (\w+ ){{0,2}}{_MEDIA}|{_MEDIA} (count )?too many")
+_TOO_MUCH_MEDIA = re.compile(rf"too (many|much) (\w+ ){{0,2}}{_MEDIA}(?! requests)|{_MEDIA} (count )?too many")
 _MEDIA_COUNT_OVER = _together(
     rf"(number|count|amount) of (\w+ )?{_MEDIA}|{_MEDIA} (count|number|limit|per)\b|max\w* (allowed )?images"
     rf"|(?<![\w.])\d+ ((input|inline|total|pdf|document) )?{_MEDIA}",
     _AT_MOST,
 )
+_SOME_LIMIT = re.compile(r"too (many|much)|exceed|\b(at most|more than|max|limit)")
 _MEDIA_SIZE = re.compile(r"\btokens?\b|\bbytes?\b|\d ?[kmg]i?b\b|pixel|\dpx|dimension|resolution|\bseconds?\b")
 _MEDIA_MAXIMUM = re.compile(
     rf"(?:{_AT_MOST})(?:(?!\b(?:by|got|has|contains|received|found|sent|code|status)\b)[^\d\n]){{0,60}}"
@@ -328,6 +329,8 @@ def _media_limit(text: str) -> MediaLimit | None:
     # The number may stand in a sentence of its own: "Too many images. Max is 10."
     stated = [found for sentence in sentences for found in _MEDIA_MAXIMUM.finditer(sentence)]
     complaint = "\n".join(complaints)
+    if not stated and not _SOME_LIMIT.search(complaint):  # as in "Gemma 3 images are only supported in user turns"
+        return None
     return MediaLimit(
         maximum=min((int(found["after_cue"] or found["before_cue"]) for found in stated), default=None),
         covers_all_images=bool(re.search(_IMAGES, complaint)) and not _PER_MESSAGE.search(complaint),
