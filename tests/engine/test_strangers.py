@@ -89,6 +89,23 @@ async def test_a_guessed_sessions_summary_uses_the_cache_only_where_nothing_coul
     assert form(provider.summaries[0]) == expected
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"chat_template_kwargs": {"documents": [{"text": "PRIVATE"}], "enable_thinking": False}},
+        {"chat_template_kwargs": {"custom_instructions": "PRIVATE", "enable_thinking": False}},
+        {"chat_template": "PRIVATE {{ messages }}", "chat_template_kwargs": {"enable_thinking": False}},
+        {"system_prompt": "PRIVATE", "chat_template_kwargs": {"enable_thinking": False}},
+    ],
+)
+async def test_a_guessed_sessions_summariser_reads_no_text_that_a_chat_template_would_insert(proxy, provider, fields):
+    await proxy.work(started(system="", tools=()), 30, **fields)
+    assert provider.summaries
+    for seen in provider.summaries:
+        assert "PRIVATE" not in json.dumps(seen.body)
+        assert seen.body["chat_template_kwargs"] == {"enable_thinking": False}
+
+
 async def test_several_histories_are_forgotten_only_when_all_are_asked_for(proxy, cli):
     for _ in range(2):
         name = name_of(await proxy.send(started(task="Hi")))

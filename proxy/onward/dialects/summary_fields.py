@@ -49,14 +49,16 @@ OF_THE_PROMPT = _names(
     "system instructions prompt tools functions tool_choice function_call parallel_tool_calls max_tool_calls",
     "mcp_servers container context_management include cache_control prompt_cache_options prompt_cache_key",
     "systemInstruction system_instruction toolConfig tool_config",
-    "documents data_sources cachedContent cached_content",
+    "documents data_sources cachedContent cached_content chat_template system_prompt",
 )
 EFFORT = _names(
     "thinking reasoning reasoning_effort output_config text verbosity speed generationConfig generation_config"
 )
 SWITCHES = _names("chat_template_kwargs enable_thinking think")  # templates' own, which can turn thinking off
 ROUTES = _names("models fallbacks")  # to other models than the one named
+TEMPLATE_ARGUMENTS = "chat_template_kwargs"  # switches, but also documents and instructions for the template to insert
 _DIALS = ("type", "effort", "enabled", "thinkingBudget", "thinking_budget", "thinkingLevel", "thinking_level")
+_TEMPLATE_MODES = _names("reasoning_effort reasoning_mode thinking_mode")  # each takes one of a few fixed words
 _OFF = ("none", "minimal", "MINIMAL", "disabled", False)  # the last also equals a budget of 0
 
 
@@ -68,12 +70,16 @@ def riding(envelope: Envelope) -> Fields:
 
 def has_prompt(envelope: Envelope) -> bool:
     """Return whether any field besides the messages adds to the prompt, as a system prompt or a tool does."""
-    return not OF_THE_PROMPT.isdisjoint(envelope.fields)
+    arguments = envelope.get(TEMPLATE_ARGUMENTS)
+    has_template_text = bool(arguments) and arguments != _switches_among(arguments)
+    return has_template_text or not OF_THE_PROMPT.isdisjoint(envelope.fields)
 
 
 def standing_alone(envelope: Envelope, *, is_same_model: bool) -> Fields:
     """For a transcript as text, sent to the same provider."""
     kept = {name: raw for name, raw in riding(envelope).items() if name not in OF_THE_PROMPT}
+    if TEMPLATE_ARGUMENTS in kept:
+        kept[TEMPLATE_ARGUMENTS] = dumps(_switches_among(envelope.get(TEMPLATE_ARGUMENTS)))
     if not is_same_model:
         return {name: raw for name, raw in kept.items() if name not in EFFORT | SWITCHES | ROUTES}
     return {name: raw for name, raw in kept.items() if name not in EFFORT or _is_off(envelope.get(name))}
@@ -83,6 +89,13 @@ def elsewhere(envelope: Envelope, dialect: Dialect) -> Fields:
     """Another provider would not know the client's fields, and is not to learn who its user is."""
     names = ("model", "stream", "stream_options", *dialect.cap_fields)
     return {name: envelope.fields[name] for name in names if name in envelope.fields}
+
+
+def _switches_among(arguments: Any) -> dict[str, Any]:
+    """Return the arguments of a chat template that cannot put the client's text into the prompt."""
+    if not isinstance(arguments, dict):
+        return {}
+    return {name: value for name, value in arguments.items() if isinstance(value, int) or name in _TEMPLATE_MODES}
 
 
 def _is_off(setting: Any) -> bool:
