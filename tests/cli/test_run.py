@@ -1,5 +1,6 @@
 import asyncio
 import fcntl
+import json
 import os
 import pty
 import re
@@ -155,6 +156,20 @@ async def test_the_token_of_the_base_url_counts_in_no_header_since_headers_are_t
     program = (*PYTHON, CALL_WITH_THE_TOKEN_IN_A_HEADER)
     done = await cli("run", "--upstream", provider.url, *program, env={"ONWARD_API_KEY": "sk-held"})
     assert done.out.split() == ["401", "401"]
+
+
+DOCTOR_IN_A_RUN = """
+import os, subprocess, sys
+print(os.environ["OPENAI_BASE_URL"].split("/")[4], flush=True)
+subprocess.run([sys.executable, "-m", "onward.cli", "doctor", "--json"])
+"""
+
+
+async def test_doctor_inside_a_run_does_not_print_the_token_of_the_base_url(cli, provider):
+    done = await cli("run", "--upstream", provider.url, *PYTHON, DOCTOR_IN_A_RUN, env={"ONWARD_API_KEY": "sk-held"})
+    token, report = done.out.split("\n", 1)
+    assert "/with-token/.../v1" in json.loads(report)["models"][0]["upstream"]
+    assert token not in report + done.err
 
 
 AS_ANOTHER_USER = """

@@ -36,6 +36,7 @@ from onward.upstream.client import FAILURES, Target, Upstream, UpstreamError
 from onward.upstream.headers import Headers
 from onward.upstream.reply import read_json
 from onward.web.guard import check_exposure
+from onward.web.path_token import without_token
 
 PATIENCE_SECONDS = 15  # for the upstream, and for the vocabulary
 BINDING = 0.9  # of a window; above this, the space for a reply is the tighter limit
@@ -49,7 +50,7 @@ class Findings:
     learned: list[dict[str, Any]] = field(default_factory=list)
 
     def note(self, check: str, status: Literal["ok", "warning", "failed"], detail: str) -> None:
-        self.checks.append({"check": check, "status": status, "detail": detail})
+        self.checks.append({"check": check, "status": status, "detail": without_token(detail)})
 
 
 def main(options: argparse.Namespace) -> int:
@@ -192,7 +193,7 @@ async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | 
     known = Models(route.settings.window_for, Store(database_at(IN_MEMORY)))  # a declared window needs no store
     for name in models or names[:MOST_MODELS]:
         window = await known.declared(Target(upstream, "", "", headers, name, name))
-        findings.models.append({"model": name, "upstream": str(address), **asdict(window)})
+        findings.models.append({"model": name, "upstream": without_token(str(address)), **asdict(window)})
         _check_threshold(name, window.prompt_limit, findings)
 
 

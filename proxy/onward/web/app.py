@@ -36,7 +36,7 @@ class App:
         engine.journal.listeners.append(self._metrics.observe)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope = path_token.moved_to_header(scope, self._engine.settings.access_token)
+        scope = await path_token.moved_to_header(scope, self._engine.settings.access_token)
         path = scope["path"]
         if path != "/onward" and not path.startswith("/onward/"):
             await ClientCall(self._engine.settings, self._engine.pipeline, self._bodies, scope, receive, send).run()

@@ -7,9 +7,11 @@ and holds a hash of the token, because a header with the token itself is accepte
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import hmac
 import os
+import re
 from pathlib import Path
 
 from starlette.types import Scope
@@ -27,13 +29,21 @@ def path_with(token: str) -> str:
     return PREFIX + hashlib.sha256(token.encode()).hexdigest()
 
 
-def moved_to_header(scope: Scope, token: str | None) -> Scope:
+def without_token(text: str) -> str:
+    """Return `text` with a placeholder for the token of any base URL in it."""
+    return re.sub(rf"{PREFIX}[0-9a-f]+", f"{PREFIX}...", text)
+
+
+async def moved_to_header(scope: Scope, token: str | None) -> Scope:
     """Return the request with a valid token taken out of its path and put into X-Onward-Token."""
     if not token or not scope["path"].startswith(PREFIX):
         return scope
     expected = path_with(token).encode()
     given, rest = scope["raw_path"][: len(expected)], scope["raw_path"][len(expected) :]
-    if not hmac.compare_digest(given, expected) or _is_another_user(scope["client"][1], scope["server"][1]):
+    if not hmac.compare_digest(given, expected):
+        return scope
+    # The kernel takes tens of milliseconds to list the sockets of a busy machine.
+    if await asyncio.to_thread(_is_another_user, scope["client"][1], scope["server"][1]):
         return scope
     return {
         **scope,
