@@ -10,6 +10,7 @@ import pytest
 
 from onward.core.call import Rules
 from onward.core.conversation import Conversation
+from onward.core.readings import Readings
 from onward.dialects import CHAT
 from onward.engine.sessions import Sessions
 from onward.engine.turns import HEAVY_BYTES, Turns
@@ -48,6 +49,29 @@ def test_sessions_that_have_ended_make_way_for_new_ones(twenty):
     for n in range(20):
         is_cold(twenty, f"old {n}")
     assert [sum(is_cold(twenty, str(n)) for n in range(15)) for _ in range(3)] == [15, 0, 0]
+
+
+def size_after(*histories: list[str]) -> int:
+    """Return the size that is counted for a conversation whose client sent these histories, one after the other."""
+    readings = Readings()
+    for texts in histories:
+        messages = [{"role": ("user", "assistant")[number % 2], "content": text} for number, text in enumerate(texts)]
+        body = json.dumps({"model": "m", "messages": messages}).encode()
+        earlier, _ = readings.closest(CHAT, body, len)
+        readings.read(CHAT, body, len, earlier, 10**6)
+    return readings.size
+
+
+def test_a_text_that_an_emoji_widens_counts_with_the_memory_that_it_takes():
+    text = "a word, " * 20_000
+    assert size_after([text]) < 2.1 * len(text)
+    assert size_after(["😀" + text]) > 5 * len(text)
+
+
+def test_a_history_counts_the_same_however_it_came_about():
+    wide = "😀" + "a word, " * 20_000
+    final = [wide, "Yes.", "Go on.", "Done.", wide]
+    assert size_after(final[:1], [*final[:2], wide], final[:3], final) == size_after(final)
 
 
 async def test_a_released_session_gets_the_same_view_and_holds_no_request_over_its_pause(proxies, provider):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from onward.agents.profile import Profile
@@ -35,13 +37,16 @@ class Shown:
 class Reading:
     request: Request
     count: Count
+    text_sums: Sequence[int]  # text_sums[n] is the memory that the texts of the request's first n messages take
     index: Index = field(default_factory=Index)
     shown: Shown | None = None
 
     @property
     def size(self) -> int:
         """About the bytes that it keeps alive: the body, its texts, the objects of each message, and the index."""
-        return 2 * len(self.request.envelope.body) + MESSAGE_BYTES * len(self.request.history) + self.index.size
+        body_bytes = len(self.request.envelope.body)
+        text_bytes = max(body_bytes, self.text_sums[-1])
+        return body_bytes + text_bytes + MESSAGE_BYTES * len(self.request.history) + self.index.size
 
 
 class Readings:
@@ -67,7 +72,8 @@ class Readings:
         """With `earlier` from `closest`. Raises BadRequest, also past `most` messages, and Unreadable."""
         before = earlier.request if earlier else None
         request = read(dialect, split(body, dialect.key, most, before.envelope if before else None), count, before)
-        reading, history = Reading(request, count), request.history
+        reading = Reading(request, count, _text_sums(request, earlier))
+        history = request.history
         if earlier and history.messages[:1] == earlier.request.history.messages[:1]:
             reading.index = earlier.index
         replaced = earlier if earlier and _carries_on(history, earlier.request.history) else None
@@ -93,6 +99,18 @@ class Readings:
     def all_shown(self) -> list[Shown]:
         """Return the latest view of each history, newest first."""
         return [each.shown for each in reversed(self._recent) if each.shown]
+
+
+def _text_sums(request: Request, earlier: Reading | None) -> list[int]:
+    """Return the running total of the memory that the messages' texts take, measuring only the new ones.
+
+    The body's size does not tell: one emoji makes Python keep its whole text at four bytes a character.
+    """
+    shared = request.envelope.shared
+    sums = list(earlier.text_sums[: shared + 1]) if earlier else [0]
+    for position in range(shared, len(request.envelope.starts)):
+        sums.append(sums[-1] + sum(sys.getsizeof(part.text) for part in request.message(position).parts))
+    return sums
 
 
 def _may_repeat(body: bytes, earlier: Request) -> bool:
