@@ -133,7 +133,8 @@ async def test_a_cap_as_large_as_the_window_is_lowered_without_a_summary(proxies
 @pytest.mark.parametrize("headers", [{}, {"x-session-id": "same"}])
 async def test_interleaved_conversations_never_see_each_others_text(proxy, provider, headers):
     def echo(seen):
-        return Reply(f"<summary>1. NOTES {' '.join(name for name in names if name in seen.text)} {prose(300)}</summary>")
+        found = " ".join(name for name in names if name in seen.text)
+        return Reply(f"<summary>1. NOTES {found} {prose(300)}</summary>")
 
     names, provider.intercept = ("APPLE", "QUINCE"), summaries_get(echo)
     conversations = [started(22, task=f"Count every {name}.") for name in names]

@@ -95,6 +95,10 @@ async def test_a_guessed_sessions_summary_uses_the_cache_only_where_nothing_coul
         {"chat_template_kwargs": {"documents": [{"text": "PRIVATE"}], "enable_thinking": False}},
         {"chat_template_kwargs": {"custom_instructions": "PRIVATE", "enable_thinking": False}},
         {"chat_template": "PRIVATE {{ messages }}", "chat_template_kwargs": {"enable_thinking": False}},
+        {
+            "persona": {"notes": "The PRIVATE facts about this user."},
+            "chat_template_kwargs": {"enable_thinking": False},
+        },
         {"system_prompt": "PRIVATE", "chat_template_kwargs": {"enable_thinking": False}},
     ],
 )

@@ -51,6 +51,8 @@ OF_THE_PROMPT = _names(
     "systemInstruction system_instruction toolConfig tool_config",
     "documents data_sources cachedContent cached_content chat_template system_prompt",
 )
+NOT_OF_THE_PROMPT = _names("user safety_identifier metadata litellm_metadata labels tags provider chat_template_kwargs")
+_SENTENCE = re.compile(rb'[^\s"](?: [^\s"]{1,40}){3}|[\x80-\xff]{24}|(?:\\u\w{4}){8}')  # four words, or as much in CJK
 EFFORT = _names(
     "thinking reasoning reasoning_effort output_config text verbosity speed generationConfig generation_config"
 )
@@ -72,12 +74,12 @@ def has_prompt(envelope: Envelope) -> bool:
     """Return whether any field besides the messages adds to the prompt, as a system prompt or a tool does."""
     arguments = envelope.get(TEMPLATE_ARGUMENTS)
     has_template_text = bool(arguments) and arguments != _switches_among(arguments)
-    return has_template_text or not OF_THE_PROMPT.isdisjoint(envelope.fields)
+    return has_template_text or any(_may_be_in_prompt(name, raw) for name, raw in riding(envelope).items())
 
 
 def standing_alone(envelope: Envelope, *, is_same_model: bool) -> Fields:
     """For a transcript as text, sent to the same provider."""
-    kept = {name: raw for name, raw in riding(envelope).items() if name not in OF_THE_PROMPT}
+    kept = {name: raw for name, raw in riding(envelope).items() if not _may_be_in_prompt(name, raw)}
     if TEMPLATE_ARGUMENTS in kept:
         kept[TEMPLATE_ARGUMENTS] = dumps(_switches_among(envelope.get(TEMPLATE_ARGUMENTS)))
     if not is_same_model:
@@ -89,6 +91,11 @@ def elsewhere(envelope: Envelope, dialect: Dialect) -> Fields:
     """Another provider would not know the client's fields, and is not to learn who its user is."""
     names = ("model", "stream", "stream_options", *dialect.cap_fields)
     return {name: envelope.fields[name] for name in names if name in envelope.fields}
+
+
+def _may_be_in_prompt(name: str, raw: bytes) -> bool:
+    """Return whether a field is known to add to the prompt, or is unknown and holds a sentence."""
+    return name in OF_THE_PROMPT or (name not in NOT_OF_THE_PROMPT and bool(_SENTENCE.search(raw)))
 
 
 def _switches_among(arguments: Any) -> dict[str, Any]:
