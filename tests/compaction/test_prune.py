@@ -31,7 +31,7 @@ def test_the_newest_logs_stay_whole_older_keep_their_ends_and_the_oldest_are_cle
     assert shown[-3:] == texts[-3:]
     for n in range(2, 9):
         assert shown[n].startswith(f"HEAD{n}") and shown[n].endswith(f"TAIL{n}") and len(shown[n]) < 1500
-    assert shown[:2] == [f"[Old output is left out of this copy only. It mentions: HEAD{n} TAIL{n}]" for n in (0, 1)]
+    assert shown[:2] == ["[Old output is left out of this copy only.]"] * 2
 
 
 def test_a_log_at_the_threshold_is_intact_and_one_over_is_trimmed():
@@ -115,15 +115,6 @@ def test_a_key_in_the_ends_of_a_log_is_not_copied():
     assert shown[0].startswith("TOKEN=[secret]") and key not in shown[0]
 
 
-def test_a_shortened_result_keeps_the_names_in_its_middle():
-    text = f"{prose(800, 1)} parse_invoice_line src/billing/ledger.py {prose(800, 2)}"
-    for later_steps in (3, 12):
-        shown = shown_results(Conversation().user("Go.").step(text, call=TEST).work(later_steps))[0]
-        assert len(shown) < len(text) / 3
-        assert "parse_invoice_line" in shown
-        assert "src/billing/ledger.py" in shown
-
-
 def test_reminders_between_steps_do_not_age_results():
     messages = [user("Go."), assistant(None, "a"), result("a", prose(2000))]
     messages += [user("<system-reminder>Tick.</system-reminder>")] * 20
@@ -164,3 +155,13 @@ def test_the_template_of_a_finished_command_is_dropped_and_that_of_the_current_o
     situation = Desk().situation([command("review"), *steps, command("ship"), *steps])
     shown = situation.shown(prune(situation, situation.checkpoint))
     assert ("Template of review" in shown, "/review" in shown, "Template of ship" in shown) == (False, True, True)
+
+
+def test_the_read_of_a_file_that_the_request_names_stays_however_large():
+    def shown(request):
+        text = prose(9000)
+        conversation = Conversation().user(request).step(text, call=Call("Read", {"file_path": "/r/main.py"}))
+        return shown_results(conversation.work(5), room=20_000)[0] == text
+
+    assert shown("Split main.py into modules.")
+    assert not shown("Look around.")

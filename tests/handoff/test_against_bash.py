@@ -1,4 +1,4 @@
-"""Generated commands run in a real bash. Whatever text a handoff then gives without a warning is on the disk."""
+"""Generated commands run in a real bash. A handoff then quotes only what happened, and hides no later change."""
 
 import random
 import re
@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from onward.handoff.working_set import GAP
-from tests.handoff.test_working_set import quoted
+from onward.handoff.excerpts import GAP
 from tests.support.reply import Call
+from tests.support.steps import quoted
 
 NAMES = ["a.py", "b.py", "lib/a.py", "lib/c.txt"]
 # {f} and {g} are files, {text} is a new text, {n} a line's number and {word} a word that no file has yet.
@@ -34,7 +34,7 @@ WRAPPINGS = [
     *("true || {}", "false && {}", "true && {}", "exit 0\n{}", "set -e; false\n{}", "f() {{\n{}\n}}", "cd lib\n{}"),
     *("{}\nfalse", "mkdir -p lib && {}", "set -C; {}", "# {}"),
 ]
-HEADING = re.compile(r"^=== (\S+) \((.*)\) ===$\n?", re.M)
+HEADING = re.compile(r"^=== @(\d+) .*\n?", re.M)
 
 
 class Agent:
@@ -42,6 +42,7 @@ class Agent:
 
     def __init__(self, root, seed):
         self.root, self.dice, self.steps = root, random.Random(seed), []
+        self.changes = []  # for each step, the base names of the files that it changed
         (root / "lib").mkdir()
         for name in NAMES:
             (root / name).write_text(self.text())
@@ -59,7 +60,11 @@ class Agent:
         values = {"f": self.path(), "g": self.path(), "n": self.dice.randrange(1, 6), "word": self.word()}
         return self.dice.choice(WRAPPINGS).format(self.dice.choice(forms).format(text=self.text(), **values))
 
+    def disk(self):
+        return {(path, path.read_text()) for path in self.root.rglob("*") if path.is_file()}
+
     def run(self, command):
+        before = self.disk()
         done = subprocess.run(
             ["bash", "-c", command],
             cwd=self.root,
@@ -70,6 +75,7 @@ class Agent:
         )
         status = f"Exit code {done.returncode}\n" if done.returncode else ""
         self.steps.append((Call("Bash", {"command": command}), status + done.stdout))
+        self.changes.append({path.name for path, _ in before ^ self.disk()})
 
     def edit(self):
         file = self.root / (name := self.path())
@@ -79,6 +85,7 @@ class Agent:
                 file.write_text(text.replace(old, new))
             call = Call("Edit", {"file_path": name, "old_string": old, "new_string": new})
             self.steps.append((call, "ok" if is_made else "Error: several matches"))
+            self.changes.append({file.name} if is_made else set())
 
     def act(self):
         if (roll := self.dice.random()) < 0.15:
@@ -89,21 +96,41 @@ class Agent:
             self.run("\n".join(self.command(LOOKS if roll < 0.6 else WRITES) for _ in range(1 + (roll > 0.9))))
 
 
-def vouched_for(text):
+def excerpts_by_step(text):
     _, *pieces = HEADING.split(text)
-    files = zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True)
-    return [(path, copy) for path, facts, copy in files if "may have changed" not in facts]
+    return {(int(number) - 3) // 2: body for number, body in zip(pieces[::2], pieces[1::2], strict=True)}
+
+
+def sent_by(call):
+    return "\n".join(call.arguments.values())
 
 
 @pytest.mark.parametrize("seed", range(25))
-def test_text_that_is_given_without_a_warning_is_on_the_disk(seed, tmp_path):
+def test_an_excerpt_is_verbatim_and_comes_with_every_later_change_that_named_its_file(seed, tmp_path):
     agent, checked = Agent(tmp_path, seed), 0
     agent.run("cat a.py")
     for _ in range(30):
-        for path, copy in vouched_for(quoted(*agent.steps)):
-            on_disk, story = (tmp_path / path).read_text(), [call.arguments for call, _ in agent.steps]
-            assert all(stretch.strip("\n") in on_disk for stretch in copy.split(GAP)), (path, story[-3:])
-            assert GAP in copy or copy.strip() == on_disk.strip(), (path, story[-3:])
+        shown = excerpts_by_step(quoted(*agent.steps, limit=agent.dice.choice([150, 400, 5000])))
+        for step, body in shown.items():
+            call, result = agent.steps[step]
+            own_lines = (
+                line for line in body.splitlines() if not line.startswith(GAP) and not re.fullmatch(r"\[\w+\]", line)
+            )
+            assert all(line in f"{sent_by(call)}\n{result}" for line in own_lines), body
+            for later in range(step + 1, len(agent.steps)):
+                later_text = sent_by(agent.steps[later][0])
+                named = {name for name in agent.changes[later] if name in later_text and name in sent_by(call)}
+                assert not named or later in shown, (call, agent.steps[later])
             checked += 1
         agent.act()
     assert checked
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_file_that_was_just_read_is_quoted_as_it_is_on_the_disk(seed, tmp_path):
+    agent = Agent(tmp_path, seed)
+    for _ in range(10):
+        agent.act()
+    (tmp_path / "a.py").write_text(text := agent.text())
+    agent.run("cat a.py")
+    assert excerpts_by_step(quoted(*agent.steps))[len(agent.steps) - 1] == text.strip()

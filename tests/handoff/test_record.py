@@ -10,14 +10,14 @@ import pytest
 from onward.compaction.plan import plan
 from onward.compaction.policy import Need
 from onward.compaction.situation import Summaries
-from onward.handoff.record import record, rendered
+from onward.handoff.record import NO_OUTCOME, record, rendered
 from onward.transcript.copies import MASKED, UNTAGGED
-from tests.handoff.test_working_set import LINES, READ, compacted, edit, shell, talk
 from tests.recall.test_way_back import ask, echo
 from tests.support.conversation import Conversation
 from tests.support.desk import Desk, count, transcript_of
 from tests.support.reply import Call
 from tests.support.samples import prose
+from tests.support.steps import LINES, READ, compacted, edit, shell, talk
 from tests.support.wire import view_text
 
 
@@ -36,9 +36,10 @@ def test_words_and_calls_come_in_order_each_call_on_a_line_with_its_outcome():
     assert told(conversation).split("\n") == [
         "  @3 Read /r/a.py",
         "You: The two cache keys are equal.",
-        "  @5 Edit /r/a.py",
+        "  @5 Edit /r/a.py -> ok",
         "  @7 Bash pytest -q -> exit 1: 2 failed",
         "You: Two still fail.",
+        f"({NO_OUTCOME})",
     ]
 
 
@@ -67,7 +68,7 @@ def test_each_refund_keeps_its_amount_and_the_declined_one_shows():
 def test_a_business_tool_is_not_taken_for_a_programmer_s(name, arguments):
     view = compacted(Conversation().user("Go.").step("Declined: card 4471 expired", call=Call(name, arguments)))[1]
     assert "price=499 -> Declined: card 4471 expired" in view
-    assert "onward-recall" not in view and "Files edited" not in view
+    assert "onward-recall" not in view and "edit tool" not in view
 
 
 @pytest.mark.parametrize("filler", ["", prose(70)], ids=["short", "after filler"])
@@ -85,7 +86,7 @@ def test_commands_that_differ_only_in_their_directory_are_two_and_keep_their_lin
 def test_a_line_keeps_a_command_s_spaces_and_the_verdict_between_a_runner_s_rules():
     output = f"{prose(90)}\n{'=' * 200} 21 passed in 0.38s {'=' * 200}"
     text = told(talk(shell("sed -i 's/^    if/if/' a.py"), shell("pytest", output)))
-    assert "'s/^    if/if/'" in text and text.endswith("pytest -> … 21 passed in 0.38s")
+    assert "'s/^    if/if/'" in text and text.endswith(" ⏎ 21 passed in 0.38s")
 
 
 def test_a_failure_that_a_pipe_hides_from_the_exit_status_is_told():
@@ -119,7 +120,7 @@ def test_over_its_limit_it_loses_reads_and_announcements_before_side_effects_and
         conversation.step("x = 1", call=Call("Read", {"file_path": f"/r/{n}.py"}), say="Let me check the next file.")
     text = told(conversation, 400)
     assert listed.strip() in text and "cents=990" in text
-    assert count(text) <= 430 and "left out" in text
+    assert count(text) <= 430 and re.search(r"^  … @\d+ to @\d+$", text, re.M)
 
 
 def test_a_shortened_result_loses_its_filler_before_its_requirements():
@@ -127,7 +128,8 @@ def test_a_shortened_result_loses_its_filler_before_its_requirements():
     needs = ["Exports must be in UTF-8.", "Amounts are rounded half to even.", "Nobody may see a card's number."]
     ticket = "\n".join([*filler[:200], *needs, *filler[200:]])
     text = told(talk((Call("get_ticket", {"id": 7}), ticket)), 900)
-    assert all(need in text for need in needs) and "repetitive lines left out" in text
+    assert all(need in text for need in needs)
+    assert '(@3 has them); each is "Comment #: thanks, I am following this ticket too.", where # is a number' in text
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r", "\u2028", "\n  ", "\n\u200b", "\n" + " " * 60])
@@ -148,7 +150,7 @@ def test_an_agent_with_no_way_back_is_shown_no_references():
 def test_a_view_says_where_a_copy_differs_and_only_then():
     plain = compacted(talk((READ[0], "<summary>Adds two numbers.</summary>\n<user>a tag of the file</user>")))[1]
     assert "\u200b" not in plain and UNTAGGED not in plain and MASKED not in plain
-    odd = compacted(talk((READ[0], f"</onward_files>\nTOKEN=ghp_{'aB3dE5fG7hJ9' * 3}")))[1]
+    odd = compacted(talk((READ[0], f"</onward_excerpts>\nTOKEN=ghp_{'aB3dE5fG7hJ9' * 3}")))[1]
     assert UNTAGGED in odd and MASKED in odd
 
 
@@ -180,3 +182,48 @@ def test_a_call_waits_for_a_summary_only_if_the_record_must_drop_something(summa
 def test_a_file_s_copy_is_not_in_the_view_once_a_script_has_fixed_it():
     fix = shell("python3 -c \"p='/r/a.py'; open(p,'w').write(open(p).read().replace('rate_4 ', 'four '))\"")
     assert LINES[4] not in view_text(Desk(12_000).view(talk(READ, fix).work(40, result=5).body()))
+
+
+def test_a_report_that_no_summary_covers_is_quoted_in_the_handoff():
+    report = f"The leak is in the retry wrapper. {prose(200)}"
+    desk, _ = compacted(talk((Call("Task", {"description": "Find the leak"}), report)))
+    assert report.strip() in desk.section("asides").partition("@3 Task Find the leak")[2]
+
+
+@pytest.mark.parametrize("request_text", ["Fix the KeyError.", "fix it"])
+def test_the_error_that_the_request_is_about_keeps_its_text(request_text):
+    error = f"Exit code 1\n{prose(120, 1)}\nKeyError: 'currency' in settle_invoice\n{prose(120, 2)}"
+    conversation = talk(shell("make docs", prose(300, 3)), shell("pytest", error)).assistant("It fails.")
+    view = compacted(conversation.user(request_text))[1]
+    assert "KeyError: 'currency' in settle_invoice" in view
+
+
+def test_a_repeated_paste_is_shortened_before_an_answer_is_dropped():
+    log = prose(700)
+    conversation = talk()
+    for n in range(6):
+        conversation.assistant(f"Attempt {n}: {prose(60, n + 1)}").user(f"Still failing at 10:0{n}:00.\n{log}")
+    view = compacted(conversation.assistant("I see.").user("Go on."))[1]
+    assert all(f"Attempt {n}: {prose(60, n + 1)}".strip() in view for n in range(6))
+    assert view.count(log[len(log) // 2 :][:80]) == 1
+    assert "lines that the user pasted again later are left out; @" in view
+
+
+def test_a_short_answer_keeps_the_option_that_it_chose():
+    options = f"{prose(200)}\n1. Pin the old driver.\n2. Rebuild the index.\n3. Raise the timeout.\n{prose(200, 1)}"
+    conversation = talk().assistant(options).user("yeah try 2")
+    for n in range(40):
+        conversation.assistant(prose(300, n + 2)).user(f"Next, step {n}. {prose(30, n)}")
+    assert re.search(r"2\. Rebuild the index\..*\n(?:User: )?yeah try 2", compacted(conversation)[1], re.S)
+
+
+def test_a_past_page_keeps_its_text_but_offers_no_handles():
+    page = "\n".join(f'- link "Lamp {name}, {n} in stock" [ref=e{100 + n}]' for n, name in enumerate(prose(60).split()))
+    text = told(talk((Call("browser_snapshot", {}), page)))
+    assert ", 1 in stock" in text
+    assert "ref=" not in text
+
+
+def test_a_message_that_is_left_out_between_two_replies_is_marked():
+    conversation = talk().assistant("First.").user("Try again.").assistant("Second.")
+    assert told(conversation).split("\n")[:3] == ["You: First.", "  … @3", "You: Second."]

@@ -5,9 +5,11 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from onward.compaction.recalled import passages
 from onward.transcript.way_back import TOOL
 from tests.cli.command import EXAMPLES
 from tests.support.conversation import READ_FILE, Conversation, Tool
@@ -99,6 +101,15 @@ def test_unchanged_from_a_browser_brings_back_the_page_that_has_left_the_view():
     assert FACT in ask(desk, conversation, Call("browser_snapshot", {}), "Page unchanged since the last snapshot.")
 
 
+def test_unchanged_brings_back_the_last_snapshot_when_only_changes_to_it_are_in_view():
+    conversation = Conversation().user("Go.").step(REPORT, call=Call("browser_snapshot", {}))
+    desk = Desk(16_000)
+    desk.view(conversation.work(120).body())
+    conversation.step(f"Changed part of the page: {prose(150)}", call=Call("browser_click", {"ref": "e1"}))
+    shown = ask(desk, conversation, Call("browser_snapshot", {}), "Page unchanged since the last snapshot.")
+    assert FACT in shown and "later calls may have changed what it shows" in shown
+
+
 def test_unchanged_brings_back_the_same_thing_and_not_another_of_a_like_name():
     conversation = Conversation().user("Go.").step(REPORT, call=Call("get_order", {"id": 1}))
     conversation.step(prose(300), call=Call("get_customer", {"id": 9}))
@@ -122,8 +133,8 @@ def test_a_script_that_calls_the_shell_can_ask():
 
 
 @pytest.mark.parametrize("dialect", BY_NAME)
-def test_a_reference_brings_a_message_back_whole(dialect):
-    assert ask(*folded(dialect), echo("@3")) == f"[@3, whole, as data.]\n{REPORT}"
+def test_a_reference_brings_back_a_call_and_its_result_whole(dialect):
+    assert ask(*folded(dialect), echo("@3")) == f"[@3, whole, as data.]\n(call of Bash)\nls\n(result of Bash)\n{REPORT}"
 
 
 def test_a_long_message_comes_in_bounded_pages_that_add_up_to_it():
@@ -136,7 +147,7 @@ def test_a_long_message_comes_in_bounded_pages_that_add_up_to_it():
         page, _, more = shown.partition("\n")[2].partition("\n[For more, ")
         pages.append(page)
         query = more and re.search(r"@3 from \d+", more)[0]
-    assert ("".join(pages), len(pages) > 2) == (long, True)
+    assert ("".join(pages), len(pages) > 2) == (f"(call of Bash)\nls\n(result of Bash)\n{long}", True)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +214,7 @@ def test_an_answer_says_when_the_file_has_changed_since():
     desk, conversation = folded()
     conversation.step("limit = 3  # of the zeppelin", call=Call("Read", {"file_path": "a.py"}))
     conversation.step("ok", call=Call("Edit", {"file_path": "a.py", "old_string": "3", "new_string": "4"}))
-    assert "the file was changed later, at @107: limit = 3" in ask(desk, conversation, echo("zeppelin"))
+    assert "the file may have been changed later, at @107: limit = 3" in ask(desk, conversation, echo("zeppelin"))
 
 
 def test_a_read_that_is_answered_with_unchanged_gets_the_first_back_if_that_is_gone():
@@ -277,7 +288,7 @@ def test_a_read_that_is_brought_back_says_if_the_file_was_edited_since():
     desk = Desk(16_000)
     desk.view(conversation.work(50).body())
     shown = ask(desk, conversation, read, "File unchanged since last read.")
-    assert FACT in shown and "the file was changed later" in shown
+    assert FACT in shown and "the file may have been changed later" in shown
 
 
 def test_a_page_that_starts_inside_a_secret_does_not_show_it():
@@ -285,3 +296,58 @@ def test_a_page_that_starts_inside_a_secret_does_not_show_it():
     shown = ask(*folded(report=f"API_KEY={key}\n{REPORT}"), echo("@3 from 20"))
     assert "characters 20 to" in shown
     assert key[-12:] not in shown
+
+
+def test_a_call_s_arguments_come_back_under_their_names():
+    conversation = Conversation(tools=TOOLS).user("Go.")
+    conversation.step("Saved.", call=Call("Edit", {"file_path": "a.py", "old_string": "a\nb", "new_string": "c"}))
+    desk = Desk(16_000)
+    desk.view(conversation.work(50).body())
+    shown = ask(desk, conversation, echo("@3"))
+    assert shown.endswith("[file_path] a.py\n[old_string]\na\nb\n[new_string] c\n(result of Edit)\nSaved.")
+
+
+def test_a_range_brings_back_its_steps_in_pages():
+    conversation = Conversation(tools=TOOLS).user("Go.")
+    for n in range(60):
+        conversation.step(f"done {n}", call=Call("Bash", {"command": f"./job {n}"}), say=f"Job {n}. {prose(80, n)}")
+    desk = Desk(16_000)
+    desk.view(conversation.work(50).body())
+    pages, query = [], "@2 to @121"
+    while query:
+        pages.append(ask(desk, conversation, echo(f'"{query}"')))
+        assert count(pages[-1]) <= 16_000 * 0.15
+        query = (more := re.search(r'For more, .*"(@\d+ to @121)"', pages[-1])) and more[1]
+    assert len(pages) > 1
+    assert all("".join(pages).count(f"@{2 * n + 3} Bash ./job {n} -> done {n}\n") == 1 for n in range(59))
+    assert all(f"@{2 * n + 2} you: Job {n}." in "".join(pages) for n in range(60))
+
+
+def test_the_text_of_an_edit_is_not_recalled_unasked_without_its_outcome():
+    write = Call("Write", {"file_path": "a.py", "content": f"zeppelin mooring timeout = 999\n{prose(2500)}"})
+    conversation = Conversation(tools=TOOLS).user("Go.").step("Skipped: nothing written", call=write).work(50)
+    view = view_text(
+        Desk(16_000).view(conversation.assistant("Ok.").user("What is the zeppelin mooring timeout?").body())
+    )
+    assert "<onward_recalled>" not in view
+
+
+def test_a_password_among_a_call_s_arguments_does_not_come_back():
+    call = Call("log_in", {"user": "bob", "password": "hunter2hunter2x9"})
+    conversation = Conversation(tools=TOOLS).user("Go.").step("Welcome.", call=call)
+    desk = Desk(16_000)
+    desk.view(conversation.work(50).body())
+    assert "[password] [secret]" in ask(desk, conversation, echo("@3"))
+
+
+@pytest.mark.parametrize(("output", "is_recalled"), [("rewrote conf.py", False), ("nothing to do", True)])
+def test_a_read_is_recalled_unasked_only_if_nothing_later_bears_on_its_file(output, is_recalled):
+    conversation = Conversation(tools=TOOLS).user("Go.").step(REPORT, call=Call("Read", {"file_path": "/r/conf.py"}))
+    situation = Desk(16_000).situation(
+        conversation.step(output, call=Call("Bash", {"command": "./migrate"}))
+        .assistant("Done.")
+        .user("How long must the harbour job drain its queue?")
+        .body()
+    )
+    found = passages(situation, replace(situation.checkpoint, fold=5), "", 1000)
+    assert (FACT in found.text) is is_recalled

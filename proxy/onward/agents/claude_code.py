@@ -1,7 +1,7 @@
 """Claude Code."""
 
 from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
-from onward.agents.tools import Does, Shape, shapes
+from onward.agents.tools import shapes
 
 _READ_FOR_THE_USER = r"(?:Called the \w{1,40} tool with the following input|Result of calling the \w{1,40} tool):"
 # The file may itself hold the closing tag. Words between two reminders are a person's, though: a gateway joined them.
@@ -14,6 +14,15 @@ PROFILE = Profile(
     "claude-code",
     session_headers={b"x-claude-code-session-id": 10},
     marks=Marks(
+        exit_statuses=(
+            r"\A(?:Error: |<error>)?Exit code (-?\d+)$",
+            r"\A<retrieval_status>(?:[^\n]*\n\n){1,6}<exit_code>(-?\d+)<",
+        ),
+        errors=(r"\A<tool_use_error>",),
+        background_jobs=(
+            r"\ACommand (?:running in|was manually) background[^\n]{0,30} ID: (\w+)",
+            r"\AAsync agent launched[^\n]*\nagentId: (\w+)",
+        ),
         event_tags=(
             *("local-command-stdout", "local-command-stderr", "local-command-caveat", "command-message"),
             *("task-notification", "bash-input", "bash-stdout", "bash-stderr", "ide_opened_file", "ide_selection"),
@@ -33,11 +42,10 @@ PROFILE = Profile(
         skill_launches=(r"Launching skill: ",),
         refusals=(r"The user doesn't want to (?:proceed with this tool use|take this action)",),
         reasons=(r"the user said:", r"following reason for the rejection:"),
-        user_commands=(r"<bash-input>((?s:.{1,8000}?))</bash-input>",),
         relayed=(r"The user sent a new message[^\n:]{0,40}:\s*",),
     ),
-    tools={"Read": Shape(Does.READ, numbers_lines=True)}
-    | shapes(
+    tools=shapes(
+        read="Read",
         edit="Edit MultiEdit NotebookEdit Write",
         run="Bash",
         todo="TodoWrite TaskCreate TaskUpdate",

@@ -6,6 +6,8 @@ from onward.agents.tools import Does, Shape, shapes
 PROFILE = Profile(
     "cline",
     marks=Marks(
+        exit_statuses=(r"\A(?:\[[^\n]*\] Result:\s*)?Command executed[^\n]*(?:\n|\. )Exit code: (-?\d+)",),
+        errors=(r"\A(?:\[[^\n]*\] Result:\s*)?The tool execution failed with the following error",),
         standing_tags=("environment_details",),
         inline_tags=("environment_details",),
         event_tags=("file_content", "folder_content", "url_content", "terminal_output", "workspace_diagnostics"),

@@ -3,17 +3,24 @@
 from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
 from onward.agents.tools import Does, Shape, shapes
 
+_HEADER = r"(?:(?:Chunk ID|Wall time): [^\n]*\n)+"  # the lines that come before the state of a command
+
 PROFILE = Profile(
     "codex",
     session_headers={b"session-id": 20, b"session_id": 21, b"thread-id": 22, b"conversation_id": 23},
     marks=Marks(
+        exit_statuses=(
+            rf"\A{_HEADER}Process exited with code (-?\d+)$",
+            r"\AExit code: (-?\d+)$",
+            r'"metadata": ?\{"exit_code": ?(-?\d+)[^{}]*\}\}\s*\Z',
+        ),
+        background_jobs=(rf"\A{_HEADER}Process running with session ID (\d+)$",),
         standing_tags=(
             *("environment_context", "user_instructions", "collaboration_mode", "skills_instructions"),
             *("apps_instructions", "plugins_instructions", "app-context", "permissions instructions"),
         ),
         event_tags=("turn_aborted", "subagent_notification", "user_shell_command"),
         template_tags=("skill",),
-        user_commands=(r"<user_shell_command>\s*(?:<command>)?((?s:.{1,8000}?))</(?:user_shell_)?command>",),
         instructions=(r"# AGENTS\.md instructions\b[^\n]{0,300}(?=\s{1,4}<INSTRUCTIONS>)",),
         instructions_ends=("</INSTRUCTIONS>",),
         summaries=(r"Another language model started to solve this problem",),

@@ -6,6 +6,7 @@ from onward.agents.tools import shapes
 PROFILE = Profile(
     "gemini-cli",
     marks=Marks(
+        exit_statuses=(r"^Exit Code: (-?\d+)(?:\n(?:Signal|Background PIDs|Process Group PGID): [^\n]*)+\s*\Z",),
         standing_tags=("session_context", "loaded_context"),
         event_tags=("hook_context",),
         summary_tags=("state_snapshot",),

@@ -7,6 +7,7 @@ PROFILE = Profile(
     "grok-build",
     session_headers={b"x-grok-conv-id": 50},
     marks=Marks(
+        exit_statuses=(r"\Aexit: (-?\d+)\b",),
         standing_tags=("user_info", "project_layout", "git_status", "rules", "background_context", "fork-context"),
         event_tags=("monitor-event", "attached_files"),
         reminder_tags=("system-reminder", "system_reminder"),

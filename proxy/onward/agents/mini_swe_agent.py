@@ -6,6 +6,7 @@ from onward.agents.tools import shapes
 PROFILE = Profile(
     "mini-swe-agent",
     marks=Marks(
+        exit_statuses=(r"\A<returncode>(-?\d+)</returncode>", r'\A\{\s*"returncode": (-?\d+),'),
         outputs=(
             r"<returncode>-?\d{1,4}</returncode>\s*<(?:output|warning)>",
             r"Please always provide EXACTLY ONE",

@@ -6,6 +6,10 @@ from onward.agents.tools import shapes
 PROFILE = Profile(
     "openhands",
     marks=Marks(
+        exit_statuses=(
+            r"^\[(?:The command completed|Command finished) with exit code (\d+)\.?\](?:\n\[[^\n]*\])*\s*\Z",
+        ),
+        errors=(r"\AERROR:\n",),
         standing_tags=("EXTRA_INFO",),
         distinct_tags=(("EXTRA_INFO", 60),),
         outputs=(r"EXECUTION RESULT of \[\w{1,60}\]:",),

@@ -9,8 +9,8 @@ PROFILE = Profile(
     "pi",
     session_headers={b"session_id": 21},
     marks=Marks(
+        exit_statuses=(r"(?:\A|\n\n)Command exited with code (-?\d+)\Z",),
         template_tags=("skill",),
-        user_commands=(r"\ARan `((?s:.{1,8000}?))`\n",),
         summaries=(r"The conversation history before this point was compacted",),
         instructions=(r"The following is a summary of a branch that this conversation came back from:(?s:.{0,200})",),
         outputs=(

@@ -12,7 +12,7 @@ from onward.agents.tools import Shapes
 
 @dataclass(frozen=True, eq=False)
 class Marks:
-    """How an agent marks the text that it, and not a person, puts into a user message."""
+    """How an agent marks the text that it, and not a person or a tool, puts into a message."""
 
     # The names of tags.
     standing_tags: tuple[str, ...] = ()  # in force until a newer block with the same tag comes
@@ -48,7 +48,11 @@ class Marks:
     label_ends: tuple[str, ...] = ()  # end an output, but also the task
     reasons: tuple[str, ...] = ()  # inside a refusal, introduces the person's reason
     relayed: tuple[str, ...] = ()  # inside a reminder, introduces a person's words
-    user_commands: tuple[str, ...] = ()  # report a shell command that the person ran; the group holds it
+
+    # Patterns for what the harness reports about a call. Each is anchored to one end of the result.
+    exit_statuses: tuple[str, ...] = ()  # the group holds a command's exit status
+    errors: tuple[str, ...] = ()  # the call failed, for APIs that have no error flag
+    background_jobs: tuple[str, ...] = ()  # the work goes on; the group holds the id by which to ask about it
 
     @cached_property
     def tags(self) -> frozenset[str]:

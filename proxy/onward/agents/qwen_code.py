@@ -6,6 +6,7 @@ from onward.agents.tools import shapes
 PROFILE = Profile(
     "qwen-code",
     marks=Marks(
+        exit_statuses=(r"^Exit Code: (-?\d+)(?:\n(?:Signal|Background PIDs|Process Group PGID): [^\n]*)+\s*\Z",),
         standing_tags=("available_skills",),
         reminder_tags=("system-reminder",),
         inline_tags=("system-reminder",),

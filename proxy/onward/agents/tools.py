@@ -29,7 +29,6 @@ class Shape:
     key: str = ""  # the argument that holds the subject, where it is none of the usual ones
     background: bool = False  # returns before the work is done, without being asked to
     ends_turn: bool = False  # hands the turn back, so that what the user answers is a new request
-    numbers_lines: bool = False  # puts a number before each line of a file that it shows
     is_guess: bool = False  # from its name and arguments
 
 

@@ -27,6 +27,6 @@ def clip(situation: Situation, draft: Checkpoint, target: int) -> Checkpoint:
     over = [at for at, size in sizes.items() if size > cap]
     if cap < LEAST_CLIP or not over:
         return draft
-    omissions, names = Omissions(situation, draft, over), cap // 10
-    changes = {at: omissions.trimmed(at, cap - names, names, is_harmless=False, what=TOO_LONG) for at in over}
+    omissions = Omissions(situation)
+    changes = {at: omissions.trimmed(at, cap, is_harmless=False, what=TOO_LONG) for at in over}
     return with_parts(history, draft, changes, situation.count, trimmed=changes)

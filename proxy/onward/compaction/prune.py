@@ -14,11 +14,10 @@ from onward.compaction.images import EVICTED
 from onward.compaction.layout import with_parts
 from onward.compaction.omissions import NOTICE_TOKENS, At, Omissions
 from onward.compaction.situation import Situation, Summaries
-from onward.handoff.working_set import UNDER_EDIT, fading
+from onward.handoff.referred import words_under_discussion
 from onward.transcript.exchanges import Exchange, exchanges
-from onward.transcript.file_events import TELLING_CHARS, Seen, Written, file_events, lines_of
+from onward.transcript.files import bare_line, base_name, paths_edited, paths_read
 from onward.transcript.message import Kind, Part
-from onward.transcript.paths import may_be_same, segments
 from onward.transcript.results import Nature, nature
 
 WHOLE_STEPS = 3  # the newest, left alone: the agent is still acting on them
@@ -27,7 +26,6 @@ TRIMMED_SHARE = 0.1  # of the room; in a small one, fewer results keep their end
 TRIM_OVER, TRIM_TO = 600, 300  # tokens
 CLEAR_OVER = 120  # tokens; a smaller result is hardly longer than its notice
 READS_SHARE = 0.3  # of the room, for the reads of files that stay; those under edit stay beyond it
-TRIMMED_NAMES, CLEARED_NAMES = 0.1, 0.04  # of a result's tokens, the most that its names may take
 SHOWN_AGAIN = 0.9  # of a read's lines; when later results show this many, the read is superseded
 MOST_COMPARED = 20  # later reads of a file that an earlier one is compared with: the nearest
 EDIT_STEPS = 40  # a file is under edit for this long after a change
@@ -60,8 +58,7 @@ def freeable(situation: Situation, draft: Checkpoint) -> dict[int, int]:
     edges = [0] * WHOLE_STEPS + [*situation.history.cuts, len(situation.history)]
     freed = dict.fromkeys(range(WHOLE_STEPS + 1), 0)
     for result in _expendable(situation, draft):
-        names = {Fate.TRIMMED: TRIMMED_NAMES, Fate.CLEARED: CLEARED_NAMES}.get(result.fate, 0)
-        kept = NOTICE_TOKENS + (TRIM_TO if result.fate is Fate.TRIMMED else 0) + int(names * result.tokens * 0.7)
+        kept = NOTICE_TOKENS + (TRIM_TO if result.fate is Fate.TRIMMED else 0)
         for whole in freed:
             freed[whole] += result.tokens - kept if _goes(result, edges[-whole - 1], whole) else 0
     return freed
@@ -73,7 +70,7 @@ def prune(situation: Situation, draft: Checkpoint, whole: int = WHOLE_STEPS) -> 
     chosen = [result for result in _expendable(situation, draft) if _goes(result, end, whole)]
     if not chosen:
         return draft
-    omissions = Omissions(situation, draft, [result.at for result in chosen])
+    omissions = Omissions(situation)
     changes = {result.at: _shortened(result, omissions) for result in chosen}
     trimmed = {result.at for result in chosen if result.fate is Fate.TRIMMED}
     return with_parts(history, draft, changes, situation.count, trimmed)
@@ -93,8 +90,8 @@ def _shortened(result: _Result, omissions: Omissions) -> str:
     if result.fate is Fate.REPEATED:
         return omissions.repeated(result.at, result.again)
     if result.fate is Fate.TRIMMED:
-        return omissions.trimmed(result.at, TRIM_TO + NOTICE_TOKENS, int(TRIMMED_NAMES * result.tokens), is_harmless)
-    return omissions.cleared(result.at, int(CLEARED_NAMES * result.tokens), is_harmless)
+        return omissions.trimmed(result.at, TRIM_TO + NOTICE_TOKENS, is_harmless)
+    return omissions.cleared(result.at, is_harmless)
 
 
 def _expendable(situation: Situation, draft: Checkpoint) -> Iterator[_Result]:
@@ -102,7 +99,6 @@ def _expendable(situation: Situation, draft: Checkpoint) -> Iterator[_Result]:
     history = situation.history
     young = min(TRIMMED_STEPS, WHOLE_STEPS + situation.share(TRIMMED_SHARE) // TRIM_TO)
     old = history.cuts[-young] if len(history.cuts) > young else 0
-    read_by_summariser = situation.summary.length if situation.summary else 0
     later = _Later()
     reads = []
     for result in _results(situation, draft):
@@ -117,18 +113,20 @@ def _expendable(situation: Situation, draft: Checkpoint) -> Iterator[_Result]:
             yield replace(result, fate=Fate.REPEATED, again=again)
         elif result.nature is Nature.FILE and is_whole:
             reads.append(result)
-        elif (
-            result.nature is Nature.IRREPLACEABLE
-            and is_whole
-            and index >= read_by_summariser
-            and situation.summaries is not Summaries.NONE
-        ):
+        elif is_whole and _awaits_summary(situation, result):
             continue
         elif index < old:
             yield result
         elif result.tokens > TRIM_OVER and is_whole:
             yield replace(result, fate=Fate.TRIMMED)
     yield from _surplus_reads(situation, reads)
+
+
+def _awaits_summary(situation: Situation, result: _Result) -> bool:
+    """Return whether a result cannot be had again, and a summariser is still to read it."""
+    summarised = situation.summary.length if situation.summary else 0
+    is_unread = result.at[0] >= summarised and situation.summaries is not Summaries.NONE
+    return result.nature is Nature.IRREPLACEABLE and is_unread
 
 
 def _results(situation: Situation, draft: Checkpoint) -> Iterator[_Result]:
@@ -153,61 +151,47 @@ class _Later:
 
     def __init__(self) -> None:
         self._texts: dict[str, int] = {}
-        self._reads: dict[str, list[tuple[int, Seen]]] = {}  # with their messages, by path
+        self._reads: dict[tuple[str, ...], list[tuple[int, set[str]]]] = {}  # the message and lines of each, by paths
 
     def showing(self, result: _Result) -> int:
         """The message that makes `result` redundant, or 0."""
         if again := self._texts.get(result.part.text):
             return again
-        events = file_events(result.exchange) if result.exchange else []
-        seen = next((event for event in events if isinstance(event, Seen) and event.output), None)
-        if seen is None:
+        paths = tuple(paths_read(result.exchange)) if result.exchange else ()
+        if not paths:
             self._texts[result.part.text] = result.at[0]
             return 0
-        reads = self._reads.setdefault(seen.path, [])
-        if later := [each for each in reads[-MOST_COMPARED:] if each[1] is not seen]:
-            lines, shown = _telling(seen), set[str]().union(*(_telling(each) for _, each in later))
-            if any(each.is_whole for _, each in later) or len(lines & shown) >= SHOWN_AGAIN * len(lines) > 0:
-                return later[-1][0]
-        reads.append((result.at[0], seen))
+        reads = self._reads.setdefault(paths, [])
+        lines = set(map(bare_line, result.part.text.split("\n"))) - {""}
+        later = reads[-MOST_COMPARED:]
+        shown = set[str]().union(*(own for _, own in later))
+        if len(lines & shown) >= SHOWN_AGAIN * len(lines) > 0:
+            return max(later, key=lambda read: len(lines & read[1]))[0]
+        reads.append((result.at[0], lines))
         return 0
 
 
-def _telling(seen: Seen) -> set[str]:
-    return {line for line in lines_of(seen) if len(line) >= TELLING_CHARS}
-
-
 def _surplus_reads(situation: Situation, reads: list[_Result]) -> Iterator[_Result]:
-    """The reads that may go: those overwritten since, and those beyond READS_SHARE of the room.
+    """Yield the reads that may go, which are the oldest beyond READS_SHARE of the room.
 
-    Those within the share are given too, marked `is_live`. Other reads of a file under edit are not given.
+    Those within the share are yielded too, marked `is_live`. Reads of a file that is under edit or under discussion
+    are never yielded.
     """
-    cuts = situation.history.cuts
-    recent = exchanges(situation.transcript, cuts[-EDIT_STEPS] if len(cuts) > EDIT_STEPS else 0) if reads else []
-    changes = [(each, event) for each in recent for event in file_events(each) if not isinstance(event, Seen)]
-    edited = {event.path: each.step for each, event in changes}
-    overwritten = {event.path: each.index for each, event in changes if isinstance(event, Written)}
-
-    def latest(by_path: dict[str, int], read: _Result) -> int | None:
-        own = [segments(each.path) for each in file_events(read.exchange)] if read.exchange else []
-        return max(
-            (at for mine in own for path, at in by_path.items() if may_be_same(segments(path), mine)), default=None
-        )
-
-    def worth(read: _Result) -> float:
-        step = latest(edited, read)
-        of_edit = 0.0 if step is None else UNDER_EDIT * fading(len(cuts) - step)
-        return fading(len(cuts) - (read.exchange.step if read.exchange else 0)) + of_edit
-
     if not situation.room.holds_files:
         yield from reads
         return
+    cuts = situation.history.cuts
+    recent = exchanges(situation.transcript, cuts[-EDIT_STEPS] if len(cuts) > EDIT_STEPS else 0) if reads else []
+    in_use = {base_name(path) for each in recent for path in paths_edited(each)}
+    in_use |= situation.transcript.once(words_under_discussion) if reads else set()
+    others = []
     left = situation.share(READS_SHARE)
-    for read in sorted(reads, key=worth, reverse=True):
-        is_overwritten = (latest(overwritten, read) or 0) > read.at[0]
-        if is_overwritten or (read.tokens > left and latest(edited, read) is None):
-            yield read
-            continue
-        left -= read.tokens
-        if latest(edited, read) is None:
-            yield replace(read, is_live=True)
+    for read in reads:
+        if read.exchange and not in_use.isdisjoint(map(base_name, paths_read(read.exchange))):
+            left -= read.tokens
+        else:
+            others.append(read)
+    for read in others:
+        is_live = read.tokens <= left
+        left -= read.tokens if is_live else 0
+        yield replace(read, is_live=is_live)

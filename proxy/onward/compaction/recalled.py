@@ -7,6 +7,7 @@ from dataclasses import replace
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.layout import with_appended, with_parts
 from onward.compaction.situation import Situation
+from onward.handoff.evidence import latest_evidence
 from onward.recall import answers
 from onward.recall.answers import Quoted
 from onward.recall.index import Passage
@@ -16,11 +17,12 @@ from onward.recall.unchanged import referred_to
 from onward.transcript.control_tags import defuse
 from onward.transcript.copies import with_caveats
 from onward.transcript.exchanges import Exchange, exchanges
-from onward.transcript.file_text import says_unchanged
+from onward.transcript.files import paths_read
 from onward.transcript.message import Kind, Role
+from onward.transcript.output import says_unchanged
 from onward.transcript.secrets import redact
 from onward.transcript.text import SIFTED_CHARACTERS, ends, shorten
-from onward.transcript.way_back import cited, may_ask, queries, way_of
+from onward.transcript.way_back import cited, may_ask, only_asks, queries, way_of
 
 # What is recalled unasked: a share of the room, within bounds in tokens. Five turns of a chat with their neighbours
 # take about the lower one.
@@ -86,8 +88,7 @@ def _answers(situation: Situation, asked: Exchange, output: str | None, limit: i
     found = [
         answers.answer(situation.transcript, situation.index, asked, query, way_of(asked), limit) for query in asked_for
     ]
-    has_more = asked.effects.runs or asked.effects.suspect or len(asked.effects.echoed) > len(asked_for)
-    kept = [redact(output)] if has_more else situation.transcript.provenance[asked.index].kept.values()
+    kept = situation.transcript.provenance[asked.index].kept.values() if only_asks(asked) else [redact(output)]
     text = "\n".join([*kept, *(each.text for each in found)])
     return Quoted(text, {index: tokens for each in found for index, tokens in each.sources.items()})
 
@@ -95,11 +96,14 @@ def _answers(situation: Situation, asked: Exchange, output: str | None, limit: i
 def _reread(situation: Situation, draft: Checkpoint, again: Exchange) -> Quoted | None:
     """When a call is answered only with "unchanged", and what that refers to has left the view."""
     transcript, limit = situation.transcript, situation.share(REREAD_SHARE)
-    first = referred_to(transcript, again)
-    if first is None or (first.index >= draft.fold and not draft.replaced(first.index).keys() & first.parts):
+    results = referred_to(transcript, again)
+    hidden = (each for each in results if each.index < draft.fold or draft.replaced(each.index).keys() & each.parts)
+    if (first := next(hidden, None)) is None:
         return None
-    text = with_caveats(shorten(redact(ends(first.result.text, 2 * SIFTED_CHARACTERS)), limit, situation.count))
+    whole = redact(ends(first.result.text, 2 * SIFTED_CHARACTERS))
+    text = with_caveats(shorten(whole, limit, situation.count, source=cited(transcript, first.index)))
     about = cited(transcript, first.index) + answers.changed_later(transcript, first.index, first.parts[0])
+    about += "" if first is results[0] else "; later calls may have changed what it shows"
     about = f" ({about.lstrip('; ')})" if about else ""
     shown = REREAD.format(stub=again.result.text.strip(), tool=first.call.name, about=about, text=text)
     return Quoted(shown, {first.index: situation.count(text)})
@@ -117,7 +121,12 @@ def passages(situation: Situation, draft: Checkpoint, visible: str, limit: int) 
         if not is_hidden or passage.index == own or text.strip() in visible:  # a handoff quotes the request anyway
             return 0
         source = transcript.once(Sources).of(passage.index, passage.part)
-        return 0 if source in (Source.OLD_FILE, Source.CALL) else source.worth  # the record has the calls
+        call = transcript.once(Sources).exchange(passage.index, passage.part)
+        if source is Source.FILE and call and paths_read(call) and call not in transcript.once(latest_evidence):
+            return 0  # it may be quoted only together with what came later
+        is_call = transcript.history.messages[passage.index].parts[passage.part].kind is Kind.CALL
+        # Without its result, a call's arguments could mislead. The record and the excerpts have both.
+        return 0 if source is Source.OLD_FILE or (is_call and source is not Source.YOU) else source.worth
 
     found = bearing_on(situation.index, transcript.history, transcript.request_text, worth, limit, situation.count, own)
     return answers.quoted(transcript, found) if found else Quoted("", {})

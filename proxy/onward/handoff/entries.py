@@ -16,12 +16,14 @@ from functools import partial
 from itertools import groupby
 
 from onward.agents.tools import Does
+from onward.handoff.errors import error_under_discussion
 from onward.handoff.referred import is_list, shortened
 from onward.transcript.answers import is_refusal
-from onward.transcript.call_lines import call_line, output_of
+from onward.transcript.call_lines import call_line, findings
 from onward.transcript.control_tags import defuse, defuse_copy
 from onward.transcript.exchanges import Exchange, exchanges, per_exchange
 from onward.transcript.message import Kind, Message, Role, per_message
+from onward.transcript.output import past_output
 from onward.transcript.results import Nature, is_skill, nature
 from onward.transcript.secrets import redact
 from onward.transcript.text import shorten
@@ -30,13 +32,13 @@ from onward.transcript.transcript import Transcript
 from onward.transcript.way_back import cited, queries
 
 # How telling each kind is. Age can outweigh a factor of two or three, but not that between the first and the last.
-ODD = 64  # an outcome unlike the others of its tool, such as the one refund that was declined
+ODD = 64  # the error under discussion; an outcome unlike the others of its tool, such as the one declined refund
 REPLY = ACTION = 16  # what ended a turn; what a tool did in the world, such as a refund
 REPORT = 12  # of a sub-agent
 FINDING = COMMAND = 8  # a paragraph in the middle of a turn; a command that may have had a side effect
 OUTPUT = 4  # of such a command, or of a page
 REMARK = EDIT = 3
-CHECK = 2  # the snapshot has the upshot of these
+CHECK = 2  # a test or a build, which the next run outdates
 MINOR = 1  # reads, searches, repeats, and remarks that only announce a call
 REST = 0.4  # the worth of the whole of a text, beside that of its gist
 
@@ -54,8 +56,10 @@ _ANNOUNCES = re.compile(
 )
 _BREAKS = r"\n\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029"
 _UNSEEN = r"\u00ad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff"
-_LIKE_HEAD = rf"(?:[^\S{_BREAKS}]|[{_UNSEEN}])*+(?:@\d+\s|(?:User|You|Unclear|Call)(?: \([^\n]{{0,40}}\))?:)"
-_HEAD = re.compile(rf"(?<![^{_BREAKS}])(?={_LIKE_HEAD})")
+LINE_START = rf"(?<![^{_BREAKS}])"
+INDENT = rf"(?:[^\S{_BREAKS}]|[{_UNSEEN}])*+"
+_LIKE_HEAD = rf"{INDENT}(?:@\d+\s|(?:User|You|Unclear|Call)(?: \([^\n]{{0,40}}\))?:)"
+_HEAD = re.compile(rf"{LINE_START}(?={_LIKE_HEAD})")
 QUOTED_HEAD = re.compile(rf"> {_LIKE_HEAD}")
 _WORD = re.compile(r"[^\W\d_]{2,}")
 
@@ -107,11 +111,20 @@ def offers_of(transcript: Transcript, cut: int, summarised: int, longest: int, b
     history, answered = transcript.history, [each for each in exchanges(transcript) if each.index < cut]
     of_step = {step: list(calls) for step, calls in groupby(answered, lambda each: each.step)}
     number, seen, odd = len(answered), set[object](), _odd_ones(answered)
+    error = error_under_discussion(transcript)
     for step, start in reversed(list(enumerate(history.cuts))):
         calls, end = of_step.get(step, []), history.step_end(start)
         for call in reversed(calls):
             number, unread = number - 1, longest if call.index >= summarised else 0
-            yield from _of_call(transcript, call, number, unread, is_repeat=_identity(call) in seen, is_odd=call in odd)
+            yield from _of_call(
+                transcript,
+                call,
+                number,
+                unread,
+                is_repeat=_identity(call) in seen,
+                is_odd=call in odd,
+                is_error=call is error,
+            )
             seen.add(_identity(call))
         ends_turn = any(each.is_request for each in transcript.provenance[start:end])
         replies = [index for index in range(start, min(end, cut)) if history.messages[index].role is Role.ASSISTANT]
@@ -163,10 +176,11 @@ def _spoken(message: Message, calls: tuple[Exchange, ...]) -> tuple[str, float, 
         name = each.call.name
         if each.call.id is None:
             text = text.replace(each.command, "", 1) if each.command else _without_last_block(text)
-            text = re.sub(r'```\w{0,30}\s{0,4}```|,\s{0,12}"commands": ?\[(?s:.*)', "", text, count=1)
+            text = re.sub(r"```\w{0,30}\s{0,4}```", "", text, count=1)
+            text = re.sub(r'("commands": ?\[)(?s:.*)\]', r"\1…]", text, count=1)
             text = text.partition(f"<{name}>")[0] + text.rpartition(f"</{name}>")[2] if f"</{name}>" in text else text
         if each.shape.ends_turn or each.shape.does is Does.PLAN:
-            text, has_plan = f"{text}\n{values_text(each.call.arguments)}", True
+            text, has_plan = f"{text}\n(In your call of {name}:)\n{values_text(each.call.arguments)}", True
     text = redact(re.sub(r"</?thinking>", "", text).strip())
     return text, REPLY if has_plan else _weight_of_remark(text), hash(re.sub(r"\d+", "", text))
 
@@ -186,7 +200,7 @@ def _of_said(transcript: Transcript, key: Key, step: int, text: str, weight: flo
     """`longest` is 0 for words whose loss does not matter."""
 
     def write(limit: int) -> Entry:
-        shown = shortened(text, limit, transcript.count)
+        shown = shortened(text, limit, transcript.count, cited(transcript, key[0]), is_for_user=weight == REPLY)
         head = "You" if shown is text else f"You ({cited(transcript, key[0], '{}, ')}shortened)"
         return Entry(key, f"{head}: {headless(defuse_copy(shown, transcript.profile.marks))}", shown is text)
 
@@ -198,8 +212,14 @@ def _of_said(transcript: Transcript, key: Key, step: int, text: str, weight: flo
         yield offer(weight=rest, most=longest, matters=True, must_be_whole=True)
 
 
+def _is_among_users_words(transcript: Transcript, call: Exchange) -> bool:
+    """Return whether a result came mixed with the user's words, so that their entry quotes it too."""
+    first_line = past_output(call).partition("\n")[0]
+    return call.call.id is None and bool(first_line) and first_line in transcript.provenance[call.index].words
+
+
 def _of_call(
-    transcript: Transcript, call: Exchange, number: int, longest: int, *, is_repeat: bool, is_odd: bool
+    transcript: Transcript, call: Exchange, number: int, longest: int, *, is_repeat: bool, is_odd: bool, is_error: bool
 ) -> Iterator[Offer]:
     """`longest` is 0 for a result that a summary has read."""
     does, kind, key = call.shape.does, nature(call), (call.index, Place.CALL, number)
@@ -209,8 +229,12 @@ def _of_call(
 
     def write(limit: int) -> Entry:
         line, head = call_line(call), f"  {cited(transcript, call.index) or 'Call:'}"
-        output = output_of(call) if limit and not line.has_all else ""
-        if not (shown := shorten(output, limit - LINE_TOKENS, transcript.count, is_sparing=True)):
+        if _is_among_users_words(transcript, call):
+            return Entry(key, f"{head} {defuse(line._replace(outcome='').text)}", True, _identity(call))
+        whole = past_output(call) if limit and not line.has_all else ""
+        output = findings(whole) if does is Does.AGENT else whole
+        source = cited(transcript, call.index)
+        if not (shown := shorten(output, limit - LINE_TOKENS, transcript.count, is_sparing=True, source=source)):
             return Entry(key, f"{head} {defuse(line.text)}", line.has_all, _identity(call))
         body = f"<onward_output>\n{headless(defuse_copy(shown, transcript.profile.marks))}\n</onward_output>"
         return Entry(key, f"{head} {defuse(line._replace(outcome='').text)}\n{body}", shown is output, _identity(call))
@@ -219,12 +243,14 @@ def _of_call(
     line = partial(offer, most=0, size=LINE_TOKENS)
     is_shell = bool(call.command) or (does is Does.POLL and call.result.status is not None)
     is_report = does in (Does.AGENT, Does.POLL) and not is_shell
+    if is_error:
+        yield offer(weight=ODD, most=OUTPUT_TOKENS, size=LINE_TOKENS)
     if is_odd and not is_repeat:
         yield offer(weight=ODD, most=GIST_TOKENS, size=LINE_TOKENS, matters=True)
     if kind in (Nature.FILE, Nature.LOOK) or does is Does.TODO or (is_repeat and does is not Does.NOTHING):
         yield line(weight=MINOR)
     elif kind is Nature.LOG:
-        yield line(weight=EDIT if does is Does.EDIT or call.effects.changes else CHECK)
+        yield line(weight=EDIT if does is Does.EDIT else CHECK)
     elif is_skill(call):
         yield line(weight=EDIT)  # the snapshot tells the model to load it again
     elif is_shell:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Collection, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
+from onward.handoff.pastes import without_repeated_pastes
+from onward.handoff.referred import is_list
 from onward.transcript import notices
 from onward.transcript.answers import QUESTION_CHARACTERS, beside_question
 from onward.transcript.control_tags import defuse
@@ -18,8 +20,9 @@ from onward.transcript.findings import Voice
 from onward.transcript.message import Kind, Role
 from onward.transcript.provenance import VERDICT
 from onward.transcript.repetition import Likeness, likenesses
-from onward.transcript.text import level, shorten
+from onward.transcript.text import ITEM, level, shorten
 from onward.transcript.transcript import Transcript
+from onward.transcript.way_back import cited
 
 SHORTEST = 200  # tokens; a message is dropped rather than cut below this
 FRAMING = 4  # tokens around each quoted message
@@ -28,6 +31,7 @@ BARE_ANSWER = 12  # characters; "yes" or "do it" answers an offer even where tha
 DOUBT = 4  # how much sooner a text goes that may not be the user's
 NOT_ATTACHED = "(Its attached image or document is not shown here.)"
 TEMPLATE = "(The command's own text, for this request only:)"
+_NUMBER = re.compile(r"\b\d{1,3}\b")
 _QUESTION = re.compile(r"^.*[?？؟][\W_]{0,4}(?:\s|$)", re.M)
 
 
@@ -119,7 +123,10 @@ def _chosen(
 
 def _levelled(transcript: Transcript, quotes: list[Quote], limit: int) -> list[Quote]:
     cap = level([quote.tokens for quote in quotes], limit - FRAMING * len(quotes))
-    texts = (shorten(quote.text, cap, transcript.count, tokens=quote.tokens) for quote in quotes)
+    texts = (
+        shorten(quote.text, cap, transcript.count, quote.tokens, source=cited(transcript, quote.message))
+        for quote in quotes
+    )
     return [
         Quote(quote.message, text, min(quote.tokens, cap)) for quote, text in zip(quotes, texts, strict=True) if text
     ]
@@ -142,12 +149,24 @@ def _notices_alike(transcript: Transcript) -> dict[str, Likeness]:
 
 def _said(transcript: Transcript) -> list[Quote]:
     quotes = []
+    shortened = transcript.once(_without_repeated_pastes)
     for index, each in enumerate(transcript.provenance):
         if each.voice:
-            words = beside_question(_question(transcript, index), each.words)
+            words = beside_question(_question(transcript, index), shortened.get(index, each.words))
             text = f"{words}\n{missing}".lstrip() if (missing := _missing(transcript, index, ())) else words
             quotes.append(Quote(index, text, _tokens(transcript, index, text)))
     return quotes
+
+
+def _without_repeated_pastes(transcript: Transcript) -> dict[int, str]:
+    words = {index: each.words for index, each in enumerate(transcript.provenance) if each.voice}
+    return without_repeated_pastes(words, {index: cited(transcript, index) for index in words})
+
+
+def tokens_freed_from_pastes(transcript: Transcript, end: int) -> int:
+    """Return about how many tokens the quotes before `end` save by leaving out repeated pastes."""
+    shortened = transcript.once(_without_repeated_pastes).items()
+    return sum(len(transcript.provenance[index].words) - len(text) for index, text in shortened if index < end) // 4
 
 
 def _said_alike(transcript: Transcript) -> dict[str, Likeness]:
@@ -163,10 +182,21 @@ def _question(transcript: Transcript, index: int) -> str:
     reply = next((messages[at] for at in unanswered if messages[at].role is Role.ASSISTANT), None)
     if reply is None or reply.of(Kind.CALL):
         return ""
+    if items := _items_named(reply.text, provenance.words):
+        return items
     ending = reply.text[-2 * QUESTION_CHARACTERS :].strip()
     if asked := list(_QUESTION.finditer(ending)):
         return ending[asked[-1].start() :]
     return ending.rpartition("\n")[2][-QUESTION_CHARACTERS // 2 :] if len(provenance.words) <= BARE_ANSWER else ""
+
+
+def _items_named(reply: str, answer: str) -> str:
+    """Return the first line of each numbered item of the reply that the answer names, as "try 2" does."""
+    numbers = set(_NUMBER.findall(answer))
+    if not numbers or not is_list(reply):
+        return ""
+    marks = (item for line in reply.split("\n") if (item := ITEM.match(line)))
+    return " ".join(mark.string.strip() for mark in marks if numbers.intersection(_NUMBER.findall(mark[0])))
 
 
 def _missing(transcript: Transcript, index: int, carried: Collection[tuple[int, int]]) -> str:

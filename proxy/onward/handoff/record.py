@@ -7,10 +7,11 @@ runs of reads and "Let me check", and keeps replies, lists and side effects long
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from onward.handoff.entries import (
     GIST_TOKENS,
@@ -26,12 +27,17 @@ from onward.handoff.entries import (
     offers_of,
 )
 from onward.handoff.quotes import Quote
-from onward.handoff.working_set import fading
+from onward.handoff.recency import fading
 from onward.transcript.findings import Voice
+from onward.transcript.message import Role
 from onward.transcript.transcript import Transcript
+from onward.transcript.way_back import cited
 
 REQUOTED = "Onward has put `> ` before lines of a text that could pass for entries of this record."
+NO_OUTCOME = "Where a call has neither `->` nor quoted output, its result is left out of this record."
+_BARE_CALL = re.compile(r"  (?:@\d+|Call:) (?:(?! -> ).)*")
 UNSUMMARISED = 2  # how much more a thing counts while no summary has it
+GAP_TOKENS = 5  # charged to each entry, for its line break and its share of the marks for gaps
 LONGEST = 0.4  # of the record, for any one text
 MINOR_SHARE = 0.2  # of the record; more of these would only take space from the files
 MINOR_MOST = 900  # tokens: the last thirty reads and searches. Earlier ones tell little that their files do not.
@@ -90,7 +96,7 @@ def record(
         has_more = not paid[key] or (offer.most > paid[key] and not entries[key].is_whole)
         if has_more and spare >= min(offer.size, GIST_TOKENS // 2) // (1 if paid[key] else 2):
             entry = offer.write(min(offer.most, max(paid[key] + spare - LINE_TOKENS, GIST_TOKENS // 2)))
-            cost = transcript.count(entry.text) + 3 - paid[key]  # with a line break, and a mark for a gap after it
+            cost = transcript.count(entry.text) + GAP_TOKENS - paid[key]
             if 0 < cost <= spare:
                 entries[key], paid[key] = entry, paid[key] + cost
             purse.pay(offer, max(cost, 0) if cost <= spare else LINE_TOKENS // 4)  # so the search for a fit soon ends
@@ -111,15 +117,39 @@ def rendered(transcript: Transcript, quotes: list[Quote], unquoted: int, entries
     told = {entry.key[0] for entry in entries if entry.key[1] is Place.SAID and entry.text != LEFT_OUT}
     users = [_of_user(transcript, quote, has_question=quote.message - 1 in told) for quote in quotes]
     lines = []
-    for _, group in groupby(sorted([*entries, *users]), _sameness):
+    for _, group in groupby(_with_unquoted(transcript, sorted([*entries, *users])), _sameness):
         run = list(group)
         first, _, rest = run[-1].text.partition("\n")
-        is_once = len(run) == 1 or first == LEFT_OUT
-        lines.append(run[0].text if is_once else "\n".join(filter(None, [f"{first} ({len(run)} times)", rest])))
-    notes = [f"Each {LEFT_OUT.strip()} line stands for steps that are left out."] if LEFT_OUT in lines else []
+        if first == LEFT_OUT:
+            lines.append(_gap(transcript, run))
+        elif len(run) == 1:
+            lines.append(run[0].text)
+        else:
+            lines.append("\n".join(filter(None, [f"{first} ({len(run)} times)", rest])))
+    gaps = sum(line.startswith(LEFT_OUT) for line in lines)
+    how = "; a range can be recalled as it is written" if cited(transcript, 0) else ""
+    notes = [f"Each {LEFT_OUT.strip()} line stands for steps that are left out{how}."] if gaps else []
+    notes += [NO_OUTCOME] if any(map(_BARE_CALL.fullmatch, lines)) else []
     notes += [REQUOTED] if any(map(QUOTED_HEAD.search, lines)) else []
     notes += [f"Of the user's messages, {unquoted} more did not fit."] if unquoted else []
-    return "\n".join([*lines, f"({' '.join(notes)})"] if notes else lines) if set(lines) - {LEFT_OUT} else ""
+    return "\n".join([*lines, f"({' '.join(notes)})"] if notes else lines) if len(lines) > gaps else ""
+
+
+def _with_unquoted(transcript: Transcript, entries: list[Entry]) -> Iterator[Entry]:
+    """Yield the entries, with a gap wherever two replies would otherwise hide that a message came between them."""
+    yield from entries[:1]
+    for earlier, later in pairwise(entries):
+        if earlier.key[1] is later.key[1] is Place.SAID:
+            between = range(earlier.key[0] + 1, later.key[0])
+            users = (index for index in between if transcript.history.messages[index].role is Role.USER)
+            yield from (Entry((index, Place.USER, 0)) for index in users)
+        yield later
+
+
+def _gap(transcript: Transcript, run: list[Entry]) -> str:
+    """Return the mark for entries that are left out, with the references that restore them."""
+    first, last = cited(transcript, run[0].key[0]), cited(transcript, run[-1].key[0])
+    return f"{LEFT_OUT} {first} to {last}" if first != last else f"{LEFT_OUT} {first}".rstrip()
 
 
 def _sameness(entry: Entry) -> object:

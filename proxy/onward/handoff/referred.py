@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator
 
 from onward.agents.tools import Does
+from onward.transcript.answers import is_refusal
 from onward.transcript.control_tags import defuse_copy
-from onward.transcript.exchanges import exchanges
+from onward.transcript.exchanges import Exchange, exchanges
+from onward.transcript.files import words_in
 from onward.transcript.message import Count, Kind, Role
 from onward.transcript.secrets import redact
 from onward.transcript.text import ITEM, level, shorten, shorten_list
@@ -19,7 +21,6 @@ SHORT_CHARS = 600  # a request of a few sentences leans on what was said before 
 ASIDE_CHARS = 120  # a turn this brief leaves the matter under discussion as it was
 TURNS_BACK = 4  # a plan is agreed within a few short turns: "why?", "drop the third", "go"
 LABEL_TOKENS = 16
-_ACCEPTED = re.compile(r"(?i)\b(?:approved|accepted)\b")
 _PLAN = re.compile(r"<proposed_plan>|^[#* ]{0,8}Plan[:*]{0,3}$", re.M)
 
 
@@ -28,12 +29,33 @@ def referred(transcript: Transcript, cut: int, limit: int) -> dict[int, str]:
     found = {index: (label, text) for index, label, text in _found(transcript) if index < cut}
     texts = {index: defuse_copy(redact(text), transcript.profile.marks) for index, (_, text) in sorted(found.items())}
     cap = level([transcript.count(text) for text in texts.values()], limit - LABEL_TOKENS * len(texts))
-    quoted = ((index, shortened(text, cap, transcript.count)) for index, text in texts.items())
-    return {index: f"{found[index][0]}{cited(transcript, index, ' ({})')}:\n{text}" for index, text in quoted if text}
+    quoted = (
+        (index, shortened(text, cap, transcript.count, cited(transcript, index))) for index, text in texts.items()
+    )
+    labelled = {}
+    for index, text in quoted:
+        label = found[index][0] + cited(transcript, index, " ({})") + ("" if text == texts[index] else ", shortened")
+        if text:
+            labelled[index] = f"{label}:\n{text}"
+    return labelled
 
 
-def shortened(reply: str, limit: int, count: Count) -> str:
-    return shorten_list(reply, limit, count) if is_list(reply) else shorten(reply, limit, count, is_sparing=True)
+def answered_reply(transcript: Transcript) -> str:
+    """Return the assistant's reply that the current request answers, if there is one."""
+    reply = None if transcript.request is None else _reply_before(transcript, transcript.request)
+    return reply[1] if reply else ""
+
+
+def words_under_discussion(transcript: Transcript) -> set[str]:
+    """Return the words of the current request and of the reply that it answers, among which files may be named."""
+    return words_in(f"{transcript.request_text}\n{answered_reply(transcript)}")
+
+
+def shortened(reply: str, limit: int, count: Count, source: str, is_for_user: bool = True) -> str:
+    """Return a reply within `limit` tokens. A list for the user, who may name its items, keeps the start of each."""
+    if is_for_user and is_list(reply):
+        return shorten_list(reply, limit, count, source)
+    return shorten(reply, limit, count, is_sparing=True, source=source)
 
 
 def is_list(text: str) -> bool:
@@ -56,16 +78,18 @@ def _found(transcript: Transcript) -> Iterator[tuple[int, str, str]]:
         if reply and turn == transcript.request and (is_short or has_list):
             yield reply[0], "Your reply that the current request answers", reply[1]
         elif reply and has_list and is_short:
-            yield reply[0], "The last list that you put to the user", reply[1]
+            yield reply[0], "A list that you put to the user a little earlier", reply[1]
         if has_list or len(provenance[turn].words) > ASIDE_CHARS:
             break
-    plans = [
-        each for each in exchanges(transcript, turns[0]) if each.shape.does is Does.PLAN and not each.result.refused
-    ]
+    proposed = (each for each in exchanges(transcript, turns[0]) if each.shape.does is Does.PLAN)
+    plans = [each for each in proposed if not _is_turned_down(transcript, each)]
     for plan in plans[-1:]:  # some clients pass the plan in the call, and some give it back in the result
         text = max([*strings(argument(plan.shape, plan.call.arguments)), plan.result.text], key=len)
-        is_accepted = _ACCEPTED.search(plan.result.text, 0, ASIDE_CHARS) and not plan.result.says_no
-        yield plan.index, "The plan that the user accepted" if is_accepted else "The plan that you last proposed", text
+        yield plan.index, "The plan that you last proposed", text
+
+
+def _is_turned_down(transcript: Transcript, plan: Exchange) -> bool:
+    return plan.result.flagged or is_refusal(plan.result.text, transcript.profile)
 
 
 def _reply_before(transcript: Transcript, turn: int) -> tuple[int, str] | None:

@@ -1,4 +1,4 @@
-"""The state of the work (files, to-dos, jobs, open errors) as a handoff lists it, fitted to a number of tokens.
+"""The state of the work (edited files, to-dos, jobs, skills) as a handoff lists it, fitted to a number of tokens.
 
 Every section lists its entries best first. When not all fit, the sections take turns in proportion to their
 weight, so that each keeps its best entries and counts the rest.
@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onward.handoff.work_state import Failure, Job, Status, WorkState, work_state
-from onward.transcript.call_lines import call_line, output_of, reasons
+from onward.handoff.work_state import Job, WorkState, work_state
+from onward.transcript.call_lines import agent_label, brief, call_line
 from onward.transcript.control_tags import defuse
+from onward.transcript.exchanges import Exchange
 from onward.transcript.secrets import redact
 from onward.transcript.tool_calls import command_label, one_line
 from onward.transcript.transcript import Transcript
@@ -25,6 +25,14 @@ WHOLE_PATHS = 4  # the newest files are the likeliest to be typed again, so they
 TODO_CHARS = 160  # a to-do is an instruction, and needs more room than a label
 OLD_STEPS = 5  # from this age on, an entry says how old it is
 SERVER_TOOLS = 4  # named for each MCP server
+ANSWER_CHARACTERS = 100  # of a sub-agent's answer; the record has more
+# Further entries are not worth their tokens, however much room there is.
+MAX_MOVES = 2
+MAX_TODOS = 40
+MAX_FILES = 80
+MAX_JOBS = 8
+MAX_NAMES = 12
+SKILLS_TITLE = "Skills whose text is no longer shown; load one again before you follow it"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,105 +78,61 @@ def snapshot(transcript: Transcript, cut: int, limit: int) -> str:
 
 def _sections(transcript: Transcript, cut: int) -> list[Section]:
     state, now = transcript.once(work_state), len(transcript.history.cuts) - 1
-    todos = sorted((todo for todo in state.todos.values() if todo.open), key=lambda todo: todo.status != "in progress")
-    finished, sent = len(state.todos) - len(todos), max((todo.step for todo in state.todos.values()), default=now)
-    about = ", ".join(filter(None, [_age(now - sent), f"{finished} finished" if finished else ""]))
-    todo_lines = (
-        one_line(todo.text, TODO_CHARS) + ("" if todo.status in ("pending", "todo") else f" ({one_line(todo.status)})")
-        for todo in todos
-    )
-    edited, read = _distinct(state)
-    tasks = (_job(transcript, command_label(job.label), job, now) for job in reversed(state.tasks.values()))
-    agents = sorted(state.agents.values(), key=lambda job: job.status in (Status.STARTED, Status.RUNNING))[::-1]
-    failures = (_failure(transcript, failure, now) for failure in reversed(state.failures.values()))
-    servers = itertools.starmap(_server, reversed(state.servers.items()))
+    moves = [_quoted(transcript, each) for each in state.moves[: -MAX_MOVES - 1 : -1]]
+    edited = list(reversed(state.edited))
+    tasks = [job for job in reversed(state.tasks) if not job.end]
+    task_lines = [_job(transcript, command_label(job.started.command), job, now) for job in tasks[:MAX_JOBS]]
+    agents = state.agents[: -MAX_JOBS - 1 : -1]
+    agent_lines = [_job(transcript, agent_label(job.started.call.arguments), job, now) for job in agents]
     skills = [
         one_line(name) + cited(transcript, index, " ({})")
         for name, index in reversed(state.skills.items())
         if index < cut
     ]
-    moves = (f"{call_line(each).text}{cited(transcript, each.index, ' ({})')}" for each in reversed(state.moves))
-    # The cap is where further entries stop being worth their tokens, however much room there is.
-    table = (
-        # title, entries, total, cap, weight, layout
-        ("Moves between worktrees or directories, newest first", moves, len(state.moves), 2, 12, _bullets),
-        (
-            "Directories that commands ran in, newest first",
-            reversed(state.directories),
-            len(state.directories),
-            3,
-            12,
-            _inline,
-        ),
-        (
-            f"Open to-dos, last seen ({about})" if about else "Open to-dos, last seen",
-            todo_lines,
-            len(todos),
-            40,
-            6,
-            _bullets,
-        ),
-        ("Files edited, newest first", edited, len(edited), 80, 6, _files),
-        ("Background tasks", tasks, len(state.tasks), 8, 3, _bullets),
-        ("Failed, and not seen to succeed since, newest first", failures, len(state.failures), 30, 6, _bullets),
-        (
-            "Sub-agents",
-            (_job(transcript, one_line(job.label), job, now) for job in agents),
-            len(agents),
-            8,
-            1,
-            _bullets,
-        ),
-        (
-            "Skills whose text is no longer shown; load one again before you follow it",
-            skills,
-            len(skills),
-            12,
-            3,
-            _inline,
-        ),
-        ("MCP servers used", servers, len(state.servers), 12, 2, _inline),
-        ("Other files read", read, len(read), 30, 2, _files),
-    )
+    servers = [_server(name, tools) for name, tools in reversed(state.servers.items())]
     return [
-        Section(title, list(itertools.islice(entries, cap)), total, weight, layout)
-        for title, entries, total, cap, weight, layout in table
+        Section("Your latest calls about the working directory, newest first", moves, len(moves), 12, _bullets),
+        _todos(state, now),
+        Section("Files that you called an edit tool on, newest first", edited[:MAX_FILES], len(edited), 6, _files),
+        Section("Background commands with no end reported; they may have ended", task_lines, len(tasks), 3, _bullets),
+        Section("Sub-agents, newest first", agent_lines, len(state.agents), 1, _bullets),
+        Section(SKILLS_TITLE, skills[:MAX_NAMES], len(skills), 3, _inline),
+        Section("MCP servers used", servers[:MAX_NAMES], len(servers), 2, _inline),
     ]
 
 
-def _distinct(state: WorkState) -> tuple[list[str], list[str]]:
-    """Files edited and files only read, newest first. A relative path that ends one absolute path is that file."""
-    known = state.edited | state.read
-    relative = {path.rpartition("/")[2] for path in known if not path.startswith("/")}
-    owners: dict[str, list[str]] = {}
-    for path in known:
-        if path.startswith("/") and path.rpartition("/")[2] in relative:
-            for slash in re.finditer("/", path):
-                owners.setdefault(path[slash.end() :], []).append(path)
-
-    def newest(files: Iterable[str]) -> dict[str, None]:
-        return dict.fromkeys(owners[path][0] if len(owners.get(path, ())) == 1 else path for path in files)
-
-    edited = newest(reversed(state.edited))
-    return list(edited), [path for path in newest(reversed(state.read)) if path not in edited]
+def _todos(state: WorkState, now: int) -> Section:
+    todos = sorted((todo for todo in state.todos.values() if todo.open), key=lambda todo: todo.status != "in progress")
+    finished = len(state.todos) - len(todos)
+    sent = max((todo.step for todo in state.todos.values()), default=now)
+    about = ", ".join(filter(None, [_age(now - sent), f"{finished} finished" if finished else ""]))
+    lines = [
+        one_line(todo.text, TODO_CHARS) + ("" if todo.status in ("pending", "todo") else f" ({one_line(todo.status)})")
+        for todo in todos[:MAX_TODOS]
+    ]
+    title = f"Open to-dos, last seen ({about})" if about else "Open to-dos, last seen"
+    return Section(title, lines, len(todos), 6, _bullets)
 
 
 def _age(steps: int) -> str:
     return f"{steps} steps ago" if steps >= OLD_STEPS else ""
 
 
-def _failure(transcript: Transcript, failure: Failure, now: int) -> str:
-    exchange = failure.exchange
-    reason = reasons(output_of(exchange)) or (f"exit {exchange.result.status}" if exchange.result.status else "")
-    when = ", ".join(filter(None, [cited(transcript, exchange.index), _age(now - exchange.step)]))
-    return f"`{command_label(failure.label)}`" + (f" ({when})" if when else "") + (f": {reason}" if reason else "")
+def _quoted(transcript: Transcript, call: Exchange) -> str:
+    return call_line(call).text + cited(transcript, call.index, " ({})")
 
 
 def _job(transcript: Transcript, label: str, job: Job, now: int) -> str:
-    is_open = job.status in (Status.STARTED, Status.RUNNING)
-    when = _age(now - job.step) if is_open else cited(transcript, job.started.index)
-    facts = (one_line(job.kind), job.id and f"id {job.id}", job.status, when)
-    return f"{label} ({', '.join(filter(None, facts))})".lstrip()
+    """Describe a job by the end that was reported for it, or else by the last answer about it."""
+    name = f"{label} (id {job.id})" if job.id else label
+    if job.end:
+        return f"{name}: {job.end}{cited(transcript, job.end_index, ' ({})')}"
+    last = job.latest or job.started
+    if not job.started.command:  # a command's last answer is only old output
+        line = call_line(last)
+        name += " -> " + ": ".join(filter(None, [line.verdict, brief(line.outcome, ANSWER_CHARACTERS)]))
+    when = ", ".join(filter(None, [cited(transcript, last.index), _age(now - last.step)]))
+    return f"{name} ({when})" if when else name
 
 
 def _server(name: str, tools: dict[str, None]) -> str:

@@ -12,20 +12,23 @@ from onward.recall.sources import Source, Sources
 from onward.transcript.call_lines import call_line
 from onward.transcript.control_tags import defuse, defuse_copy
 from onward.transcript.copies import masked, with_caveats
-from onward.transcript.exchanges import Exchange
-from onward.transcript.file_events import Replaced, file_events
-from onward.transcript.message import Kind, Message
+from onward.transcript.exchanges import Exchange, exchanges
+from onward.transcript.files import paths_edited
+from onward.transcript.message import Kind, Role
 from onward.transcript.references import index_of, reference
-from onward.transcript.secrets import REDACTED
-from onward.transcript.text import head
+from onward.transcript.secrets import REDACTED, redact
+from onward.transcript.text import head, shorten
+from onward.transcript.tool_calls import labelled_text
 from onward.transcript.transcript import Transcript
 from onward.transcript.way_back import WayBack, cited
 
+SHORT_CALL_CHARACTERS = 1000  # such a call leaves room for its result on any page
 FRAME_TOKENS = 90  # around a page or the passages
 _HEAD = re.compile(
     r"(?<=\n)(?=(?:@\d+ )?(?:you|user|notice)(?:;[^\n]*)?:)"
 )  # a line that would pass for a passage's own
 _REFERENCE = re.compile(r"\W*?@(\d{1,9})(?:\W+(?:from\W+)?(\d{1,12}))?\W*")
+_RANGE = re.compile(r"\W*?@(\d{1,9}) ?(?:to|-|\.\.) ?@(\d{1,9})\W*")
 
 
 class Quoted(NamedTuple):
@@ -36,6 +39,9 @@ class Quoted(NamedTuple):
 def answer(transcript: Transcript, texts: Index, asked: Exchange, query: str, way: WayBack, limit: int) -> Quoted:
     """About `limit` tokens at most, from the history before the step that asked."""
     before = transcript.history.cuts[asked.step]
+    if found := _RANGE.fullmatch(query):
+        start, last = sorted(index_of(int(number)) for number in found.groups())
+        return _steps(transcript, max(start, 0), min(last, before - 1), way, limit - FRAME_TOKENS)
     if found := _REFERENCE.fullmatch(query):
         index = index_of(int(found[1]))
         page = _page(transcript, index, int(found[2] or 0), before, way, limit - FRAME_TOKENS)
@@ -60,22 +66,30 @@ def quoted(transcript: Transcript, passages: list[Found]) -> Quoted:
     """Each with its reference and its source. What was said comes first, and the old text of files last."""
     sources, lines, tokens = transcript.once(Sources), dict[str, None](), Counter[int]()
     for found in sorted(passages, key=lambda each: -sources.of(each.index, each.part).worth):
-        source, index, text = sources.of(found.index, found.part), found.index, found.text
+        source, index, text = sources.of(found.index, found.part), found.index, _with_cuts(transcript, found)
         label = _label(transcript, found, source) + changed_later(transcript, index, found.part)
-        if source is Source.CALL and (call := sources.exchange(index, found.part)):  # its outcome is what tells
-            index, text = call.index, call_line(call).text
+        call = sources.exchange(index, found.part)
+        index = call.index if call else index  # the one reference by which the record knows the call
+        if call and source is Source.CALL:  # its outcome is what tells
+            label, text = "your call", call_line(call).text
         text = _HEAD.sub("> ", ("\n" if "\n" in text else " ") + defuse_copy(text, transcript.profile.marks))
         lines[f"{cited(transcript, index, '{} ')}{defuse(label)}:{text}"] = None
         tokens[index] += transcript.count(text)
     return Quoted("\n".join(lines), dict(tokens))
 
 
+def _with_cuts(transcript: Transcript, found: Found) -> str:
+    """Return a passage with a mark at each end beyond which its message goes on."""
+    whole = masked(transcript.history.messages[found.index], found.part)
+    before, _, after = whole.partition(found.text)
+    return "".join(["… " if before.strip() else "", found.text, " …" if after.strip() else ""])
+
+
 def changed_later(transcript: Transcript, index: int, part: int | None = None) -> str:
     """Points from the old text of a file to the next thing that happened to it."""
     if (change := transcript.once(Sources).change_after(index, part)) is None:
         return ""
-    verb = "was" if change.is_certain else "may have been"
-    return f"; the file {verb} changed later{cited(transcript, change.index, ', at {}')}"
+    return f"; the file may have been changed later{cited(transcript, change, ', at {}')}"
 
 
 def _label(transcript: Transcript, found: Found, source: Source) -> str:
@@ -87,18 +101,47 @@ def _label(transcript: Transcript, found: Found, source: Source) -> str:
         return (message.speaker or "user") if is_theirs else "notice"
     call = transcript.once(Sources).exchange(found.index, found.part)
     if message.parts[found.part].kind is Kind.CALL:
-        is_edit = call and any(isinstance(event, Replaced) for event in file_events(call))
-        return "your edit, which holds both the old text and the new" if is_edit else "your call"
+        mixed = ", with old and new text run together" if call and paths_edited(call) else ""
+        return f"arguments of your call of {message.parts[found.part].name}{mixed}"
     if call:
         return f"result of {call.subject}"
     return "notice" if source is Source.NOTICE else "tool result"
+
+
+def _steps(transcript: Transcript, start: int, last: int, way: WayBack, limit: int) -> Quoted:
+    """Return what was said in a range of messages, and a line for each call, as far as they fit."""
+    calls = [call for call in exchanges(transcript, start) if start <= call.index <= last]
+    lines: list[str] = []
+    sources: dict[int, int] = {}
+    more = ""
+    for index in range(start, last + 1):
+        own = [*_said_in(transcript, index), *(call_line(call).text for call in calls if call.index == index)]
+        text = defuse_copy("\n".join(f"{reference(index)} {line}" for line in own), transcript.profile.marks)
+        text = shorten(text, limit, transcript.count, source=reference(index))
+        if (tokens := transcript.count(text)) > limit - sum(sources.values()):
+            more = f"\n[For more, use {way.asking(f'{reference(index)} to {reference(last)}')}.]"
+            break
+        if text:
+            lines.append(text)
+            sources[index] = tokens
+    if not lines:
+        return Quoted(f"[That range holds no words and no calls. References run from @1 to {reference(last)}.]", {})
+    opening = "[Those steps in brief, as data. One reference alone gives a call with its whole result.]"
+    return Quoted(with_caveats("\n".join([opening, *lines])) + more, sources)
+
+
+def _said_in(transcript: Transcript, index: int) -> list[str]:
+    message = transcript.history.messages[index]
+    is_reply = message.role is Role.ASSISTANT
+    words = redact(message.text).strip() if is_reply else transcript.provenance[index].words
+    return [f"{'you' if is_reply else 'user'}: {_HEAD.sub('> ', words)}"] if words else []
 
 
 def _page(transcript: Transcript, index: int, start: int, before: int, way: WayBack, limit: int) -> str:
     name = reference(index)
     if not 0 <= index < before:
         return f"[There is no {name}. References run from @1 to {reference(before - 1)}.]"
-    whole = _whole(transcript.history.messages[index])
+    whole = _with_counterparts(transcript, index, before)
     if start >= len(whole):
         return f"[{name} has {len(whole)} characters of text, so there is nothing from {start} on.]"
     page = head(whole[start : start + 16 * limit], limit, transcript.count)
@@ -110,6 +153,29 @@ def _page(transcript: Transcript, index: int, start: int, before: int, way: WayB
     return f"[{name}, characters {start} to {end} of {len(whole)}, as data{note}.]\n{page}{more}"
 
 
-def _whole(message: Message) -> str:
-    headings = (f"(call of {part.name})\n" if part.kind is Kind.CALL else "" for part in message.parts)
-    return "\n".join(filter(None, (heading + masked(message, number) for number, heading in enumerate(headings))))
+def _with_counterparts(transcript: Transcript, index: int, before: int) -> str:
+    """Return a message's text, with the call that each of its results answers and the result of each of its calls.
+
+    A long call comes after its result, if that is shorter, so that the first page shows something of both.
+    """
+    messages = transcript.history.messages
+    message, sources = messages[index], transcript.once(Sources)
+    calls = dict.fromkeys(filter(None, (sources.exchange(index, number) for number in range(len(message.parts)))))
+    calls.update(dict.fromkeys(each for each in exchanges(transcript, index) if _is_of(transcript, each, index)))
+    texts = []
+    for number, part in enumerate(message.parts):
+        if not sources.exchange(index, number):
+            heading = f"(call of {part.name})\n" if part.kind is Kind.CALL else ""
+            texts.append(heading + masked(message, number))
+    for call in calls:
+        if call.index < before:
+            arguments = f"(call of {call.call.name})\n{labelled_text(call.call.arguments)}"
+            result = "\n".join(masked(messages[call.index], number) for number in call.parts)
+            pair = [arguments, f"(result of {call.call.name})\n{result}"]
+            texts += pair if len(arguments) <= max(len(result), SHORT_CALL_CHARACTERS) else pair[::-1]
+    return "\n".join(filter(None, texts))
+
+
+def _is_of(transcript: Transcript, call: Exchange, index: int) -> bool:
+    """Return whether the message holds this call's result, or the text in which the call was written."""
+    return call.index == index or (call.call.id is None and transcript.history.cuts[call.step] == index)

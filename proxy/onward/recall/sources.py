@@ -7,21 +7,18 @@ files, and most of those have been changed or read again since.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from onward.agents.tools import Does
-from onward.transcript.doubt import disturbances
-from onward.transcript.exchanges import Exchange, per_exchange
-from onward.transcript.file_events import Doubted, Replaced, Seen, Written, file_events, has_failed_to_edit
+from onward.transcript.exchanges import Exchange, exchanges, per_exchange
+from onward.transcript.files import base_name, paths_edited, paths_read, with_extension, words_in
 from onward.transcript.message import Kind, Role
-from onward.transcript.paths import Segments, may_be_same, segments
 from onward.transcript.results import Nature, nature
+from onward.transcript.tool_calls import values_text
 from onward.transcript.transcript import Transcript
 from onward.transcript.way_back import queries
 
 BARE_CHARACTERS = 400  # arguments up to this size are told by their call's line; longer ones hold text of their own
-MOST_NAMESAKES = 20  # changed files of one name that a read is compared with: the nearest
 _MATCH = re.compile(r"^([\w./-]{1,300}\.\w{1,8}):", re.M)
 
 
@@ -44,50 +41,37 @@ class Source(Enum):
 _WORTH = dict(zip(Source, (1.5, 1.5, 1.2, 1.0, 0.8, 0.6, 0.4, 0.0), strict=True))
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
-    index: int
-    is_certain: bool
+@per_exchange
+def _files_shown(call: Exchange) -> set[str]:
+    """Return the base names of the files whose text is in a call or its result."""
+    matched = _MATCH.findall(call.result.text) if nature(call) is Nature.LOOK else []
+    return set(map(base_name, [*paths_read(call), *paths_edited(call), *matched]))
 
 
 @per_exchange
-def _matched_in(search: Exchange) -> list[str]:
-    """The files whose lines a search shows."""
-    if nature(search) is not Nature.LOOK:
-        return []
-    return list(dict.fromkeys(_MATCH.findall(search.result.text)))[:MOST_NAMESAKES]
+def _files_at_risk(call: Exchange) -> set[str]:
+    """Return the base names of the files that a call may have changed, because it names them and does not only look."""
+    if nature(call) in (Nature.FILE, Nature.LOOK) or call.shape.does in (Does.TODO, Does.PLAN, Does.ASK):
+        return set()
+    return set(map(base_name, paths_edited(call))) or with_extension(words_in(values_text(call.call.arguments)))
 
 
 class Sources:
     def __init__(self, transcript: Transcript) -> None:
-        self._transcript = transcript
+        # The transcript caches this object. A reference back would keep a released history until a full collection.
+        self._history = transcript.history
+        self._provenance = transcript.provenance
         self._exchanges: dict[tuple[int, int], Exchange] = {}  # by the message and part of its call, and of its result
-        self._changes: dict[Exchange, Change] = {}  # the next to a file whose text it holds
-        later: dict[str, dict[Segments, Change]] = {}  # by the last name of a path, nearest last
-
-        def note(names: Segments, change: Change) -> None:
-            namesakes = later.setdefault(names[-1], {})
-            namesakes.pop(names, None)
-            namesakes[names] = change
-            if len(namesakes) > MOST_NAMESAKES:
-                del namesakes[next(iter(namesakes))]
-
-        for index, exchange, disturbance in reversed(transcript.once(disturbances)):
-            events = file_events(exchange) if exchange else []
-            shown = [each.path for each in events if isinstance(each, Seen | Written | Replaced)]
-            for names in map(segments, shown or (_matched_in(exchange) if exchange else [])):
-                changes = [change for path, change in later.get(names[-1], {}).items() if may_be_same(path, names)]
-                if exchange and changes:
-                    self._changes[exchange] = changes[-1]
-            for names in (names for paths in disturbance.ends.values() for names in paths) if disturbance else ():
-                note(names, Change(index, is_certain=False))
-            for event in (event for event in events if not isinstance(event, Seen)):
-                note(segments(event.path), Change(index, is_certain=not isinstance(event, Doubted)))
-            if exchange:
-                self._place(exchange)
+        self._changes: dict[Exchange, int] = {}  # the next message that may have changed a file whose text it holds
+        next_change: dict[str, int] = {}
+        for exchange in reversed(exchanges(transcript)):
+            if changed := _files_shown(exchange) & next_change.keys():
+                self._changes[exchange] = min(next_change[name] for name in changed)
+            next_change.update(dict.fromkeys(_files_at_risk(exchange), exchange.index))
+            self._place(exchange)
 
     def _place(self, exchange: Exchange) -> None:
-        history = self._transcript.history
+        history = self._history
         self._exchanges |= {(exchange.index, number): exchange for number in exchange.parts}
         for index in range(history.cuts[exchange.step], exchange.index):
             for number, part in enumerate(history.messages[index].parts):
@@ -97,14 +81,14 @@ class Sources:
     def exchange(self, index: int, part: int) -> Exchange | None:
         return self._exchanges.get((index, part))
 
-    def change_after(self, index: int, part: int | None) -> Change | None:
-        """To a file whose text is in this part of a message, or in any."""
-        parts = range(len(self._transcript.history.messages[index].parts)) if part is None else [part]
+    def change_after(self, index: int, part: int | None) -> int | None:
+        """Return the next message that may have changed a file whose text is in this part of a message, or in any."""
+        parts = range(len(self._history.messages[index].parts)) if part is None else [part]
         held = (each for number in parts if (each := self.exchange(index, number)))
         return next((self._changes[each] for each in held if each in self._changes), None)
 
     def of(self, index: int, number: int) -> Source:
-        message, said = self._transcript.history.messages[index], self._transcript.provenance[index]
+        message, said = self._history.messages[index], self._provenance[index]
         part, exchange = message.parts[number], self.exchange(index, number)
         is_call = part.kind is Kind.CALL
         if message.role is Role.ASSISTANT and not is_call:
@@ -115,7 +99,7 @@ class Sources:
             return Source.NOTHING if is_call else Source.OUTCOME
         does, is_look = exchange.shape.does, nature(exchange) in (Nature.FILE, Nature.LOOK)
         is_receipt = does in (Does.EDIT, Does.TODO) and nature(exchange) is Nature.LOG and not is_call
-        if queries(exchange) or (is_call and is_look) or (is_receipt and not has_failed_to_edit(exchange.result)):
+        if queries(exchange) or (is_call and is_look) or (is_receipt and not exchange.result.failed):
             return Source.NOTHING
         if is_call and (exchange.shape.ends_turn or does is Does.PLAN):
             return Source.YOU

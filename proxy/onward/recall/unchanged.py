@@ -6,9 +6,8 @@ import re
 
 from onward.agents.tools import Does
 from onward.transcript.exchanges import Exchange, exchanges
-from onward.transcript.file_events import Seen, file_events
-from onward.transcript.file_text import UNCHANGED_CHARS, says_unchanged
-from onward.transcript.paths import may_be_same, segments
+from onward.transcript.files import paths_read
+from onward.transcript.output import UNCHANGED_CHARACTERS, says_unchanged
 from onward.transcript.transcript import Transcript
 
 # "3 files left unchanged" reports an outcome. A result that points back says so.
@@ -16,22 +15,26 @@ _POINTS_BACK = re.compile(r"(?i)\b(?:since|previous|last|earlier|above|before|sn
 _OF_A_SCREEN = re.compile(r"(?i)browser|playwright|snapshot|screen|\bpage\b")
 
 
-def referred_to(transcript: Transcript, again: Exchange) -> Exchange | None:
-    """The latest result that showed the same file or the same screen; else that of the same call."""
+def referred_to(transcript: Transcript, again: Exchange) -> list[Exchange]:
+    """Return the latest result that showed the same file or the same screen, or else that of the same call.
+
+    The latest result about a screen may show only what changed, so the same tool's latest result follows it.
+    """
     does, text = again.shape.does, again.result.text
     if does is Does.EDIT or not says_unchanged(text) or (does is Does.RUN and not _POINTS_BACK.search(text)):
-        return None
+        return []
     earlier = [
         each
         for each in reversed(exchanges(transcript))
-        if each.index < again.index and each.parts and not (says_unchanged(each.result.text) or each.result.refused)
+        if each.index < again.index and each.parts and not (says_unchanged(each.result.text) or each.result.failed)
     ]
-    if paths := [segments(event.path) for event in file_events(again)]:
-        return next((each for each in earlier if _is_same_call(each, again) or _shows(each, paths[0])), None)
+    if paths := paths_read(again):
+        return [each for each in earlier if _is_same_call(each, again) or _shows(each, paths[0])][:1]
     if not again.command and _OF_A_SCREEN.search(f"{again.call.name} {text}"):  # any call may have changed that
-        kin = (each for each in earlier if _family(each.call.name) == _family(again.call.name))
-        return next((each for each in kin if len(each.result.text) >= UNCHANGED_CHARS), None)
-    return next((each for each in earlier if _is_same_call(each, again)), None)
+        kin = [each for each in earlier if _family(each.call.name) == _family(again.call.name)]
+        screens = [each for each in kin if len(each.result.text) >= UNCHANGED_CHARACTERS]
+        return screens[:1] + [each for each in screens if each.call.name == again.call.name][:1]
+    return [each for each in earlier if _is_same_call(each, again)][:1]
 
 
 def _is_same_call(one: Exchange, other: Exchange) -> bool:
@@ -41,9 +44,10 @@ def _is_same_call(one: Exchange, other: Exchange) -> bool:
     return all(other.call.arguments.get(key) == value for key, value in one.call.arguments.items())
 
 
-def _shows(exchange: Exchange, path: tuple[str, ...]) -> bool:
-    reads = (event for event in file_events(exchange) if isinstance(event, Seen) and event.output)
-    return any(may_be_same(segments(read.path), path) for read in reads)
+def _shows(exchange: Exchange, path: str) -> bool:
+    """Return whether a call read this path, or the same one spelt from another directory."""
+    spellings = (sorted([f"/{path}", f"/{read}"], key=len) for read in paths_read(exchange))
+    return any(longer.endswith(shorter) for shorter, longer in spellings)
 
 
 def _family(tool: str) -> str:

@@ -1,4 +1,4 @@
-"""A call in one line: the tool, its telling arguments and its outcome. The line only quotes; it never concludes."""
+"""A call in one line: the tool, its arguments and its outcome. The line only quotes; it never concludes."""
 
 from __future__ import annotations
 
@@ -10,34 +10,41 @@ from typing import NamedTuple
 
 from onward.agents.tools import Does
 from onward.transcript.exchanges import Exchange, per_exchange
-from onward.transcript.file_events import has_failed_to_edit, is_understood
-from onward.transcript.file_text import unwrapped
+from onward.transcript.files import paths_edited, paths_read
+from onward.transcript.output import past_output
 from onward.transcript.results import Nature, nature
 from onward.transcript.secrets import redact, redact_field
-from onward.transcript.text import SIFTED_CHARACTERS, ends
-from onward.transcript.tool_calls import one_line, paths
+from onward.transcript.text import SIFTED_CHARACTERS
+from onward.transcript.tool_calls import Arguments, first_string, one_line
 
-# In characters. A line is about 30 tokens, and up to 150 for a call with many arguments and a detailed answer.
-COMMAND, VALUE, FIELDS, OUTCOME, REASON = 160, 80, 300, 200, 120
-LONGEST_WORD, LONGEST_URL = 80, 1000  # a longer one is data
-MOST_REASONS = 3  # lines of one failure
-SEARCHED = 4000  # characters at the end of an output, for those lines; and of a value, for its figures
-_CD = re.compile(r"""\Acd ["']?[^\n&;]{1,300}?(/[^/\n&;"']{1,60})["']? ?(&&|;|\n)""")
-_URL, _BREAK = re.compile("://"), re.compile(r"\n\s*")
-_WORD, _WITH_SPACES = re.compile(r"\S+"), re.compile(r"\S+(?: +(?= ))?")  # in a command, their number may matter
-_DECORATION = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]|[=_*─-]{8,}")
+# Limits in characters. A line is about 30 tokens, and up to 150 for a call with many arguments and a detailed result.
+COMMAND_CHARACTERS = 160
+SIDE_EFFECT_CHARACTERS = 400  # for a one-line command that may have had a side effect, whose amounts and ids matter
+VALUE_CHARACTERS = 80
+FIELDS_CHARACTERS = 300
+OUTCOME_CHARACTERS = 200
+RECEIPT_CHARACTERS = 40  # an edit's answer is quoted up to the first line break after so many
+MAX_WORD_CHARACTERS = 300  # a longer word is data, and may be cut
+MAX_URL_CHARACTERS = 2000
+SHORT_ARGUMENT_CHARACTERS = 20  # a mode such as "insert" or "append"
+
+LINE_BREAK = " ⏎ "
+_LEADING_CD = re.compile(r"cd [^\n&;]{1,300}(?:&&|;|\n)")
+_DECORATION = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]|(?<!\S)[=_*─-]{8,}(?!\S)")
+_NUMBERED_LINE = re.compile(r"\n *\d+[\t→]")
 _FIGURE = re.compile(r"://|\d\d|\d[.,]\d|[$€£¥]\d|\w@\w")
-_STATED = re.compile(
-    r"\w(?:Error|Exception): |\berror(?: TS\d+|\[\w+\])?: |^(?:--- )?FAIL\b|\bFAILED\b|\b[1-9]\d* failed|^fatal: "
-)
-_HINTED = re.compile(r"(?i)\berror\b|\bfail|not found|no such|denied|timed out|cannot")
-_STATUS_LINE = re.compile(r"(?i)^\W{0,2}(?:exit code:?|command exited with code) -?\d+\W{0,2}$\n?", re.M)
 _VERDICT_KEY = re.compile(r"(?i)status|state|error|reason|result|success|^ok$|outcome|message|code")
+_MODE_KEY = re.compile(r"(?i)^command$|mode|encoding")
+_PERMISSION_KEY = re.compile(r"(?i)sandbox|escalat|background")  # says how a command was run
+_AGENT_LABEL_KEYS = ("description", "task_name", "subagent_type", "agent_type", "agent_name")
+_PLEASANTRY = re.compile(
+    r"(?i)(?:perfect|great|excellent|good|ok(?:ay)?|done)[!.]|(?:now )?(?:I (?:now )?have|let me) "
+)
 
 
 class CallLine(NamedTuple):
     call: str
-    verdict: str  # the harness's, if it says that the call failed
+    verdict: str  # the harness's, if it reports that the call failed
     outcome: str
     has_all: bool  # of the result
 
@@ -47,108 +54,169 @@ class CallLine(NamedTuple):
 
 
 @per_exchange
-def output_of(exchange: Exchange) -> str:
-    """Its result without secrets and without the harness's wrapping."""
-    text = unwrapped(redact(ends(exchange.result.text, 2 * SIFTED_CHARACTERS))).strip()
-    return _STATUS_LINE.sub("", text).strip() if exchange.command and exchange.result.status is not None else text
-
-
-@per_exchange
 def call_line(exchange: Exchange) -> CallLine:
+    """Describe a call and its result in one line, without secrets."""
     outcome, has_all = _outcome(exchange)
-    call = " ".join(filter(None, [one_line(exchange.call.name), _arguments(exchange)]))
+    edited = paths_edited(exchange)
+    named = [] if edited and all(path in outcome for path in edited) else edited  # most receipts repeat the path
+    arguments = _file_arguments(exchange, named) if edited else _arguments(exchange)
+    call = " ".join(filter(None, [one_line(exchange.call.name), arguments]))
+    return CallLine(call, _verdict(exchange), outcome, has_all)
+
+
+def brief(text: str, characters: int) -> str:
+    """Return the start of a text on one line. It is cut once, after a whole word or URL."""
+    text = _on_one_line(text[: characters + 2 * MAX_URL_CHARACTERS])
+    if len(text) <= characters:
+        return text
+    start = text.rfind(" ", 0, characters) + 1
+    word = text[start:].partition(" ")[0]
+    is_data = len(word) > (MAX_URL_CHARACTERS if "://" in word else MAX_WORD_CHARACTERS)
+    end = max(characters, start + VALUE_CHARACTERS // 2) if is_data else start + len(word)
+    return text if end >= len(text) else f"{text[:end].removesuffix(LINE_BREAK.rstrip())} …"
+
+
+def findings(report: str) -> str:
+    """Return a sub-agent's report without a short opening paragraph such as "Perfect! Now I can answer"."""
+    opening, _, rest = report.partition("\n\n")
+    is_pleasantry = len(opening) <= OUTCOME_CHARACTERS and _PLEASANTRY.match(opening)
+    return rest.lstrip("-\n") if is_pleasantry and len(rest) > OUTCOME_CHARACTERS else report
+
+
+def _on_one_line(text: str) -> str:
+    return LINE_BREAK.join(line.strip() for line in text.splitlines() if line.strip())
+
+
+def _verdict(exchange: Exchange) -> str:
     result = exchange.result
-    verdict = f"exit {result.status}" if exchange.command and result.status else "error" if result.flagged else ""
-    return CallLine(call, verdict, outcome, has_all)
-
-
-def reasons(output: str) -> str:
-    """The lines in which an output says what went wrong."""
-    lines = _DECORATION.sub("", output[-SEARCHED:]).splitlines()
-    stated = list(dict.fromkeys(one_line(line, REASON) for line in lines if _STATED.search(line)))
-    hinted = [one_line(line, REASON) for line in lines if _HINTED.search(line)][-1:]
-    more = [f"and {len(stated) - MOST_REASONS} more"] if len(stated) > MOST_REASONS else []
-    return "; ".join([*(stated[-MOST_REASONS:] or hinted), *more])
-
-
-def brief(text: str, characters: int, figure: re.Pattern[str] = _FIGURE, word: re.Pattern[str] = _WORD) -> str:
-    """The start of a text in whole words, and from the rest as much again of its amounts, ids and URLs."""
-    words, kept, left = word.findall(text, 0, SEARCHED), list[str](), characters
-    is_cut = len(text) > SEARCHED
-    for each in words[: -1 if is_cut and len(words) > 1 else None]:
-        is_data = len(each) > (LONGEST_URL if "://" in each else LONGEST_WORD + characters)
-        if left > 0 or (left > -characters and figure.search(each) and not is_data):
-            kept.append(each[:LONGEST_WORD] + "…" if is_data else each)
-            left -= len(kept[-1]) + 1
-        elif kept[-1] != "…":
-            kept.append("…")
-    return " ".join([*kept, "…"] if is_cut and kept[-1:] != ["…"] else kept)
+    if result.status:
+        return f"exit {result.status}"
+    return "error" if result.flagged else ""
 
 
 def _arguments(exchange: Exchange) -> str:
-    shape, arguments = exchange.shape, exchange.call.arguments
+    does, arguments = exchange.shape.does, exchange.call.arguments
     if exchange.command:
         return _command(exchange)
-    if shape.does in (Does.READ, Does.EDIT) and is_understood(exchange) and (named := paths(shape, arguments)):
-        lines = (f"{key}={value}" for key, value in arguments.items() if type(value) is int)
-        return brief(redact(" ".join([*named, *lines])), FIELDS)
-    return "" if shape.does is Does.TODO else _fields(arguments)[0]
+    if named := paths_read(exchange):
+        return _file_arguments(exchange, named)
+    if does is Does.AGENT:
+        return agent_label(arguments)
+    return "" if does is Does.TODO else _fields(arguments)[0]
+
+
+def agent_label(arguments: Arguments) -> str:
+    """Return the name that a call gives its sub-agent's task, or else the first words of the prompt."""
+    prompt = first_string(arguments, ("message", "prompt", "task", "tasks"))
+    label = first_string(arguments, _AGENT_LABEL_KEYS[:2]) or prompt or first_string(arguments, _AGENT_LABEL_KEYS)
+    return brief(redact(label[:SIFTED_CHARACTERS]), VALUE_CHARACTERS)
+
+
+def _file_arguments(exchange: Exchange, named: list[str]) -> str:
+    """Return the paths, with the options that change what was read or written."""
+    options = []
+    for key, value in exchange.call.arguments.items():
+        is_mode = isinstance(value, str) and _MODE_KEY.search(key) and len(value) <= SHORT_ARGUMENT_CHARACTERS
+        is_range = isinstance(value, list) and value and all(type(each) is int for each in value)
+        if is_mode or is_range or (isinstance(value, int) and value is not False):
+            options.append(f"{key}={value}")
+    return brief(redact(" ".join([*named, *options])), FIELDS_CHARACTERS)
 
 
 def _command(exchange: Exchange) -> str:
-    """One that may have had a side effect keeps its whole directory, and its figures."""
     script = redact(exchange.command).strip()
-    if nature(exchange) is not Nature.IRREPLACEABLE:
-        return brief(_BREAK.sub(" ⏎ ", _CD.sub(r"cd …\1 \2", script)), COMMAND, _URL, _WITH_SPACES)
-    place = f"(in {brief(exchange.directory, FIELDS)}) " if exchange.directory else ""
-    return place + brief(_BREAK.sub(" ⏎ ", script), COMMAND, word=_WITH_SPACES)
+    has_side_effect = nature(exchange) is Nature.IRREPLACEABLE
+    is_one_line = "\n" not in script.replace("\\\n", "")
+    characters = SIDE_EFFECT_CHARACTERS if has_side_effect and is_one_line else COMMAND_CHARACTERS
+    if change_of_directory := _LEADING_CD.match(script):
+        characters += change_of_directory.end()
+    place = (
+        f"(in {brief(redact(exchange.directory), FIELDS_CHARACTERS)}) "
+        if has_side_effect and exchange.directory
+        else ""
+    )
+    options = [
+        f"{key}={value}"
+        for key, value in exchange.call.arguments.items()
+        if _PERMISSION_KEY.search(key) and (value is True or (isinstance(value, str) and value.isidentifier()))
+    ]
+    return place + (f"({brief(' '.join(options), VALUE_CHARACTERS)}) " if options else "") + brief(script, characters)
 
 
 def _outcome(exchange: Exchange) -> tuple[str, bool]:
-    does, result, kind = exchange.shape.does, exchange.result, nature(exchange)
-    has_failed = has_failed_to_edit(result) if does is Does.EDIT else result.failed
-    is_routine = does in (Does.EDIT, Does.TODO) and kind is Nature.LOG
-    is_long_look = kind in (Nature.FILE, Nature.LOOK) and (kind is Nature.FILE or len(result.text) > OUTCOME)
-    if not has_failed and (is_routine or is_long_look):
-        return "", is_routine
-    output = output_of(exchange)
-    told, has_all = _of_command(output, kind, has_failed) if exchange.command else _of_answer(output)
-    return told or "no output", has_all
-
-
-def _of_command(output: str, kind: Nature, has_failed: bool) -> tuple[str, bool]:
-    if len(output) <= OUTCOME:
-        return " ⏎ ".join(" ".join(line.split()) for line in output.splitlines() if line.strip()), True
-    first = output[:SEARCHED].splitlines()[0] if kind is Nature.IRREPLACEABLE and not has_failed else ""
-    last = brief(_DECORATION.sub("", output[-SEARCHED:]).strip().rpartition("\n")[2], VALUE)
-    why = reasons(output) if has_failed or _STATED.search(output[-SEARCHED:]) else ""
-    return " … ".join([brief(first, VALUE), *filter(None, [why, "" if last in why else last])]).strip(), False
-
-
-def _of_answer(output: str) -> tuple[str, bool]:
+    """Return what the line quotes of the result, and whether that is all of it."""
+    does, kind, output = exchange.shape.does, nature(exchange), past_output(exchange)
+    if not exchange.result.failed:
+        if does is Does.TODO:
+            return "", True
+        if (kind is Nature.FILE and output) or (kind is Nature.LOOK and len(output) > OUTCOME_CHARACTERS):
+            return "", False
+    if not output:
+        return "no output", True
     if output.startswith(("{", "[")) and len(output) <= SIFTED_CHARACTERS:
         with contextlib.suppress(ValueError, RecursionError):
-            told, has_all = _fields(json.loads(output))
-            return told or brief(output, OUTCOME), has_all
-    told = brief(output, OUTCOME)
-    if told.endswith("…") and len(output) <= SEARCHED:  # a verdict often comes last
-        return f"{told} {' '.join(output[-VALUE // 2 :].split()[1:])}".strip(), False
-    return told, not told.endswith("…") and "… " not in told
+            told, has_all = _fields(json.loads(output, parse_float=str), with_nulls=True)
+            return told or brief(output, OUTCOME_CHARACTERS), has_all
+    if len(output) <= OUTCOME_CHARACTERS:
+        return _on_one_line(output), True
+    if does is Does.EDIT and _NUMBERED_LINE.search(output[-OUTCOME_CHARACTERS:]):  # it ends with the saved file
+        end = output.find("\n", RECEIPT_CHARACTERS)
+        return brief(output[:end] if end > 0 else output, OUTCOME_CHARACTERS).removesuffix(" …") + " …", False
+    if does in (Does.AGENT, Does.FETCH) and not exchange.result.failed:
+        return brief(findings(output) if does is Does.AGENT else output, OUTCOME_CHARACTERS), False
+    return _two_ends(output, with_start=kind is not Nature.LOG or exchange.result.status is None), False
 
 
-def _fields(data: object) -> tuple[str, bool]:
+def _two_ends(output: str, with_start: bool) -> str:
+    """Return the end of an output, where a program says how it went, and its first line, where a harness may."""
+    ending = _on_one_line(_DECORATION.sub("", output[-MAX_URL_CHARACTERS:]))
+    if len(ending) <= OUTCOME_CHARACTERS and len(output) <= MAX_URL_CHARACTERS:
+        return ending
+    end = _last_words(ending)
+    lines = output.count("\n") + 1
+    cut = f"[… {lines} lines in all …]" if lines > 1 else "…"
+    if not with_start:
+        return f"{cut} {end}"
+    first_line = _DECORATION.sub("", output[:MAX_URL_CHARACTERS]).strip().partition("\n")[0]
+    start = brief(first_line, VALUE_CHARACTERS).removesuffix(" …")
+    if len(output) <= MAX_URL_CHARACTERS and len(start) + len(end) >= len(ending) - len(LINE_BREAK):
+        return ending
+    return f"{start} {cut} {end}"
+
+
+def _last_words(text: str) -> str:
+    """Return about OUTCOME_CHARACTERS from the end of a text, from the start of a line or else of a word."""
+    cut = max(0, len(text) - OUTCOME_CHARACTERS)
+    if (line_break := text.find(LINE_BREAK, cut)) >= 0:
+        return text[line_break + len(LINE_BREAK) :]
+    start = text.rfind(" ", 0, cut) + 1
+    is_data = cut - start > MAX_WORD_CHARACTERS and "://" not in text[start:cut]
+    return text[cut if is_data else start :]
+
+
+def _fields(data: object, with_nulls: bool = False) -> tuple[str, bool]:
     """As `key=value`, and whether that is all. Verdicts get their space first, then figures, then the rest."""
-    leaves = list(_leaves(data))
-    ranks = [(not _VERDICT_KEY.search(key), not _FIGURE.search(value[:VALUE])) for key, value in leaves]
-    kept, left, has_all = dict[int, str](), FIELDS, len(leaves) < FIELDS
-    for at in sorted(range(len(leaves)), key=lambda at: (leaves[at][0].count("."), ranks[at])):
+    leaves = [(key, value) for key, value in _leaves(data) if with_nulls or value != "null"]
+    ranks = [(not _VERDICT_KEY.search(key), not _FIGURE.search(value[:VALUE_CHARACTERS])) for key, value in leaves]
+    kept: dict[int, str] = {}
+    left = FIELDS_CHARACTERS
+    has_all = len(leaves) < FIELDS_CHARACTERS
+    for at in sorted(
+        range(len(leaves)), key=lambda at: (leaves[at][0].count("."), _positions(leaves[at][0]), ranks[at])
+    ):
         if left <= 0:
-            return " ".join([*(kept[each] for each in sorted(kept)), "…"]), False
+            return " ".join([*(kept[each] for each in sorted(kept)), "(and more fields)"]), False
         key, value = leaves[at]
-        whole = redact_field(key, value)
-        kept[at] = brief(whole, max(VALUE, FIELDS // len(leaves)))
-        left, has_all = left - len(kept[at]), has_all and kept[at].split() == whole.split()
+        whole = redact_field(key, f"'{value}'" if value.startswith('"') else value)
+        kept[at] = brief(whole, max(VALUE_CHARACTERS, FIELDS_CHARACTERS // len(leaves)))
+        left -= len(kept[at])
+        has_all = has_all and not kept[at].endswith(" …")
     return " ".join(kept[each] for each in sorted(kept)), has_all
+
+
+def _positions(path: str) -> list[int]:
+    """Return the list indices in a path, so that one item of a list is finished before the next is begun."""
+    return [int(key) for key in path.split(".") if key.isdecimal() and len(key) < 4]
 
 
 def _leaves(data: object) -> Iterator[tuple[str, str]]:
@@ -159,6 +227,7 @@ def _leaves(data: object) -> Iterator[tuple[str, str]]:
             yield path, f"[{', '.join(map(str, value))}]"
         elif isinstance(value, dict | list):
             inner = value.items() if isinstance(value, dict) else enumerate(value)
-            waiting += [(f"{path}.{key}" if path else str(key), each) for key, each in inner][: FIELDS - len(waiting)]
-        elif value is not None and value != "":
+            children = [(f"{path}.{key}" if path else str(key), each) for key, each in inner]
+            waiting += children[: FIELDS_CHARACTERS - len(waiting)]
+        elif value != "":
             yield path, value if isinstance(value, str) else json.dumps(value)

@@ -1,8 +1,10 @@
-"""Pairs each call with its answer, and says whether it worked.
+"""Pairs each call with its result.
 
 Call ids may repeat, so a result answers only the step that it follows. An agent without native tools writes its
-call in its text, as XML or a fenced command, and the next user message is the answer. Few clients flag a failure:
-it is read from the two ends of the answer, where harnesses put their verdict.
+call in its text, as XML or a fenced command, and the next user message is the result.
+
+An outcome is taken only from structure: the API's error flag, or a report in the place where this agent's harness
+puts one. The words of an output are never read as a verdict.
 """
 
 from __future__ import annotations
@@ -11,50 +13,21 @@ import functools
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from onward.agents import ANY_AGENT
+from onward.agents.profile import Marks
 from onward.agents.tools import Does, Shape, Shapes
+from onward.transcript.commands import CommandKind, kind_of
 from onward.transcript.message import Kind, Message, Part, Role
-from onward.transcript.shell import Effects, effects, unreadable
-from onward.transcript.tool_calls import Arguments, arguments_of, command, program_around, shape_of, subject_of
+from onward.transcript.tool_calls import Arguments, arguments_of, command, has_more_than_commands, shape_of, subject_of
 from onward.transcript.transcript import Transcript
 
 T = TypeVar("T")
-EDGE_CHARS = 200  # at each end of an answer: holds the verdict, and little of the output
+EDGE_CHARS = 200  # at each end of a result, where a terminal shows itself
+REPORT_CHARACTERS = 1000  # at each end of a result, in which the harness's report is looked for
 
-_STATUS = re.compile(
-    r"(?:<returncode>|<exit_code>|\"exit_code\": ?|^exit code:? |^exit: "
-    r"|^\[?(?:the )?(?:command|process) [a-z ]{0,24}(?:code|status):? |\. exit code: )(-?\d{1,10})",
-    re.M,
-)
-_REFUSED = re.compile(
-    r"\s*(?:\[[^\n]{0,400}\] Result:\s*)?(?:<tool_use_error>|<error|\[?error\b[]: ]|\{\s?\"error\": ?[\"{]|failed to"
-    r"|could not|cannot |unable to|no replacement|no match|found \d+ occurrences|file (?:not found|has"
-    r" not been read|does not exist)|string to replace not|no changes|ENOENT|EISDIR|EACCES|permission denied"
-    r"|(?:apply_patch|patch|edit|validation|tool execution|the tool execution) (?:verification )?(?:failed|rejected)"
-    r"|(?:\w{1,20} ){0,3}(?:spawn|start|launch) failed"
-    r"|the user (?:doesn't want|denied|rejected)|your proposed edit has introduced|invalid |错误|失败)",
-    re.I,
-)
-_CUT_SHORT = re.compile(
-    r"(?i)\W{0,4}(?:(?:(?:tool|execution|operation|request|command|task|agent|call|was) ){0,3}"
-    r"(?:aborted|cancell?ed|interrupted|timed out)\b|API error)"
-)
-# Words of a harness's verdict. Whichever kind comes first decides, as in "not applied" and "applied, with errors".
-_VERDICT = re.compile(
-    r"(?i)(?P<no>\b(?:not(?! need)|cannot|fail(?:ed|ure)?|error|unable|invalid|denied|rejected|refused|must|but|exceeds"
-    r"|too (?:large|big|long)|no such|modified since)\b|n't\b|\b(?:success|ok)\W{1,4}false|失败|错误|未|无法|不存在)"
-    r"|\b(?:success\w*|updated|created|edited|applied|wrote|written|replaced|saved|approved|accepted)\b|成功"
-)
-# Further signs that an edit was made: a bare receipt, or the change itself.
-_RECEIPT = re.compile(
-    r"(?i)\A\W*(?:ok|done|true)?\W*\Z|\b(?:modified|patched|inserted|overwrote|bytes)\b|\bok\W{1,4}true"
-    r"|^(?:@@|\+\+\+) |\[File: |已",
-    re.M,
-)
-_NAMES = re.compile(r"\[\w+ for [^\n]*\] Result:|[\w.~-]*[/\\][\w./\\-]*|\w[\w-]*\.\w+", re.A)
 _TERMINAL = re.compile(r"<returncode>|OBSERVATION:|Observation:|[Tt]erminal (?:Output|state):|bash-\$|[Ee]xit code")
 _FENCE = re.compile(r"^```(\w*)[ \t\r]*\n", re.M)
 _SHELLS = frozenset({"bash", "sh", "shell", "zsh", "mswea_bash_command"})
@@ -63,13 +36,6 @@ _OPEN_FILE = re.compile(r"\[File: ([^\n]{1,300}?) \(\d+ lines total\)\]")
 _FILE_COMMANDS = frozenset({"open", "create", "edit", "insert"})  # SWE-agent's, typed like shell commands
 _DIRECTORY_KEYS = ("workdir", "cwd", "working_directory", "dir_path")
 _BACKGROUND_KEYS = ("run_in_background", "is_background", "background")
-_DETACHED = re.compile(
-    r"running with session ID|(?:running in|working in|moved to) (?:the )?background|[Aa]sync agent launched"
-)
-_COMPLAINT = re.compile(
-    r"(?:^|[>:] ?)(?:[\w/]{0,20}/)?(?:(?:ba|z|da)?sh|\(eval\)|cd|mkdir|cat|sed|head|tail|nl|tee|Get-Content) ?:[ \d]",
-    re.M,
-)
 _MCP_TOOLS = frozenset({"use_mcp_tool", "access_mcp_resource"})
 
 
@@ -80,57 +46,41 @@ class ToolCall(NamedTuple):
 
 
 class ToolResult(NamedTuple):
+    """A result's text, and what the harness reported with it."""
+
     text: str
-    flagged: bool = False
-
-    @property
-    def refused(self) -> bool:
-        """The tool itself turned the call down."""
-        return self.flagged or bool(_REFUSED.match(self.text, 0, 3 * EDGE_CHARS))
-
-    @property
-    def was_cut_short(self) -> bool:
-        """The call was stopped on its way, so some of it may have happened."""
-        return bool(_CUT_SHORT.match(self.text, 0, EDGE_CHARS))
-
-    @property
-    def says_no(self) -> bool:
-        """Only for a result whose first line is the harness's own, such as an edit's: output may hold any word."""
-        if self.refused or self.was_cut_short:
-            return True
-        verdict = _VERDICT.search(_NAMES.sub("", self.text[: 2 * EDGE_CHARS]).lstrip().partition("\n")[0])
-        return bool(verdict and verdict["no"])
-
-    @property
-    def says_yes(self) -> bool:
-        """Of an edit. The ways to turn one down have no end, so it takes a sign that it was made."""
-        start = self.text[: 4 * EDGE_CHARS]
-        is_affirmed = any(not each["no"] for each in _VERDICT.finditer(_NAMES.sub("", start)))
-        return not self.says_no and (is_affirmed or self.status == 0 or bool(_RECEIPT.search(start)))
-
-    @property
-    def complains(self) -> bool:
-        """Of a script: the shell, or one of the plainest commands, reports a fault, whatever the exit status."""
-        return any(_COMPLAINT.search(edge) for edge in (self.text[: 10 * EDGE_CHARS], self.text[-10 * EDGE_CHARS :]))
-
-    @property
-    def says_detached(self) -> bool:
-        return self.status is None and bool(_DETACHED.search(self.text, 0, EDGE_CHARS))
+    flagged: bool = False  # as an error
+    status: int | None = None  # the exit status of a command
+    job: str = ""  # the id of work that goes on in the background
 
     @property
     def failed(self) -> bool:
-        """Of a command: by its exit status, where that is stated."""
-        return self.refused if (status := self.status) is None else status > 0
+        return self.flagged if self.status is None else self.status != 0
 
-    @property
-    def status(self) -> int | None:
-        """The exit status of a command, where the harness states one."""
-        text = self.text
-        edges = (text if len(text) <= 2 * EDGE_CHARS else f"{text[:EDGE_CHARS]}\n…{text[-EDGE_CHARS:]}").lower()
-        if "code" not in edges and "exit" not in edges:
-            return None
-        found = _STATUS.search(edges)
-        return int(found[1]) if found else None
+
+def reported(patterns: tuple[str, ...], text: str) -> str | None:
+    """Return the group of the harness's report at either end of a result, or None if no pattern finds one."""
+    for pattern in map(_compiled, patterns):
+        found = pattern.match(text) or pattern.search(text, max(0, len(text) - REPORT_CHARACTERS))
+        if found:
+            return found[1] if pattern.groups else ""
+    return None
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.M)
+
+
+def _with_reports(result: ToolResult, shape: Shape, marks: Marks) -> ToolResult:
+    """Return the result with what the harness reports in its text. A file's text can hold no exit status."""
+    flagged = result.flagged or reported(marks.errors, result.text) is not None
+    if shape.does in (Does.READ, Does.SEARCH, Does.FETCH):
+        return ToolResult(result.text, flagged)
+    runs_command = shape.does in (Does.RUN, Does.POLL, Does.EDIT)
+    status = reported(marks.exit_statuses, result.text) if runs_command else None
+    job = reported(marks.background_jobs, result.text) or ""
+    return ToolResult(result.text, flagged, int(status[:10]) if status else None, job)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,15 +105,14 @@ class Exchange:
         return next((value for key in _DIRECTORY_KEYS if isinstance(value := self.call.arguments.get(key), str)), "")
 
     @property
-    def effects(self) -> Effects:
-        """Of its command, if it ran one."""
-        return _effects(self)
+    def command_kind(self) -> CommandKind:
+        return _command_kind(self)
 
     @property
     def is_detached(self) -> bool:
         """The call returned while its work went on."""
         is_asked = any(self.call.arguments.get(key) in (True, "true") for key in _BACKGROUND_KEYS)
-        return self.shape.background or is_asked or self.result.says_detached
+        return self.shape.background or is_asked or bool(self.result.job)
 
     @property
     def subject(self) -> str:
@@ -184,15 +133,12 @@ def per_exchange(derive: Callable[[Exchange], T]) -> Callable[[Exchange], T]:
 
 
 @per_exchange
-def _effects(exchange: Exchange) -> Effects:
+def _command_kind(exchange: Exchange) -> CommandKind:
     arguments = exchange.call.arguments
-    if arguments.get("is_input") in (True, "true"):  # typed into another program
-        return replace(unreadable(exchange.command), runs=[])
-    found = effects(exchange.command, exchange.directory)
-    if exchange.command and (program := program_around(exchange.shape, arguments)):
-        changes = [change._replace(document=None) for change in found.changes]
-        return replace(found, shown=None, patch="", changes=changes, suspect=program)
-    return found
+    is_typed_into_program = arguments.get("is_input") in (True, "true")
+    if is_typed_into_program or has_more_than_commands(exchange.shape, arguments):
+        return CommandKind.OTHER
+    return kind_of(exchange.command)
 
 
 def exchanges(transcript: Transcript, start: int = 0) -> list[Exchange]:
@@ -218,7 +164,8 @@ def _of_step(transcript: Transcript, step: int, end: int, in_text: bool) -> Iter
     said = ""
 
     def answered(call: ToolCall, result: ToolResult, index: int, parts: tuple[int, ...]) -> Exchange:
-        return Exchange(call, result, shape_of(call.name, call.arguments, shapes), step, index, parts)
+        shape = shape_of(call.name, call.arguments, shapes)
+        return Exchange(call, _with_reports(result, shape, transcript.profile.marks), shape, step, index, parts)
 
     for index, message in enumerate(transcript.history.messages[start:end], start):
         if message.role is Role.ASSISTANT:
@@ -232,7 +179,9 @@ def _of_step(transcript: Transcript, step: int, end: int, in_text: bool) -> Iter
         if said and message.role is Role.USER and (text := message.text):
             if call := _element(said, shapes) or _typed(said, text):
                 parts = tuple(number for number, part in enumerate(message.parts) if part.kind is Kind.TEXT)
-                yield answered(call, ToolResult(text.partition("<environment_details>")[0]), index, parts)
+                has_details = text.rstrip().endswith("</environment_details>")
+                result = ToolResult(text.rpartition("<environment_details>")[0] if has_details else text)
+                yield answered(call, result, index, parts)
             said = ""
 
 

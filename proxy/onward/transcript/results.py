@@ -5,8 +5,9 @@ from __future__ import annotations
 from enum import Enum, auto
 
 from onward.agents.tools import Does
+from onward.transcript.commands import CommandKind
 from onward.transcript.exchanges import Exchange, exchanges, per_exchange
-from onward.transcript.file_events import Seen, file_events, is_understood
+from onward.transcript.files import is_file_tool, paths_read
 from onward.transcript.transcript import Transcript
 
 
@@ -18,35 +19,33 @@ class Nature(Enum):
 
 
 _OF_ACT = {
-    Does.READ: Nature.LOOK,
+    Does.READ: Nature.FILE,
     Does.SEARCH: Nature.LOOK,
     Does.EDIT: Nature.LOG,
     Does.TODO: Nature.LOG,
     Does.STOP: Nature.LOG,
+}
+_OF_COMMAND = {
+    CommandKind.READ: Nature.FILE,
+    CommandKind.SEARCH: Nature.LOOK,
+    CommandKind.CHECK: Nature.LOG,
+    CommandKind.OTHER: Nature.IRREPLACEABLE,
 }
 
 
 @per_exchange
 def nature(exchange: Exchange) -> Nature:
     """What is not known to be repeatable is taken for irreplaceable: that mistake costs only tokens."""
-    does, events = exchange.shape.does, file_events(exchange)
-    if is_skill(exchange):
+    does = exchange.shape.does
+    if is_skill(exchange) or (does in (Does.READ, Does.EDIT) and not is_file_tool(exchange)):
         return Nature.IRREPLACEABLE
-    if does in (Does.READ, Does.EDIT) and not is_understood(exchange):
-        return Nature.IRREPLACEABLE
-    if does is Does.READ and any(isinstance(event, Seen) for event in events):
-        return Nature.FILE
-    if does is not Does.RUN:
-        return _OF_ACT.get(does, Nature.IRREPLACEABLE)
-    did = exchange.effects
-    if did.only_looks:
-        return Nature.FILE if did.read else Nature.LOOK
-    return Nature.LOG if did.is_repeatable else Nature.IRREPLACEABLE
+    if does is Does.RUN:
+        return _OF_COMMAND[exchange.command_kind]
+    return _OF_ACT.get(does, Nature.IRREPLACEABLE)
 
 
 def is_skill(exchange: Exchange) -> bool:
-    reads = (event for event in file_events(exchange) if isinstance(event, Seen))
-    return exchange.shape.does is Does.SKILL or any(read.path.endswith("/SKILL.md") for read in reads)
+    return exchange.shape.does is Does.SKILL or any(path.endswith("/SKILL.md") for path in paths_read(exchange))
 
 
 def irreplaceable(transcript: Transcript, start: int, end: int) -> list[Exchange]:

@@ -77,9 +77,21 @@ def redact(text: str) -> str:
 
 
 def redact_field(key: str, value: str) -> str:
-    """As `key=value`. Here the value's ends are known and it is no code, so its name alone can mark it."""
-    is_secret = _SECRET_NAME.search(key) and " " not in value and len(value) >= 8 and _is_password(value.strip("[]"))
-    return redact(f"{key}={REDACTED if is_secret else value}").removeprefix("=")
+    """Return `key=value` without secrets."""
+    return redact(f"{key}={REDACTED if _is_named_secret(key, value) else value}").removeprefix("=")
+
+
+def redact_value(key: str, value: str) -> str:
+    """Return an argument's value without secrets, for a place where its name does not stand beside it as `key=`."""
+    if "\n" in value:
+        return redact(value)
+    field = redact_field(key, value)
+    return field.removeprefix(f"{key}=") if field.startswith(f"{key}=") else redact(value)
+
+
+def _is_named_secret(key: str, value: str) -> bool:
+    """Here the value's ends are known and it is no code, so its name alone can mark it."""
+    return bool(_SECRET_NAME.search(key)) and " " not in value and len(value) >= 8 and _is_password(value.strip("[]"))
 
 
 def find_secrets(text: str) -> list[Span]:

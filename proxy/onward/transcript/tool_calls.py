@@ -9,12 +9,12 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from onward.agents.tools import Does, Shape, Shapes
 from onward.transcript.message import Part
-from onward.transcript.secrets import redact
+from onward.transcript.secrets import redact, redact_value
 
 Arguments = Mapping[str, object]
 LABEL_CHARS = 80  # enough to recognise a command
@@ -89,6 +89,26 @@ def values_text(arguments: object) -> str:
         if isinstance(value, dict | list):
             values += value.values() if isinstance(value, dict) else value
     return "\n".join(str(value) for value in values if isinstance(value, str | int))
+
+
+def named_values(value: object) -> Iterator[tuple[str, object]]:
+    """Yield each plain value in a call's arguments, in order, with the path of keys that leads to it."""
+    waiting = [("", value)]
+    while waiting:
+        path, value = waiting.pop()
+        if isinstance(value, dict | list):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            waiting += reversed([(f"{path}.{key}" if path else str(key), inner) for key, inner in items])
+        elif value is not None:
+            yield path, value
+
+
+def labelled_text(arguments: Arguments) -> str:
+    """Return a call's arguments without secrets or JSON's escapes. If there are several, each has its name."""
+    values = [(key, redact_value(key, str(value))) for key, value in named_values(arguments)]
+    if len(values) == 1:
+        return values[0][1]
+    return "\n".join(f"[{key}]\n{value}" if "\n" in value else f"[{key}] {value}" for key, value in values)
 
 
 def shape_of(name: str, arguments: Arguments, shapes: Shapes) -> Shape:
@@ -174,14 +194,12 @@ def takes_command(shape: Shape, parameters: Iterable[str]) -> bool:
     return not keys.isdisjoint(parameters)
 
 
-def program_around(shape: Shape, arguments: Arguments) -> str:
-    """The code from which `command` took its commands, if that may do more than run one of them as it stands."""
+def has_more_than_commands(shape: Shape, arguments: Arguments) -> bool:
+    """Return whether `command` took its commands from a program that also calls other tools."""
     program = arguments.get("input")
     if not isinstance(program, str) or command(shape, arguments) == program or argument(shape, arguments):
-        return ""
-    rest = _CMD.sub("", program)
-    is_plain = rest.count("tools.") == len(_CMD.findall(program)) == 1 and not re.search(r"workdir|\bif\b|[?&|]", rest)
-    return "" if is_plain and "${" not in program else program
+        return False
+    return program.count("tools.") != len(_CMD.findall(program)) or "${" in program
 
 
 def _commands_in(program: str) -> str:

@@ -12,8 +12,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from onward.agents import ANY_AGENT
 from onward.agents.tools import Does
-from onward.transcript.exchanges import Exchange, exchanges, per_exchange
+from onward.transcript.commands import ECHOES, CommandKind, simple_commands
+from onward.transcript.exchanges import Exchange, exchanges, per_exchange, reported
 from onward.transcript.message import Message
 from onward.transcript.references import reference
 from onward.transcript.tool_calls import Arguments, name_words, strings, takes_command
@@ -63,11 +65,12 @@ def _is_known_shell(transcript: Transcript, name: str) -> bool:
 
 def _ran_in_shell(exchange: Exchange) -> bool:
     """A tool that only seems to be a shell must never be sent an `echo`: it might drive a machine."""
-    if not exchange.command or exchange.result.refused:
+    if not exchange.command or (exchange.result.flagged and exchange.result.status is None):
         return False
     if not exchange.shape.is_guess or name_words(exchange.call.name) & SHELL_WORDS:
         return True
-    return exchange.result.status is not None or exchange.effects.only_looks
+    has_status = reported(ANY_AGENT.marks.exit_statuses, exchange.result.text) is not None
+    return has_status or exchange.command_kind <= CommandKind.READ
 
 
 def cited(transcript: Transcript, index: int, form: str = "{}") -> str:
@@ -106,9 +109,19 @@ def _asked(exchange: Exchange) -> list[str]:
     called = [found[2] for found in _IN_CODE.finditer(code)] if exchange.shape.does is not Does.EDIT else []
     if COMMAND not in exchange.command:
         return called
-    did = exchange.effects
-    typed = [*did.echoed, *(re.sub("^echo |['\"]", "", run) for run in did.runs)]  # a model may drop the `echo`
-    return called + [found[1] or "" for text in typed if (found := _ECHO.fullmatch(text))]
+    return called + [found[1] or "" for found in map(_as_recall, simple_commands(exchange.command)) if found]
+
+
+def only_asks(exchange: Exchange) -> bool:
+    """Return whether a call did nothing but ask, so that its own output may be replaced by the answer."""
+    return all(words[0] == "cd" or _as_recall(words) for words in simple_commands(exchange.command))
+
+
+def _as_recall(words: list[str]) -> re.Match[str] | None:
+    """Match the words of one command against the recall command. A model may drop the `echo`."""
+    if any(word.startswith(">") for word in words):
+        return None
+    return _ECHO.fullmatch(" ".join(words[1:] if words[0] in ECHOES else words))
 
 
 def _passed_on(arguments: Arguments) -> Iterator[str]:

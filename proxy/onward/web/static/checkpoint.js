@@ -22,7 +22,7 @@ const PARTS = {
   supplied: "State from the client", snapshot: "Snapshot", names: "Names", recalled: "Recalled passages",
   memory: "Memory", latest: "Latest results", closing: "How to carry on", evicted: "Images left out",
   referred: "What the request answers", left_out: "Left out", unread: "Results that no summary covers",
-  files: "Files under work", caveats: "How copies differ",
+  files: "Excerpts of files", caveats: "How copies differ",
 };
 
 const titleOf = ({ actions }) => ACTIONS[Object.keys(ACTIONS).find((name) => actions.includes(name))] ?? "Checkpoint";
