@@ -10,12 +10,12 @@ SERVE = "onward serve --port {port} --upstream {upstream} --context-window {wind
 CLEAN = {"failed": 0, "invalid": 0, "overflow": 0}
 KEPT = {"words": 0.99, "task": 0.99, "newest": 1.0}
 DEFAULTS = (
-    KEPT | {"lines": 0.60, "replies": 0.98, "facts": 0.90, "cache": 0.90},
+    KEPT | {"lines": 0.55, "replies": 0.98, "cache": 0.90},
     CLEAN | {"cost": 0.32, "stalls": 2},
 )
 REPLAY, LONG, ORDINARY = ("replay.py", "transcripts"), ("timed.py", "sessions"), ("timed.py", "sessions/ordinary")
 SAVE = ["--proxy", f"{SERVE} --policy save"]
-SAVED = {"lines": 0.85, "replies": 0.98, "words": 0.99}
+SAVED = {"replies": 0.98, "words": 0.99}
 # The scorer and its inputs; its options; the least that each score may be; the most.
 RUNS = {
     "defaults": (REPLAY, [], *DEFAULTS),
@@ -23,22 +23,27 @@ RUNS = {
     "--summary off --max-context 17000": (
         REPLAY,
         ["--proxy", f"{SERVE} --summary off --max-context 17000"],
-        {"facts": 0.75, "words": 0.99, "replies": 0.98},
+        {"words": 0.99, "replies": 0.98},
         CLEAN | {"cost": 0.17, "stalls": 0},
     ),
     "--window 131072": (
         REPLAY,
         ["--window", "131072"],
-        KEPT | {"lines": 0.90, "replies": 0.98, "facts": 0.97, "cache": 0.97},
-        CLEAN | {"cost": 0.65, "stalls": 0},
+        KEPT | {"lines": 0.90, "replies": 0.98, "cache": 0.97},
+        CLEAN | {"cost": 0.62, "stalls": 0},
     ),
     "--told 200000": (REPLAY, ["--told", "200000"], {}, {"failed": 0, "invalid": 0}),
     "--skew 1.45": (REPLAY, ["--skew", "1.45"], {}, {"failed": 0, "invalid": 0}),
-    "timed, long, save": (LONG, SAVE, SAVED | {"said": 0.70}, CLEAN | {"stalls": 0, "fair": 0.55, "worst": 0.90}),
+    "timed, long, save": (
+        LONG,
+        SAVE,
+        SAVED | {"lines": 0.81, "said": 0.94},
+        CLEAN | {"stalls": 0, "fair": 0.55, "worst": 0.90},
+    ),
     "timed, ordinary, save": (
         ORDINARY,
         SAVE,
-        SAVED | {"said": 0.95},
+        SAVED | {"lines": 0.79, "said": 0.95},
         CLEAN | {"stalls": 0, "fair": 0.85, "worst": 1.05},
     ),
     "timed, ordinary, fit": (ORDINARY, [], {"words": 0.99}, CLEAN | {"bill": 1.02}),

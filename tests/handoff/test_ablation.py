@@ -1,0 +1,13 @@
+"""The ablation replaces parts of the handoff by name, so a renamed or bypassed part would void its table."""
+
+import pytest
+
+from tests.benchmarks.ablation import PARTS, switched_off
+from tests.support.steps import READ, compacted, talk
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_history_is_still_folded_with_any_part_switched_off(part):
+    with switched_off(part):
+        desk, _ = compacted(talk(READ))
+    assert (desk.section("files") is None) == (part == "Excerpts")
