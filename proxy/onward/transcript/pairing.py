@@ -56,19 +56,24 @@ class Givers:
         self._messages, self._read = messages, 0
         self._places: dict[str | None, At] = {}
         self._open: set[str | None] = set()  # calls whose last result promised more
+        self._references: list[At] = []  # to stored items, each of which may be a call that still lacks its result
 
     def before(self, start: int, part: Part) -> At | None:
         """What `part` refers to in the messages before `start`, which may only grow from one use to the next."""
         for at, each in _parts(self._messages, self._read, start):
-            if each.kind is Kind.CALL or each.gives:
+            if each.gives == ANY_CALL:
+                self._references.append(at)
+            elif each.kind is Kind.CALL or each.gives:
                 self._places[each.gives or each.call_id] = at
             elif each.kind is Kind.RESULT:
+                if each.call_id not in self._places and self._references:
+                    self._places[each.call_id] = self._references.pop()
                 (self._open.add if each.timing is Timing.OPEN else self._open.discard)(each.call_id)
         self._read = start
         if part.kind is not Kind.RESULT:
             return self._places.get(part.needs)
         if part.timing is Timing.FREE:
-            return self._places.get(part.call_id) or self._places.get(ANY_CALL)
+            return self._places.get(part.call_id) or next(reversed(self._references), None)
         return self._places.get(part.call_id) if part.call_id in self._open else None
 
 
