@@ -35,13 +35,13 @@ def test_a_built_in_tools_output_is_clipped_in_its_own_shape(call, output):
     assert text.startswith("FIRST") and "LAST\n[Too long" in text
 
 
-def test_built_in_tools_reach_the_snapshot():
+def test_built_in_tools_reach_the_handoff():
     body, desk = Conversation("responses").user("Go.").work(30).body(), Desk(dialect="responses")
     patched = {"type": "apply_patch_call_output", "call_id": "c", "status": "completed"}
     body["input"][1:1] = [PATCH, patched, SHELL, ran("2 failed", 1)]
     desk.view(body)
     assert "a.py" in desk.section("snapshot")
-    assert "make test" in desk.section("snapshot")
+    assert "make test -> error: 2 failed" in desk.section("asides")
 
 
 @pytest.mark.parametrize(("call", "kind"), [(SHELL, list), (LOCAL, str), (PATCH, str)])

@@ -139,18 +139,16 @@ async def test_a_cold_history_of_several_windows_is_answered(provider, sdk, talk
     assert all(kept in text for kept in (talk.system, TASK, RULE, talk.turns[-1].text))
 
 
-async def test_the_snapshot_names_the_files_that_left_the_view(provider, sdk, talk):
+async def test_the_handoff_names_an_edited_file_that_left_the_view(provider, sdk, talk):
     talk.step("ok", call=Call("write_file", {"path": "etl/row_filter.py", "content": "LIMIT = 1\n"}))
-    talk.step("MAX = 3", call=Call("read_file", {"path": "etl/batch_limits.py"}))
     await sdk.call(talk.work(40).body())
     handoff = next(message for message in provider.views[-1].messages if message.get("role") == "user")
     assert "etl/row_filter.py" in json.dumps(handoff)
-    assert "etl/batch_limits.py" in json.dumps(handoff)
 
 
 async def test_a_question_recalls_a_passage_that_was_folded(provider, sdk, talk):
     fact = "The zanzibar ledger reconciles quarterly against the heliotrope warehouse"
-    await sdk.call(talk.step(f"{fact}.").work(40).body())
+    await sdk.call(talk.step(f"{prose(200)}\n{fact}.\n{prose(200, 1)}").work(40).body())
     assert fact not in provider.views[-1].text
     await sdk.call(talk.assistant("Done.").user("What does the zanzibar ledger reconcile against?").body())
     assert fact in provider.views[-1].text

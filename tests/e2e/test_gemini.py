@@ -197,11 +197,11 @@ def test_an_image_in_the_sdks_alphabet_is_sized():
     "masked",
     ["<tool_output_masked>\nA PREVIEW OF THE FILE\n</tool_output_masked>", "[Old tool result content cleared]"],
 )
-def test_a_masked_read_is_no_copy_of_a_file(masked):
+def test_a_masked_read_is_quoted_as_the_client_left_it(masked):
     contents, desk = history(30), Desk(14_000, "gemini")
     contents[-9] = user(result(masked))
     desk.view({"contents": contents, "tools": TOOLS}, keep_recent=0)
-    assert "m24.py" in desk.section("files") and masked.split("\n")[0] not in desk.section("files")
+    assert masked in desk.section("files").replace("\u200b", "")
 
 
 @pytest.mark.parametrize(

@@ -92,4 +92,4 @@ async def test_configured_tools_extend_the_known_ones(proxies, provider):
         .step("ok", call=Call("Write", {"path": "b/two.py"}))
     )
     await proxy.send(talk.work(12), NOW)
-    assert "Files edited, newest first:\n- b/two.py\n- a/one.py" in provider.views[-1].text
+    assert "an edit tool on, newest first:\n- b/two.py\n- a/one.py" in provider.views[-1].text
