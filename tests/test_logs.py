@@ -3,21 +3,24 @@ import logging
 
 import pytest
 
-from onward.logs import JsonFormatter, log_event, without_credentials
-from onward.store.records import Event, EventKind, Identity
+from onward.core.records import SessionIdentity
+from onward.logs import JsonFormatter, log_event, redact_credentials
+from onward.store.models import Event, EventKind
 
 KEY = "team.harbour-lantern-otter"
 
 
 @pytest.mark.parametrize("quoted", [KEY, KEY[:14], f"{KEY[:5]}*******{KEY[-4:]}", f"{KEY[:6]}...tter"])
 def test_a_key_is_taken_out_of_a_providers_words(quoted):
-    assert without_credentials(f"Incorrect key: {quoted}. See settings.", [KEY, "e"]) == (
+    assert redact_credentials(f"Incorrect key: {quoted}. See settings.", [KEY, "e"]) == (
         "Incorrect key: [secret]. See settings."
     )
 
 
 def test_a_providers_words_are_not_logged(caplog):
-    log_event(Identity("scope", "work"), Event(EventKind.CALL, 1.0, outcome="other", message="It quotes the user."))
+    log_event(
+        SessionIdentity("scope", "work"), Event(EventKind.CALL, 1.0, outcome="other", message="It quotes the user.")
+    )
     [record] = [each for each in caplog.records if each.levelno == logging.WARNING]
     line = JsonFormatter().format(record)
     assert json.loads(line)["outcome"] == "other" and "quotes" not in line

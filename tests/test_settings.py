@@ -3,15 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from onward.agents.tools import Does, Shape
-from onward.settings import NAMES, SettingError, load
+from onward.agents.tools import ToolKind, ToolSpec
+from onward.errors import SettingError
+from onward.settings import SETTING_NAMES, load_settings
 
 
 @pytest.fixture
 def from_toml(tmp_path):
     def read(text, flags=None, environment=None):
         (tmp_path / "onward.toml").write_text(text)
-        return load({"config": tmp_path / "onward.toml", **(flags or {})}, environment or {})
+        return load_settings({"config": tmp_path / "onward.toml", **(flags or {})}, environment or {})
 
     return read
 
@@ -24,7 +25,7 @@ def test_flags_beat_variables_which_beat_the_file(from_toml):
 
 def test_a_variable_can_name_the_file(tmp_path):
     (tmp_path / "mine.toml").write_text("port = 1")
-    assert load({}, {"ONWARD_CONFIG": str(tmp_path / "mine.toml")}).port == 1
+    assert load_settings({}, {"ONWARD_CONFIG": str(tmp_path / "mine.toml")}).port == 1
 
 
 def test_sections_and_other_spellings(from_toml):
@@ -41,7 +42,7 @@ def test_the_most_specific_window_wins(from_toml):
 
 def test_tools_are_given_shapes(from_toml):
     tools = from_toml('[tools.Store]\ndoes = "edit"\npath = "where"').tools
-    assert tools == {"Store": Shape(Does.EDIT, "where")}
+    assert tools == {"Store": ToolSpec(ToolKind.EDIT, "where")}
 
 
 @pytest.mark.parametrize(
@@ -74,14 +75,14 @@ def test_a_mistake_is_named(from_toml, text, message):
 
 def test_a_mistake_is_named_as_it_was_given():
     with pytest.raises(SettingError, match=r"^--max-context must"):
-        load({"max_context": "x"}, {})
+        load_settings({"max_context": "x"}, {})
     with pytest.raises(SettingError, match=r"^ONWARD_PROT is not a setting"):
-        load({}, {"ONWARD_PROT": "1"})
+        load_settings({}, {"ONWARD_PROT": "1"})
 
 
 def test_the_variables_that_kubernetes_adds_are_not_settings():
     links = {"ONWARD_PORT": "tcp://127.0.0.1:80", "ONWARD_SERVICE_HOST": "127.0.0.1", "ONWARD_PORT_80_TCP_PORT": "80"}
-    assert load({}, links).port == 8787
+    assert load_settings({}, links).port == 8787
 
 
 @pytest.mark.parametrize(
@@ -95,20 +96,20 @@ def test_the_variables_that_kubernetes_adds_are_not_settings():
 )
 def test_an_error_never_quotes_a_secret(environment):
     with pytest.raises(SettingError) as raised:
-        load({}, environment)
+        load_settings({}, environment)
     assert "hunter2" not in str(raised.value)
 
 
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text()
     documented = {name.replace(".", "_") for name in re.findall(r"(?m)^\| `([\w.]+)`", page)}
-    assert set(NAMES) <= documented | {"summary" for name in documented if name == "summary_enabled"}
+    assert set(SETTING_NAMES) <= documented | {"summary" for name in documented if name == "summary_enabled"}
 
 
 def test_credential_headers_are_names_in_any_case():
-    assert load({}, {"ONWARD_CREDENTIAL_HEADERS": "X-Team-Key, x_other"}).credential_headers == (
+    assert load_settings({}, {"ONWARD_CREDENTIAL_HEADERS": "X-Team-Key, x_other"}).credential_headers == (
         "x-team-key",
         "x_other",
     )
     with pytest.raises(SettingError, match="names of headers"):
-        load({}, {"ONWARD_CREDENTIAL_HEADERS": "X-Team-Key: secret"})
+        load_settings({}, {"ONWARD_CREDENTIAL_HEADERS": "X-Team-Key: secret"})

@@ -22,7 +22,7 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_leniently(path: Path, most_bytes: int = -1) -> str:
+def read_text_lenient(path: Path, most_bytes: int = -1) -> str:
     """For a file that may end in the middle of a character."""
     data = _read(path, most_bytes)
     return data.decode(json.detect_encoding(data), "replace")

@@ -11,9 +11,10 @@ from collections.abc import Iterable
 
 import msgspec
 
-from onward.store.records import Event, EventKind, Identity
-from onward.store.wording import explained
-from onward.transcript.secrets import REDACTED, redact
+from onward.analysis.text.secrets import REDACTED, redact
+from onward.core.records import SessionIdentity
+from onward.store.explanations import explain_outcome
+from onward.store.models import Event, EventKind
 
 log = logging.getLogger("onward")
 _PLAIN = re.compile(r"[\w./:@,+-]{1,200}", re.ASCII)
@@ -21,7 +22,7 @@ _KEY_LIKE = re.compile(r"[\w~+/=*-][\w.~+/=*-]{6,}[\w~+/=*-]", re.ASCII)
 _MASK = re.compile(r"\*{3}|\.{3}")
 
 
-def without_credentials(text: str, credentials: Iterable[str]) -> str:
+def redact_credentials(text: str, credentials: Iterable[str]) -> str:
     """A provider's words, which may quote a key whole, cut short or with its middle masked."""
     for secret in sorted(credentials, key=len, reverse=True):
         if len(secret) > 3:  # anything shorter is a stand-in, and a part of ordinary words
@@ -40,7 +41,7 @@ def log_bug(where: str, error: BaseException) -> None:
     log.error("unexpected %s in %s; please report this\n%s", type(error).__name__, where, frames.rstrip())
 
 
-def log_event(identity: Identity, event: Event) -> None:
+def log_event(identity: SessionIdentity, event: Event) -> None:
     if event.kind is EventKind.SUMMARY_STARTED:
         return
     fields: dict[str, object] = {"session": identity.name, "model": event.model}
@@ -55,7 +56,7 @@ def log_event(identity: Identity, event: Event) -> None:
         fields |= {"outcome": event.outcome, "form": event.form, "attempts": event.attempts}
         fields |= {"characters": event.summary_characters}
         if event.has_failed:
-            fields |= {"status": event.status, "cause": event.cause or explained(event.outcome)}
+            fields |= {"status": event.status, "cause": event.cause or explain_outcome(event.outcome)}
     line = " ".join(f"{name}={_word(value)}" for name, value in fields.items() if value)
     level = logging.INFO if event.outcome == "ok" and not event.warning else logging.WARNING
     log.log(level, "%s %s took=%.2fs", event.kind.value, line, event.seconds, extra={"call": (identity, event)})

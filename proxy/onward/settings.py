@@ -21,13 +21,13 @@ from typing import Any, TypeVar
 
 import platformdirs
 
-from onward.agents.tools import Shapes, configured_shapes
-from onward.core.call import Rules
-from onward.core.window import Window
+from onward.agents.tools import ToolSpecs, parse_tool_settings
+from onward.core.budget import Window
+from onward.core.call import CompactionSettings
+from onward.costs.prices import COUNT_FIELDS, PRICE_FIELDS, PriceQuote
 from onward.errors import SettingError
-from onward.money.prices import COUNTED, QUOTED, Quoted
-from onward.store.records import IN_MEMORY
-from onward.store.sealing import KEY_BYTES
+from onward.store.encryption import KEY_BYTES
+from onward.store.models import IN_MEMORY
 from onward.upstream.address import Address
 
 T = TypeVar("T")
@@ -155,7 +155,7 @@ def _windows(value: object) -> dict[str, Window]:
     for pattern, limits in _table(value).items():
         table = limits if isinstance(limits, dict) else {"total": limits}
         try:
-            if pattern in NAMES:
+            if pattern in SETTING_NAMES:
                 raise ValueError(f"is a setting, not a model; {_MOVE_UP}")
             if not table or table.keys() - {"total", "input"}:
                 raise ValueError("takes a number, or `total` and `input`; put a name with a dot in quotes")
@@ -165,18 +165,18 @@ def _windows(value: object) -> dict[str, Window]:
     return windows
 
 
-def _prices(value: object) -> dict[str, Quoted]:
-    prices: dict[str, Quoted] = {}
+def _prices(value: object) -> dict[str, PriceQuote]:
+    prices: dict[str, PriceQuote] = {}
     for pattern, quote in _table(value).items():
         try:
-            if pattern in NAMES:
+            if pattern in SETTING_NAMES:
                 raise ValueError(f"is a setting, not a model; {_MOVE_UP}")
-            if not isinstance(quote, dict) or not quote or quote.keys() - {*QUOTED, *COUNTED}:
-                raise ValueError(f"takes {', '.join((*QUOTED, *COUNTED))}; put a name with a dot in quotes")
-            if "input" not in quote and quote.keys() & set(QUOTED):
+            if not isinstance(quote, dict) or not quote or quote.keys() - {*PRICE_FIELDS, *COUNT_FIELDS}:
+                raise ValueError(f"takes {', '.join((*PRICE_FIELDS, *COUNT_FIELDS))}; put a name with a dot in quotes")
+            if "input" not in quote and quote.keys() & set(PRICE_FIELDS):
                 raise ValueError("needs `input` beside its other prices")
             prices[pattern.lower()] = {
-                key: (_whole(0) if key in COUNTED else _number(0, 1e6))(number) for key, number in quote.items()
+                key: (_whole(0) if key in COUNT_FIELDS else _number(0, 1e6))(number) for key, number in quote.items()
             }
         except ValueError as error:
             raise ValueError(f"entry {pattern!r} {error}") from None
@@ -213,12 +213,12 @@ class Settings:
     context_window: int | None = _setting(_tokens)
     windows: Mapping[str, Window] = _setting(_windows, dict)
     policy: str = _setting(_choice("fit", "save"), "fit")
-    prices: Mapping[str, Quoted] = _setting(_prices, dict)
+    prices: Mapping[str, PriceQuote] = _setting(_prices, dict)
     max_context: int | None = _setting(_tokens)
     keep_recent: float = _setting(_number(0, 0.5), 0.1)
     unasked_recall: bool = _setting(_switch, True)
     tokenizer: str = _setting(_choice("tiktoken", "estimate"), "tiktoken")
-    tools: Shapes = _setting(lambda value: configured_shapes(_table(value)), dict)
+    tools: ToolSpecs = _setting(lambda value: parse_tool_settings(_table(value)), dict)
 
     summary: bool = _setting(_switch, True)
     summary_model: str | None = _setting(_text)
@@ -242,33 +242,33 @@ class Settings:
     memory_bytes: int = _setting(_whole(MIB), 192 * MIB)
 
     @property
-    def rules(self) -> Rules:
-        return Rules(**{each.name: getattr(self, each.name) for each in fields(Rules)})
+    def rules(self) -> CompactionSettings:
+        return CompactionSettings(**{each.name: getattr(self, each.name) for each in fields(CompactionSettings)})
 
     def window_for(self, model: str) -> Window | None:
         general = Window(self.context_window, source="settings") if self.context_window else None
         return _most_specific(self.windows, model) or general
 
-    def prices_for(self, model: str) -> Quoted:
+    def prices_for(self, model: str) -> PriceQuote:
         return _most_specific(self.prices, model) or {}
 
 
 _PARSERS: dict[str, Callable[[object], Any]] = {each.name: each.metadata["parse"] for each in fields(Settings)}
-NAMES = tuple(_PARSERS)
+SETTING_NAMES = tuple(_PARSERS)
 
 
-def load(flags: Mapping[str, object], environment: Mapping[str, str]) -> Settings:
+def load_settings(flags: Mapping[str, object], environment: Mapping[str, str]) -> Settings:
     """`flags` holds the command line's values by setting name, and `config` for the file. None means not given."""
     config = flags.get("config") or environment.get("ONWARD_CONFIG")
     given = [
         *(_from_file(Path(str(config))) if config else ()),
         *_from_environment(environment),
-        *((name, "--" + name.replace("_", "-"), flags[name]) for name in NAMES if flags.get(name) is not None),
+        *((name, "--" + name.replace("_", "-"), flags[name]) for name in SETTING_NAMES if flags.get(name) is not None),
     ]
-    return parsed(given)
+    return parse_settings(given)
 
 
-def parsed(given: Iterable[tuple[str, str, object]]) -> Settings:
+def parse_settings(given: Iterable[tuple[str, str, object]]) -> Settings:
     """From each setting's name, where it was given, and its value. Later ones win."""
     values = {}
     for name, where, value in given:
@@ -295,9 +295,9 @@ def store_warning(settings: Settings) -> str:
 
 def _hint(name: str) -> str:
     section, _, inner = name.partition("_")
-    if section in SECTIONS and inner in NAMES:
+    if section in SECTIONS and inner in SETTING_NAMES:
         return f"; for `{inner}`, {_MOVE_UP}."
-    close = difflib.get_close_matches(name, NAMES, 1)
+    close = difflib.get_close_matches(name, SETTING_NAMES, 1)
     return f". Did you mean {_dotted(close[0])}?" if close else "."
 
 

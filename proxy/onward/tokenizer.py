@@ -8,15 +8,15 @@ import logging
 import threading
 import time
 
-from onward.transcript.message import Count
-from onward.transcript.tokens import SLICE, count_in_slices, estimate_tokens
+from onward.history.message import TokenCounter
+from onward.history.tokens import SLICE_CHARACTERS, count_in_slices, estimate_tokens
 
 log = logging.getLogger("onward")
 PATIENCE_SECONDS = 3.0  # after which a download is no longer waited for
 
 
 @functools.cache
-def load_vocabulary() -> Count:
+def load_vocabulary() -> TokenCounter:
     import tiktoken
     from tiktoken_ext.openai_public import o200k_base
 
@@ -25,12 +25,12 @@ def load_vocabulary() -> Count:
     vocabulary["mergeable_ranks"].clear()  # 25 MB, of which the encoder has made its own copy
 
     def count(text: str) -> int:
-        return len(encode(text)) if len(text) <= SLICE else count_in_slices(text, count)
+        return len(encode(text)) if len(text) <= SLICE_CHARACTERS else count_in_slices(text, count)
 
     return count
 
 
-def counter(kind: str) -> Count:
+def load_counter(kind: str) -> TokenCounter:
     """For the setting `tokenizer`. It blocks while the vocabulary loads."""
     try:
         return estimate_tokens if kind == "estimate" else load_vocabulary()
@@ -41,7 +41,7 @@ def counter(kind: str) -> Count:
 
 class Tokenizer:
     def __init__(self, kind: str) -> None:
-        self.count: Count = estimate_tokens
+        self.count: TokenCounter = estimate_tokens
         self.is_settled = kind == "estimate"
         self._deadline: float | None = None
         if self.is_settled:
@@ -52,7 +52,7 @@ class Tokenizer:
             self._deadline = time.monotonic() + PATIENCE_SECONDS
             threading.Thread(target=self._load, name="vocabulary", daemon=True).start()
 
-    async def settle(self) -> None:
+    async def wait_until_ready(self) -> None:
         """Waits for the vocabulary, briefly, and only ever once."""
         self.start()
         while not self.is_settled and self._deadline:
@@ -62,5 +62,5 @@ class Tokenizer:
             await asyncio.sleep(0.01)
 
     def _load(self) -> None:
-        self.count = counter("tiktoken")
+        self.count = load_counter("tiktoken")
         self.is_settled = True

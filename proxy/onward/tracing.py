@@ -12,9 +12,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode
 
-from onward.live import Traced
+from onward.core.records import SessionIdentity
+from onward.engine.call import SpanDetails
 from onward.logs import log
-from onward.store.records import Event, EventKind, Identity
+from onward.store.models import Event, EventKind
 
 EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 NAME_CHARACTERS = 200
@@ -50,7 +51,7 @@ class Tracing:
         """Blocks while the last spans are sent."""
         self._provider.shutdown()
 
-    def record(self, identity: Identity, event: Event, traced: Traced) -> None:
+    def record(self, identity: SessionIdentity, event: Event, traced: SpanDetails) -> None:
         start = event.at if event.kind is EventKind.CALL else event.at - event.seconds
         parent = propagate.extract({name.decode("latin-1"): value.decode("latin-1") for name, value in traced.headers})
         name = f"{traced.operation} {event.model}".strip()
@@ -62,18 +63,20 @@ class Tracing:
         span.end(int((start + event.seconds) * 1e9))
 
 
-def _attributes(identity: Identity, event: Event, traced: Traced) -> dict[str, str | float | list[str] | None]:
+def _attributes(
+    identity: SessionIdentity, event: Event, traced: SpanDetails
+) -> dict[str, str | float | list[str] | None]:
     upstream, outline = urlsplit(event.upstream), traced.outline
     provider = next((name for part, name in PROVIDERS.items() if part in upstream.netloc), traced.provider)
     return {
         "gen_ai.operation.name": traced.operation,
         "gen_ai.provider.name": provider,
         "gen_ai.request.model": event.model,
-        "gen_ai.request.max_tokens": traced.cap,
+        "gen_ai.request.max_tokens": traced.max_output_tokens,
         "gen_ai.request.stream": traced.is_streamed,
         "gen_ai.response.model": outline.model[:NAME_CHARACTERS],
         "gen_ai.response.id": outline.id[:NAME_CHARACTERS],
-        "gen_ai.response.finish_reasons": [outline.finish[:NAME_CHARACTERS]] if outline.finish else None,
+        "gen_ai.response.finish_reasons": [outline.finish_reason[:NAME_CHARACTERS]] if outline.finish_reason else None,
         "gen_ai.response.time_to_first_chunk": traced.first_chunk_seconds,
         "gen_ai.conversation.id": identity.name,
         "gen_ai.conversation.compacted": traced.is_compacted,

@@ -40,8 +40,8 @@ FORMS = {
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_every_form_gives_the_calls_that_the_agent_made(tmp_path, dialect, form):
     (tmp_path / "saved").write_bytes(FORMS[form](dialect))
-    read = saved.read(tmp_path / "saved")
-    assert read.dialect.name == dialect
+    read = saved.read_saved_conversation(tmp_path / "saved")
+    assert read.adapter.name == dialect
     calls = [sent(call.history) for call in read.threads[0].calls]
     assert calls == [items(conversation(dialect, steps).body()) for steps in range(4)]
 
@@ -49,7 +49,7 @@ def test_every_form_gives_the_calls_that_the_agent_made(tmp_path, dialect, form)
 def test_a_last_reply_is_not_a_call_and_other_fields_are_dropped(tmp_path):
     body = Conversation().user("Hello.").assistant("Hi.").body(stream=True, notes="mine")
     (tmp_path / "saved").write_text(json.dumps(body))
-    read = saved.read(tmp_path / "saved")
+    read = saved.read_saved_conversation(tmp_path / "saved")
     assert len(read.threads[0].calls) == 1
     assert json.loads(read.first_body).keys() == {"model", "tools", "max_tokens", "messages"}
 
@@ -74,4 +74,4 @@ def test_a_last_reply_is_not_a_call_and_other_fields_are_dropped(tmp_path):
 def test_what_cannot_be_read_is_refused_with_its_cause(tmp_path, text, cause):
     (tmp_path / "saved").write_text(text)
     with pytest.raises(ValueError, match=cause):
-        saved.read(tmp_path / "saved")
+        saved.read_saved_conversation(tmp_path / "saved")

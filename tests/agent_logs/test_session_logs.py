@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 import pytest
 
 from onward import agent_logs
-from onward.agent_logs.log import Node
-from onward.replay.past import Past
-from onward.settings import load
+from onward.agent_logs.log import MessageNode
+from onward.replay.report import Replayer
+from onward.settings import load_settings
 from tests.support.samples import prose
 
 MODEL = "claude-sonnet-4-5"
@@ -26,7 +26,7 @@ def write(path, entries, end=b""):
 def histories(log):
     """For each thread, what each call sent: one word for a message."""
 
-    def words(node: Node):
+    def words(node: MessageNode):
         if node is None:
             return []
         blocks = node.item.get("content") or [node.item]
@@ -78,7 +78,7 @@ def test_claude_codes_log_with_parallel_calls_a_rewind_a_compaction_sub_agents_a
     ]
     for name in ("s/subagents/agent-x", "agent-y"):
         write(tmp_path / f"{name}.jsonl", [entry("1", None, name[-1], **side), entry("2", "1", [], name, **side)])
-    log = agent_logs.read(write(tmp_path / "s.jsonl", entries, '{"uuid": "é'.encode()[:-1]))
+    log = agent_logs.read_log(write(tmp_path / "s.jsonl", entries, '{"uuid": "é'.encode()[:-1]))
     main = ["task", "task a+b b+a", "task a+b b+a done first", "task a+b b+a done second", "summary"]
     assert histories(log) == [main, ["y"], ["x"]]
     first = log.threads[0].calls[0].usage
@@ -116,14 +116,14 @@ def test_codexs_rollout_with_usage_on_either_side_a_rollback_a_compaction_and_a_
     spawned = {"id": "child", "source": {"subagent": {"thread_spawn": {"parent_thread_id": "parent"}}}}
     child = [rollout("session_meta", spawned), said("user", "job"), said("assistant", "ok")]
     write(tmp_path / "sessions/2026/01/03/rollout-2026-01-03-child.jsonl", child)
-    log = agent_logs.read(write(tmp_path / "sessions/2026/01/02/rollout-2026-01-02-parent.jsonl", entries))
+    log = agent_logs.read_log(write(tmp_path / "sessions/2026/01/02/rollout-2026-01-02-parent.jsonl", entries))
     assert histories(log) == [["task", "task one oops", "task one again", "summary"], ["job"]]
     assert [call.usage.prompt for call in log.threads[0].calls] == [10, 20, 30, 0]
 
 
 def test_codexs_first_format(tmp_path):
     entries = [{"id": "s", "timestamp": "2025-08-01T00:00:00Z"}, {"record_type": "state"}]
-    log = agent_logs.read(write(tmp_path / "old.jsonl", [*entries, item("user", "task"), item("assistant", "ok")]))
+    log = agent_logs.read_log(write(tmp_path / "old.jsonl", [*entries, item("user", "task"), item("assistant", "ok")]))
     assert histories(log) == [["task"]]
 
 
@@ -147,7 +147,7 @@ def test_pis_log_keeps_the_tail_across_its_compaction(tmp_path, is_tree):
         entries = [
             each | {"id": f"e{n}", "parentId": f"e{n - 1}" if n > 1 else None} for n, each in enumerate(entries, 1)
         ]
-    log = agent_logs.read(write(tmp_path / "s.jsonl", [{"type": "session", "cwd": "/"}, *entries]))
+    log = agent_logs.read_log(write(tmp_path / "s.jsonl", [{"type": "session", "cwd": "/"}, *entries]))
     assert histories(log) == [["task", "task a+b a+b", "summary done more"]]
 
 
@@ -181,7 +181,7 @@ def test_opencodes_session_in_each_of_its_forms(tmp_path, form):
                 database.execute("INSERT INTO message VALUES (?, 's', 1, ?)", (n, json.dumps(info)))
                 rows = [(number, n, json.dumps(part)) for number, part in enumerate(parts)]
                 database.executemany("INSERT INTO part VALUES (?, ?, 's', ?)", rows)
-    log = agent_logs.read(path)
+    log = agent_logs.read_log(path)
     assert histories(log) == [["task", "task a a", "task a a done", "far? summary"]]
     assert (log.threads[0].calls[0].usage.prompt, log.threads[0].calls[0].usage.output) == (7, 2)
 
@@ -197,9 +197,9 @@ def long_session(steps, name="m", at=None):
 
 
 def costs(tmp_path, steps, **settings):
-    log = agent_logs.read(write(tmp_path / "s.jsonl", long_session(steps)))
+    log = agent_logs.read_log(write(tmp_path / "s.jsonl", long_session(steps)))
     prices = {MODEL: {"input": 2, "cache_read": 0.2, "cache_write": 2.5, "output": 10}}
-    return Past(load({"prices": prices, **settings}, {})).report(log)
+    return Replayer(load_settings({"prices": prices, **settings}, {})).report(log)
 
 
 def test_a_session_that_no_policy_touches_costs_what_its_usage_does(tmp_path):
@@ -216,7 +216,7 @@ def test_in_a_large_window_only_save_acts_and_in_a_small_one_fit_does(tmp_path):
 
 def test_a_log_too_long_for_the_planner_is_estimated_from_sizes_to_much_the_same_cost(tmp_path, monkeypatch):
     planned = costs(tmp_path, 90, context_window=150_000)
-    monkeypatch.setattr("onward.replay.simulation.MOST_EFFORT", 0)
+    monkeypatch.setattr("onward.replay.simulation.MAX_PLANNING_EFFORT", 0)
     estimated = costs(tmp_path, 90, context_window=150_000)
     assert (planned["ended_by_sizes"], estimated["ended_by_sizes"]) == (False, True)
     rough, exact = estimated["costs"]["dollars"], planned["costs"]["dollars"]
@@ -280,7 +280,7 @@ def test_a_sub_agents_steps_in_progress_lines_count_once(tmp_path, has_file):
     if has_file:
         write(tmp_path / "s/subagents/agent-a.jsonl", [step | {"isSidechain": True} for step in steps])
     main = [entry("1", None, "task"), entry("2", "1", tool_use("a"), "m1"), *echoes]
-    log = agent_logs.read(write(tmp_path / "s.jsonl", main))
+    log = agent_logs.read_log(write(tmp_path / "s.jsonl", main))
     assert histories(log) == [["task"], ["job", "job x x"]]
     assert [call.usage.prompt for call in log.threads[-1].calls] == [70, 90]
 
@@ -298,7 +298,7 @@ def test_a_fork_of_codex_has_its_parents_history_up_to_the_fork_and_not_its_call
         rollout("session_meta", {"id": "fork", "cwd": "/p", "history_base": base}),
         *said("user go", "assistant ok"),
     ]
-    log = agent_logs.read(write(tmp_path / "sessions/2026/01/03/rollout-2026-01-03-fork.jsonl", fork))
+    log = agent_logs.read_log(write(tmp_path / "sessions/2026/01/03/rollout-2026-01-03-fork.jsonl", fork))
     assert histories(log) == [["task one go" if has_parent else "go"]]
     assert (log.id, log.project, log.lacks_history) == ("fork", "/p", not has_parent)
 
@@ -318,9 +318,9 @@ def test_pis_long_writes_its_own_calls_and_its_edits_of_the_context(tmp_path):
         message("g", "assistant", "two", model=MODEL, usage={"cacheRead": 1000}),
         {"type": "compaction", "id": "h", "summary": "s", "firstKeptEntryId": "h", "usage": {"input": 1000}},
     ]
-    log = agent_logs.read(write(tmp_path / "s.jsonl", entries))
+    log = agent_logs.read_log(write(tmp_path / "s.jsonl", entries))
     assert histories(log)[0] == ["task", "short one"]
-    assert Past(load({}, {})).report(log)["costs"]["tokens"]["paid"] == 2000 + 100 + 100 + 1000
+    assert Replayer(load_settings({}, {})).report(log)["costs"]["tokens"]["paid"] == 2000 + 100 + 100 + 1000
 
 
 async def test_a_total_leads_to_a_session_and_that_to_the_next_command(cli):
@@ -339,6 +339,6 @@ def test_placeholders_for_output_are_counted_and_a_growing_history_never_falls(t
     for n, (prompt, output) in enumerate([(900, 1), (2000, 300), (1500, 2)], 1):
         usage = {"input_tokens": prompt, "output_tokens": output}
         entries += [entry(f"a{n}", f"r{n - 1}", [text(prose(250, n))], f"m{n}", usage), entry(f"r{n}", f"a{n}", "on")]
-    report = Past(load({}, {})).report(agent_logs.read(write(tmp_path / "s.jsonl", entries)))
+    report = Replayer(load_settings({}, {})).report(agent_logs.read_log(write(tmp_path / "s.jsonl", entries)))
     assert report["costs"]["placeholder_calls"] == 2
     assert [call["history_tokens"] for call in report["calls"]] == [900, 2000, 2000]

@@ -1,5 +1,5 @@
 import onward.agents
-from onward.agents import ANY_AGENT, PROFILES, found_profiles
+from onward.agents import MERGED_PROFILE, PROFILES, found_profiles
 from onward.engine.identity import SESSION_HEADERS
 
 
@@ -12,8 +12,8 @@ def test_one_new_file_adds_an_agent(tmp_path, monkeypatch):
 
 def test_agents_that_share_a_tool_name_agree_on_what_it_does():
     for profile in PROFILES.values():
-        assert {name: ANY_AGENT.tools[name].does for name in profile.tools} == {
-            n: s.does for n, s in profile.tools.items()
+        assert {name: MERGED_PROFILE.tools[name].kind for name in profile.tools} == {
+            n: s.kind for n, s in profile.tools.items()
         }
 
 

@@ -17,17 +17,17 @@ import aiohttp
 import orjson
 import zstandard
 
-from onward.agents import ANY_AGENT
-from onward.compaction.checkpoint import BLANK
-from onward.compaction.plan import plan
-from onward.compaction.situation import Situation
-from onward.core.window import room_for
-from onward.dialects import CHAT
-from onward.dialects.envelope import split
-from onward.dialects.request import read
-from onward.recall.search import search
+from onward.adapters import CHAT
+from onward.adapters.envelope import split_body
+from onward.adapters.request import parse_request
+from onward.agents import MERGED_PROFILE
+from onward.analysis.analyzed_history import AnalyzedHistory
+from onward.compaction.checkpoint import EMPTY_CHECKPOINT
+from onward.compaction.context import PlanContext
+from onward.compaction.planner import plan
+from onward.compaction.recall.search import search_history
+from onward.core.budget import build_view_budget
 from onward.tokenizer import Tokenizer
-from onward.transcript.transcript import Transcript
 from tests.benchmarks.workload import STEP_TOKENS, body, in_other_formats, start_provider, steps
 from tests.support import raw
 from tests.support.environment import isolate
@@ -114,24 +114,28 @@ class Bench:
 
     async def handoff(self):
         tokenizer = Tokenizer("tiktoken")
-        await tokenizer.settle()
+        await tokenizer.wait_until_ready()
         content = body(steps(SIZES["1M"] // STEP_TOKENS, "handoff"))
         started = time.perf_counter()
-        request = read(CHAT, split(content, "messages", 10**6), tokenizer.count)
+        request = parse_request(CHAT, split_body(content, "messages", 10**6), tokenizer.count)
         has_read = time.perf_counter()
-        room = room_for(WINDOW, None, 0, 1.0)
+        room = build_view_budget(WINDOW, None, 0, 1.0)
         checkpoint = plan(
-            situation := Situation(Transcript(request.history, ANY_AGENT, tokenizer.count), BLANK, room)
+            situation := PlanContext(
+                AnalyzedHistory(request.history, MERGED_PROFILE, tokenizer.count), EMPTY_CHECKPOINT, room
+            )
         ).checkpoint
-        assert checkpoint.handoff and request.is_valid(checkpoint)
+        assert checkpoint.handoff and request.is_valid_view(checkpoint)
         built = time.perf_counter()
-        tokens = request.history.sums[-1].tokens
+        tokens = request.history.cumulative_sizes[-1].tokens
         self.report(f"parse, hash and count {tokens:,} tokens", (has_read - started) * 1000, "ms")
         self.report("build and validate their handoff, cold", (built - has_read) * 1000, "ms", under=1600)
         times = []
         for query in ("where is the order cache merged?", "parse_ledger_1234 value", "return value def"):
             started = time.perf_counter()
-            assert search(situation.index, request.history, query, lambda *_: True, 4000, tokenizer.count)
+            assert search_history(
+                situation.search_index, request.history, query, lambda *_: True, 4000, tokenizer.count
+            )
             times.append((time.perf_counter() - started) * 1000)
         self.report("search them, once indexed; the slowest of three queries", max(times), "ms", under=100)
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from multiprocessing import Pool
 from unittest.mock import patch
 
-from onward.handoff.record import Record
+from onward.compaction.handoff.action_log import ActionLog
 from tests.benchmarks.scores import SHARED
 
 
@@ -22,7 +22,7 @@ PARTS = {
     "The reply under discussion": {"compaction.fold.referred": returning({})},
     "The summary": {"compaction.fold._summary": returning("")},
     "The snapshot": {"compaction.fold.snapshot": returning("")},
-    "The record": {"handoff.record.record": returning(Record([], has_all=False, gives_reasons=False))},
+    "The record": {"handoff.record.record": returning(ActionLog([], has_all=False, gives_reasons=False))},
     "Record: the error under discussion": {"handoff.entries.error_under_discussion": returning(None)},
     "Record: outcomes unlike the others": {"handoff.entries._odd_ones": returning(set())},
     "Record: questions beside short answers": {"handoff.quotes._question": returning("")},

@@ -9,22 +9,22 @@ import json
 import sys
 from collections import Counter
 
-from onward.agents import Agents
-from onward.compaction.fold import summary_target
-from onward.compaction.layout import shown_text
-from onward.core.call import Call, Rules
-from onward.core.clues import clues_of
+from onward.adapters import ADAPTERS_BY_NAME
+from onward.adapters.envelope import split_body
+from onward.adapters.request import parse_request
+from onward.adapters.usage import Usage
+from onward.agents import ProfileRegistry
+from onward.compaction.handoff.builder import summary_target_tokens
+from onward.compaction.layout import visible_text
+from onward.compaction.recall.index import SearchIndex
+from onward.core.budget import Window
+from onward.core.call import Call, CompactionSettings
+from onward.core.clients.identification import fingerprint_request
 from onward.core.conversation import Conversation
-from onward.core.model import KnownModel
+from onward.core.model_state import ModelState
 from onward.core.player import Player
-from onward.core.window import Window
-from onward.dialects import BY_NAME
-from onward.dialects.envelope import split
-from onward.dialects.request import read
-from onward.dialects.usage import Usage
-from onward.money.prices import PriceList
-from onward.recall.index import Index
-from onward.tokenizer import counter
+from onward.costs.prices import PriceList
+from onward.tokenizer import load_counter
 from tests.benchmarks.scores import SHARED
 
 sys.path.append(str(SHARED / "replay"))
@@ -48,23 +48,25 @@ class Replay:
         self.messages = self.recording["messages"]
         self.policy = policy
         self.window = window or self.recording["window"]
-        self.count = counter("tiktoken")
-        self.request = read(BY_NAME["chat"], split(self._body(), "messages", len(self.messages)), self.count)
-        self.lead = len(self.request.history.lead)
+        self.count = load_counter("tiktoken")
+        self.request = parse_request(
+            ADAPTERS_BY_NAME["chat"], split_body(self._body(), "messages", len(self.messages)), self.count
+        )
+        self.lead = len(self.request.history.system_messages)
         self.texts = [squeeze(text_of(message)) for message in self.messages]
         self.needs = needs(self.recording)
         self.totals = Counter()
 
     def play(self):
         """Play every call, and return the totals."""
-        player = Player(Conversation(Rules(policy=self.policy)), self._summarise)
+        player = Player(Conversation(CompactionSettings(policy=self.policy)), self._summarise)
         sent = direct = 0
         for index, call in self._calls():
             view = player.view(call)
             player.answered(call, view, Usage(view.tokens, cached=view.tokens))
             breaks_cache = view.is_new and "recall" not in view.checkpoint.actions
             cached = call.fixed_tokens if breaks_cache else min(sent, view.tokens)
-            whole = call.fixed_tokens + call.history.sums[-1].tokens
+            whole = call.fixed_tokens + call.history.cumulative_sizes[-1].tokens
             self.totals["paid"] += view.tokens - (1 - CACHED_PRICE) * cached
             self.totals["direct"] += whole - (1 - CACHED_PRICE) * direct
             sent, direct = view.tokens, whole
@@ -80,31 +82,31 @@ class Replay:
 
     def _calls(self):
         seconds = {call["index"]: call["second"] for call in self.recording.get("calls", ())}
-        price = PriceList(lambda _: {}).of("claude-sonnet-4-5", "", "messages")
+        price = PriceList(lambda _: {}).lookup("claude-sonnet-4-5", "", "messages")
         constant = {
-            "profile": Agents({}).profile(clues_of(self.request)),
+            "profile": ProfileRegistry({}).detect(fingerprint_request(self.request)),
             "count": self.count,
-            "tools": self.request.tools,
+            "tools": self.request.tool_names,
             "fixed_tokens": self.request.fixed_tokens,
             "window": Window(self.window),
             "cap": OUTPUT_CAP,
-            "known": KnownModel(),
-            "terms": price.terms if self.policy == "save" else None,
-            "index": Index(),
+            "known": ModelState(),
+            "terms": price.cache_pricing if self.policy == "save" else None,
+            "index": SearchIndex(),
             "model": "m",
         }
         whole = self.request.history
-        history = whole.upto(0)
+        history = whole.prefix(0)
         second = 0
         for index, message in enumerate(self.messages):
             if message["role"] == "assistant" and index > self.recording["real_user_indices"][0]:
                 history = history.extended(self.lead + len(history), whole.messages[len(history) : index - self.lead])
                 second = seconds.get(index, second)
-                yield index, Call(history=history, at=second, **constant)
+                yield index, Call(history=history, received_at=second, **constant)
 
     def _summarise(self, _call, situation, end):
-        tokens = min(summary_target(situation.room.soft), SUMMARY_TOKENS)
-        self.totals["paid"] += OUTPUT_PRICE * tokens + CACHED_PRICE * situation.used(situation.checkpoint)
+        tokens = min(summary_target_tokens(situation.budget.target), SUMMARY_TOKENS)
+        self.totals["paid"] += OUTPUT_PRICE * tokens + CACHED_PRICE * situation.view_tokens(situation.checkpoint)
         end += self.lead
         return stand_in_summary(self.messages[max(0, end - SUMMARISED_MESSAGES) : end], tokens)
 
@@ -114,7 +116,7 @@ class Replay:
         for index in range(checkpoint.fold, end - self.lead):
             message, edit = self.request.history.messages[index], checkpoint.edits.get(index)
             is_edited = edit and message.role != "assistant"
-            texts.append(squeeze(shown_text(message, edit)) if is_edited else self.texts[self.lead + index])
+            texts.append(squeeze(visible_text(message, edit)) if is_edited else self.texts[self.lead + index])
         return "".join(texts)
 
     def _score(self, end, view):

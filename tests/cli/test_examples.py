@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 
-from onward.settings import load
+from onward.settings import load_settings
 from tests.cli.command import EXAMPLES
 from tests.support.provider import MODEL
 from tests.support.reply import Call, Reply
@@ -37,7 +37,7 @@ async def test_the_tool_loop_reads_only_below_its_folder(provider, onward, tmp_p
 
 def test_the_settings_file_loads_with_its_suggestions_switched_on(tmp_path):
     text = (EXAMPLES / "onward.toml").read_text()
-    assert load({"config": EXAMPLES / "onward.toml"}, {}).upstream
+    assert load_settings({"config": EXAMPLES / "onward.toml"}, {}).upstream
     (tmp_path / "all.toml").write_text(re.sub(r'(?m)^# (?=[\w"*.-]+ = |\[)', "", text))
-    settings = load({"config": tmp_path / "all.toml"}, {})
+    settings = load_settings({"config": tmp_path / "all.toml"}, {})
     assert settings.max_context and settings.summary_model and settings.window_for("qwen3-coder")

@@ -9,4 +9,4 @@ async def test_a_learned_limit_is_shown_and_cleared(cli, proxies, provider):
     assert (shown["model"], shown["total"], shown["source"]) == ("scripted", provider.window, "stated in an error")
     assert "16,384" in (await cli("limits", *store)).out
     assert "1 model" in (await cli("limits", "--clear", *store)).out
-    assert not await proxy.engine.store.learned()
+    assert not await proxy.engine.store.load_limits()

@@ -3,13 +3,14 @@
 import pytest
 
 from onward.cli.providers import routes
-from onward.settings import SettingError, load
+from onward.errors import SettingError
+from onward.settings import load_settings
 
 A, B = "http://127.0.0.1:1/v1", "http://127.0.0.1:2"
 
 
 def found(flags, environment):
-    return {route.provider.name: route for route in routes(load(flags, environment), environment)}
+    return {route.provider.name: route for route in routes(load_settings(flags, environment), environment)}
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 import pytest
 
 from onward.cli.tally import Tally
-from onward.money.prices import PriceList
-from onward.store.locations import database_at
-from onward.store.records import Activity, Event, EventKind, Identity
-from onward.store.store import Store
+from onward.core.records import SessionIdentity
+from onward.costs.prices import PriceList
+from onward.store.backends.factory import create_database
+from onward.store.models import Event, EventKind, PendingWrites
+from onward.store.sql_store import SqlStore
 from tests.support.samples import prose
 
 MODEL = "claude-sonnet-4-6"
@@ -46,9 +47,9 @@ def events(prompts=PROMPTS, **fields):
 
 
 async def record(cli, recorded, name=NAME):
-    store = Store(database_at(str(cli.home / "onward.db")))
+    store = SqlStore(create_database(str(cli.home / "onward.db")))
     await store.open()
-    await store.record({Identity("shared", name): Activity(len(recorded), events=recorded)})
+    await store.write_batch({SessionIdentity("shared", name): PendingWrites(len(recorded), events=recorded)})
     await store.close()
 
 
@@ -98,7 +99,7 @@ async def test_past_the_window_every_command_prints_what_was_paid_and_no_saving(
     await record(cli, recorded)
     tally = Tally()
     for event in recorded:
-        tally.add(Identity("shared", NAME), event)
+        tally.add(SessionIdentity("shared", NAME), event)
     commands = (("savings",), ("show", NAME), ("replay", "--last"), ("replay", "--days", 1))
     outputs = [(await cli(*words, env=ENVIRONMENT)).out for words in commands]
     for printed in [*outputs, "\n".join(tally.lines(PriceList()))]:

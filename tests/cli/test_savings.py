@@ -1,9 +1,10 @@
 import time
 from datetime import date
 
-from onward.store.locations import database_at
-from onward.store.records import Activity, Event, EventKind, Identity
-from onward.store.store import Store
+from onward.core.records import SessionIdentity
+from onward.store.backends.factory import create_database
+from onward.store.models import Event, EventKind, PendingWrites
+from onward.store.sql_store import SqlStore
 
 
 async def test_savings_are_totalled_by_day_and_model(cli):
@@ -12,9 +13,11 @@ async def test_savings_are_totalled_by_day_and_model(cli):
         usage["window"] = 272_000
         return Event(EventKind.CALL, time.time() - days_ago * 86400, model, outcome="ok", status=200, **usage)
 
-    store, flags = Store(database_at(str(cli.home / "onward.db"))), ("--store", "onward.db")
+    store, flags = SqlStore(create_database(str(cli.home / "onward.db"))), ("--store", "onward.db")
     await store.open()
-    await store.record({Identity("scope", "work"): Activity(2, events=[call(3, "\x1b[31mlocal"), call(0, "gpt-5.4")])})
+    await store.write_batch(
+        {SessionIdentity("scope", "work"): PendingWrites(2, events=[call(3, "\x1b[31mlocal"), call(0, "gpt-5.4")])}
+    )
     await store.close()
     report = (await cli("savings", "--json", *flags)).json
     assert [row["day"] for row in report["days"]][1:] == [date.today().isoformat()]

@@ -1,13 +1,16 @@
-from onward.compaction.checkpoint import Head, longest
+from onward.compaction.checkpoint import CheckpointRef, find_longest_match
 from tests.support.desk import assistant, history_of, user
 
 MESSAGES = [user("Go."), *[message for n in range(5) for message in (assistant(f"A{n}"), user(f"U{n}"))]]
 HISTORY = history_of(MESSAGES)
-HEADS = [Head(name, n, HISTORY.links[n], 8000) for name, n in [("first", 3), ("older", 7), ("newer", 7), ("short", 5)]]
+HEADS = [
+    CheckpointRef(name, n, HISTORY.prefix_hashes[n], 8000)
+    for name, n in [("first", 3), ("older", 7), ("newer", 7), ("short", 5)]
+]
 
 
 def match(messages):
-    head = longest(HEADS, history_of(messages))
+    head = find_longest_match(HEADS, history_of(messages))
     return head and head.id
 
 

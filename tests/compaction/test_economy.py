@@ -3,24 +3,26 @@ from dataclasses import replace
 import pytest
 
 from onward.compaction.checkpoint import Trigger
-from onward.compaction.economy import WORKING_ROOM, Terms, pays, pays_before_expiry
-from onward.compaction.plan import plan
-from onward.compaction.policy import Need
-from onward.compaction.situation import Room, Summaries
+from onward.compaction.context import SummaryMode, ViewBudget
+from onward.compaction.economics import WORKING_SIZE_TOKENS, CachePricing, checkpoint_pays, summary_pays_before_expiry
+from onward.compaction.planner import plan
+from onward.compaction.policy import SummaryNeed
 from tests.support.conversation import Conversation
 from tests.support.desk import Desk
 from tests.support.reply import Call
 from tests.support.samples import prose
 from tests.support.wire import view_text
 
-TERMS = Terms(read=0.1, miss=1.25, output=5, fixed=20_000)
-ROOM = Room(900_000, 860_000, working=WORKING_ROOM)
+TERMS = CachePricing(read=0.1, miss=1.25, output=5, fixed_tokens=20_000)
+ROOM = ViewBudget(900_000, 860_000, working_size=WORKING_SIZE_TOKENS)
 AFTER, GROWTH = 24_000, 700
 
 
 def threshold(terms, steps=1000, needs_summary=True):
     """The smallest view whose compaction pays."""
-    return next(used for used in range(0, 10**7, 500) if pays(terms, used, AFTER, GROWTH, steps, needs_summary))
+    return next(
+        used for used in range(0, 10**7, 500) if checkpoint_pays(terms, used, AFTER, GROWTH, steps, needs_summary)
+    )
 
 
 @pytest.mark.parametrize("terms", [TERMS, replace(TERMS, miss=2), replace(TERMS, read=0.025), replace(TERMS, miss=1)])
@@ -30,8 +32,8 @@ def test_no_other_threshold_makes_a_long_session_much_cheaper(terms):
         for _ in range(5000):
             used += GROWTH
             if used >= limit:
-                total, used = total + terms.summary(used) + AFTER * (terms.miss - terms.read), AFTER
-            total += terms.prompt(used, terms.read)
+                total, used = total + terms.summary_cost(used) + AFTER * (terms.miss - terms.read), AFTER
+            total += terms.prompt_cost(used, terms.read)
         return total
 
     assert bill(threshold(terms)) < 1.01 * min(map(bill, range(30_000, 200_000, 5000)))
@@ -52,7 +54,7 @@ def test_an_expired_cache_a_ready_summary_a_surcharge_and_no_cache_bring_it_forw
 
 
 def test_a_summary_is_written_before_expiry_only_for_a_large_view():
-    assert [pays_before_expiry(TERMS, used, AFTER) for used in (30_000, 45_000, 80_000)] == [False, False, True]
+    assert [summary_pays_before_expiry(TERMS, used, AFTER) for used in (30_000, 45_000, 80_000)] == [False, False, True]
 
 
 def long_talk(steps=150):
@@ -69,30 +71,30 @@ def edits(steps, remark):
 
 
 def test_fit_leaves_alone_what_save_compacts_without_a_summary():
-    conversation, desk = edits(90, lambda n: prose(30, n)), Desk(ROOM, summaries=True, terms=TERMS)
+    conversation, desk = edits(90, lambda n: prose(30, n)), Desk(ROOM, summaries=True, pricing=TERMS)
     assert Desk(ROOM, summaries=True).view(conversation.body()) == conversation.body()
     view = view_text(desk.view(conversation.body()))
     desk.view(conversation.work(1).body())
-    assert (desk.checkpoint.trigger, desk.needs, desk.summary) == (Trigger.SAVING, [Need.NOTHING] * 2, None)
+    assert (desk.checkpoint.trigger, desk.needs, desk.summary) == (Trigger.SAVING, [SummaryNeed.NONE] * 2, None)
     assert "Never touch" in view and all(prose(30, n) in view for n in range(0, 90, 5))
-    assert len(view) / 4 < 0.6 * WORKING_ROOM
+    assert len(view) / 4 < 0.6 * WORKING_SIZE_TOKENS
 
 
 @pytest.mark.parametrize("remark", [lambda n: "", lambda n: prose(900, n)], ids=["too little", "too much"])
 def test_save_asks_for_a_summary_when_a_record_cannot_tell_why(remark):
-    conversation, desk = edits(90, remark), Desk(ROOM, summaries=True, terms=TERMS)
-    assert (desk.view(conversation.body()), desk.needs) == (conversation.body(), [Need.SUMMARY_SOON])
+    conversation, desk = edits(90, remark), Desk(ROOM, summaries=True, pricing=TERMS)
+    assert (desk.view(conversation.body()), desk.needs) == (conversation.body(), [SummaryNeed.SOON])
     assert "SUMMARY-" in view_text(desk.view(conversation.work(1).body()))
 
 
 def test_no_call_waits_for_a_saving():
-    decision = plan(Desk(ROOM, terms=TERMS).situation(long_talk().body(), summaries=Summaries.BLOCKING))
-    assert (decision.checkpoint, decision.need) == (None, Need.NOTHING)
+    decision = plan(Desk(ROOM, pricing=TERMS).situation(long_talk().body(), summary_mode=SummaryMode.BLOCKING))
+    assert (decision.checkpoint, decision.need) == (None, SummaryNeed.NONE)
 
 
 def test_an_expired_cache_is_used_for_a_prune_when_no_summary_is_ready():
     conversation = edits(40, lambda n: "")
-    warm, cold = (Desk(ROOM, summaries=True, terms=replace(TERMS, is_cold=each)) for each in (False, True))
+    warm, cold = (Desk(ROOM, summaries=True, pricing=replace(TERMS, is_cold=each)) for each in (False, True))
     for desk in (warm, cold):
         desk.view(conversation.body())
     assert (warm.actions, cold.actions) == ((), ("prune",))
@@ -102,7 +104,7 @@ def test_the_users_words_have_the_whole_windows_share():
     conversation = Conversation()
     for n in range(30):
         conversation.user(prose(900, n)).work(8)
-    desk = Desk(ROOM, terms=TERMS)
+    desk = Desk(ROOM, pricing=TERMS)
     view = view_text(desk.view(conversation.body()))
     assert desk.actions == ("compact",)
     assert all(prose(900, n) in view for n in range(30))

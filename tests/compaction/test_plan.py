@@ -1,9 +1,9 @@
 import pytest
 
 from onward.compaction.checkpoint import Trigger
-from onward.compaction.plan import minimal, plan
-from onward.compaction.policy import Need
-from onward.compaction.situation import Room, Summaries
+from onward.compaction.context import SummaryMode, ViewBudget
+from onward.compaction.planner import compact_everything, plan
+from onward.compaction.policy import SummaryNeed
 from tests.support.conversation import Conversation
 from tests.support.desk import Desk, assistant, request_of, result, user
 from tests.support.reply import Call
@@ -27,26 +27,26 @@ def test_a_small_history_is_left_alone():
 def test_where_pruning_is_enough_no_summary_is_asked_for():
     desk = Desk(16_000, summaries=True)
     assert set(run(desk, Conversation().user("Go."), 40, result=1200, say=2)) == {"prune"}
-    assert set(desk.needs) == {Need.NOTHING}
+    assert set(desk.needs) == {SummaryNeed.NONE}
 
 
 def test_the_summary_starts_before_it_is_needed_and_is_used():
     desk = Desk(summaries=True)
     assert run(desk, Conversation().user("Go."), 16) == ["compact"]
-    assert [need for need in desk.needs if need is not Need.NOTHING] == [Need.SUMMARY_SOON]
+    assert [need for need in desk.needs if need is not SummaryNeed.NONE] == [SummaryNeed.SOON]
     assert desk.summary.text.strip() in desk.section("summary")
     assert desk.checkpoint.fold <= desk.summary.length
 
 
 def test_a_view_that_fits_goes_on_while_the_summary_is_under_way():
     decision = plan(Desk(summaries=True).situation(Conversation().user("Go.").work(14).body()))
-    assert (decision.checkpoint, decision.need) == (None, Need.SUMMARY_SOON)
+    assert (decision.checkpoint, decision.need) == (None, SummaryNeed.SOON)
 
 
 def test_a_single_slot_server_is_asked_only_when_compaction_is_due():
     desk, conversation = Desk(), Conversation().user("Go.").work(10)
-    assert plan(desk.situation(conversation.body(), summaries=Summaries.BLOCKING)).need is Need.NOTHING
-    assert plan(desk.situation(conversation.work(4).body(), summaries=Summaries.BLOCKING)).need is Need.SUMMARY_NOW
+    assert plan(desk.situation(conversation.body(), summary_mode=SummaryMode.BLOCKING)).need is SummaryNeed.NONE
+    assert plan(desk.situation(conversation.work(4).body(), summary_mode=SummaryMode.BLOCKING)).need is SummaryNeed.NOW
 
 
 def test_a_handoff_made_without_a_summary_is_rebuilt_when_one_comes():
@@ -63,7 +63,7 @@ def test_a_handoff_made_without_a_summary_is_rebuilt_when_one_comes():
 def test_a_compaction_that_cannot_get_below_the_trigger_is_not_repeated():
     desk = Desk(summaries=True)
     assert run(desk, Conversation().user(prose(6500)), 15, result=20, say=20) == []
-    assert set(desk.needs) == {Need.NOTHING}
+    assert set(desk.needs) == {SummaryNeed.NONE}
 
 
 def test_a_giant_result_is_clipped_and_nothing_is_folded():
@@ -91,7 +91,7 @@ def test_a_step_with_giant_arguments_is_folded_whole_and_the_request_comes_last(
 def test_a_persons_own_message_is_never_cut():
     desk, essay = Desk(summaries=True), prose(9000)
     assert essay in view_text(desk.view(Conversation().user("Hello.").work(6).assistant("Yes?").user(essay).body()))
-    assert desk.needs == [Need.NOTHING]
+    assert desk.needs == [SummaryNeed.NONE]
 
 
 def test_a_request_that_only_just_fits_stands_alone():
@@ -101,7 +101,7 @@ def test_a_request_that_only_just_fits_stands_alone():
 
 
 def test_max_context_moves_the_triggers_but_clips_nothing():
-    desk, large = Desk(Room(soft=4000, real=100_000)), prose(9000)
+    desk, large = Desk(ViewBudget(target=4000, limit=100_000)), prose(9000)
     assert large in view_text(desk.view(Conversation().user("Go.").work(30).step(large).body()))
     assert desk.actions == ("compact",)
 
@@ -114,16 +114,16 @@ def test_keep_recent_zero_leaves_only_the_step_being_answered():
 
 def test_a_manual_compaction_happens_at_any_size():
     desk = Desk(100_000, summaries=True)
-    desk.view(Conversation().user("Go.").work(5).body(), forced=Trigger.MANUAL)
+    desk.view(Conversation().user("Go.").work(5).body(), forced_trigger=Trigger.MANUAL)
     assert (desk.actions, desk.checkpoint.trigger) == (("compact",), Trigger.MANUAL)
     assert desk.checkpoint.fold > 5
 
 
 def test_the_minimal_fallback_has_no_tail():
     messages = [user("Go."), assistant(None, "a"), result("b"), result("a")]
-    fallback = minimal(Desk().situation(messages))
+    fallback = compact_everything(Desk().situation(messages))
     assert fallback.fold == len(messages)
-    assert request_of(messages).is_valid(fallback)
+    assert request_of(messages).is_valid_view(fallback)
 
 
 @pytest.mark.parametrize("command", ["cat {}.txt", "./report {}"])
@@ -137,4 +137,4 @@ def test_a_cramped_room_still_gets_several_steps_from_each_checkpoint(command):
         )
         actions += desk.actions
     assert len(actions) <= 90 / 4
-    assert len(desk.needs) - desk.needs.count(Need.NOTHING) <= 90 / 5
+    assert len(desk.needs) - desk.needs.count(SummaryNeed.NONE) <= 90 / 5

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from onward.compaction.situation import Room
-from onward.transcript.message import Kind
+from onward.compaction.context import ViewBudget
+from onward.history.message import PartKind
 from tests.support import seals
 from tests.support.conversation import Conversation, Result
 from tests.support.desk import BY_NAME, Desk, count, request_of
@@ -47,7 +47,7 @@ def grow(conversation, dice, room, seen):
 def test_a_view_is_valid_fits_keeps_the_users_words_and_extends_the_one_before(dialect, seed):
     dice = random.Random(seed)
     room = dice.choice([2000, 6000, 16_000])
-    limits = Room(room // dice.choice([1, 1, 2]), room, max_images=4)
+    limits = ViewBudget(room // dice.choice([1, 1, 2]), room, max_images=4)
     desk = Desk(limits, dialect, summaries=dice.random() < 0.7, keep_recent=dice.choice([0, 0.1, 0.3]))
     conversation, request = Conversation(dialect).user(RULE), RULE
     before, compactions = desk.view(conversation.body()), 0
@@ -57,13 +57,13 @@ def test_a_view_is_valid_fits_keeps_the_users_words_and_extends_the_one_before(d
         text, history = view_text(view), request_of(view, dialect).history
 
         assert Rules().violation(dialect, view) is None
-        assert history.sums[-1].tokens <= room * 1.01
+        assert history.cumulative_sizes[-1].tokens <= room * 1.01
         assert image_count(view) <= 4
         assert request in text
         assert RULE in text
         if not desk.actions:
             assert messages_of(view)[: len(messages_of(before))] == messages_of(before)
-        for call in (part for message in history.messages for part in message.of(Kind.CALL)):
+        for call in (part for message in history.messages for part in message.of(PartKind.TOOL_CALL)):
             assert "this copy" not in json.loads(call.text)["text"]
         before, compactions = view, compactions + ("compact" in desk.actions)
     assert compactions

@@ -1,6 +1,7 @@
 import pytest
 
-from onward.core.window import UNLIMITED, Window, blind_budget, room_for
+from onward.compaction.context import UNLIMITED
+from onward.core.budget import Window, build_view_budget, guess_retry_budget
 
 
 @pytest.mark.parametrize(
@@ -34,9 +35,9 @@ def test_an_error_can_lower_a_window_but_not_raise_it():
 
 
 def test_the_room_is_in_our_tokens_after_system_prompt_and_tools():
-    assert room_for(30_000, None, 2000, 1.5).soft == 18_000
-    room = room_for(None, 17_000, 2000, 1.0)
-    assert (room.soft, room.real) == (15_000, UNLIMITED)
+    assert build_view_budget(30_000, None, 2000, 1.5).target == 18_000
+    room = build_view_budget(None, 17_000, 2000, 1.0)
+    assert (room.target, room.limit) == (15_000, UNLIMITED)
 
 
 @pytest.mark.parametrize(
@@ -44,4 +45,4 @@ def test_the_room_is_in_our_tokens_after_system_prompt_and_tools():
     [(40_000, [9000, 30_000, 50_000], 30_000), (40_000, [9000], 20_000), (900_000, [], 32_000)],
 )
 def test_the_retry_after_an_error_that_states_no_limit(refused, accepted, budget):
-    assert blind_budget(refused, accepted) == budget
+    assert guess_retry_budget(refused, accepted) == budget

@@ -9,9 +9,9 @@ import httpx
 import pytest
 from aiohttp import web
 
-from onward.dialects import MESSAGES
-from onward.limits.table import lookup
-from onward.upstream.errors import ErrorKind, classify
+from onward.adapters import MESSAGES
+from onward.limits.table import lookup_window
+from onward.upstream.errors import ErrorKind, classify_error
 from tests.support.clouds import AWS, Cloud, frame, frames
 from tests.support.rig import NOW, TASK, refusal, started, when
 from tests.support.samples import png
@@ -122,7 +122,7 @@ async def test_an_overflow_in_a_frame_is_retried_and_a_refused_view_gives_way(st
 
 @pytest.mark.parametrize("has_botocore", [True, False])
 async def test_frames_are_passed_on_as_they_come(start, provider, monkeypatch, has_botocore):
-    monkeypatch.setattr("onward.dialects.bedrock.READS_FRAMES", has_botocore)
+    monkeypatch.setattr("onward.adapters.apis.bedrock.READS_FRAMES", has_botocore)
     first, was_read = frame({"bytes": base64.b64encode(b'{"type":"content_block_start"}').decode()}), asyncio.Event()
 
     async def slowly(seen):
@@ -184,7 +184,7 @@ async def test_a_body_for_another_makers_model_is_relayed_though_it_is_no_json(s
 @pytest.mark.parametrize("advice", ["", " Try again with a maximum tokens value that is lower than 64000."])
 def test_bedrocks_error_about_the_output_cap_is_not_taken_for_the_window(advice):
     words = f"The maximum tokens you requested exceeds the model limit of 64000.{advice}"
-    assert classify(400, json.dumps({"message": words}).encode()).kind is ErrorKind.OUTPUT_LIMIT
+    assert classify_error(400, json.dumps({"message": words}).encode()).kind is ErrorKind.OUTPUT_LIMIT
 
 
 @pytest.mark.filterwarnings("ignore:Sending a large body")
@@ -203,10 +203,10 @@ async def test_a_vague_refusal_of_a_body_over_the_clouds_limit_costs_images_and_
 
 
 def test_vertexs_default_version_has_its_models_window():
-    assert (window := lookup("claude-sonnet-4-6")) and lookup("claude-sonnet-4-6@default") == window
+    assert (window := lookup_window("claude-sonnet-4-6")) and lookup_window("claude-sonnet-4-6@default") == window
 
 
 def test_a_compaction_by_the_server_is_billed():
     passes = [{"type": "compaction", "input_tokens": 180_000, "output_tokens": 3500}, {"type": "message"}]
-    usage = MESSAGES.usage({"usage": {"input_tokens": 23_000, "output_tokens": 1000, "iterations": passes}})
-    assert (usage.prompt, usage.output, usage.size) == (203_000, 4500, 0)
+    usage = MESSAGES.read_usage({"usage": {"input_tokens": 23_000, "output_tokens": 1000, "iterations": passes}})
+    assert (usage.prompt, usage.output, usage.sent_tokens) == (203_000, 4500, 0)

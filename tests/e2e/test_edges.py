@@ -47,7 +47,7 @@ async def test_a_continued_thread_is_relayed(proxy, provider):
 
 
 async def test_a_deleted_store_is_noticed_and_begun_again(proxy, monkeypatch):
-    monkeypatch.setattr("onward.store.access.REOPEN_SECONDS", 0.01)
+    monkeypatch.setattr("onward.store.connection.REOPEN_INTERVAL_SECONDS", 0.01)
     conversation, path = started(12), Path(proxy.engine.settings.store)
     await proxy.send(conversation)
     await proxy.engine.journal.flush()

@@ -11,13 +11,13 @@ from google.genai import errors, types
 from google.oauth2.credentials import Credentials
 
 import onward
+from onward.adapters.envelope import split_body
+from onward.adapters.framing import ArrayFramer
+from onward.adapters.media import estimate_image_tokens
+from onward.adapters.summary_fields import standalone_fields
 from onward.compaction.checkpoint import Trigger
-from onward.compaction.images import EVICTED
-from onward.compaction.plan import minimal
-from onward.dialects.envelope import split
-from onward.dialects.framing import ArrayFramer
-from onward.dialects.media import picture_tokens
-from onward.dialects.summary_fields import standing_alone
+from onward.compaction.planner import compact_everything
+from onward.compaction.pruning.images import EVICTED_IMAGE_NOTICE
 from tests.support.clouds import SIGNATURE, Cloud
 from tests.support.desk import Desk, history_of
 from tests.support.rig import NOW, TASK, refusal, started, when
@@ -149,9 +149,9 @@ async def test_a_request_on_a_cached_content_is_relayed_and_named(start):
 async def test_an_overflow_is_retried_and_its_limit_learned_unless_it_is_the_spurious_one(start, provider):
     proxy = await start(context_window=None)
     assert "retry" in (await post(proxy, history(45))).headers["x-onward-action"]
-    assert [each.input for each in await proxy.engine.store.learned()] == [provider.window]
+    assert [each.input for each in await proxy.engine.store.load_limits()] == [provider.window]
     provider.window, provider.stated_limit, proxy = 140_000, 131_072, await start(context_window=None)
-    assert (await post(proxy, history(30, said=5000))).is_success and not await proxy.engine.store.learned()
+    assert (await post(proxy, history(30, said=5000))).is_success and not await proxy.engine.store.load_limits()
 
 
 async def test_a_refused_view_gives_way_to_the_clients_own_request(start, provider):
@@ -184,13 +184,13 @@ async def test_hundreds_of_images_that_fit_are_kept(start):
 
 def test_a_summary_as_text_leaves_thinking_off():
     config = {"thinkingConfig": {"thinkingBudget": 0}}
-    envelope = split(json.dumps({"contents": history(0), "generationConfig": config}).encode(), "contents", 9)
-    assert json.loads(standing_alone(envelope, is_same_model=True)["generationConfig"]) == config
+    envelope = split_body(json.dumps({"contents": history(0), "generationConfig": config}).encode(), "contents", 9)
+    assert json.loads(standalone_fields(envelope, is_same_model=True)["generationConfig"]) == config
 
 
 def test_an_image_in_the_sdks_alphabet_is_sized():
     standard = png(1023, 767)
-    assert "/" in standard[:32] and picture_tokens(standard.replace("/", "_")) == picture_tokens(standard)
+    assert "/" in standard[:32] and estimate_image_tokens(standard.replace("/", "_")) == estimate_image_tokens(standard)
 
 
 @pytest.mark.parametrize(
@@ -262,9 +262,11 @@ def test_each_view_of_a_valid_history_is_valid(seed):
         if len(json.dumps([part for part in contents[-1]["parts"] if "text" in part])) > 12_000:
             del contents[-2:]  # a request of that size fits no view
             continue
-        view = desk.view(body, forced=Trigger.MANUAL if chance.random() < 0.15 else None)["contents"]
-        bare = desk.request.body(desk.request.render(minimal(desk.situation(body))), {})
-        asking = desk.request.body(desk.request.asking(desk.checkpoint, desk.request.history, "Summarise."), {})
+        view = desk.view(body, forced_trigger=Trigger.MANUAL if chance.random() < 0.15 else None)["contents"]
+        bare = desk.request.build_body(desk.request.render_view(compact_everything(desk.situation(body))), {})
+        asking = desk.request.build_body(
+            desk.request.render_summary_request(desk.checkpoint, desk.request.history, "Summarise."), {}
+        )
         for each in (contents, view, json.loads(bare)["contents"], json.loads(asking)["contents"]):
             assert not list(gemini_faults(each)) and "No result was recorded" not in json.dumps(each)
         actions.update(desk.actions)
@@ -284,8 +286,8 @@ async def test_the_reference_to_an_evicted_image_goes_with_it(start, provider, b
     sent = json.loads(provider.views[-1].raw)["contents"]
     assert sent[2]["parts"][0]["functionResponse"]["response"] == {
         "page": "Home",
-        "shots": [EVICTED],
-        "attachments": EVICTED,
+        "shots": [EVICTED_IMAGE_NOTICE],
+        "attachments": EVICTED_IMAGE_NOTICE,
     }
     assert sent[-1] == contents[-1]
 

@@ -20,7 +20,7 @@ from openai.types.chat import ChatCompletionContentPartParam, ChatCompletionMess
 from openai.types.responses import ResponseInputItemParam
 
 from onward.compaction.checkpoint import Trigger
-from onward.compaction.plan import minimal
+from onward.compaction.planner import compact_everything
 from tests.support.desk import Desk
 from tests.support.samples import prose
 
@@ -256,10 +256,10 @@ def test_each_view_of_a_valid_history_is_valid_and_keeps_its_state(dialect, seed
         history += step
         assert not list(faults(history))
         forced = Trigger.MANUAL if random.Random(seed + len(history)).random() < 0.15 else None
-        view = desk.view({"model": "m", key: history}, forced=forced)[key]
-        bare = minimal(desk.situation({"model": "m", key: history}))
-        assert not desk.request.history.faults
-        for each in (view, json.loads(desk.request.body(desk.request.render(bare), {}))[key]):
+        view = desk.view({"model": "m", key: history}, forced_trigger=forced)[key]
+        bare = compact_everything(desk.situation({"model": "m", key: history}))
+        assert not desk.request.history.unpaired_steps
+        for each in (view, json.loads(desk.request.build_body(desk.request.render_view(bare), {}))[key]):
             assert not list(faults(each))
             assert kinds(history) & STATE <= kinds(each)
             assert "No result was recorded" not in json.dumps(each)

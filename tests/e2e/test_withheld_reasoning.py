@@ -87,5 +87,5 @@ def test_reasoning_stays_with_an_item_that_is_invalid_without_it():
     conversation = started(12, dialect="responses")
     body = think(conversation).body()
     body["input"].insert(-2, {"type": "web_search_call", "id": "ws_1", "status": "completed"})
-    view = Desk(dialect="responses").view(body, forced=Trigger.MANUAL, withholds_stale_reasoning=True)
+    view = Desk(dialect="responses").view(body, forced_trigger=Trigger.MANUAL, withholds_stale_reasoning=True)
     assert view["input"][-5:] == body["input"][-5:]

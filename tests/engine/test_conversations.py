@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from onward.core.readings import Readings
-from onward.dialects import CHAT
-from onward.dialects.wire import ANTHROPIC_MARK, digest
+from onward.adapters import CHAT
+from onward.adapters.digest import ANTHROPIC_MARK, message_digest
+from onward.core.parse_cache import ParseCache
 from tests.support.client import post
 from tests.support.rig import NOW, TASK, refusal, started, summaries_get
 from tests.support.samples import prose
@@ -20,7 +20,7 @@ def child(number):
 
 @pytest.mark.parametrize("tasks", [[f"Task {n}." for n in range(40)], [TASK] * 40], ids=["own tasks", "forks"])
 def test_interleaved_conversations_are_each_read_only_as_far_as_they_are_new(tasks):
-    readings = Readings()
+    readings = ParseCache()
     conversations = [started(3, task).user(f"Part {n}.").assistant(f"On part {n}.") for n, task in enumerate(tasks)]
     for turn in range(4):
         for n, conversation in enumerate(conversations):
@@ -28,14 +28,14 @@ def test_interleaved_conversations_are_each_read_only_as_far_as_they_are_new(tas
             body = conversation.user(f"Go on, {n}.").assistant(f"Turn {turn} of {n}.").body()
             raw = json.dumps(body).encode()
             reading = readings.read(CHAT, raw, len, readings.closest(CHAT, raw, len)[0], 10**6)
-            assert not turn or reading.request.envelope.shared == known
+            assert not turn or reading.request.envelope.shared_count == known
 
 
 @pytest.mark.parametrize("restarts", [False, True])
 async def test_dozens_of_sub_agents_leave_the_main_ones_summary_and_baseline(proxies, provider, restarts, monkeypatch):
     for module in ("store", "session"):
         monkeypatch.setattr(f"onward.store.{module}.MOST_SUMMARIES", 4)
-    monkeypatch.setattr("onward.core.counts.THREADS", 8)
+    monkeypatch.setattr("onward.core.tokens.calibration.THREADS", 8)
     provider.skew, proxy, main = 1.3, await proxies(), started(10)
     await proxy.send(main, MAIN | NOW)
     for number in range(12):
@@ -129,7 +129,7 @@ async def test_a_checkpoint_made_when_openais_cache_marks_were_hashed_still_matc
 
     conversation, proxy = started(40, dialect="responses"), await proxies()
     with monkeypatch.context() as first_release:
-        first_release.setattr("onward.dialects.base.digest", lambda item, *_: digest(item, (ANTHROPIC_MARK,)))
+        first_release.setattr("onward.adapters.base.digest", lambda item, *_: message_digest(item, (ANTHROPIC_MARK,)))
         before = await post(proxy.root, "responses", marked(conversation))
     await proxy.engine.journal.flush()
     await proxy.engine.store.write([("UPDATE onward_sessions SET is_former = 1", [()])])  # as its migration does

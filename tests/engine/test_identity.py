@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from onward.engine.identity import Scopes, credential_hash
+from onward.engine.identity import ScopeResolver, credential_hash
 from tests.support.client import post
 from tests.support.rig import NOW, TASK, Gate, extends, started
 
@@ -111,7 +111,11 @@ async def test_a_session_that_waits_for_a_summary_holds_up_no_other(proxy, provi
 
 def test_a_gateways_headers_tell_users_apart_and_leave_other_scopes_as_they_were():
     key = (b"authorization", b"Bearer shared")
-    scopes = Scopes(SimpleNamespace(credential_headers=("x-team",), scope="", shadow=False), SimpleNamespace(salt=b"s"))
+    scopes = ScopeResolver(
+        SimpleNamespace(credential_headers=("x-team",), scope="", shadow=False), SimpleNamespace(salt=b"s")
+    )
     for name in (b"cf-aig-authorization", b"x-auth-token", b"x-team"):
-        assert scopes.of([key, (name, b"first")]) != scopes.of([key, (name, b"second")])
-    assert scopes.of([key, (b"x-other", b"a"), (b"proxy-authorization", b"b")])[1] == credential_hash(b"s", ["shared"])
+        assert scopes.resolve([key, (name, b"first")]) != scopes.resolve([key, (name, b"second")])
+    assert scopes.resolve([key, (b"x-other", b"a"), (b"proxy-authorization", b"b")])[1] == credential_hash(
+        b"s", ["shared"]
+    )

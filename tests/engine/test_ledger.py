@@ -112,7 +112,7 @@ async def test_usage_without_the_cached_tokens_moves_nothing(proxies, provider, 
         answer = await proxy.send(conversation.work(steps))
         assert provider.calls[-1].messages == conversation.body()["messages"]
     assert estimate(answer) == pytest.approx(provider.calls[-1].tokens, rel=0.05)
-    assert not await proxy.engine.store.learned()
+    assert not await proxy.engine.store.load_limits()
 
 
 def searched(reply):
@@ -168,8 +168,10 @@ async def test_a_surprising_count_is_believed_only_when_the_next_agrees(proxies,
 async def test_clearing_the_learned_limits_reaches_a_running_proxy(proxies, provider):
     proxy, conversation = await proxies(context_window=None), started(40)
     await proxy.send(conversation)
-    assert [(each.model, each.total) for each in await proxy.engine.store.learned()] == [("scripted", provider.window)]
-    await proxy.engine.store.unlearn()
+    assert [(each.model, each.total) for each in await proxy.engine.store.load_limits()] == [
+        ("scripted", provider.window)
+    ]
+    await proxy.engine.store.clear_limits()
     provider.window = 100_000
     other = started(40, "Another task.")
     await proxy.send(other)

@@ -18,12 +18,12 @@ def broken(*_, **__):
 @pytest.mark.parametrize(
     "stage",
     [
-        "onward.engine.reader.Reader.read",
+        "onward.engine.parser.Reader.read",
         "onward.engine.planner.Planner.view",
-        "onward.core.meter.Meter.measure",
+        "onward.core.tokens.estimator.Meter.measure",
         "onward.core.conversation.Conversation.decide",
-        "onward.dialects.request.Request.render",
-        "onward.dialects.request.Request.body",
+        "onward.adapters.request.Request.render_view",
+        "onward.adapters.request.Request.build_body",
     ],
 )
 async def test_a_bug_before_forwarding_sends_the_original_request(proxy, provider, monkeypatch, caplog, stage, stream):
@@ -36,7 +36,9 @@ async def test_a_bug_before_forwarding_sends_the_original_request(proxy, provide
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("stage", ["onward.core.counts.Counts.believe", "onward.summary.jobs.summarise"])
+@pytest.mark.parametrize(
+    "stage", ["onward.core.tokens.calibration.Counts.believe", "onward.engine.summaries.jobs.summarise"]
+)
 async def test_a_bug_in_the_ledger_or_the_summariser_fails_no_call(proxy, monkeypatch, caplog, stage, stream):
     monkeypatch.setattr(stage, broken)
     answer = await proxy.send(started(40), stream=stream)
@@ -44,7 +46,7 @@ async def test_a_bug_in_the_ledger_or_the_summariser_fails_no_call(proxy, monkey
 
 
 async def test_a_bug_in_recovery_passes_the_providers_error_back(proxies, monkeypatch):
-    monkeypatch.setattr("onward.engine.recovery.Recovery.learn", broken)
+    monkeypatch.setattr("onward.engine.retry.overflow.Recovery.learn", broken)
     answer = await (await proxies(context_window=None)).send(started(40))
     assert (answer.status, answer.json["error"]["code"]) == (400, "context_length_exceeded")
 

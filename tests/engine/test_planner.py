@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward.summary.prompt import MOST_CHUNKS
+from onward.summary.prompt import MAX_CHUNKS
 from tests.support.reply import Call
 from tests.support.rig import TASK, started
 from tests.support.samples import prose
@@ -19,7 +19,7 @@ async def test_a_cold_start_takes_a_bounded_number_of_summary_calls(proxies, pro
     conversation = started(5, cap=512).assistant("Anything else?").user(RULE).work(8 * windows)
     answer = await proxy.send(conversation)
     assert (answer.ok, len(provider.overflows)) == (True, 0 if told else 1)
-    assert 1 <= len(provider.summaries) <= MOST_CHUNKS
+    assert 1 <= len(provider.summaries) <= MAX_CHUNKS
     assert all(text in provider.views[0].text for text in (TASK, RULE, "SUMMARY-"))
     assert provider.views[0].messages[-1] == conversation.body()["messages"][-1]
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from onward.core.records import SessionIdentity
 from onward.engine import intake
-from onward.store.records import Identity
 from tests.support.client import KEY
 from tests.support.onward import until
 from tests.support.rig import started
@@ -62,7 +62,9 @@ async def test_a_wait_holds_its_credential_only_until(saver, provider, end):
     await until(waiting)
     [first] = waiting()
     if end == "forgetting":
-        await saver.engine.forget(Identity(saver.engine.scopes.of([(b"api-key", KEY.encode())])[1], "one").key)
+        await saver.engine.forget(
+            SessionIdentity(saver.engine.scopes.resolve([(b"api-key", KEY.encode())])[1], "one").key
+        )
     else:
         await saver.send(conversation.work(1), SESSION)
     await until(first.cancelled)

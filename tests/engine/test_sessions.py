@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from onward.core.call import Rules
+from onward.adapters import CHAT
+from onward.core.call import CompactionSettings
 from onward.core.conversation import Conversation
-from onward.core.readings import Readings
-from onward.dialects import CHAT
-from onward.engine.sessions import Sessions
-from onward.engine.turns import HEAVY_BYTES, Turns
-from onward.store.records import Identity
+from onward.core.parse_cache import ParseCache
+from onward.core.records import SessionIdentity
+from onward.engine.scheduling import HEAVY_BYTES, WorkScheduler
+from onward.engine.session_cache import SessionCache
 from tests.engine.test_carrying import CLAUDE, RULE, SUMMARY
 from tests.support.desk import count
 from tests.support.onward import until
@@ -24,7 +24,7 @@ BODY = json.dumps(started(50).body()).encode()
 
 
 def is_cold(sessions, name):
-    session = sessions.get(Identity("scope", name))
+    session = sessions.get(SessionIdentity("scope", name))
     readings = session.conversation.readings
     earlier, _ = readings.closest(CHAT, BODY, count)
     readings.read(CHAT, BODY, count, earlier, 10**6)
@@ -36,8 +36,8 @@ def is_cold(sessions, name):
 @pytest.fixture
 def twenty():
     """A budget that holds twenty sessions."""
-    is_cold(one := Sessions(None, Rules(), 1 << 40), "one")
-    return Sessions(None, Rules(), int(20.5 * one.size))
+    is_cold(one := SessionCache(None, CompactionSettings(), 1 << 40), "one")
+    return SessionCache(None, CompactionSettings(), int(20.5 * one.size))
 
 
 def test_a_few_sessions_too_many_make_only_a_few_calls_cold(twenty):
@@ -53,7 +53,7 @@ def test_sessions_that_have_ended_make_way_for_new_ones(twenty):
 
 def size_after(*histories: list[str]) -> int:
     """Return the size that is counted for a conversation whose client sent these histories, one after the other."""
-    readings = Readings()
+    readings = ParseCache()
     for texts in histories:
         messages = [{"role": ("user", "assistant")[number % 2], "content": text} for number, text in enumerate(texts)]
         body = json.dumps({"model": "m", "messages": messages}).encode()
@@ -91,7 +91,7 @@ async def test_a_released_session_gets_the_same_view_and_holds_no_request_over_i
 
 
 async def test_light_work_passes_a_queue_of_heavy_work_which_runs_in_order():
-    turns, go, begun = Turns(), threading.Event(), []
+    turns, go, begun = WorkScheduler(), threading.Event(), []
 
     def heavy(n):
         incoming = SimpleNamespace(new_bytes=HEAVY_BYTES + 1, received=n)

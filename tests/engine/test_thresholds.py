@@ -3,7 +3,7 @@
 import pytest
 
 from onward.agents import PROFILES
-from onward.agents.recognition import threshold
+from onward.agents.detection import compaction_threshold
 from tests.engine.test_carrying import CLAUDE, SUMMARY
 from tests.support.rig import extends, started
 
@@ -23,7 +23,10 @@ ASK = "Your task is to create a detailed summary of the conversation so far."
     ],
 )
 def test_claude_codes_follows_the_model_and_its_version(model, version, limit):
-    assert threshold(PROFILES["claude-code"].compaction, model, None, f"user-agent: claude-cli/{version}") == limit
+    assert (
+        compaction_threshold(PROFILES["claude-code"].compaction, model, None, f"user-agent: claude-cli/{version}")
+        == limit
+    )
 
 
 @pytest.mark.parametrize("is_manual", [False, True])

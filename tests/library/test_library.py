@@ -37,7 +37,7 @@ def test_only_three_names_are_public():
 @pytest.mark.parametrize("dialect", BY_NAME)
 def test_views_fit_extend_each_other_and_leave_the_request_alone(dialect):
     compactor, conversation = onward.Compactor(context_window=12_000), started(dialect=dialect)
-    key, before, rewrites = BY_NAME[dialect].key, [], 0
+    key, before, rewrites = BY_NAME[dialect].messages_field, [], 0
     for step in range(60):
         request = conversation.work(1).body()
         kept, view = copy.deepcopy(request), compactor.view(request)

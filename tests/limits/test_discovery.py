@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from onward.limits.discovery import Discovered, discover
+from onward.limits.discovery import DiscoveredLimits, discover_limits
 
 
 async def ask(routes, model="m", api_path="/v1", hosted=False, fallback=None):
@@ -27,7 +27,7 @@ async def ask(routes, model="m", api_path="/v1", hosted=False, fallback=None):
             async with session.request(method, f"http://127.0.0.1:{server.port}{path}", json=body) as reply:
                 return await reply.json() if reply.status == 200 else None
 
-        return await discover(fetch, api_path, model, hosted), seen
+        return await discover_limits(fetch, api_path, model, hosted), seen
 
 
 def listing(**card):
@@ -49,14 +49,14 @@ def listing(**card):
 )
 async def test_a_listing_that_states_the_window_is_the_only_request(reply, total, limit):
     found, seen = await ask({"/api/v1/models": reply}, api_path="/api/v1")
-    assert found == Discovered(total, limit, source="model listing")
+    assert found == DiscoveredLimits(total, limit, source="model listing")
     assert seen == ["GET /api/v1/models"]
 
 
 @pytest.mark.parametrize(("owner", "source"), [("vllm", "vLLM"), ("sglang", "SGLang")])
 async def test_vllm_and_sglang_are_local(owner, source):
     found, _ = await ask({"/v1/models": listing(owned_by=owner, max_model_len=16_384)})
-    assert found == Discovered(16_384, source=source, local=True)
+    assert found == DiscoveredLimits(16_384, source=source, is_local=True)
 
 
 async def test_a_vllm_adapter_has_the_window_of_its_base():
@@ -67,7 +67,7 @@ async def test_a_vllm_adapter_has_the_window_of_its_base():
 
 async def test_another_models_window_is_not_borrowed():
     found, _ = await ask({"/v1/models": listing(id="other", context_length=4096)})
-    assert found == Discovered()
+    assert found == DiscoveredLimits()
 
 
 PROPS = {"default_generation_settings": {"n_ctx": 2048}, "total_slots": 1}
@@ -77,7 +77,7 @@ PROPS = {"default_generation_settings": {"n_ctx": 2048}, "total_slots": 1}
 async def test_llama_cpp_gives_its_loaded_window_and_slots_for_any_name_under_a_prefix(meta):
     routes = {"/team/v1/models": listing(owned_by="llamacpp", meta=meta), "/team/props": PROPS}
     found, seen = await ask(routes, "gpt-4o", "/team/v1")
-    assert found == Discovered(2048, slots=1, source="llama.cpp", local=True)
+    assert found == DiscoveredLimits(2048, slots=1, source="llama.cpp", is_local=True)
     assert len(seen) == 2
 
 
@@ -89,12 +89,12 @@ async def test_a_llama_cpp_router_is_asked_about_the_model_without_loading_it(pr
         "/props?model=m&autoload=false": props,
     }
     found, _ = await ask(routes)
-    assert (found.total, found.settled, found.local) == (total, total is not None, True)
+    assert (found.total, found.is_settled, found.local) == (total, total is not None, True)
 
 
 async def test_ollama_gives_the_window_of_a_loaded_model():
     found, seen = await ask({"/api/ps": {"models": [{"name": "m:latest", "context_length": 4096}]}})
-    assert found == Discovered(4096, source="Ollama", local=True)
+    assert found == DiscoveredLimits(4096, source="Ollama", is_local=True)
     assert "POST /api/show" not in seen
 
 
@@ -104,7 +104,7 @@ async def test_ollama_gives_the_window_of_a_loaded_model():
 async def test_before_ollama_loads_a_model_only_its_modelfile_counts(parameters, total):
     shown = {"parameters": parameters, "model_info": {"llama.context_length": 131_072}}
     found, _ = await ask({"/api/ps": {"models": []}, "/api/show": shown})
-    assert found == Discovered(total, source="Ollama", settled=False, local=True)
+    assert found == DiscoveredLimits(total, source="Ollama", is_settled=False, is_local=True)
 
 
 @pytest.mark.parametrize("total", [4096, None])
@@ -116,23 +116,23 @@ async def test_lm_studio_gives_the_loaded_window_and_never_the_ceiling(route, to
         "/api/v0/models": listing(compatibility_type="gguf", max_context_length=262_144, loaded_context_length=total),
     }
     found, _ = await ask({route: replies[route]}, fallback={"error": "Unexpected endpoint or method."})
-    assert found == Discovered(total, source="LM Studio", settled=total is not None, local=True)
+    assert found == DiscoveredLimits(total, source="LM Studio", is_settled=total is not None, is_local=True)
 
 
 async def test_litellm_gives_the_smallest_deployment_of_the_model():
     sizes = [("m", 200_000), ("m", 128_000), ("m", None), ("other", 4096)]
     data = [{"model_name": name, "model_info": {"max_input_tokens": size}} for name, size in sizes]
     found, _ = await ask({"/v1/models": listing(), "/model/info": {"data": data}})
-    assert found == Discovered(input=128_000, source="LiteLLM")
+    assert found == DiscoveredLimits(input=128_000, source="LiteLLM")
 
 
 async def test_tgi_gives_both_limits():
     found, _ = await ask({"/info": {"max_total_tokens": 4096, "max_input_tokens": 4000}})
-    assert found == Discovered(4096, 4000, source="TGI", local=True)
+    assert found == DiscoveredLimits(4096, 4000, source="TGI", is_local=True)
 
 
 async def test_a_hosted_api_is_asked_only_for_models():
-    assert await ask({"/v1/models": listing()}, hosted=True) == (Discovered(), ["GET /v1/models"])
+    assert await ask({"/v1/models": listing()}, hosted=True) == (DiscoveredLimits(), ["GET /v1/models"])
 
 
 async def test_anthropic_resolves_an_alias_on_the_models_own_route():
@@ -153,5 +153,5 @@ async def test_anthropic_resolves_an_alias_on_the_models_own_route():
 )
 async def test_junk_discovers_nothing_and_draws_no_post(junk):
     found, seen = await ask({}, fallback=junk)
-    assert found == Discovered()
+    assert found == DiscoveredLimits()
     assert all(request.startswith("GET") for request in seen)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from onward.limits.table import lookup
+from onward.limits.table import lookup_window
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "window_table.py"
 
@@ -23,7 +23,7 @@ SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "window_table.py"
     ],
 )
 def test_the_input_limit_is_kept_apart_from_the_total(model, limits):
-    assert lookup(model) == limits
+    assert lookup_window(model) == limits
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_the_input_limit_is_kept_apart_from_the_total(model, limits):
     ],
 )
 def test_other_spellings_find_the_same_model(spelling, model):
-    assert lookup(spelling) == lookup(model) is not None
+    assert lookup_window(spelling) == lookup_window(model) is not None
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_other_spellings_find_the_same_model(spelling, model):
     ["", "gpt", "gpt-4-32k", "gpt-4o-distill", "gpt-4o:latest", "gpt-4o.gguf", "ollama/deepseek-r1", "/srv/gpt-4o"],
 )
 def test_similar_and_local_names_are_unknown(model):
-    assert lookup(model) is None
+    assert lookup_window(model) is None
 
 
 def generate(tmp_path, data):

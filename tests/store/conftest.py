@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from onward.store.locations import database_at
-from onward.store.store import Store
+from onward.store.backends.factory import create_database
+from onward.store.sql_store import SqlStore
 from tests.support.postgres import running_server
 
 
@@ -17,12 +17,12 @@ def location(request: pytest.FixtureRequest, tmp_path: Path) -> str:
 
 
 @pytest.fixture
-async def open_store() -> AsyncIterator[Callable[[str | Path], Awaitable[Store]]]:
+async def open_store() -> AsyncIterator[Callable[[str | Path], Awaitable[SqlStore]]]:
     """Each store that it opens has connections of its own, as another process would."""
     async with AsyncExitStack() as opened:
 
-        async def open_store(location: str | Path, key: bytes | None = None) -> Store:
-            store = Store(database_at(str(location)), key)
+        async def open_store(location: str | Path, key: bytes | None = None) -> SqlStore:
+            store = SqlStore(create_database(str(location)), key)
             opened.push_async_callback(store.close)
             await store.open()
             return store
@@ -31,5 +31,5 @@ async def open_store() -> AsyncIterator[Callable[[str | Path], Awaitable[Store]]
 
 
 @pytest.fixture
-async def store(location: str, open_store: Callable[[str], Awaitable[Store]]) -> Store:
+async def store(location: str, open_store: Callable[[str], Awaitable[SqlStore]]) -> SqlStore:
     return await open_store(location)

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from tests.store.samples import fill
-from tests.store.test_store import assert_holds_the_samples
+from tests.store.test_sql_store import assert_holds_the_samples
 from tests.support.client import send
 from tests.support.rig import NOW, started
 

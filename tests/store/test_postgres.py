@@ -7,11 +7,10 @@ import traceback
 
 import pytest
 
-from onward.settings import SettingError
-from onward.store.database import StoreError
-from onward.store.locations import database_at
-from onward.store.postgres_pool import CONNECTIONS
-from onward.store.store import Store
+from onward.errors import SettingError, StoreError
+from onward.store.backends.factory import create_database
+from onward.store.backends.postgres.pool import CONNECTIONS
+from onward.store.sql_store import SqlStore
 from tests.store.samples import LIMITS, WHO
 from tests.support.onward import PATIENCE_SECONDS, free_port, until
 from tests.support.postgres import ESCAPED, PASSWORD, Link, running_server
@@ -26,7 +25,7 @@ def url() -> str:
     return running_server().new_database()
 
 
-async def eventually(store: Store, sql: str, expected: object) -> None:
+async def eventually(store: SqlStore, sql: str, expected: object) -> None:
     async with asyncio.timeout(PATIENCE_SECONDS):
         while True:
             with contextlib.suppress(StoreError):
@@ -35,7 +34,7 @@ async def eventually(store: Store, sql: str, expected: object) -> None:
             await asyncio.sleep(0.02)
 
 
-def fails_without_waiting(store: Store) -> bool:
+def fails_without_waiting(store: SqlStore) -> bool:
     with contextlib.closing(store.fetch("SELECT 1")) as reading:
         try:
             reading.send(None)
@@ -46,18 +45,18 @@ def fails_without_waiting(store: Store) -> bool:
 
 async def test_a_restart_of_the_database_keeps_commits_and_claims(url, open_store):
     server, store, other = running_server(), await open_store(url), await open_store(url)
-    await store.learn("subject", LIMITS)
+    await store.save_limits("subject", LIMITS)
     async with store.database.claim("job"):
         await asyncio.to_thread(server.stop)
         with pytest.raises(StoreError):
-            await store.session_row(WHO, "subject")
+            await store.load_session_row(WHO, "subject")
         assert fails_without_waiting(store)
         await asyncio.to_thread(server.start)
         await eventually(store, ADVISORY_LOCKS, 1)
         async with other.database.claim("job") as is_ours:
             assert not is_ours
     assert await store.fetch(ADVISORY_LOCKS) == [(0,)]
-    assert (await store.session_row(WHO, "subject")).limits == LIMITS
+    assert (await store.load_session_row(WHO, "subject")).limits == LIMITS
     assert store.fault is None
 
 
@@ -65,7 +64,9 @@ async def test_a_silent_database_costs_one_time_out_and_is_found_again(url, open
     async with Link(running_server(), url) as link:
         store = await open_store(link.url)
         with link.silent():
-            uses = [store.session_row(WHO, "") for _ in range(3 * CONNECTIONS)] + [store.learn("subject", LIMITS)]
+            uses = [store.load_session_row(WHO, "") for _ in range(3 * CONNECTIONS)] + [
+                store.save_limits("subject", LIMITS)
+            ]
             errors = await asyncio.gather(*uses, return_exceptions=True)
             assert {type(error) for error in errors} == {StoreError}
             assert "no answer" in str(errors[0])
@@ -90,8 +91,8 @@ async def test_a_locked_table_fails_writes_and_not_reads(url, open_store):
     )
     await eventually(store, LOCKS + "relation = 'onward_limits'::regclass AND granted", 1)
     with pytest.raises(StoreError, match="lock timeout"):
-        await store.learn("subject", LIMITS)
-    assert (await store.session_row(WHO, "subject")).limits is None
+        await store.save_limits("subject", LIMITS)
+    assert (await store.load_session_row(WHO, "subject")).limits is None
     await asyncio.gather(locking, return_exceptions=True)
 
 
@@ -99,12 +100,12 @@ async def test_connections_are_bounded_however_many_reads_and_claims_there_are(u
     store = await open_store(url)
     async with contextlib.AsyncExitStack() as stack:
         assert all([await stack.enter_async_context(store.database.claim(str(n))) for n in range(100)])
-        await asyncio.gather(*(store.session_row(WHO, "") for _ in range(100)))
+        await asyncio.gather(*(store.load_session_row(WHO, "") for _ in range(100)))
         assert await store.fetch(f"SELECT count(*) {OURS}") == [(CONNECTIONS + 1,)]
 
 
 async def test_the_claim_of_an_owner_that_is_cut_off_lapses(url, open_store, monkeypatch):
-    monkeypatch.setattr("onward.store.postgres_claims.LEASE", "1500ms")
+    monkeypatch.setattr("onward.store.backends.postgres.claims.LEASE", "1500ms")
     other = await open_store(url)
     if not await other.fetch("SELECT 1 FROM pg_settings WHERE name = 'idle_session_timeout'"):
         pytest.skip("leases need PostgreSQL 14")
@@ -171,7 +172,7 @@ async def test_no_fault_shows_the_password(url, open_store, caplog):
 )
 def test_a_malformed_url_is_refused_without_being_quoted(location):
     with pytest.raises(SettingError) as raised:
-        database_at(location)
+        create_database(location)
     assert "s3cr3t" not in "".join(traceback.format_exception(raised.value))
 
 
@@ -184,12 +185,12 @@ def test_a_malformed_url_is_refused_without_being_quoted(location):
     ],
 )
 def test_the_description_is_the_hosts_and_the_database(location, description):
-    assert database_at(location).description == description
+    assert create_database(location).description == description
 
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("onward.store.postgres")]:
+    for name in [name for name in sys.modules if name.startswith("onward.store.backends.postgres.database")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "asyncpg", None)
     with pytest.raises(SettingError, match=r"pip install '\.\[postgres\]'"):
-        database_at("postgresql://127.0.0.1/db")
+        create_database("postgresql://127.0.0.1/db")

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from onward.store.database import migrations
-from onward.store.sealing import new_key
+from onward.store.backends.base import migrations
+from onward.store.encryption import generate_key
 from tests.support.client import post
 from tests.support.postgres import running_server
 from tests.support.rig import refusal, summaries_get
@@ -62,7 +62,7 @@ async def test_an_answered_history_gets_the_same_view(provider, proxies, cli, re
         assert "cache_control" in pruned["forwarded"]
     assert any("<onward_summary>" in call["forwarded"] for call in calls)
 
-    store, key = cli.home / "released.db", new_key() if is_encrypted else None
+    store, key = cli.home / "released.db", generate_key() if is_encrypted else None
     with contextlib.closing(sqlite3.connect(store)) as file:
         file.execute("PRAGMA synchronous = OFF")
         file.executescript(lzma.decompress((RELEASES / release / "store.sql.xz").read_bytes()).decode())

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from onward.store.database import StoreError
-from onward.store.records import Activity
+from onward.errors import StoreError
+from onward.store.models import PendingWrites
 from tests.store.damage import zero_table
 from tests.store.samples import CHECKPOINT, OTHER, WHO, fill
 from tests.support.onward import until
@@ -19,17 +19,17 @@ def path(tmp_path: Path) -> Path:
 
 
 async def test_damage_found_late_stops_all_writing_until_the_file_is_replaced(path, open_store, monkeypatch):
-    monkeypatch.setattr("onward.store.sqlite.CHECKED_BYTES", 0)
+    monkeypatch.setattr("onward.store.backends.sqlite.CHECKED_BYTES", 0)
     first = await open_store(path)
     await fill(first)
     await first.close()
     sound, damaged = path.read_bytes(), zero_table(path, "onward_checkpoints")
     store = await open_store(path)
-    await store.record({OTHER: Activity(1)})
+    await store.write_batch({OTHER: PendingWrites(1)})
     with pytest.raises(StoreError, match="malformed"):
-        await store.checkpoint(WHO.key, CHECKPOINT.id)
+        await store.load_checkpoint(WHO.key, CHECKPOINT.id)
     with pytest.raises(StoreError, match="malformed"):
-        await store.record({OTHER: Activity(1)})
+        await store.write_batch({OTHER: PendingWrites(1)})
     faults = store.faults
     await until(lambda: store.faults > faults)  # it has closed the file, and looked at it again
     assert path.read_bytes() == damaged
@@ -37,7 +37,7 @@ async def test_damage_found_late_stops_all_writing_until_the_file_is_replaced(pa
     Path(f"{path}-wal").unlink()
     path.write_bytes(sound)
     await until(lambda: store.fault is None)
-    assert await store.checkpoint(WHO.key, CHECKPOINT.id)
+    assert await store.load_checkpoint(WHO.key, CHECKPOINT.id)
 
 
 async def test_another_programs_database_is_left_alone(tmp_path, open_store):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.inspector.own_site import running
 from tests.support.conversation import Conversation
 from tests.support.rig import NOW, refusal, rows, started, when
-from tests.web.own_site import running
 
 NAMED = {"x-session-id": "work"}
 PRIVATE = "My diary says that the walrus is purple."
@@ -46,7 +46,7 @@ async def test_after_a_restart_a_session_is_found_by_what_its_handoff_holds(prov
 
 async def test_expiry_erases_the_text_from_the_file_and_its_log(proxy):
     await proxy.send(started(12, PRIVATE), NAMED | NOW)
-    await proxy.engine.recorder.flush()
+    await proxy.engine.archive.flush()
     assert b"walrus" in on_disk(proxy.engine.settings.store)
     await proxy.engine.store.expire(time.time() + 1)
     assert b"walrus" not in on_disk(proxy.engine.settings.store)
@@ -55,7 +55,7 @@ async def test_expiry_erases_the_text_from_the_file_and_its_log(proxy):
 async def test_supplied_state_is_acknowledged_only_after_a_flush_to_the_disk(provider, tmp_path):
     async with running(provider, tmp_path) as site:
         await site.call("work")
-        await site.server.engine.recorder.flush()
+        await site.server.engine.archive.flush()
         database, statements = site.server.engine.store.database, []
         await database._connections[-1].set_trace_callback(statements.append)
         answer = await site.ask("PUT", "sessions/work/state", {"x-onward-token": "the-admin-token"}, data=PRIVATE)
@@ -71,7 +71,7 @@ async def test_under_record_the_first_call_after_a_deletion_is_stored_whole(prox
     proxy, conversation = await proxies(record=True), started(3)
     store = proxy.engine.settings.store
     await proxy.send(conversation, NAMED)
-    await proxy.engine.recorder.flush()
+    await proxy.engine.archive.flush()
     if how == "expired":
         later = time.time() + 31 * 86400
         await proxy.engine.store.expire(later)
@@ -79,6 +79,6 @@ async def test_under_record_the_first_call_after_a_deletion_is_stored_whole(prox
     else:
         assert (await cli("forget", "work", "--store", store)).code == 0
     await proxy.send(conversation.work(1), NAMED)
-    await proxy.engine.recorder.flush()
+    await proxy.engine.archive.flush()
     assert rows(store, "SELECT count(*) FROM onward_links") == [(len(conversation.turns),)]
     assert rows(store, "SELECT count(*) FROM onward_messages") == [(len(conversation.turns) + 1,)]

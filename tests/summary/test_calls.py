@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from onward.summary.prompt import MOST_CHUNKS
+from onward.summary.prompt import MAX_CHUNKS
 from tests.support import bodies
 from tests.support.client import KEY
 from tests.support.provider import Provider, stream
@@ -90,7 +90,7 @@ async def test_one_refused_conversation_does_not_stop_others_riding_the_cache(pr
 async def test_chunks_are_folded_in_order_and_each_has_the_task(proxy, provider):
     await proxy.send(started(40))
     chunks = provider.summaries
-    assert 1 < len(chunks) <= MOST_CHUNKS
+    assert 1 < len(chunks) <= MAX_CHUNKS
     assert [summary_numbers(seen.text) for seen in chunks] == [set(), *({n} for n in range(1, len(chunks)))]
     assert all(TASK in seen.text for seen in chunks)
     assert ("RESULT-1." in chunks[0].text, "RESULT-79." in chunks[-1].text) == (True, True)

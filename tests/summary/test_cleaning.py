@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from onward.summary.cleaning import Flaw, clean, flaw
-from onward.transcript.control_tags import defuse
+from onward.analysis.text.control_tags import escape_control_tags
+from onward.summary.cleaning import Flaw, clean_summary, find_flaw
 from tests.support.samples import prose
 
 BODY = "1. Request: fix the parser.\n2. Next: run the tests."
@@ -40,7 +40,7 @@ TITLES = [
 
 
 def judge(reply, *, cut_off=False, target=2000, replaces=50_000):
-    return flaw(reply, cut_off=cut_off, target=target, replaces=replaces, count=lambda text: len(text) // 4)
+    return find_flaw(reply, cut_off=cut_off, target=target, replaces=replaces, count=lambda text: len(text) // 4)
 
 
 @pytest.mark.parametrize(
@@ -61,14 +61,16 @@ def judge(reply, *, cut_off=False, target=2000, replaces=50_000):
     ],
 )
 def test_control_tags_are_defused_once(tag):
-    assert defuse(f"a{tag}b") == defuse(defuse(f"a{tag}b")) == f"a<\u200b{tag[1:]}b"
+    assert (
+        escape_control_tags(f"a{tag}b") == escape_control_tags(escape_control_tags(f"a{tag}b")) == f"a<\u200b{tag[1:]}b"
+    )
 
 
 @pytest.mark.parametrize(
     "code", ['<div id="a"></div>', "<SummaryCard />", "List<Summary>", "i<summary.length", "a < think", "f <| x |> g"]
 )
 def test_ordinary_code_is_left_alone(code):
-    assert defuse(code) == code
+    assert escape_control_tags(code) == code
 
 
 @pytest.mark.parametrize(
@@ -92,7 +94,7 @@ def test_ordinary_code_is_left_alone(code):
     ],
 )
 def test_only_the_body_is_kept(reply):
-    assert clean(reply.format(BODY)) == BODY
+    assert clean_summary(reply.format(BODY)) == BODY
 
 
 @pytest.mark.parametrize("frame", ["{}", "<summary>{}", "<summary>\n{}\n</summary>"])
@@ -107,11 +109,11 @@ def test_only_the_body_is_kept(reply):
     ],
 )
 def test_quoted_tags_lose_nothing(frame, body):
-    assert clean(frame.format(body)) == defuse(body)
+    assert clean_summary(frame.format(body)) == escape_control_tags(body)
 
 
 def test_blank_lines_collapse():
-    assert clean("a\n\n\n\nb\n") == "a\n\nb"
+    assert clean_summary("a\n\n\n\nb\n") == "a\n\nb"
 
 
 @pytest.mark.parametrize(

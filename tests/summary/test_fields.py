@@ -70,7 +70,7 @@ async def test_no_more_is_asked_for_than_the_cap_holds(proxies, provider, steps,
     asked = []
     monkeypatch.setattr("onward.summary.calls.SummaryTask.size", 5000)
     monkeypatch.setattr(
-        "onward.summary.prompt.instruction", lambda n, *_: asked.append(n) or "<onward_summary_request>"
+        "onward.summary.prompt.build_instruction", lambda n, *_: asked.append(n) or "<onward_summary_request>"
     )
     provider.window = 65_536
     thinking = {"type": "enabled", "budget_tokens": 2048}

@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from onward.limits.discovery import Discovered
+from onward.limits.discovery import DiscoveredLimits
 from tests.support.onward import until
 from tests.support.reply import Reply
 from tests.support.rig import BLIND, NOW, TASK, Gate, extends, refusal, started, summaries_get
@@ -18,7 +18,7 @@ JUNK = summaries_get(lambda _: Reply("<summary>No.</summary>"))
 async def until_a_summary_starts(proxy, conversation):
     for _ in range(60):
         assert (await proxy.send(conversation.work(1))).action == "pass"
-        if proxy.engine.summariser.in_flight:
+        if proxy.engine.summary_jobs.in_flight:
             return
 
 
@@ -70,9 +70,9 @@ async def test_a_rewind_reuses_a_summary_of_what_is_left(proxy, provider):
 
 async def test_a_server_with_one_slot_gets_no_background_summary(proxies, provider, monkeypatch):
     async def one_slot(*_):
-        return Discovered(provider.window, slots=1, local=True)
+        return DiscoveredLimits(provider.window, slots=1, is_local=True)
 
-    monkeypatch.setattr("onward.limits.models.discover", one_slot)
+    monkeypatch.setattr("onward.limits.registry.discover", one_slot)
     proxy = await proxies(context_window=None)
     await proxy.work_until(started(10), "compact")
     assert [seen.is_summary for seen in provider.seen[-2:]] == [True, False]
@@ -224,13 +224,13 @@ async def test_a_client_that_also_rewrites_its_opening_now_and_then_stops_costin
 
 
 async def test_a_process_that_is_overtaken_by_a_longer_summary_makes_none(proxies, provider, monkeypatch):
-    monkeypatch.setattr("onward.summary.jobs.HEAD_START_SECONDS", 60)
+    monkeypatch.setattr("onward.engine.summaries.jobs.HEAD_START_SECONDS", 60)
     slow = await proxies()
     quick = await proxies(store=slow.engine.settings.store)
     provider.intercept = gate = Gate(lambda seen: seen is provider.seen[0])
     held = asyncio.create_task(slow.send(started(22)))
     await gate.reached()
-    assert slow.engine.summariser.in_flight
+    assert slow.engine.summary_jobs.in_flight
     await quick.work(started(22), 1)
     gate.open()
     assert (await held).ok

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward.limits.discovery import discover
+from onward.limits.discovery import discover_limits
 from tests.support.rig import Gate, started
 
 
@@ -13,9 +13,9 @@ def llama(request, provider, monkeypatch):
             props = {"default_generation_settings": {"n_ctx": provider.window}, "total_slots": request.param}
             return props if path == "/props" else await fetch(method, path, body)
 
-        return await discover(fetching, *rest)
+        return await discover_limits(fetching, *rest)
 
-    monkeypatch.setattr("onward.limits.models.discover", with_props)
+    monkeypatch.setattr("onward.limits.registry.discover", with_props)
 
 
 async def test_after_one_summary_that_had_to_be_dropped_no_more_are_waited_for(llama, proxies, provider, caplog):

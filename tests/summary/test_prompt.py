@@ -1,6 +1,6 @@
 import re
 
-from onward.summary.prompt import LEFT_OUT, MOST_CHUNKS, chunks, instruction, requests
+from onward.summary.prompt import LEFT_OUT, MAX_CHUNKS, build_instruction, quote_user_requests, split_transcript
 from tests.support.conversation import Conversation
 from tests.support.desk import Desk, count
 from tests.support.samples import png, prose
@@ -8,18 +8,18 @@ from tests.support.samples import png, prose
 
 def as_text(conversation, size):
     situation = Desk().situation(conversation.body())
-    return chunks(situation.transcript, 0, len(situation.history), size)
+    return split_transcript(situation.analysis, 0, len(situation.history), size)
 
 
 def test_the_instruction_has_six_sections_and_takes_a_focus():
-    text = instruction(2000, "the {braces} and </summary>")
+    text = build_instruction(2000, "the {braces} and </summary>")
     assert re.findall(r"^(\d)\. ", text, re.MULTILINE) == list("123456")
     assert "at most 900 words" in text
     assert "the {braces} and <\u200b/summary>" in text
 
 
 def test_an_operators_own_instruction_takes_the_place_of_the_default():
-    text = instruction(2000, "refunds", "List the {open} tickets in {words} words.")
+    text = build_instruction(2000, "refunds", "List the {open} tickets in {words} words.")
     assert "List the {open} tickets in 900 words." in text and "refunds" in text
     assert "Findings" not in text
 
@@ -38,11 +38,11 @@ def test_chunks_fit_are_in_order_and_bounded_in_number():
         conversation.step(f"Result {n}. {prose(100, n)}")
     texts = as_text(conversation, 1000)
     numbers = [int(n) for n in re.findall(r"Result (\d+)\.", "".join(texts))]
-    assert len(texts) == MOST_CHUNKS
+    assert len(texts) == MAX_CHUNKS
     assert all(count(text) <= 1000 + count(LEFT_OUT) for text in texts)
     assert numbers == list(range(numbers[0], 300))
     assert texts[0].startswith(LEFT_OUT)
-    assert "The task." in requests(Desk().situation(conversation.body()).transcript, 100)
+    assert "The task." in quote_user_requests(Desk().situation(conversation.body()).analysis, 100)
 
 
 def test_one_entry_larger_than_a_chunk_is_cut_to_fit():

@@ -3,23 +3,23 @@
 import json
 from dataclasses import replace
 
-from onward.agents import ANY_AGENT
-from onward.compaction.checkpoint import BLANK, Checkpoint, Summary
-from onward.compaction.plan import Plan, plan
-from onward.compaction.policy import Need
-from onward.compaction.situation import Room
-from onward.core.call import Call, Rules
+from onward.adapters import ADAPTERS
+from onward.adapters.envelope import split_body
+from onward.adapters.request import parse_request
+from onward.agents import MERGED_PROFILE
+from onward.analysis.analyzed_history import AnalyzedHistory
+from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint, Summary
+from onward.compaction.context import ViewBudget
+from onward.compaction.planner import Plan, plan
+from onward.compaction.policy import SummaryNeed
+from onward.core.call import Call, CompactionSettings
 from onward.core.conversation import Conversation
 from onward.core.player import Player
 from onward.core.situations import NO_DEMAND
-from onward.dialects import DIALECTS
-from onward.dialects.envelope import split
-from onward.dialects.request import read
-from onward.store.records import decode, encode
-from onward.transcript.transcript import Transcript
+from onward.store.models import decode_record, encode_record
 from tests.support.samples import prose
 
-BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
+BY_NAME = {dialect.name: dialect for dialect in ADAPTERS}
 
 
 def count(text):
@@ -29,8 +29,10 @@ def count(text):
 def request_of(body, dialect="chat", earlier=None):
     body = {"model": "m", "messages": body} if isinstance(body, list) else body
     spoken = BY_NAME[dialect]
-    envelope = split(json.dumps(body).encode(), spoken.key, 10**6, earlier.envelope if earlier else None)
-    return read(spoken, envelope, count, earlier)
+    envelope = split_body(
+        json.dumps(body).encode(), spoken.messages_field, 10**6, earlier.envelope if earlier else None
+    )
+    return parse_request(spoken, envelope, count, earlier)
 
 
 def history_of(body, dialect="chat"):
@@ -39,7 +41,7 @@ def history_of(body, dialect="chat"):
 
 def transcript_of(body, dialect="chat", native_tools=True):
     request = request_of(body, dialect)
-    return Transcript(request.history, ANY_AGENT, count, native_tools, request.tools)
+    return AnalyzedHistory(request.history, MERGED_PROFILE, count, native_tools, request.tool_names)
 
 
 def user(content):
@@ -75,18 +77,25 @@ class Desk:
     """Drives one conversation. With `summaries`, one is written whenever it asks."""
 
     def __init__(self, room=8000, dialect="chat", summaries=False, **options):
-        self.room = room if isinstance(room, Room) else Room(room, room)
+        self.room = room if isinstance(room, ViewBudget) else ViewBudget(room, room)
         self.dialect, self.summaries, self.options = dialect, summaries, options
-        self.checkpoint, self.summary, self.request = BLANK, None, None
+        self.checkpoint, self.summary, self.request = EMPTY_CHECKPOINT, None, None
         self.actions, self.needs = (), []
-        self._conversation = _AtDesk(Rules())
+        self._conversation = _AtDesk(CompactionSettings())
 
     def _call(self, body, options):
         self.request, options = request_of(body, self.dialect, self.request), self.options | options
-        request, tools = self.request, self.request.tools or (None if options.pop("native_tools", True) else ())
-        self._conversation.rules = Rules(summary=self.summaries)
-        self._conversation.set_by_test, self._conversation.needs = {"room": self.room} | options, []
-        return Call(history=request.history, profile=ANY_AGENT, count=count, at=0, request=request, tools=tools)
+        request, tools = self.request, self.request.tool_names or (None if options.pop("native_tools", True) else ())
+        self._conversation.rules = CompactionSettings(summary=self.summaries)
+        self._conversation.set_by_test, self._conversation.needs = {"budget": self.room} | options, []
+        return Call(
+            history=request.history,
+            profile=MERGED_PROFILE,
+            count_tokens=count,
+            received_at=0,
+            request=request,
+            tool_names=tools,
+        )
 
     def situation(self, body, **options):
         call = self._call(body, options)
@@ -97,14 +106,16 @@ class Desk:
         look = self._conversation.look(call, self._conversation.match(call))
         assert not look.is_quiet or plan(look.situation) == Plan()
         view = Player(self._conversation, self._write).view(call)
-        self.needs.append(next(iter(self._conversation.needs), Need.NOTHING))
+        self.needs.append(next(iter(self._conversation.needs), SummaryNeed.NONE))
         self.actions = view.checkpoint.actions if view.is_new else ()
-        self.checkpoint = decode(encode(view.checkpoint), Checkpoint)
-        assert not view.is_new or self.request.is_valid(self.checkpoint)
-        return json.loads(self.request.body(self.request.render(self.checkpoint), {}))
+        self.checkpoint = decode_record(encode_record(view.checkpoint), Checkpoint)
+        assert not view.is_new or self.request.is_valid_view(self.checkpoint)
+        return json.loads(self.request.build_body(self.request.render_view(self.checkpoint), {}))
 
     def _write(self, call, situation, end):
-        self.summary = Summary(end, call.history.link_at(end), f"SUMMARY-{end}. {prose(self.room.soft // 25, end)}")
+        self.summary = Summary(
+            end, call.history.prefix_hash_at(end), f"SUMMARY-{end}. {prose(self.room.target // 25, end)}"
+        )
         return self.summary.text
 
     def section(self, name):

@@ -17,8 +17,8 @@ from typing import Any
 from aiohttp import web
 
 from onward.engine.engine import Engine
-from onward.settings import load
-from onward.web.server import bind, serving, url_of
+from onward.server.runner import bind_listener, listener_url, run_server
+from onward.settings import load_settings
 from tests.support import bodies
 from tests.support.client import Answer, send
 from tests.support.conversation import Conversation
@@ -57,7 +57,7 @@ class Proxy:
 
     async def idle(self) -> None:
         async with asyncio.timeout(PATIENCE_SECONDS):
-            while self.engine.summariser.in_flight:
+            while self.engine.summary_jobs.in_flight:
                 await asyncio.sleep(0.002)
 
     async def events(self, kind: str = "call") -> list[Json]:
@@ -82,11 +82,11 @@ class Proxies:
     async def running(self, **given: Any) -> AsyncIterator[Proxy]:
         store = str(self._directory / f"store-{next(self._numbers)}.db")
         usual = {"upstream": self._provider.url, "context_window": self._provider.window, "store": store}
-        settings = load(usual | {"port": 0, "tokenizer": "estimate"} | self.defaults | given, {})
-        with bind(settings) as listener:
-            async with serving(settings, listener) as server:
+        settings = load_settings(usual | {"port": 0, "tokenizer": "estimate"} | self.defaults | given, {})
+        with bind_listener(settings) as listener:
+            async with run_server(settings, listener) as server:
                 server.config.timeout_graceful_shutdown = 1  # a failed test may leave a stream open
-                yield Proxy(url_of(listener), server.engine)
+                yield Proxy(listener_url(listener), server.engine)
 
 
 class Gate:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-IMPURE_FOLDERS = {Path(__file__).parents[1] / name for name in ("e2e", "store", "support", "web")}
+IMPURE_FOLDERS = {Path(__file__).parents[1] / name for name in ("e2e", "store", "support", "server", "inspector")}
 IMPURE_EVENTS = {"socket.bind", "socket.connect", "subprocess.Popen", "sqlite3.connect"}  # Python's audit events
 _watching = False
 

@@ -1,6 +1,6 @@
 """Short histories of a coding agent, written as pairs of a call and its result."""
 
-from onward.handoff.excerpts import excerpts
+from onward.compaction.handoff.excerpts import build_excerpts
 from tests.support.conversation import Conversation, Tool
 from tests.support.desk import Desk, transcript_of
 from tests.support.reply import Call
@@ -28,7 +28,7 @@ def talk(*steps):
 
 def quoted(*steps, limit=5000, named=frozenset()):
     """Return the excerpts of a history that has left the view whole."""
-    return excerpts(transcript_of(talk(*steps).body()), lambda _: False, named, limit)
+    return build_excerpts(transcript_of(talk(*steps).body()), lambda _: False, named, limit)
 
 
 def compacted(conversation):

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onward.upstream.errors import ErrorKind, MediaLimit, Refusal, classify
+from onward.upstream.errors import ErrorKind, MediaLimit, ProviderError, classify_error
 from tests.support.shared import shared
 
 
 def said(message, status=400, **fields):
-    return classify(status, json.dumps({"error": {"message": message, **fields}}).encode())
+    return classify_error(status, json.dumps({"error": {"message": message, **fields}}).encode())
 
 
 def test_every_unambiguous_reply_of_the_corpus_is_read_correctly():
@@ -19,7 +19,7 @@ def test_every_unambiguous_reply_of_the_corpus_is_read_correctly():
     expected, found = {}, {}
     for row in (row for row in rows if not row.get("ambiguous")):
         body = row["body"] if isinstance(row["body"], str) else json.dumps(row["body"])
-        refusal = classify(row["status"], body.encode())
+        refusal = classify_error(row["status"], body.encode())
         fields = ("kind", "limit", "prompt_tokens", "completion_tokens")
         expected[row["id"]] = (*map(row.get, fields), row.get("lower_bound", False))
         found[row["id"]] = (*(getattr(refusal, field) for field in fields), refusal.lower_bound)
@@ -83,9 +83,9 @@ def test_an_overflow_is_recognised_in_other_words_and_any_envelope(message, limi
         said(message),
         said(message, 200, code=400),
         said("Provider returned error", 502, metadata={"raw": nested}),
-        classify(422, json.dumps([{"detail": message}]).encode()),
-        classify(500, message.encode()),
-        classify(400, f"<html><style>p {{ max-width: 800 }}</style><p>{message}</p></html>".encode()),
+        classify_error(422, json.dumps([{"detail": message}]).encode()),
+        classify_error(500, message.encode()),
+        classify_error(400, f"<html><style>p {{ max-width: 800 }}</style><p>{message}</p></html>".encode()),
     ):
         assert (refusal.kind, refusal.limit, refusal.prompt_tokens) == (ErrorKind.CONTEXT, limit, prompt)
 
@@ -127,7 +127,7 @@ LOOK_ALIKES = [
 
 @pytest.mark.parametrize(("status", "message", "kind"), LOOK_ALIKES)
 def test_a_look_alike_teaches_nothing(status, message, kind):
-    assert said(message, status) == Refusal(ErrorKind(kind))
+    assert said(message, status) == ProviderError(ErrorKind(kind))
 
 
 ECHO = "why does it say prompt is too long: 9000 tokens > 8192 maximum context length"
@@ -146,32 +146,32 @@ ECHO = "why does it say prompt is too long: 9000 tokens > 8192 maximum context l
     ],
 )
 def test_an_echo_of_the_users_words_is_not_the_providers_verdict(body):
-    assert classify(400, json.dumps(body).encode()) == Refusal(ErrorKind.OTHER)
+    assert classify_error(400, json.dumps(body).encode()) == ProviderError(ErrorKind.OTHER)
 
 
 def test_an_overflow_is_found_beside_a_large_echo():
     response = {"instructions": "Mind the rate limit. " * 50_000, "error": {"code": "context_length_exceeded"}}
-    assert classify(200, json.dumps({"response": response}).encode()) == Refusal(ErrorKind.CONTEXT)
+    assert classify_error(200, json.dumps({"response": response}).encode()) == ProviderError(ErrorKind.CONTEXT)
 
 
 def test_an_overflow_wrapped_as_a_rate_limit_is_still_an_overflow():
     refusal = said("RateLimitError: maximum context length is 8192 tokens, you sent 9000. Reduce the context size", 429)
-    assert refusal == Refusal(ErrorKind.CONTEXT, 8192, prompt_tokens=9000)
+    assert refusal == ProviderError(ErrorKind.CONTEXT, 8192, prompt_tokens=9000)
 
 
 def test_sizes_are_read_from_fields_when_the_sentence_has_none():
     refusal = said("the request exceeds the available context size", n_prompt_tokens=6031, n_ctx=4096)
-    assert refusal == Refusal(ErrorKind.CONTEXT, 4096, prompt_tokens=6031)
+    assert refusal == ProviderError(ErrorKind.CONTEXT, 4096, prompt_tokens=6031)
 
 
 def test_a_cap_above_the_window_reveals_the_window():
     refusal = said("max_tokens=40000 cannot be greater than max_model_len=32768")
-    assert refusal == Refusal(ErrorKind.OUTPUT_LIMIT, 32768, completion_tokens=40000)
+    assert refusal == ProviderError(ErrorKind.OUTPUT_LIMIT, 32768, completion_tokens=40000)
 
 
 def test_a_prompt_that_overflows_alone_is_an_overflow_whatever_the_cap():
     refusal = said("input length and max_tokens exceed context limit: 9000 + 10000 > 8192")
-    assert refusal == Refusal(ErrorKind.CONTEXT, 8192, prompt_tokens=9000, completion_tokens=10000)
+    assert refusal == ProviderError(ErrorKind.CONTEXT, 8192, prompt_tokens=9000, completion_tokens=10000)
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,7 @@ def test_an_input_limit_is_told_from_a_window(message, input_only):
     ],
 )
 def test_a_byte_limit_is_read_only_for_the_whole_request(message, byte_limit):
-    assert said(message) == Refusal(ErrorKind.PAYLOAD, byte_limit=byte_limit)
+    assert said(message) == ProviderError(ErrorKind.PAYLOAD, byte_limit=byte_limit)
 
 
 def test_a_rejection_of_stream_options_is_marked():
@@ -216,16 +216,16 @@ def test_a_rejection_of_stream_options_is_marked():
 )
 @pytest.mark.parametrize("body", [b"", b"\xff\xfe\x00", b"null", b'{"error":'])
 def test_without_words_the_status_decides(status, kind, body):
-    assert classify(status, body) == Refusal(ErrorKind(kind))
+    assert classify_error(status, body) == ProviderError(ErrorKind(kind))
 
 
 @pytest.mark.parametrize("unit", ["[", "9", "9 ", "<a", "<style>", "&#9", "got 'a ", "the ", "max of ", "\\", "ﷺ"])
 def test_a_huge_repetitive_body_is_no_refusal_of_size(unit):
-    assert classify(400, unit.encode() * 1_000_000) == Refusal(ErrorKind.OTHER)
+    assert classify_error(400, unit.encode() * 1_000_000) == ProviderError(ErrorKind.OTHER)
 
 
 def test_deep_nesting_is_not_followed():
-    assert classify(400, b'{"loc":' + b"[" * 1000 + b"]" * 1000 + b"}") == Refusal(ErrorKind.OTHER)
+    assert classify_error(400, b'{"loc":' + b"[" * 1000 + b"]" * 1000 + b"}") == ProviderError(ErrorKind.OTHER)
 
 
 WORDS = sorted({word for message, _, _ in OVERFLOWS for word in message.split()} | {"MB", "٣", "²", "0", "1.5", "{"})
@@ -234,7 +234,7 @@ WORDS = sorted({word for message, _, _ in OVERFLOWS for word in message.split()}
 @settings(deadline=None)
 @given(st.integers(100, 599), st.binary() | st.lists(st.sampled_from(WORDS)).map(lambda ws: " ".join(ws).encode()))
 def test_any_body_gets_a_verdict_and_only_size_errors_state_a_limit(status, body):
-    refusal = classify(status, body)
+    refusal = classify_error(status, body)
     assert refusal.limit is None or refusal.kind in (ErrorKind.CONTEXT, ErrorKind.OUTPUT_LIMIT)
 
 
@@ -248,7 +248,7 @@ def test_any_body_gets_a_verdict_and_only_size_errors_state_a_limit(status, body
     ],
 )
 def test_a_refusal_carries_the_providers_words(body):
-    assert classify(500, body).message == "It broke."
+    assert classify_error(500, body).message == "It broke."
 
 
 @pytest.mark.parametrize(
@@ -288,7 +288,7 @@ def test_a_text_that_is_too_short_is_no_overflow(message):
 )
 @pytest.mark.parametrize("status", [200, 400, 413, 500])
 def test_a_limit_on_the_number_of_images_is_read(message, maximum, status):
-    assert said(message, status) == Refusal(ErrorKind.PAYLOAD, media_limit=MediaLimit(maximum))
+    assert said(message, status) == ProviderError(ErrorKind.PAYLOAD, media_limit=MediaLimit(maximum))
 
 
 @pytest.mark.parametrize(
@@ -351,17 +351,17 @@ def quota_details(period, delay):
 @pytest.mark.parametrize(
     ("message", "details", "expected"),
     [
-        (CURRENT_QUOTA, quota_details("Minute", "26s"), Refusal(ErrorKind.RATE_LIMIT, retry_after=26)),
-        (CURRENT_QUOTA, quota_details("Minute", "26s")[:1], Refusal(ErrorKind.RATE_LIMIT)),
-        (CURRENT_QUOTA, quota_details("Minute", "1.5s")[1:], Refusal(ErrorKind.RATE_LIMIT, retry_after=1.5)),
-        (f"{CURRENT_QUOTA}\nPlease retry in 250ms.", [], Refusal(ErrorKind.RATE_LIMIT, retry_after=0.25)),
-        ("Resource has been exhausted (e.g. check quota).", [], Refusal(ErrorKind.RATE_LIMIT)),
-        (CURRENT_QUOTA, quota_details("Day", "26s"), Refusal(ErrorKind.QUOTA)),
-        (f"{CURRENT_QUOTA} Exceeded, limit: 0", quota_details("Minute", "26s"), Refusal(ErrorKind.QUOTA)),
-        (CURRENT_QUOTA, [], Refusal(ErrorKind.QUOTA)),
+        (CURRENT_QUOTA, quota_details("Minute", "26s"), ProviderError(ErrorKind.RATE_LIMIT, retry_after=26)),
+        (CURRENT_QUOTA, quota_details("Minute", "26s")[:1], ProviderError(ErrorKind.RATE_LIMIT)),
+        (CURRENT_QUOTA, quota_details("Minute", "1.5s")[1:], ProviderError(ErrorKind.RATE_LIMIT, retry_after=1.5)),
+        (f"{CURRENT_QUOTA}\nPlease retry in 250ms.", [], ProviderError(ErrorKind.RATE_LIMIT, retry_after=0.25)),
+        ("Resource has been exhausted (e.g. check quota).", [], ProviderError(ErrorKind.RATE_LIMIT)),
+        (CURRENT_QUOTA, quota_details("Day", "26s"), ProviderError(ErrorKind.QUOTA)),
+        (f"{CURRENT_QUOTA} Exceeded, limit: 0", quota_details("Minute", "26s"), ProviderError(ErrorKind.QUOTA)),
+        (CURRENT_QUOTA, [], ProviderError(ErrorKind.QUOTA)),
     ],
 )
 def test_a_quota_that_refills_within_a_minute_is_a_rate_limit(message, details, expected):
     body = json.dumps({"error": {"code": 429, "message": message, "details": details}})
-    assert classify(429, body.encode()) == expected
+    assert classify_error(429, body.encode()) == expected
     assert said(body, 429) == expected  # as a gateway wraps it

@@ -12,7 +12,8 @@ import aiohttp
 import pytest
 import zstandard
 
-from onward.dialects import bedrock, framing
+from onward.adapters import framing
+from onward.adapters.apis import bedrock
 from tests.support import raw
 from tests.support.onward import PATIENCE_SECONDS, until
 from tests.support.rig import NOW, started

@@ -6,12 +6,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from onward.adapters import MESSAGES
+from onward.adapters.usage import Usage, read_service_tier
 from onward.agent_logs.log import (
-    Log,
     LoggedCall,
     LoggedThread,
-    Node,
-    Source,
+    LogSource,
+    MessageNode,
+    SessionLog,
     entries,
     file_sources,
     first_entries,
@@ -19,13 +21,9 @@ from onward.agent_logs.log import (
     seconds,
     tokens,
 )
-from onward.agents.recognition import Purpose
-from onward.dialects import MESSAGES
-from onward.dialects.media import strings
-from onward.dialects.usage import Usage, tier_of
-from onward.dialects.values import dig, listed, string
-from onward.dialects.wire import Json
-from onward.launch.launcher import Surroundings
+from onward.agents.detection import Purpose
+from onward.json_codec import JsonObject, dig, get_list, get_str, iter_strings
+from onward.launchers.base import LaunchEnv
 
 LONGEST_TOKEN = 12  # characters, on average over a reply: three times those of ordinary text
 BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation")  # of which a log may open with any number
@@ -36,31 +34,34 @@ class _Place:
     """Where an entry leaves its conversation. All the entries of a reply and of its results share one."""
 
     thread: LoggedThread
-    tip: Node | None = None
-    reply: Node | None = None
+    tip: MessageNode | None = None
+    reply: MessageNode | None = None
     call: LoggedCall | None = None
 
 
-def is_log(path: Path, first: list[Json]) -> bool:
+def is_log(path: Path, first: list[JsonObject]) -> bool:
     return any("parentUuid" in entry or entry.get("type") in BOOKKEEPING for entry in first)
 
 
-def sources(around: Surroundings) -> list[Source]:
-    folders = {around.folder("CLAUDE_CONFIG_DIR", ".claude"), around.folder("XDG_CONFIG_HOME", ".config") / "claude"}
+def sources(around: LaunchEnv) -> list[LogSource]:
+    folders = {
+        around.config_dir("CLAUDE_CONFIG_DIR", ".claude"),
+        around.config_dir("XDG_CONFIG_HOME", ".config") / "claude",
+    }
     paths = (path for folder in folders for path in folder.glob("projects/*/*.jsonl"))
     return file_sources((path for path in paths if not path.name.startswith("agent-")), read)
 
 
-def read(path: Path) -> Log:
+def read(path: Path) -> SessionLog:
     beside = (each for each in path.parent.glob("agent-*.jsonl") if each != path)  # where older releases put them
-    children = [each for each in beside if string(first_entries(each), 0, "sessionId") == path.stem]
+    children = [each for each in beside if get_str(first_entries(each), 0, "sessionId") == path.stem]
     children += (path.parent / path.stem / "subagents").rglob("*.jsonl")
     tree = _Tree()
     threads = [*tree.read(path), *(thread for file in sorted(children) for thread in _Tree().read(file))]
     filed = {call.id for thread in threads for call in thread.calls}
     echoed = (each for agent in tree.progress.values() for each in agent.threads)
     threads += [each for each in echoed if any(call.id not in filed for call in each.calls)]
-    return Log("claude-code", path, MESSAGES, threads, id=path.stem, project=tree.project)
+    return SessionLog("claude-code", path, MESSAGES, threads, id=path.stem, project=tree.project)
 
 
 class _Tree:
@@ -78,69 +79,71 @@ class _Tree:
 
     def read(self, path: Path) -> list[LoggedThread]:
         for entry in entries(path):
-            self.project = self.project or string(entry, "cwd")
+            self.project = self.project or get_str(entry, "cwd")
             if dig(entry, "data", "type") == "agent_progress" and isinstance(
                 step := dig(entry, "data", "message"), dict
             ):
-                agent = string(entry, "data", "agentId") or string(entry, "parentToolUseID") or "sub-agent"
+                agent = get_str(entry, "data", "agentId") or get_str(entry, "parentToolUseID") or "sub-agent"
                 self.progress[agent].echo(agent, {"timestamp": entry.get("timestamp")} | step)
-            if (uuid := string(entry, "uuid")) and uuid not in self._places:
+            if (uuid := get_str(entry, "uuid")) and uuid not in self._places:
                 is_side = bool(entry.get("isSidechain"))
                 self._places[uuid] = self._latest[is_side] = self._add(entry, self._parent(entry, is_side))
         return self.threads
 
-    def echo(self, agent: str, step: Json) -> None:
+    def echo(self, agent: str, step: JsonObject) -> None:
         """Some releases copy a sub-agent's steps into its parent's log, in order and without their parents."""
         start = _Place(self._threads.setdefault(agent, LoggedThread(agent, Purpose.SUB_AGENT)))
         self._latest[True] = self._add(step, self._latest.get(True, start))
 
-    def _parent(self, entry: Json, is_side: bool) -> _Place:
-        if parent := string(entry, "parentUuid"):
+    def _parent(self, entry: JsonObject, is_side: bool) -> _Place:
+        if parent := get_str(entry, "parentUuid"):
             known = self._places.get(parent)
             if known is None or (known.thread is not self._main) != is_side:  # its line was damaged or left out
                 known = self._latest.get(is_side)
             if known:
                 return known
-        if continued := self._places.get(string(entry, "logicalParentUuid")):
+        if continued := self._places.get(get_str(entry, "logicalParentUuid")):
             return _Place(continued.thread)
-        name = string(entry, "agentId") or string(entry, "uuid") if is_side else ""
+        name = get_str(entry, "agentId") or get_str(entry, "uuid") if is_side else ""
         return _Place(self._threads.setdefault(name, LoggedThread(name, Purpose.SUB_AGENT)))
 
-    def _add(self, entry: Json, parent: _Place) -> _Place:
+    def _add(self, entry: JsonObject, parent: _Place) -> _Place:
         content = dig(entry, "message", "content")
-        blocks = said(content)["content"] if isinstance(content, str) else list(listed(entry, "message", "content"))
+        blocks = said(content)["content"] if isinstance(content, str) else list(get_list(entry, "message", "content"))
         if entry.get("type") == "assistant":
-            is_real = string(entry, "message", "model") != "<synthetic>" and not entry.get("isApiErrorMessage")
+            is_real = get_str(entry, "message", "model") != "<synthetic>" and not entry.get("isApiErrorMessage")
             return self._reply(entry, blocks, parent) if is_real else parent
-        if (asked := self._places.get(string(blocks, 0, "tool_use_id"))) and asked.tip:
+        if (asked := self._places.get(get_str(blocks, 0, "tool_use_id"))) and asked.tip:
             if asked.tip is asked.reply:
-                asked.tip = Node(asked.reply, {"role": "user", "content": []})
+                asked.tip = MessageNode(asked.reply, {"role": "user", "content": []})
             asked.tip.item["content"] += blocks
             return asked
         parent.thread.compactions += bool(entry.get("isCompactSummary"))
         if entry.get("type") != "user":
-            texts = [string(each, "content") for each in listed(entry, "rendered")]
-            texts = texts or [string(entry, "attachment", "prompt")]  # typed while it worked
+            texts = [get_str(each, "content") for each in get_list(entry, "rendered")]
+            texts = texts or [get_str(entry, "attachment", "prompt")]  # typed while it worked
             blocks = [{"type": "text", "text": text} for text in texts if text]
         role = "system" if entry.get("renderedRole") == "system" else "user"
-        return _Place(parent.thread, Node(parent.tip, {"role": role, "content": blocks})) if blocks else parent
+        return _Place(parent.thread, MessageNode(parent.tip, {"role": role, "content": blocks})) if blocks else parent
 
-    def _reply(self, entry: Json, blocks: list[Json], parent: _Place) -> _Place:
-        name = string(entry, "message", "id") or string(entry, "uuid")
+    def _reply(self, entry: JsonObject, blocks: list[JsonObject], parent: _Place) -> _Place:
+        name = get_str(entry, "message", "id") or get_str(entry, "uuid")
         if (place := self._places.get(name)) is None or not (place.reply and place.call):
-            call = LoggedCall(name, seconds(entry.get("timestamp")), string(entry, "message", "model"), parent.tip)
-            reply = Node(parent.tip, {"role": "assistant", "content": []})
+            call = LoggedCall(name, seconds(entry.get("timestamp")), get_str(entry, "message", "model"), parent.tip)
+            reply = MessageNode(parent.tip, {"role": "assistant", "content": []})
             place = self._places[name] = _Place(parent.thread, reply, reply, call)
             parent.thread.calls.append(call)
         assert place.reply and place.call
         place.reply.item["content"] += blocks
-        self._places.update((string(block, "id"), place) for block in blocks if string(block, "id"))
+        self._places.update((get_str(block, "id"), place) for block in blocks if get_str(block, "id"))
         usage = _usage(dig(entry, "message", "usage"))
         if usage.output >= place.call.usage.output:  # it grows as it streams
             place.call.usage = usage
         written = ([dig(each, "text"), dig(each, "input")] for each in place.reply.item["content"])
-        characters = sum(len(text) for each in written for text in strings(each))
-        place.call.has_placeholder = bool(usage.prompt) and characters > LONGEST_TOKEN * (place.call.usage.output + 1)
+        characters = sum(len(text) for each in written for text in iter_strings(each))
+        place.call.has_placeholder_usage = bool(usage.prompt) and characters > LONGEST_TOKEN * (
+            place.call.usage.output + 1
+        )
         return place
 
 
@@ -148,4 +151,4 @@ def _usage(usage: object) -> Usage:
     read, written = tokens(usage, "cache_read_input_tokens"), tokens(usage, "cache_creation_input_tokens")
     for_an_hour = tokens(usage, "cache_creation", "ephemeral_1h_input_tokens")
     prompt = tokens(usage, "input_tokens") + read + written
-    return Usage(prompt, read, tokens(usage, "output_tokens"), written, for_an_hour, tier=tier_of(usage))
+    return Usage(prompt, read, tokens(usage, "output_tokens"), written, for_an_hour, tier=read_service_tier(usage))

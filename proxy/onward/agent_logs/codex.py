@@ -8,24 +8,23 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from onward.adapters import RESPONSES
+from onward.adapters.usage import Usage
 from onward.agent_logs.log import (
-    Log,
     LoggedCall,
     LoggedThread,
-    Node,
-    Source,
+    LogSource,
+    MessageNode,
+    SessionLog,
     entries,
     file_sources,
     first_entries,
     seconds,
     tokens,
 )
-from onward.agents.recognition import Purpose
-from onward.dialects import RESPONSES
-from onward.dialects.usage import Usage
-from onward.dialects.values import dig, listed, string
-from onward.dialects.wire import Json
-from onward.launch.launcher import Surroundings
+from onward.agents.detection import Purpose
+from onward.json_codec import JsonObject, dig, get_list, get_str
+from onward.launchers.base import LaunchEnv
 
 FILES = "rollout-*.jsonl*"
 FOLDERS = ("sessions", "archived_sessions")
@@ -34,15 +33,15 @@ NOT_SENT = ("ghost_snapshot", "other")
 SUMMARY = "Another language model started to solve this problem"
 
 
-def is_log(path: Path, first: list[Json]) -> bool:
+def is_log(path: Path, first: list[JsonObject]) -> bool:
     is_early = bool(first) and first[0].keys() >= {"id", "timestamp"} and not first[0].keys() & {"role", "type"}
     return is_early or any(
         "payload" in each and each.get("type") in ("session_meta", "response_item") for each in first
     )
 
 
-def sources(around: Surroundings) -> list[Source]:
-    home = around.folder("CODEX_HOME", ".codex")
+def sources(around: LaunchEnv) -> list[LogSource]:
+    home = around.config_dir("CODEX_HOME", ".codex")
     paths = (path for folder in FOLDERS for path in (home / folder).rglob(FILES))
     return file_sources((path for path in paths if not _ids(path)[1]), read)
 
@@ -54,8 +53,8 @@ def _ids(path: Path) -> tuple[str, str]:
         meta = next(entries(path, 1 << 17), None) or dig(first_entries(path), 0)
     except ValueError:
         return "", ""
-    spawned_by = string(meta, "payload", "source", "subagent", "thread_spawn", "parent_thread_id")
-    return string(meta, "payload", "id"), spawned_by or string(meta, "payload", "parent_thread_id")
+    spawned_by = get_str(meta, "payload", "source", "subagent", "thread_spawn", "parent_thread_id")
+    return get_str(meta, "payload", "id"), spawned_by or get_str(meta, "payload", "parent_thread_id")
 
 
 def _descendants(path: Path) -> Iterator[Path]:
@@ -70,11 +69,11 @@ def _descendants(path: Path) -> Iterator[Path]:
             yield other
 
 
-def read(path: Path) -> Log:
+def read(path: Path) -> SessionLog:
     main = _Rollout(LoggedThread("main"))
     threads = [main.read(path)]
     threads += [_Rollout(LoggedThread(_ids(each)[0], Purpose.SUB_AGENT)).read(each) for each in _descendants(path)]
-    return Log(
+    return SessionLog(
         "codex", path, RESPONSES, threads, id=_ids(path)[0], project=main.project, lacks_history=main.lacks_history
     )
 
@@ -85,7 +84,7 @@ def _rollout_of(thread: str, near: Path) -> Path | None:
     return next((each for each in others if thread and each.name.partition(".jsonl")[0].endswith(thread)), None)
 
 
-def _named(item: Json, before: Node | None) -> bytes:
+def _named(item: JsonObject, before: MessageNode | None) -> bytes:
     try:
         return json.dumps([item, before and before.item]).encode()
     except RecursionError:
@@ -95,8 +94,8 @@ def _named(item: Json, before: Node | None) -> bytes:
 class _Rollout:
     def __init__(self, thread: LoggedThread) -> None:
         self._thread, self._model, self._at = thread, "", 0.0
-        self._tip: Node | None = None
-        self._before_turns: list[Node | None] = []
+        self._tip: MessageNode | None = None
+        self._before_turns: list[MessageNode | None] = []
         self._is_replying = False
         self._total: object = None
         self._early: Usage | None = None  # some releases log a call's usage before its items
@@ -110,11 +109,11 @@ class _Rollout:
                 self._item(entry)  # as the first releases wrote them
             elif kind == "session_meta":
                 self._inherit(path, payload.get("history_base"))
-                self.project = string(payload, "cwd") or self.project
+                self.project = get_str(payload, "cwd") or self.project
             elif kind == "response_item":
                 self._item(payload)
             elif kind == "turn_context":
-                self._model = string(payload, "model") or self._model
+                self._model = get_str(payload, "model") or self._model
             elif kind == "compacted":
                 self._compacted(payload)
             elif payload.get("type") == "token_count":
@@ -128,24 +127,24 @@ class _Rollout:
         """A fork's file holds only what is new. The calls before that were another session's."""
         if not base:
             return
-        source, self._forks = _rollout_of(string(base, "thread_id"), path.absolute()), self._forks + 1
+        source, self._forks = _rollout_of(get_str(base, "thread_id"), path.absolute()), self._forks + 1
         if source and source != path.absolute() and self._forks < MOST_FORKS:
             self.read(source, tokens(base, "end_byte_offset") or -1)
         else:
             self.lacks_history = True
         self._thread.calls, self._thread.compactions, self._is_replying, self._early = [], 0, False, None
 
-    def _item(self, item: Json) -> None:
-        kind = string(item, "type")
+    def _item(self, item: JsonObject) -> None:
+        kind = get_str(item, "type")
         if not kind or kind in NOT_SENT:
             return
         is_reply = kind == "reasoning" or kind.endswith("_call") or item.get("role") == "assistant"
         if is_reply and not self._is_replying:
             name = hashlib.sha256(_named(item, self._tip)).hexdigest()
             self._thread.calls.append(LoggedCall(name, self._at, self._model, self._tip, self._early or Usage()))
-        if item.get("role") == "user" and not string(item, "content", 0, "text").startswith(("<", "# AGENTS.md")):
+        if item.get("role") == "user" and not get_str(item, "content", 0, "text").startswith(("<", "# AGENTS.md")):
             self._before_turns.append(self._tip)
-        self._tip, self._is_replying = Node(self._tip, item), is_reply
+        self._tip, self._is_replying = MessageNode(self._tip, item), is_reply
         self._early = self._early if kind.endswith("_output") else None
 
     def _count(self, info: object) -> None:
@@ -161,10 +160,12 @@ class _Rollout:
             self._early = usage
         self._total, self._is_replying = total, False
 
-    def _compacted(self, payload: Json) -> None:
-        text = string(payload, "message")
+    def _compacted(self, payload: JsonObject) -> None:
+        text = get_str(payload, "message")
         summary = [{"type": "input_text", "text": text if text.startswith(SUMMARY) else f"{SUMMARY}:\n{text}"}]
         self._tip, self._early, self._is_replying, self._before_turns = None, None, False, []
-        for item in listed(payload, "replacement_history") or [{"type": "message", "role": "user", "content": summary}]:
-            self._tip = Node(self._tip, item) if isinstance(item, dict) else self._tip
+        for item in get_list(payload, "replacement_history") or [
+            {"type": "message", "role": "user", "content": summary}
+        ]:
+            self._tip = MessageNode(self._tip, item) if isinstance(item, dict) else self._tip
         self._thread.compactions += 1

@@ -12,14 +12,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onward.agent_logs.log import Log, LoggedCall, LoggedThread, Node, Source, file_sources, said, seconds, tokens
-from onward.agents.recognition import Purpose
-from onward.dialects import MESSAGES
-from onward.dialects.usage import Usage
-from onward.dialects.values import dig, listed, string
-from onward.dialects.wire import Json
-from onward.files import read_leniently
-from onward.launch.launcher import Surroundings
+from onward.adapters import MESSAGES
+from onward.adapters.usage import Usage
+from onward.agent_logs.log import (
+    LoggedCall,
+    LoggedThread,
+    LogSource,
+    MessageNode,
+    SessionLog,
+    file_sources,
+    said,
+    seconds,
+    tokens,
+)
+from onward.agents.detection import Purpose
+from onward.files import read_text_lenient
+from onward.json_codec import JsonObject, dig, get_list, get_str
+from onward.launchers.base import LaunchEnv
 
 Stored = tuple[Any, list[Any]]  # a message, and its parts
 _EXPORT = re.compile(r'[^{]{0,200}\{\s*"info":\s*\{')  # it may begin with a line for the terminal
@@ -27,37 +36,37 @@ ASKED = "What did we do so far?"  # stands before its summary
 
 
 def _is_database(path: Path) -> bool:
-    return read_leniently(path, 16).startswith("SQLite format 3")
+    return read_text_lenient(path, 16).startswith("SQLite format 3")
 
 
 def _is_stored_session(path: Path) -> bool:
     return path.name.startswith("ses_") and "session" in (folder.name for folder in path.absolute().parents[:2])
 
 
-def is_log(path: Path, first: list[Json]) -> bool:
-    return _is_database(path) or _is_stored_session(path) or bool(_EXPORT.match(read_leniently(path, 400)))
+def is_log(path: Path, first: list[JsonObject]) -> bool:
+    return _is_database(path) or _is_stored_session(path) or bool(_EXPORT.match(read_text_lenient(path, 400)))
 
 
-def sources(around: Surroundings) -> list[Source]:
-    folder, found = around.folder("XDG_DATA_HOME", ".local/share") / "opencode", []
+def sources(around: LaunchEnv) -> list[LogSource]:
+    folder, found = around.config_dir("XDG_DATA_HOME", ".local/share") / "opencode", []
     for path in folder.glob("opencode*.db"):
         with contextlib.suppress(ValueError):
             found += _database_sources(path)
-    files = (path for path in folder.glob("storage/session/*/ses_*.json") if not string(_json(path), "parentID"))
+    files = (path for path in folder.glob("storage/session/*/ses_*.json") if not get_str(_json(path), "parentID"))
     return found or file_sources(files, read)  # the database has taken in the files
 
 
-def read(path: Path) -> Log:
+def read(path: Path) -> SessionLog:
     """Of a database, the newest session."""
     if _is_database(path):
         newest = _database_sources(path)[:1]
-        return newest[0].read() if newest else Log("opencode", path, MESSAGES, [])
-    if exported := listed(_json(path), "messages"):
-        return _log(path, {"": [(dig(each, "info"), listed(each, "parts")) for each in exported]})
+        return newest[0].read() if newest else SessionLog("opencode", path, MESSAGES, [])
+    if exported := get_list(_json(path), "messages"):
+        return _log(path, {"": [(dig(each, "info"), get_list(each, "parts")) for each in exported]})
     if not _is_stored_session(path):
         raise ValueError("it opens as an export of opencode does, but is cut off or holds no messages")
     storage = path.absolute().parents[2]
-    children = [each.stem for each in path.parent.glob("ses_*.json") if string(_json(each), "parentID") == path.stem]
+    children = [each.stem for each in path.parent.glob("ses_*.json") if get_str(_json(each), "parentID") == path.stem]
     return _log(path, {name: _from_files(storage, name) for name in (path.stem, *children)})
 
 
@@ -68,7 +77,7 @@ def _parsed(text: Any) -> Any:
 
 def _json(path: Path) -> Any:
     with contextlib.suppress(ValueError, RecursionError):
-        return json.loads("{" + read_leniently(path).partition("{")[2])
+        return json.loads("{" + read_text_lenient(path).partition("{")[2])
 
 
 def _from_files(storage: Path, session: str) -> Iterator[Stored]:
@@ -84,12 +93,12 @@ def _rows(path: Path, query: str, *values: str) -> list[Any]:
         raise ValueError(f"it is a database, but not one of opencode's that can be read ({error})") from None
 
 
-def _database_sources(path: Path) -> list[Source]:
+def _database_sources(path: Path) -> list[LogSource]:
     rows = _rows(path, "SELECT id, time_updated FROM session WHERE parent_id IS NULL ORDER BY time_updated DESC")
-    return [Source(path, seconds(at), partial(_from_database, path, session), session) for session, at in rows]
+    return [LogSource(path, seconds(at), partial(_from_database, path, session), session) for session, at in rows]
 
 
-def _from_database(path: Path, session: str) -> Log:
+def _from_database(path: Path, session: str) -> SessionLog:
     sessions: dict[str, Iterable[Stored]] = {}
     for name in (session, *(row[0] for row in _rows(path, "SELECT id FROM session WHERE parent_id = ?", session))):
         parts = defaultdict(list)
@@ -100,7 +109,7 @@ def _from_database(path: Path, session: str) -> Log:
     return _log(path, sessions)
 
 
-def _log(path: Path, sessions: dict[str, Iterable[Stored]]) -> Log:
+def _log(path: Path, sessions: dict[str, Iterable[Stored]]) -> SessionLog:
     threads = [
         LoggedThread(name, Purpose.SUB_AGENT) if number else LoggedThread("main")
         for number, name in enumerate(sessions)
@@ -109,21 +118,21 @@ def _log(path: Path, sessions: dict[str, Iterable[Stored]]) -> Log:
     for thread, stored in zip(threads, sessions.values(), strict=True):
         tip = None
         for info, parts in stored:
-            session, project = session or string(info, "sessionID"), project or string(info, "path", "cwd")
+            session, project = session or get_str(info, "sessionID"), project or get_str(info, "path", "cwd")
             tip = _reply(thread, tip, info, parts) if dig(info, "role") == "assistant" else _request(tip, parts)
-    return Log("opencode", path, MESSAGES, threads, id=session, project=project)
+    return SessionLog("opencode", path, MESSAGES, threads, id=session, project=project)
 
 
-def _texts(parts: list[Any]) -> list[Json]:
+def _texts(parts: list[Any]) -> list[JsonObject]:
     sent = (part for part in parts if dig(part, "type") == "text" and not dig(part, "ignored"))
-    return [{"type": "text", "text": text} for part in sent if (text := string(part, "text"))]
+    return [{"type": "text", "text": text} for part in sent if (text := get_str(part, "text"))]
 
 
-def _request(tip: Node | None, parts: list[Any]) -> Node | None:
-    return Node(tip, {"role": "user", "content": texts}) if (texts := _texts(parts)) else tip
+def _request(tip: MessageNode | None, parts: list[Any]) -> MessageNode | None:
+    return MessageNode(tip, {"role": "user", "content": texts}) if (texts := _texts(parts)) else tip
 
 
-def _reply(thread: LoggedThread, tip: Node | None, info: Any, parts: list[Any]) -> Node | None:
+def _reply(thread: LoggedThread, tip: MessageNode | None, info: Any, parts: list[Any]) -> MessageNode | None:
     """One message holds each of its steps in turn: a call to the model, with the results of its tools."""
     steps: list[list[Any]] = [[]]
     for part in parts:
@@ -135,18 +144,18 @@ def _reply(thread: LoggedThread, tip: Node | None, info: Any, parts: list[Any]) 
         output = tokens(counted, "output") + tokens(counted, "reasoning")
         usage = Usage(tokens(counted, "input") + read + written, read, output, written)
         at = seconds(dig(info, "time", "created"))
-        thread.calls.append(LoggedCall(f"{at} {usage}", at, string(info, "modelID"), tip, usage))
+        thread.calls.append(LoggedCall(f"{at} {usage}", at, get_str(info, "modelID"), tip, usage))
         tools = [part for part in step if dig(part, "type") == "tool"]
         if content := [*_texts(step), *map(_tool_use, tools)]:
-            tip = Node(tip, {"role": "assistant", "content": content})
-        tip = Node(tip, {"role": "user", "content": [*map(_tool_result, tools)]}) if tools else tip
+            tip = MessageNode(tip, {"role": "assistant", "content": content})
+        tip = MessageNode(tip, {"role": "user", "content": [*map(_tool_result, tools)]}) if tools else tip
     if dig(info, "summary") is True and _texts(parts):
         thread.compactions += 1
-        return Node(Node(None, said(ASKED)), {"role": "assistant", "content": _texts(parts)})
+        return MessageNode(MessageNode(None, said(ASKED)), {"role": "assistant", "content": _texts(parts)})
     return tip
 
 
-def _tool_use(part: Json) -> Json:
+def _tool_use(part: JsonObject) -> JsonObject:
     return {
         "type": "tool_use",
         "id": part.get("callID"),
@@ -155,7 +164,7 @@ def _tool_use(part: Json) -> Json:
     }
 
 
-def _tool_result(part: Json) -> Json:
-    error = string(part, "state", "error")
-    content = error or string(part, "state", "output")
+def _tool_result(part: JsonObject) -> JsonObject:
+    error = get_str(part, "state", "error")
+    content = error or get_str(part, "state", "output")
     return {"type": "tool_result", "tool_use_id": part.get("callID"), "content": content, "is_error": bool(error)}

@@ -1,7 +1,7 @@
 """Claude Code."""
 
-from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
-from onward.agents.tools import shapes
+from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import tool_specs
 
 _READ_FOR_THE_USER = r"(?:Called the \w{1,40} tool with the following input|Result of calling the \w{1,40} tool):"
 # The file may itself hold the closing tag. Words between two reminders are a person's, though: a gateway joined them.
@@ -13,7 +13,7 @@ _ATTACHED_FILE = (
 PROFILE = Profile(
     "claude-code",
     session_headers={b"x-claude-code-session-id": 10},
-    marks=Marks(
+    markers=HarnessMarkers(
         exit_statuses=(
             r"\A(?:Error: |<error>)?Exit code (-?\d+)$",
             r"\A<retrieval_status>(?:[^\n]*\n\n){1,6}<exit_code>(-?\d+)<",
@@ -35,16 +35,16 @@ PROFILE = Profile(
         instructions=(r"Base directory for this skill: [^\n]{1,300}\n",),
         summaries=(r"This session is being continued from a previous conversation",),
         outputs=(_ATTACHED_FILE, r"(?:Subagent)?Stop hook feedback:\n"),
-        attached=(_READ_FOR_THE_USER,),
+        attached_files=(_READ_FOR_THE_USER,),
         noise=(r"\[Request interrupted[^\]\n]{0,60}\]\s*$",),
         local_commands=(r"<local-command-(?:caveat|stdout|stderr)>", r"Caveat: The messages below were generated"),
         expanded_commands=(r"<command-message>",),
         skill_launches=(r"Launching skill: ",),
-        refusals=(r"The user doesn't want to (?:proceed with this tool use|take this action)",),
-        reasons=(r"the user said:", r"following reason for the rejection:"),
-        relayed=(r"The user sent a new message[^\n:]{0,40}:\s*",),
+        denials=(r"The user doesn't want to (?:proceed with this tool use|take this action)",),
+        denial_reasons=(r"the user said:", r"following reason for the rejection:"),
+        relayed_user_text=(r"The user sent a new message[^\n:]{0,40}:\s*",),
     ),
-    tools=shapes(
+    tools=tool_specs(
         read="Read",
         edit="Edit MultiEdit NotebookEdit Write",
         run="Bash",
@@ -59,17 +59,17 @@ PROFILE = Profile(
         ask="AskUserQuestion",
         plan="ExitPlanMode",
     ),
-    signs=Signs(
+    signs=MatchRules(
         headers=(r"x-claude-code-session-id:", r"user-agent: claude-cli/"),
         prompts=(r"You are Claude Code", r"x-anthropic-billing-header:"),
         tools=("Bash Read", "Bash Edit", "Read Edit", "TodoWrite", "AskUserQuestion", "ExitPlanMode"),
     ),
-    sub_agent=Signs(headers=(r"x-claude-code-agent-id:",)),
+    sub_agent=MatchRules(headers=(r"x-claude-code-agent-id:",)),
     thread_header="x-claude-code-agent-id",
-    side_call=Signs(endings=(r"\[SUGGESTION MODE",)),
+    side_call=MatchRules(endings=(r"\[SUGGESTION MODE",)),
     always_has_tools=True,
-    compaction=OwnCompaction(
-        Signs(
+    compaction=ClientCompaction(
+        MatchRules(
             prompts=(r"You are a helpful AI assistant tasked with summarizing conversations",),
             endings=(r"Your task is to create a detailed summary of (?:the conversation so far|this conversation)",),
         ),

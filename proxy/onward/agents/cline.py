@@ -1,11 +1,11 @@
 """Cline, and its fork Roo Code."""
 
-from onward.agents.profile import Marks, Profile, Signs
-from onward.agents.tools import Does, Shape, shapes
+from onward.agents.profile import HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import ToolKind, ToolSpec, tool_specs
 
 PROFILE = Profile(
     "cline",
-    marks=Marks(
+    markers=HarnessMarkers(
         exit_statuses=(r"\A(?:\[[^\n]*\] Result:\s*)?Command executed[^\n]*(?:\n|\. )Exit code: (-?\d+)",),
         errors=(r"\A(?:\[[^\n]*\] Result:\s*)?The tool execution failed with the following error",),
         standing_tags=("environment_details",),
@@ -14,17 +14,17 @@ PROFILE = Profile(
         template_tags=("explicit_instructions",),
         outputs=(r"\[ERROR\] You did not use a tool",),
         headings=(r"\[([a-z_]{3,60})(?: [^\n]{1,600}?)?\] Result:",),
-        replies=(
+        user_replies=(
             r"(?:\[TASK RESUMPTION\][^<]{0,2000}|New instructions for task continuation:\s*)?"
             r"<(?:user_message|feedback|answer)>",
             r"The user (?:has provided|denied|approved)[^<]{0,300}<(?:user_message|feedback)>",
         ),
-        refusals=(r"The user denied this operation", r'\{"status": ?"denied"'),
+        denials=(r"The user denied this operation", r'\{"status": ?"denied"'),
         approvals=(r"The user approved this operation and provided", r'\{"status": ?"approved", ?"feedback"'),
-        reasons=(r"following (?:feedback|context):", r'"feedback":'),
+        denial_reasons=(r"following (?:feedback|context):", r'"feedback":'),
     ),
     tools={
-        **shapes(
+        **tool_specs(
             read="read_file",
             edit="apply_diff write_to_file replace_in_file search_replace search_and_replace insert_content",
             run="execute_command",
@@ -35,9 +35,9 @@ PROFILE = Profile(
             fetch="web_fetch web_search",
             ask="ask_followup_question",
         ),
-        **dict.fromkeys(("attempt_completion", "plan_mode_respond"), Shape(Does.ASK, ends_turn=True)),
+        **dict.fromkeys(("attempt_completion", "plan_mode_respond"), ToolSpec(ToolKind.ASK, ends_turn=True)),
     },
-    signs=Signs(
+    signs=MatchRules(
         headers=(r"x-title: (?:Cline|Roo Code|Kilo Code)", r"user-agent: (?:Cline|RooCode|Kilo-Code)/"),
         prompts=(r"You are (?:Cline|Roo|Kilo Code)\b",),
         tools=("attempt_completion",),

@@ -1,14 +1,14 @@
 """OpenAI's Codex."""
 
-from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
-from onward.agents.tools import Does, Shape, shapes
+from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import ToolKind, ToolSpec, tool_specs
 
 _HEADER = r"(?:(?:Chunk ID|Wall time): [^\n]*\n)+"  # the lines that come before the state of a command
 
 PROFILE = Profile(
     "codex",
     session_headers={b"session-id": 20, b"session_id": 21, b"thread-id": 22, b"conversation_id": 23},
-    marks=Marks(
+    markers=HarnessMarkers(
         exit_statuses=(
             rf"\A{_HEADER}Process exited with code (-?\d+)$",
             r"\AExit code: (-?\d+)$",
@@ -26,10 +26,10 @@ PROFILE = Profile(
         summaries=(r"Another language model started to solve this problem",),
         # What a sub-agent reports to its parent.
         headings=(r"Message Type: (?!NEW_TASK)[A-Z_]{1,40}\nTask name: .{0,200}\nSender: /root/.{1,200}\nPayload:",),
-        refusals=(r"(?:exec command|patch) rejected by user", r"exec(?:_command)? failed[^\n]{0,600}rejected by user"),
+        denials=(r"(?:exec command|patch) rejected by user", r"exec(?:_command)? failed[^\n]{0,600}rejected by user"),
     ),
     tools={
-        **shapes(
+        **tool_specs(
             edit="apply_patch",
             run="shell exec_command shell_command",
             todo="update_plan",
@@ -39,23 +39,23 @@ PROFILE = Profile(
             fetch="web_search",
             ask="request_user_input",
         ),
-        "spawn_agent": Shape(Does.AGENT, background=True),
+        "spawn_agent": ToolSpec(ToolKind.AGENT, background=True),
         # Code mode: the call is JavaScript, as free text, that calls the tools above as `tools.exec_command({...})`.
-        "exec": Shape(Does.RUN),
+        "exec": ToolSpec(ToolKind.RUN),
     },
-    signs=Signs(
+    signs=MatchRules(
         headers=(r"originator: [Cc]odex", r"user-agent: codex", r"x-codex-(?:turn-metadata|window-id):"),
         prompts=(r"You are (?:Codex\b|[^\n]{0,40} running in the Codex CLI)",),
         tools=("exec_command", "shell_command", "write_stdin", "update_plan", "request_user_input"),
         openings=(r"<environment_context>\s*<cwd>",),
     ),
-    sub_agent=Signs(
+    sub_agent=MatchRules(
         headers=(r"x-openai-subagent:", r"x-codex-parent-thread-id:", r'x-codex-turn-metadata: .*"agent_name":"/root/')
     ),
     thread_header="thread-id",
     always_has_tools=True,
-    compaction=OwnCompaction(
-        Signs(
+    compaction=ClientCompaction(
+        MatchRules(
             headers=(r'x-codex-turn-metadata: .*"request_kind": ?"compaction"',),
             endings=(r"You are performing a CONTEXT CHECKPOINT COMPACTION",),
         ),

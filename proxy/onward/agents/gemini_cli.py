@@ -1,11 +1,11 @@
 """Gemini CLI."""
 
-from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
-from onward.agents.tools import shapes
+from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import tool_specs
 
 PROFILE = Profile(
     "gemini-cli",
-    marks=Marks(
+    markers=HarnessMarkers(
         exit_statuses=(r"^Exit Code: (-?\d+)(?:\n(?:Signal|Background PIDs|Process Group PGID): [^\n]*)+\s*\Z",),
         standing_tags=("session_context", "loaded_context"),
         event_tags=("hook_context",),
@@ -13,9 +13,9 @@ PROFILE = Profile(
         instructions=(r"This is the Gemini CLI\. We are setting up",),
         headings=(r"Content from @[^\n]{1,300}:",),
         outputs=(r"--- (?:Content from referenced files|End of content) ---\s*$",),
-        refusals=(r'(?:\{"error": ?")?\[Operation Cancelled\] Reason: User',),
+        denials=(r'(?:\{"error": ?")?\[Operation Cancelled\] Reason: User',),
     ),
-    tools=shapes(
+    tools=tool_specs(
         read="read_file read_many_files",
         edit="replace write_file",
         run="run_shell_command",
@@ -28,7 +28,7 @@ PROFILE = Profile(
         ask="ask_user",
         plan="exit_plan_mode",
     ),
-    signs=Signs(
+    signs=MatchRules(
         headers=(r"user-agent: GeminiCLI",),
         prompts=(r"You are Gemini CLI",),
         tools=("google_web_search",),
@@ -36,8 +36,8 @@ PROFILE = Profile(
     ),
     always_has_tools=True,
     masks_results=True,
-    compaction=OwnCompaction(
-        Signs(prompts=(r"You are a specialized system component responsible for distilling chat history",)),
+    compaction=ClientCompaction(
+        MatchRules(prompts=(r"You are a specialized system component responsible for distilling chat history",)),
         share=0.5,
         window=1_048_576,
         models="gemini",

@@ -1,15 +1,15 @@
 """Any agent that has no profile of its own. Its roles are trusted, and no other agent's marks are read."""
 
-from onward.agents.profile import Marks, Profile
-from onward.agents.tools import shapes
+from onward.agents.profile import HarnessMarkers, Profile
+from onward.agents.tools import tool_specs
 
 PROFILE = Profile(
     "general",
     session_headers={b"x-session-id": 0},
-    marks=Marks(
-        refusals=(r"(?i:(?:the )?user (?:denied|rejected|declined|refused) (?:the|this|to|permission)\b)",),
+    markers=HarnessMarkers(
+        denials=(r"(?i:(?:the )?user (?:denied|rejected|declined|refused) (?:the|this|to|permission)\b)",),
     ),
-    tools=shapes(
+    tools=tool_specs(
         read="read read_file view_file",
         edit="edit write edit_file write_file str_replace str_replace_based_edit_tool",
         run="bash",

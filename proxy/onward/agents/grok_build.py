@@ -1,12 +1,12 @@
 """Grok Build."""
 
-from onward.agents.profile import Marks, Profile, Signs
-from onward.agents.tools import Does, Shape, shapes
+from onward.agents.profile import HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import ToolKind, ToolSpec, tool_specs
 
 PROFILE = Profile(
     "grok-build",
     session_headers={b"x-grok-conv-id": 50},
-    marks=Marks(
+    markers=HarnessMarkers(
         exit_statuses=(r"\Aexit: (-?\d+)\b",),
         standing_tags=("user_info", "project_layout", "git_status", "rules", "background_context", "fork-context"),
         event_tags=("monitor-event", "attached_files"),
@@ -18,7 +18,7 @@ PROFILE = Profile(
         distinct_tags=(("rules", 100_000),),
     ),
     tools={
-        **shapes(
+        **tool_specs(
             read="read_file",
             edit="search_replace write",
             run="run_terminal_command run_terminal_cmd",
@@ -31,9 +31,9 @@ PROFILE = Profile(
             ask="ask_user_question",
             plan="exit_plan_mode",
         ),
-        "monitor": Shape(Does.RUN, background=True),
+        "monitor": ToolSpec(ToolKind.RUN, background=True),
     },
-    signs=Signs(
+    signs=MatchRules(
         headers=(r"x-grok-conv-id:",),
         prompts=(r"You are Grok[^\n]{0,200}\b(?:CLI|Build)\b",),
         tools=("run_terminal_command search_replace", "run_terminal_cmd search_replace"),

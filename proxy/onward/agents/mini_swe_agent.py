@@ -1,11 +1,11 @@
 """mini-swe-agent."""
 
-from onward.agents.profile import Marks, Profile, Signs
-from onward.agents.tools import shapes
+from onward.agents.profile import HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import tool_specs
 
 PROFILE = Profile(
     "mini-swe-agent",
-    marks=Marks(
+    markers=HarnessMarkers(
         exit_statuses=(r"\A<returncode>(-?\d+)</returncode>", r'\A\{\s*"returncode": (-?\d+),'),
         outputs=(
             r"<returncode>-?\d{1,4}</returncode>\s*<(?:output|warning)>",
@@ -13,8 +13,8 @@ PROFILE = Profile(
             r"Tool call error:\s*<error>",
         ),
     ),
-    tools=shapes(run="bash"),
-    signs=Signs(
+    tools=tool_specs(run="bash"),
+    signs=MatchRules(
         prompts=(r"You are a helpful assistant that can interact (?:multiple times )?with a computer(?: shell|\.)",)
     ),
 )

@@ -1,9 +1,9 @@
 """Open WebUI."""
 
-from onward.agents.profile import Profile, Signs
+from onward.agents.profile import MatchRules, Profile
 
 PROFILE = Profile(
     "open-webui",
     session_headers={b"x-openwebui-chat-id": 40},
-    signs=Signs(headers=(r"x-openwebui-",)),
+    signs=MatchRules(headers=(r"x-openwebui-",)),
 )

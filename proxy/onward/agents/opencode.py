@@ -1,22 +1,22 @@
 """opencode."""
 
-from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
-from onward.agents.tools import shapes
+from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import tool_specs
 
 PROFILE = Profile(
     "opencode",
     session_headers={b"x-opencode-session": 30, b"x-session-affinity": 31},
-    marks=Marks(
+    markers=HarnessMarkers(
         reminder_tags=("system-reminder",),
         inline_tags=("system-reminder",),
         headings=(r"Called the (\w{1,40}) tool with the following input:[^\n]{0,2000}",),
         outputs=(r"Attached (?:image\(s\)|media) from tool result:\s*$",),
         nudges=(r"Continue if you have next steps[^\n]{0,100}$", r"What did we do so far\?$"),
-        refusals=(r"(?:Error: )?The user (?:rejected permission|dismissed this question)",),
-        reasons=(r"following feedback:",),
-        relayed=(r"The user sent the following message[^\n:]{0,40}:\s*",),
+        denials=(r"(?:Error: )?The user (?:rejected permission|dismissed this question)",),
+        denial_reasons=(r"following feedback:",),
+        relayed_user_text=(r"The user sent the following message[^\n:]{0,40}:\s*",),
     ),
-    tools=shapes(
+    tools=tool_specs(
         read="read",
         edit="edit write apply_patch",
         run="bash",
@@ -28,15 +28,15 @@ PROFILE = Profile(
         ask="question",
         plan="plan_exit",
     ),
-    signs=Signs(
+    signs=MatchRules(
         headers=(r"user-agent: opencode/", r"x-opencode-"),
         prompts=(r"You are (?i:opencode)\b",),
         tools=("todowrite", "webfetch bash"),
     ),
-    sub_agent=Signs(headers=(r"x-parent-session-id:",)),
+    sub_agent=MatchRules(headers=(r"x-parent-session-id:",)),
     always_has_tools=True,
-    compaction=OwnCompaction(
-        Signs(prompts=(r"You are [^\n]{0,60}(?:summarizing conversations|context summarization)",)),
+    compaction=ClientCompaction(
+        MatchRules(prompts=(r"You are [^\n]{0,60}(?:summarizing conversations|context summarization)",)),
         reserve=32_000,  # for its reply
     ),
 )

@@ -1,11 +1,11 @@
 """OpenHands."""
 
-from onward.agents.profile import Marks, Profile, Signs
-from onward.agents.tools import shapes
+from onward.agents.profile import HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import tool_specs
 
 PROFILE = Profile(
     "openhands",
-    marks=Marks(
+    markers=HarnessMarkers(
         exit_statuses=(
             r"^\[(?:The command completed|Command finished) with exit code (\d+)\.?\](?:\n\[[^\n]*\])*\s*\Z",
         ),
@@ -15,10 +15,10 @@ PROFILE = Profile(
         outputs=(r"EXECUTION RESULT of \[\w{1,60}\]:",),
         output_ends=(r"\[Error occurred in processing last action\]",),
     ),
-    tools=shapes(
+    tools=tool_specs(
         edit="str_replace_editor file_editor", run="execute_bash terminal", todo="task_tracker", agent="task delegate"
     ),
-    signs=Signs(
+    signs=MatchRules(
         prompts=(r"(?:<SOUL>\s*)?You are OpenHands agent",),
         tools=("execute_bash str_replace_editor", "terminal file_editor"),
     ),

@@ -1,14 +1,14 @@
 """pi."""
 
-from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
-from onward.agents.tools import shapes
+from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import tool_specs
 
 _SUMMARISER = r"You are a context summarization assistant"
 
 PROFILE = Profile(
     "pi",
     session_headers={b"session_id": 21},
-    marks=Marks(
+    markers=HarnessMarkers(
         exit_statuses=(r"(?:\A|\n\n)Command exited with code (-?\d+)\Z",),
         template_tags=("skill",),
         summaries=(r"The conversation history before this point was compacted",),
@@ -18,13 +18,13 @@ PROFILE = Profile(
             r"Attached image\(s\) from tool result:\s*$",
         ),
     ),
-    tools=shapes(
+    tools=tool_specs(
         read="read",
         edit="edit write",
         run="bash",
         search="grep find ls",
     ),
-    signs=Signs(
+    signs=MatchRules(
         headers=(r"user-agent: pi[ /]", r"originator: pi$"),
         prompts=(
             r"You are an expert coding assistant(?: operating inside pi|\. You help users with coding tasks)",
@@ -33,5 +33,5 @@ PROFILE = Profile(
         tools=("read bash edit write",),
     ),
     always_has_tools=True,
-    compaction=OwnCompaction(Signs(prompts=(_SUMMARISER,)), reserve=16_384),
+    compaction=ClientCompaction(MatchRules(prompts=(_SUMMARISER,)), reserve=16_384),
 )

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
-from onward.agents.tools import Shapes
+from onward.agents.tools import ToolSpecs
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
+class HarnessMarkers:
     """How an agent marks the text that it, and not a person or a tool, puts into a message."""
 
     # The names of tags.
@@ -34,20 +34,20 @@ class Marks:
     headings: tuple[str, ...] = ()  # announce a tool's result, here or in the next part; the group names the tool
     noise: tuple[str, ...] = ()  # says nothing
     nudges: tuple[str, ...] = ()  # "go on": kept, since a person may have typed it, but never the request
-    replies: tuple[str, ...] = ()  # a person's words, in a part of their own among tool results
+    user_replies: tuple[str, ...] = ()  # a person's words, in a part of their own among tool results
     local_commands: tuple[str, ...] = ()  # stand next to a slash command that asks nothing of the model
     expanded_commands: tuple[str, ...] = ()  # a slash command whose template is the next text
     skill_launches: tuple[str, ...] = ()  # a result after which the skill's text comes as the user's
-    refusals: tuple[str, ...] = ()  # the result of a call that the user refused
+    denials: tuple[str, ...] = ()  # the result of a call that the user refused
     approvals: tuple[str, ...] = ()  # that of a call which the user allowed with a remark
 
     # Other patterns.
     instructions_ends: tuple[str, ...] = ()  # after which the person's words may follow
     output_ends: tuple[str, ...] = ()
-    attached: tuple[str, ...] = ()  # inside a system message, introduces a file that the harness has read
+    attached_files: tuple[str, ...] = ()  # inside a system message, introduces a file that the harness has read
     label_ends: tuple[str, ...] = ()  # end an output, but also the task
-    reasons: tuple[str, ...] = ()  # inside a refusal, introduces the person's reason
-    relayed: tuple[str, ...] = ()  # inside a reminder, introduces a person's words
+    denial_reasons: tuple[str, ...] = ()  # inside a refusal, introduces the person's reason
+    relayed_user_text: tuple[str, ...] = ()  # inside a reminder, introduces a person's words
 
     # Patterns for what the harness reports about a call. Each is anchored to one end of the result.
     exit_statuses: tuple[str, ...] = ()  # the group holds a command's exit status
@@ -60,21 +60,21 @@ class Marks:
         return frozenset((*self.standing_tags, *self.event_tags, *self.reminder_tags, *self.summary_tags, *commands))
 
     @cached_property
-    def block(self) -> re.Pattern[str]:
+    def opening_tag_pattern(self) -> re.Pattern[str]:
         """Finds the opening tag of a block."""
         return re.compile(f"<({_any_of(sorted(self.tags))})( [^<>\\n]{{0,200}})?>")
 
 
-def opens_with(patterns: tuple[str, ...], text: str) -> re.Match[str] | None:
+def match_start(patterns: tuple[str, ...], text: str) -> re.Match[str] | None:
     """Anchored, so that a file or a web page that merely quotes a mark does not bear it."""
     return re.match(rf"\s{{0,20}}(?:{_any_of(patterns)})", text) if patterns else None
 
 
-def ends_with(patterns: tuple[str, ...], text: str) -> bool:
+def matches_end(patterns: tuple[str, ...], text: str) -> bool:
     return bool(re.search(rf"(?:{_any_of(patterns)})\s*$", text[-80:]))
 
 
-def find(patterns: tuple[str, ...], text: str) -> re.Match[str] | None:
+def search_any(patterns: tuple[str, ...], text: str) -> re.Match[str] | None:
     return re.search(_any_of(patterns), text)
 
 
@@ -83,7 +83,7 @@ def _any_of(patterns: Iterable[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Signs:
+class MatchRules:
     """What shows that a request is of some kind. Any one is enough."""
 
     headers: tuple[str, ...] = ()  # patterns for how a line `name: value` opens
@@ -94,10 +94,10 @@ class Signs:
 
 
 @dataclass(frozen=True)
-class OwnCompaction:
+class ClientCompaction:
     """When an agent compacts its history itself: at `share` of the window that it assumes, less `reserve`."""
 
-    call: Signs = Signs()  # of its request for a summary
+    call: MatchRules = MatchRules()  # of its request for a summary
     share: float = 1.0
     reserve: int = 0  # tokens
     window: int | None = None  # None: the model's real one
@@ -113,27 +113,27 @@ class Profile:
     name: str
     # Headers that name its session. Of several in one request, the lowest rank wins; the ranks are a stored format.
     session_headers: Mapping[bytes, int] = field(default_factory=dict)
-    marks: Marks = field(default_factory=Marks)
-    tools: Shapes = field(default_factory=dict)
-    signs: Signs = Signs()
-    sub_agent: Signs = Signs()
+    markers: HarnessMarkers = field(default_factory=HarnessMarkers)
+    tools: ToolSpecs = field(default_factory=dict)
+    signs: MatchRules = MatchRules()
+    sub_agent: MatchRules = MatchRules()
     thread_header: str = ""  # tells a session's sub-agents apart
-    side_call: Signs = Signs()  # for a title, a suggestion and the like
+    side_call: MatchRules = MatchRules()  # for a title, a suggestion and the like
     always_has_tools: bool = False  # so that a call without any is a side call
     masks_results: bool = False  # with notes, once they are old; that must not part a history from its checkpoints
-    compaction: OwnCompaction | None = None
+    compaction: ClientCompaction | None = None
 
 
 def merged(name: str, profiles: Iterable[Profile]) -> Profile:
     """One profile that knows all that these do."""
     profiles = list(profiles)
     marks = {
-        each.name: tuple(dict.fromkeys(mark for profile in profiles for mark in getattr(profile.marks, each.name)))
-        for each in fields(Marks)
+        each.name: tuple(dict.fromkeys(mark for profile in profiles for mark in getattr(profile.markers, each.name)))
+        for each in fields(HarnessMarkers)
     }
     return Profile(
         name,
         {header: rank for profile in profiles for header, rank in profile.session_headers.items()},
-        Marks(**marks),
+        HarnessMarkers(**marks),
         {tool: shape for profile in profiles for tool, shape in profile.tools.items()},
     )

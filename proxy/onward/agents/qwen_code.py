@@ -1,11 +1,11 @@
 """Qwen Code."""
 
-from onward.agents.profile import Marks, OwnCompaction, Profile, Signs
-from onward.agents.tools import shapes
+from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
+from onward.agents.tools import tool_specs
 
 PROFILE = Profile(
     "qwen-code",
-    marks=Marks(
+    markers=HarnessMarkers(
         exit_statuses=(r"^Exit Code: (-?\d+)(?:\n(?:Signal|Background PIDs|Process Group PGID): [^\n]*)+\s*\Z",),
         standing_tags=("available_skills",),
         reminder_tags=("system-reminder",),
@@ -15,9 +15,9 @@ PROFILE = Profile(
         headings=(r"Content from @?[^\n]{1,300}:\s*$",),
         outputs=(r"--- (?:Content from referenced files|End of content) ---\s*$",),
         noise=(r"\[SUGGESTION MODE",),
-        refusals=(r"\[Operation Cancelled\] Reason: User",),
+        denials=(r"\[Operation Cancelled\] Reason: User",),
     ),
-    tools=shapes(
+    tools=tool_specs(
         read="read_file",
         edit="edit replace write_file",
         run="run_shell_command",
@@ -31,15 +31,15 @@ PROFILE = Profile(
         ask="ask_user_question",
         plan="exit_plan_mode",
     ),
-    signs=Signs(
+    signs=MatchRules(
         headers=(r"user-agent: QwenCode/",),
         prompts=(r"You are Qwen Code",),
         tools=("run_shell_command todo_write", "run_shell_command edit"),
     ),
-    side_call=Signs(endings=(r"\[SUGGESTION MODE",)),
+    side_call=MatchRules(endings=(r"\[SUGGESTION MODE",)),
     always_has_tools=True,
-    compaction=OwnCompaction(
-        Signs(prompts=(r"You are the component that summarizes",)),
+    compaction=ClientCompaction(
+        MatchRules(prompts=(r"You are the component that summarizes",)),
         share=0.85,
         reserve=13_000,  # it also leaves 33k of a small window free
     ),

@@ -1,11 +1,11 @@
 """Terminus 2."""
 
-from onward.agents.profile import Marks, Profile, Signs
+from onward.agents.profile import HarnessMarkers, MatchRules, Profile
 
 PROFILE = Profile(
     "terminus",
-    marks=Marks(
+    markers=HarnessMarkers(
         outputs=(r"New Terminal Output:", r"Current terminal state:", r"Previous response had (?:parsing|warn)")
     ),
-    signs=Signs(openings=(r"You are an AI assistant tasked with solving command-line tasks",)),
+    signs=MatchRules(openings=(r"You are an AI assistant tasked with solving command-line tasks",)),
 )

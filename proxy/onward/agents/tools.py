@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Does(StrEnum):
+class ToolKind(StrEnum):
     READ = "read"
     EDIT = "edit"
     RUN = "run"
@@ -24,15 +24,15 @@ class Does(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
-    does: Does
-    key: str = ""  # the argument that holds the subject, where it is none of the usual ones
+class ToolSpec:
+    kind: ToolKind
+    subject_argument: str = ""  # the argument that holds the subject, where it is none of the usual ones
     background: bool = False  # returns before the work is done, without being asked to
     ends_turn: bool = False  # hands the turn back, so that what the user answers is a new request
     is_guess: bool = False  # from its name and arguments
 
 
-Shapes = Mapping[str, Shape]  # by the tool's name
+ToolSpecs = Mapping[str, ToolSpec]  # by the tool's name
 
 # For each value of `does` in configuration, the key that names its argument.
 _SETTINGS = {
@@ -50,17 +50,17 @@ _SETTINGS = {
 }
 
 
-def shapes(**names: str) -> dict[str, Shape]:
+def tool_specs(**names: str) -> dict[str, ToolSpec]:
     """`shapes(read="Read View", run="Bash")`: for each act, the names of the tools that do it."""
-    return {name: Shape(Does(does)) for does, listed in names.items() for name in listed.split()}
+    return {name: ToolSpec(ToolKind(does)) for does, listed in names.items() for name in listed.split()}
 
 
-def configured_shapes(tables: Mapping[str, object]) -> Shapes:
+def parse_tool_settings(tables: Mapping[str, object]) -> ToolSpecs:
     """From the `[tools.NAME]` tables of the settings. Raises ValueError."""
     return {name: _configured(f"tools.{name}", table) for name, table in tables.items()}
 
 
-def _configured(where: str, table: object) -> Shape:
+def _configured(where: str, table: object) -> ToolSpec:
     if not isinstance(table, Mapping):
         raise ValueError(f'{where} must be a table such as {{does = "edit"}}, not {table!r}')
     if unknown := [key for key in table if key not in ("does", *_SETTINGS.values())]:
@@ -75,4 +75,4 @@ def _configured(where: str, table: object) -> Shape:
             raise ValueError(f'{where}.{key} does not apply when does = "{does}"')
         if not isinstance(value, str) or not value:
             raise ValueError(f"{where}.{key} must be the name of an argument, not {value!r}")
-    return Shape(Does(does), table.get(_SETTINGS[does], ""))
+    return ToolSpec(ToolKind(does), table.get(_SETTINGS[does], ""))

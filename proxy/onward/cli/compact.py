@@ -6,19 +6,19 @@ import argparse
 
 from onward.cli.output import say, say_json
 from onward.cli.stored import on_session
-from onward.engine.intake import FOCUS_CHARACTERS
+from onward.core.records import SessionIdentity
+from onward.engine.intake import MAX_FOCUS_CHARACTERS
 from onward.errors import SettingError
-from onward.store.orders import ask_to_compact
-from onward.store.records import Identity
-from onward.store.store import Store
+from onward.store.session_commands import request_compaction
+from onward.store.sql_store import SqlStore
 
 
 def main(options: argparse.Namespace) -> int:
-    if len(options.focus) > FOCUS_CHARACTERS:
-        raise SettingError(f"--focus must be at most {FOCUS_CHARACTERS} characters.")
+    if len(options.focus) > MAX_FOCUS_CHARACTERS:
+        raise SettingError(f"--focus must be at most {MAX_FOCUS_CHARACTERS} characters.")
 
-    async def compact(store: Store, identity: Identity) -> None:
-        await ask_to_compact(store, identity, options.focus)
+    async def compact(store: SqlStore, identity: SessionIdentity) -> None:
+        await request_compaction(store, identity, options.focus)
         if options.json:
             say_json({"id": identity.key, "compact_requested": True})
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from onward.transcript.tokens import estimate_tokens
+from onward.history.tokens import estimate_tokens
 
 Json = dict[str, Any]
 WINDOW, REPLY_CAP = 8192, 512

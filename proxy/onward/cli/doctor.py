@@ -16,27 +16,26 @@ from pathlib import Path
 from typing import Any, Literal
 
 from onward.agents import PROFILES
-from onward.agents.recognition import threshold
+from onward.agents.detection import compaction_threshold
 from onward.cli import limits, stored
 from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.providers import ANTHROPIC, Route, routes
 from onward.cli.run import log_path
-from onward.dialects.values import listed, string
-from onward.errors import SettingError
-from onward.limits.models import Models
-from onward.recall.search import best_of
-from onward.settings import Settings, load
-from onward.store.database import StoreError, Unopenable
-from onward.store.locations import database_at, is_postgres
-from onward.store.records import IN_MEMORY
-from onward.store.store import Store
+from onward.compaction.recall.search import find_best_texts
+from onward.errors import SettingError, StoreError
+from onward.json_codec import get_list, get_str
+from onward.limits.registry import ModelRegistry
+from onward.server.auth import check_exposure
+from onward.server.path_token import redact_path_token
+from onward.settings import Settings, load_settings
+from onward.store.backends.factory import create_database, is_postgres
+from onward.store.errors import IncompatibleStoreError
+from onward.store.models import IN_MEMORY
+from onward.store.sql_store import SqlStore
 from onward.tokenizer import load_vocabulary
-from onward.upstream import headers as header
-from onward.upstream.client import FAILURES, Target, Upstream, UpstreamError
-from onward.upstream.headers import Headers
+from onward.upstream.client import NETWORK_ERRORS, Target, Upstream, UpstreamError
+from onward.upstream.headers import Headers, find_credentials, with_api_key
 from onward.upstream.reply import read_json
-from onward.web.guard import check_exposure
-from onward.web.path_token import without_token
 
 PATIENCE_SECONDS = 15  # for the upstream, and for the vocabulary
 BINDING = 0.9  # of a window; above this, the space for a reply is the tighter limit
@@ -50,7 +49,7 @@ class Findings:
     learned: list[dict[str, Any]] = field(default_factory=list)
 
     def note(self, check: str, status: Literal["ok", "warning", "failed"], detail: str) -> None:
-        self.checks.append({"check": check, "status": status, "detail": without_token(detail)})
+        self.checks.append({"check": check, "status": status, "detail": redact_path_token(detail)})
 
 
 def main(options: argparse.Namespace) -> int:
@@ -65,7 +64,7 @@ def main(options: argparse.Namespace) -> int:
 
 async def _examine(options: argparse.Namespace, findings: Findings) -> None:
     try:
-        settings = load(vars(options), os.environ)
+        settings = load_settings(vars(options), os.environ)
         check_exposure(settings)
         known = routes(settings, os.environ)
     except SettingError as error:
@@ -90,20 +89,20 @@ async def _examine(options: argparse.Namespace, findings: Findings) -> None:
 async def _check_store(settings: Settings, findings: Findings) -> None:
     location = settings.store
     try:
-        description = database_at(location).description + (" (encrypted)" if settings.store_key else "")
+        description = create_database(location).description + (" (encrypted)" if settings.store_key else "")
         if location == IN_MEMORY:
             findings.note("store", "ok", "in memory; nothing outlasts the process")
         elif await stored.exists(location):
             async with stored.opened(settings) as store:
                 [(sessions,)] = await store.fetch("SELECT count(*) FROM onward_sessions")
-                findings.learned = [limits.described(each) for each in await store.learned()]
+                findings.learned = [limits.described(each) for each in await store.load_limits()]
                 await store.write([("UPDATE onward_meta SET value = value WHERE name = ?", [("salt",)])])
             findings.note("store", "ok", f"{description}, with {counted(sessions, 'session')}")
         elif is_postgres(location) or _can_create(Path(location).expanduser().absolute()):
             findings.note("store", "ok", f"{description} will be set up at the first start")
         else:
             findings.note("store", "failed", f"{description} cannot be created: its folder is not writable")
-    except (StoreError, Unopenable, SettingError) as error:
+    except (StoreError, IncompatibleStoreError, SettingError) as error:
         findings.note("store", "failed", str(error))
 
 
@@ -114,7 +113,7 @@ def _can_create(path: Path) -> bool:
 
 def _check_search(findings: Findings) -> None:
     try:
-        best_of(["word"], "word", 1)
+        find_best_texts(["word"], "word", 1)
         findings.note("search", "ok", f"SQLite {sqlite3.sqlite_version} has FTS5")
     except sqlite3.OperationalError:
         advice = "so no history can be compacted; use the Python of python.org or of `uv python install`"
@@ -123,7 +122,9 @@ def _check_search(findings: Findings) -> None:
 
 def _check_threshold(model: str, window: int | None, findings: Findings) -> None:
     for name, own in ((name, each.compaction) for name, each in PROFILES.items()):
-        limit = threshold(own, model, window) if own and own.models and re.search(own.models, model) else None
+        limit = (
+            compaction_threshold(own, model, window) if own and own.models and re.search(own.models, model) else None
+        )
         if limit and window and limit < BINDING * window:
             detail = (
                 f"{name} compacts {model} by itself at {limit:,} of {window:,} tokens, so its views stay below that"
@@ -163,7 +164,7 @@ def _headers(route: Route, environment: Mapping[str, str]) -> Headers:
         if not key and route.address == (provider.named_in(environment) or provider.home):
             key = environment.get(provider.key_variable, "").strip()
     headers = [(b"anthropic-version", b"2023-06-01")] if provider is ANTHROPIC else []
-    return header.with_key(headers, key) if key and key.isprintable() else headers
+    return with_api_key(headers, key) if key and key.isprintable() else headers
 
 
 async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | None, findings: Findings) -> None:
@@ -174,13 +175,13 @@ async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | 
             response = await upstream.send("GET", address.url("/v1/models"), headers, b"")
             async with contextlib.aclosing(response):
                 status, listing = response.status_code, await read_json(response)
-    except (UpstreamError, *FAILURES) as error:
+    except (UpstreamError, *NETWORK_ERRORS) as error:
         fault = error if isinstance(error, UpstreamError) else UpstreamError(address, error)
         findings.note("upstream", "failed", str(fault))
         return
-    cards = listed(listing) or listed(listing, "data") or listed(listing, "models")
-    names = [name for card in cards if (name := string(card, "id") or string(card, "name"))]
-    if status in (401, 403) and header.credentials(headers):
+    cards = get_list(listing) or get_list(listing, "data") or get_list(listing, "models")
+    names = [name for card in cards if (name := get_str(card, "id") or get_str(card, "name"))]
+    if status in (401, 403) and find_credentials(headers):
         findings.note("upstream", "failed", f"{where} refuses the key ({status})")
     elif status in (401, 403):
         findings.note("upstream", "warning", f"{where} answers, but lists models only for a key; set ONWARD_API_KEY")
@@ -190,10 +191,12 @@ async def _check_upstream(route: Route, upstream: Upstream, models: list[str] | 
     else:
         more = "; name others than those below with --model" if len(names) > MOST_MODELS and not models else ""
         findings.note("upstream", "ok", f"{where} lists {counted(len(names), 'model')}{more}")
-    known = Models(route.settings.window_for, Store(database_at(IN_MEMORY)))  # a declared window needs no store
+    known = ModelRegistry(
+        route.settings.window_for, SqlStore(create_database(IN_MEMORY))
+    )  # a declared window needs no store
     for name in models or names[:MOST_MODELS]:
-        window = await known.declared(Target(upstream, "", "", headers, name, name))
-        findings.models.append({"model": name, "upstream": without_token(str(address)), **asdict(window)})
+        window = await known.declared_window(Target(upstream, "", "", headers, name, name))
+        findings.models.append({"model": name, "upstream": redact_path_token(str(address)), **asdict(window)})
         _check_threshold(name, window.prompt_limit, findings)
 
 

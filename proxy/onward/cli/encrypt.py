@@ -11,17 +11,17 @@ from dataclasses import replace
 from onward.cli.output import counted, say, say_json
 from onward.cli.stored import opened
 from onward.errors import SettingError
-from onward.settings import Settings, load, parsed
-from onward.store.database import WrongKey
+from onward.settings import Settings, load_settings, parse_settings
+from onward.store.encryption import Cipher
+from onward.store.errors import WrongKeyError
 from onward.store.rekeying import rekey
-from onward.store.sealing import Seal
 
 
 def main(options: argparse.Namespace) -> int:
-    settings = load(vars(options), os.environ)
+    settings = load_settings(vars(options), os.environ)
     if settings.store_key is None:
         raise SettingError("Set ONWARD_STORE_KEY to the key that the store is to have. `onward key` makes one.")
-    old = parsed([("store_key", "--old-key", options.old_key)]).store_key if options.old_key else None
+    old = parse_settings([("store_key", "--old-key", options.old_key)]).store_key if options.old_key else None
     sealed = asyncio.run(_encrypt(settings, old))
     if options.json:
         say_json({"encrypted": True, "sealed": sealed or 0})
@@ -33,16 +33,16 @@ def main(options: argparse.Namespace) -> int:
 
 
 async def _encrypt(settings: Settings, old: bytes | None) -> int | None:
-    with contextlib.suppress(WrongKey):
+    with contextlib.suppress(WrongKeyError):
         async with opened(settings) as store:  # so it can be run again after a crash
-            await store.erase_remnants()
+            await store.erase_rekey_remnants()
             return None
     try:
         async with opened(replace(settings, store_key=old)) as store:
-            sealed = await rekey(store, Seal(settings.store_key))
-    except WrongKey:
+            sealed = await rekey(store, Cipher(settings.store_key))
+    except WrongKeyError:
         cause = "is not the store's key" if old else "must give the key that the store has now"
         raise SettingError(f"--old-key {cause}. Nothing was changed.") from None
     async with opened(settings) as store:
-        await store.erase_remnants()
+        await store.erase_rekey_remnants()
     return sealed

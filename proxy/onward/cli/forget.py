@@ -6,15 +6,15 @@ import argparse
 
 from onward.cli.output import say, say_json
 from onward.cli.stored import on_session
-from onward.store.orders import check_single
-from onward.store.records import Identity
-from onward.store.store import Store
+from onward.core.records import SessionIdentity
+from onward.store.session_commands import require_single_history
+from onward.store.sql_store import SqlStore
 
 
 def main(options: argparse.Namespace) -> int:
-    async def forget(store: Store, identity: Identity) -> None:
+    async def forget(store: SqlStore, identity: SessionIdentity) -> None:
         if not options.all:
-            await check_single(store, identity, "Add --all to forget them all.")
+            await require_single_history(store, identity, "Add --all to forget them all.")
         await store.forget(identity.key)
         if options.json:
             say_json({"id": identity.key, "forgotten": True})

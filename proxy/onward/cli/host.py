@@ -19,12 +19,12 @@ from onward import logs
 from onward.cli.order import Order
 from onward.cli.serve import run_loop
 from onward.cli.tally import Tally
+from onward.costs.prices import PriceList
 from onward.errors import SettingError
-from onward.launch import LAUNCHERS
-from onward.launch.launcher import Launch
-from onward.money.prices import PriceList
-from onward.store.database import Unopenable
-from onward.web.server import bind, serving, traced, url_of
+from onward.launchers import LAUNCHERS
+from onward.launchers.base import LaunchPlan
+from onward.server.runner import bind_listener, listener_url, run_server, start_tracing
+from onward.store.errors import IncompatibleStoreError
 
 FIRST_POLL, LONGEST_POLL = 2.0, 30.0  # seconds between asking the agent whether its work goes on
 DRAIN_SECONDS = 5  # for calls that are open once all work has ended
@@ -35,20 +35,22 @@ async def _host(order: Order) -> None:
 
     async def has_work() -> bool:
         around = order.around
-        return bool(around and await asyncio.to_thread(LAUNCHERS[order.agent].has_work, around, since, tally.names))
+        return bool(
+            around and await asyncio.to_thread(LAUNCHERS[order.agent].has_background_work, around, since, tally.names)
+        )
 
     async with contextlib.AsyncExitStack() as stack:
-        tracer = await stack.enter_async_context(traced())
+        tracer = await stack.enter_async_context(start_tracing())
         for settings in order.proxies:
-            listener = stack.enter_context(bind(settings))
-            server = await stack.enter_async_context(serving(settings, listener))
+            listener = stack.enter_context(bind_listener(settings))
+            server = await stack.enter_async_context(run_server(settings, listener))
             server.config.timeout_graceful_shutdown = DRAIN_SECONDS
             server.engine.journal.tracer = tracer
             server.engine.journal.listeners.append(tally.add)
-            origins.append(url_of(listener))
+            origins.append(listener_url(listener))
             logs.log.info("listening on %s for %s", origins[-1], settings.upstream)
         _tell(origins)
-        launch = await asyncio.to_thread(_hear) or Launch([])
+        launch = await asyncio.to_thread(_hear) or LaunchPlan([])
         await asyncio.to_thread(_hear)
         await tally.read_earlier_events(server.engine.store, since)
         prices, pause = PriceList(order.proxies[0].prices_for), FIRST_POLL
@@ -57,7 +59,7 @@ async def _host(order: Order) -> None:
             while await has_work():
                 await asyncio.sleep(pause := min(2 * pause, LONGEST_POLL))
     if is_kept:  # the agent may start such a session again, and it then goes directly
-        for file, text in launch.afterwards.items():
+        for file, text in launch.files_after_exit.items():
             file.write_text(text, "utf-8")
     else:
         shutil.rmtree(order.folder, ignore_errors=True)
@@ -80,5 +82,5 @@ def main() -> None:
     logs.configure(order.proxies[0].log_format)
     try:
         run_loop(_host(order))
-    except (SettingError, Unopenable) as error:
+    except (SettingError, IncompatibleStoreError) as error:
         _tell(SettingError(str(error)))

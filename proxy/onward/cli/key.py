@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 
 from onward.cli.output import say
-from onward.store.sealing import new_key
+from onward.store.encryption import generate_key
 
 
 def main(options: argparse.Namespace) -> int:
-    say(new_key())
+    say(generate_key())
     return 0

@@ -11,16 +11,16 @@ from typing import Any
 
 from onward.cli import stored
 from onward.cli.output import counted, say, say_json, say_table
-from onward.core.state import Limits
-from onward.settings import load
+from onward.core.records import LearnedLimits
+from onward.settings import load_settings
 
 
 def main(options: argparse.Namespace) -> int:
     async def run() -> None:
-        async with stored.opened(load(vars(options), os.environ)) as store:
-            learned = [described(each) for each in await store.learned()]
+        async with stored.opened(load_settings(vars(options), os.environ)) as store:
+            learned = [described(each) for each in await store.load_limits()]
             if options.clear:
-                await store.unlearn()
+                await store.clear_limits()
         if options.json:
             say_json({"limits": learned, "cleared": options.clear})
         elif options.clear:
@@ -34,7 +34,7 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def described(limits: Limits) -> dict[str, Any]:
+def described(limits: LearnedLimits) -> dict[str, Any]:
     is_stated = bool(limits.total or limits.input)
     total, prompt = (limits.total, limits.input) if is_stated else (limits.guessed_total, limits.guessed)
     return {

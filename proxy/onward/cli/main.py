@@ -12,9 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from onward.cli.output import Failure, remark
-from onward.errors import SettingError
-from onward.store.database import StoreError, Unopenable
-from onward.upstream.address import SHORT_NAMES
+from onward.errors import SettingError, StoreError
+from onward.store.errors import IncompatibleStoreError
+from onward.upstream.address import PROVIDER_URLS
 
 BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 SETTINGS_NOTE = (
@@ -23,7 +23,7 @@ SETTINGS_NOTE = (
 )
 # Values stay text here: the settings module checks them, wherever they come from.
 FLAGS = {
-    "upstream": ("URL", f"the base URL that your agent used until now, or one of: {', '.join(SHORT_NAMES)}"),
+    "upstream": ("URL", f"the base URL that your agent used until now, or one of: {', '.join(PROVIDER_URLS)}"),
     "anthropic-upstream": ("URL", "where calls in Anthropic's format go"),
     "host": ("HOST", "the address to listen on (default: 127.0.0.1)"),
     "port": ("PORT", "the port to listen on; 0 takes a free one (default: 8787)"),
@@ -167,7 +167,7 @@ def main() -> int:
         code = int(_imported(options.module).main(options))
         sys.stdout.flush()
         return code
-    except (SettingError, Unopenable) as error:
+    except (SettingError, IncompatibleStoreError) as error:
         remark(str(error))
         return BAD_INPUT
     except StoreError as error:

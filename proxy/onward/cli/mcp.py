@@ -10,7 +10,7 @@ import argparse
 from mcp.server import MCPServer
 from mcp.types import ToolAnnotations
 
-from onward.transcript.way_back import TOOL
+from onward.analysis.recall_channel import RECALL_TOOL
 
 DESCRIPTION = (
     "Brings back something from earlier in this conversation that is no longer shown. "
@@ -23,7 +23,7 @@ def main(_: argparse.Namespace) -> int:
     server = MCPServer("onward", log_level="WARNING")
 
     @server.tool(
-        TOOL, description=DESCRIPTION, annotations=ToolAnnotations(read_only_hint=True), structured_output=False
+        RECALL_TOOL, description=DESCRIPTION, annotations=ToolAnnotations(read_only_hint=True), structured_output=False
     )
     def recall(query: str) -> str:
         return UNANSWERED

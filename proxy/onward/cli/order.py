@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from onward.launch.launcher import Surroundings
+from onward.launchers.base import LaunchEnv
 from onward.settings import Settings
 
 
@@ -15,4 +15,4 @@ class Order:
     proxies: Sequence[Settings]
     folder: Path  # for the launch's files
     agent: str = ""  # a launcher's command
-    around: Surroundings | None = None
+    around: LaunchEnv | None = None

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from onward.engine.engine import Engine
 from onward.settings import Settings
-from onward.store.records import Event, EventKind
+from onward.store.models import Event, EventKind
 from onward.upstream.address import Address
 
 Respond = Callable[[bytes], tuple[int, object]]  # a model call's body to the status and JSON of its answer
@@ -60,7 +60,7 @@ class Record:
         found = {}
         for number, event in enumerate(self.events[EventKind.CALL], 1):
             if "compact" in event.actions:
-                checkpoint = await self._engine.store.checkpoint(self._key, event.checkpoint)
+                checkpoint = await self._engine.store.load_checkpoint(self._key, event.checkpoint)
                 if checkpoint and checkpoint.handoff:
                     found[number] = checkpoint.handoff.text
         return found

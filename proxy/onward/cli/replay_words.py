@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from onward.agent_logs.log import Log
+from onward.agent_logs.log import SessionLog
 from onward.cli.figures import amount, percent, say_bill, when
 from onward.cli.output import counted, remark, say, say_table
-from onward.replay.past import POLICIES, Basis
+from onward.replay.report import POLICIES, Basis
 
 T = TypeVar("T")
 COSTS = ("paid", *POLICIES)
@@ -28,7 +28,7 @@ SHORTENED = (
 PROGRESS_CALLS = 1000  # between lines, where standard error is no terminal; a few seconds' work
 
 
-def with_progress(log: Log, played: Iterable[T]) -> Iterator[T]:
+def with_progress(log: SessionLog, played: Iterable[T]) -> Iterator[T]:
     total = sum(len(thread.calls) for thread in log.threads)
     if sys.stderr.isatty():
         with Progress(console=Console(stderr=True), transient=True) as bar:

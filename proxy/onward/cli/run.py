@@ -27,16 +27,17 @@ import platformdirs
 from onward.cli.order import Order
 from onward.cli.output import Failure, remark
 from onward.cli.providers import routes
+from onward.core.records import SessionIdentity
 from onward.errors import SettingError
-from onward.launch import LAUNCHERS
-from onward.launch.launcher import Launch, exempting_loopback
-from onward.launch.relays import relays, surroundings
-from onward.settings import MIB, Settings, load, store_warning
-from onward.store.records import DERIVED, IN_MEMORY, Identity
+from onward.launchers import LAUNCHERS
+from onward.launchers.base import LaunchPlan, no_proxy_variables
+from onward.launchers.relays import current_launch_env, plan_relays
+from onward.server.admin_token import TOKEN_BYTES, load_admin_token
+from onward.server.auth import holds_upstream_key
+from onward.server.path_token import token_path_prefix
+from onward.settings import MIB, Settings, load_settings, store_warning
+from onward.store.models import AUTO_NAME_PREFIX, IN_MEMORY
 from onward.upstream.network import CERTIFICATE_VARIABLES, PROXY_VARIABLES
-from onward.web.admin_token import TOKEN_BYTES, admin_token
-from onward.web.guard import holds_key
-from onward.web.path_token import path_with
 
 HOST = (sys.executable, "-P", "-c", "from onward.cli.host import main; main()")
 NOT_EXECUTABLE, NOT_FOUND, SIGNALLED = 126, 127, 128  # exit codes, as a shell's
@@ -56,7 +57,7 @@ NO_SUMMARIES = (
 @dataclass(slots=True)
 class Job:
     proxies: Sequence[tuple[Settings, str]]  # each one's settings, and what follows its origin in a base URL
-    launch: Callable[[list[str], Path], Launch]  # from those base URLs, and a folder for files
+    launch: Callable[[list[str], Path], LaunchPlan]  # from those base URLs, and a folder for files
     hint: str  # for when no call comes through
     variables: Mapping[str, str]  # as the command will see them, its own settings included
 
@@ -65,12 +66,12 @@ def main(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise SettingError(f"Give an agent ({', '.join(LAUNCHERS)}), or `--` and any command, as in: onward run claude")
-    settings = replace(load(vars(options), os.environ), host="127.0.0.1", port=0, scope="shared")
+    settings = replace(load_settings(vars(options), os.environ), host="127.0.0.1", port=0, scope="shared")
     is_in_memory = settings.store == IN_MEMORY
     if warning := store_warning(settings):
         remark(warning)
     if is_in_memory:  # both processes need it, and there is no file
-        settings = replace(settings, admin_token=admin_token(settings))
+        settings = replace(settings, admin_token=load_admin_token(settings))
     own_words = sys.argv[1 : -len(command)]
     agent = command[0] if command[0] in LAUNCHERS and own_words[-1] != "--" else ""
     flagged = options.anthropic_upstream or options.upstream
@@ -79,16 +80,20 @@ def main(options: argparse.Namespace) -> int:
     log, folder = Path(os.devnull) if is_in_memory else _log_file(), Path(tempfile.mkdtemp(prefix="onward-"))
     host, see_log = _Host(log, job.variables), "" if is_in_memory else f" Log: {log}"
     try:
-        origins = host.ask(Order([each for each, _ in job.proxies], folder, agent, surroundings([]) if agent else None))
+        origins = host.ask(
+            Order([each for each, _ in job.proxies], folder, agent, current_launch_env([]) if agent else None)
+        )
         launch = job.launch([origin + suffix for origin, (_, suffix) in zip(origins, job.proxies, strict=True)], folder)
         for file, text in launch.files.items():
             file.write_text(text, "utf-8")
         host.tell(launch)
-        token = f"#token={quote(admin_token(settings), safe='')}" if sys.stderr.isatty() else ""  # a pipe may be a log
+        token = (
+            f"#token={quote(load_admin_token(settings), safe='')}" if sys.stderr.isatty() else ""
+        )  # a pipe may be a log
         remark(f"policy {settings.policy}. Inspector: {origins[0]}/onward/{token}")
         store = {"ONWARD_STORE": settings.store} if options.store else {}  # for `onward status`
         code = _wait(
-            [command[0], *launch.arguments], exempting_loopback(job.variables) | store | {**launch.environment}
+            [command[0], *launch.arguments], no_proxy_variables(job.variables) | store | {**launch.environment}
         )
         lines, session, is_kept = host.ask(None)
     finally:
@@ -106,16 +111,18 @@ def main(options: argparse.Namespace) -> int:
 
 def _guarded(settings: Settings, suffix: str) -> tuple[Settings, str]:
     """Give a proxy that holds a key an access token, which only the command learns, as part of its base URL."""
-    if settings.access_token or not holds_key(settings):
+    if settings.access_token or not holds_upstream_key(settings):
         return settings, suffix
     token = secrets.token_hex(TOKEN_BYTES)
-    return replace(settings, access_token=token), path_with(token) + suffix
+    return replace(settings, access_token=token), token_path_prefix(token) + suffix
 
 
-def _resuming(own_words: list[str], agent: str, session: Identity) -> str:
-    resume = LAUNCHERS[agent].resume
+def _resuming(own_words: list[str], agent: str, session: SessionIdentity) -> str:
+    resume = LAUNCHERS[agent].resume_arguments
     words = [
-        word.format(session.name) for word in resume.split() if word != "{}" or not session.name.startswith(DERIVED)
+        word.format(session.name)
+        for word in resume.split()
+        if word != "{}" or not session.name.startswith(AUTO_NAME_PREFIX)
     ]
     command = shlex.join(["onward", *own_words, agent, *words])
     return f"resumed without Onward, it sends its whole history. To go on: {command}"
@@ -166,16 +173,16 @@ class _Host:
 
 
 def _agent_job(command: list[str], settings: Settings, flagged: str | None) -> Job:
-    launcher, around = LAUNCHERS[command[0]], surroundings(command[1:])
-    found = relays(launcher, around, settings, flagged)
+    launcher, around = LAUNCHERS[command[0]], current_launch_env(command[1:])
+    found = plan_relays(launcher, around, settings, flagged)
     if settings.summary and not all(relay.settings.summary for relay in found):
         remark(NO_SUMMARIES)
     names, addresses = [relay.name for relay in found], ", ".join(str(relay.address) for relay in found)
     return Job(
-        [(relay.settings, relay.address.suffix) for relay in found],
-        lambda urls, folder: launcher.point(around, dict(zip(names, urls, strict=True)), folder),
+        [(relay.settings, relay.address.base_url_suffix) for relay in found],
+        lambda urls, folder: launcher.plan_launch(around, dict(zip(names, urls, strict=True)), folder),
         f"Onward stood in for {addresses}.",
-        launcher.variables(around),
+        launcher.read_variables(around),
     )
 
 
@@ -185,7 +192,7 @@ def _command_job(command: list[str], settings: Settings) -> Job:
     variables = {name: number for number, route in enumerate(known) for name in route.provider.url_variables}
     return Job(
         [(route.settings, route.suffix) for route in known],
-        lambda urls, _: Launch(command[1:], {name: urls[number] for name, number in variables.items()}),
+        lambda urls, _: LaunchPlan(command[1:], {name: urls[number] for name, number in variables.items()}),
         f"Does {command[0]} take its base URL from {' or '.join(variables)}?",
         os.environ,
     )

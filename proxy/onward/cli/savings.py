@@ -11,17 +11,17 @@ from typing import Any
 from onward.cli.figures import amount, percent, say_bill
 from onward.cli.output import counted, say, say_json, say_table
 from onward.cli.stored import opened
+from onward.costs.prices import PriceList
+from onward.costs.report import MAX_REPORT_DAYS, CostReporter
 from onward.errors import SettingError
-from onward.money.books import MOST_DAYS, Books
-from onward.money.prices import PriceList
-from onward.settings import Settings, load
+from onward.settings import Settings, load_settings
 
 
 def main(options: argparse.Namespace) -> int:
-    if options.days is not None and not 1 <= options.days <= MOST_DAYS:
-        raise SettingError(f"--days must be from 1 to {MOST_DAYS}.")
+    if options.days is not None and not 1 <= options.days <= MAX_REPORT_DAYS:
+        raise SettingError(f"--days must be from 1 to {MAX_REPORT_DAYS}.")
     since = date.today() - timedelta(options.days - 1) if options.days else date.min
-    report = asyncio.run(_report(load(vars(options), os.environ), since))
+    report = asyncio.run(_report(load_settings(vars(options), os.environ), since))
     if options.json:
         say_json(report)
     elif report["days"]:
@@ -39,7 +39,7 @@ def main(options: argparse.Namespace) -> int:
 
 async def _report(settings: Settings, since: date) -> dict[str, Any]:
     async with opened(settings) as store:
-        return await Books(store, PriceList(settings.prices_for)).report(since=since)
+        return await CostReporter(store, PriceList(settings.prices_for)).report(since=since)
 
 
 def _cells(row: dict[str, Any]) -> list[object]:

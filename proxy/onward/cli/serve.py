@@ -23,9 +23,9 @@ from urllib.parse import quote
 from onward import logs
 from onward.engine.engine import Engine
 from onward.logs import log
-from onward.settings import Settings, load
-from onward.web.admin_token import admin_token
-from onward.web.server import bind, serving, traced, url_of
+from onward.server.admin_token import load_admin_token
+from onward.server.runner import bind_listener, listener_url, run_server, start_tracing
+from onward.settings import Settings, load_settings
 
 T = TypeVar("T")
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -45,10 +45,10 @@ def run_loop(main: Coroutine[Any, Any, T]) -> T:
 
 
 def main(options: argparse.Namespace) -> int:
-    settings = load(vars(options), os.environ)
+    settings = load_settings(vars(options), os.environ)
     logs.configure(settings.log_format)
     _tune_process()
-    with bind(settings) as listener:
+    with bind_listener(settings) as listener:
         if settings.workers == 1:
             run_loop(_serve(settings, listener, announces=True))
         else:
@@ -60,15 +60,20 @@ def main(options: argparse.Namespace) -> int:
 def _announce(engine: Engine, listener: socket.socket) -> None:
     settings = engine.settings
     upstreams = " and ".join(str(each) for each in (settings.upstream, settings.anthropic_upstream) if each)
-    log.info("listening on %s/v1 for %s; store: %s", url_of(listener), upstreams, engine.store.database.description)
-    log.info("the inspector is at %s/onward/", url_of(listener))
+    log.info(
+        "listening on %s/v1 for %s; store: %s", listener_url(listener), upstreams, engine.store.database.description
+    )
+    log.info("the inspector is at %s/onward/", listener_url(listener))
     if sys.stdout.isatty():  # the token is for a person's eyes, and a pipe or a file may be a log
-        print(f"Inspector: {url_of(listener)}/onward/#token={quote(admin_token(settings), safe='')}", flush=True)
+        print(
+            f"Inspector: {listener_url(listener)}/onward/#token={quote(load_admin_token(settings), safe='')}",
+            flush=True,
+        )
 
 
 async def _serve(settings: Settings, listener: socket.socket, announces: bool) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    async with traced() as tracer, serving(settings, listener) as server:
+    async with start_tracing() as tracer, run_server(settings, listener) as server:
         server.engine.journal.tracer = tracer
 
         def on_signal(number: int, _: object) -> None:

@@ -11,9 +11,9 @@ from onward.cli.figures import state_of, when
 from onward.cli.output import remark, say, say_json, say_table
 from onward.cli.stored import opened
 from onward.errors import SettingError
-from onward.settings import Settings, load
-from onward.store.listing import Listing, listed
-from onward.store.words import Titles
+from onward.settings import Settings, load_settings
+from onward.store.queries.listing import SessionFilter, browse_sessions
+from onward.store.user_messages import SessionTitles
 
 TITLE_CHARACTERS = 60
 MOST = 1_000_000
@@ -32,7 +32,7 @@ COLUMNS = {
 def main(options: argparse.Namespace) -> int:
     if not 1 <= options.limit <= MOST:
         raise SettingError(f"--limit must be from 1 to {MOST}.")
-    page = asyncio.run(_page(load(vars(options), os.environ), options.limit, options.search or ""))
+    page = asyncio.run(_page(load_settings(vars(options), os.environ), options.limit, options.search or ""))
     sessions = page["sessions"]
     if options.json:
         say_json({"sessions": sessions})
@@ -58,4 +58,6 @@ def main(options: argparse.Namespace) -> int:
 
 async def _page(settings: Settings, limit: int, query: str) -> dict[str, Any]:
     async with opened(settings) as store:
-        return await listed(store, Titles(store), Listing(limit, None, query.strip(), settings.summary_timeout))
+        return await browse_sessions(
+            store, SessionTitles(store), SessionFilter(limit, None, query.strip(), settings.summary_timeout)
+        )

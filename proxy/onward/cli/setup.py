@@ -13,19 +13,23 @@ from pathlib import Path
 import platformdirs
 
 from onward.cli.output import say, say_json
-from onward.launch import LAUNCHERS
-from onward.launch.launcher import exempting_loopback
-from onward.launch.relays import Relay, relays, surroundings
-from onward.settings import load
+from onward.launchers import LAUNCHERS
+from onward.launchers.base import no_proxy_variables
+from onward.launchers.relays import Relay, current_launch_env, plan_relays
+from onward.settings import load_settings
 
 
 def main(options: argparse.Namespace) -> int:
-    launcher, around, settings = LAUNCHERS[options.agent], surroundings([]), load(vars(options), os.environ)
-    ports = dict(enumerate(relays(launcher, around, settings), settings.port))
-    urls = {relay.name: f"http://127.0.0.1:{port}{relay.address.suffix}" for port, relay in ports.items()}
+    launcher, around, settings = (
+        LAUNCHERS[options.agent],
+        current_launch_env([]),
+        load_settings(vars(options), os.environ),
+    )
+    ports = dict(enumerate(plan_relays(launcher, around, settings), settings.port))
+    urls = {relay.name: f"http://127.0.0.1:{port}{relay.address.base_url_suffix}" for port, relay in ports.items()}
     folder = platformdirs.user_config_path("onward")
-    launch = launcher.point(around, urls, folder)
-    variables = exempting_loopback(launcher.variables(around)) | {**launch.environment}
+    launch = launcher.plan_launch(around, urls, folder)
+    variables = no_proxy_variables(launcher.read_variables(around)) | {**launch.environment}
     write = (
         _powershell if (options.shell or ("powershell" if sys.platform == "win32" else "sh")) == "powershell" else _sh
     )

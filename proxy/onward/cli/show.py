@@ -8,27 +8,30 @@ import os
 from onward.cli.figures import say_totals, state_of, when
 from onward.cli.output import Failure, counted, say, say_json, say_table
 from onward.cli.stored import on_session
-from onward.money.books import Books
-from onward.money.prices import PriceList
-from onward.settings import load
-from onward.store import catalogue
-from onward.store.records import Identity
-from onward.store.store import Store
+from onward.core.records import SessionIdentity
+from onward.costs.prices import PriceList
+from onward.costs.report import CostReporter
+from onward.settings import load_settings
+from onward.store.queries.responses import EventInfo
+from onward.store.queries.sessions import describe_session
+from onward.store.sql_store import SqlStore
 
 
 def main(options: argparse.Namespace) -> int:
-    async def show(store: Store, identity: Identity) -> None:
-        session = await catalogue.session(store, identity)
+    async def show(store: SqlStore, identity: SessionIdentity) -> None:
+        session = await describe_session(store, identity)
         if session is None:
             raise Failure("That session has just been forgotten.")
-        bill = await Books(store, PriceList(load(vars(options), os.environ).prices_for)).session(identity.key)
+        bill = await CostReporter(store, PriceList(load_settings(vars(options), os.environ).prices_for)).session_totals(
+            identity.key
+        )
         session["savings"] = bill.savings()
         (say_json if options.json else _say_session)(session)
 
     return on_session(options, show)
 
 
-def _say_session(session: catalogue.Json) -> None:
+def _say_session(session: EventInfo) -> None:
     window = f"{session['window']:,}" if session["window"] else "unknown"
     say(f"Session {session['id']}, named {session['name']}")
     if session["task"]:

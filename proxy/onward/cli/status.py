@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from onward.cli.output import counted, say, say_json
-from onward.settings import Settings, load
-from onward.store.records import IN_MEMORY
+from onward.settings import Settings, load_settings
+from onward.store.models import IN_MEMORY
 
 INPUT_SECONDS = 0.2  # that a status line's JSON gets to arrive
 _LATEST = (
@@ -28,7 +28,7 @@ _LATEST = (
 
 
 def main(options: argparse.Namespace) -> int:
-    name, settings = options.id or _named_on_input(), load(vars(options), os.environ)
+    name, settings = options.id or _named_on_input(), load_settings(vars(options), os.environ)
     if settings.store == IN_MEMORY and not options.json:
         say("onward: the store is in memory; see the inspector")
         return 0

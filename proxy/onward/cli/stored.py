@@ -11,14 +11,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from onward.cli.output import Failure
+from onward.core.records import SessionIdentity
+from onward.errors import StoreError
 from onward.logs import log
-from onward.settings import Settings, load
-from onward.store import catalogue
-from onward.store.database import StoreError
-from onward.store.locations import database_at, is_postgres
-from onward.store.orders import Ambiguous
-from onward.store.records import IN_MEMORY, Identity
-from onward.store.store import Store
+from onward.settings import Settings, load_settings
+from onward.store.backends.factory import create_database, is_postgres
+from onward.store.models import IN_MEMORY
+from onward.store.queries.sessions import find_sessions
+from onward.store.session_commands import AmbiguousSessionError
+from onward.store.sql_store import SqlStore
 
 
 async def exists(location: str) -> bool:
@@ -34,8 +35,8 @@ async def exists(location: str) -> bool:
 
 
 async def _has_tables(url: str) -> bool:
-    from onward.store.postgres_pool import Pool  # its driver is an extra
-    from onward.store.postgres_url import parse
+    from onward.store.backends.postgres.pool import Pool  # its driver is an extra
+    from onward.store.backends.postgres.url import parse
 
     pool = Pool(parse(url))
     try:
@@ -46,12 +47,12 @@ async def _has_tables(url: str) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def opened(settings: Settings) -> AsyncIterator[Store]:
+async def opened(settings: Settings) -> AsyncIterator[SqlStore]:
     """Raises Failure, StoreError and Unopenable."""
     log.setLevel(logging.CRITICAL)  # a fault is reported once, by the command
     if settings.store == IN_MEMORY:
         raise Failure("A store in memory can be reached only through its proxy: use the inspector or the API.")
-    store = Store(database_at(settings.store), settings.store_key)
+    store = SqlStore(create_database(settings.store), settings.store_key)
     if not await exists(settings.store):
         raise Failure(f"There is no store at {store.database.description}. Give --store the one that the proxy uses.")
     try:
@@ -63,12 +64,12 @@ async def opened(settings: Settings) -> AsyncIterator[Store]:
         await store.close()
 
 
-def on_session(options: argparse.Namespace, act: Callable[[Store, Identity], Awaitable[None]]) -> int:
+def on_session(options: argparse.Namespace, act: Callable[[SqlStore, SessionIdentity], Awaitable[None]]) -> int:
     """Runs `act` on the one session that the command line names."""
 
     async def find_and_act() -> None:
-        async with opened(load(vars(options), os.environ)) as store:
-            found = await catalogue.resolve(store, options.id)
+        async with opened(load_settings(vars(options), os.environ)) as store:
+            found = await find_sessions(store, options.id)
             if not found:
                 raise Failure(f"No session has the id or name {options.id}. `onward sessions` lists them.")
             if len(found) > 1:
@@ -78,6 +79,6 @@ def on_session(options: argparse.Namespace, act: Callable[[Store, Identity], Awa
 
     try:
         asyncio.run(find_and_act())
-    except Ambiguous as error:
+    except AmbiguousSessionError as error:
         raise Failure(str(error)) from None
     return 0

@@ -7,29 +7,30 @@ from collections import Counter
 
 from onward.cli.figures import NO_COMPARISON, amount
 from onward.cli.output import counted
+from onward.core.records import SessionIdentity
+from onward.costs.prices import PriceList
+from onward.costs.session_costs import SessionCosts
+from onward.costs.totals import CostTotals
 from onward.engine.intake import CLIENT_COMPACTED
-from onward.money.account import Account
-from onward.money.bill import Bill
-from onward.money.prices import PriceList
-from onward.store import catalogue
-from onward.store.database import StoreError
-from onward.store.records import MAIN, Event, EventKind, Identity
-from onward.store.store import Store
+from onward.errors import StoreError
+from onward.store.models import MAIN_ROLE, Event, EventKind
+from onward.store.queries.events import iter_events
+from onward.store.sql_store import SqlStore
 
 
 class Tally:
     def __init__(self) -> None:
-        self._events: dict[Identity, list[Event]] = {}
-        self._earlier_events: dict[Identity, list[Event]] = {}
+        self._events: dict[SessionIdentity, list[Event]] = {}
+        self._earlier_events: dict[SessionIdentity, list[Event]] = {}
 
-    def add(self, identity: Identity, event: Event) -> None:
+    def add(self, identity: SessionIdentity, event: Event) -> None:
         self._events.setdefault(identity, []).append(event)
 
-    async def read_earlier_events(self, store: Store, before: float) -> None:
+    async def read_earlier_events(self, store: SqlStore, before: float) -> None:
         """Load what the run's sessions did before it began, so that a resumed session is priced as `savings` does."""
         with contextlib.suppress(StoreError):
             for identity in list(self._events):
-                events = catalogue.all_events(store, identity.key)
+                events = iter_events(store, identity.key)
                 self._earlier_events[identity] = [event async for event in events if event.at < before]
 
     @property
@@ -37,9 +38,9 @@ class Tally:
         return {identity.name for identity in list(self._events)}
 
     @property
-    def main(self) -> Identity | None:
+    def main(self) -> SessionIdentity | None:
         """The session that was last worked in."""
-        calls = [(each.role == MAIN, each.at, who) for who, events in self._events.items() for each in events]
+        calls = [(each.role == MAIN_ROLE, each.at, who) for who, events in self._events.items() for each in events]
         return max(calls, key=lambda call: call[:2])[2] if calls else None
 
     def lines(self, prices: PriceList) -> list[str]:
@@ -62,11 +63,11 @@ class Tally:
         ]
 
     def _money(self, prices: PriceList) -> list[str]:
-        accounts = {identity: Account(prices) for identity in self._events}
+        accounts = {identity: SessionCosts(prices) for identity in self._events}
         for identity, account in accounts.items():
             account.skip(self._earlier_events.get(identity, ()))
             account.add(self._events[identity])
-        bill = Bill.total(account.total() for account in accounts.values()).figures()
+        bill = CostTotals.total(account.total() for account in accounts.values()).figures()
         if not bill["dollars"]:
             return []
         paid = f"at list prices, {amount(bill, 'paid')} paid"

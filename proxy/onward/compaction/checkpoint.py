@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol, TypeVar
 
-from onward.transcript.history import ROOT, History, Weight
+from onward.history.history import EMPTY_PREFIX_HASH, History, Size
 
-NOTHING = Weight()
+NOTHING = Size()
 # A checkpoint made for less than this share of the call's budget is passed over, so that a larger model sees more.
 # Output caps alone move a budget by at most a quarter, and so never cause that.
 MUCH_SMALLER = 0.6
@@ -42,18 +42,18 @@ class Trigger(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Edit:
+class MessageEdit:
     """How one kept message differs from the client's."""
 
     parts: Mapping[int, str | None] = field(default_factory=dict)  # by position: the text to show instead, or nothing
     appended: str = ""
-    saved: Weight = NOTHING
+    saved: Size = NOTHING
     trimmed: tuple[int, ...] = ()  # those of `parts` that still show their two ends
     is_detached: bool = False  # shown without what ties it to content that the view lacks: its citations, or its id
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
+class HandoffSection:
     name: str
     text: str
     tokens: int
@@ -61,9 +61,9 @@ class Section:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Handoff:
-    sections: tuple[Section, ...]
+    sections: tuple[HandoffSection, ...]
     images: tuple[tuple[int, int], ...] = ()  # message and part of each image, or unknown block, that it carries
-    weight: Weight = NOTHING
+    weight: Size = NOTHING
     summarised: int = 0  # messages that its summary covers
     makeshift: bool = False  # made without an up-to-date summary, and to be replaced when there is one
     kept: tuple[tuple[int, int], ...] = ()  # folded parts that stay before it, such as tools that were found
@@ -79,12 +79,12 @@ class Handoff:
 class Treatment(StrEnum):
     KEPT = "kept"
     SHORTENED = "shortened"
-    FOLDED = "folded"
+    COMPACTED = "folded"
     RECALLED = "recalled"
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class MessageTreatment:
     """What a checkpoint did with one message, or with one result in it."""
 
     index: int  # of the message; see `conversation.references`
@@ -106,18 +106,18 @@ class Checkpoint:
 
     id: str = ""
     length: int = 0  # messages read to make it
-    link: bytes = ROOT
+    link: bytes = EMPTY_PREFIX_HASH
     budget: int = 0  # that it was made for; 0 if none was known
     fold: int = 0  # messages that the handoff replaces
     handoff: Handoff | None = None
-    edits: Mapping[int, Edit] = field(default_factory=dict)
+    edits: Mapping[int, MessageEdit] = field(default_factory=dict)
     actions: tuple[Action, ...] = ()  # what it added to the checkpoint before it
     trigger: Trigger = Trigger.THRESHOLD
     tokens_before: int = 0
     tokens_after: int = 0
     caution: str = ""  # what a provider's refusal of an earlier view has taught; later checkpoints inherit it
     recalled: Mapping[int, int] = field(default_factory=dict)  # tokens that it quotes back of each hidden message
-    contents: tuple[Item, ...] = ()  # for people to read; empty in the checkpoints of format version 1
+    contents: tuple[MessageTreatment, ...] = ()  # for people to read; empty in the checkpoints of format version 1
 
     @property
     def summarised(self) -> int:
@@ -127,15 +127,15 @@ class Checkpoint:
     def changes_messages(self) -> bool:
         return bool(self.handoff or self.edits)
 
-    def replaced(self, index: int) -> Mapping[int, str | None]:
+    def replaced_parts(self, index: int) -> Mapping[int, str | None]:
         return self.edits[index].parts if index in self.edits else {}
 
 
-BLANK = Checkpoint()
+EMPTY_CHECKPOINT = Checkpoint()
 
 
 @dataclass(frozen=True, slots=True)
-class Head:
+class CheckpointRef:
     """Enough of a stored checkpoint to choose it."""
 
     id: str
@@ -166,7 +166,7 @@ class Prefixed(Protocol):
 P = TypeVar("P", bound=Prefixed)
 
 
-def longest(oldest_first: Iterable[P], history: History) -> P | None:
+def find_longest_match(oldest_first: Iterable[P], history: History) -> P | None:
     """The entry for the longest prefix that `history` begins with; of equal ones, the newest.
 
     A rewound, edited or forked history just matches an earlier entry, so none of those needs code of its own.

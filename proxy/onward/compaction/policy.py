@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from onward.compaction.checkpoint import Trigger
-from onward.compaction.economy import Terms, pays
-from onward.compaction.prune import WHOLE_STEPS
-from onward.compaction.situation import Room, Summaries
+from onward.compaction.context import SummaryMode, ViewBudget
+from onward.compaction.economics import CachePricing, checkpoint_pays
+from onward.compaction.pruning.prune import PROTECTED_STEPS
 
 # Shares of the room. A checkpoint leaves about half of it in use, so these give each a third of the room to grow in.
 COMPACT_AT = 0.85  # leaves room for a few ordinary steps, should the summary be late
@@ -32,20 +32,20 @@ LEAD_STEPS = 4  # about what a summary takes; it starts when the session's growt
 class Outlook:
     """The further facts that the policy `save` needs to tell whether a compaction pays."""
 
-    terms: Terms
+    terms: CachePricing
     after: int  # tokens that a compaction would leave
     growth: float  # of a step, over the longer run
     steps: int  # of the history so far
 
     def pays(self, used: int, needs_summary: bool) -> bool:
-        return pays(self.terms, used, self.after, self.growth, self.steps, needs_summary)
+        return checkpoint_pays(self.terms, used, self.after, self.growth, self.steps, needs_summary)
 
 
 @dataclass(frozen=True, slots=True)
 class Facts:
     """All that the policy knows about a view. Sizes are in tokens."""
 
-    room: Room
+    room: ViewBudget
     used: int  # by the view after the lead
     newest_step: int  # its size, not its index
     growth: float  # of a recent step, on average
@@ -56,18 +56,18 @@ class Facts:
     request_fits: bool  # the user's current request, alone in the room
     has_fresh_summary: bool  # a summary ends close enough to the newest step for a compaction to use it
     lacks_summary: bool  # the handoff was made without one, and one could now be had
-    summaries: Summaries
+    summaries: SummaryMode
     may_wait: bool  # for a summary
     forced: Trigger | None  # why it must compact now, however full the view is
     outlook: Outlook | None = None  # None under `fit`, which acts only to stay inside the window
 
 
-class Need(Enum):
+class SummaryNeed(Enum):
     """What the planner has to do about a summary."""
 
-    NOTHING = auto()
-    SUMMARY_SOON = auto()  # start one, and go on
-    SUMMARY_NOW = auto()  # unless the handoff's record can do without: wait for one, then plan again
+    NONE = auto()
+    SOON = auto()  # start one, and go on
+    NOW = auto()  # unless the handoff's record can do without: wait for one, then plan again
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,64 +81,64 @@ class Prune:
 class Decision:
     prune: Prune | None = None  # try this, then ask again
     compact: Trigger | None = None
-    need: Need = Need.NOTHING
+    need: SummaryNeed = SummaryNeed.NONE
 
 
-def level(room: Room, share: float) -> int:
+def level(room: ViewBudget, share: float) -> int:
     """The size of a view that has reached this share of the room."""
-    return room.share(share * LEAN if room.is_lean else share)
+    return room.share_of_target(share * LEAN if room.is_cost_capped else share)
 
 
 def decide(facts: Facts, tried: Mapping[Prune, bool]) -> Decision:
     """`tried` holds the prunes already tried for this call, and whether each reached its target."""
     if any(worked and prune.spares_a_wait for prune, worked in tried.items()):
-        return Decision(need=Need.SUMMARY_SOON)
+        return Decision(need=SummaryNeed.SOON)
     if not tried and _is_pruning_enough(facts):
-        return Decision(Prune(WHOLE_STEPS, level(facts.room, COMPACT_AT)))
+        return Decision(Prune(PROTECTED_STEPS, level(facts.room, COMPACT_AT)))
     trigger = _compaction_trigger(facts)
     need = _summary_need(facts, trigger)
-    if facts.outlook and trigger is None and need is Need.NOTHING:
+    if facts.outlook and trigger is None and need is SummaryNeed.NONE:
         return _to_save(facts, facts.outlook, has_pruned=bool(tried))
-    if need is Need.NOTHING:
+    if need is SummaryNeed.NONE:
         return Decision(compact=trigger)
-    if need is Need.SUMMARY_SOON:
+    if need is SummaryNeed.SOON:
         return Decision(need=need)
     if prune := next((each for each in _prunes_that_spare_a_wait(facts) if each not in tried), None):
         return Decision(prune)
-    return Decision(compact=trigger, need=need if facts.may_wait else Need.SUMMARY_SOON)
+    return Decision(compact=trigger, need=need if facts.may_wait else SummaryNeed.SOON)
 
 
 def _to_save(facts: Facts, outlook: Outlook, has_pruned: bool) -> Decision:
     """What to do only because it lowers the bill. The view already fits, so no call waits for a summary."""
-    needs_summary = facts.summaries is not Summaries.NONE and not facts.has_fresh_summary
+    needs_summary = facts.summaries is not SummaryMode.UNAVAILABLE and not facts.has_fresh_summary
     can_fold = facts.foldable >= (facts.used - outlook.after) / 2 and not (
-        needs_summary and facts.summaries is Summaries.BLOCKING
+        needs_summary and facts.summaries is SummaryMode.BLOCKING
     )
     if can_fold and not needs_summary and outlook.pays(facts.used, needs_summary=False):
         return Decision(compact=Trigger.SAVING)
-    is_worth_pruning = facts.used > outlook.after and facts.freeable[WHOLE_STEPS] >= COLD_PRUNE_FREES * facts.used
+    is_worth_pruning = facts.used > outlook.after and facts.freeable[PROTECTED_STEPS] >= COLD_PRUNE_FREES * facts.used
     if outlook.terms.is_cold and not has_pruned and is_worth_pruning:
-        return Decision(Prune(WHOLE_STEPS, facts.used))
+        return Decision(Prune(PROTECTED_STEPS, facts.used))
     warm = replace(outlook, terms=replace(outlook.terms, is_cold=False))  # as it will be when the summary is there
-    return Decision(need=Need.SUMMARY_SOON if can_fold and warm.pays(facts.used, needs_summary) else Need.NOTHING)
+    return Decision(need=SummaryNeed.SOON if can_fold and warm.pays(facts.used, needs_summary) else SummaryNeed.NONE)
 
 
 def _is_pruning_enough(facts: Facts) -> bool:
-    used, share = facts.used, facts.room.share
+    used, share = facts.used, facts.room.share_of_target
     # A fresh summary has been paid for, so the compaction that uses it is better than a prune.
     if facts.forced or used <= level(facts.room, PRUNE_AT) or facts.has_fresh_summary:
         return False
     enough = share(PRUNE_FREES)
     if used > level(facts.room, COMPACT_AT):
         enough = min(enough, used - level(facts.room, PRUNE_LEAVES))
-    return facts.freeable[WHOLE_STEPS] >= max(enough, used - level(facts.room, COMPACT_AT))
+    return facts.freeable[PROTECTED_STEPS] >= max(enough, used - level(facts.room, COMPACT_AT))
 
 
 def _prunes_that_spare_a_wait(facts: Facts) -> Iterator[Prune]:
     """Prunes that make the view fit without a summary, mildest first. Each must leave room for the next steps."""
-    target = facts.room.real - int(min(2 * facts.growth, facts.room.share(1 - COMPACT_AT)))
-    if not facts.forced and facts.summaries is Summaries.BACKGROUND:
-        for whole in (WHOLE_STEPS, 1):
+    target = facts.room.limit - int(min(2 * facts.growth, facts.room.share_of_target(1 - COMPACT_AT)))
+    if not facts.forced and facts.summaries is SummaryMode.BACKGROUND:
+        for whole in (PROTECTED_STEPS, 1):
             if facts.used - facts.freeable[whole] <= target:
                 yield Prune(whole, target, spares_a_wait=True)
 
@@ -146,35 +146,41 @@ def _prunes_that_spare_a_wait(facts: Facts) -> Iterator[Prune]:
 def _compaction_trigger(facts: Facts) -> Trigger | None:
     used, room = facts.used, facts.room
     if facts.forced:
-        return facts.forced if facts.has_steps or used > room.real else None
-    if used > room.real:
-        return Trigger.LARGE_RESULT if used - facts.newest_step <= COMPACT_AT * room.real else Trigger.THRESHOLD
+        return facts.forced if facts.has_steps or used > room.limit else None
+    if used > room.limit:
+        return Trigger.LARGE_RESULT if used - facts.newest_step <= COMPACT_AT * room.limit else Trigger.THRESHOLD
     # Behind one large step, a compaction would only have to be repeated on the next call.
-    if used > level(facts.room, COMPACT_AT) and facts.foldable >= max(room.share(WORTH_FOLDING), facts.newest_step):
+    if used > level(facts.room, COMPACT_AT) and facts.foldable >= max(
+        room.share_of_target(WORTH_FOLDING), facts.newest_step
+    ):
         return Trigger.THRESHOLD
     return Trigger.LATE_SUMMARY if facts.lacks_summary and facts.has_fresh_summary else None
 
 
-def _summary_need(facts: Facts, trigger: Trigger | None) -> Need:
-    if facts.summaries is Summaries.NONE:
-        return Need.NOTHING
+def _summary_need(facts: Facts, trigger: Trigger | None) -> SummaryNeed:
+    if facts.summaries is SummaryMode.UNAVAILABLE:
+        return SummaryNeed.NONE
     if trigger is Trigger.MANUAL:
-        return Need.SUMMARY_NOW
-    if facts.has_fresh_summary or facts.unsummarised < facts.room.share(WORTH_FOLDING) or not facts.request_fits:
-        return Need.NOTHING
-    background = facts.summaries is Summaries.BACKGROUND
+        return SummaryNeed.NOW
+    if (
+        facts.has_fresh_summary
+        or facts.unsummarised < facts.room.share_of_target(WORTH_FOLDING)
+        or not facts.request_fits
+    ):
+        return SummaryNeed.NONE
+    background = facts.summaries is SummaryMode.BACKGROUND
     if trigger:
-        can_go_on = background and not facts.forced and facts.used <= facts.room.real
-        return Need.SUMMARY_SOON if can_go_on else Need.SUMMARY_NOW
-    return Need.SUMMARY_SOON if background and (facts.lacks_summary or _nears_compaction(facts)) else Need.NOTHING
+        can_go_on = background and not facts.forced and facts.used <= facts.room.limit
+        return SummaryNeed.SOON if can_go_on else SummaryNeed.NOW
+    return SummaryNeed.SOON if background and (facts.lacks_summary or _nears_compaction(facts)) else SummaryNeed.NONE
 
 
 def _nears_compaction(facts: Facts) -> bool:
     """Whether compaction is a few steps away, at the recent rate of growth, and pruning will not put it off."""
-    used, share, prunable = facts.used, facts.room.share, facts.freeable[WHOLE_STEPS]
+    used, share, prunable = facts.used, facts.room.share_of_target, facts.freeable[PROTECTED_STEPS]
     if used <= level(facts.room, PRUNE_AT) or facts.freeable[0] >= share(PRUNE_FREES):
         return False
     if prunable >= share(COMPACT_AT - PRUNE_LEAVES) // 2 and used - prunable <= level(facts.room, PRUNE_LEAVES):
         return False
-    lead = 1 if facts.room.is_cramped else LEAD_STEPS  # the steps that follow a summary all stay in view
+    lead = 1 if facts.room.is_tiny else LEAD_STEPS  # the steps that follow a summary all stay in view
     return used + lead * facts.growth > level(facts.room, COMPACT_AT)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onward.compaction.checkpoint import BLANK, Checkpoint
-from onward.core.budget import Budget
-from onward.core.meter import Estimate
-from onward.core.window import TRANSPARENT
-from onward.dialects.request import Request
-from onward.transcript.history import Weight
+from onward.adapters.request import Request
+from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint
+from onward.core.budget import TRANSPARENT, Budget
+from onward.core.tokens.estimator import Estimate
+from onward.history.history import Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +22,7 @@ class View:
     is_stored: bool = True  # False if that checkpoint could not be committed
     is_planned: bool = True  # False after a bug: the client's own request goes out, and nothing is learned from it
     is_left_alone: bool = False  # the client's own request fits, and no checkpoint would match its next one
-    cap: int | None = None  # the output cap, where it has to be lowered
+    max_output_tokens: int | None = None  # the output cap, where it has to be lowered
     waited_seconds: float = 0.0  # for summaries, by this call so far
     suppressed: str = ""  # why no summary could be tried
     warning: str = ""
@@ -34,7 +33,7 @@ class View:
         return self.estimate.tokens
 
     @property
-    def weight(self) -> Weight:
+    def size(self) -> Size:
         return self.estimate.weight
 
     @property
@@ -48,10 +47,14 @@ class View:
 
     def body(self, request: Request, fields: Mapping[str, bytes]) -> bytes | None:
         """With those fields changed too. None where the client's own bytes will do."""
-        if not (fields or self.cap or self.checkpoint.changes_messages):
+        if not (fields or self.max_output_tokens or self.checkpoint.changes_messages):
             return None
-        capped = request.dialect.capped(request.envelope, self.cap) if self.cap else {}
-        return request.body(request.render(self.checkpoint), {**fields, **capped})
+        capped = (
+            request.adapter.output_cap_changes(request.envelope, self.max_output_tokens)
+            if self.max_output_tokens
+            else {}
+        )
+        return request.build_body(request.render_view(self.checkpoint), {**fields, **capped})
 
 
-UNPLANNED = View(BLANK, Estimate(Weight(), 0, 0), Budget(), is_planned=False)
+UNPLANNED = View(EMPTY_CHECKPOINT, Estimate(Size(), 0, 0), Budget(), is_planned=False)

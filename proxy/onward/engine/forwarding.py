@@ -6,21 +6,21 @@ from dataclasses import replace
 
 import httpx
 
-from onward.compaction.checkpoint import BLANK
-from onward.core.usage import SMALLEST_WINDOW
+from onward.compaction.checkpoint import EMPTY_CHECKPOINT
+from onward.core.tokens.usage_checks import SMALLEST_WINDOW
 from onward.core.view import UNPLANNED, View
+from onward.engine.call import Attempt, ProxyCall
 from onward.engine.report import Report
-from onward.live import Attempt, LiveCall
-from onward.upstream import headers as header
 from onward.upstream.errors import ErrorKind
-from onward.upstream.reply import ReadReply
+from onward.upstream.headers import BODY_HEADERS, without_headers
+from onward.upstream.reply import InspectedReply
 
 # Seconds that a stream's opening is held in case an overflow follows: longer where one is likelier.
 SHORT_HOLD, LONG_HOLD = 1.5, 20.0
 PRICED_FROM = 8000  # tokens; under `save`, usage shows from here on whether the provider has a cache
 
 
-async def send(call: LiveCall, view: View, report: Report) -> Attempt:
+async def send(call: ProxyCall, view: View, report: Report) -> Attempt:
     """Raises UpstreamError."""
     if view.is_planned and call.is_shadow:
         report.sending(view)
@@ -33,37 +33,37 @@ async def send(call: LiveCall, view: View, report: Report) -> Attempt:
     return await _post(call, view, None, _hold(view))
 
 
-def _render(call: LiveCall, view: View, report: Report) -> tuple[bytes | None, bool] | None:
+def _render(call: ProxyCall, view: View, report: Report) -> tuple[bytes | None, bool] | None:
     """The body to send, and whether it asks for usage that the client did not. None after a bug."""
     with report.containing_bugs("rendering a view"):
         is_wanted = not view.is_small or (call.conversation.rules.policy == "save" and view.tokens >= PRICED_FROM)
-        is_refused = call.known.takes_stream_options is False
-        may_ask = is_wanted and not (view.fallback or call.counting or is_refused)
-        fields = call.request.dialect.asking_usage(call.request.envelope) if may_ask else {}
+        is_refused = call.model_state.takes_stream_options is False
+        may_ask = is_wanted and not (view.fallback or call.is_token_count or is_refused)
+        fields = call.request.adapter.usage_request_changes(call.request.envelope) if may_ask else {}
         return view.body(call.request, fields), bool(fields)
     return None
 
 
-async def _post_view(call: LiveCall, view: View, body: bytes | None, asks_usage: bool) -> Attempt:
+async def _post_view(call: ProxyCall, view: View, body: bytes | None, asks_usage: bool) -> Attempt:
     """A stream that is refused over the usage which Onward asked for is sent again without."""
     attempt = await _post(call, view, body, _hold(view), asks_usage)
     if not asks_usage:
         return attempt
-    known, refusal = call.known, attempt.reply.refusal
+    known, refusal = call.model_state, attempt.reply.error
     if refusal is None:
         known.takes_stream_options = True
     elif refusal.about_stream_options or (refusal.kind is ErrorKind.OTHER and not known.takes_stream_options):
         await attempt.reply.aclose()  # not every upstream names the field that it does not know
         attempt = await _post(call, view, view.body(call.request, {}), _hold(view))
-        if refusal.about_stream_options or attempt.reply.refusal is None:
+        if refusal.about_stream_options or attempt.reply.error is None:
             known.takes_stream_options = False
     return attempt
 
 
-def _unchanged(call: LiveCall, planned: View, report: Report) -> View:
+def _unchanged(call: ProxyCall, planned: View, report: Report) -> View:
     """The whole history, as a view."""
     with report.containing_bugs("measuring a history"):
-        return View(BLANK, call.conversation.counts.meter(call).measure(BLANK), planned.budget)
+        return View(EMPTY_CHECKPOINT, call.conversation.counts.meter(call).measure(EMPTY_CHECKPOINT), planned.budget)
     return UNPLANNED
 
 
@@ -72,15 +72,15 @@ def _hold(view: View) -> float:
     return LONG_HOLD if may_overflow_unknown_window or not view.is_small else SHORT_HOLD
 
 
-async def _post(call: LiveCall, view: View, changed: bytes | None, hold: float, hide_usage: bool = False) -> Attempt:
+async def _post(call: ProxyCall, view: View, changed: bytes | None, hold: float, hide_usage: bool = False) -> Attempt:
     target, body = call.target, changed or call.incoming.body
-    headers = header.without(target.headers, *header.ABOUT_BODY) if changed else target.headers
+    headers = without_headers(target.headers, *BODY_HEADERS) if changed else target.headers
     response = await target.upstream.send("POST", target.url, headers, body)
     return Attempt(view, len(body), await _opened(call, response, hold, hide_usage))
 
 
-async def _opened(call: LiveCall, response: httpx.Response, hold: float, hide_usage: bool = False) -> ReadReply:
-    reply = ReadReply(response, call.target.upstream.address, call.request.dialect, hide_usage)
+async def _opened(call: ProxyCall, response: httpx.Response, hold: float, hide_usage: bool = False) -> InspectedReply:
+    reply = InspectedReply(response, call.target.upstream.address, call.request.adapter, hide_usage)
     try:
         await reply.open(call.is_streamed, hold)
     except BaseException:

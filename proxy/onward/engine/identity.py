@@ -11,25 +11,24 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from onward.agents import ANY_AGENT
-from onward.dialects.base import Dialect
-from onward.dialects.envelope import Envelope
-from onward.dialects.request import Request
-from onward.dialects.values import dig
-from onward.live import Incoming
+from onward.adapters.base import Adapter
+from onward.adapters.envelope import Envelope
+from onward.adapters.request import Request
+from onward.agents import MERGED_PROFILE
+from onward.engine.call import HttpRequest
+from onward.history.message import Message, Role
+from onward.json_codec import dig
 from onward.logs import log
 from onward.settings import Settings
-from onward.store.records import DERIVED
-from onward.store.store import Store
-from onward.transcript.message import Message, Role
-from onward.upstream import headers as header
-from onward.upstream.headers import Headers
+from onward.store.models import AUTO_NAME_PREFIX
+from onward.store.sql_store import SqlStore
+from onward.upstream.headers import Headers, find_credentials, find_gateway_credentials, get_header
 
 SHARED = "shared"
 NAME_CHARACTERS = 200
 TOKEN_CHANGED = "token-changed"
 WATCHED = 4096  # conversations
-SESSION_HEADERS = sorted(ANY_AGENT.session_headers, key=ANY_AGENT.session_headers.__getitem__)
+SESSION_HEADERS = sorted(MERGED_PROFILE.session_headers, key=MERGED_PROFILE.session_headers.__getitem__)
 _ANY_SESSION_HEADER = re.compile(rb"x-(?!parent-)[a-z0-9-]+-session-id")
 # Each stays the same throughout a conversation. One that changed from call to call would part it from its checkpoints.
 IDENTITY_FIELDS = (
@@ -51,28 +50,28 @@ class Sender(NamedTuple):
     @property
     def is_guessed(self) -> bool:
         """A client that sends a guessed name back has still named nothing itself."""
-        return self.session is None or (self.session.startswith(DERIVED) and self.is_literal)
+        return self.session is None or (self.session.startswith(AUTO_NAME_PREFIX) and self.is_literal)
 
 
-class Scopes:
+class ScopeResolver:
     """A scope is what keeps one user's sessions apart from another's."""
 
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: SqlStore) -> None:
         self._settings, self._store = settings, store
 
-    def of(self, headers: Headers, query: str = "") -> tuple[str, str]:
+    def resolve(self, headers: Headers, query: str = "") -> tuple[str, str]:
         """The salted hash of a request's credential, and the scope that its state is kept under."""
-        others = header.gateway_credentials(headers, self._settings.credential_headers)
-        credential = credential_hash(self._store.salt, sorted({*header.credentials(headers, query), *others}))
+        others = find_gateway_credentials(headers, self._settings.credential_headers)
+        credential = credential_hash(self._store.salt, sorted({*find_credentials(headers, query), *others}))
         scope = SHARED if self._settings.scope == "shared" else credential
         return credential, f"shadow-{scope}" if self._settings.shadow else scope
 
-    def sender(self, incoming: Incoming) -> Sender:
-        name = named_session(incoming.headers)
-        is_literal = not (name and name.startswith(DERIVED)) or any(
+    def sender(self, incoming: HttpRequest) -> Sender:
+        name = read_session_name(incoming.headers)
+        is_literal = not (name and name.startswith(AUTO_NAME_PREFIX)) or any(
             each[1] == name.encode() for each in incoming.headers
         )
-        return Sender(*self.of(incoming.headers, incoming.query), name, is_literal)
+        return Sender(*self.resolve(incoming.headers, incoming.query), name, is_literal)
 
 
 class TokenWatch:
@@ -96,17 +95,17 @@ def credential_hash(salt: bytes, credentials: list[str]) -> str:
     return hmac.digest(salt, "\n".join(credentials).encode(), "sha256").hex()[:32]
 
 
-def named_session(headers: Headers) -> str | None:
+def read_session_name(headers: Headers) -> str | None:
     present = [name for name, value in headers if value]
     known = next((name for name in SESSION_HEADERS if name in present), None)
     known = known or next(filter(_ANY_SESSION_HEADER.fullmatch, present), None)
-    name = header.get(headers, known) if known else ""
+    name = get_header(headers, known) if known else ""
     if len(name) > NAME_CHARACTERS or not name.isprintable():
         return _hashed(name.encode())
     return name or None
 
 
-def guessed_names(dialect: Dialect, envelope: Envelope, earlier: Request | None, headers: Headers) -> list[str]:
+def guessed_names(dialect: Adapter, envelope: Envelope, earlier: Request | None, headers: Headers) -> list[str]:
     """From whom a request says that it is, and its messages up to the first reply to a user, which later calls repeat.
 
     `earlier` has read some of those already. Any further names are those that earlier releases gave. They took no
@@ -115,21 +114,28 @@ def guessed_names(dialect: Dialect, envelope: Envelope, earlier: Request | None,
     """
     opening = list[Message]()
     for at in range(len(envelope.starts)):
-        each = earlier.message(at) if earlier and at < envelope.shared else dialect.read(envelope.raw(at), len)
+        each = (
+            earlier.message_at(at)
+            if earlier and at < envelope.shared_count
+            else dialect.read_message(envelope.raw_message(at), len)
+        )
         if each.role is Role.ASSISTANT and any(before.role is Role.USER for before in opening):
             break
         opening += [] if each.role is Role.SYSTEM else [each]
     second = list(takewhile(lambda each: each.role is not Role.ASSISTANT, opening))
-    first = [each.former_digest or each.digest for each in takewhile(lambda m: not (m.joins and m.speaker), second)]
+    first = [
+        each.release1_digest or each.digest
+        for each in takewhile(lambda m: not (m.continues_reply and m.speaker), second)
+    ]
     ways = ([*(each.digest for each in opening), _identity(envelope, headers)], [each.digest for each in second], first)
     return list(dict.fromkeys(_hashed(b"".join(each)) for each in ways))
 
 
 def _identity(envelope: Envelope, headers: Headers) -> bytes:
     """Empty if it gives none."""
-    given = {name: envelope.get(name) for name in IDENTITY_FIELDS}
+    given = {name: envelope.field_value(name) for name in IDENTITY_FIELDS}
     for holder in IDENTITY_HOLDERS:
-        if within := envelope.get(holder):
+        if within := envelope.field_value(holder):
             given |= {f"{holder}.{name}": dig(within, name) for name in IDENTITY_FIELDS}
     given |= {name.decode(): value.decode("latin-1") for name, value in headers if _IDENTITY_HEADER.fullmatch(name)}
     said = {name: str(value) for name, value in given.items() if isinstance(value, str | int) and value != ""}
@@ -137,4 +143,4 @@ def _identity(envelope: Envelope, headers: Headers) -> bytes:
 
 
 def _hashed(data: bytes) -> str:
-    return DERIVED + hashlib.sha256(data).hexdigest()[:16]
+    return AUTO_NAME_PREFIX + hashlib.sha256(data).hexdigest()[:16]

@@ -9,39 +9,41 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
-from onward.compaction.checkpoint import BLANK, Action
-from onward.core.readings import Shown
+from onward.adapters.base import Adapter, ReplyMetadata
+from onward.adapters.usage import Usage
+from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Action
+from onward.core.parse_cache import SentView
+from onward.core.records import SessionIdentity
 from onward.core.view import View
-from onward.dialects.base import Dialect, Outline, Usage
-from onward.engine.identity import Scopes, named_session
-from onward.live import LiveCall, Traced, traced
-from onward.logs import log, log_bug, without_credentials
+from onward.engine.call import ProxyCall, SpanDetails, traced
+from onward.engine.identity import ScopeResolver, read_session_name
+from onward.logs import log, log_bug, redact_credentials
 from onward.settings import Settings
-from onward.store.journal import Journal
-from onward.store.records import RELAYED, Event, EventKind, Identity, Position
+from onward.store.models import RELAYED_ROLE, Event, EventKind, HistoryPosition
+from onward.store.write_buffer import WriteBehindBuffer
 from onward.upstream.client import UpstreamError
-from onward.upstream.errors import Refusal, classify
-from onward.upstream.headers import Headers, credentials, gateway_credentials
-from onward.upstream.reply import ReadReply
+from onward.upstream.errors import ProviderError, classify_error
+from onward.upstream.headers import Headers, find_credentials, find_gateway_credentials
+from onward.upstream.reply import InspectedReply
 
 
 class Reports:
     """Opens a report for each call."""
 
-    def __init__(self, settings: Settings, scopes: Scopes, journal: Journal) -> None:
+    def __init__(self, settings: Settings, scopes: ScopeResolver, journal: WriteBehindBuffer) -> None:
         self._settings, self._scopes, self._journal = settings, scopes, journal
         self._named: set[str] = set()  # the unmanaged APIs that the log has told of
 
-    def of(self, call: LiveCall) -> Report:
+    def of(self, call: ProxyCall) -> Report:
         return Report(call, self._journal, self._settings.credential_headers)
 
     @contextlib.contextmanager
     def relayed(
-        self, headers: Headers, query: str, dialect: Dialect | None, action: str, unmanaged: str
+        self, headers: Headers, query: str, dialect: Adapter | None, action: str, unmanaged: str
     ) -> Iterator[Callable[[int], None]]:
         """For a call that Onward does not read. Gives a function that takes the reply's status."""
-        identity = Identity(self._scopes.of(headers, query)[1], named_session(headers) or RELAYED)
-        event = Event(EventKind.CALL, time.time(), action=action, conversation=RELAYED, role=RELAYED)
+        identity = SessionIdentity(self._scopes.resolve(headers, query)[1], read_session_name(headers) or RELAYED_ROLE)
+        event = Event(EventKind.CALL, time.time(), action=action, conversation=RELAYED_ROLE, role=RELAYED_ROLE)
         event.attempts, event.dialect = 1, dialect.name if dialect else ""
 
         event.unmanaged = unmanaged
@@ -50,9 +52,9 @@ class Reports:
             log.warning("calls to %s are only relayed, so nothing keeps them inside the window", unmanaged)
 
         def replied(status: int) -> None:
-            event.status, event.outcome = status, classify(status, b"").kind.value if status >= 400 else "ok"
+            event.status, event.outcome = status, classify_error(status, b"").kind.value if status >= 400 else "ok"
 
-        self._journal.begin(identity, event)
+        self._journal.begin_call(identity, event)
         try:
             yield replied
         except BaseException as error:
@@ -60,10 +62,14 @@ class Reports:
             raise
         finally:
             event.seconds = round(time.time() - event.at, 4)
-            self._journal.activity(identity).calls += 1
-            self._journal.add(identity, event)
+            self._journal.pending_for(identity).calls += 1
+            self._journal.add_event(identity, event)
             if self._journal.tracer and dialect:
-                self._journal.tracer(identity, event, Traced(headers, dialect.provider, dialect.operation, Outline()))
+                self._journal.tracer(
+                    identity,
+                    event,
+                    SpanDetails(headers, dialect.otel_provider, dialect.otel_operation, ReplyMetadata()),
+                )
 
 
 def _broken_off(event: Event, error: BaseException | None, has_content: bool) -> None:
@@ -73,33 +79,37 @@ def _broken_off(event: Event, error: BaseException | None, has_content: bool) ->
         event.outcome, event.unanswered = "disconnected", bool(event.attempts) and not has_content
 
 
-def _position(call: LiveCall) -> Position:
+def _position(call: ProxyCall) -> HistoryPosition:
     history, before = call.history, call.reading.shown
-    if before and len(before.history) < len(history) and history.begins_with(len(before.history), before.history.link):
-        follows = before.history.link
+    if (
+        before
+        and len(before.history) < len(history)
+        and history.begins_with(len(before.history), before.history.prefix_hash)
+    ):
+        follows = before.history.prefix_hash
     else:
-        follows = history.link_at(history.newest_step)
-    return Position(
+        follows = history.prefix_hash_at(history.newest_step_start)
+    return HistoryPosition(
         len(history),
-        history.link,
+        history.prefix_hash,
         follows,
         call.is_guessed,
-        history.links[-1],
-        call.request.prompt_digest,
+        history.prefix_hashes[-1],
+        call.request.system_prompt_digest,
     )
 
 
 class Report:
     """A context manager: whatever becomes of the call, it leaves one event."""
 
-    def __init__(self, call: LiveCall, journal: Journal, credential_headers: Collection[str]) -> None:
+    def __init__(self, call: ProxyCall, journal: WriteBehindBuffer, credential_headers: Collection[str]) -> None:
         self._call, self._journal = call, journal
         self._credential_headers = credential_headers
         self._event = Event(
             EventKind.CALL,
             time.time(),
             call.model,
-            call.request.dialect.name,
+            call.request.adapter.name,
             shadow=call.is_shadow,
             upstream=call.target.upstream.address.origin,
             cache_seconds=call.request.cache_seconds,
@@ -109,29 +119,29 @@ class Report:
             role=call.thread.purpose.value,
         )
         self._actions: tuple[Action, ...] = ()  # of the checkpoints made for it
-        self._reply: ReadReply | None = None
+        self._reply: InspectedReply | None = None
         self._opened, self._is_shortened = 0.0, False
 
     def __enter__(self) -> Report:
         call, identity = self._call, self._call.session.identity
-        if not call.counting:
+        if not call.is_token_count:
             self._event.position = _position(call)
-            self._journal.begin(identity, self._event)
+            self._journal.begin_call(identity, self._event)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         event, identity = self._event, self._call.session.identity
         _broken_off(event, error, has_content=bool(event.status) and not (self._reply and self._reply.is_opening))
         event.seconds = round(self._elapsed, 4)
-        if not self._call.counting:
-            self._journal.activity(identity).calls += 1
-            self._journal.add(identity, event)
+        if not self._call.is_token_count:
+            self._journal.pending_for(identity).calls += 1
+            self._journal.add_event(identity, event)
             if self._journal.tracer:
                 self._journal.tracer(identity, event, self._traced())
 
-    def _traced(self) -> Traced:
+    def _traced(self) -> SpanDetails:
         call = self._call
-        common = traced(call, self._reply.outline if self._reply else Outline(), call.cap)
+        common = traced(call, self._reply.metadata if self._reply else ReplyMetadata(), call.max_output_tokens)
         first_chunk = self._opened if common.is_streamed else 0.0
         return replace(common, is_compacted=self._is_shortened and not call.is_shadow, first_chunk_seconds=first_chunk)
 
@@ -146,7 +156,7 @@ class Report:
         self._is_shortened = checkpoint.changes_messages
         self._actions += checkpoint.actions if view.is_new else ()
         actions = self._actions or ("reuse" if checkpoint.changes_messages else "pass",)
-        besides = ("cap" if view.cap else "", "retry" if event.attempts > 1 else "")
+        besides = ("cap" if view.max_output_tokens else "", "retry" if event.attempts > 1 else "")
         event.action = ",".join(filter(None, [*dict.fromkeys(actions), *besides]))
         event.checkpoint = checkpoint.id if view.is_stored else ""
         if view.is_new:
@@ -161,27 +171,33 @@ class Report:
         call = self._call
         event.scale = round(view.estimate.scale, 2)
         event.fixed_tokens = min(round(call.fixed_tokens * view.estimate.scale), view.tokens)
-        if not call.counting:
-            shown, request = BLANK if call.is_shadow else checkpoint, call.request
-            call.reading.shown = Shown(
-                call.thread.id, event.at, call.history, shown, request.prompt, request.prompt_digest, call.profile
+        if not call.is_token_count:
+            shown, request = EMPTY_CHECKPOINT if call.is_shadow else checkpoint, call.request
+            call.reading.shown = SentView(
+                call.thread.id,
+                event.at,
+                call.history,
+                shown,
+                request.system_prompt,
+                request.system_prompt_digest,
+                call.profile,
             )
 
-    def watch(self, reply: ReadReply) -> None:
+    def watch(self, reply: InspectedReply) -> None:
         self._reply, self._opened = reply, self._elapsed
 
-    def replied(self, status: int, refusal: Refusal | None) -> None:
+    def replied(self, status: int, refusal: ProviderError | None) -> None:
         self._event.status, self._event.outcome = status, refusal.kind.value if refusal else "ok"
         if refusal:
             incoming, target = self._call.incoming, self._call.target
-            keys = credentials(
+            keys = find_credentials(
                 [*incoming.headers, *target.headers], f"{incoming.query}&{target.upstream.address.query}"
             )
-            keys += gateway_credentials(incoming.headers, self._credential_headers)
-            self._event.message = without_credentials(refusal.message, keys)
+            keys += find_gateway_credentials(incoming.headers, self._credential_headers)
+            self._event.message = redact_credentials(refusal.message, keys)
 
     def used(self, usage: Usage) -> None:
-        self._event.used(usage)
+        self._event.set_usage(usage)
 
     def fell_back(self, to: str) -> None:
         self._event.fallback = to

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable
 
-from onward.dialects import GEMINI, MESSAGES
-from onward.dialects.base import Dialect
+from onward.adapters import GEMINI, MESSAGES
+from onward.adapters.base import Adapter
+from onward.engine.call import HttpRequest
 from onward.errors import SettingError
-from onward.live import Incoming
 from onward.settings import Settings
-from onward.store.store import subject_of
-from onward.upstream import headers as header
+from onward.store.models import hash_names
 from onward.upstream.client import Target, Upstream
-from onward.upstream.headers import Headers
+from onward.upstream.headers import (
+    Headers,
+    find_credentials,
+    forwardable_headers,
+    get_header,
+    is_aws_signed,
+    with_api_key,
+    with_decodable_encodings,
+    without_query_key,
+)
 from onward.upstream.reply import Reply
 
 
@@ -32,28 +40,34 @@ class Upstreams:
 
     @property
     def suffix(self) -> str:
-        return self._main.address.suffix
+        return self._main.address.base_url_suffix
 
     async def close(self) -> None:
         for upstream in self._all.values():
             await upstream.close()
 
-    def would_break_signature(self, incoming: Incoming) -> bool:
-        if not header.is_signed(incoming.headers):
+    def would_break_signature(self, incoming: HttpRequest) -> bool:
+        if not is_aws_signed(incoming.headers):
             return False
-        upstream = self._choose(incoming.headers, incoming.dialect)
+        upstream = self._choose(incoming.headers, incoming.adapter)
         return not (upstream.signer or (self._api_key and upstream is self._main))
 
     def signs(self, headers: Headers) -> bool:
         """Return whether a request that no dialect takes would be signed for AWS, which needs its whole body."""
         return self._choose(headers, None).signer is not None
 
-    def target(self, incoming: Incoming, scope: str, model: str) -> Target:
-        upstream = self._choose(incoming.headers, incoming.dialect)
-        query, headers = self._outgoing(incoming.query, incoming.headers, upstream, incoming.dialect)
-        subject = subject_of(scope, str(upstream.address), model)
+    def target(self, incoming: HttpRequest, scope: str, model: str) -> Target:
+        upstream = self._choose(incoming.headers, incoming.adapter)
+        query, headers = self._outgoing(incoming.query, incoming.headers, upstream, incoming.adapter)
+        subject = hash_names(scope, str(upstream.address), model)
         return Target(
-            upstream, incoming.path, query, header.readable(headers), model, subject, incoming.dialect.lists_models
+            upstream,
+            incoming.path,
+            query,
+            with_decodable_encodings(headers),
+            model,
+            subject,
+            incoming.adapter.has_model_listing,
         )
 
     async def relay(
@@ -63,7 +77,7 @@ class Upstreams:
         query: str,
         headers: Headers,
         body: bytes | AsyncIterable[bytes],
-        dialect: Dialect | None = None,
+        dialect: Adapter | None = None,
     ) -> Reply:
         """Sends a request on as it came."""
         upstream = self._choose(headers, dialect)
@@ -73,18 +87,18 @@ class Upstreams:
             await upstream.send(method, upstream.address.url(path, query), outgoing + length, body), upstream.address
         )
 
-    def _choose(self, headers: Headers, dialect: Dialect | None) -> Upstream:
-        is_anthropic = dialect.name == MESSAGES.name if dialect else bool(header.get(headers, b"anthropic-version"))
+    def _choose(self, headers: Headers, dialect: Adapter | None) -> Upstream:
+        is_anthropic = dialect.name == MESSAGES.name if dialect else bool(get_header(headers, b"anthropic-version"))
         return self._anthropic if is_anthropic else self._main
 
     def _outgoing(
-        self, query: str, headers: Headers, upstream: Upstream, dialect: Dialect | None
+        self, query: str, headers: Headers, upstream: Upstream, dialect: Adapter | None
     ) -> tuple[str, Headers]:
         """The configured key goes to the main upstream alone, and the access token to none."""
-        headers = header.for_upstream(headers)
+        headers = forwardable_headers(headers)
         if self._api_key and upstream is self._main:
-            usual = dialect.key_header if dialect else GEMINI.key_header if header.credentials([], query) else b""
-            query, headers = header.without_key(query), header.with_key(headers, self._api_key, usual)
+            usual = dialect.api_key_header if dialect else GEMINI.api_key_header if find_credentials([], query) else b""
+            query, headers = without_query_key(query), with_api_key(headers, self._api_key, usual)
         if self._access_token:
-            headers = [each for each in headers if self._access_token not in header.credentials([each])]
+            headers = [each for each in headers if self._access_token not in find_credentials([each])]
         return query, headers

@@ -12,25 +12,24 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from onward.agents import Agents
-from onward.compaction.situation import Situation
+from onward.adapters import ADAPTERS, detect_adapter
+from onward.adapters.usage import Usage
+from onward.agents import ProfileRegistry
+from onward.compaction.context import PlanContext
+from onward.core.budget import BUNDLED_SOURCE, Window
 from onward.core.call import Call
-from onward.core.clues import clues_of, thread_of
+from onward.core.clients.guessed_sessions import keyed
+from onward.core.clients.identification import fingerprint_request, identify_thread
 from onward.core.conversation import Conversation
-from onward.core.guessing import keyed
-from onward.core.model import KnownModel
+from onward.core.model_state import ModelState
+from onward.core.parse_cache import Reading
 from onward.core.player import Player
-from onward.core.readings import Reading
-from onward.core.window import BUNDLED, Window
-from onward.dialects import DIALECTS, spoken_in
-from onward.dialects.usage import Usage
-from onward.dialects.wire import BadRequest, Unreadable
-from onward.errors import InputError
+from onward.costs.prices import PriceList
+from onward.errors import BadRequest, InputError, UnknownRequestShape
 from onward.library.options import AnySummarise, blocking, checked, settings_of
 from onward.limits import table
-from onward.money.prices import PriceList
 from onward.summary.text_form import written_by
-from onward.tokenizer import counter
+from onward.tokenizer import load_counter
 
 
 class Compactor:
@@ -43,8 +42,8 @@ class Compactor:
 
     def __init__(self, *, summarise: AnySummarise | None = None, **settings: object) -> None:
         self._settings = own = settings_of({"tokenizer": "estimate", **settings})  # a vocabulary may need a download
-        self._summarise, self._count = checked(summarise), counter(own.tokenizer)
-        self._agents, self._prices, self._known = Agents(own.tools), PriceList(own.prices_for), KnownModel()
+        self._summarise, self._count = checked(summarise), load_counter(own.tokenizer)
+        self._agents, self._prices, self._known = ProfileRegistry(own.tools), PriceList(own.prices_for), ModelState()
         self._conversation = Conversation(replace(own.rules, summary=own.summary and summarise is not None))
         self._lock = threading.Lock()
 
@@ -64,7 +63,7 @@ class Compactor:
             thread.shutdown(wait=False)
 
     def _view(self, request: Mapping[str, Any], loop: asyncio.AbstractEventLoop | None) -> dict[str, Any]:
-        def write(call: Call, situation: Situation, end: int) -> str | None:
+        def write(call: Call, situation: PlanContext, end: int) -> str | None:
             assert self._summarise
             self._lock.release()  # other views go on meanwhile, and `summarise` may ask for one itself
             try:
@@ -76,7 +75,7 @@ class Compactor:
         request = json.loads(body)  # a copy, in plain values
         with self._lock:
             read = (reading := self._read(request, body)).request
-            if read.history.messages and not read.dialect.unmanaged(read.envelope):
+            if read.history.messages and not read.adapter.unmanaged_reason(read.envelope):
                 player, call = Player(self._conversation, write, must_wait=True), self._call(reading)
                 view = player.view(call)
                 player.answered(call, view, Usage(view.tokens, cached=view.tokens))
@@ -88,41 +87,45 @@ class Compactor:
         readings = self._conversation.readings
         if "modelId" in request:  # its messages would pass for another API's
             raise InputError("This is a request of Bedrock's Converse, which Onward does not manage.")
-        dialect = spoken_in(request)
+        dialect = detect_adapter(request)
         try:
-            body = (isinstance(request.get(dialect.key), str) and dialect.normalised(body)) or body
+            body = (isinstance(request.get(dialect.messages_field), str) and dialect.expand_shorthand(body)) or body
             earlier = readings.closest(dialect, body, self._count)[0]
             readings.shrink(self._settings.memory_bytes)
             return readings.read(dialect, body, self._count, earlier, self._settings.max_messages)
         except BadRequest as error:
             raise InputError(str(error)) from None
-        except Unreadable as error:
+        except UnknownRequestShape as error:
             raise InputError(f"This is not a request of an API that Onward knows: {error}.") from None
 
     def _call(self, reading: Reading) -> Call:
         request, settings = reading.request, self._settings
-        model = request.dialect.model("", request.envelope)
-        window = settings.window_for(model) or Window(*table.lookup(model) or (None, None), source=BUNDLED)
+        model = request.adapter.read_model("", request.envelope)
+        window = settings.window_for(model) or Window(
+            *table.lookup_window(model) or (None, None), source=BUNDLED_SOURCE
+        )
         if not (window.prompt_limit or settings.max_context):
             raise InputError(f"The window of the model {model!r} is not known. Give `context_window`.")
-        profile = self._agents.profile(clues := clues_of(request))
+        profile = self._agents.detect(clues := fingerprint_request(request))
         history = keyed(request.history, profile, is_shared=not settings.single_user)
         reading.request = request = replace(request, history=history)
         return Call(
             history=request.history,
             profile=profile,
-            count=self._count,
-            at=time.time(),
+            count_tokens=self._count,
+            received_at=time.time(),
             request=request,
-            index=reading.index,
-            tools=request.tools,
+            search_index=reading.index,
+            tool_names=request.tool_names,
             fixed_tokens=request.fixed_tokens,
-            thread=thread_of(request.history, profile, clues),
+            thread=identify_thread(request.history, profile, clues),
             model=model,
-            known=self._known,
+            model_state=self._known,
             window=window,
-            terms=self._prices.of(model, "", request.dialect.name).terms if settings.policy == "save" else None,
-            cap=request.dialect.cap(request.envelope),
+            pricing=self._prices.lookup(model, "", request.adapter.name).cache_pricing
+            if settings.policy == "save"
+            else None,
+            max_output_tokens=request.adapter.max_output_tokens(request.envelope),
         )
 
 
@@ -142,7 +145,7 @@ def _encoded(request: object) -> tuple[bytes, dict[str, Any]]:
         try:
             fields.append(json.dumps({name: value}, allow_nan=False, default=_plain)[1:-1])
         except (TypeError, ValueError, RecursionError) as error:
-            if any(name == each.key for each in DIALECTS):
+            if any(name == each.messages_field for each in ADAPTERS):
                 raise InputError(f"The request cannot be written as JSON: {error}.") from None
             unread[name] = value
     return f"{{{', '.join(fields)}}}".encode(), unread

@@ -9,9 +9,9 @@ from concurrent.futures import Future
 
 from onward.errors import InputError
 from onward.library.options import AnySummarise, blocking, checked, settings_of
+from onward.server.runner import bind_listener, listener_url, run_server, start_tracing
 from onward.settings import Settings
-from onward.store.database import Unopenable
-from onward.web import server
+from onward.store.errors import IncompatibleStoreError
 
 
 class serving:
@@ -77,13 +77,13 @@ class _ServerThread(threading.Thread):
         except Exception as error:
             if self.url.done():
                 raise
-            self.url.set_exception(InputError(str(error)) if isinstance(error, Unopenable) else error)
+            self.url.set_exception(InputError(str(error)) if isinstance(error, IncompatibleStoreError) else error)
 
     async def _serve(self) -> None:
         loop = self._callers_loop or asyncio.get_running_loop()
         summarise = blocking(self._summarise, loop) if self._summarise else None
-        with server.bind(self._settings) as listener:
-            async with server.traced() as tracer, server.serving(self._settings, listener, summarise) as running:
+        with bind_listener(self._settings) as listener:
+            async with start_tracing() as tracer, run_server(self._settings, listener, summarise) as running:
                 running.engine.journal.tracer = tracer
-                self.url.set_result(server.url_of(listener) + running.engine.upstreams.suffix)
+                self.url.set_result(listener_url(listener) + running.engine.upstreams.suffix)
                 await asyncio.wrap_future(self._stop_requested)

@@ -8,8 +8,8 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 
 from onward.errors import InputError
-from onward.settings import Settings, parsed
-from onward.summary.text_form import Summarise
+from onward.settings import Settings, parse_settings
+from onward.summary.text_form import SummaryFunction
 
 AnySummarise = Callable[[str], str] | Callable[[str], Awaitable[str]]
 
@@ -17,7 +17,7 @@ AnySummarise = Callable[[str], str] | Callable[[str], Awaitable[str]]
 def settings_of(given: Mapping[str, object]) -> Settings:
     """Neither variables nor a file are read: the program says what it wants. None leaves the default."""
     values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
-    return parsed((name, f"`{name}`", value) for name, value in values.items() if value is not None)
+    return parse_settings((name, f"`{name}`", value) for name, value in values.items() if value is not None)
 
 
 def checked(summarise: AnySummarise | None) -> AnySummarise | None:
@@ -26,7 +26,7 @@ def checked(summarise: AnySummarise | None) -> AnySummarise | None:
     return summarise
 
 
-def blocking(summarise: AnySummarise, loop: asyncio.AbstractEventLoop | None) -> Summarise:
+def blocking(summarise: AnySummarise, loop: asyncio.AbstractEventLoop | None) -> SummaryFunction:
     """For a thread that runs no event loop. A coroutine runs on `loop`, where its client's connections belong."""
 
     async def awaited(reply: Awaitable[str]) -> str:

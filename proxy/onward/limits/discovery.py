@@ -19,14 +19,14 @@ Fetch = Callable[[str, str, Mapping[str, object] | None], Awaitable[object | Non
 
 
 @dataclass(frozen=True)
-class Discovered:
+class DiscoveredLimits:
     total: int | None = None
     input: int | None = None
     slots: int | None = None
     source: str = ""
-    settled: bool = True  # False while the answer may soon change, as before a model is loaded
+    is_settled: bool = True  # False while the answer may soon change, as before a model is loaded
     shares_buffer: bool = False  # its slots draw on one window, and all are aborted when that is full
-    local: bool = False  # a self-hosted server, to which the table of hosted models does not apply
+    is_local: bool = False  # a self-hosted server, to which the table of hosted models does not apply
 
 
 _DEFAULT_SLOTS = 4  # of llama-server without -np, when they share one buffer. Its routes do not say whether they do.
@@ -51,7 +51,7 @@ _INPUT_FIELDS = (
 _SELF_HOSTED_OWNERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
 
 
-async def discover(fetch: Fetch, api_path: str, model: str, hosted: bool) -> Discovered:
+async def discover_limits(fetch: Fetch, api_path: str, model: str, hosted: bool) -> DiscoveredLimits:
     """`api_path` stands for /v1 at this upstream. A `hosted` API is asked about its models and nothing else."""
     api_path = api_path.rstrip("/")
     listing = await fetch("GET", f"{api_path}/models", None)
@@ -60,7 +60,7 @@ async def discover(fetch: Fetch, api_path: str, model: str, hosted: bool) -> Dis
         return listed if _has_limit(listed) else await _hosted_card(fetch, api_path, model, listing)
     root = _VERSION.sub("", api_path)
     if listed.source == "llama.cpp":  # only /props tells the number of slots
-        props = await _llama_cpp(fetch, root, model) or replace(listed, settled=_has_limit(listed))
+        props = await _llama_cpp(fetch, root, model) or replace(listed, is_settled=_has_limit(listed))
         return replace(listed, slots=props.slots, shares_buffer=props.shares_buffer) if _has_limit(listed) else props
     if _has_limit(listed):
         return listed
@@ -68,7 +68,7 @@ async def discover(fetch: Fetch, api_path: str, model: str, hosted: bool) -> Dis
     return next(filter(_has_limit, answers), answers[0] if answers else listed)
 
 
-def _from_listing(listing: object, model: str, hosted: bool) -> Discovered:
+def _from_listing(listing: object, model: str, hosted: bool) -> DiscoveredLimits:
     cards = _objects(listing) or _objects(_at(listing, "data")) or _objects(_at(listing, "models"))
     card = _named(cards, model, "id", "name", "aliases") or _named(cards, without_route(model), "id")
     owner = "" if hosted or not cards else _SELF_HOSTED_OWNERS.get(str((card or cards[0]).get("owned_by")), "")
@@ -77,48 +77,50 @@ def _from_listing(listing: object, model: str, hosted: bool) -> Discovered:
     if owner == "vLLM" and card and not card.get("max_model_len"):  # an adapter has its base model's window
         card = _named(cards, str(card.get("parent")), "id")
     found = _from_card(card)
-    return replace(found, source=owner, local=True) if owner else found
+    return replace(found, source=owner, is_local=True) if owner else found
 
 
-def _from_card(card: object) -> Discovered:
+def _from_card(card: object) -> DiscoveredLimits:
     total = _smallest(*(_at(card, field) for field in _TOTAL_FIELDS))
     limit = _smallest(*(_at(card, field) for field in _INPUT_FIELDS))
     if _at(card, "compatibility_type"):  # LM Studio's older listing, where max_context_length is the trained one
         loaded = _smallest(_at(card, "loaded_context_length"))
-        return Discovered(loaded, source="LM Studio", settled=bool(loaded), local=True)
-    return Discovered(total, limit, source="model listing" if total or limit else "")
+        return DiscoveredLimits(loaded, source="LM Studio", is_settled=bool(loaded), is_local=True)
+    return DiscoveredLimits(total, limit, source="model listing" if total or limit else "")
 
 
-async def _hosted_card(fetch: Fetch, api_path: str, model: str, listing: object) -> Discovered:
+async def _hosted_card(fetch: Fetch, api_path: str, model: str, listing: object) -> DiscoveredLimits:
     """The model's own route resolves an alias, and reaches past a listing's first page."""
     if _at(listing, "has_more") is None or not model.strip("."):
-        return Discovered()
+        return DiscoveredLimits()
     return _from_card(await fetch("GET", f"{api_path}/models/{quote(model, safe='')}", None))
 
 
-async def _llama_cpp(fetch: Fetch, root: str, model: str) -> Discovered | None:
+async def _llama_cpp(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
     props = await fetch("GET", f"{root}/props", None)
     if _at(props, "role") == "router":  # its own figures describe no model; asking must not load one
         props = await fetch("GET", f"{root}/props?model={quote(model, safe='')}&autoload=false", None)
         if not isinstance(_at(props, "default_generation_settings"), dict):
-            return Discovered(source="llama.cpp", settled=False, local=True)
+            return DiscoveredLimits(source="llama.cpp", is_settled=False, is_local=True)
     if not isinstance(_at(props, "default_generation_settings"), dict):
         return None
     total = _smallest(_at(props, "default_generation_settings.n_ctx"))
     slots = _at(props, "total_slots")
     slots = slots if type(slots) is int and slots > 0 else None
     is_shared = slots == _DEFAULT_SLOTS or _at(props, "kv_unified") is True
-    return Discovered(total, slots=slots, source="llama.cpp", settled=bool(total), shares_buffer=is_shared, local=True)
+    return DiscoveredLimits(
+        total, slots=slots, source="llama.cpp", is_settled=bool(total), shares_buffer=is_shared, is_local=True
+    )
 
 
-async def _ollama(fetch: Fetch, root: str, model: str) -> Discovered | None:
+async def _ollama(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
     running = _at(await fetch("GET", f"{root}/api/ps", None), "models")
     if not isinstance(running, list):
         return None
     cards = _objects(running)
     loaded = _named(cards, model, "name", "model") or _named(cards, f"{model}:latest", "name", "model")
     if total := _smallest(_at(loaded, "context_length")):
-        return Discovered(total, source="Ollama", local=True)
+        return DiscoveredLimits(total, source="Ollama", is_local=True)
     # The Modelfile's num_ctx is what will be loaded. Without one, that depends on the machine's memory.
     shown = await fetch("POST", f"{root}/api/show", {"model": model})
     configured = re.search(r"^num_ctx\s+(\d{1,9})\s*$", str(_at(shown, "parameters")), re.MULTILINE)
@@ -126,10 +128,10 @@ async def _ollama(fetch: Fetch, root: str, model: str) -> Discovered | None:
         trained = _at(shown, "model_info")
         ceilings = [v for k, v in trained.items() if k.endswith(".context_length")] if isinstance(trained, dict) else []
         total = _smallest(int(configured[1])) and _smallest(int(configured[1]), *ceilings)
-    return Discovered(total, source="Ollama", settled=loaded is not None, local=True)
+    return DiscoveredLimits(total, source="Ollama", is_settled=loaded is not None, is_local=True)
 
 
-async def _lm_studio(fetch: Fetch, root: str, model: str) -> Discovered | None:
+async def _lm_studio(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
     listing = await fetch("GET", f"{root}/api/v1/models", None)
     cards = [card for card in _objects(_at(listing, "models")) if "loaded_instances" in card]
     if not cards:
@@ -141,27 +143,27 @@ async def _lm_studio(fetch: Fetch, root: str, model: str) -> Discovered | None:
         instance = _named([each for card in cards for each in _objects(card["loaded_instances"])], model, "id")
         instances = [instance] if instance else _objects(_at(_named(cards, model, "key"), "loaded_instances"))
         total = _smallest(*(_at(each, "config.context_length") for each in instances))
-    return Discovered(total, source="LM Studio", settled=bool(total), local=True)
+    return DiscoveredLimits(total, source="LM Studio", is_settled=bool(total), is_local=True)
 
 
-async def _litellm(fetch: Fetch, root: str, model: str) -> Discovered | None:
+async def _litellm(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
     deployments = _objects(_at(await fetch("GET", f"{root}/model/info", None), "data"))
     limit = _smallest(*(_at(d, "model_info.max_input_tokens") for d in deployments if d.get("model_name") == model))
-    return Discovered(input=limit, source="LiteLLM") if limit else None
+    return DiscoveredLimits(input=limit, source="LiteLLM") if limit else None
 
 
-async def _tgi(fetch: Fetch, root: str, model: str) -> Discovered | None:
+async def _tgi(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
     info = await fetch("GET", f"{root}/info", None)
     total = _smallest(_at(info, "max_total_tokens"))
     limit = _smallest(_at(info, "max_input_tokens"), _at(info, "max_input_length"))
-    return Discovered(total, limit, source="TGI", local=True) if total else None
+    return DiscoveredLimits(total, limit, source="TGI", is_local=True) if total else None
 
 
 # In order of trust: some servers imitate Ollama's routes beside their own.
 _PROBES = (_llama_cpp, _lm_studio, _tgi, _ollama, _litellm)
 
 
-def _has_limit(found: Discovered) -> bool:
+def _has_limit(found: DiscoveredLimits) -> bool:
     return bool(found.total or found.input)
 
 

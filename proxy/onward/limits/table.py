@@ -18,7 +18,7 @@ _VERSION = re.compile(r"(?<![\d.])(\d{1,2})(?:[.-](\d{1,2}))?(?=-|$)")
 _DATE = re.compile(r"[-@](20\d\d-?[01]\d-?[0-3]\d|latest|default)$")
 
 
-def lookup(model: str) -> tuple[int | None, int | None] | None:
+def lookup_window(model: str) -> tuple[int | None, int | None] | None:
     """The total window and the input limit of a hosted model, in tokens."""
     name = without_route(model.strip().lower())
     bare = name.rpartition("/")[2]

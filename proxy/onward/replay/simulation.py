@@ -8,23 +8,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from onward.compaction.checkpoint import BLANK, Action, Checkpoint
-from onward.compaction.layout import weight_from
-from onward.compaction.plan import Plan, plan
-from onward.compaction.situation import Situation
-from onward.compaction.sketch import sketch
-from onward.core.call import Call, Rules
+from onward.adapters.usage import Usage
+from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Action, Checkpoint
+from onward.compaction.context import PlanContext
+from onward.compaction.layout import view_size_from
+from onward.compaction.planner import Plan, plan
+from onward.compaction.size_only import draft_by_size
+from onward.core.call import Call, CompactionSettings
 from onward.core.conversation import Conversation
-from onward.core.model import KnownModel
+from onward.core.model_state import ModelState
 from onward.core.player import Player, stand_in
 from onward.core.view import View
-from onward.dialects.usage import Usage
-from onward.money.prices import Prices
-from onward.replay.steps import Step
-from onward.summary.text_form import Summarise, written_by
+from onward.costs.prices import Prices
+from onward.replay.logged_calls import Step
+from onward.summary.text_form import SummaryFunction, written_by
 
 # In plans. A prune or a compaction takes as long as some thirty others; a thousand take about ten seconds.
-MOST_EFFORT, REWRITE_EFFORT = 1000, 30
+MAX_PLANNING_EFFORT, REWRITE_EFFORT = 1000, 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +42,11 @@ class Effort:
 
     @property
     def is_spent(self) -> bool:
-        return self._is_bounded and self._spent >= MOST_EFFORT
+        return self._is_bounded and self._spent >= MAX_PLANNING_EFFORT
 
-    def plan(self, situation: Situation) -> Plan:
+    def plan(self, situation: PlanContext) -> Plan:
         if self.is_spent:
-            return sketch(situation)
+            return draft_by_size(situation)
         planned = plan(situation)
         is_rewrite = planned.checkpoint and {Action.PRUNE, Action.COMPACT} & {*planned.checkpoint.actions}
         self._spent += REWRITE_EFFORT if is_rewrite else 1
@@ -56,14 +56,16 @@ class Effort:
 class Simulation:
     """Without `summarise`, a stand-in takes the place of each summary."""
 
-    def __init__(self, rules: Rules, effort: Effort, summarise: Summarise | None, prompt: str | None) -> None:
-        self._player, self._known = Player(Conversation(rules, effort.plan), self._write), KnownModel()
+    def __init__(
+        self, rules: CompactionSettings, effort: Effort, summarise: SummaryFunction | None, prompt: str | None
+    ) -> None:
+        self._player, self._known = Player(Conversation(rules, effort.plan), self._write), ModelState()
         self._summarise, self._prompt = summarise, prompt
         self._written: list[int] = []  # the tokens of each summary of this step
-        self._checkpoint, self._last_view = BLANK, 0
+        self._checkpoint, self._last_view = EMPTY_CHECKPOINT, 0
 
     def take(self, step: Step, prices: Prices) -> Outcome:
-        call = replace(step.call, known=self._known, terms=prices.terms)
+        call = replace(step.call, model_state=self._known, pricing=prices.cache_pricing)
         view = self._player.view(call)
         usage = _usage(step, self._checkpoint, view, prices)
         self._player.answered(call, view, usage)
@@ -71,9 +73,9 @@ class Simulation:
         self._written, self._checkpoint, self._last_view = [], view.checkpoint, usage.prompt
         return Outcome(view, usage, summaries)
 
-    def _write(self, call: Call, situation: Situation, end: int) -> str | None:
+    def _write(self, call: Call, situation: PlanContext, end: int) -> str | None:
         text = written_by(self._summarise, situation, end, self._prompt) if self._summarise else stand_in(situation)
-        self._written.append(call.count(text or ""))
+        self._written.append(call.count_tokens(text or ""))
         return text
 
 
@@ -81,12 +83,14 @@ def _usage(step: Step, before: Checkpoint, view: View, prices: Prices) -> Usage:
     logged, history, fixed, made = step.usage, step.call.history, step.call.fixed_tokens, view.checkpoint
     if not made.length:
         return logged
-    used = view.weight.tokens - fixed
-    size = max(logged.prompt - int(step.scale * (history.sums[-1].tokens - used)), min(fixed + used, logged.prompt))
+    used = view.size.tokens - fixed
+    size = max(
+        logged.prompt - int(step.scale * (history.cumulative_sizes[-1].tokens - used)), min(fixed + used, logged.prompt)
+    )
     # What the log paid in full is new, or had expired; so is all after a checkpoint's first change.
     uncached = logged.prompt - logged.cached
     if view.is_new and made.handoff is not before.handoff:
         uncached = max(uncached, size - fixed)
     elif view.is_new and (changed := [index for index, edit in made.edits.items() if before.edits.get(index) != edit]):
-        uncached = max(uncached, int(step.scale * weight_from(history, made, min(changed)).tokens))
+        uncached = max(uncached, int(step.scale * view_size_from(history, made, min(changed)).tokens))
     return prices.usage(size, max(size - uncached, min(logged.cached, fixed)), logged.output)

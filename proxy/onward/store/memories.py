@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import re
 
-from onward.recall.search import best_of
-from onward.store.database import Statement
-from onward.store.records import Identity
-from onward.store.store import Store, subject_of
+from onward.compaction.recall.search import find_best_texts
+from onward.core.records import SessionIdentity
+from onward.store.backends.base import Statement
+from onward.store.models import hash_names
+from onward.store.sql_store import SqlStore
 
 MOST = 3
 SEARCHED = 20_000  # the newest passages of a bank: the summaries of some thousand conversations
@@ -16,24 +17,28 @@ PASSAGE_CHARACTERS = 700
 _SECTION = re.compile(r"\n(?=[#* ]{0,6}\d{1,2}[.)、])|\n\n")
 
 
-def keeping(store: Store, identity: Identity, bank: str, conversation: str, summary: str) -> list[Statement]:
+def memory_statements(
+    store: SqlStore, identity: SessionIdentity, bank: str, conversation: str, summary: str
+) -> list[Statement]:
     """Replaces the conversation's entries, since each summary carries the one before it forward."""
-    owner = (identity.key, subject_of(identity.scope, bank), conversation)
-    rows = [(*owner, store.sealed(passage, "memory", *owner[:2])) for passage in _passages(summary)]
+    owner = (identity.key, hash_names(identity.scope, bank), conversation)
+    rows = [(*owner, store.encrypt_record(passage, "memory", *owner[:2])) for passage in _passages(summary)]
     return [
         ("DELETE FROM onward_memories WHERE session = ? AND shelf = ? AND conversation = ?", [owner]),
         ("INSERT INTO onward_memories (session, shelf, conversation, text) VALUES (?, ?, ?, ?)", rows),
     ]
 
 
-async def matching(store: Store, identity: Identity, bank: str, request: str) -> tuple[str, ...]:
+async def find_memories(store: SqlStore, identity: SessionIdentity, bank: str, request: str) -> tuple[str, ...]:
     query = (
         "SELECT text, session, shelf FROM onward_memories WHERE shelf = ? AND session <> ? ORDER BY number DESC LIMIT ?"
     )
-    rows = await store.fetch(query, subject_of(identity.scope, bank), identity.key, SEARCHED)
+    rows = await store.fetch(query, hash_names(identity.scope, bank), identity.key, SEARCHED)
     return tuple(
         await asyncio.to_thread(
-            lambda: best_of([store.decoded(text, str, "memory", *place) for text, *place in rows], request, MOST)
+            lambda: find_best_texts(
+                [store.read_record(text, str, "memory", *place) for text, *place in rows], request, MOST
+            )
         )
     )
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from onward.store.database import StoreError, Transaction
-from onward.store.records import Event, decode, encode, with_message
-from onward.store.sealing import Seal
-from onward.store.store import Store
+from onward.errors import StoreError
+from onward.store.backends.base import Transaction
+from onward.store.encryption import Cipher
+from onward.store.models import Event, decode_record, encode_record, with_message
+from onward.store.sql_store import SqlStore
 
 BATCH = 200  # rows; a checkpoint can take a megabyte
 
@@ -33,19 +34,19 @@ COLUMNS = (
 )
 
 
-async def rekey(store: Store, new: Seal) -> int:
+async def rekey(store: SqlStore, new: Cipher) -> int:
     """Returns how many texts it sealed. `store` is open with the old key, and is of no further use."""
     async with store.database.exclusively() as transaction:
         marks = await transaction.fetch("SELECT value FROM onward_meta WHERE name = 'key'")
-        if (marks[0][0] if marks else "") != store.seal.mark:
+        if (marks[0][0] if marks else "") != store.cipher.key_fingerprint:
             raise StoreError("its key has just been changed by another process")
-        sealed = [await _reseal(transaction, column, store.seal, new) for column in COLUMNS]
+        sealed = [await _reseal(transaction, column, store.cipher, new) for column in COLUMNS]
         upsert = "INSERT INTO onward_meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
-        await transaction.run(upsert, [("key", new.mark), ("remnants", "")])
+        await transaction.run(upsert, [("key", new.key_fingerprint), ("remnants", "")])
     return sum(sealed)
 
 
-async def _reseal(transaction: Transaction, column: Column, old: Seal, new: Seal) -> int:
+async def _reseal(transaction: Transaction, column: Column, old: Cipher, new: Cipher) -> int:
     table, key, name = f"onward_{column.table}", column.key, column.name
     width, after, sealed = key.count(",") + 1, list[object](), 0
     marks, has_text = (
@@ -66,7 +67,9 @@ async def _reseal(transaction: Transaction, column: Column, old: Seal, new: Seal
     return sealed
 
 
-def _resealed(column: Column, old: Seal, new: Seal, text: str, *place: str) -> str:
+def _resealed(column: Column, old: Cipher, new: Cipher, text: str, *place: str) -> str:
     if column.place:
-        return new.close(old.open(text, *place), *place)
-    return encode(with_message(with_message(decode(text, Event), place[0], old.open), place[0], new.close))
+        return new.encrypt(old.decrypt(text, *place), *place)
+    return encode_record(
+        with_message(with_message(decode_record(text, Event), place[0], old.decrypt), place[0], new.encrypt)
+    )

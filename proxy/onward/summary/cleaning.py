@@ -10,9 +10,9 @@ import re
 import zlib
 from enum import StrEnum
 
-from onward.recall.terms import CJK
-from onward.transcript.control_tags import CALL_TAGS, SCRATCH_TAGS, defuse
-from onward.transcript.message import Count
+from onward.analysis.text.control_tags import SCRATCH_TAGS, TOOL_CALL_TAGS, escape_control_tags
+from onward.compaction.recall.terms import CJK_RANGES
+from onward.history.message import TokenCounter
 
 FLOOR_CHARS = 500  # degenerate summaries run to a few hundred characters, and good ones to thousands
 CJK_CHARS = 3  # Latin characters that say as much as one Chinese character
@@ -47,10 +47,10 @@ _SECTION = re.compile(r"^[ \t]{0,4}(?:#{1,6} |\*\*|\d{1,2}[.)、．]|[一二三�
 # Narrower than _SECTION: stories often open their lines with a name or a sound in bold type.
 _HEADING = re.compile(r"^[ \t]{0,4}(?:#{1,6} |\*{0,2}\d{1,2}[.)、．]|[一二三四五六七八九十]、)", re.M)
 _SPECIFIC = re.compile(r"[\d`_=(，。；]|\w[./]\w{1,4}\b|[.!?]$")  # what a statement has, and a title lacks
-_WIDE = re.compile(f"[{CJK}]")
-_WORD = re.compile(rf"[{CJK}]{{1,2}}|[^\s{CJK}]{{1,120}}")
+_WIDE = re.compile(f"[{CJK_RANGES}]")
+_WORD = re.compile(rf"[{CJK_RANGES}]{{1,2}}|[^\s{CJK_RANGES}]{{1,120}}")
 _MARKUP = re.compile(
-    rf"<(?:{CALL_TAGS}(?: [^<>]{{0,200}})?|function=[\w.-]{{1,80}}|execute_command|read_file|write_to_file|apply_diff"
+    rf"<(?:{TOOL_CALL_TAGS}(?: [^<>]{{0,200}})?|function=[\w.-]{{1,80}}|execute_command|read_file|write_to_file|apply_diff"
     r"|attempt_completion|use_mcp_tool)>(?=[ \t]{0,4}(?:[\r\n{\[<]|\w{1,80}[(\n<]))"
     r"|^<[|｜](?:tool|python_tag|channel|DSML)|^\[TOOL_CALLS\]|^```tool_(?:code|call)"
     r"|^\[?\{\s{0,12}\"(?:tool_calls|function_call|tool|name)\": ?[\"\[{]",
@@ -66,9 +66,9 @@ _REFUSAL = re.compile(
 )
 
 
-def clean(reply: str) -> str:
+def clean_summary(reply: str) -> str:
     """The summary in a model's reply, safe to put in a handoff."""
-    return defuse(_body(reply))
+    return escape_control_tags(_body(reply))
 
 
 def is_structured(reply: str, *, has_own_prompt: bool = False) -> bool:
@@ -90,8 +90,8 @@ def is_structured(reply: str, *, has_own_prompt: bool = False) -> bool:
     return has_tags or len(headings) >= SECTIONS
 
 
-def flaw(
-    reply: str, *, cut_off: bool, target: int, replaces: int, count: Count, has_own_prompt: bool = False
+def find_flaw(
+    reply: str, *, cut_off: bool, target: int, replaces: int, count: TokenCounter, has_own_prompt: bool = False
 ) -> Flaw | None:
     """Why a raw reply cannot stand for `replaces` tokens of history, when `target` tokens were asked for."""
     body = _body(reply)
@@ -110,7 +110,7 @@ def flaw(
         return Flaw.SHORT
     if not has_own_prompt and not is_structured(reply):
         return Flaw.UNSTRUCTURED
-    return Flaw.NOT_SMALLER if count(defuse(body)) >= replaces else None
+    return Flaw.NOT_SMALLER if count(escape_control_tags(body)) >= replaces else None
 
 
 def _body(reply: str) -> str:

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onward.compaction.fold import summary_target
-from onward.compaction.situation import Situation
-from onward.handoff.quotes import client_summary
+from onward.analysis.text.secrets import redact_paraphrase
+from onward.analysis.text.truncation import shorten
+from onward.compaction.context import PlanContext
+from onward.compaction.handoff.builder import summary_target_tokens
+from onward.compaction.handoff.quotes import find_client_summary
+from onward.history.history import History
+from onward.history.message import PartKind, TokenCounter
 from onward.logs import log
 from onward.summary import prompt
-from onward.summary.cleaning import clean, flaw
-from onward.transcript.history import History
-from onward.transcript.message import Count, Kind
-from onward.transcript.secrets import redact_retold
-from onward.transcript.text import shorten
+from onward.summary.cleaning import clean_summary, find_flaw
 
 LEAST_TARGET = 100  # tokens
 LARGEST_PROMPT = 100_000  # tokens, for a function whose model is not known
 
-Summarise = Callable[[str], str]  # from a prompt to the model's reply
+SummaryFunction = Callable[[str], str]  # from a prompt to the model's reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,38 +28,48 @@ class TextForm:
     chunks: Sequence[str]
     requests: str
     most_notes: int  # tokens
-    count: Count
+    count: TokenCounter
 
     @classmethod
-    def of(cls, situation: Situation, end: int, usable: int, size: int, ask: str) -> TextForm | None:
+    def of(cls, situation: PlanContext, end: int, usable: int, size: int, ask: str) -> TextForm | None:
         """For a summary of `size` tokens, from prompts of `usable`. None if those leave no room for the transcript."""
-        transcript, count = situation.transcript, situation.count
+        transcript, count = situation.analysis, situation.count_tokens
         start, notes = (situation.summary.length, situation.summary.text) if situation.summary else (0, "")
-        notes = "\n\n".join(filter(None, [notes, client_summary(transcript, start, end)]))
-        requests, most_notes = prompt.requests(transcript, usable // 10), max(usable // 4, min(size, usable // 3))
+        notes = "\n\n".join(filter(None, [notes, find_client_summary(transcript, start, end)]))
+        requests, most_notes = (
+            prompt.quote_user_requests(transcript, usable // 10),
+            max(usable // 4, min(size, usable // 3)),
+        )
         if (space := usable - prompt.text_overhead(most_notes, requests, ask, count)) < LEAST_TARGET:
             return None
         unused = max(0, most_notes - count(notes))  # a lone chunk leaves no room for notes on one before it
-        if (chunks := prompt.chunks(transcript, start, end, space + unused, 1))[0].startswith(prompt.LEFT_OUT):
-            chunks = prompt.chunks(transcript, start, end, space)
+        if (chunks := prompt.split_transcript(transcript, start, end, space + unused, 1))[0].startswith(
+            prompt.LEFT_OUT
+        ):
+            chunks = prompt.split_transcript(transcript, start, end, space)
         return cls(notes, chunks, requests, most_notes, count)
 
     def request(self, notes: str, chunk: str, ask: str) -> str:
         return prompt.text_request(shorten(notes, self.most_notes, self.count), self.requests, chunk, ask)
 
 
-def written_by(function: Summarise, situation: Situation, end: int, own: str | None) -> str | None:
+def written_by(function: SummaryFunction, situation: PlanContext, end: int, own: str | None) -> str | None:
     """None if the function fails, or its reply is no summary. `own` replaces the instruction."""
-    size = max(summary_target(situation.room.soft), LEAST_TARGET)
-    ask, replaces = prompt.instruction(size, own=own), situation.history.weight(0, end).tokens
-    if (form := TextForm.of(situation, end, min(situation.room.real, LARGEST_PROMPT), size, ask)) is None:
+    size = max(summary_target_tokens(situation.budget.target), LEAST_TARGET)
+    ask, replaces = prompt.build_instruction(size, own=own), situation.history.size_between(0, end).tokens
+    if (form := TextForm.of(situation, end, min(situation.budget.limit, LARGEST_PROMPT), size, ask)) is None:
         return None
     notes = form.notes
     for chunk in form.chunks:
         try:
-            reply = function(f"{prompt.SYSTEM}\n\n{form.request(notes, chunk, ask)}")
-            found = flaw(
-                reply, cut_off=False, target=size, replaces=replaces, count=situation.count, has_own_prompt=bool(own)
+            reply = function(f"{prompt.SYSTEM_PROMPT}\n\n{form.request(notes, chunk, ask)}")
+            found = find_flaw(
+                reply,
+                cut_off=False,
+                target=size,
+                replaces=replaces,
+                count=situation.count_tokens,
+                has_own_prompt=bool(own),
             )
         except Exception as error:  # its words may quote the conversation
             log.warning("no summary was written: %s", type(error).__name__)
@@ -73,4 +83,6 @@ def written_by(function: Summarise, situation: Situation, end: int, own: str | N
 
 def fit_to_keep(reply: str, history: History) -> str:
     """Its writer may have seen the results as the client sent them, secrets and all."""
-    return redact_retold(clean(reply), [part.text for message in history.messages for part in message.of(Kind.TEXT)])
+    return redact_paraphrase(
+        clean_summary(reply), [part.text for message in history.messages for part in message.parts_of(PartKind.TEXT)]
+    )

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-SHORT_NAMES = {
+PROVIDER_URLS = {
     "openai": "https://api.openai.com/v1",
     "anthropic": "https://api.anthropic.com",
     "gemini": "https://generativelanguage.googleapis.com/v1beta/openai",
@@ -48,9 +48,9 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> Address:
         """Errors never quote `text`, which may hold a secret."""
-        url = urlsplit(SHORT_NAMES.get(text.strip().lower(), text.strip()))
+        url = urlsplit(PROVIDER_URLS.get(text.strip().lower(), text.strip()))
         if url.scheme not in ("http", "https") or not url.hostname or re.search(r"\s", text.strip()):
-            raise ValueError(f"must be an http(s) URL or one of {', '.join(SHORT_NAMES)}")
+            raise ValueError(f"must be an http(s) URL or one of {', '.join(PROVIDER_URLS)}")
         if url.username or url.password:
             raise ValueError("must not hold a user name or password; use `api_key`")
         port = _PORT.search(url.netloc)
@@ -67,7 +67,7 @@ class Address:
         return self.origin.startswith("https:") and is_known
 
     @property
-    def suffix(self) -> str:
+    def base_url_suffix(self) -> str:
         """What follows Onward's origin in a base URL, so that calls reach the paths that they did before."""
         return "/v1" if self.path_for("/v1") == self.path else ""
 
@@ -91,4 +91,4 @@ class Address:
         return origin + self.path_for(path) + (f"?{query}" if query else "")
 
 
-_WITH_SLASH = [url + "/" for url in SHORT_NAMES.values()]
+_WITH_SLASH = [url + "/" for url in PROVIDER_URLS.values()]

@@ -13,14 +13,13 @@ from functools import lru_cache
 import aiohttp
 import httpx
 
-from onward.upstream import headers as header
 from onward.upstream.address import Address
-from onward.upstream.headers import Headers
+from onward.upstream.headers import Headers, without_headers
 from onward.upstream.network import proxy_for
 from onward.upstream.signing import CannotSign, Signer
 from onward.upstream.transport import PROXY_FAILURES, Transport
 
-FAILURES = (httpx.HTTPError, OSError)  # what reading a reply can raise
+NETWORK_ERRORS = (httpx.HTTPError, OSError)  # what reading a reply can raise
 _url = lru_cache(maxsize=64)(httpx.URL)
 
 
@@ -76,7 +75,7 @@ class Upstream:
             response = await self._transport.handle_async_request(_request(method, url, headers, body))
         except CannotSign as error:
             raise UpstreamError(self.address, error) from None
-        except (*FAILURES, httpx.InvalidURL) as error:
+        except (*NETWORK_ERRORS, httpx.InvalidURL) as error:
             raise UpstreamError(self.address, error) from error
         if self.signer and response.status_code == 403:
             self.signer.forget()
@@ -89,7 +88,7 @@ class Upstream:
 def _request(method: str, url: str, headers: Headers, body: bytes | AsyncIterable[bytes]) -> httpx.Request:
     """Build a request with exactly these headers. The transport adds Host and the body's framing."""
     if isinstance(body, bytes):
-        sent = header.without(headers, b"content-length")
+        sent = without_headers(headers, b"content-length")
         return httpx.Request(method, _url(url), headers=sent, stream=httpx.ByteStream(body))
     request = httpx.Request(method, _url(url), content=body)
     request.headers = httpx.Headers(headers)
@@ -105,8 +104,8 @@ class Target:
     query: str
     headers: Headers = field(repr=False)
     model: str
-    subject: str  # a hash of scope, upstream and model: the key of what is learned about them
-    is_listed: bool = True  # its upstream has a listing of models
+    model_key: str  # a hash of scope, upstream and model: the key of what is learned about them
+    has_model_listing: bool = True  # its upstream has a listing of models
 
     @property
     def url(self) -> str:

@@ -43,7 +43,7 @@ class MediaLimit:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ProviderError:
     kind: ErrorKind
     limit: int | None = None  # the stated window or input limit, in tokens; never a limit on output alone
     input_only: bool = False  # the wording puts the limit on the prompt alone
@@ -246,7 +246,7 @@ class _Figure:
     sentence: str
 
 
-def classify(status: int, body: bytes) -> Refusal:
+def classify_error(status: int, body: bytes) -> ProviderError:
     """Reads an error reply's body, or the data of an error event in a stream (status 200). Never raises."""
     return replace(_meaning(status, body), message=_message(body))
 
@@ -266,7 +266,7 @@ def _message(body: bytes) -> str:
     return " ".join(text[:_MAX_RAW_CHARS].split())[:_MAX_MESSAGE_CHARS]
 
 
-def _meaning(status: int, body: bytes) -> Refusal:
+def _meaning(status: int, body: bytes) -> ProviderError:
     text = _plain_words(body)
     if status < 400 and (stated := re.search(r"^(?:http )?(?:status )?(?:code|status): ([45]\d\d)$", text, re.M)):
         status = int(stated[1])
@@ -276,17 +276,17 @@ def _meaning(status: int, body: bytes) -> Refusal:
     retry_after = _retry_delay(body)
     kind = _kind(status, text, sizes, has_too_much_media=media_limit is not None, names_wait=retry_after > 0)
     if kind is ErrorKind.PAYLOAD and media_limit:
-        return Refusal(kind, media_limit=media_limit)
+        return ProviderError(kind, media_limit=media_limit)
     if kind is ErrorKind.PAYLOAD:
-        return Refusal(kind, byte_limit=_byte_limit(text, figures))
+        return ProviderError(kind, byte_limit=_byte_limit(text, figures))
     if kind is ErrorKind.RATE_LIMIT:
-        return Refusal(kind, retry_after=retry_after)
+        return ProviderError(kind, retry_after=retry_after)
     if kind is sizes.kind:
         return sizes
-    return Refusal(kind, about_stream_options=bool(re.search(r"stream ?options|include ?usage", text)))
+    return ProviderError(kind, about_stream_options=bool(re.search(r"stream ?options|include ?usage", text)))
 
 
-def _kind(status: int, text: str, sizes: Refusal, *, has_too_much_media: bool, names_wait: bool) -> ErrorKind:
+def _kind(status: int, text: str, sizes: ProviderError, *, has_too_much_media: bool, names_wait: bool) -> ErrorKind:
     window_full = bool(_WINDOW_FULL.search(text) or _WINDOW_CODE.search(text))
     asked = (sizes.prompt_tokens or 0) + (sizes.completion_tokens or 0)
     adds_up = sizes.limit is not None and asked >= sizes.limit
@@ -400,7 +400,7 @@ def _figures(text: str) -> Iterator[_Figure]:
             yield _Figure(role or cue or "other", int(value), before, after, sentence)
 
 
-def _token_sizes(text: str, figures: list[_Figure]) -> Refusal:
+def _token_sizes(text: str, figures: list[_Figure]) -> ProviderError:
     """The refusal, supposing that it is about tokens."""
     first = {figure.role: figure for figure in reversed(figures)}
     limit = next((figure for figure in figures if figure.role == "limit" and _is_token_limit(figure)), None)
@@ -417,8 +417,8 @@ def _token_sizes(text: str, figures: list[_Figure]) -> Refusal:
     if _CAP_LARGE.search(text) and not (states_window and (completion or prompt)):
         input_blamed = _INPUT_BLAMED.search(text) or _WINDOW_CODE.search(text) or (prompt and re.search(_INPUT, text))
         if not input_blamed or (cap_fills_window and not prompt):
-            return Refusal(ErrorKind.OUTPUT_LIMIT)  # its limit is on output, and says nothing of the window
-    return Refusal(
+            return ProviderError(ErrorKind.OUTPUT_LIMIT)  # its limit is on output, and says nothing of the window
+    return ProviderError(
         ErrorKind.OUTPUT_LIMIT if cap_fills_window else ErrorKind.CONTEXT,
         limit=limit.value if limit else None,
         input_only=limit is not None and completion is None and _is_on_input(limit),

@@ -14,19 +14,19 @@ _HOP_BY_HOP = frozenset(
     }
 )
 _NOT_FORWARDED = (b"host", b"content-length", b"expect")
-ABOUT_BODY = (b"content-encoding", b"content-md5", b"content-digest", b"repr-digest")  # untrue of a rewritten one
+BODY_HEADERS = (b"content-encoding", b"content-md5", b"content-digest", b"repr-digest")  # untrue of a rewritten one
 _GATEWAY_ENDINGS = (b"-authorization", b"auth-token", b"access-token", b"api-token", b"apikey", b"virtual-key")
 _DECODABLE = (b"gzip", b"deflate", b"zstd", b"identity")
 
 
-def get(headers: Headers, name: bytes) -> str:
+def get_header(headers: Headers, name: bytes) -> str:
     for each, value in headers:
         if each == name:
             return value.decode(errors="replace").strip()
     return ""
 
 
-def without(headers: Headers, *names: bytes) -> Headers:
+def without_headers(headers: Headers, *names: bytes) -> Headers:
     return [header for header in headers if header[0] not in names]
 
 
@@ -36,12 +36,12 @@ def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
     return [header for header in lowered if header[0] not in _HOP_BY_HOP and header[0] not in named]
 
 
-def for_upstream(headers: Headers) -> Headers:
-    kept = without(end_to_end(headers), *_NOT_FORWARDED)
+def forwardable_headers(headers: Headers) -> Headers:
+    kept = without_headers(end_to_end(headers), *_NOT_FORWARDED)
     return [header for header in kept if not header[0].startswith(b"x-onward-")]
 
 
-def readable(headers: Headers) -> Headers:
+def with_decodable_encodings(headers: Headers) -> Headers:
     """Accepts only the encodings that Onward can decode, since it must read the reply."""
 
     def decodable(value: bytes) -> bytes:
@@ -56,14 +56,14 @@ def is_credential(name: bytes) -> bool:
     return name == b"authorization" or name.endswith((b"api-key", b"subscription-key"))
 
 
-def gateway_credentials(headers: Headers, configured: Collection[str]) -> list[str]:
+def find_gateway_credentials(headers: Headers, configured: Collection[str]) -> list[str]:
     """The secrets in other headers, which tell a gateway's users apart."""
     named = ((name, value) for name, value in headers if not is_credential(name) and name not in _HOP_BY_HOP)
     values = (value for name, value in named if name.endswith(_GATEWAY_ENDINGS) or name.decode("latin-1") in configured)
-    return credentials([(b"authorization", value) for value in values])
+    return find_credentials([(b"authorization", value) for value in values])
 
 
-def credentials(headers: Headers, query: str = "") -> list[str]:
+def find_credentials(headers: Headers, query: str = "") -> list[str]:
     """The secrets that a request bears, the same whichever header they came in."""
     values = (value.decode("latin-1").strip() for name, value in headers if is_credential(name))
     secrets = {value[7:].strip() if value[:7].lower() == "bearer " else _without_signature(value) for value in values}
@@ -72,9 +72,9 @@ def credentials(headers: Headers, query: str = "") -> list[str]:
     return sorted(filter(None, secrets))
 
 
-def is_signed(headers: Headers) -> bool:
+def is_aws_signed(headers: Headers) -> bool:
     """For AWS."""
-    return get(headers, b"authorization").startswith("AWS4-")
+    return get_header(headers, b"authorization").startswith("AWS4-")
 
 
 def _without_signature(value: str) -> str:
@@ -82,14 +82,14 @@ def _without_signature(value: str) -> str:
     return "\0" + value.partition("Credential=")[2].partition("/")[0] if value.startswith("AWS4-") else value
 
 
-def without_key(query: str) -> str:
+def without_query_key(query: str) -> str:
     return "&".join(pair for pair in query.split("&") if not pair.startswith("key="))
 
 
-def with_key(headers: Headers, key: str, usual: bytes = b"") -> Headers:
+def with_api_key(headers: Headers, key: str, usual: bytes = b"") -> Headers:
     """`key` in place of the request's credentials, in the header that its API expects."""
     names = {name for name, _ in headers}
-    headers = without(headers, b"x-amz-security-token")
+    headers = without_headers(headers, b"x-amz-security-token")
     if b"api-key" in names:
         credential = (b"api-key", key.encode())
     elif b"x-goog-api-key" in names or (usual == b"x-goog-api-key" and b"authorization" not in names):

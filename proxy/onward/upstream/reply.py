@@ -20,14 +20,14 @@ from typing import Any
 
 import httpx
 
-from onward.dialects.base import Completion, Dialect, Outline, Usage
-from onward.dialects.framing import DocumentFramer, EventFramer, Framer, data, events, parse, usage_in_fragment
+from onward.adapters.base import Adapter, Completion, ReplyMetadata
+from onward.adapters.framing import DocumentFramer, EventFramer, Framer, data, events, parse, usage_in_fragment
+from onward.adapters.usage import Usage
 from onward.upstream import encodings
-from onward.upstream import headers as header
 from onward.upstream.address import Address
-from onward.upstream.client import FAILURES, UpstreamError
-from onward.upstream.errors import Refusal, classify
-from onward.upstream.headers import Headers
+from onward.upstream.client import NETWORK_ERRORS, UpstreamError
+from onward.upstream.errors import ProviderError, classify_error
+from onward.upstream.headers import BODY_HEADERS, Headers, end_to_end, get_header, without_headers
 
 MAX_HELD_BYTES = 4 << 20  # a stream's opening events, and an error, can repeat the request's tools
 MAX_INSPECTED_BYTES = 128 << 20  # decoded from a compressed reply, so that a small one cannot cost much processor time
@@ -48,9 +48,9 @@ def _is_worth_parsing(run: bytes) -> bool:
 
 def _relayable_headers(response: httpx.Response) -> Headers:
     """Return the end-to-end headers, without any that HTTP forbids sending on."""
-    headers = header.end_to_end(response.headers.raw)
+    headers = end_to_end(response.headers.raw)
     if "transfer-encoding" in response.headers:
-        headers = header.without(headers, b"content-length")
+        headers = without_headers(headers, b"content-length")
     return [
         (name, value)
         for name, value in headers
@@ -97,7 +97,7 @@ class Reply:
         """Return the next chunk from the upstream, or an empty one at the end. Raises UpstreamError."""
         try:
             return await anext(self._source, b"")
-        except FAILURES as error:
+        except NETWORK_ERRORS as error:
             raise UpstreamError(self._address, error) from error
 
     async def chunks(self) -> AsyncIterator[bytes]:
@@ -109,19 +109,19 @@ class Reply:
         await self._response.aclose()
 
 
-class ReadReply(Reply):
+class InspectedReply(Reply):
     """A reply in a known dialect, which is inspected for errors and usage as it passes. Call `open` first."""
 
-    def __init__(self, response: httpx.Response, address: Address, dialect: Dialect, hide_usage: bool = False) -> None:
+    def __init__(self, response: httpx.Response, address: Address, dialect: Adapter, hide_usage: bool = False) -> None:
         super().__init__(response, address)
-        self.refusal: Refusal | None = None  # an error before any content
-        self.interruption: Refusal | None = None  # an error after some content
+        self.error: ProviderError | None = None  # an error before any content
+        self.interruption: ProviderError | None = None  # an error after some content
         self.usage = Usage()
         self.on_usage: Callable[[Usage, Usage], None] | None = None  # given the usage so far, and what it was before
-        self.on_refusal: Callable[[Refusal], None] | None = None
-        self.on_interruption: Callable[[Refusal], None] | None = None
+        self.on_error: Callable[[ProviderError], None] | None = None
+        self.on_interruption: Callable[[ProviderError], None] | None = None
         self.is_opening = True  # until the reply has brought content, an error, or its whole body
-        self.outline = Outline()
+        self.metadata = ReplyMetadata()
         self._dialect = dialect
         self._hide_usage = hide_usage
         self._encoding = _encoding_of(response)  # of what the client gets
@@ -132,7 +132,7 @@ class ReadReply(Reply):
 
     async def open(self, streamed: bool, hold: float) -> None:
         """Read a plain reply whole, and a stream up to its first content or for `hold` seconds."""
-        content_type = header.get(self.headers, b"content-type").lower()
+        content_type = get_header(self.headers, b"content-type").lower()
         framer = self._dialect.framer(content_type, streamed) if self.status == 200 else None
         if framer is None:
             await self._hold_document()
@@ -140,7 +140,7 @@ class ReadReply(Reply):
         self._framer = framer
         if self._hide_usage and isinstance(framer, EventFramer) and self._encoding in encodings.ENCODINGS:
             self._output = self._filtered(framer, encodings.decoder_for(self._encoding))
-            self.headers = header.without(self.headers, b"content-length", *header.ABOUT_BODY)
+            self.headers = without_headers(self.headers, b"content-length", *BODY_HEADERS)
             self._encoding = ""
         else:
             self._output = self._inspected()
@@ -156,7 +156,7 @@ class ReadReply(Reply):
             self.body = bytes(self._held)
         self.is_opening = False
         if self.status >= 400:
-            self.refusal = classify(self.status, _decoded_start(bytes(self._held), self._encoding, MAX_HELD_BYTES))
+            self.error = classify_error(self.status, _decoded_start(bytes(self._held), self._encoding, MAX_HELD_BYTES))
         if self.body is not None:
             self._held.clear()
 
@@ -247,7 +247,7 @@ class ReadReply(Reply):
     def _inspect_document(self, payload: bytes) -> None:
         document = parse(payload)
         if self._dialect.is_error(document):
-            self.refusal = classify(self.status, payload)
+            self.error = classify_error(self.status, payload)
         else:
             self._note(document, payload)
 
@@ -255,12 +255,12 @@ class ReadReply(Reply):
         """Note what one event of a stream says, and return it parsed."""
         event = parse(payload) if payload else None
         if self.is_opening and payload:
-            self.refusal = classify(200, payload) if self._dialect.is_error(event) else None
-            self.is_opening = self.refusal is None and self._dialect.is_opening(event)
-            if self.refusal and self.on_refusal:
-                self.on_refusal(self.refusal)
+            self.error = classify_error(200, payload) if self._dialect.is_error(event) else None
+            self.is_opening = self.error is None and self._dialect.is_opening(event)
+            if self.error and self.on_error:
+                self.on_error(self.error)
         elif self._dialect.is_error(event):
-            self.interruption = classify(200, payload)
+            self.interruption = classify_error(200, payload)
             if self.on_interruption:
                 self.on_interruption(self.interruption)
         self._note(event, raw)
@@ -270,9 +270,9 @@ class ReadReply(Reply):
         """Take the outline and the usage from an event, which is None if `raw` could not be parsed."""
         if event is not None:
             outline = self._dialect.outline(event)
-            self.outline = Outline(*(new or old for new, old in zip(outline, self.outline, strict=True)))
-            usage = self._dialect.usage(event)
-        elif usage := self._dialect.usage(usage_in_fragment(raw)):
+            self.metadata = ReplyMetadata(*(new or old for new, old in zip(outline, self.metadata, strict=True)))
+            usage = self._dialect.read_usage(event)
+        elif usage := self._dialect.read_usage(usage_in_fragment(raw)):
             # The unread part may have shown hosted tools, so the count is good for the bill but not for the view.
             usage = replace(usage, is_adjusted=True)
         if usage:
@@ -281,7 +281,7 @@ class ReadReply(Reply):
             if self.on_usage:
                 self.on_usage(self.usage, before)
 
-    async def completion(self) -> Completion:
+    async def read_completion(self) -> Completion:
         """Consume the reply. One that stops early, ends in an error or is implausibly large is marked as cut off."""
         completion = Completion()
         if self.body is not None:
@@ -290,12 +290,12 @@ class ReadReply(Reply):
         async with contextlib.aclosing(self._payloads()) as payloads:
             async for payload in payloads:
                 event = parse(payload)
-                completion.ended |= payload.strip() == b"[DONE]"
+                completion.has_ended |= payload.strip() == b"[DONE]"
                 self._dialect.gather(completion, event)
-                completion.cut_off |= self._dialect.is_error(event)
+                completion.is_cut_off |= self._dialect.is_error(event)
                 if len(completion.text) > MAX_COMPLETION_CHARACTERS:
-                    return Completion(cut_off=True)
-        completion.cut_off |= not completion.ended
+                    return Completion(is_cut_off=True)
+        completion.is_cut_off |= not completion.has_ended
         return completion
 
     async def _payloads(self) -> AsyncGenerator[bytes]:
@@ -317,7 +317,7 @@ class ReadReply(Reply):
                 yield payload
 
     async def aclose(self) -> None:
-        self.on_usage = self.on_refusal = self.on_interruption = None  # a cycle would keep the call's body alive
+        self.on_usage = self.on_error = self.on_interruption = None  # a cycle would keep the call's body alive
         try:
             if self._pending:
                 self._pending.cancel()

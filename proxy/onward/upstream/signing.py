@@ -7,9 +7,8 @@ import re
 from typing import Any
 
 from onward.errors import SettingError
-from onward.upstream import headers as header
 from onward.upstream.address import Address
-from onward.upstream.headers import Headers
+from onward.upstream.headers import Headers, find_credentials, get_header, is_aws_signed, without_headers
 
 NEEDS_EXTRA = "Signing for AWS needs the `aws` extra. In Onward's folder, run: pip install '.[aws]'"
 OF_THE_SIGNATURE = (b"authorization", b"x-amz-date", b"x-amz-security-token", b"x-amz-content-sha256")
@@ -42,24 +41,24 @@ class Signer:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
 
-        if header.credentials(headers) and not header.is_signed(headers):
+        if find_credentials(headers) and not is_aws_signed(headers):
             return headers
         held = self._credentials
         is_ready = held and not (hasattr(held, "refresh_needed") and held.refresh_needed())
         credentials = held.get_frozen_credentials() if is_ready else await asyncio.to_thread(self._load)
         service, region = self._scope(url, headers)
-        kept = header.without(headers, *OF_THE_SIGNATURE)
+        kept = without_headers(headers, *OF_THE_SIGNATURE)
         covered = {name.decode(): value.decode("latin-1") for name, value in kept if name.startswith(b"x-amz")}
         request = AWSRequest(method, url, covered, body)
         SigV4Auth(credentials, service, region).add_auth(request)
         added = [(name.lower().encode(), str(value).encode("latin-1")) for name, value in request.headers.items()]
-        return [*header.without(kept, *(name for name, _ in added)), *added]
+        return [*without_headers(kept, *(name for name, _ in added)), *added]
 
     def _scope(self, url: str, headers: Headers) -> tuple[str, str]:
         """The service and the region: the host's, else those that the client signed for, else the usual ones."""
         if self._host:
             return self._host[1], self._host[2]
-        if theirs := _SCOPE.search(header.get(headers, b"authorization")):
+        if theirs := _SCOPE.search(get_header(headers, b"authorization")):
             return theirs[2], theirs[1]
         if not self._region:
             raise CannotSign("no region is known; set AWS_DEFAULT_REGION")

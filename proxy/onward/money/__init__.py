@@ -1,1 +1,0 @@
-"""Prices, and what calls cost beside what they would have cost without Onward."""

@@ -1,1 +1,0 @@
-"""A conversation in no API's terms: messages, steps, who said what, the digest chain and token counts."""
