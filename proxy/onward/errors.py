@@ -1,27 +1,25 @@
-"""The errors that bad input causes."""
-
-from __future__ import annotations
+"""The errors that cross packages: bad input of each kind, and a store that cannot be used."""
 
 
 class InputError(ValueError):
-    """A setting or a request that Onward cannot use. Its message is for the user, and names the cause."""
+    """A setting or a request that Onward cannot use. The message is for the user, and names the cause."""
 
 
 class SettingError(InputError):
-    """Stops a command before it starts."""
+    """A setting that stops a command before it starts."""
 
 
 class BadRequest(Exception):
-    """A request that Onward refuses itself."""
+    """An HTTP request that Onward refuses itself, with the status to answer."""
 
     def __init__(self, message: str, status: int = 400) -> None:
         super().__init__(message)
-        self.status = status
+        self.status = int(status)
 
 
 class UnknownRequestShape(Exception):
-    """Valid JSON in a shape that Onward does not know. It is forwarded as it is."""
+    """A request that is valid JSON in a shape which Onward does not know. It is relayed unchanged."""
 
 
 class StoreError(Exception):
-    """The store cannot be used just now. Its message is safe to show."""
+    """The store cannot be used just now. The message is safe to show."""

@@ -1,4 +1,8 @@
-"""The local token count. The vocabulary loads in the background, and an estimate serves without it."""
+"""Counting tokens locally with tiktoken.
+
+The vocabulary takes a moment to load, and has to be downloaded on first use. The proxy loads it in the background, and
+counts by estimate until it is ready, or for good if it cannot be had.
+"""
 
 from __future__ import annotations
 
@@ -12,34 +16,48 @@ from onward.history.message import TokenCounter
 from onward.history.tokens import SLICE_CHARACTERS, count_in_slices, estimate_tokens
 
 log = logging.getLogger("onward")
-PATIENCE_SECONDS = 3.0  # after which a download is no longer waited for
+
+MAX_WAIT_SECONDS = 3.0  # Loading from disk takes less than this. Calls do not wait for a slow download.
+POLL_SECONDS = 0.01  # A waiting call checks this often whether the vocabulary is ready.
 
 
 @functools.cache
 def load_vocabulary() -> TokenCounter:
+    """Return a counter for OpenAI's o200k vocabulary. This blocks, and raises if the vocabulary cannot be had."""
     import tiktoken
     from tiktoken_ext.openai_public import o200k_base
 
     vocabulary = o200k_base()
     encode = tiktoken.Encoding(**vocabulary).encode_ordinary
-    vocabulary["mergeable_ranks"].clear()  # 25 MB, of which the encoder has made its own copy
+    vocabulary["mergeable_ranks"].clear()  # This frees 25 MB, of which the encoder has made its own copy.
 
     def count(text: str) -> int:
-        return len(encode(text)) if len(text) <= SLICE_CHARACTERS else count_in_slices(text, count)
+        if len(text) > SLICE_CHARACTERS:
+            return count_in_slices(text, count)
+        return len(encode(text))
 
     return count
 
 
 def load_counter(kind: str) -> TokenCounter:
-    """For the setting `tokenizer`. It blocks while the vocabulary loads."""
+    """Return the counter that the setting `tokenizer` names, or the estimate if that fails. This blocks."""
+    if kind == "estimate":
+        return estimate_tokens
     try:
-        return estimate_tokens if kind == "estimate" else load_vocabulary()
+        return load_vocabulary()
     except Exception as error:
         log.warning("the tiktoken vocabulary cannot be had (%s); counting tokens by estimate", type(error).__name__)
         return estimate_tokens
 
 
 class Tokenizer:
+    """The proxy's token counter, which changes from the estimate to tiktoken once the vocabulary has loaded.
+
+    Attributes:
+        count: The best counter that is available now.
+        is_settled: Whether calls have stopped waiting for the vocabulary.
+    """
+
     def __init__(self, kind: str) -> None:
         self.count: TokenCounter = estimate_tokens
         self.is_settled = kind == "estimate"
@@ -48,18 +66,19 @@ class Tokenizer:
             log.info("counting tokens by estimate, as configured")
 
     def start(self) -> None:
+        """Begin to load the vocabulary in a worker thread, unless that has already begun."""
         if self._deadline is None and not self.is_settled:
-            self._deadline = time.monotonic() + PATIENCE_SECONDS
+            self._deadline = time.monotonic() + MAX_WAIT_SECONDS
             threading.Thread(target=self._load, name="vocabulary", daemon=True).start()
 
     async def wait_until_ready(self) -> None:
-        """Waits for the vocabulary, briefly, and only ever once."""
+        """Wait for the vocabulary, but not past `MAX_WAIT_SECONDS` from when loading began."""
         self.start()
         while not self.is_settled and self._deadline:
             if time.monotonic() > self._deadline:
                 log.warning("the tiktoken vocabulary is slow to load; counting tokens by estimate meanwhile")
                 self.is_settled = True
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(POLL_SECONDS)
 
     def _load(self) -> None:
         self.count = load_counter("tiktoken")

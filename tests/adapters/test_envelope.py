@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onward.adapters import CHAT
-from onward.adapters.envelope import assemble, split_body
+from onward.adapters.envelope import MAX_NESTING_DEPTH, decode_request_json, join_body, split_body
 from onward.adapters.request import parse_request
 from onward.errors import BadRequest, UnknownRequestShape
 from tests.support.desk import assistant, count, result, user
@@ -33,8 +33,9 @@ def body_of(model, items, layout, tools=None):
     return json.dumps({"model": model, "messages": items, "tools": tools, "seed": 2**70}, **layout).encode()
 
 
-def described(request):
-    history, envelope = request.history, request.envelope
+def describe(request):
+    history = request.history
+    envelope = request.envelope
     parts = [(message.role, message.parts, message.digest) for message in history.system_messages + history.messages]
     indices = (
         history.prefix_hashes,
@@ -54,7 +55,7 @@ def test_reading_after_an_earlier_body_equals_reading_afresh(common, old, new, l
     body = body_of(model, common + new, layout, [tools])
     envelope = split_body(body, "messages", 99, earlier.envelope)
     assert envelope.shared_count >= (len(common) if model == "m" else 0)
-    assert described(parse_request(CHAT, envelope, count, earlier)) == described(
+    assert describe(parse_request(CHAT, envelope, count, earlier)) == describe(
         parse_request(CHAT, split_body(body, "messages", 99), count)
     )
 
@@ -66,7 +67,7 @@ def test_a_body_spliced_from_its_bytes_equals_the_parsed_one(items, layout, mode
     envelope = split_body(body, "messages", 99)
     assert [json.loads(envelope.raw_message(n)) for n in range(len(items))] == json.loads(body)["messages"]
     pieces = [envelope.message_span(0, len(items))] if items else []
-    assert json.loads(assemble(envelope.fields, "messages", pieces)) == json.loads(body)
+    assert json.loads(join_body(envelope.fields, "messages", pieces)) == json.loads(body)
 
 
 @seeded
@@ -89,14 +90,14 @@ def test_a_damaged_body_is_judged_the_same_after_an_earlier_one(items, data):
 def test_a_message_is_counted_once_even_when_what_precedes_it_changes():
     counted = []
 
-    def tally(text):
+    def counting(text):
         counted.append(text)
         return 1
 
     earlier = None
     for day in ("Monday", "Tuesday"):
         body = body_of("m", [{"role": "system", "content": day}, user("Go."), assistant("Yes.")], {})
-        earlier = parse_request(CHAT, split_body(body, "messages", 99, earlier and earlier.envelope), tally, earlier)
+        earlier = parse_request(CHAT, split_body(body, "messages", 99, earlier and earlier.envelope), counting, earlier)
     assert counted == ["Monday", "Go.", "Yes.", "Tuesday"]
 
 
@@ -110,7 +111,7 @@ def test_invalid_json_is_a_bad_request(body):
     "body",
     [b"[]", b"7", b"{}", b'{"messages":"hi"}', b'{"messages":[{}],"messages":[{},{}]}', b'{"a":1,"messages":[],"a":2}'],
 )
-def test_valid_json_of_another_shape_is_unreadable(body):
+def test_valid_json_of_another_shape_is_an_unknown_shape(body):
     with pytest.raises(UnknownRequestShape):
         split_body(body, "messages", 99)
 
@@ -119,3 +120,10 @@ def test_the_limit_on_messages_counts_the_shared_ones():
     earlier = split_body(body_of("m", [user("a")] * 3, {}), "messages", 3)
     with pytest.raises(BadRequest, match="max_messages"):
         split_body(body_of("m", [user("a")] * 4, {}), "messages", 3, earlier)
+
+
+@pytest.mark.parametrize("depth", [MAX_NESTING_DEPTH + 1, 100_000])
+def test_nesting_is_limited(depth):
+    assert decode_request_json(b"[" * MAX_NESTING_DEPTH + b"]" * MAX_NESTING_DEPTH)
+    with pytest.raises(BadRequest, match="nested more than 200"):
+        decode_request_json(b"[" * depth + b"]" * depth)

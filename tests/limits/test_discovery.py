@@ -89,7 +89,7 @@ async def test_a_llama_cpp_router_is_asked_about_the_model_without_loading_it(pr
         "/props?model=m&autoload=false": props,
     }
     found, _ = await ask(routes)
-    assert (found.total, found.is_settled, found.local) == (total, total is not None, True)
+    assert (found.total, found.is_settled, found.is_local) == (total, total is not None, True)
 
 
 async def test_ollama_gives_the_window_of_a_loaded_model():

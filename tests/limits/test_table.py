@@ -57,7 +57,8 @@ def test_similar_and_local_names_are_unknown(model):
 
 
 def generate(tmp_path, data):
-    source, output = tmp_path / "source.json", tmp_path / "windows.json"
+    source = tmp_path / "source.json"
+    output = tmp_path / "windows.json"
     source.write_text(json.dumps(data))
     subprocess.run([sys.executable, SCRIPT, source, "--output", output], check=True)
     return json.loads(output.read_text())

@@ -14,7 +14,6 @@ BODIES = {
     "gzip": ("gzip", gzip.compress(TEXT)),
     "gzip members with padding": ("gzip", gzip.compress(TEXT[:9]) + bytes(5) + gzip.compress(TEXT[9:]) + bytes(5)),
     "deflate": ("deflate", zlib.compress(TEXT)),
-    "raw deflate": ("deflate", zlib.compress(TEXT, wbits=-zlib.MAX_WBITS)),
     "zstd frames": ("zstd", zstandard.compress(TEXT[:9]) + zstandard.compress(TEXT[9:])),
     "none": ("", TEXT),
 }
@@ -24,7 +23,7 @@ BODIES = {
 @pytest.mark.parametrize("size", [1, 777, 1 << 30])
 def test_a_body_decodes_in_small_pieces_however_it_is_chunked(form, size):
     encoding, body = BODIES[form]
-    decoder = encodings.decoder_for(encoding)
+    decoder = encodings.create_decoder(encoding)
     pieces = [piece for start in range(0, len(body), size) for piece in decoder.decode(body[start : start + size])]
     assert b"".join(pieces) == TEXT
     assert all(0 < len(piece) <= encodings.PIECE_BYTES for piece in pieces)
@@ -33,4 +32,4 @@ def test_a_body_decodes_in_small_pieces_however_it_is_chunked(form, size):
 @pytest.mark.parametrize("form", BODIES)
 def test_decoding_stops_at_the_limit(form):
     encoding, body = BODIES[form]
-    assert encodings.decode(body, encoding, 100_001) == TEXT[:100_001]
+    assert encodings.decode_body(body, encoding, 100_001) == TEXT[:100_001]

@@ -10,19 +10,20 @@ from onward.upstream.errors import ErrorKind, MediaLimit, ProviderError, classif
 from tests.support.shared import shared
 
 
-def said(message, status=400, **fields):
+def classify_message(message, status=400, **fields):
     return classify_error(status, json.dumps({"error": {"message": message, **fields}}).encode())
 
 
 def test_every_unambiguous_reply_of_the_corpus_is_read_correctly():
     rows = [json.loads(line) for line in shared("provider-errors.jsonl").read_text(encoding="utf-8").splitlines()]
-    expected, found = {}, {}
+    expected = {}
+    found = {}
     for row in (row for row in rows if not row.get("ambiguous")):
         body = row["body"] if isinstance(row["body"], str) else json.dumps(row["body"])
-        refusal = classify_error(row["status"], body.encode())
+        error = classify_error(row["status"], body.encode())
         fields = ("kind", "limit", "prompt_tokens", "completion_tokens")
         expected[row["id"]] = (*map(row.get, fields), row.get("lower_bound", False))
-        found[row["id"]] = (*(getattr(refusal, field) for field in fields), refusal.lower_bound)
+        found[row["id"]] = (*(getattr(error, field) for field in fields), error.lower_bound)
     assert expected
     assert found == expected
 
@@ -79,15 +80,15 @@ OVERFLOWS = [
 @pytest.mark.parametrize(("message", "limit", "prompt"), OVERFLOWS)
 def test_an_overflow_is_recognised_in_other_words_and_any_envelope(message, limit, prompt):
     nested = json.dumps({"error": {"message": message}})
-    for refusal in (
-        said(message),
-        said(message, 200, code=400),
-        said("Provider returned error", 502, metadata={"raw": nested}),
+    for error in (
+        classify_message(message),
+        classify_message(message, 200, code=400),
+        classify_message("Provider returned error", 502, metadata={"raw": nested}),
         classify_error(422, json.dumps([{"detail": message}]).encode()),
         classify_error(500, message.encode()),
         classify_error(400, f"<html><style>p {{ max-width: 800 }}</style><p>{message}</p></html>".encode()),
     ):
-        assert (refusal.kind, refusal.limit, refusal.prompt_tokens) == (ErrorKind.CONTEXT, limit, prompt)
+        assert (error.kind, error.limit, error.prompt_tokens) == (ErrorKind.CONTEXT, limit, prompt)
 
 
 LOOK_ALIKES = [
@@ -127,7 +128,7 @@ LOOK_ALIKES = [
 
 @pytest.mark.parametrize(("status", "message", "kind"), LOOK_ALIKES)
 def test_a_look_alike_teaches_nothing(status, message, kind):
-    assert said(message, status) == ProviderError(ErrorKind(kind))
+    assert classify_message(message, status) == ProviderError(ErrorKind(kind))
 
 
 ECHO = "why does it say prompt is too long: 9000 tokens > 8192 maximum context length"
@@ -155,23 +156,25 @@ def test_an_overflow_is_found_beside_a_large_echo():
 
 
 def test_an_overflow_wrapped_as_a_rate_limit_is_still_an_overflow():
-    refusal = said("RateLimitError: maximum context length is 8192 tokens, you sent 9000. Reduce the context size", 429)
-    assert refusal == ProviderError(ErrorKind.CONTEXT, 8192, prompt_tokens=9000)
+    error = classify_message(
+        "RateLimitError: maximum context length is 8192 tokens, you sent 9000. Reduce the context size", 429
+    )
+    assert error == ProviderError(ErrorKind.CONTEXT, 8192, prompt_tokens=9000)
 
 
 def test_sizes_are_read_from_fields_when_the_sentence_has_none():
-    refusal = said("the request exceeds the available context size", n_prompt_tokens=6031, n_ctx=4096)
-    assert refusal == ProviderError(ErrorKind.CONTEXT, 4096, prompt_tokens=6031)
+    error = classify_message("the request exceeds the available context size", n_prompt_tokens=6031, n_ctx=4096)
+    assert error == ProviderError(ErrorKind.CONTEXT, 4096, prompt_tokens=6031)
 
 
 def test_a_cap_above_the_window_reveals_the_window():
-    refusal = said("max_tokens=40000 cannot be greater than max_model_len=32768")
-    assert refusal == ProviderError(ErrorKind.OUTPUT_LIMIT, 32768, completion_tokens=40000)
+    error = classify_message("max_tokens=40000 cannot be greater than max_model_len=32768")
+    assert error == ProviderError(ErrorKind.OUTPUT_LIMIT, 32768, completion_tokens=40000)
 
 
 def test_a_prompt_that_overflows_alone_is_an_overflow_whatever_the_cap():
-    refusal = said("input length and max_tokens exceed context limit: 9000 + 10000 > 8192")
-    assert refusal == ProviderError(ErrorKind.CONTEXT, 8192, prompt_tokens=9000, completion_tokens=10000)
+    error = classify_message("input length and max_tokens exceed context limit: 9000 + 10000 > 8192")
+    assert error == ProviderError(ErrorKind.CONTEXT, 8192, prompt_tokens=9000, completion_tokens=10000)
 
 
 @pytest.mark.parametrize(
@@ -184,9 +187,9 @@ def test_a_prompt_that_overflows_alone_is_an_overflow_whatever_the_cap():
     ],
 )
 def test_an_input_limit_is_told_from_a_window(message, input_only):
-    refusal = said(message)
-    assert refusal.limit
-    assert refusal.input_only is input_only
+    error = classify_message(message)
+    assert error.limit
+    assert error.input_only is input_only
 
 
 @pytest.mark.parametrize(
@@ -200,14 +203,14 @@ def test_an_input_limit_is_told_from_a_window(message, input_only):
     ],
 )
 def test_a_byte_limit_is_read_only_for_the_whole_request(message, byte_limit):
-    assert said(message) == ProviderError(ErrorKind.PAYLOAD, byte_limit=byte_limit)
+    assert classify_message(message) == ProviderError(ErrorKind.PAYLOAD, byte_limit=byte_limit)
 
 
 def test_a_rejection_of_stream_options_is_marked():
     detail = [{"loc": ["body", "stream_options", "include_usage"], "msg": "Extra inputs are not permitted"}]
-    assert said({"detail": detail}, 422).about_stream_options
-    assert said("Unknown parameter: 'stream_options'.").about_stream_options
-    assert not said("Unknown parameter: 'seed'.", request={"stream_options": {}}).about_stream_options
+    assert classify_message({"detail": detail}, 422).about_stream_options
+    assert classify_message("Unknown parameter: 'stream_options'.").about_stream_options
+    assert not classify_message("Unknown parameter: 'seed'.", request={"stream_options": {}}).about_stream_options
 
 
 @pytest.mark.parametrize(
@@ -220,7 +223,7 @@ def test_without_words_the_status_decides(status, kind, body):
 
 
 @pytest.mark.parametrize("unit", ["[", "9", "9 ", "<a", "<style>", "&#9", "got 'a ", "the ", "max of ", "\\", "ﷺ"])
-def test_a_huge_repetitive_body_is_no_refusal_of_size(unit):
+def test_a_huge_repetitive_body_is_no_size_error(unit):
     assert classify_error(400, unit.encode() * 1_000_000) == ProviderError(ErrorKind.OTHER)
 
 
@@ -234,8 +237,8 @@ WORDS = sorted({word for message, _, _ in OVERFLOWS for word in message.split()}
 @settings(deadline=None)
 @given(st.integers(100, 599), st.binary() | st.lists(st.sampled_from(WORDS)).map(lambda ws: " ".join(ws).encode()))
 def test_any_body_gets_a_verdict_and_only_size_errors_state_a_limit(status, body):
-    refusal = classify_error(status, body)
-    assert refusal.limit is None or refusal.kind in (ErrorKind.CONTEXT, ErrorKind.OUTPUT_LIMIT)
+    error = classify_error(status, body)
+    assert error.limit is None or error.kind in (ErrorKind.CONTEXT, ErrorKind.OUTPUT_LIMIT)
 
 
 @pytest.mark.parametrize(
@@ -247,7 +250,7 @@ def test_any_body_gets_a_verdict_and_only_size_errors_state_a_limit(status, body
         b"<html><style>p {}</style><p>It broke.</p></html>",
     ],
 )
-def test_a_refusal_carries_the_providers_words(body):
+def test_an_error_carries_the_providers_words(body):
     assert classify_error(500, body).message == "It broke."
 
 
@@ -255,7 +258,7 @@ def test_a_refusal_carries_the_providers_words(body):
     "message", ["messages: content length must be greater than 0", "input must be non-empty, with a length above 0"]
 )
 def test_a_text_that_is_too_short_is_no_overflow(message):
-    assert said(message).kind is ErrorKind.OTHER
+    assert classify_message(message).kind is ErrorKind.OTHER
 
 
 @pytest.mark.parametrize(
@@ -288,7 +291,7 @@ def test_a_text_that_is_too_short_is_no_overflow(message):
 )
 @pytest.mark.parametrize("status", [200, 400, 413, 500])
 def test_a_limit_on_the_number_of_images_is_read(message, maximum, status):
-    assert said(message, status) == ProviderError(ErrorKind.PAYLOAD, media_limit=MediaLimit(maximum))
+    assert classify_message(message, status) == ProviderError(ErrorKind.PAYLOAD, media_limit=MediaLimit(maximum))
 
 
 @pytest.mark.parametrize(
@@ -302,7 +305,7 @@ def test_a_limit_on_the_number_of_images_is_read(message, maximum, status):
     ],
 )
 def test_other_limits_on_attachments_are_told_from_one_on_all_images(message, limit):
-    assert said(message).media_limit == limit
+    assert classify_message(message).media_limit == limit
 
 
 @pytest.mark.parametrize(
@@ -324,18 +327,18 @@ def test_other_limits_on_attachments_are_told_from_one_on_all_images(message, li
     ],
 )
 def test_other_complaints_about_images_state_no_limit_on_their_number(message):
-    assert said(message).media_limit is None
+    assert classify_message(message).media_limit is None
 
 
 @pytest.mark.parametrize(
     "name", ["internalServerException", "modelStreamErrorException", "modelTimeoutException", "InternalFailure"]
 )
 def test_a_failure_of_bedrocks_model_in_a_stream_is_transient(name):
-    assert said("Something happened.", 200, type=name).kind is ErrorKind.TRANSIENT
+    assert classify_message("Something happened.", 200, type=name).kind is ErrorKind.TRANSIENT
 
 
 def test_status_424_is_transient():
-    assert said("The request failed while the model ran.", 424).kind is ErrorKind.TRANSIENT
+    assert classify_message("The request failed while the model ran.", 424).kind is ErrorKind.TRANSIENT
 
 
 CURRENT_QUOTA = "You exceeded your current quota, please check your plan and billing details."
@@ -364,4 +367,4 @@ def quota_details(period, delay):
 def test_a_quota_that_refills_within_a_minute_is_a_rate_limit(message, details, expected):
     body = json.dumps({"error": {"code": 429, "message": message, "details": details}})
     assert classify_error(429, body.encode()) == expected
-    assert said(body, 429) == expected  # as a gateway wraps it
+    assert classify_message(body, 429) == expected  # as a gateway wraps it

@@ -133,18 +133,18 @@ async def test_a_huge_listing_of_models_is_ignored(proxies, monkeypatch, encodin
 def test_an_oversized_object_in_an_array_leaves_its_usage_and_its_neighbours():
     framer = framing.ArrayFramer()
     chunks = [b'[{"a":1},{"text":"{', *[FILLER] * 9, b'","usageMetadata":{"promptTokenCount":7}},{"b":2}]']
-    first, large, last = (payload for chunk in chunks for payload in framer.payloads(chunk))
+    first, large, last = (payload for chunk in chunks for payload in framer.feed(chunk))
     assert (json.loads(first), json.loads(last)) == ({"a": 1}, {"b": 2})
     assert len(large) <= framing.MAX_EVENT_BYTES
-    assert framing.usage_in_fragment(large) == {"usageMetadata": {"promptTokenCount": 7}}
+    assert framing.find_usage_in_fragment(large) == {"usageMetadata": {"promptTokenCount": 7}}
 
 
 @pytest.mark.parametrize("length", [0, 20 * MIB, 2**32 - 1])
 def test_a_bedrock_frame_of_an_implausible_length_passes_unread(length):
     prelude = struct.pack("!II", length, 0)
-    framer = bedrock._Frames()
-    framer.payloads(prelude + struct.pack("!I", zlib.crc32(prelude)))
-    assert [framer.payloads(FILLER) for _ in range(6)][-1] == [bedrock.UNREAD]
+    framer = bedrock.BedrockFramer()
+    framer.feed(prelude + struct.pack("!I", zlib.crc32(prelude)))
+    assert [framer.feed(FILLER) for _ in range(6)][-1] == [bedrock.UNREADABLE_EVENT]
 
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/files"])

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from onward.upstream.address import Address
 from onward.upstream.client import Upstream, UpstreamError
-from onward.upstream.network import CERTIFICATE_VARIABLES, proxy_for
+from onward.upstream.network import CERTIFICATE_VARIABLES, find_proxy
 
 
 @pytest.mark.parametrize(
@@ -29,16 +29,17 @@ from onward.upstream.network import CERTIFICATE_VARIABLES, proxy_for
         ("", "http://localhost:1", True),
     ],
 )
-def test_what_no_proxy_exempts(monkeypatch, entry, url, is_exempt):
+def test_no_proxy_exempts_addresses_ranges_domains_and_ports(monkeypatch, entry, url, is_exempt):
     monkeypatch.setenv("ALL_PROXY", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", f"other.test, {entry}")
-    assert proxy_for(Address.parse(url)) == (None if is_exempt else "http://proxy.test:3128")
+    assert find_proxy(Address.parse(url)) == (None if is_exempt else "http://proxy.test:3128")
 
 
 async def status(url):
     upstream = Upstream(Address.parse(url), 5)
     try:
-        await (response := await upstream.send("GET", url, [], b"")).aclose()
+        response = await upstream.send("GET", url, [], b"")
+        await response.aclose()
         return response.status_code
     finally:
         await upstream.close()
@@ -49,7 +50,8 @@ async def test_a_private_authority_is_trusted_by_each_variable_and_its_absence_n
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=mock -keyout key -out ca"
     )
     subprocess.run(["openssl", *made.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
-    secure, runner = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), web.AppRunner(web.Application())
+    secure = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    runner = web.AppRunner(web.Application())
     secure.load_cert_chain(tmp_path / "ca", tmp_path / "key")
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=secure).start()

@@ -79,7 +79,7 @@ async def test_a_connection_that_closed_before_the_request_is_replaced(monkeypat
     assert len(server.posts) == len(set(server.posts)) == 2
 
 
-async def test_a_refusal_is_read_while_a_large_body_is_still_being_sent(monkeypatch):
+async def test_an_error_reply_is_read_while_a_large_body_is_still_being_sent(monkeypatch):
     monkeypatch.setattr(transport, "PIECE_BYTES", 100)
     body = b"x" * 20_000  # fits the socket's buffer, so no write has to wait
     received = asyncio.get_running_loop().create_future()

@@ -1,58 +1,101 @@
-"""One file for each wire format, and what they share. Dialects read and patch messages, and never translate."""
+"""Adapters for the APIs that Onward manages, and the parsed `Request`.
+
+An adapter knows one API's wire format. It reads messages into the API-neutral `history.Message`, patches them for a
+view, and reads replies. It never translates one API into another.
+
+To add an API:
+
+1. Subclass `base.Adapter` in a new module under `apis/`. The docstring of `Adapter` lists what a subclass must define,
+   and `apis/chat.py` is the shortest example.
+2. Add an instance to `ADAPTERS` below. The proxy then manages every path that its `route_pattern` matches.
+3. If the library and `onward replay` should recognise its bodies, which come without a path, extend `detect_adapter`.
+
+What is where:
+
+- `base`: the `Adapter` interface, with the behaviour that most APIs share.
+- `apis/`: one adapter for each API.
+- `request`: `Request`, which is a parsed body, and the rendering of views from it. Its internals are `envelope`, which
+  splits a body without parsing it, and `prompt_fields`, which reads system prompts and tools.
+- `digest`: the hash of a message, on which checkpoints are keyed.
+- `prompt_cache`, `reasoning`, `media`: cache breakpoints, signed reasoning, and the token cost of what is not text.
+- `framing`, `usage`: splitting a reply into events, and reading its token counts.
+- `summary_fields`: which of a request's fields a summary call keeps.
+- `unmanaged`: names for the APIs that Onward only relays.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Container, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from onward.adapters.apis.bedrock import Bedrock
-from onward.adapters.apis.chat import Chat
-from onward.adapters.apis.gemini import Gemini
-from onward.adapters.apis.messages import Messages
-from onward.adapters.apis.responses import Responses
-from onward.adapters.apis.vertex import Vertex
+from onward.adapters.apis.bedrock import BedrockAdapter
+from onward.adapters.apis.chat import ChatAdapter
+from onward.adapters.apis.gemini import GeminiAdapter
+from onward.adapters.apis.messages import MessagesAdapter, VertexAdapter
+from onward.adapters.apis.responses import ResponsesAdapter
 from onward.adapters.base import Adapter
 from onward.json_codec import dig, get_list, get_str
 
-CHAT, RESPONSES, MESSAGES, GEMINI = ADAPTERS = Chat(), Responses(), Messages(), Gemini()
-ADAPTERS_BY_NAME = {dialect.name: dialect for dialect in ADAPTERS}  # as each maker's own API speaks it
-BEDROCK = Bedrock()
-ROUTED = (*ADAPTERS, Vertex(), BEDROCK)
-ANTHROPIC_BLOCKS = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}
+CHAT = ChatAdapter()
+RESPONSES = ResponsesAdapter()
+MESSAGES = MessagesAdapter()
+GEMINI = GeminiAdapter()
+BEDROCK = BedrockAdapter()
+VERTEX = VertexAdapter()
+
+# Each API as its own maker serves it.
+ADAPTERS = (CHAT, RESPONSES, MESSAGES, GEMINI)
+ADAPTERS_BY_NAME = {adapter.name: adapter for adapter in ADAPTERS}
+# A cloud's variant shares its `name` with the API above, so it is found only by its route.
+CLOUD_ADAPTERS = (VERTEX, BEDROCK)
+
+_ANTHROPIC_BLOCK_TYPES = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}
+_RESPONSES_BLOCK_TYPES = {"input_text", "output_text"}
 
 
-def route(path: str) -> tuple[Adapter, bool] | None:
-    """The dialect spoken at `path`, and whether the call only counts tokens."""
+class ManagedRoute(NamedTuple):
+    """A path that Onward manages, with the adapter for the API that is served there."""
+
+    adapter: Adapter
+    is_token_count: bool  # A request to this path only counts tokens, and calls no model.
+
+
+def match_route(path: str) -> ManagedRoute | None:
+    """Return the managed route at `path`, or None for a path that Onward only relays."""
     path = path.rstrip("/")
-    if "/threads/" in path:  # the Assistants API has a route that also ends in /messages
+    if "/threads/" in path:  # The Assistants API has a route that also ends in /messages.
         return None
-    dialect = next((each for each in ROUTED if each.route.search(path)), None)
-    return (dialect, bool(dialect.found(path).get("count"))) if dialect else None
+    for adapter in (*ADAPTERS, *CLOUD_ADAPTERS):
+        if adapter.route_pattern.search(path):
+            return ManagedRoute(adapter, is_token_count=bool(adapter.route_params(path).get("count")))
+    return None
 
 
-def likely(path: str, headers: Container[bytes]) -> Adapter:
-    """In whose shape to word an error, for a route that Onward only relays."""
+def guess_error_adapter(path: str, header_names: Container[bytes]) -> Adapter:
+    """Return the adapter whose error format the client of an unmanaged route most likely expects."""
     if path.startswith(("/model/", "/inference-profiles")):
         return BEDROCK
-    if GEMINI.api_key_header in headers:
+    if GEMINI.api_key_header in header_names:
         return GEMINI
-    return MESSAGES if b"anthropic-version" in headers else CHAT
+    if b"anthropic-version" in header_names:
+        return MESSAGES
+    return CHAT
 
 
 def detect_adapter(body: Mapping[str, Any]) -> Adapter:
-    """For a request that came without a route."""
+    """Tell the API of a request that came without a path from the shape of its body."""
     if GEMINI.messages_field in body:
         return GEMINI
-    items = get_list(body.get("messages"))
-    blocks = {get_str(block, "type") for item in items for block in get_list(item, "content")}
-    if "messages" not in body or blocks & {"input_text", "output_text"} or any(dig(item, "call_id") for item in items):
+    if "messages" not in body:
+        return RESPONSES
+    items = get_list(body["messages"])
+    block_types = {get_str(block, "type") for item in items for block in get_list(item, "content")}
+    if block_types & _RESPONSES_BLOCK_TYPES or any(dig(item, "call_id") for item in items):
         return RESPONSES
     if any(dig(item, "tool_calls") or dig(item, "role") == "tool" for item in items):
         return CHAT
-    is_anthropic = (
-        body.get("system")
-        or "anthropic_version" in body
-        or dig(body.get("tools"), 0, "input_schema")
-        or blocks & ANTHROPIC_BLOCKS
-    )
-    return MESSAGES if is_anthropic else CHAT
+    if body.get("system") or "anthropic_version" in body or dig(body.get("tools"), 0, "input_schema"):
+        return MESSAGES
+    if block_types & _ANTHROPIC_BLOCK_TYPES:
+        return MESSAGES
+    return CHAT

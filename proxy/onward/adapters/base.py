@@ -1,8 +1,11 @@
-"""What a wire format must tell Onward, and the parts of that which all formats share."""
+"""The interface that an API's wire format implements, with the behaviour that most formats share.
+
+Two words recur. An *item* is one message as the API writes it, parsed from JSON, whereas a `Message` is Onward's
+API-neutral reading of an item. A *block* is one member of an item's content list.
+"""
 
 from __future__ import annotations
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,42 +14,59 @@ from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote, unquote
 
-from onward.adapters import media
-from onward.adapters.digest import ANTHROPIC_MARK, OPENAI_MARK, loads, message_digest
-from onward.adapters.envelope import BytesLike, Envelope, assemble
+from onward.adapters import media, prompt_cache
+from onward.adapters.digest import TEXT_BLOCK_TYPES, message_digest
+from onward.adapters.envelope import BytesLike, Envelope, decode_request_json, join_body
 from onward.adapters.framing import EventFramer, Framer
-from onward.adapters.prompt_cache import last_mark, mark_seconds, may_be_marked, own_mark
-from onward.adapters.prompt_fields import tool_names
-from onward.adapters.usage import Usage as Usage
+from onward.adapters.prompt_fields import iter_tool_names
+from onward.adapters.usage import Usage
 from onward.errors import UnknownRequestShape
 from onward.history.message import Message, Part, PartKind, Role, TokenCounter
 from onward.history.tokens import MESSAGE_TOKENS, TOOL_CALL_TOKENS
-from onward.json_codec import JsonObject, dig, encode_json, get_count, get_list, get_str, iter_strings
+from onward.json_codec import (
+    JsonObject,
+    JsonPath,
+    dig,
+    encode_json,
+    get_count,
+    get_list,
+    get_str,
+    iter_strings,
+    to_readable_json,
+)
 
-Path = tuple[str | int, ...]
-LEAST_THINKING = 1024  # tokens; the smallest thinking budget that providers accept
-TEXT_BLOCKS = ("text", "input_text", "output_text")
-IMAGE_BLOCKS = ("image_url", "input_image", "image")
-FILE_BLOCKS = ("file", "input_file", "input_audio", "document", "video_url", "audio_url")
+# For a part's position in its message, the text that replaces the part, or None to remove the part.
+PartChanges = Mapping[int, str | None]
 
-# Some gateways add "message": "Success" to every reply. One that has these is an answer all the same.
-ANSWER_FIELDS = ("choices", "content", "output", "usage", "input_tokens")
-_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")  # Azure names the model in the path
-EVENT_TYPES = ("response.", "message", "content_block", "ping")
+MIN_THINKING_TOKENS = 1024  # Providers refuse a smaller thinking budget.
+THINKING_SHARE = 0.75  # A thinking budget that has to be lowered gets this share of the output cap.
+ASSISTANT_FILLER = "[Continuing.]"  # This stands between two user messages where the roles must alternate.
+OMISSION_FILLER = "[Earlier messages left out.]"  # This stands for compacted messages where an API needs one.
+
+IMAGE_BLOCK_TYPES = ("image_url", "input_image", "image")
+FILE_BLOCK_TYPES = ("file", "input_file", "input_audio", "document", "video_url", "audio_url")
+_CACHEABLE_BLOCK_TYPES = (*TEXT_BLOCK_TYPES, *IMAGE_BLOCK_TYPES, *FILE_BLOCK_TYPES, "tool_result")
+_UNCACHEABLE_ITEM_TYPES = ("apply_patch_call_output", "local_shell_call_output")
+
+# Some gateways add `"message": "Success"` to every reply. These fields and event types show that it is no error.
+_ANSWER_FIELDS = ("choices", "content", "output", "usage", "input_tokens")
+_ANSWER_EVENT_PREFIXES = ("response.", "message", "content_block", "ping")
+_FINISH_REASON_PATHS = (("choices", 0, "finish_reason"), ("stop_reason",), ("delta", "stop_reason"), ("status",))
+_AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")  # Azure names the model in the path.
 
 
 @dataclass(slots=True)
 class Completion:
-    """A reply, gathered from its body or its events."""
+    """What a model wrote, accumulated from a reply's body or from its events."""
 
     text: str = ""
-    is_cut_off: bool = False
+    is_cut_off: bool = False  # The model did not finish: it hit a cap or a filter, or the stream broke.
     has_tool_call: bool = False
-    has_ended: bool = False  # its last event was seen
+    has_ended: bool = False  # The reply's last event has been seen.
 
 
 class ReplyMetadata(NamedTuple):
-    """What a reply says of itself."""
+    """What a reply says about itself. A field is empty until some event has stated it."""
 
     id: str = ""
     model: str = ""
@@ -54,284 +74,418 @@ class ReplyMetadata(NamedTuple):
 
 
 class Adapter(ABC):
+    """One API's wire format. An adapter has no state, so a single instance serves every call.
+
+    A subclass sets `name`, `route_pattern`, `output_cap_fields` and `fixed_fields`, and implements the six abstract
+    methods: `read_parts` for requests, `tool_result_message` and `standalone_prompt` for views and summary calls, and
+    `read_usage`, `precedes_content` and `accumulate` for replies. Every other default suits an API whose messages are
+    objects with a `role` and a `content`.
+    """
+
+    # The API's name in events and in stored records.
     name: ClassVar[str]
-    otel_provider: ClassVar[str] = "openai"  # this and the next are OpenTelemetry's names
+    # OpenTelemetry's names for the provider and the operation.
+    otel_provider: ClassVar[str] = "openai"
     otel_operation: ClassVar[str] = "chat"
-    # Finds the end of its paths. It may have the groups `model`, `stream`, `count` (only of tokens) and `compact`.
-    route: ClassVar[re.Pattern[str]]
-    path: ClassVar[str] = ""  # of its usual route, after /v1
-    api_key_header: ClassVar[bytes] = b""  # for an API key, where the request's own headers cannot show that
-    required_headers: ClassVar[tuple[tuple[bytes, bytes], ...]] = ()  # that any request to its maker needs
+
+    # Matches the end of the API's paths. It may have the groups `model`, `stream`, `count` (the request only counts
+    # tokens) and `compact` (the request asks for the provider's own compaction).
+    route_pattern: ClassVar[re.Pattern[str]]
+    # The path of the API's usual route, after /v1.
+    default_path: ClassVar[str] = ""
+    # The header for an API key, where the request's own headers cannot show which one the provider expects.
+    api_key_header: ClassVar[bytes] = b""
+    # The headers that any request to the API's maker needs.
+    required_headers: ClassVar[tuple[tuple[bytes, bytes], ...]] = ()
+    # Whether the provider has a route that lists its models.
     has_model_listing: ClassVar[bool] = True
-    spurious_limits: ClassVar[tuple[int, ...]] = ()  # that its errors sometimes state of a larger window
-    # In one request: the tightest of its providers' limits, less a margin. They apply once a view is no longer small.
+
+    # The field that holds the history.
+    messages_field: ClassVar[str] = "messages"
+    # The other fields that count towards the prompt, and which of them are a system prompt.
+    fixed_fields: ClassVar[tuple[str, ...]]
+    system_prompt_fields: ClassVar[tuple[str, ...]] = ("system", "instructions")
+    # The fields that limit the output tokens, and whether a request must have one.
+    output_cap_fields: ClassVar[tuple[str, ...]]
+    requires_output_cap: ClassVar[bool] = False
+    # The `type` of a text block that Onward writes.
+    text_block_type: ClassVar[str] = "text"
+    # Whether one reply is stored as several items in a row.
+    splits_replies: ClassVar[bool] = False
+    # Whether reasoning is signed for the exact prefix that it followed.
+    binds_reasoning: ClassVar[bool] = False
+    # Whether the provider caches a prompt that has no cache breakpoint.
+    caches_by_default: ClassVar[bool] = True
+
+    # The tightest limits that the API's providers put on one request, less a margin. They apply once a view is no
+    # longer small.
     max_request_bytes: ClassVar[int] = 30 << 20
     max_images: ClassVar[int] = 100
-    binds_reasoning: ClassVar[bool] = False  # its reasoning is signed for the prefix that it followed
-    requires_output_cap: ClassVar[bool] = False
-    prompt_fields: ClassVar[tuple[str, ...]] = ("system", "instructions")
-    messages_field: ClassVar[str] = "messages"  # the field that holds the history
-    output_cap_fields: ClassVar[tuple[str, ...]]  # limit the output tokens
-    fixed_fields: ClassVar[tuple[str, ...]]  # count towards the prompt
-    text_type: ClassVar[str] = "text"
-    joins: ClassVar[bool] = False  # True where one reply is several items in a row
-    caches_unasked: ClassVar[bool] = True  # False where only a mark turns the prompt cache on
+    # Token limits that the provider's errors sometimes state although the window is larger.
+    spurious_limits: ClassVar[tuple[int, ...]] = ()
 
-    # Addressing a call. A `path` is percent-encoded.
+    # Routes and models. A `path` is percent-encoded.
 
-    def found(self, path: str) -> dict[str, str | None]:
-        """The groups of its route."""
-        return match.groupdict() if (match := self.route.search(unquote(path).rstrip("/"))) else {}
+    def route_params(self, path: str) -> dict[str, str | None]:
+        """Return the groups that `route_pattern` captures in `path`."""
+        match = self.route_pattern.search(unquote(path).rstrip("/"))
+        return match.groupdict() if match else {}
 
     def foreign_api_name(self, body: bytes) -> str:
-        """A name for another API that shares its route, if the body is of that one."""
+        """Name the other API that shares this route, if `body` belongs to it. Otherwise return an empty string."""
         return ""
 
     def read_model(self, path: str, envelope: Envelope) -> str:
-        deployment = _DEPLOYMENT.search(path)
-        return self.found(path).get("model") or (
-            unquote(deployment[1]) if deployment else get_str(envelope.field_value("model"))
-        )
+        """Return the model that a request names in its path or its body."""
+        if model := self.route_params(path).get("model"):
+            return model
+        if deployment := _AZURE_DEPLOYMENT.search(path):
+            return unquote(deployment[1])
+        return get_str(envelope.field_value("model"))
 
     def is_streamed(self, path: str, fields: Mapping[str, bytes]) -> bool:
-        return bool(self.found(path).get("stream")) or fields.get("stream") == b"true"
+        """Return whether a request asks for a streamed reply."""
+        return bool(self.route_params(path).get("stream")) or fields.get("stream") == b"true"
 
     def summary_path(self, path: str, model: str) -> str:
-        """Where Onward's own call to `model` goes, beside the client's call to `path`."""
-        found, encoded = self.found(path), quote(model, safe=":@", errors="replace")
-        if (own := found.get("model")) and own != model:
-            before, _, after = unquote(path).rpartition(own)
-            return quote(before, safe="/:@") + encoded + after
-        path = _DEPLOYMENT.sub(lambda _: f"/deployments/{encoded}/", path)
-        return path.removesuffix(found.get("compact") or "")
+        """Return the path for a summary call to `model`, at the provider where the client called `path`."""
+        params = self.route_params(path)
+        encoded_model = quote(model, safe=":@", errors="replace")
+        client_model = params.get("model")
+        if client_model and client_model != model:
+            before, _, after = unquote(path).rpartition(client_model)
+            return quote(before, safe="/:@") + encoded_model + after
+        path = _AZURE_DEPLOYMENT.sub(lambda _: f"/deployments/{encoded_model}/", path)
+        return path.removesuffix(params.get("compact") or "")
 
     def path_for_model(self, model: str) -> str:
-        """At its maker's own API."""
-        return f"/v1{self.path}"
+        """Return the path at which the API's own maker serves `model`."""
+        return f"/v1{self.default_path}"
 
     def model_fields(self, model: str) -> dict[str, bytes]:
-        """The fields that choose a model, unless the path does."""
-        return {} if "model" in self.route.groupindex else {"model": encode_json(model)}
+        """Return the body fields that choose `model`. There are none if the path chooses it."""
+        if "model" in self.route_pattern.groupindex:
+            return {}
+        return {"model": encode_json(model)}
 
     # Reading a request
 
     @abstractmethod
-    def parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]: ...
+    def read_parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
+        """Return the role and the parts of an item. Raises UnknownRequestShape.
+
+        Checkpoints name parts by their position, so the order of the parts is a stored format.
+        """
 
     def expand_shorthand(self, body: bytes) -> bytes | None:
-        """An equal body with a list of messages, where the format has a shorthand for one."""
+        """Return an equivalent body with a list of messages, if `body` uses a shorthand such as a plain string."""
         return None
 
     def unmanaged_reason(self, envelope: Envelope) -> str:
-        """A name for such a call if Onward cannot manage it, as when the provider holds part of its history."""
+        """Describe a request that Onward can only relay, as when the provider holds part of its history.
+
+        The result is empty for a request that Onward can manage.
+        """
         return ""
 
+    def max_output_tokens(self, envelope: Envelope) -> int | None:
+        """Return the request's output cap, or None if it sets none."""
+        for name in self.output_cap_fields:
+            if tokens := get_count(envelope.field_value(name)):
+                return tokens
+        return None
+
     def read_message(self, raw: bytes, count: TokenCounter) -> Message:
-        item = loads(raw)
+        """Parse, hash and count one item. Raises BadRequest and UnknownRequestShape."""
+        item = decode_request_json(raw)
         if not isinstance(item, dict):
             raise UnknownRequestShape("a message is not an object")
-        role, parts = self.parts(item, count)
-        tokens = MESSAGE_TOKENS + sum(part.tokens for part in parts)
-        first = message_digest(item, (ANTHROPIC_MARK,)) if OPENAI_MARK.encode() in raw else b""
+        role, parts = self.read_parts(item, count)
+        digest = message_digest(item)
+        speaker = ""
+        if role is Role.USER:
+            speaker = get_str(item, "name") or get_str(item, "author")
+        cache_ttl_seconds = 0
+        release1_digest = b""
+        if prompt_cache.may_have_breakpoint(raw):
+            cache_ttl_seconds = prompt_cache.breakpoint_seconds(prompt_cache.last_breakpoint(item))
+            release1_digest = _release1_digest(item, raw, digest)
         return Message(
-            role,
-            tuple(parts),
-            message_digest(item),
-            tokens,
-            len(raw),
-            self.joins,
-            cache_ttl_seconds=mark_seconds(last_mark(item)) if may_be_marked(raw) else 0,
-            speaker=get_str(item, "name") or get_str(item, "author") if role is Role.USER else "",
-            declared_tools=tuple(tool_names(get_list(item, "tools"))),
-            release1_digest=first if first and first != message_digest(item) else b"",
+            role=role,
+            parts=tuple(parts),
+            digest=digest,
+            tokens=MESSAGE_TOKENS + sum(part.tokens for part in parts),
+            wire_bytes=len(raw),
+            continues_reply=self.splits_replies,
+            cache_ttl_seconds=cache_ttl_seconds,
+            speaker=speaker,
+            declared_tools=tuple(iter_tool_names(get_list(item, "tools"))),
+            release1_digest=release1_digest,
         )
 
-    def content(self, value: Any, path: Path, count: TokenCounter, call_id: str | None = None) -> Iterator[Part]:
-        """The parts of a string or a list of blocks."""
-        if isinstance(value, str):
-            yield Part(PartKind.TEXT, value, count(value), call_id, path=path)
-        elif isinstance(value, list):
-            for position, block in enumerate(value):
-                yield from self.block(block, (*path, position), count, call_id)
-        elif value is not None:
-            yield Part(PartKind.OPAQUE, "", media.opaque_tokens(value, count), call_id, path=path)
+    def read_content(
+        self, content: Any, path: JsonPath, count: TokenCounter, call_id: str | None = None
+    ) -> Iterator[Part]:
+        """Yield the parts of a string or a list of blocks. `call_id` is given for the content of a tool result."""
+        if isinstance(content, str):
+            yield text_part(content, path, count, call_id)
+        elif isinstance(content, list):
+            for position, block in enumerate(content):
+                yield from self.read_block(block, (*path, position), count, call_id)
+        elif content is not None:
+            yield opaque_part(content, "", path, count, call_id)
 
-    def block(self, block: Any, path: Path, count: TokenCounter, call_id: str | None) -> Iterator[Part]:
-        kind = get_str(block, "type")
-        if kind in TEXT_BLOCKS and isinstance(block.get("text"), str):
-            yield Part(PartKind.TEXT, block["text"], count(block["text"]), call_id, path=path)
-        elif kind in IMAGE_BLOCKS + FILE_BLOCKS:
+    def read_block(self, block: Any, path: JsonPath, count: TokenCounter, call_id: str | None) -> Iterator[Part]:
+        """Yield the parts of one block. A block of an unknown type becomes an opaque part."""
+        block_type = get_str(block, "type")
+        if block_type in TEXT_BLOCK_TYPES and isinstance(block.get("text"), str):
+            yield text_part(block["text"], path, count, call_id)
+        elif block_type in IMAGE_BLOCK_TYPES or block_type in FILE_BLOCK_TYPES:
             data = max(iter_strings(block), key=len)
-            tokens = media.estimate_image_tokens(data) if kind in IMAGE_BLOCKS else media.opaque_tokens(block, count)
-            yield Part(PartKind.IMAGE, "", tokens, call_id, wire_bytes=len(data), path=path)
+            if block_type in IMAGE_BLOCK_TYPES:
+                tokens = media.estimate_image_tokens(data)
+            else:
+                tokens = media.estimate_opaque_tokens(block, count)
+            yield Part(PartKind.IMAGE, tokens=tokens, call_id=call_id, wire_bytes=len(data), path=path)
         else:
-            yield Part(PartKind.OPAQUE, "", media.opaque_tokens(block, count), call_id, kind, path=path)
+            yield opaque_part(block, block_type, path, count, call_id)
 
-    @staticmethod
-    def call(call_id: str, name: str, arguments: Any, path: Path, count: TokenCounter) -> Part:
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        return Part(PartKind.TOOL_CALL, text, TOOL_CALL_TOKENS + count(text), call_id, name, path=path)
-
-    def max_output_tokens(self, envelope: Envelope) -> int | None:
-        return next(filter(None, (get_count(envelope.field_value(name)) for name in self.output_cap_fields)), None)
-
-    # Writing a request
+    # Building new items
 
     @abstractmethod
-    def answer(self, caller: JsonObject, call: Part, text: str) -> JsonObject:
-        """A message that gives `text` as the result of `call`, a part of the message `caller`."""
+    def tool_result_message(self, caller: JsonObject, tool_call: Part, text: str) -> JsonObject:
+        """Build an item that gives `text` as the result of `tool_call`, which is a part of the item `caller`."""
 
     @abstractmethod
     def standalone_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[JsonObject]]:
-        """The fields and messages of a request that stands on its own."""
-
-    def assemble_body(self, fields: Mapping[str, bytes], messages: Iterable[BytesLike]) -> bytes:
-        return assemble(fields, self.messages_field, messages)
+        """Return the fields and items of a request that consists of a system prompt and one user text."""
 
     def text_block(self, text: str) -> JsonObject:
-        return {"type": self.text_type, "text": text}
+        """Build a block of text."""
+        return {"type": self.text_block_type, "text": text}
 
-    def user(self, blocks: list[JsonObject]) -> JsonObject:
-        is_plain = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
-        return {"role": "user", "content": blocks[0]["text"] if is_plain else blocks}
+    def user_message(self, blocks: list[JsonObject]) -> JsonObject:
+        """Build a user item. A lone block of plain text is written as a string."""
+        if len(blocks) == 1 and blocks[0].keys() == {"type", "text"}:
+            return {"role": "user", "content": blocks[0]["text"]}
+        return {"role": "user", "content": blocks}
 
-    def content_blocks(self, item: JsonObject) -> list[Any]:
-        return [self.text_block(item["content"])] if get_str(item, "content") else get_list(item, "content")
+    def user_text_message(self, text: str) -> JsonObject:
+        """Build a user item that holds only `text`."""
+        return self.user_message([self.text_block(text)])
 
-    def with_blocks(self, item: JsonObject, blocks: list[Any]) -> JsonObject:
-        return item | {"content": blocks}
+    # Editing one item
 
-    def is_users(self, item: JsonObject) -> bool:
+    def is_user_item(self, item: JsonObject) -> bool:
+        """Return whether the API counts an item as the user's turn."""
         return item.get("role") == "user"
 
-    def ending(self, last: JsonObject, text: str) -> list[JsonObject]:
-        """`last`, and then `text` as the user's. Some chat templates refuse two user messages in a row."""
-        if self.is_users(last):
-            return [self.extended(last, text)]
-        return [last, *self.bridge(last), self.user([self.text_block(text)])]
+    def content_blocks(self, item: JsonObject) -> list[Any]:
+        """Return an item's content as a list of blocks, even where it is written as a string."""
+        if text := get_str(item, "content"):
+            return [self.text_block(text)]
+        return get_list(item, "content")
 
-    def continued(self, user: JsonObject, items: list[JsonObject]) -> list[JsonObject]:
-        """`user` and then `items`, but never two user messages in a row where they meet."""
-        run = [user, *takewhile(self.is_users, items)]
-        joined = self.user([block for item in run for block in self.content_blocks(item)])
-        return [joined, *items[len(run) - 1 :]]
+    def with_blocks(self, item: JsonObject, blocks: list[Any]) -> JsonObject:
+        """Return a copy of an item with `blocks` as its content."""
+        return item | {"content": blocks}
 
-    def tidied(self, step: list[JsonObject]) -> list[JsonObject]:
-        """A repaired step, with whatever else the format demands of its order."""
-        return step
+    def with_text_appended(self, item: JsonObject, text: str) -> JsonObject:
+        """Return a copy of an item with `text` after its content."""
+        content = item.get("content")
+        if isinstance(content, str):
+            return item | {"content": f"{content}\n\n{text}"}
+        return item | {"content": [*get_list(content), self.text_block(text)]}
 
-    def carried(self, items: list[JsonObject]) -> list[JsonObject]:
-        """What stays of folded messages, in an order that may stand before a user message."""
-        return items
+    def with_cache_breakpoint(self, item: JsonObject, breakpoint_field: JsonObject) -> JsonObject:
+        """Return a copy of an item with a cache breakpoint on its last block, if that block can take one."""
+        name = "output" if "output" in item else "content"
+        blocks = get_list(item, name)
+        if text := get_str(item, name):
+            blocks = [self.text_block(text)]
+        if dig(blocks, -1, "type") not in _CACHEABLE_BLOCK_TYPES or item.get("type") in _UNCACHEABLE_ITEM_TYPES:
+            return item
+        return item | {name: [*blocks[:-1], blocks[-1] | breakpoint_field]}
 
-    def restored(self, item: JsonObject, part: Part) -> JsonObject:
-        """A message that shows one part of the folded `item` again."""
-        return item
+    def patch(self, item: JsonObject, message: Message, changes: PartChanges, appended: str = "") -> JsonObject:
+        """Replace or remove parts of an item, which `message` was read from, and add text at its end.
 
-    def detached(self, item: JsonObject) -> JsonObject:
-        """`item` without what ties it to other content, so that it is valid in a view that lacks that content."""
-        return item
-
-    def bridge(self, last: JsonObject) -> list[JsonObject]:
-        """What has to come between `last` and a user message."""
-        return []
-
-    def patch(
-        self, item: JsonObject, message: Message, changes: Mapping[int, str | None], appended: str = ""
-    ) -> JsonObject:
-        """`item` with parts replaced by text or removed, and text added at its end. Empty if nothing is left of it."""
-        # Last first, so that a removal moves nothing still to come.
-        for position in sorted(changes, key=lambda position: message.parts[position].path, reverse=True):
-            part, text = message.parts[position], changes[position]
-            if not part.path:
+        The item is changed in place. The result is an empty object if nothing is left of the item.
+        """
+        for path, text in changes_from_last(message, changes):
+            if not path:  # The part is the whole item.
                 return {}
-            holder, last = dig(item, *part.path[:-1]), part.path[-1]
+            container = dig(item, *path[:-1])
+            key = path[-1]
             if text is None:
-                del holder[last]
+                del container[key]
+            elif isinstance(container[key], str):
+                container[key] = text
             else:
-                holder[last] = text if isinstance(holder[last], str) else self.reworded(holder[last], text)
+                container[key] = self.replacement_block(container[key], text)
         if not appended:
             return item
-        # Into the last text, so that a string and a lone text block stay equivalent.
-        if get_str(item, "content", -1, "type") in TEXT_BLOCKS:
+        # The text goes into the last text block, so that a string and a lone text block stay equivalent.
+        if get_str(item, "content", -1, "type") in TEXT_BLOCK_TYPES:
             item["content"][-1]["text"] += "\n\n" + appended
             return item
-        return self.extended(item, appended)
+        return self.with_text_appended(item, appended)
 
-    def reworded(self, block: JsonObject, text: str) -> JsonObject:
-        """What shows `text` in the place of `block`."""
-        if block.get("type") in TEXT_BLOCKS:
+    def replacement_block(self, block: JsonObject, text: str) -> JsonObject:
+        """Build the block that shows `text` in the place of `block`, keeping its cache breakpoint."""
+        if block.get("type") in TEXT_BLOCK_TYPES:
             return block | {"text": text}
-        return self.text_block(text) | own_mark(block)
+        return self.text_block(text) | prompt_cache.own_breakpoint(block)
 
-    def marked(self, item: JsonObject, mark: JsonObject) -> JsonObject:
-        """`item` with a cache mark on its last block, if it has blocks."""
-        name = "output" if "output" in item else "content"
-        blocks = [self.text_block(item[name])] if get_str(item, name) else get_list(item, name)
-        takes_mark = dig(blocks, -1, "type") in (*TEXT_BLOCKS, *IMAGE_BLOCKS, *FILE_BLOCKS, "tool_result")
-        if not takes_mark or item.get("type") in ("apply_patch_call_output", "local_shell_call_output"):
-            return item
-        return item | {name: [*blocks[:-1], blocks[-1] | mark]}
+    def restore_part(self, item: JsonObject, part: Part) -> JsonObject:
+        """Build an item that shows one part of a compacted item again."""
+        return item
 
-    def extended(self, item: JsonObject, text: str) -> JsonObject:
-        content = item.get("content")
-        more = f"{content}\n\n{text}" if isinstance(content, str) else [*get_list(content), self.text_block(text)]
-        return item | {"content": more}
+    def detach(self, item: JsonObject) -> JsonObject:
+        """Remove an item's references to other content, so that it is valid in a view which lacks that content."""
+        return item
+
+    # Keeping a run of items in an order that the API accepts
+
+    def order_step(self, step: list[JsonObject]) -> list[JsonObject]:
+        """Merge and sort the items of a repaired step as the API demands."""
+        return step
+
+    def order_sticky_items(self, items: list[JsonObject]) -> list[JsonObject]:
+        """Arrange the items that outlive a compaction, so that they may stand before a user message."""
+        return items
+
+    def fillers_before_user(self, previous: JsonObject) -> list[JsonObject]:
+        """Return the items that have to stand between `previous` and a user message."""
+        return []
+
+    def append_user_text(self, last: JsonObject, text: str) -> list[JsonObject]:
+        """Return the items that replace `last` so that a view ends with `text` as the user's words.
+
+        The text joins `last` if that is a user item, because some chat templates refuse two of them in a row.
+        """
+        if self.is_user_item(last):
+            return [self.with_text_appended(last, text)]
+        return [last, *self.fillers_before_user(last), self.user_text_message(text)]
+
+    def join_after_user(self, user_item: JsonObject, items: list[JsonObject]) -> list[JsonObject]:
+        """Return `user_item` followed by `items`, with any user items that would stand in a row merged into one."""
+        leading = list(takewhile(self.is_user_item, items))
+        blocks = [block for item in (user_item, *leading) for block in self.content_blocks(item)]
+        return [self.user_message(blocks), *items[len(leading) :]]
+
+    # Writing a request's other fields
+
+    def assemble_body(self, fields: Mapping[str, bytes], messages: Iterable[BytesLike]) -> bytes:
+        """Join encoded fields and encoded items into a request body."""
+        return join_body(fields, self.messages_field, messages)
 
     def output_cap_changes(self, envelope: Envelope, cap: int) -> dict[str, bytes]:
-        """The fields to change for another output cap. A thinking budget has to stay below it."""
+        """Return the fields to change for an output cap of `cap` tokens. A thinking budget has to stay below it."""
         changes = {}
         thinking = envelope.field_value("thinking")
         if get_count(thinking, "budget_tokens") >= cap:
-            cap = max(cap, LEAST_THINKING + 1)
-            changes["thinking"] = encode_json(thinking | {"budget_tokens": max(LEAST_THINKING, cap * 3 // 4)})
-        return changes | {name: b"%d" % cap for name in self.output_cap_fields if get_count(envelope.field_value(name))}
+            cap = max(cap, MIN_THINKING_TOKENS + 1)
+            thinking_tokens = max(MIN_THINKING_TOKENS, int(cap * THINKING_SHARE))
+            changes["thinking"] = encode_json(thinking | {"budget_tokens": thinking_tokens})
+        for name in self.output_cap_fields:
+            if get_count(envelope.field_value(name)):
+                changes[name] = b"%d" % cap
+        return changes
 
     def thinking_budget(self, fields: Mapping[str, bytes]) -> int:
-        """The part of the output cap that thinking may take, where a request sets that."""
-        return get_count(loads(fields.get("thinking", b"null")), "budget_tokens")
+        """Return the tokens of the output cap that thinking may take, or 0 if the fields set no such budget."""
+        return get_count(decode_request_json(fields.get("thinking", b"null")), "budget_tokens")
 
     def usage_request_changes(self, envelope: Envelope) -> dict[str, bytes]:
-        """The fields to change so that a stream reports usage."""
+        """Return the fields to change so that a streamed reply reports its usage."""
         return {}
 
-    # Reading a reply. `event` is one event of a stream, or a whole body.
+    # Reading a reply. An `event` is one parsed event of a stream, or a whole parsed body.
 
-    def framer(self, content_type: str, is_streamed: bool) -> Framer | None:
-        """None if a reply of this type is no stream."""
-        return EventFramer() if "event-stream" in content_type or (is_streamed and "json" not in content_type) else None
-
-    @abstractmethod
-    def read_usage(self, event: Any) -> Usage | None: ...
-
-    @abstractmethod
-    def is_opening(self, event: Any) -> bool:
-        """Whether it comes before any content, so that an error may still follow and be retried."""
+    def create_framer(self, content_type: str, is_streamed: bool) -> Framer | None:
+        """Return a framer that splits a reply into events, or None if a reply of this type is not a stream."""
+        if "event-stream" in content_type or (is_streamed and "json" not in content_type):
+            return EventFramer()
+        return None
 
     @abstractmethod
-    def gather(self, completion: Completion, event: Any) -> None: ...
+    def read_usage(self, event: Any) -> Usage | None:
+        """Return the usage that an event reports, or None if it reports none."""
 
-    def outline(self, event: Any) -> ReplyMetadata:
+    @abstractmethod
+    def precedes_content(self, event: Any) -> bool:
+        """Return whether an event comes before any content, so that an error may still follow and be retried."""
+
+    @abstractmethod
+    def accumulate(self, completion: Completion, event: Any) -> None:
+        """Add an event's text, tool calls and ending to `completion`."""
+
+    def read_metadata(self, event: Any) -> ReplyMetadata:
+        """Return what an event says about the reply's id, model and finish reason."""
         reply = dig(event, "response") or dig(event, "message") or event
-        reasons = (("choices", 0, "finish_reason"), ("stop_reason",), ("delta", "stop_reason"), ("status",))
-        finish = next(filter(None, (get_str(reply, *path) for path in reasons)), "")
-        return ReplyMetadata(get_str(reply, "id"), get_str(reply, "model"), finish)
+        finish_reason = ""
+        for path in _FINISH_REASON_PATHS:
+            if finish_reason := get_str(reply, *path):
+                break
+        return ReplyMetadata(get_str(reply, "id"), get_str(reply, "model"), finish_reason)
 
-    def is_only_usage(self, event: Any) -> bool:
-        """Whether it is the extra event that `asking_usage` brings."""
+    def is_usage_only(self, event: Any) -> bool:
+        """Return whether this is the extra event that `usage_request_changes` asks for."""
         return False
 
     def is_error(self, event: Any) -> bool:
-        """A gateway that has already answered 200 may pass on an error with no envelope, only its words."""
-        event = event[0] if isinstance(event, list) and event else event
-        is_answer = any(dig(event, name) for name in ANSWER_FIELDS) or get_str(event, "type").startswith(EVENT_TYPES)
-        has_only_words = bool(get_str(event, "message") or get_str(event, "detail")) and not is_answer
-        says = dig(event, "error") or dig(event, "response", "error") or has_only_words
-        return bool(says) or "error" in (get_str(event, "type"), get_str(event, "object"))
+        """Return whether an event is an error.
+
+        A gateway that has already answered 200 may pass on an error as a bare `message` or `detail`.
+        """
+        if isinstance(event, list) and event:
+            event = event[0]
+        event_type = get_str(event, "type")
+        if dig(event, "error") or dig(event, "response", "error") or "error" in (event_type, get_str(event, "object")):
+            return True
+        if event_type.startswith(_ANSWER_EVENT_PREFIXES) or any(dig(event, name) for name in _ANSWER_FIELDS):
+            return False
+        return bool(get_str(event, "message") or get_str(event, "detail"))
+
+    # Writing Onward's own errors
 
     def error_body(self, status: int, message: str) -> JsonObject:
-        kind = "server_error" if status >= 500 else "invalid_request_error"
-        return {"error": {"message": message, "type": kind, "param": None, "code": f"onward_{status}"}}
+        """Build the body of an error in the shape that the API's clients expect."""
+        error_type = "server_error" if status >= 500 else "invalid_request_error"
+        return {"error": {"message": message, "type": error_type, "param": None, "code": f"onward_{status}"}}
 
     def error_headers(self, status: int) -> list[tuple[bytes, bytes]]:
+        """Return the headers that the API's clients expect on an error."""
         return []
+
+
+def text_part(text: str, path: JsonPath, count: TokenCounter, call_id: str | None = None) -> Part:
+    """Build the part for a text at `path` in its item."""
+    return Part(PartKind.TEXT, text, count(text), call_id, path=path)
+
+
+def tool_call_part(call_id: str, name: str, arguments: Any, path: JsonPath, count: TokenCounter) -> Part:
+    """Build the part for a tool call, whose arguments may be text or parsed JSON."""
+    text = arguments if isinstance(arguments, str) else to_readable_json(arguments)
+    return Part(PartKind.TOOL_CALL, text, TOOL_CALL_TOKENS + count(text), call_id, name, path=path)
+
+
+def opaque_part(value: Any, wire_type: str, path: JsonPath, count: TokenCounter, call_id: str | None) -> Part:
+    """Build the part for a value that Onward does not understand, and only counts and carries along."""
+    tokens = media.estimate_opaque_tokens(value, count)
+    return Part(PartKind.OPAQUE, tokens=tokens, call_id=call_id, name=wire_type, path=path)
+
+
+def changes_from_last(message: Message, changes: PartChanges) -> list[tuple[JsonPath, str | None]]:
+    """Return each changed part's path and new text, last first, so that a removal shifts no path still to come."""
+    by_path = [(message.parts[position].path, text) for position, text in changes.items()]
+    return sorted(by_path, key=lambda change: change[0], reverse=True)
+
+
+def _release1_digest(item: JsonObject, raw: bytes, digest: bytes) -> bytes:
+    """Return the item's digest in the first release, which hashed OpenAI's breakpoints. Empty if it equals `digest`."""
+    if prompt_cache.OPENAI_BREAKPOINT.encode() not in raw:
+        return b""
+    release1_digest = message_digest(item, (prompt_cache.ANTHROPIC_BREAKPOINT,))
+    return b"" if release1_digest == digest else release1_digest

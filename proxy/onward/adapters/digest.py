@@ -1,67 +1,45 @@
-"""JSON that changes no value, and the digest of a message.
+"""The digest that identifies a message from one request to the next.
 
-orjson refuses half a surrogate pair and rounds integers past 64 bits, so clients' messages go through the
-standard library, which keeps both.
+Clients rewrite messages that they have already sent: they reorder keys, add nulls, move cache breakpoints, and switch
+between a string and a lone text block. The digest is taken over a canonical form that ignores all of this.
+
+The digest is a stored format. Every checkpoint is keyed on it, so any change here orphans them all.
 """
 
 from __future__ import annotations
 
 import hashlib
-import json
 from typing import Any
 
-from onward.errors import BadRequest, UnknownRequestShape
-from onward.json_codec import JsonObject
+from onward.adapters.prompt_cache import BREAKPOINT_FIELDS
+from onward.json_codec import JsonObject, encode_canonical
 
-ANTHROPIC_MARK, OPENAI_MARK = MARKS = ("cache_control", "prompt_cache_breakpoint")
-MAX_DEPTH = 200  # levels of nesting
-_TEXT_TYPES = ("text", "input_text", "output_text")
-_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+TEXT_BLOCK_TYPES = ("text", "input_text", "output_text")
+_CONTENT_FIELDS = ("content", "output")
 
 
-def too_deep() -> BadRequest:
-    return BadRequest(f"The request body is nested more than {MAX_DEPTH} levels deep.")
+def message_digest(item: JsonObject, ignored_fields: tuple[str, ...] = BREAKPOINT_FIELDS) -> bytes:
+    """Return the SHA-256 hash of a message's canonical form."""
+    return hashlib.sha256(encode_canonical(_canonicalise(item, ignored_fields))).digest()
 
 
-def loads(raw: bytes) -> Any:
-    try:
-        value = json.loads(raw.decode())
-    except UnicodeDecodeError as error:
-        raise BadRequest("The request body is not valid JSON: it is not UTF-8.") from error
-    except RecursionError as error:
-        raise too_deep() from error
-    except ValueError as error:  # an integer of thousands of digits
-        raise UnknownRequestShape(str(error)) from error
-    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH and _depth(value) > MAX_DEPTH:
-        raise too_deep()
-    return value
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, dict | list)]:
-        depth += 1
-        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]
-    return depth
-
-
-def message_digest(message: JsonObject, marks: tuple[str, ...] = MARKS) -> bytes:
-    """A stored format: every checkpoint is keyed on it. It sees past `marks` and all else that clients change."""
-    return hashlib.sha256(_CANONICAL.encode(_canonical(message, marks)).encode()).digest()
-
-
-def _canonical(value: Any, marks: tuple[str, ...]) -> Any:
+def _canonicalise(value: Any, ignored_fields: tuple[str, ...]) -> Any:
+    """Drop nulls and ignored fields, and reduce content that is a lone text block to its text."""
     if isinstance(value, list):
-        return [_canonical(item, marks) for item in value]
+        return [_canonicalise(member, ignored_fields) for member in value]
     if not isinstance(value, dict):
         return value
-    kept = {
-        key: item if key == "input" else _canonical(item, marks)  # a tool's input is data, nulls and all
-        for key, item in value.items()
-        if item is not None and key not in marks
-    }
-    for key in ("content", "output"):
-        match kept.get(key):
-            case [{"type": kind, "text": str(text), **others}] if kind in _TEXT_TYPES and not any(others.values()):
-                kept[key] = text
-    return kept
+    canonical = {}
+    for key, member in value.items():
+        if member is None or key in ignored_fields:
+            continue
+        if key == "input":  # A tool's input is data, in which even a null matters.
+            canonical[key] = member
+        else:
+            canonical[key] = _canonicalise(member, ignored_fields)
+    for key in _CONTENT_FIELDS:
+        match canonical.get(key):
+            case [{"type": block_type, "text": str(text), **others}]:
+                if block_type in TEXT_BLOCK_TYPES and not any(others.values()):
+                    canonical[key] = text
+    return canonical

@@ -1,140 +1,230 @@
-"""A request body, split into its fields and messages without parsing them.
+"""Splitting a request body into its fields and messages without parsing them.
 
-An agent resends its whole history on every call. Where a body begins with the same bytes as an earlier one, up to
-the end of some message, a JSON parser would be in the same state at that point in both. So only the rest is
-scanned, with a placeholder standing for the shared messages.
+An agent resends its whole history on every call. Where a body begins with the same bytes as an earlier body, up to the
+end of some message, a JSON parser would be in the same state at that point in both. So only the rest is scanned, with a
+placeholder standing for the shared messages.
 """
 
 from __future__ import annotations
 
-import json
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 import msgspec
 
-from onward.adapters.digest import loads, too_deep
 from onward.errors import BadRequest, UnknownRequestShape
-from onward.json_codec import encode_json
-
-_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
-_ANY = msgspec.json.Decoder(msgspec.Raw)
-_KEY = re.compile(rb'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
-_SEPARATOR = re.compile(rb"\s*[\[,]\s*")
-_END = re.compile(rb"\s*}\s*$")
-_HALF_PAIR = re.compile(rb"\\u[dD][89a-fA-F]")
-_PLACEHOLDER = b"{}"
+from onward.json_codec import decode_json, encode_json, nesting_depth
 
 BytesLike = bytes | memoryview
+
+MAX_NESTING_DEPTH = 200  # Deeper JSON is refused, so that no recursive walk can exhaust the stack.
+_SEARCH_GROWTH = 4  # Each step of the backward search for a shared message goes this many times further.
+
+# These decoders check the syntax and find where values end, but build no Python objects for them.
+_OBJECT_SPLITTER = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ARRAY_SPLITTER = msgspec.json.Decoder(list[msgspec.Raw])
+_SYNTAX_CHECKER = msgspec.json.Decoder(msgspec.Raw)
+
+_OBJECT_START = re.compile(rb"\s*\{")
+_OBJECT_END = re.compile(rb"\s*}\s*$")
+_FIELD_NAME = re.compile(rb'\s*[{,]\s*("(?:[^"\\]|\\.)*")\s*:\s*')
+_ARRAY_SEPARATOR = re.compile(rb"\s*[\[,]\s*")
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+_SHARED_MESSAGES_PLACEHOLDER = b"{}"
 
 
 @dataclass(frozen=True, slots=True)
 class Envelope:
+    """A request body with the positions of its fields and messages.
+
+    Attributes:
+        body: The body as the client sent it.
+        messages_field: The name of the field that holds the messages.
+        fields: The encoded value of every top-level field, in order. The value of `messages_field` is left empty.
+        starts: The offset in `body` at which each message begins.
+        ends: The offset in `body` at which each message ends.
+        shared_count: How many leading messages were found, byte for byte, in the earlier envelope.
+    """
+
     body: bytes
-    key: str  # of the field that holds the messages
-    fields: Mapping[str, bytes]  # every field's JSON, in order; that one is empty
-    starts: Sequence[int]  # of each message in the body
+    messages_field: str
+    fields: Mapping[str, bytes]
+    starts: Sequence[int]
     ends: Sequence[int]
-    shared_count: int = 0  # leading messages that are the very bytes of the earlier envelope's
+    shared_count: int = 0
+
+    @property
+    def message_count(self) -> int:
+        """The number of messages in the body, including system messages."""
+        return len(self.starts)
 
     def field_value(self, name: str) -> Any:
-        return loads(self.fields[name]) if self.fields.get(name) else None
+        """Parse a top-level field. Return None if the body does not have it."""
+        raw = self.fields.get(name)
+        return decode_request_json(raw) if raw else None
 
-    def raw_message(self, index: int) -> bytes:
-        return self.body[self.starts[index] : self.ends[index]]
+    def raw_message(self, position: int) -> bytes:
+        """Return the bytes of one message."""
+        return self.body[self.starts[position] : self.ends[position]]
 
     def message_span(self, start: int, end: int) -> memoryview:
-        """These messages, with the commas between them."""
+        """Return the bytes of the messages from `start` up to `end`, with the commas between them, uncopied."""
         return memoryview(self.body)[self.starts[start] : self.ends[end - 1]]
 
-    def count_shared_messages(self, body: bytes) -> int:
-        """How many of its messages `body` repeats, with all the bytes before them."""
-        own = memoryview(self.body)
+    def count_shared_messages(self, other_body: bytes) -> int:
+        """Return how many leading messages `other_body` repeats, along with all the bytes before them."""
+        own_body = memoryview(self.body)
 
-        def differs(index: int) -> bool:
-            return not body.startswith(own[: self.ends[index]])
+        def differs_by(position: int) -> bool:
+            return not other_body.startswith(own_body[: self.ends[position]])
 
-        if not self.ends or differs(0):
+        if not self.ends or differs_by(0):
             return 0
-        high, reach = len(self.ends), 1  # as a rule, none or only the last few differ
-        while differs(low := max(high - reach, 0)):
-            high, reach = low, reach * 4
-        return bisect_left(range(high), True, low + 1, key=differs)
+        # As a rule only the last few messages differ, or none. So search backwards in growing steps, and then bisect.
+        high = len(self.ends)
+        distance = 1
+        low = high - distance
+        while differs_by(low):
+            high = low
+            distance *= _SEARCH_GROWTH
+            low = max(high - distance, 0)
+        return bisect_left(range(high), True, low + 1, key=differs_by)
 
 
-def assemble(fields: Mapping[str, bytes], key: str, messages: Iterable[BytesLike]) -> bytes:
+def decode_request_json(raw: bytes) -> Any:
+    """Parse a message or a field of a client's request. Raises BadRequest and UnknownRequestShape."""
+    try:
+        value = decode_json(raw.decode())
+    except UnicodeDecodeError as error:
+        raise BadRequest("The request body is not valid JSON: it is not UTF-8.") from error
+    except RecursionError as error:
+        raise _too_deep_error() from error
+    except ValueError as error:  # The syntax has been checked, so this is an integer of thousands of digits.
+        raise UnknownRequestShape(str(error)) from error
+    may_be_too_deep = raw.count(b"[") + raw.count(b"{") > MAX_NESTING_DEPTH
+    if may_be_too_deep and nesting_depth(value) > MAX_NESTING_DEPTH:
+        raise _too_deep_error()
+    return value
+
+
+def join_body(fields: Mapping[str, bytes], messages_field: str, messages: Iterable[BytesLike]) -> bytes:
+    """Build a body from encoded fields, with `messages` as the list in `messages_field`. Each is copied only once."""
     pieces: list[BytesLike] = []
     for name, value in fields.items():
-        pieces += [b"," if pieces else b"{", encode_json(name), b":"]
-        if name == key:
-            pieces += [b"[", *[piece for message in messages for piece in (b",", message)][1:], b"]"]
+        pieces.append(b"," if pieces else b"{")
+        pieces += [encode_json(name), b":"]
+        if name == messages_field:
+            separated = [piece for message in messages for piece in (b",", message)]
+            pieces += [b"[", *separated[1:], b"]"]
         else:
             pieces.append(value)
-    return b"".join([*pieces, b"}"])
+    pieces.append(b"}")
+    return b"".join(pieces)
 
 
-def split_body(body: bytes, key: str, most: int, earlier: Envelope | None = None) -> Envelope:
-    """Raises BadRequest for invalid JSON or over `most` messages, and Unreadable where `key` holds no list."""
-    shared = earlier.count_shared_messages(body) if earlier and earlier.key == key else 0
-    if earlier and shared:
-        first, last = earlier.starts[0], earlier.ends[shared - 1]
-        reduced = b"".join([body[:first], _PLACEHOLDER, memoryview(body)[last:]])
-        try:
-            fields, starts, ends = _scan(reduced, key, most - shared + 1, last - first - len(_PLACEHOLDER))
-        except (BadRequest, UnknownRequestShape):
-            pass  # the plain scan below words the error with true positions
-        else:
-            return Envelope(
-                body, key, fields, [*earlier.starts[:shared], *starts[1:]], [*earlier.ends[:shared], *ends[1:]], shared
-            )
-    return Envelope(body, key, *_scan(body, key, most, 0))
+def split_body(body: bytes, messages_field: str, max_messages: int, earlier: Envelope | None = None) -> Envelope:
+    """Find the fields and messages of a body, skipping the messages that it shares with `earlier`.
+
+    Raises BadRequest for invalid JSON or too many messages, and UnknownRequestShape if there is no list of messages.
+    """
+    if earlier and earlier.messages_field == messages_field:
+        envelope = _split_after_shared(body, earlier, max_messages)
+        if envelope:
+            return envelope
+    return _scan(body, messages_field, max_messages)
 
 
-def _scan(body: bytes, key: str, most: int, shift: int) -> tuple[dict[str, bytes], list[int], list[int]]:
-    values = _values(body)
+def _split_after_shared(body: bytes, earlier: Envelope, max_messages: int) -> Envelope | None:
+    """Split a body by scanning only what is new. Return None if a full scan is needed."""
+    shared_count = earlier.count_shared_messages(body)
+    if not shared_count:
+        return None
+    shared_start = earlier.starts[0]
+    shared_end = earlier.ends[shared_count - 1]
+    reduced_body = b"".join([body[:shared_start], _SHARED_MESSAGES_PLACEHOLDER, memoryview(body)[shared_end:]])
+    try:
+        reduced = _scan(reduced_body, earlier.messages_field, max_messages - shared_count + 1)
+    except (BadRequest, UnknownRequestShape):
+        return None  # The full scan words the error with true positions.
+    shift = len(body) - len(reduced_body)
+    starts = [*earlier.starts[:shared_count], *(start + shift for start in reduced.starts[1:])]
+    ends = [*earlier.ends[:shared_count], *(end + shift for end in reduced.ends[1:])]
+    return Envelope(body, earlier.messages_field, reduced.fields, starts, ends, shared_count)
+
+
+def _scan(body: bytes, messages_field: str, max_messages: int) -> Envelope:
+    """Split a whole body.
+
+    The splitter gives each value's length but not its offset, so the offsets are found by stepping over the values.
+    The splitter keeps only the last of a repeated field, and the steps then no longer match the body.
+    """
+    values = _split_object(body)
     fields: dict[str, bytes] = {}
-    position, array = 0, 0
+    offset = 0
+    array_start = 0
     for name, value in values.items():
-        found = _KEY.match(body, position)
-        if not found or (found[1][1:-1] != name.encode() and json.loads(found[1]) != name):
+        match = _FIELD_NAME.match(body, offset)
+        if not match or not _spells(match[1], name):
             raise UnknownRequestShape("a field is repeated")
-        position = found.end() + len(value)
-        array = found.end() if name == key else array
-        fields[name] = b"" if name == key else body[found.end() : position]
-    if not array or not _END.match(body, position):
-        raise UnknownRequestShape(f"`{key}` is missing, or a field is repeated")
-    if body[array : array + 1] != b"[":
-        raise UnknownRequestShape(f"`{key}` is not a list")
-    messages = _ARRAY.decode(values[key])
-    if len(messages) > most:
-        raise BadRequest("The request has more messages than Onward's limit (the setting `max_messages`).", 413)
-    starts, ends, position = [], [], array
+        offset = match.end() + len(value)
+        if name == messages_field:
+            array_start = match.end()
+            fields[name] = b""
+        else:
+            fields[name] = body[match.end() : offset]
+    if not array_start or not _OBJECT_END.match(body, offset):
+        raise UnknownRequestShape(f"`{messages_field}` is missing, or a field is repeated")
+    if not body.startswith(b"[", array_start):
+        raise UnknownRequestShape(f"`{messages_field}` is not a list")
+
+    messages = _ARRAY_SPLITTER.decode(values[messages_field])
+    if len(messages) > max_messages:
+        raise BadRequest(
+            "The request has more messages than Onward's limit (the setting `max_messages`).",
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+        )
+    starts, ends = _locate_messages(body, array_start, messages)
+    return Envelope(body, messages_field, fields, starts, ends)
+
+
+def _locate_messages(body: bytes, array_start: int, messages: list[msgspec.Raw]) -> tuple[list[int], list[int]]:
+    """Return the offsets at which the messages start, and those at which they end."""
+    starts = []
+    ends = []
+    offset = array_start
     for message in messages:
-        separator = _SEPARATOR.match(body, position)
+        separator = _ARRAY_SEPARATOR.match(body, offset)
         if not separator:
             raise UnknownRequestShape("a field is repeated")
-        position = separator.end() + len(message)
-        starts.append(separator.end() + shift)
-        ends.append(position + shift)
-    return fields, starts, ends
+        offset = separator.end() + len(message)
+        starts.append(separator.end())
+        ends.append(offset)
+    return starts, ends
 
 
-def _values(body: bytes) -> dict[str, msgspec.Raw]:
-    """The top-level values. Only their lengths and structure are true to `body`."""
+def _split_object(body: bytes) -> dict[str, msgspec.Raw]:
+    """Return the top-level values of a body. Only their lengths and their structure may be relied on."""
+    # msgspec refuses half of a surrogate pair even in a value that it skips, so those escapes are masked.
+    masked = _SURROGATE_ESCAPE.sub(rb"\\u00", body)
     try:
-        try:
-            return _OBJECT.decode(body)
-        except msgspec.DecodeError:
-            body = _HALF_PAIR.sub(rb"\\u00", body)  # msgspec refuses half a surrogate pair even in passing
-            _ANY.decode(body)
-            return _OBJECT.decode(body)
-    except msgspec.ValidationError as error:
-        raise UnknownRequestShape("the body is not an object") from error
+        if _OBJECT_START.match(masked):
+            return _OBJECT_SPLITTER.decode(masked)
+        _SYNTAX_CHECKER.decode(masked)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadRequest(f"The request body is not valid JSON: {error}.") from error
     except RecursionError as error:
-        raise too_deep() from error
+        raise _too_deep_error() from error
+    raise UnknownRequestShape("the body is not an object")
+
+
+def _spells(json_string: bytes, name: str) -> bool:
+    """Return whether a quoted JSON string is `name`. Only a string with escapes has to be parsed."""
+    return json_string[1:-1] == name.encode() or decode_json(json_string) == name
+
+
+def _too_deep_error() -> BadRequest:
+    return BadRequest(f"The request body is nested more than {MAX_NESTING_DEPTH} levels deep.")

@@ -1,34 +1,32 @@
-"""Finding the events of a reply as its chunks arrive, in bounded memory.
+"""Splitting a reply into events as its chunks arrive, in bounded memory.
 
-A framer holds at most `MAX_EVENT_BYTES` of an unfinished event. Of a larger one it keeps only the end, which is no
-longer valid JSON, but is where providers report usage; `usage_in_fragment` finds it there.
+A framer holds at most `MAX_EVENT_BYTES` of an unfinished event. Of a larger event it keeps only the end. That is no
+longer valid JSON, but it is where providers report usage, and `find_usage_in_fragment` finds the usage there.
 """
 
 from __future__ import annotations
 
-import json
 import re
 from abc import ABC, abstractmethod
-from typing import Any
 
-import orjson
+from onward.json_codec import JsonObject, try_decode_prefix
 
-MAX_EVENT_BYTES = 4 << 20  # a Responses event repeats the request's instructions and tools; only media is larger
-TAIL_BYTES = 64 << 10  # kept of a larger event: its usage and the few fields that follow
+MAX_EVENT_BYTES = 4 << 20  # A Responses event repeats the request's instructions and tools. Only media is larger.
+EVENT_END_BYTES = 64 << 10  # This much is kept of a larger event, for its usage and the few fields that follow.
 
 _BLANK_LINES = (b"\r\n\r\n", b"\n\n", b"\r\r")
-_EVENT = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)|.+", re.DOTALL)
-_FIELDS = (b"data", b"error")
-_STRUCTURE = re.compile(rb'[{}"]')
-_STRING_BODY = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_MAX_BLANK_LINE_BYTES = max(map(len, _BLANK_LINES))
+_SSE_EVENT = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r)|.+", re.DOTALL)
+_BRACE_OR_QUOTE = re.compile(rb'[{}"]')
+_STRING_CONTENTS = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _LAST_USAGE_FIELD = re.compile(rb'.*"(usage|usageMetadata)"\s*:\s*(?=\{)', re.DOTALL)
 
 
 class Framer(ABC):
-    """Splits a reply's body into events."""
+    """Splits the body of one reply into events."""
 
     @abstractmethod
-    def payloads(self, chunk: bytes) -> list[bytes]:
+    def feed(self, chunk: bytes) -> list[bytes]:
         """Return the JSON of each event that this chunk completes. An empty chunk is the end of the body."""
 
 
@@ -36,15 +34,16 @@ class DocumentFramer(Framer):
     """Treats a whole body as one event."""
 
     def __init__(self) -> None:
-        self._open = bytearray()
+        self._buffer = bytearray()
 
-    def payloads(self, chunk: bytes) -> list[bytes]:
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Buffer the chunk, and return the body once it has ended."""
         if not chunk:
-            document = bytes(self._open)
-            self._open.clear()
+            document = bytes(self._buffer)
+            self._buffer.clear()
             return [document]
-        self._open += chunk
-        del self._open[: _excess(self._open)]
+        self._buffer += chunk
+        del self._buffer[: _excess_bytes(self._buffer)]
         return []
 
 
@@ -52,112 +51,118 @@ class EventFramer(Framer):
     """Splits a stream of server-sent events."""
 
     def __init__(self) -> None:
-        self._open = bytearray()
+        self._buffer = bytearray()
 
-    def payloads(self, chunk: bytes) -> list[bytes]:
-        return [*filter(None, map(data, events(self.whole(chunk))))]
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Return the data of each event that this chunk completes, skipping comments."""
+        payloads = map(event_data, split_events(self.feed_raw(chunk)))
+        return [payload for payload in payloads if payload]
 
-    def whole(self, chunk: bytes) -> bytes:
-        """Return the run of whole events that this chunk completes. An oversized event comes in fragments."""
-        if not self._open and chunk.endswith(b"\n\n"):
+    def feed_raw(self, chunk: bytes) -> bytes:
+        """Return the unchanged bytes of the events that this chunk completes. An oversized event comes in fragments."""
+        if not self._buffer and chunk.endswith(b"\n\n"):
             return chunk
-        searched = max(0, len(self._open) - 3)  # a blank line may have begun in the previous chunk
-        self._open += chunk
-        end = len(self._open)
+        # A blank line may have begun in the previous chunk.
+        search_start = max(0, len(self._buffer) - (_MAX_BLANK_LINE_BYTES - 1))
+        self._buffer += chunk
+        end = len(self._buffer)
         if chunk:
-            end = self._end_of_last_event(searched) or _excess(self._open)
-        whole = bytes(self._open[:end])
-        del self._open[:end]
-        return whole
+            end = self._end_of_last_event(search_start) or _excess_bytes(self._buffer)
+        completed = bytes(self._buffer[:end])
+        del self._buffer[:end]
+        return completed
 
-    def _end_of_last_event(self, start: int) -> int:
-        positions = ((self._open.rfind(blank_line, start), blank_line) for blank_line in _BLANK_LINES)
-        return max((position + len(blank_line) for position, blank_line in positions if position >= 0), default=0)
+    def _end_of_last_event(self, search_start: int) -> int:
+        """Return the offset just past the buffer's last blank line, or 0 if there is none."""
+        end = 0
+        for blank_line in _BLANK_LINES:
+            offset = self._buffer.rfind(blank_line, search_start)
+            if offset >= 0:
+                end = max(end, offset + len(blank_line))
+        return end
 
 
 class ArrayFramer(Framer):
-    """Splits one JSON array into its objects."""
+    """Splits one JSON array into its objects, which is how Gemini streams unless it is asked for server-sent events."""
 
     def __init__(self) -> None:
-        self._open = bytearray()
-        self._read = 0  # how much of `_open` has been scanned
-        self._start = 0  # where the current object begins in it
+        self._buffer = bytearray()
+        self._scanned = 0  # The buffer has been scanned up to this offset.
+        self._object_start = 0  # The current object begins at this offset.
         self._depth = 0
         self._is_in_string = False
 
-    def payloads(self, chunk: bytes) -> list[bytes]:
-        self._open += chunk
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Return each top-level object that this chunk completes."""
+        self._buffer += chunk
         objects = []
-        while mark := self._next_mark():
-            if mark == b'"':
+        while delimiter := self._next_delimiter():
+            if delimiter == b'"':
                 self._is_in_string = not self._is_in_string
-            elif mark == b"{":
+            elif delimiter == b"{":
                 if not self._depth:
-                    self._start = self._read - 1
+                    self._object_start = self._scanned - 1
                 self._depth += 1
             elif self._depth > 1:
                 self._depth -= 1
             else:
-                objects.append(bytes(self._open[self._start : self._read]))
+                objects.append(bytes(self._buffer[self._object_start : self._scanned]))
                 self._depth = 0
-                self._discard(self._read)
-        self._discard(_excess(self._open))
+                self._discard(self._scanned)
+        self._discard(_excess_bytes(self._buffer))
         return objects
 
-    def _next_mark(self) -> bytes:
+    def _next_delimiter(self) -> bytes:
         """Scan past the next brace or quote that is not inside a string, and return it. Empty if there is none."""
-        if self._is_in_string and (body := _STRING_BODY.match(self._open, self._read)):
-            self._read = body.end()
-            found = _STRUCTURE.match(self._open, self._read)
+        if self._is_in_string:
+            contents = _STRING_CONTENTS.match(self._buffer, self._scanned)
+            assert contents is not None  # The pattern also matches an empty string.
+            self._scanned = contents.end()
+            match = _BRACE_OR_QUOTE.match(self._buffer, self._scanned)
         else:
-            found = _STRUCTURE.search(self._open, self._read)
-            self._read = len(self._open)
-        if not found:
+            match = _BRACE_OR_QUOTE.search(self._buffer, self._scanned)
+            self._scanned = len(self._buffer)
+        if not match:
             return b""
-        self._read = found.end()
-        return bytes(found[0])
+        self._scanned = match.end()
+        return bytes(match[0])
 
-    def _discard(self, size: int) -> None:
-        del self._open[:size]
-        self._read -= size
-        self._start = max(0, self._start - size)
+    def _discard(self, byte_count: int) -> None:
+        del self._buffer[:byte_count]
+        self._scanned -= byte_count
+        self._object_start = max(0, self._object_start - byte_count)
 
 
-def _excess(event: bytearray) -> int:
+def split_events(stream: bytes) -> list[bytes]:
+    """Split server-sent events. Each keeps its blank line, so that joining them gives `stream` again."""
+    return _SSE_EVENT.findall(stream)
+
+
+def event_data(event: bytes) -> bytes:
+    """Return the data of one server-sent event, which is empty for a comment."""
+    lines = []
+    for line in event.splitlines():
+        name, _, value = line.partition(b":")
+        if name == b"data":
+            lines.append(value)
+        elif name == b"error":  # Older llama.cpp servers send failures in a field of this name.
+            lines.append(b'{"error":%s}' % value)
+    return b"\n".join(lines).strip()
+
+
+def find_usage_in_fragment(fragment: bytes) -> JsonObject | None:
+    """Return an event that holds only the last usage field in the end of an oversized event, if there is one."""
+    match = _LAST_USAGE_FIELD.match(fragment, max(0, len(fragment) - EVENT_END_BYTES))
+    if not match:
+        return None
+    usage = try_decode_prefix(fragment[match.end() :].decode(errors="replace"))
+    if usage is None:
+        return None
+    return {match[1].decode(): usage}
+
+
+def _excess_bytes(event: bytearray) -> int:
     """Return how many leading bytes of an unfinished event must be let go."""
-    return len(event) - TAIL_BYTES if len(event) > MAX_EVENT_BYTES else 0
-
-
-def events(run: bytes) -> list[bytes]:
-    """Each server-sent event of `run` with its blank line, so that joining them gives `run` again."""
-    return _EVENT.findall(run)
-
-
-def data(event: bytes) -> bytes:
-    """Empty for a comment. Older llama.cpp servers send failures in an `error` field, and some gateways bare JSON."""
-    fields = (line.partition(b":") for line in event.splitlines())
-    payloads = [b'{"error":%s}' % value if name == b"error" else value for name, _, value in fields if name in _FIELDS]
-    return b"\n".join(payloads).strip() or (event if event.lstrip()[:1] in (b"{", b"[") else b"")
-
-
-def parse(payload: bytes) -> Any:
-    """The JSON of an event or a reply, or None."""
-    try:
-        return orjson.loads(payload)
-    except orjson.JSONDecodeError:
-        try:
-            return json.loads(payload)  # orjson refuses half a surrogate pair, which a cut emoji leaves
-        except (ValueError, RecursionError):
-            return None
-
-
-def usage_in_fragment(fragment: bytes) -> dict[str, Any] | None:
-    """Return an event that holds only the last usage field in the end of an oversized event, if it has one."""
-    found = _LAST_USAGE_FIELD.match(fragment, max(0, len(fragment) - TAIL_BYTES))
-    if not found:
-        return None
-    try:
-        usage, _ = json.JSONDecoder().raw_decode(fragment[found.end() :].decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None
-    return {found[1].decode(): usage}
+    if len(event) <= MAX_EVENT_BYTES:
+        return 0
+    return len(event) - EVENT_END_BYTES

@@ -1,16 +1,23 @@
-"""A request as Onward has read it, and the body of a view of it."""
+"""A parsed request, and the rendering of views from it.
+
+A `Request` keeps the client's bytes beside their API-neutral `History`. A view is spliced from those bytes, so only the
+messages that a checkpoint changes are ever encoded again.
+
+A *position* counts all the messages in the body. An *index* counts from after the leading system messages, as
+histories and checkpoints do.
+"""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from onward.adapters import prompt_cache
 from onward.adapters.base import Adapter
-from onward.adapters.digest import MAX_DEPTH, loads
-from onward.adapters.envelope import BytesLike, Envelope, assemble, split_body
-from onward.adapters.prompt_cache import RETENTION_SECONDS, last_mark, lifetime, mark_seconds, own_mark, unmarked
-from onward.adapters.prompt_fields import OPENING_CHARACTERS, Field, read_field
+from onward.adapters.envelope import MAX_NESTING_DEPTH, BytesLike, Envelope, decode_request_json, join_body, split_body
+from onward.adapters.prompt_fields import PromptField, read_prompt_field
 from onward.compaction.checkpoint import Checkpoint, Handoff, MessageEdit
 from onward.compaction.layout import RepairedStep, RestoredPart, StepPiece, StickyParts, VerbatimRange, lay_out_view
 from onward.history.history import History
@@ -18,224 +25,391 @@ from onward.history.message import Message, Role, TokenCounter
 from onward.history.pairing import KeptMessage, PlaceholderMessage, StandInResult
 from onward.json_codec import JsonObject, decode_lossless, dig, encode_json, get_str
 
-NOTHING_LEFT = b"{}"  # what an item that was only reasoning becomes when that is dropped; it is not sent
+SYSTEM_PROMPT_START_CHARACTERS = 6000  # An agent says who it is well within this much of its system prompt.
+SYSTEM_PROMPT_DIGEST_CHARACTERS = 16  # The hex digest is cut to this length, which is a stored format.
+_EMPTIED_ITEM = b"{}"  # An item that held only reasoning becomes this when the reasoning is dropped. It is not sent.
 
-
-@dataclass(slots=True)
-class _Rendered:
-    """A message as a view last showed it. It is kept on the message, since the next view mostly shows the same."""
-
-    edit: MessageEdit | None
-    without: tuple[int, ...]
-    raw: bytes  # empty if it is shown as it came
-    read: Message | None = None
+# A piece of a view is some of the client's messages, named by index, or an item that Onward has built.
+_ViewPiece = VerbatimRange | KeptMessage | JsonObject
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """One parsed API request. Build it with `parse_body`.
+
+    Attributes:
+        adapter: The wire format of the request's API.
+        envelope: The body's bytes, with the positions of its fields and messages.
+        history: The messages in API-neutral form.
+        prompt_fields: By name, the other fields that count towards the prompt.
+        fixed_tokens: The size of the system prompt and the tools, which no compaction can reduce.
+    """
+
     adapter: Adapter
     envelope: Envelope
     history: History
-    fields: Mapping[str, Field]  # those that count towards the prompt
-    fixed_tokens: int  # system prompt and tools
+    prompt_fields: Mapping[str, PromptField]
+    fixed_tokens: int
+
+    # What the request asks for
+
+    def read_model(self, path: str = "") -> str:
+        """Return the model that the request names in its body, or in the `path` that it was sent to."""
+        return self.adapter.read_model(path, self.envelope)
+
+    def is_streamed(self, path: str = "") -> bool:
+        """Return whether the request, sent to `path`, asks for a streamed reply."""
+        return self.adapter.is_streamed(path, self.envelope.fields)
+
+    @property
+    def max_output_tokens(self) -> int | None:
+        """The request's output cap, or None if it sets none."""
+        return self.adapter.max_output_tokens(self.envelope)
+
+    @property
+    def unmanaged_reason(self) -> str:
+        """A description of the request if Onward can only relay it, and otherwise an empty string."""
+        return self.adapter.unmanaged_reason(self.envelope)
 
     @property
     def tool_names(self) -> tuple[str, ...]:
         """The names of the tools on offer, whether a field or a message declares them."""
-        history = self.history
-        declaring: list[Field | Message] = [*self.fields.values(), *history.system_messages]
-        declaring += [history.messages[index] for index in history.pinned_indices]
-        return tuple(dict.fromkeys(name for each in declaring for name in each.declared_tools))
+        pinned = [self.history.messages[index] for index in self.history.pinned_indices]
+        names = (name for source in (*self._preamble, *pinned) for name in source.declared_tools)
+        return tuple(dict.fromkeys(names))
 
     @property
     def tool_parameters(self) -> Mapping[str, tuple[str, ...]]:
-        """The names of the parameters that each tool's schema declares."""
-        return next((each.parameters for each in self.fields.values() if each.parameters), {})
-
-    @property
-    def system_prompt_start(self) -> str:
-        """How the system prompt opens."""
-        return self.system_prompt[:OPENING_CHARACTERS]
+        """For each tool, the names of the parameters that its schema declares."""
+        for prompt_field in self.prompt_fields.values():
+            if prompt_field.tool_parameters:
+                return prompt_field.tool_parameters
+        return {}
 
     @property
     def system_prompt(self) -> str:
-        """The whole system prompt."""
-        return "\n".join(filter(None, (each.text for each in self._prompts)))
+        """The whole system prompt, from the fields and the leading system messages."""
+        return "\n".join(filter(None, (source.text for source in self._preamble)))
+
+    @property
+    def system_prompt_start(self) -> str:
+        """The beginning of the system prompt, which is enough to recognise the agent."""
+        return self.system_prompt[:SYSTEM_PROMPT_START_CHARACTERS]
 
     @property
     def system_prompt_digest(self) -> str:
-        return hashlib.sha256(b"".join(each.digest for each in self._prompts)).hexdigest()[:16]
-
-    @property
-    def _prompts(self) -> list[Field | Message]:
-        return [*self.fields.values(), *self.history.system_messages]
+        """A short hash that identifies the system prompt."""
+        digests = b"".join(source.digest for source in self._preamble)
+        return hashlib.sha256(digests).hexdigest()[:SYSTEM_PROMPT_DIGEST_CHARACTERS]
 
     @property
     def cache_seconds(self) -> int | None:
-        """How long it asks for its history to be cached: 0 for not at all, None if it leaves that to the provider."""
-        get, history = self.envelope.field_value, self.history
-        marked: list[Field | Message] = [*self.fields.values(), *history.system_messages]
-        marked += [history.messages[index] for index in history.cache_breakpoints]
-        last = next((each.cache_ttl_seconds for each in reversed(marked) if each.cache_ttl_seconds), 0)
-        last = mark_seconds(own_mark({"cache_control": get("cache_control")})) or last
-        options = get("prompt_cache_options")
-        if not last and (get_str(options, "mode") == "explicit" or not self.adapter.caches_unasked):
+        """How long the request asks for its prompt to be cached: 0 for not at all, None if the provider decides."""
+        breakpoint_seconds = self._last_breakpoint_seconds()
+        options = self.envelope.field_value("prompt_cache_options")
+        needs_breakpoint = get_str(options, "mode") == "explicit" or not self.adapter.caches_by_default
+        if needs_breakpoint and not breakpoint_seconds:
             return 0
-        retention = RETENTION_SECONDS.get(get_str(get("prompt_cache_retention")), 0)
-        return max(last, lifetime(options), retention) or None
+        retention = get_str(self.envelope.field_value("prompt_cache_retention"))
+        retention_seconds = prompt_cache.RETENTION_SECONDS.get(retention, 0)
+        return max(breakpoint_seconds, prompt_cache.ttl_seconds(options), retention_seconds) or None
+
+    def _last_breakpoint_seconds(self) -> int:
+        """Return the lifetime that the last cache breakpoint asks for. One on the body itself counts as the last."""
+        name = prompt_cache.ANTHROPIC_BREAKPOINT
+        if automatic := prompt_cache.own_breakpoint({name: self.envelope.field_value(name)}):
+            return prompt_cache.breakpoint_seconds(automatic)
+        with_breakpoints = [self.history.messages[index] for index in self.history.cache_breakpoints]
+        for source in reversed((*self._preamble, *with_breakpoints)):
+            if source.cache_ttl_seconds:
+                return source.cache_ttl_seconds
+        return 0
+
+    @property
+    def _preamble(self) -> list[PromptField | Message]:
+        """All that precedes the history in the prompt: the fields, and the leading system messages."""
+        return [*self.prompt_fields.values(), *self.history.system_messages]
+
+    # The client's bytes
+
+    @property
+    def body(self) -> bytes:
+        """The body that was parsed."""
+        return self.envelope.body
 
     def message_at(self, position: int) -> Message:
-        lead = self.history.system_messages
-        return lead[position] if position < len(lead) else self.history.messages[position - len(lead)]
+        """Return the message at a position in the body, where the leading system messages count too."""
+        system_messages = self.history.system_messages
+        if position < len(system_messages):
+            return system_messages[position]
+        return self.history.messages[position - len(system_messages)]
+
+    def raw_message(self, index: int) -> bytes:
+        """Return the client's bytes for the message at an index of the history."""
+        return self.envelope.raw_message(len(self.history.system_messages) + index)
+
+    def editable_item(self, index: int) -> JsonObject:
+        """Parse a fresh copy of the message at an index of the history, which the caller may change."""
+        return decode_lossless(self.raw_message(index))
+
+    def count_shared_bytes(self, other_body: bytes) -> int:
+        """Return how many leading bytes of `other_body` would not have to be parsed after this request."""
+        shared_count = self.envelope.count_shared_messages(other_body)
+        return self.envelope.ends[shared_count - 1] if shared_count else 0
+
+    # Building bodies to send upstream
 
     def build_body(self, messages: list[BytesLike], changes: Mapping[str, bytes]) -> bytes:
+        """Build a body with these encoded messages and the client's other fields, some of which `changes` replaces."""
         return self.adapter.assemble_body({**self.envelope.fields, **changes}, messages)
 
-    def render_view(self, checkpoint: Checkpoint) -> list[BytesLike]:
-        """The messages of the view. Runs of unchanged ones are one piece."""
-        return self._written(self._pieces(checkpoint, self.history), checkpoint)
+    def output_cap_changes(self, cap: int) -> dict[str, bytes]:
+        """Return the `changes` for `build_body` that set the output cap to `cap` tokens."""
+        return self.adapter.output_cap_changes(self.envelope, cap)
 
-    def _pieces(self, checkpoint: Checkpoint, history: History) -> list[VerbatimRange | KeptMessage | JsonObject]:
-        """The view after the lead: the client's messages by position, and those that Onward makes as JSON."""
-        pieces: list[VerbatimRange | KeptMessage | JsonObject] = []
-        handoff: JsonObject | None = None  # while it is the last piece
-        for piece in lay_out_view(history, checkpoint):
-            before, handoff = handoff, None
+    def usage_request_changes(self) -> dict[str, bytes]:
+        """Return the `changes` for `build_body` that make a streamed reply report its usage."""
+        return self.adapter.usage_request_changes(self.envelope)
+
+    def build_body_with_prefix(self, index: int, text: str) -> bytes:
+        """Build the client's body again, with `text` at the start of the message at an index of the history."""
+        item = self.editable_item(index)
+        item = self.adapter.with_blocks(item, [self.adapter.text_block(text), *self.adapter.content_blocks(item)])
+        position = len(self.history.system_messages) + index
+        messages: list[BytesLike] = [encode_json(item)]
+        if position > 0:
+            messages.insert(0, self.envelope.message_span(0, position))
+        if position + 1 < self.envelope.message_count:
+            messages.append(self.envelope.message_span(position + 1, self.envelope.message_count))
+        return self.build_body(messages, {})
+
+    def render_view(self, checkpoint: Checkpoint) -> list[BytesLike]:
+        """Return the encoded messages of the view that a checkpoint gives. A run of unchanged messages is one piece."""
+        return _ViewRenderer(self, checkpoint).render()
+
+    def render_summary_request(self, checkpoint: Checkpoint, history: History, instruction: str) -> list[BytesLike]:
+        """Return the encoded view of `history`, a prefix of this request's, with `instruction` as the last words."""
+        return _ViewRenderer(self, checkpoint).render_with_instruction(history, instruction)
+
+    def is_valid_view(self, checkpoint: Checkpoint) -> bool:
+        """Render a view, read it back as a provider would, and return whether its messages are in a valid order."""
+        view = _ViewRenderer(self, checkpoint).read_back()
+        if view.unpaired_steps:
+            return False
+        if not checkpoint.handoff:
+            return True
+        # Only pinned and sticky messages may precede the handoff, and each sticky one may need a filler beside it.
+        max_before_handoff = len(view.pinned_indices) + 2 * len(checkpoint.handoff.kept)
+        return any(message.role is Role.USER for message in view.messages[: max_before_handoff + 1])
+
+
+@dataclass(slots=True)
+class _RenderedMessage:
+    """How a view last showed a message. It is cached on the message, since the next view mostly shows the same."""
+
+    edit: MessageEdit | None
+    omitted_parts: tuple[int, ...]
+    raw: bytes  # This is empty if the message is shown as it came.
+    parsed: Message | None = None  # This is `raw` as it was read back, once a view has been validated.
+
+
+class _ViewRenderer:
+    """Turns the API-neutral layout of a view into the bytes of one API."""
+
+    def __init__(self, request: Request, checkpoint: Checkpoint) -> None:
+        self._request = request
+        self._adapter = request.adapter
+        self._history = request.history
+        self._checkpoint = checkpoint
+
+    def render(self) -> list[BytesLike]:
+        """Return the encoded view of the whole history."""
+        return self._encode(self._build_pieces(self._history))
+
+    def render_with_instruction(self, history: History, instruction: str) -> list[BytesLike]:
+        """Return the encoded view of a prefix of the history, ending in `instruction` as the user's words."""
+        pieces = self._build_pieces(history)
+        last = self._pop_last_item(pieces)
+        breakpoints = self._history.cache_breakpoints
+        # The provider looks up its cache only from a breakpoint, so one that lies past the prefix is moved to its end.
+        if breakpoints and breakpoints[-1] >= len(history):
+            last = self._adapter.with_cache_breakpoint(last, self._breakpoint_at(breakpoints[-1]))
+        return self._encode([*pieces, *self._adapter.append_user_text(last, instruction)])
+
+    def read_back(self) -> History:
+        """Render the view and parse it again. Tokens are not counted, since only the order matters."""
+        messages_field = self._adapter.messages_field
+        body = join_body({messages_field: b""}, messages_field, self.render())
+        envelope = split_body(body, messages_field, sys.maxsize)
+        parsed = self._parsed_tail()
+        raw_messages = map(envelope.raw_message, range(envelope.message_count))
+        return History().extended(0, [parsed.get(raw) or self._adapter.read_message(raw, len) for raw in raw_messages])
+
+    def _parsed_tail(self) -> dict[bytes, Message]:
+        """Index the messages after the handoff by their bytes, both as they came and as they were last rendered."""
+        parsed = {}
+        for index in range(self._checkpoint.fold, len(self._history)):
+            message = self._history.messages[index]
+            parsed[self._request.raw_message(index)] = message
+            rendered: _RenderedMessage | None = message.memo.get(_RenderedMessage)
+            if rendered and rendered.raw not in (b"", _EMPTIED_ITEM):
+                if rendered.parsed is None:
+                    rendered.parsed = self._adapter.read_message(rendered.raw, len)
+                parsed[rendered.raw] = rendered.parsed
+        return parsed
+
+    def _build_pieces(self, history: History) -> list[_ViewPiece]:
+        """Lay out the view after the leading system messages, and build the items that are not the client's own."""
+        pieces: list[_ViewPiece] = []
+        handoff_item: JsonObject | None = None
+        for piece in lay_out_view(history, self._checkpoint):
             match piece:
                 case VerbatimRange() | KeptMessage():
                     pieces.append(piece)
-                case RepairedStep(step):
-                    items = self.adapter.tidied([*filter(None, (self._mended(each, checkpoint) for each in step))])
-                    if before:
-                        pieces.pop()
-                        items = self.adapter.continued(before, items)
-                    pieces += items
-                case StickyParts(kept):
-                    pieces += self.adapter.carried([unmarked(self._patched(each, None)) for each in kept])
+                case StickyParts(kept_messages):
+                    items = [prompt_cache.without_breakpoints(self._patch(kept, None)) for kept in kept_messages]
+                    pieces += self._adapter.order_sticky_items(items)
                 case Handoff():
-                    pieces.append(handoff := self._handoff(piece, checkpoint.fold, history))
+                    handoff_item = self._build_handoff(piece, history)
+                    pieces.append(handoff_item)
+                case RepairedStep(step_pieces):
+                    items = self._adapter.order_step(list(filter(None, map(self._build_step_item, step_pieces))))
+                    if handoff_item and pieces[-1] is handoff_item:
+                        pieces.pop()
+                        items = self._adapter.join_after_user(handoff_item, items)
+                    pieces += items
         return pieces
 
-    def _written(
-        self, pieces: list[VerbatimRange | KeptMessage | JsonObject], checkpoint: Checkpoint
-    ) -> list[BytesLike]:
-        lead = len(self.history.system_messages)
-        written: list[BytesLike] = [self.envelope.message_span(0, lead)] if lead else []
+    def _pop_last_item(self, pieces: list[_ViewPiece]) -> JsonObject:
+        """Remove the last message from `pieces`, and return it as an item that can be edited."""
+        last = pieces.pop()
+        if isinstance(last, VerbatimRange):
+            if last.end - last.start > 1:
+                pieces.append(VerbatimRange(last.start, last.end - 1))
+            return self._request.editable_item(last.end - 1)
+        if isinstance(last, KeptMessage):
+            return self._patch(last, self._checkpoint.edits.get(last.index))
+        return last
+
+    def _encode(self, pieces: list[_ViewPiece]) -> list[BytesLike]:
+        """Return the bytes of the leading system messages and of each piece."""
+        envelope = self._request.envelope
+        offset = len(self._history.system_messages)
+        encoded: list[BytesLike] = []
+        if offset:
+            encoded.append(envelope.message_span(0, offset))
         for piece in pieces:
             if isinstance(piece, VerbatimRange):
-                written.append(self.envelope.message_span(lead + piece.start, lead + piece.end))
+                encoded.append(envelope.message_span(offset + piece.start, offset + piece.end))
+            elif isinstance(piece, KeptMessage):
+                encoded.append(self._encode_kept(piece))
             else:
-                written.append(self._kept(piece, checkpoint) if isinstance(piece, KeptMessage) else encode_json(piece))
-        return [each for each in written if each != NOTHING_LEFT]
+                encoded.append(encode_json(piece))
+        return [raw for raw in encoded if raw != _EMPTIED_ITEM]
 
-    def render_summary_request(self, checkpoint: Checkpoint, history: History, text: str) -> list[BytesLike]:
-        """The view with `text` as the user's last words, for a summary call."""
-        *pieces, last = self._pieces(checkpoint, history)
-        if isinstance(last, VerbatimRange):
-            pieces += [VerbatimRange(last.start, last.end - 1)] if last.end - last.start > 1 else []
-            last = self._item(last.end - 1)
-        elif isinstance(last, KeptMessage):
-            last = self._patched(last, checkpoint.edits.get(last.index))
-        if self.history.cache_breakpoints and self.history.cache_breakpoints[-1] >= len(
-            history
-        ):  # the cache is looked up only from a mark
-            last = self.adapter.marked(last, last_mark(self._item(self.history.cache_breakpoints[-1])))
-        return self._written([*pieces, *self.adapter.ending(last, text)], checkpoint)
+    def _encode_kept(self, kept: KeptMessage) -> bytes:
+        """Return the bytes of a client's message with the checkpoint's edit, reusing those of the last view."""
+        memo = self._history.messages[kept.index].memo
+        edit = self._checkpoint.edits.get(kept.index)
+        rendered: _RenderedMessage | None = memo.get(_RenderedMessage)
+        if rendered is None or (rendered.omitted_parts, rendered.edit) != (kept.omitted_parts, edit):
+            raw = encode_json(self._patch(kept, edit)) if edit or kept.omitted_parts else b""
+            rendered = _RenderedMessage(edit, kept.omitted_parts, raw)
+            memo[_RenderedMessage] = rendered
+        rendered.edit = edit  # The next comparison then succeeds by identity, without comparing texts.
+        return rendered.raw or self._request.raw_message(kept.index)
 
-    def is_valid_view(self, checkpoint: Checkpoint) -> bool:
-        """Reads the rendered view back as a provider would, and checks its order."""
-        view = split_body(
-            assemble({self.envelope.key: b""}, self.envelope.key, self.render_view(checkpoint)),
-            self.envelope.key,
-            1 << 60,
-        )
-        known = self._already_read(checkpoint)
-        raws = map(view.raw_message, range(len(view.starts)))
-        history = History().extended(0, [known.get(raw) or self.adapter.read_message(raw, len) for raw in raws])
-        kept = checkpoint.handoff.kept if checkpoint.handoff else ()
-        before = len(history.pinned_indices) + 2 * len(kept)  # each kept message may need a filler beside it
-        opens_with_user = any(message.role is Role.USER for message in history.messages[: before + 1])
-        return not history.unpaired_steps and (opens_with_user or not checkpoint.handoff)
+    def _patch(self, kept: KeptMessage, edit: MessageEdit | None) -> JsonObject:
+        """Return a client's message as an item, with an edit applied and its omitted parts removed."""
+        item = self._request.editable_item(kept.index)
+        message = self._history.messages[kept.index]
+        removals: dict[int, str | None] = dict.fromkeys(kept.omitted_parts)
+        if not edit:
+            return self._adapter.patch(item, message, removals)
+        item = self._adapter.patch(item, message, {**edit.parts, **removals}, edit.appended)
+        return self._adapter.detach(item) if edit.is_detached else item
 
-    def _already_read(self, checkpoint: Checkpoint) -> dict[bytes, Message]:
-        """By their bytes, the messages after the fold, both as they came and as they were last rendered."""
-        lead, known = len(self.history.system_messages), {}
-        for position, message in enumerate(self.history.messages[checkpoint.fold :], lead + checkpoint.fold):
-            known[self.envelope.raw_message(position)] = message
-            if (rendered := message.memo.get(_Rendered)) and rendered.raw not in (b"", NOTHING_LEFT):
-                rendered.read = known[rendered.raw] = rendered.read or self.adapter.read_message(rendered.raw, len)
-        return known
-
-    def _item(self, index: int) -> JsonObject:
-        return decode_lossless(self.envelope.raw_message(len(self.history.system_messages) + index))
-
-    def _kept(self, keep: KeptMessage, checkpoint: Checkpoint) -> bytes:
-        message, edit = self.history.messages[keep.index], checkpoint.edits.get(keep.index)
-        known: _Rendered | None = message.memo.get(_Rendered)
-        if known is None or known.without != keep.omitted_parts or not (known.edit is edit or known.edit == edit):
-            raw = encode_json(self._patched(keep, edit)) if edit or keep.omitted_parts else b""
-            known = message.memo[_Rendered] = _Rendered(edit, keep.omitted_parts, raw)
-        known.edit = edit
-        return known.raw or self.envelope.raw_message(len(self.history.system_messages) + keep.index)
-
-    def _patched(self, keep: KeptMessage, edit: MessageEdit | None) -> JsonObject:
-        changes = {**(edit.parts if edit else {}), **dict.fromkeys(keep.omitted_parts)}
-        message = self.history.messages[keep.index]
-        item = self.adapter.patch(self._item(keep.index), message, changes, edit.appended if edit else "")
-        return self.adapter.detached(item) if edit and edit.is_detached else item
-
-    def _mended(self, piece: StepPiece, checkpoint: Checkpoint) -> JsonObject:
+    def _build_step_item(self, piece: StepPiece) -> JsonObject:
+        """Build one item of a step whose tool calls and results had to be repaired."""
         match piece:
             case KeptMessage(index):
-                return self._patched(piece, checkpoint.edits.get(index))
-            case StandInResult(index, part, text):
-                return self.adapter.answer(self._item(index), self.history.messages[index].parts[part], text)
-            case RestoredPart(index, part):
-                return self.adapter.restored(unmarked(self._item(index)), self.history.messages[index].parts[part])
+                return self._patch(piece, self._checkpoint.edits.get(index))
+            case StandInResult(index, part_position, text):
+                tool_call = self._history.messages[index].parts[part_position]
+                return self._adapter.tool_result_message(self._request.editable_item(index), tool_call, text)
+            case RestoredPart(index, part_position):
+                item = prompt_cache.without_breakpoints(self._request.editable_item(index))
+                return self._adapter.restore_part(item, self._history.messages[index].parts[part_position])
             case PlaceholderMessage(text):
-                return self.adapter.user([self.adapter.text_block(text)])
+                return self._adapter.user_text_message(text)
 
-    def _handoff(self, handoff: Handoff, fold: int, history: History) -> JsonObject:
-        """It takes over a cache mark only when folding removed the client's last, so the number never grows."""
-        blocks = [self.adapter.text_block(handoff.text)]
-        for index, part in handoff.images:
-            image = dig(self._item(index), *history.messages[index].parts[part].path)
-            blocks.append(unmarked(image))
-        if history.cache_breakpoints and history.cache_breakpoints[-1] < fold:
-            blocks[-1] |= last_mark(self._item(history.cache_breakpoints[-1]))
-        return self.adapter.user(blocks)
+    def _build_handoff(self, handoff: Handoff, history: History) -> JsonObject:
+        """Build the user item that holds the handoff's text and images."""
+        blocks = [self._adapter.text_block(handoff.text)]
+        for index, part_position in handoff.images:
+            path = history.messages[index].parts[part_position].path
+            blocks.append(prompt_cache.without_breakpoints(dig(self._request.editable_item(index), *path)))
+        # The handoff takes over a breakpoint only if the client's last one was compacted, so their number never grows.
+        if history.cache_breakpoints and history.cache_breakpoints[-1] < self._checkpoint.fold:
+            blocks[-1] |= self._breakpoint_at(history.cache_breakpoints[-1])
+        return self._adapter.user_message(blocks)
 
-
-def parse_request(dialect: Adapter, envelope: Envelope, count: TokenCounter, earlier: Request | None = None) -> Request:
-    """Parses, hashes and counts only what `earlier` has not. `envelope.shared` must refer to `earlier`."""
-    shared = envelope.shared_count
-    known: dict[bytes, Message] = {}
-    if earlier:
-        known = {
-            earlier.envelope.raw_message(n): earlier.message_at(n) for n in range(shared, len(earlier.envelope.starts))
-        }
-    new = [
-        known.get(raw) or dialect.read_message(raw, count)
-        for raw in map(envelope.raw_message, range(shared, len(envelope.starts)))
-    ]
-    same = 0
-    if earlier:
-        limit = min(len(new), len(earlier.envelope.starts) - shared)
-        same = next((n for n in range(limit) if new[n] is not earlier.message_at(shared + n)), limit)
-    history = (earlier.history if earlier else History()).extended(shared + same, new[same:])
-    fields = dict(_fields(dialect, envelope, count, earlier))
-    fixed = sum(each.tokens for each in fields.values()) + sum(each.tokens for each in history.system_messages)
-    return Request(dialect, envelope, history, fields, fixed)
+    def _breakpoint_at(self, index: int) -> JsonObject:
+        return prompt_cache.last_breakpoint(self._request.editable_item(index))
 
 
-def _fields(
-    dialect: Adapter, envelope: Envelope, count: TokenCounter, earlier: Request | None
-) -> Iterator[tuple[str, Field]]:
+def parse_body(
+    adapter: Adapter, body: bytes, count: TokenCounter, max_messages: int = sys.maxsize, earlier: Request | None = None
+) -> Request:
+    """Parse a request body. Raises BadRequest and UnknownRequestShape.
+
+    `earlier` is a request to the same API, counted with the same `count`. The messages and fields that `body` repeats
+    from it are not parsed, hashed or counted again.
+    """
+    earlier_envelope = earlier.envelope if earlier else None
+    envelope = split_body(body, adapter.messages_field, max_messages, earlier_envelope)
+    return parse_request(adapter, envelope, count, earlier)
+
+
+def parse_request(adapter: Adapter, envelope: Envelope, count: TokenCounter, earlier: Request | None = None) -> Request:
+    """Parse a body that has already been split. If it was split after another envelope, that must be `earlier`'s."""
+    history = _read_history(adapter, envelope, count, earlier)
+    prompt_fields = _read_prompt_fields(adapter, envelope, count, earlier)
+    fixed_tokens = sum(prompt_field.tokens for prompt_field in prompt_fields.values())
+    fixed_tokens += sum(message.tokens for message in history.system_messages)
+    return Request(adapter, envelope, history, prompt_fields, fixed_tokens)
+
+
+def _read_history(adapter: Adapter, envelope: Envelope, count: TokenCounter, earlier: Request | None) -> History:
+    """Read the messages, extending the history of `earlier` from the first message that differs."""
+    raw_messages = map(envelope.raw_message, range(envelope.shared_count, envelope.message_count))
+    if earlier is None:
+        return History().extended(envelope.shared_count, [adapter.read_message(raw, count) for raw in raw_messages])
+
+    # A change near the start, such as the time in a system prompt, shifts later messages without changing them.
+    earlier_positions = range(envelope.shared_count, earlier.envelope.message_count)
+    parsed = {earlier.envelope.raw_message(position): earlier.message_at(position) for position in earlier_positions}
+    messages = [parsed.get(raw) or adapter.read_message(raw, count) for raw in raw_messages]
+    unchanged_count = 0
+    for message, position in zip(messages, earlier_positions, strict=False):
+        if message is not earlier.message_at(position):
+            break
+        unchanged_count += 1
+    return earlier.history.extended(envelope.shared_count + unchanged_count, messages[unchanged_count:])
+
+
+def _read_prompt_fields(
+    adapter: Adapter, envelope: Envelope, count: TokenCounter, earlier: Request | None
+) -> dict[str, PromptField]:
+    """Read the fields that count towards the prompt, and check the others. Unchanged fields are skipped."""
+    prompt_fields = {}
     for name, raw in envelope.fields.items():
-        is_unchanged = earlier is not None and earlier.envelope.fields.get(name) == raw
-        if name in dialect.fixed_fields and earlier and is_unchanged:
-            yield name, earlier.fields[name]
-        elif name in dialect.fixed_fields:
-            yield name, read_field(loads(raw), count, is_prompt=name in dialect.prompt_fields)
-        elif not is_unchanged and (len(raw) > MAX_DEPTH or not raw.isascii()):
-            loads(raw)  # enforces the limit on nesting
+        if earlier and earlier.envelope.fields.get(name) == raw:
+            if name in adapter.fixed_fields:
+                prompt_fields[name] = earlier.prompt_fields[name]
+        elif name in adapter.fixed_fields:
+            is_system_prompt = name in adapter.system_prompt_fields
+            prompt_fields[name] = read_prompt_field(decode_request_json(raw), count, is_system_prompt=is_system_prompt)
+        elif len(raw) > MAX_NESTING_DEPTH or not raw.isascii():
+            decode_request_json(raw)  # This refuses deep nesting and invalid UTF-8, which short ASCII cannot hold.
+    return prompt_fields

@@ -1,7 +1,10 @@
-"""Which of the client's fields a summary call keeps.
+"""Choosing which of the client's fields a summary call keeps.
 
-It keeps all that it can, unknown fields too, because any of them may decide where the data may go, who pays, or
-whether the provider's cache serves it. The tables name the exceptions.
+A summary call keeps all that it can, even unknown fields, because any field may decide where the data is allowed to go,
+who pays, or whether the provider's cache serves the call. The tables below name the exceptions.
+
+There is one function for each kind of summary call, from the most fields to the fewest: `cache_sharing_fields`,
+`standalone_fields` and `other_provider_fields`.
 """
 
 from __future__ import annotations
@@ -9,125 +12,171 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from onward.adapters.apis.gemini import snake_case
 from onward.adapters.base import Adapter
 from onward.adapters.envelope import Envelope
-from onward.json_codec import decode_lossless, dig, encode_json, get_list, get_str
+from onward.json_codec import JsonObject, decode_lossless, dig, encode_json, get_list, get_object, get_str
 
-Fields = dict[str, bytes]
+EncodedFields = dict[str, bytes]
 
 
 def _names(*groups: str) -> frozenset[str]:
+    """Return the names in some space-separated lists."""
     return frozenset(" ".join(groups).split())
 
 
-# Never kept: each would make the reply something other than a whole summary in plain text.
-SPOILING = _names(
-    "temperature top_p top_k min_p typical_p seed n best_of logit_bias logprobs top_logprobs",  # sampling
+# These are never kept, since each would make the reply something other than a whole summary in plain text.
+DROPPED_FIELDS = _names(
+    # Sampling
+    "temperature top_p top_k min_p typical_p seed n best_of logit_bias logprobs top_logprobs",
     "frequency_penalty presence_penalty repetition_penalty repeat_penalty min_tokens ignore_eos n_predict",
     "stop stop_sequences stop_token_ids",
-    "response_format output_format grammar json_schema regex ebnf structured_outputs structural_tag",  # a shape
+    # A shape for the output
+    "response_format output_format grammar json_schema regex ebnf structured_outputs structural_tag",
     "guided_json guided_regex guided_choice guided_grammar modalities audio image prediction",
-    "continue_final_message add_generation_prompt web_search_options plugins compaction",  # another kind of turn
-    "background background_options thread resumption fallback_credit_token diagnostics",  # of that one call
-    "continuationToken continuation_token",  # resumes one generation of Gemini's
+    # Another kind of turn
+    "continue_final_message add_generation_prompt web_search_options plugins compaction",
+    # What belongs to the client's one call, such as Gemini's token for resuming a generation
+    "background background_options thread resumption fallback_credit_token diagnostics",
+    "continuationToken continuation_token",
 )
-_GEMINIS = _names(
+_DROPPED_GEMINI_OPTIONS = _names(
     "temperature topP topK seed candidateCount stopSequences presencePenalty frequencyPenalty",
     "responseMimeType responseSchema responseJsonSchema responseFormat responseModalities responseLogprobs logprobs",
 )
-_GENERATION = (*_GEMINIS, *(re.sub("[A-Z]", r"_\g<0>", name).lower() for name in _GEMINIS))
-SPOILING_WITHIN = {
+_DROPPED_GENERATION_CONFIG = (*_DROPPED_GEMINI_OPTIONS, *map(snake_case, _DROPPED_GEMINI_OPTIONS))
+# These are dropped for the same reason, from within a field that is otherwise kept.
+DROPPED_SUBFIELDS = {
     "text": ("format",),
     "output_config": ("format",),
-    "generationConfig": _GENERATION,
-    "generation_config": _GENERATION,
+    "generationConfig": _DROPPED_GENERATION_CONFIG,
+    "generation_config": _DROPPED_GENERATION_CONFIG,
     "prompt_cache_options": ("prewarm", "comparison_response_id"),
 }
-# A transcript as text has a prompt of its own, and nothing to gain from the cache.
-OF_THE_PROMPT = _names(
+
+# These add to the client's prompt or cache it. A standalone call has a prompt of its own, and no use for the cache.
+PROMPT_FIELDS = _names(
     "system instructions prompt tools functions tool_choice function_call parallel_tool_calls max_tool_calls",
     "mcp_servers container context_management include cache_control prompt_cache_options prompt_cache_key",
     "systemInstruction system_instruction toolConfig tool_config",
     "documents data_sources cachedContent cached_content chat_template system_prompt",
 )
-NOT_OF_THE_PROMPT = _names("user safety_identifier metadata litellm_metadata labels tags provider chat_template_kwargs")
-_SENTENCE = re.compile(rb'[^\s"](?: [^\s"]{1,40}){3}|[\x80-\xff]{24}|(?:\\u\w{4}){8}')  # four words, or as much in CJK
-EFFORT = _names(
+# These are kept even when they hold a sentence, which in an unknown field is taken as a sign of a prompt.
+NON_PROMPT_FIELDS = _names("user safety_identifier metadata litellm_metadata labels tags provider chat_template_kwargs")
+_SENTENCE = re.compile(rb'[^\s"](?: [^\s"]{1,40}){3}|[\x80-\xff]{24}|(?:\\u\w{4}){8}')  # Four words, or as much CJK.
+
+# These set how long the model thinks or how much it writes.
+EFFORT_FIELDS = _names(
     "thinking reasoning reasoning_effort output_config text verbosity speed generationConfig generation_config"
 )
-SWITCHES = _names("chat_template_kwargs enable_thinking think")  # templates' own, which can turn thinking off
-ROUTES = _names("models fallbacks")  # to other models than the one named
-TEMPLATE_ARGUMENTS = "chat_template_kwargs"  # switches, but also documents and instructions for the template to insert
-_DIALS = ("type", "effort", "enabled", "thinkingBudget", "thinking_budget", "thinkingLevel", "thinking_level")
-_TEMPLATE_MODES = _names("reasoning_effort reasoning_mode thinking_mode")  # each takes one of a few fixed words
-_OFF = ("none", "minimal", "MINIMAL", "disabled", False)  # the last also equals a budget of 0
+# These are the switches of a model's chat template, which can turn thinking off.
+TEMPLATE_SWITCH_FIELDS = _names("chat_template_kwargs enable_thinking think")
+# These route a call to other models than the one that it names.
+FALLBACK_MODEL_FIELDS = _names("models fallbacks")
+MODEL_SPECIFIC_FIELDS = EFFORT_FIELDS | TEMPLATE_SWITCH_FIELDS | FALLBACK_MODEL_FIELDS
+
+# This field holds switches, but also documents and instructions for the template to insert.
+TEMPLATE_ARGUMENTS_FIELD = "chat_template_kwargs"
+_TEMPLATE_MODES = _names("reasoning_effort reasoning_mode thinking_mode")  # Each takes one of a few fixed words.
+_EFFORT_KEYS = ("type", "effort", "enabled", "thinkingBudget", "thinking_budget", "thinkingLevel", "thinking_level")
+_OFF_VALUES = ("none", "minimal", "MINIMAL", "disabled", False)  # False also equals a budget of 0.
+_GEMINI_FORCES_TOOL = re.compile(rb'"mode"\s*:\s*"(?i:any)"')
 
 
-def cache_sharing_fields(envelope: Envelope) -> Fields:
-    """The fields of a summary call that repeats the view, so that the provider's cache serves it."""
-    kept = {name: _harmless(name, raw) for name, raw in envelope.fields.items() if name not in SPOILING}
-    return {name: raw for name, raw in kept.items() if raw}
+def cache_sharing_fields(envelope: Envelope) -> EncodedFields:
+    """Return the fields of a summary call that repeats the view, so that the provider's cache serves it."""
+    kept = {}
+    for name, raw in envelope.fields.items():
+        if name in DROPPED_FIELDS:
+            continue
+        if cleaned := _clean_field(name, raw):
+            kept[name] = cleaned
+    return kept
+
+
+def standalone_fields(envelope: Envelope, *, is_same_model: bool) -> EncodedFields:
+    """Return the fields of a summary call that sends the history as text to the client's own provider."""
+    kept = {name: raw for name, raw in cache_sharing_fields(envelope).items() if not _may_be_in_prompt(name, raw)}
+    if TEMPLATE_ARGUMENTS_FIELD in kept:
+        switches = _template_switches(envelope.field_value(TEMPLATE_ARGUMENTS_FIELD))
+        kept[TEMPLATE_ARGUMENTS_FIELD] = encode_json(switches)
+    if not is_same_model:
+        return {name: raw for name, raw in kept.items() if name not in MODEL_SPECIFIC_FIELDS}
+    return {
+        name: raw
+        for name, raw in kept.items()
+        if name not in EFFORT_FIELDS or _turns_effort_off(envelope.field_value(name))
+    }
+
+
+def other_provider_fields(envelope: Envelope, adapter: Adapter) -> EncodedFields:
+    """Return the fields of a summary call to another provider.
+
+    That provider would not know the client's fields, and must not learn who the user is.
+    """
+    names = ("model", "stream", "stream_options", *adapter.output_cap_fields)
+    return {name: envelope.fields[name] for name in names if name in envelope.fields}
 
 
 def has_prompt_fields(envelope: Envelope) -> bool:
     """Return whether any field besides the messages adds to the prompt, as a system prompt or a tool does."""
-    arguments = envelope.field_value(TEMPLATE_ARGUMENTS)
-    has_template_text = bool(arguments) and arguments != _switches_among(arguments)
-    return has_template_text or any(
-        _may_be_in_prompt(name, raw) for name, raw in cache_sharing_fields(envelope).items()
-    )
-
-
-def standalone_fields(envelope: Envelope, *, is_same_model: bool) -> Fields:
-    """For a transcript as text, sent to the same provider."""
-    kept = {name: raw for name, raw in cache_sharing_fields(envelope).items() if not _may_be_in_prompt(name, raw)}
-    if TEMPLATE_ARGUMENTS in kept:
-        kept[TEMPLATE_ARGUMENTS] = encode_json(_switches_among(envelope.field_value(TEMPLATE_ARGUMENTS)))
-    if not is_same_model:
-        return {name: raw for name, raw in kept.items() if name not in EFFORT | SWITCHES | ROUTES}
-    return {name: raw for name, raw in kept.items() if name not in EFFORT or _is_off(envelope.field_value(name))}
-
-
-def other_provider_fields(envelope: Envelope, dialect: Adapter) -> Fields:
-    """Another provider would not know the client's fields, and is not to learn who its user is."""
-    names = ("model", "stream", "stream_options", *dialect.output_cap_fields)
-    return {name: envelope.fields[name] for name in names if name in envelope.fields}
+    template_arguments = envelope.field_value(TEMPLATE_ARGUMENTS_FIELD)
+    if template_arguments and template_arguments != _template_switches(template_arguments):
+        return True
+    return any(_may_be_in_prompt(name, raw) for name, raw in cache_sharing_fields(envelope).items())
 
 
 def _may_be_in_prompt(name: str, raw: bytes) -> bool:
     """Return whether a field is known to add to the prompt, or is unknown and holds a sentence."""
-    return name in OF_THE_PROMPT or (name not in NOT_OF_THE_PROMPT and bool(_SENTENCE.search(raw)))
+    if name in PROMPT_FIELDS:
+        return True
+    return name not in NON_PROMPT_FIELDS and bool(_SENTENCE.search(raw))
 
 
-def _switches_among(arguments: Any) -> dict[str, Any]:
+def _template_switches(arguments: Any) -> JsonObject:
     """Return the arguments of a chat template that cannot put the client's text into the prompt."""
-    if not isinstance(arguments, dict):
-        return {}
-    return {name: value for name, value in arguments.items() if isinstance(value, int) or name in _TEMPLATE_MODES}
+    return {
+        name: value
+        for name, value in get_object(arguments).items()
+        if isinstance(value, int) or name in _TEMPLATE_MODES
+    }
 
 
-def _is_off(setting: Any) -> bool:
+def _turns_effort_off(setting: Any) -> bool:
+    """Return whether the value of one of `EFFORT_FIELDS` disables thinking or reduces it to the minimum."""
     setting = dig(setting, "thinkingConfig") or dig(setting, "thinking_config") or setting
-    return any(each in _OFF for each in (setting, *(dig(setting, name) for name in _DIALS)))
+    return setting in _OFF_VALUES or any(dig(setting, key) in _OFF_VALUES for key in _EFFORT_KEYS)
 
 
-def _harmless(name: str, raw: bytes) -> bytes:
-    """The field without what would spoil a summary; empty if that leaves nothing."""
+def _clean_field(name: str, raw: bytes) -> bytes:
+    """Remove what would spoil a summary from a field. The result is empty if nothing of the field is left."""
     if name in ("tool_choice", "function_call"):
-        choice = decode_lossless(raw)
-        return (
-            raw if (get_str(choice) or get_str(choice, "mode") or get_str(choice, "type")) in ("auto", "none") else b""
-        )
+        return b"" if _forces_tool_call(decode_lossless(raw)) else raw
     if name in ("toolConfig", "tool_config"):
-        return b"" if re.search(rb'"mode"\s*:\s*"(?i:any)"', raw) else raw
-    if name == "context_management":  # edits that clear results shape the cached prompt; compaction would end the turn
-        edits = [
-            edit for edit in get_list(decode_lossless(raw), "edits") if not get_str(edit, "type").startswith("compact")
-        ]
-        return encode_json(decode_lossless(raw) | {"edits": edits}) if edits else b""
-    if name in SPOILING_WITHIN and isinstance(value := decode_lossless(raw), dict):
-        rest = {
-            key: item for key, item in value.items() if key not in SPOILING_WITHIN[name] or item == {"type": "text"}
-        }
-        return encode_json(rest) if rest else b""
+        return b"" if _GEMINI_FORCES_TOOL.search(raw) else raw
+    if name == "context_management":
+        return _without_provider_compaction(raw)
+    if name in DROPPED_SUBFIELDS:
+        return _without_subfields(raw, DROPPED_SUBFIELDS[name])
     return raw
+
+
+def _forces_tool_call(choice: Any) -> bool:
+    mode = get_str(choice) or get_str(choice, "mode") or get_str(choice, "type")
+    return mode not in ("auto", "none")
+
+
+def _without_provider_compaction(raw: bytes) -> bytes:
+    """Drop the context edits that compact, which would end the turn. Those that clear results shape the cache."""
+    management = decode_lossless(raw)
+    edits = [edit for edit in get_list(management, "edits") if not get_str(edit, "type").startswith("compact")]
+    return encode_json(management | {"edits": edits}) if edits else b""
+
+
+def _without_subfields(raw: bytes, dropped: tuple[str, ...]) -> bytes:
+    """Drop some members of an object. A format of plain text does no harm, so it stays."""
+    value = decode_lossless(raw)
+    if not isinstance(value, dict):
+        return raw
+    kept = {key: member for key, member in value.items() if key not in dropped or member == {"type": "text"}}
+    return encode_json(kept) if kept else b""

@@ -1,4 +1,4 @@
-"""What a provider says that a call used."""
+"""The tokens and the cost that a provider reports for a call."""
 
 from __future__ import annotations
 
@@ -7,119 +7,164 @@ from typing import Any
 
 from onward.json_codec import dig, get_count, get_str
 
-TIER_CHARACTERS = 40
-TICKS = 10**10  # in xAI's dollar
-MOST_DOLLARS = 10_000  # a larger cost for one call is in some other unit
+MAX_TIER_CHARACTERS = 40  # A tier's name is the provider's text, and is stored with each event.
+TICKS_PER_DOLLAR = 10**10  # xAI states costs in ticks.
+MAX_CALL_DOLLARS = 10_000  # A larger cost for one call must be in some other unit.
+
+_CACHE_READ_FIELDS = ("cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+_SERVER_TOOL_FIELDS = ("server_tool_use", "server_tool_use_details", "num_server_side_tools_used", "num_sources_used")
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    prompt: int = 0  # as billed: tokens read from the cache and written to it included
-    cached: int = 0  # read from the cache
+    """A provider's account of one call, in the same terms for every API. The counts are tokens.
+
+    Attributes:
+        prompt: The input as billed, including what was read from the cache and written to it.
+        cached: The input that was read from the cache.
+        output: The output, including reasoning.
+        written: The input that was written to the cache.
+        written_long: The part of `written` with the longer lifetime, which is Anthropic's hour or OpenAI's twelve.
+        reports_cache: Whether the reply had a figure for cached tokens, even a zero.
+        is_adjusted: Whether the server ran tools or edited the context, so that `prompt` is not the size of the view.
+        first_pass: The size of the view, where an adjusted reply states it separately.
+        is_final: False while a later event of the stream may still show that the usage is adjusted.
+        reasoning: The part of `output` that was reasoning.
+        tier: The service tier or speed, as the provider names it.
+        dollars: The cost, if the provider states it.
+        withheld_reasoning: The ids of the reasoning items that were sent, but not shown to the model.
+        has_stale_reasoning: Whether any of them was withheld because the messages before it had changed.
+    """
+
+    prompt: int = 0
+    cached: int = 0
     output: int = 0
-    written: int = 0  # to the cache
-    written_long: int = 0  # of those, for the longer lifetime: Anthropic's hour, OpenAI's twelve
-    reports_cache: bool = False  # the reply had a figure for cached tokens, if only zero
-    is_adjusted: bool = (
-        False  # the server ran tools or edited the context, so `prompt` is not the size of what was sent
-    )
-    first_pass: int = 0  # that size, where the reply gives it apart
-    is_final: bool = True  # False while a stream may yet say that it is adjusted
-    reasoning: int = 0  # of `output`
-    tier: str = ""  # of service, or speed, as the provider names it
-    dollars: float | None = None  # the cost that the provider states
-    withheld_reasoning: tuple[str, ...] = ()  # the ids of reasoning items that were sent, but not shown to the model
-    has_stale_reasoning: bool = False  # some were withheld because the messages before them had changed
+    written: int = 0
+    written_long: int = 0
+    reports_cache: bool = False
+    is_adjusted: bool = False
+    first_pass: int = 0
+    is_final: bool = True
+    reasoning: int = 0
+    tier: str = ""
+    dollars: float | None = None
+    withheld_reasoning: tuple[str, ...] = ()
+    has_stale_reasoning: bool = False
 
     @property
     def sent_tokens(self) -> int:
-        """Of the prompt as it was sent; 0 if the reply does not show it."""
-        return self.first_pass or (0 if self.is_adjusted else self.prompt)
+        """The size of the prompt as it was sent, or 0 if the reply does not show it."""
+        if self.first_pass:
+            return self.first_pass
+        return 0 if self.is_adjusted else self.prompt
 
     def plus(self, other: Usage) -> Usage:
-        costs = [each.dollars for each in (self, other) if each.prompt]
+        """Return the billed total of two calls. Its cost is known only if that of each billed call is."""
+        costs = [usage.dollars for usage in (self, other) if usage.prompt]
+        dollars = None
+        if costs and None not in costs:
+            dollars = sum(filter(None, costs))
         return Usage(
-            self.prompt + other.prompt,
-            self.cached + other.cached,
-            self.output + other.output,
-            self.written + other.written,
-            self.written_long + other.written_long,
-            self.reports_cache or other.reports_cache,
+            prompt=self.prompt + other.prompt,
+            cached=self.cached + other.cached,
+            output=self.output + other.output,
+            written=self.written + other.written,
+            written_long=self.written_long + other.written_long,
+            reports_cache=self.reports_cache or other.reports_cache,
             reasoning=self.reasoning + other.reasoning,
             tier=other.tier or self.tier,
-            dollars=sum(filter(None, costs)) if costs and None not in costs else None,
+            dollars=dollars,
         )
 
-    def merged(self, other: Usage) -> Usage:
-        """Figures in a stream are cumulative, and an event may carry only some of them."""
+    def updated_with(self, later: Usage) -> Usage:
+        """Apply a later event of the same stream. Its figures are cumulative, and it may carry only some of them."""
         return Usage(
-            max(other.prompt, self.prompt),
-            other.cached or self.cached,
-            other.output or self.output,
-            other.written or self.written,
-            other.written_long or self.written_long,
-            self.reports_cache or other.reports_cache,
-            self.is_adjusted or other.is_adjusted,
-            other.first_pass or self.first_pass,
-            other.is_final,
-            other.reasoning or self.reasoning,
-            other.tier or self.tier,
-            self.dollars if other.dollars is None else other.dollars,
-            other.withheld_reasoning or self.withheld_reasoning,
-            self.has_stale_reasoning or other.has_stale_reasoning,
+            prompt=max(later.prompt, self.prompt),
+            cached=later.cached or self.cached,
+            output=later.output or self.output,
+            written=later.written or self.written,
+            written_long=later.written_long or self.written_long,
+            reports_cache=later.reports_cache or self.reports_cache,
+            is_adjusted=later.is_adjusted or self.is_adjusted,
+            first_pass=later.first_pass or self.first_pass,
+            is_final=later.is_final,
+            reasoning=later.reasoning or self.reasoning,
+            tier=later.tier or self.tier,
+            dollars=self.dollars if later.dollars is None else later.dollars,
+            withheld_reasoning=later.withheld_reasoning or self.withheld_reasoning,
+            has_stale_reasoning=later.has_stale_reasoning or self.has_stale_reasoning,
         )
 
 
-def read_usage(usage: Any, prompt: int, output: int, tier: str = "") -> Usage:
-    """Gateways mix the vendors' names for the cache's figures, so every API is read for all of them."""
+def parse_usage(usage: Any, prompt: int, output: int, tier: str = "") -> Usage:
+    """Read a reply's `usage` object, given the prompt and output tokens that the adapter has found in it.
+
+    Gateways mix the vendors' field names, so every API's object is searched for all of them.
+    """
     details = dig(usage, "prompt_tokens_details") or dig(usage, "input_tokens_details")
-    reads = [dig(details, "cached_tokens"), *(dig(usage, name) for name in _READS)]
+    cache_reads = [dig(details, "cached_tokens"), *(dig(usage, name) for name in _CACHE_READ_FIELDS)]
+    cached = max(map(get_count, cache_reads))
+    if cached > prompt:  # This gateway must be leaving cached tokens out of the prompt.
+        prompt += cached
     written = get_count(details, "cache_write_tokens") or get_count(usage, "cache_creation_input_tokens")
     written_long = (
         get_count(usage, "cache_creation", "ephemeral_1h_input_tokens")
         or get_count(details, "cache_write_tokens_details", "ttl_12h_tokens")
         or get_count(details, "cache_creation_token_details", "ephemeral_1h_input_tokens")  # LiteLLM
     )
-    cached = max(map(get_count, reads))
-    if cached > prompt:  # so this gateway leaves them out of the prompt
-        prompt += cached
-    ran_tools = any(_counts_any(dig(usage, name)) for name in _SERVER_TOOLS)
-    reasoning = max(get_count(usage, f"{name}_tokens_details", "reasoning_tokens") for name in ("completion", "output"))
-    # xAI's and Gemini's figure for output leaves reasoning out, and only the total shows that.
-    beside = get_count(usage, "total_tokens") - prompt - output
-    if beside > 0 and (beside == reasoning or beside not in (cached, written, cached + written)):
-        output += min(beside, reasoning or beside)  # but a gateway may have added the cache's figures to its total
+    reasoning = max(
+        get_count(usage, "completion_tokens_details", "reasoning_tokens"),
+        get_count(usage, "output_tokens_details", "reasoning_tokens"),
+    )
+    surplus = get_count(usage, "total_tokens") - prompt - output
     return Usage(
-        prompt,
-        cached,
-        output,
-        written,
-        written_long,
-        reports_cache=any(type(read) is int for read in reads),
-        is_adjusted=ran_tools,
+        prompt=prompt,
+        cached=cached,
+        output=output + _unreported_output(surplus, reasoning, cached, written),
+        written=written,
+        written_long=written_long,
+        reports_cache=any(type(figure) is int for figure in cache_reads),
+        is_adjusted=any(_has_positive_count(dig(usage, name)) for name in _SERVER_TOOL_FIELDS),
         reasoning=reasoning,
-        tier=read_service_tier(usage) or tier[:TIER_CHARACTERS],
+        tier=read_service_tier(usage) or tier[:MAX_TIER_CHARACTERS],
         dollars=_stated_cost(usage),
     )
 
 
 def read_service_tier(usage: Any) -> str:
-    return ("fast" if dig(usage, "speed") == "fast" else get_str(usage, "service_tier"))[:TIER_CHARACTERS]
+    """Return the service tier that a `usage` object names. Anthropic's fast mode counts as a tier."""
+    if dig(usage, "speed") == "fast":
+        return "fast"
+    return get_str(usage, "service_tier")[:MAX_TIER_CHARACTERS]
+
+
+def _unreported_output(surplus: int, reasoning: int, cached: int, written: int) -> int:
+    """Return the output tokens that show only as a `surplus` of the total over the prompt and the output.
+
+    xAI and Gemini leave reasoning out of their figure for output. But a surplus can also mean that a gateway has added
+    the cache's figures to its total.
+    """
+    if surplus <= 0:
+        return 0
+    if surplus != reasoning and surplus in (cached, written, cached + written):
+        return 0
+    return min(surplus, reasoning) if reasoning else surplus
 
 
 def _stated_cost(usage: Any) -> float | None:
-    """With one's own key at OpenRouter, `cost` is only its fee."""
+    """Return the cost in dollars that a `usage` object states, or None if it states none that is plausible."""
     if ticks := get_count(usage, "cost_in_usd_ticks"):
-        return min(ticks, MOST_DOLLARS * TICKS) / TICKS
+        return min(ticks, MAX_CALL_DOLLARS * TICKS_PER_DOLLAR) / TICKS_PER_DOLLAR
     costs = [dig(usage, "cost")]
-    if dig(usage, "is_byok") is True:
+    if dig(usage, "is_byok") is True:  # With the user's own provider key, OpenRouter's `cost` is only its fee.
         costs.append(dig(usage, "cost_details", "upstream_inference_cost"))
-    return float(sum(costs)) if all(type(each) in (int, float) and 0 <= each < MOST_DOLLARS for each in costs) else None
+    if all(type(cost) in (int, float) and 0 <= cost < MAX_CALL_DOLLARS for cost in costs):
+        return float(sum(costs))
+    return None
 
 
-def _counts_any(counts: Any) -> bool:
-    return any(map(get_count, counts.values() if isinstance(counts, dict) else [counts]))
-
-
-_SERVER_TOOLS = ("server_tool_use", "server_tool_use_details", "num_server_side_tools_used", "num_sources_used")
-_READS = ("cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+def _has_positive_count(counts: Any) -> bool:
+    """Return whether a value is a positive count, or an object that holds one."""
+    if isinstance(counts, dict):
+        return any(map(get_count, counts.values()))
+    return bool(get_count(counts))

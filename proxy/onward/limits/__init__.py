@@ -1,1 +1,6 @@
-"""Finding out what a model can take: from the settings, its server, a bundled table and its errors."""
+"""Finding out how much a model can take.
+
+A window comes from the first of these that knows it: the settings, the model's own server (`discovery`), and a bundled
+table of hosted models (`table`). The provider's errors can then lower it. `registry` combines these sources, and keeps
+what is known of each model.
+"""

@@ -1,192 +1,270 @@
-"""Asks a server for the window that it has loaded.
+"""Asking a server for the window with which it has loaded a model.
 
-The model listing comes first, since most servers state the window there. The others are told apart by the
-shape of their own routes' replies, because many answer 200 to any path. A trained maximum is never taken for
-the window: a server may load a fraction of it and then truncate in silence. No answer is better than that one.
+The model listing comes first, since most servers state the window there. Each other kind of server has a probe, which
+recognises it by the shape of its replies, because many servers answer 200 to any path.
+
+The length that a model was trained for is never taken for its window. A server may load a fraction of that length and
+then truncate prompts in silence, so having no answer is better than having that one.
 """
+
+from __future__ import annotations
 
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from enum import StrEnum
 from urllib.parse import quote
 
-from onward.limits.table import without_route
+from onward.json_codec import JsonObject, dig, get_count, get_list, get_object, get_objects, get_str
+from onward.limits.table import strip_routing_suffix
 
-# (method, path on the upstream's origin, JSON body) -> the parsed JSON of a 200, else None. It never raises.
+# Takes a method, a path on the upstream's origin and a JSON body. Returns the parsed reply to a 200, or else None.
 Fetch = Callable[[str, str, Mapping[str, object] | None], Awaitable[object | None]]
+
+
+class LimitSource(StrEnum):
+    """Where a discovered window was stated. The values are shown to the user."""
+
+    NONE = ""
+    LISTING = "model listing"
+    VLLM = "vLLM"
+    SGLANG = "SGLang"
+    LLAMA_CPP = "llama.cpp"
+    OLLAMA = "Ollama"
+    LM_STUDIO = "LM Studio"
+    LITELLM = "LiteLLM"
+    TGI = "TGI"
 
 
 @dataclass(frozen=True)
 class DiscoveredLimits:
+    """What a server says about one model.
+
+    Attributes:
+        total: The window in tokens, for the prompt and the output together.
+        input: The limit on the prompt alone, in tokens.
+        slots: How many requests the server runs at once.
+        source: The kind of server, or of reply, that stated this.
+        is_settled: False while the answer may soon change, as it does when the model is first loaded.
+        shares_buffer: Whether the slots draw on one window, so that all are aborted when it is full.
+        is_local: Whether the server is self-hosted, so that the table of hosted models does not apply.
+    """
+
     total: int | None = None
     input: int | None = None
     slots: int | None = None
-    source: str = ""
-    is_settled: bool = True  # False while the answer may soon change, as before a model is loaded
-    shares_buffer: bool = False  # its slots draw on one window, and all are aborted when that is full
-    is_local: bool = False  # a self-hosted server, to which the table of hosted models does not apply
+    source: LimitSource = LimitSource.NONE
+    is_settled: bool = True
+    shares_buffer: bool = False
+    is_local: bool = False
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether the server stated either limit."""
+        return bool(self.total or self.input)
 
 
-_DEFAULT_SLOTS = 4  # of llama-server without -np, when they share one buffer. Its routes do not say whether they do.
-_WINDOW_TOKENS = range(64, 1_000_000_000)  # outside this lie placeholders for "unknown" and "unlimited"
-_VERSION = re.compile(r"/v\d+[a-z\d]*$")
+# Without `-np`, llama-server runs this many slots on one shared buffer. Its routes do not say whether it was given.
+LLAMA_CPP_DEFAULT_SLOTS = 4
+# Outside this range lie the placeholders for "unknown" and "unlimited".
+PLAUSIBLE_WINDOW_TOKENS = range(64, 1_000_000_000)
 
-# Where a model's card states its limits. Of several the smallest holds: a router may pick that provider.
+# A card is one model's entry in a listing. Of several limits in it the smallest holds, as a router may pick any route.
 _TOTAL_FIELDS = (
-    "max_model_len",  # vLLM, SGLang
-    "meta.n_ctx",  # llama.cpp
-    "context_length",  # OpenRouter, Together
-    "top_provider.context_length",  # OpenRouter
-    "context_window",  # Groq
-    "max_context_length",  # Mistral
-    "capabilities.limits.max_context_window_tokens",  # Copilot
+    ("max_model_len",),  # vLLM, SGLang
+    ("meta", "n_ctx"),  # llama.cpp
+    ("context_length",),  # OpenRouter, Together
+    ("top_provider", "context_length"),  # OpenRouter
+    ("context_window",),  # Groq
+    ("max_context_length",),  # Mistral
+    ("capabilities", "limits", "max_context_window_tokens"),  # Copilot
 )
 _INPUT_FIELDS = (
-    "max_input_tokens",  # Anthropic, LiteLLM
-    "capabilities.limits.max_prompt_tokens",  # Copilot
-    "inputTokenLimit",  # Gemini
+    ("max_input_tokens",),  # Anthropic, LiteLLM
+    ("capabilities", "limits", "max_prompt_tokens"),  # Copilot
+    ("inputTokenLimit",),  # Gemini
 )
-_SELF_HOSTED_OWNERS = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
+_SERVERS_BY_OWNER = {"vllm": LimitSource.VLLM, "sglang": LimitSource.SGLANG, "llamacpp": LimitSource.LLAMA_CPP}
+_SERVERS_THAT_IGNORE_MODEL_NAMES = (LimitSource.LLAMA_CPP, LimitSource.SGLANG)
+_VERSION_SUFFIX = re.compile(r"/v\d+[a-z\d]*$")
+_OLLAMA_NUM_CTX = re.compile(r"^num_ctx\s+(\d{1,9})\s*$", re.MULTILINE)
 
 
-async def discover_limits(fetch: Fetch, api_path: str, model: str, hosted: bool) -> DiscoveredLimits:
-    """`api_path` stands for /v1 at this upstream. A `hosted` API is asked about its models and nothing else."""
+async def discover_limits(fetch: Fetch, api_path: str, model: str, is_hosted: bool) -> DiscoveredLimits:
+    """Find what a server says about `model`.
+
+    `api_path` is the server's equivalent of /v1. A hosted API is asked about its models and nothing else.
+    """
     api_path = api_path.rstrip("/")
     listing = await fetch("GET", f"{api_path}/models", None)
-    listed = _from_listing(listing, model, hosted)
-    if hosted:
-        return listed if _has_limit(listed) else await _hosted_card(fetch, api_path, model, listing)
-    root = _VERSION.sub("", api_path)
-    if listed.source == "llama.cpp":  # only /props tells the number of slots
-        props = await _llama_cpp(fetch, root, model) or replace(listed, is_settled=_has_limit(listed))
-        return replace(listed, slots=props.slots, shares_buffer=props.shares_buffer) if _has_limit(listed) else props
-    if _has_limit(listed):
+    listed = _read_listing(listing, model, is_hosted)
+    root = _VERSION_SUFFIX.sub("", api_path)
+    if listed.source is LimitSource.LLAMA_CPP:
+        return await _complete_llama_cpp(fetch, root, model, listed)
+    if listed.has_limit:
         return listed
-    answers = [found for found in await asyncio.gather(*(probe(fetch, root, model) for probe in _PROBES)) if found]
-    return next(filter(_has_limit, answers), answers[0] if answers else listed)
+    if is_hosted:
+        return await _fetch_hosted_card(fetch, api_path, model, listing)
+    # These are in order of trust, because some servers imitate Ollama's routes beside their own.
+    probes = (_probe_llama_cpp, _probe_lm_studio, _probe_tgi, _probe_ollama, _probe_litellm)
+    answers = [answer for answer in await asyncio.gather(*(probe(fetch, root, model) for probe in probes)) if answer]
+    for answer in answers:
+        if answer.has_limit:
+            return answer
+    return answers[0] if answers else listed
 
 
-def _from_listing(listing: object, model: str, hosted: bool) -> DiscoveredLimits:
-    cards = _objects(listing) or _objects(_at(listing, "data")) or _objects(_at(listing, "models"))
-    card = _named(cards, model, "id", "name", "aliases") or _named(cards, without_route(model), "id")
-    owner = "" if hosted or not cards else _SELF_HOSTED_OWNERS.get(str((card or cards[0]).get("owned_by")), "")
-    if not card and owner in ("llama.cpp", "SGLang") and len(cards) == 1:  # these answer to any model name
+# The model listing
+
+
+def _read_listing(listing: object, model: str, is_hosted: bool) -> DiscoveredLimits:
+    """Read the model's card in a listing, and recognise a self-hosted server by the owner that it names."""
+    cards = get_objects(listing) or get_objects(listing, "data") or get_objects(listing, "models")
+    card = _find_card(cards, model, "id", "name", "aliases") or _find_card(cards, strip_routing_suffix(model), "id")
+    server = None
+    if cards and not is_hosted:
+        server = _SERVERS_BY_OWNER.get(get_str(card or cards[0], "owned_by"))
+    if server is None:
+        return _read_card(card)
+    if not card and server in _SERVERS_THAT_IGNORE_MODEL_NAMES and len(cards) == 1:
         card = cards[0]
-    if owner == "vLLM" and card and not card.get("max_model_len"):  # an adapter has its base model's window
-        card = _named(cards, str(card.get("parent")), "id")
-    found = _from_card(card)
-    return replace(found, source=owner, is_local=True) if owner else found
+    if card and server is LimitSource.VLLM and not card.get("max_model_len"):
+        card = _find_card(cards, str(card.get("parent")), "id")  # A LoRA adapter has its base model's window.
+    return replace(_read_card(card), source=server, is_local=True)
 
 
-def _from_card(card: object) -> DiscoveredLimits:
-    total = _smallest(*(_at(card, field) for field in _TOTAL_FIELDS))
-    limit = _smallest(*(_at(card, field) for field in _INPUT_FIELDS))
-    if _at(card, "compatibility_type"):  # LM Studio's older listing, where max_context_length is the trained one
-        loaded = _smallest(_at(card, "loaded_context_length"))
-        return DiscoveredLimits(loaded, source="LM Studio", is_settled=bool(loaded), is_local=True)
-    return DiscoveredLimits(total, limit, source="model listing" if total or limit else "")
-
-
-async def _hosted_card(fetch: Fetch, api_path: str, model: str, listing: object) -> DiscoveredLimits:
-    """The model's own route resolves an alias, and reaches past a listing's first page."""
-    if _at(listing, "has_more") is None or not model.strip("."):
+def _read_card(card: object) -> DiscoveredLimits:
+    if dig(card, "compatibility_type"):  # In LM Studio's older listing, `max_context_length` is the trained length.
+        return _lm_studio_limits(_smallest_window(dig(card, "loaded_context_length")))
+    total = _smallest_window(*(dig(card, *path) for path in _TOTAL_FIELDS))
+    input_limit = _smallest_window(*(dig(card, *path) for path in _INPUT_FIELDS))
+    if not total and not input_limit:
         return DiscoveredLimits()
-    return _from_card(await fetch("GET", f"{api_path}/models/{quote(model, safe='')}", None))
+    return DiscoveredLimits(total, input_limit, source=LimitSource.LISTING)
 
 
-async def _llama_cpp(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
+async def _fetch_hosted_card(fetch: Fetch, api_path: str, model: str, listing: object) -> DiscoveredLimits:
+    """Ask a paged API for the model's own card, which resolves an alias and reaches past the first page."""
+    is_paged = dig(listing, "has_more") is not None
+    if not is_paged or not model.strip("."):  # A name of dots alone would lead to another path.
+        return DiscoveredLimits()
+    return _read_card(await fetch("GET", f"{api_path}/models/{_quote_model(model)}", None))
+
+
+# The probes. Each returns None unless the server is of its kind.
+
+
+async def _complete_llama_cpp(fetch: Fetch, root: str, model: str, listed: DiscoveredLimits) -> DiscoveredLimits:
+    """Add to llama.cpp's listing what only its /props route tells, such as the number of slots."""
+    props = await _probe_llama_cpp(fetch, root, model)
+    if props is None:
+        return listed if listed.has_limit else replace(listed, is_settled=False)
+    if not listed.has_limit:
+        return props
+    return replace(listed, slots=props.slots, shares_buffer=props.shares_buffer)
+
+
+async def _probe_llama_cpp(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
     props = await fetch("GET", f"{root}/props", None)
-    if _at(props, "role") == "router":  # its own figures describe no model; asking must not load one
-        props = await fetch("GET", f"{root}/props?model={quote(model, safe='')}&autoload=false", None)
-        if not isinstance(_at(props, "default_generation_settings"), dict):
-            return DiscoveredLimits(source="llama.cpp", is_settled=False, is_local=True)
-    if not isinstance(_at(props, "default_generation_settings"), dict):
-        return None
-    total = _smallest(_at(props, "default_generation_settings.n_ctx"))
-    slots = _at(props, "total_slots")
-    slots = slots if type(slots) is int and slots > 0 else None
-    is_shared = slots == _DEFAULT_SLOTS or _at(props, "kv_unified") is True
+    is_router = dig(props, "role") == "router"
+    if is_router:  # A router's own figures describe no model, and asking about a model must not load it.
+        props = await fetch("GET", f"{root}/props?model={_quote_model(model)}&autoload=false", None)
+    settings = dig(props, "default_generation_settings")
+    if not isinstance(settings, dict):
+        return DiscoveredLimits(source=LimitSource.LLAMA_CPP, is_settled=False, is_local=True) if is_router else None
+    total = _smallest_window(settings.get("n_ctx"))
+    slots = get_count(props, "total_slots") or None
     return DiscoveredLimits(
-        total, slots=slots, source="llama.cpp", is_settled=bool(total), shares_buffer=is_shared, is_local=True
+        total,
+        slots=slots,
+        source=LimitSource.LLAMA_CPP,
+        is_settled=bool(total),
+        shares_buffer=slots == LLAMA_CPP_DEFAULT_SLOTS or dig(props, "kv_unified") is True,
+        is_local=True,
     )
 
 
-async def _ollama(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
-    running = _at(await fetch("GET", f"{root}/api/ps", None), "models")
+async def _probe_ollama(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
+    running = dig(await fetch("GET", f"{root}/api/ps", None), "models")
     if not isinstance(running, list):
         return None
-    cards = _objects(running)
-    loaded = _named(cards, model, "name", "model") or _named(cards, f"{model}:latest", "name", "model")
-    if total := _smallest(_at(loaded, "context_length")):
-        return DiscoveredLimits(total, source="Ollama", is_local=True)
-    # The Modelfile's num_ctx is what will be loaded. Without one, that depends on the machine's memory.
-    shown = await fetch("POST", f"{root}/api/show", {"model": model})
-    configured = re.search(r"^num_ctx\s+(\d{1,9})\s*$", str(_at(shown, "parameters")), re.MULTILINE)
-    if configured:
-        trained = _at(shown, "model_info")
-        ceilings = [v for k, v in trained.items() if k.endswith(".context_length")] if isinstance(trained, dict) else []
-        total = _smallest(int(configured[1])) and _smallest(int(configured[1]), *ceilings)
-    return DiscoveredLimits(total, source="Ollama", is_settled=loaded is not None, is_local=True)
+    cards = get_objects(running)
+    loaded = _find_card(cards, model, "name", "model") or _find_card(cards, f"{model}:latest", "name", "model")
+    if total := _smallest_window(dig(loaded, "context_length")):
+        return DiscoveredLimits(total, source=LimitSource.OLLAMA, is_local=True)
+    details = await fetch("POST", f"{root}/api/show", {"model": model})
+    total = _modelfile_window(details)
+    return DiscoveredLimits(total, source=LimitSource.OLLAMA, is_settled=loaded is not None, is_local=True)
 
 
-async def _lm_studio(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
+def _modelfile_window(details: object) -> int | None:
+    """Return the window that Ollama will load, if the Modelfile sets it. Otherwise that depends on free memory."""
+    num_ctx = _OLLAMA_NUM_CTX.search(get_str(details, "parameters"))
+    if not num_ctx or int(num_ctx[1]) not in PLAUSIBLE_WINDOW_TOKENS:
+        return None
+    trained = [value for key, value in get_object(details, "model_info").items() if key.endswith(".context_length")]
+    return _smallest_window(int(num_ctx[1]), *trained)
+
+
+async def _probe_lm_studio(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
     listing = await fetch("GET", f"{root}/api/v1/models", None)
-    cards = [card for card in _objects(_at(listing, "models")) if "loaded_instances" in card]
+    cards = [card for card in get_objects(listing, "models") if "loaded_instances" in card]
     if not cards:
-        older = _objects(_at(await fetch("GET", f"{root}/api/v0/models", None), "data"))
-        if not any("compatibility_type" in card for card in older):
-            return None
-        total = _smallest(_at(_named(older, model, "id"), "loaded_context_length"))
+        return await _probe_older_lm_studio(fetch, root, model)
+    # The name is that of one loaded instance, or that of a model which may have several.
+    all_instances = [instance for card in cards for instance in get_objects(card, "loaded_instances")]
+    if named_instance := _find_card(all_instances, model, "id"):
+        instances = [named_instance]
     else:
-        instance = _named([each for card in cards for each in _objects(card["loaded_instances"])], model, "id")
-        instances = [instance] if instance else _objects(_at(_named(cards, model, "key"), "loaded_instances"))
-        total = _smallest(*(_at(each, "config.context_length") for each in instances))
-    return DiscoveredLimits(total, source="LM Studio", is_settled=bool(total), is_local=True)
+        instances = get_objects(_find_card(cards, model, "key"), "loaded_instances")
+    return _lm_studio_limits(_smallest_window(*(dig(instance, "config", "context_length") for instance in instances)))
 
 
-async def _litellm(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
-    deployments = _objects(_at(await fetch("GET", f"{root}/model/info", None), "data"))
-    limit = _smallest(*(_at(d, "model_info.max_input_tokens") for d in deployments if d.get("model_name") == model))
-    return DiscoveredLimits(input=limit, source="LiteLLM") if limit else None
+async def _probe_older_lm_studio(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
+    cards = get_objects(await fetch("GET", f"{root}/api/v0/models", None), "data")
+    if not any("compatibility_type" in card for card in cards):
+        return None
+    return _lm_studio_limits(_smallest_window(dig(_find_card(cards, model, "id"), "loaded_context_length")))
 
 
-async def _tgi(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
+def _lm_studio_limits(loaded_window: int | None) -> DiscoveredLimits:
+    return DiscoveredLimits(loaded_window, source=LimitSource.LM_STUDIO, is_settled=bool(loaded_window), is_local=True)
+
+
+async def _probe_litellm(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
+    deployments = get_objects(await fetch("GET", f"{root}/model/info", None), "data")
+    matching = [deployment for deployment in deployments if deployment.get("model_name") == model]
+    input_limit = _smallest_window(*(dig(deployment, "model_info", "max_input_tokens") for deployment in matching))
+    if not input_limit:
+        return None
+    return DiscoveredLimits(input=input_limit, source=LimitSource.LITELLM)
+
+
+async def _probe_tgi(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
     info = await fetch("GET", f"{root}/info", None)
-    total = _smallest(_at(info, "max_total_tokens"))
-    limit = _smallest(_at(info, "max_input_tokens"), _at(info, "max_input_length"))
-    return DiscoveredLimits(total, limit, source="TGI", is_local=True) if total else None
+    total = _smallest_window(dig(info, "max_total_tokens"))
+    if not total:
+        return None
+    input_limit = _smallest_window(dig(info, "max_input_tokens"), dig(info, "max_input_length"))
+    return DiscoveredLimits(total, input_limit, source=LimitSource.TGI, is_local=True)
 
 
-# In order of trust: some servers imitate Ollama's routes beside their own.
-_PROBES = (_llama_cpp, _lm_studio, _tgi, _ollama, _litellm)
+def _smallest_window(*values: object) -> int | None:
+    """Return the smallest of the values that is a plausible number of tokens."""
+    return min((value for value in values if type(value) is int and value in PLAUSIBLE_WINDOW_TOKENS), default=None)
 
 
-def _has_limit(found: DiscoveredLimits) -> bool:
-    return bool(found.total or found.input)
-
-
-def _at(value: object, path: str) -> object:
-    for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _objects(value: object) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _smallest(*values: object) -> int | None:
-    return min((value for value in values if type(value) is int and value in _WINDOW_TOKENS), default=None)
-
-
-def _named(cards: Sequence[dict[str, Any]], model: str, *fields: str) -> dict[str, Any] | None:
-    """The card that bears the model's name. An earlier field wins, so that an alias never hides an id."""
+def _find_card(cards: Sequence[JsonObject], model: str, *name_fields: str) -> JsonObject | None:
+    """Return the card that bears the model's name. An earlier field wins, so that an alias never hides an id."""
     wanted = {model.lower(), f"models/{model.lower()}"}
-    for field in fields:
+    for name_field in name_fields:
         for card in cards:
-            names = card[field] if isinstance(card.get(field), list) else [card.get(field)]
+            names = get_list(card, name_field) or [card.get(name_field)]
             if any(isinstance(name, str) and name.lower() in wanted for name in names):
                 return card
     return None
+
+
+def _quote_model(model: str) -> str:
+    return quote(model, safe="", errors="replace")

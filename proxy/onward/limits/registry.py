@@ -1,4 +1,4 @@
-"""What is known about each model: its window (configured, discovered, looked up or learned) and its habits."""
+"""What this process knows about each model: its declared window, and the limits that errors have taught."""
 
 from __future__ import annotations
 
@@ -8,132 +8,171 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-import orjson
 from cachetools import LRUCache
 
 from onward.core.budget import BUNDLED_SOURCE, Window, smallest_limit
 from onward.core.model_state import ModelState
 from onward.core.records import LearnedLimits
 from onward.errors import StoreError
-from onward.limits import table
+from onward.json_codec import encode_json
 from onward.limits.discovery import DiscoveredLimits, discover_limits
+from onward.limits.table import lookup_window
 from onward.store.sql_store import SqlStore
 from onward.upstream.client import NETWORK_ERRORS, Target, UpstreamError
-from onward.upstream.headers import is_credential
+from onward.upstream.headers import is_credential_header
 from onward.upstream.reply import read_json
 
-PROBE_SECONDS = 1.5  # for each request of a discovery
-SETTLED_SECONDS, UNSETTLED_SECONDS = 300.0, 1.0  # until the server is asked again
-STATED_SECONDS, GUESSED_SECONDS = 24 * 3600.0, 3600.0  # how long a learned limit holds
-KEPT_MODELS = 2048
+PROBE_TIMEOUT_SECONDS = 1.5  # For each request of a discovery, which a model's first call has to wait for.
+SETTLED_REFRESH_SECONDS = (
+    300.0  # A server is asked again after this long, in case it was restarted with another window.
+)
+UNSETTLED_REFRESH_SECONDS = 1.0  # It is asked this much sooner while it is loading the model, or cannot be reached.
+STATED_LIMIT_SECONDS = 24 * 3600.0  # A limit that an error stated holds for this long.
+GUESSED_LIMIT_SECONDS = 3600.0  # A limit that Onward only inferred holds for this long.
+MIN_EXPIRY_STEP_SECONDS = 0.001  # Each change moves the expiry on by at least this much, which orders the changes.
+MAX_MODELS = 2048  # Clients choose the names, so the number that is remembered must be bounded.
 
 
 @dataclass(slots=True)
-class _Entry:
-    known: ModelState = field(default_factory=ModelState)
+class _ModelEntry:
+    state: ModelState = field(default_factory=ModelState)
     discovered: DiscoveredLimits | None = None
-    stale_at: float = 0.0
-    asking: asyncio.Task[None] | None = None
+    refresh_at: float = 0.0  # The server is asked again from this time on the monotonic clock.
+    discovery: asyncio.Task[None] | None = None  # This is set while the server is being asked.
 
 
 class ModelRegistry:
-    def __init__(self, configured: Callable[[str], Window | None], store: SqlStore) -> None:
-        self._configured = configured
+    """Keeps the state of each model, by a target's `model_key`.
+
+    `configured_window` returns the window that the settings give for a model's name, if they give one.
+    """
+
+    def __init__(self, configured_window: Callable[[str], Window | None], store: SqlStore) -> None:
+        self._configured_window = configured_window
         self._store = store
-        self._entries: LRUCache[str, _Entry] = LRUCache(KEPT_MODELS)
+        self._entries: LRUCache[str, _ModelEntry] = LRUCache(MAX_MODELS)
 
     def known_model(self, target: Target) -> ModelState:
-        return self._entry(target).known
-
-    def _entry(self, target: Target) -> _Entry:
-        return self._entries.get(target.model_key) or self._entries.setdefault(target.model_key, _Entry())
-
-    async def close(self) -> None:
-        asking = [entry.asking for entry in self._entries.values() if entry.asking]
-        for task in asking:
-            task.cancel()
-        await asyncio.gather(*asking, return_exceptions=True)
+        """Return the state of a target's model, which is shared by all the sessions that use it."""
+        return self._get_entry(target).state
 
     async def declared_window(self, target: Target) -> Window:
-        """The window before anything learned from errors lowers it."""
-        if configured := self._configured(target.model):
+        """Return the window from the settings, the server or the bundled table, before any error lowers it."""
+        if configured := self._configured_window(target.model):
             return configured
-        found = await self.discovered_limits(target)
-        if found.total or found.input:
-            return Window(found.total, found.input, found.source)
-        listed = None if found.is_local else table.lookup_window(target.model)
-        return Window(*listed, source=BUNDLED_SOURCE) if listed else Window()
+        discovered = await self.discovered_limits(target)
+        if discovered.has_limit:
+            return Window(discovered.total, discovered.input, discovered.source.value)
+        if not discovered.is_local and (listed := lookup_window(target.model)):
+            return Window(*listed, source=BUNDLED_SOURCE)
+        return Window()
 
     async def discovered_limits(self, target: Target) -> DiscoveredLimits:
-        """A settled answer is renewed in the background, so that only a model's first call waits."""
-        entry = self._entry(target)
-        if target.has_model_listing and entry.asking is None and time.monotonic() >= entry.stale_at:
-            entry.asking = asyncio.create_task(self._discover(target, entry))
-        if entry.asking and not (entry.discovered and entry.discovered.is_settled):
-            await asyncio.shield(entry.asking)
+        """Return what the server says. A settled answer is renewed in the background, so only a first call waits."""
+        entry = self._get_entry(target)
+        if target.has_model_listing and entry.discovery is None and time.monotonic() >= entry.refresh_at:
+            entry.discovery = asyncio.create_task(self._discover(target, entry))
+        has_settled_answer = entry.discovered is not None and entry.discovered.is_settled
+        if entry.discovery and not has_settled_answer:
+            await asyncio.shield(entry.discovery)
         return entry.discovered or DiscoveredLimits()
 
-    async def _discover(self, target: Target, entry: _Entry) -> None:
-        address, reached = target.upstream.address, False
-        headers = [each for each in target.headers if is_credential(each[0]) or each[0] == b"anthropic-version"]
-
-        async def fetch(method: str, path: str, body: Mapping[str, object] | None) -> object | None:
-            nonlocal reached
-            content = orjson.dumps(body) if body else b""
-            sent = [*headers, (b"content-type", b"application/json")] if body else headers
-            with contextlib.suppress(UpstreamError, *NETWORK_ERRORS):
-                async with asyncio.timeout(PROBE_SECONDS):
-                    response = await target.upstream.send(method, address.origin + path, sent, content)
-                    async with contextlib.aclosing(response):
-                        reached = reached or response.status_code != 503  # a server that is still loading
-                        found: object = await read_json(response)
-                        return found if response.status_code == 200 else None
-            return None
-
-        started = time.monotonic()
-        try:
-            model = target.model.encode(errors="replace").decode()
-            found = await discover_limits(fetch, address.path_for("/v1"), model, address.is_hosted)
-            was_slow = time.monotonic() - started >= PROBE_SECONDS
-            is_final = found.is_settled and (reached or was_slow)
-            entry.discovered = found if reached or was_slow else entry.discovered
-            entry.known.is_local = bool(entry.discovered and entry.discovered.is_local)
-            entry.stale_at = time.monotonic() + (SETTLED_SECONDS if is_final else UNSETTLED_SECONDS)
-        finally:
-            entry.asking = None
-
     async def learn_limits(self, target: Target, learned: LearnedLimits) -> LearnedLimits:
-        before, is_stated = (
-            self.known_model(target).limits_at(time.time()),
-            learned.total or learned.input or learned.size,
-        )
-        is_stated = is_stated or learned.agents_limit or learned.images
-        has_guessed = learned.guessed or learned.guessed_total
-        lower = LearnedLimits(
-            total=smallest_limit(before.total, learned.total),
-            input=smallest_limit(before.input, learned.input),
-            size=smallest_limit(before.size, learned.size),
-            expires=time.time() + (STATED_SECONDS if is_stated else GUESSED_SECONDS),
-            guessed=smallest_limit(before.guessed, learned.guessed),
-            guessed_total=smallest_limit(before.guessed_total, learned.guessed_total),
+        """Lower a model's limits to those that an error has shown, store them, and return the result."""
+        now = time.time()
+        known = self.known_model(target).limits_at(now)
+        is_stated = any((learned.total, learned.input, learned.size, learned.agents_limit, learned.images))
+        guess_expires = known.guess_expires
+        if learned.guessed or learned.guessed_total:
+            guess_expires = now + GUESSED_LIMIT_SECONDS
+        lowered = LearnedLimits(
+            total=smallest_limit(known.total, learned.total),
+            input=smallest_limit(known.input, learned.input),
+            size=smallest_limit(known.size, learned.size),
+            images=smallest_limit(known.images, learned.images),
+            guessed=smallest_limit(known.guessed, learned.guessed),
+            guessed_total=smallest_limit(known.guessed_total, learned.guessed_total),
+            expires=now + (STATED_LIMIT_SECONDS if is_stated else GUESSED_LIMIT_SECONDS),
+            guess_expires=guess_expires,
             model=target.model,
             upstream=str(target.upstream.address),
-            guess_expires=time.time() + GUESSED_SECONDS if has_guessed else before.guess_expires,
-            agent=learned.agent or before.agent,
-            agents_limit=learned.agents_limit or before.agents_limit,
-            images=smallest_limit(before.images, learned.images),
+            agent=learned.agent or known.agent,
+            agents_limit=learned.agents_limit or known.agents_limit,
         )
-        return await self._adopt(target, lower)
+        return await self._replace_limits(target, lowered)
 
     async def forget_guessed_limit(self, target: Target) -> None:
-        await self._adopt(target, replace(self.known_model(target).limits, guessed=None))
+        """Drop the guessed limit on a model's prompt, once a larger prompt has been accepted."""
+        await self._replace_limits(target, replace(self.known_model(target).limits, guessed=None))
 
-    async def _adopt(self, target: Target, limits: LearnedLimits) -> LearnedLimits:
-        """Other processes take the limits that expire last."""
-        known = self.known_model(target)
-        known.limits = limits = replace(limits, expires=max(known.limits.expires + 0.001, limits.expires))
-        known.is_stored = False
+    async def close(self) -> None:
+        """Cancel the discoveries that are under way."""
+        discoveries = [entry.discovery for entry in self._entries.values() if entry.discovery]
+        for task in discoveries:
+            task.cancel()
+        await asyncio.gather(*discoveries, return_exceptions=True)
+
+    def _get_entry(self, target: Target) -> _ModelEntry:
+        entry = self._entries.get(target.model_key)
+        if entry is None:
+            entry = _ModelEntry()
+            self._entries[target.model_key] = entry
+        return entry
+
+    async def _discover(self, target: Target, entry: _ModelEntry) -> None:
+        """Ask the server about a model. If the server cannot be reached, its earlier answer stays."""
+        address = target.upstream.address
+        client = _ProbeClient(target)
+        started = time.monotonic()
+        try:
+            discovered = await discover_limits(client.fetch, address.path_for("/v1"), target.model, address.is_hosted)
+        finally:
+            entry.discovery = None
+        # A server that lets the probes time out counts as having answered, or every call would wait for it again.
+        has_answered = client.was_reached or time.monotonic() - started >= PROBE_TIMEOUT_SECONDS
+        if has_answered:
+            entry.discovered = discovered
+        entry.state.is_local = entry.discovered is not None and entry.discovered.is_local
+        is_settled = has_answered and discovered.is_settled
+        entry.refresh_at = time.monotonic() + (SETTLED_REFRESH_SECONDS if is_settled else UNSETTLED_REFRESH_SECONDS)
+
+    async def _replace_limits(self, target: Target, limits: LearnedLimits) -> LearnedLimits:
+        """Set and store a model's limits. Processes adopt the limits that expire last, so the expiry only grows."""
+        state = self.known_model(target)
+        limits = replace(limits, expires=max(state.limits.expires + MIN_EXPIRY_STEP_SECONDS, limits.expires))
+        state.limits = limits
+        state.is_stored = False
         with contextlib.suppress(StoreError):
             await self._store.save_limits(target.model_key, limits)
-            known.is_stored = known.limits is limits
+            state.is_stored = state.limits is limits  # Another call may have replaced them meanwhile.
         return limits
+
+
+class _ProbeClient:
+    """Sends the requests of one discovery, with the client's credential and none of its other headers."""
+
+    def __init__(self, target: Target) -> None:
+        self.was_reached = False
+        self._upstream = target.upstream
+        self._headers = [
+            (name, value)
+            for name, value in target.headers
+            if is_credential_header(name) or name == b"anthropic-version"
+        ]
+
+    async def fetch(self, method: str, path: str, body: Mapping[str, object] | None) -> object | None:
+        """Return the parsed reply to a 200, and None after any other status or any failure."""
+        headers = self._headers
+        content = b""
+        if body:
+            headers = [*headers, (b"content-type", b"application/json")]
+            content = encode_json(body)
+        with contextlib.suppress(UpstreamError, *NETWORK_ERRORS):
+            async with asyncio.timeout(PROBE_TIMEOUT_SECONDS):
+                response = await self._upstream.send(method, self._upstream.address.origin + path, headers, content)
+                if response.status_code != 503:  # A server answers 503 while it is still loading.
+                    self.was_reached = True
+                document: object = await read_json(response)
+                if response.status_code == 200:
+                    return document
+        return None

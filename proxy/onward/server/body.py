@@ -91,8 +91,8 @@ class BodyReader:
         for room in sorted({min(4 * USUAL_RATIO * len(body), self._limit), self._limit}):
             await lease.grow_to(len(body) + room)
             try:
-                plain = await asyncio.to_thread(encodings.decode, body, encoding, room + 1)
-            except encodings.DAMAGE as error:
+                plain = await asyncio.to_thread(encodings.decode_body, body, encoding, room + 1)
+            except encodings.DECODING_ERRORS as error:
                 raise BadRequest(f"The request body is not valid {encoding}.") from error
             if len(plain) <= room:
                 return plain

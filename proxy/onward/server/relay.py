@@ -10,7 +10,7 @@ import orjson
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from onward.adapters import likely, route, unmanaged
+from onward.adapters import guess_error_adapter, match_route, unmanaged
 from onward.adapters.base import Adapter
 from onward.engine.call import HttpRequest
 from onward.engine.pipeline import UNREPORTED, Pipeline
@@ -49,14 +49,14 @@ class ClientCall:
         self._has_started = self._is_sent = self._has_hung_up = False
 
     async def run(self) -> None:
-        managed = route(self._scope["path"])
-        spoken = managed[0] if managed else likely(self._scope["path"], dict(self._headers))
+        managed = match_route(self._scope["path"])
+        spoken = managed[0] if managed else guess_error_adapter(self._scope["path"], dict(self._headers))
         try:
             admit(self._settings, self._path, self._headers)
             if get_header(self._headers, b"upgrade").lower() == "websocket":
                 raise BadRequest("Onward does not relay WebSockets; use HTTP.", 426)
-            encoding = encodings.normalise(get_header(self._headers, b"content-encoding"))
-            if managed and self._scope["method"] == "POST" and encoding in encodings.ENCODINGS:
+            encoding = encodings.normalise_encoding(get_header(self._headers, b"content-encoding"))
+            if managed and self._scope["method"] == "POST" and encoding in encodings.SUPPORTED_ENCODINGS:
                 await self._manage(*managed, encoding)
             else:
                 await self._relay()
@@ -111,7 +111,7 @@ class ClientCall:
 
     async def _relay_body(self, body: bytes | AsyncIterator[bytes]) -> None:
         method = self._scope["method"]
-        name = unmanaged.name_of(self._scope["path"], body if isinstance(body, bytes) else b"")
+        name = unmanaged.name_unmanaged_api(self._scope["path"], body if isinstance(body, bytes) else b"")
         report = self._pipeline.reports.relayed(self._headers, self._query, None, "relay", name)
         with report if method == "POST" else UNREPORTED as replied:
             reply = await self._pipeline.upstreams.relay(method, self._path, self._query, self._headers, body)

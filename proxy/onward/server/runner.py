@@ -103,7 +103,7 @@ class Server(uvicorn.Server):
         for connection in self.server_state.connections:
             transport = connection.transport
             if unsent := transport.get_write_buffer_size():
-                counts = tcp.byte_counts(transport.get_extra_info("socket"))
+                counts = tcp.read_byte_counts(transport.get_extra_info("socket"))
                 yield transport, unsent, counts.acknowledged if counts else 0
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -1,4 +1,8 @@
-"""Where a request goes. Only the configured upstream decides the host."""
+"""An upstream's base URL, and the mapping of a client's path onto it.
+
+Clients call Onward under `/v1`, while a provider's base URL may end in `/v1`, in another version, in `/openai`, or in
+nothing. `Address.path_for` reconciles the two. Only the configured upstream ever decides the host.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+# The short names that a setting may give in place of a URL.
 PROVIDER_URLS = {
     "openai": "https://api.openai.com/v1",
     "anthropic": "https://api.anthropic.com",
@@ -22,24 +27,32 @@ PROVIDER_URLS = {
     "llamacpp": "http://127.0.0.1:8080/v1",
     "vllm": "http://127.0.0.1:8000/v1",
 }
-_STANDS_FOR_V1 = re.compile(r"/(?:v\d+[a-z\d]*|openai)$")
-_BESIDE_V1 = re.compile(r"/(?:api|(?:upload/)?v1(?:alpha|beta)\d*)/")  # Ollama's and Gemini's own APIs
-_VERSION = re.compile(r"(?:/v\d+[a-z\d]*)?(?:/openai)?$")
-_CLOUDS = (".api.aws", ".googleapis.com", ".services.ai.azure.com")
-_GEMINIS_V1 = re.compile(r"/v1/models/[^/]+:")
+MAX_PORT = 65535
+
+_PROVIDER_ORIGINS = frozenset(f"{url.scheme}://{url.netloc}" for url in map(urlsplit, PROVIDER_URLS.values()))
+_CLOUD_DOMAINS = (".api.aws", ".googleapis.com", ".services.ai.azure.com")
 _PORT = re.compile(r":([^:\]]+)$")
-_V1 = re.compile(r"/v1(?=/|$)")
 
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+# These match the end of a base URL's path.
+_STANDS_FOR_V1 = re.compile(r"/(?:v\d+[a-z\d]*|openai)$")
+_VERSION_SUFFIX = re.compile(r"(?:/v\d+[a-z\d]*)?(?:/openai)?$")
+# These match the start of a client's path.
+_V1_PATH = re.compile(r"/v1(?=/|$)")
+_NATIVE_API_PATH = re.compile(r"/(?:api|(?:upload/)?v1(?:alpha|beta)\d*)/")  # Ollama's and Gemini's own APIs
+_GEMINI_V1_PATH = re.compile(r"/v1/models/[^/]+:")
 
 
 @dataclass(frozen=True, slots=True)
 class Address:
+    """The base URL of an upstream. Its string form leaves out the query, which may hold a key.
+
+    Attributes:
+        origin: The scheme, host and port.
+        host: The host alone.
+        path: The base path, without a trailing slash.
+        query: Parameters to add to every request, such as Azure's `api-version`.
+    """
+
     origin: str
     host: str
     path: str
@@ -47,48 +60,78 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> Address:
-        """Errors never quote `text`, which may hold a secret."""
-        url = urlsplit(PROVIDER_URLS.get(text.strip().lower(), text.strip()))
-        if url.scheme not in ("http", "https") or not url.hostname or re.search(r"\s", text.strip()):
+        """Parse a URL or a provider's short name. Raises ValueError, which never quotes a text that may be secret."""
+        text = text.strip()
+        url = urlsplit(PROVIDER_URLS.get(text.lower(), text))
+        if url.scheme not in ("http", "https") or not url.hostname or re.search(r"\s", text):
             raise ValueError(f"must be an http(s) URL or one of {', '.join(PROVIDER_URLS)}")
         if url.username or url.password:
             raise ValueError("must not hold a user name or password; use `api_key`")
         port = _PORT.search(url.netloc)
-        if port and not (port[1].isdecimal() and 0 < int(port[1]) < 65536):
-            raise ValueError("must have a port from 1 to 65535")
+        if port and not (port[1].isdecimal() and 1 <= int(port[1]) <= MAX_PORT):
+            raise ValueError(f"must have a port from 1 to {MAX_PORT}")
         return cls(f"{url.scheme}://{url.netloc}", url.hostname, url.path.rstrip("/"), url.query)
 
     def __str__(self) -> str:
         return self.origin + self.path
 
     @property
+    def uses_tls(self) -> bool:
+        """Whether the upstream is called over HTTPS."""
+        return self.origin.startswith("https:")
+
+    @property
     def is_hosted(self) -> bool:
-        is_known = self.host.endswith(_CLOUDS) or any(url.startswith(self.origin + "/") for url in _WITH_SLASH)
-        return self.origin.startswith("https:") and is_known
+        """Whether this is a known provider's or cloud's API, and so cannot be a self-hosted server."""
+        return self.uses_tls and (self.origin in _PROVIDER_ORIGINS or self.host.endswith(_CLOUD_DOMAINS))
 
     @property
     def base_url_suffix(self) -> str:
-        """What follows Onward's origin in a base URL, so that calls reach the paths that they did before."""
-        return "/v1" if self.path_for("/v1") == self.path else ""
+        """What to put after Onward's origin in a client's base URL, so that it reaches the paths that it did before."""
+        return "/v1" if _STANDS_FOR_V1.search(self.path) else ""
 
-    def path_for(self, path: str) -> str:
-        if self.path.endswith("/openai") and _GEMINIS_V1.match(path):
-            return _VERSION.sub("", self.path) + path
-        if _STANDS_FOR_V1.search(self.path) and _V1.match(path):
-            return self.path + path.removeprefix("/v1")
-        if _STANDS_FOR_V1.search(self.path) and _BESIDE_V1.match(path):
-            return path if path.startswith(self.path + "/") else _VERSION.sub("", self.path) + path
-        return self.path + path
+    def path_for(self, client_path: str) -> str:
+        """Return the upstream's path for a path that a client asked Onward for."""
+        if not _STANDS_FOR_V1.search(self.path):
+            return self.path + client_path
+        if self.path.endswith("/openai") and _GEMINI_V1_PATH.match(client_path):
+            return self._unversioned_path + client_path
+        if _V1_PATH.match(client_path):
+            return self.path + client_path.removeprefix("/v1")
+        if not _NATIVE_API_PATH.match(client_path):
+            return self.path + client_path
+        # A provider's native API lies beside its OpenAI-compatible one, not under it.
+        if client_path.startswith(self.path + "/"):
+            return client_path
+        return self._unversioned_path + client_path
 
-    def url(self, path: str, query: str = "") -> str:
-        """The URL of a path that a client asked Onward for."""
-        given = {pair.partition("=")[0] for pair in query.split("&")}
-        own = [pair for pair in self.query.split("&") if pair.partition("=")[0] not in given]
-        query = "&".join(filter(None, [*own, query]))
+    def url(self, client_path: str, client_query: str = "") -> str:
+        """Return the upstream's URL for a client's request. The client's parameters override the configured ones."""
         origin = self.origin
-        if path.startswith("/inference-profiles") and self.host.endswith(".amazonaws.com"):  # Bedrock's other half
-            origin = origin.replace("//bedrock-runtime.", "//bedrock.")
-        return origin + self.path_for(path) + (f"?{query}" if query else "")
+        if client_path.startswith("/inference-profiles") and self.host.endswith(".amazonaws.com"):
+            origin = origin.replace("//bedrock-runtime.", "//bedrock.")  # Bedrock's control plane has its own host.
+        url = origin + self.path_for(client_path)
+        client_names = {pair.partition("=")[0] for pair in client_query.split("&")}
+        configured = [pair for pair in self.query.split("&") if pair.partition("=")[0] not in client_names]
+        query = "&".join(filter(None, [*configured, client_query]))
+        return f"{url}?{query}" if query else url
+
+    @property
+    def _unversioned_path(self) -> str:
+        return _VERSION_SUFFIX.sub("", self.path)
 
 
-_WITH_SLASH = [url + "/" for url in PROVIDER_URLS.values()]
+def is_loopback(host: str) -> bool:
+    """Return whether a host name or an IP address means this machine."""
+    try:
+        return ipaddress.ip_address(host.strip("[]").removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def is_loopback_authority(authority: str) -> bool:
+    """Return whether a host with an optional port, as in a Host header, means this machine."""
+    try:
+        return is_loopback(urlsplit(f"//{authority}").hostname or "")
+    except ValueError:
+        return False

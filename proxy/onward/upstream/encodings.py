@@ -1,20 +1,28 @@
-"""Decompressing requests and replies in bounded steps, whatever their compression ratio."""
+"""Decompressing HTTP bodies in bounded steps, whatever their compression ratio.
+
+A few kilobytes can expand to gigabytes. So a decoder yields small pieces, and its caller may stop at any point. The
+decoders of httpx and aiohttp do not serve here, because they return all that a chunk expands to at once.
+"""
 
 from __future__ import annotations
 
 import io
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import zstandard
 
-DAMAGE = (zlib.error, zstandard.ZstdError)  # what a decoder raises
-PIECE_BYTES = 64 << 10  # of output at a time, so that a caller can let other work run in between
-ZLIB_INPUT_BYTES = 16 << 10  # fed at a time, since zlib copies the input that it has not used yet
-ZSTD_INPUT_BYTES = 64  # fed at a time: zstandard cannot limit its output, and 4 bytes may expand to 128 KiB
-ZSTD_WINDOW_BYTES = 128 << 20  # the most history that a frame may need, as in the zstd library
-ZSTD_HTTP_WINDOW_BYTES = 8 << 20  # the same, as HTTP's zstd encoding allows
+IDENTITY = ""  # This stands for a body that is not encoded.
+SUPPORTED_ENCODINGS = frozenset({IDENTITY, "gzip", "deflate", "zstd"})
+DECODING_ERRORS = (zlib.error, zstandard.ZstdError)
+
+PIECE_BYTES = 64 << 10  # A decoder yields at most this much at a time, so that its caller can let other work run.
+ZLIB_INPUT_BYTES = 16 << 10  # zlib is fed this much at a time, since it copies the input that it has not used yet.
+ZSTD_INPUT_BYTES = 64  # zstandard is fed this little, since it cannot limit its output and 4 bytes may give 128 KiB.
+MAX_ZSTD_WINDOW_BYTES = 128 << 20  # The zstd library's own limit on the history that a frame may need.
+MAX_HTTP_ZSTD_WINDOW_BYTES = 8 << 20  # The limit that HTTP's zstd encoding puts on the same.
+_GZIP_WBITS = zlib.MAX_WBITS | 16  # This makes zlib expect gzip's header and trailer.
 
 
 class Decoder(ABC):
@@ -22,49 +30,44 @@ class Decoder(ABC):
 
     @abstractmethod
     def decode(self, chunk: bytes) -> Iterator[bytes]:
-        """Yield what the chunk decodes to, in non-empty pieces of at most `PIECE_BYTES`. Raises one of `DAMAGE`."""
+        """Yield the chunk's output in non-empty pieces of at most `PIECE_BYTES`. Raises one of `DECODING_ERRORS`."""
 
 
-class _Identity(Decoder):
+class _IdentityDecoder(Decoder):
     def decode(self, chunk: bytes) -> Iterator[bytes]:
         return _slices(chunk, PIECE_BYTES)
 
 
-class _Gzip(Decoder):
+class _GzipDecoder(Decoder):
     """Reads one gzip member after another, ignoring the zero padding that may follow each."""
 
     def __init__(self) -> None:
-        self._member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+        self._member = zlib.decompressobj(_GZIP_WBITS)
 
     def decode(self, chunk: bytes) -> Iterator[bytes]:
         for data in _slices(chunk, ZLIB_INPUT_BYTES):
-            while data := data.lstrip(b"\0") if self._member.eof else data:
+            while data:
                 if self._member.eof:
-                    self._member = zlib.decompressobj(zlib.MAX_WBITS | 16)
+                    data = data.lstrip(b"\0")
+                    if not data:
+                        break
+                    self._member = zlib.decompressobj(_GZIP_WBITS)
                 yield from _inflate(self._member, data)
                 data = self._member.unused_data
 
 
-class _Deflate(Decoder):
-    """Reads deflate with or without its zlib header, as both are in use."""
+class _DeflateDecoder(Decoder):
+    """Reads HTTP's `deflate`, which is the zlib format."""
 
     def __init__(self) -> None:
-        self._stream: zlib._Decompress | None = None
-        self._start = b""  # until there are the two bytes that tell the forms apart
+        self._stream = zlib.decompressobj()
 
     def decode(self, chunk: bytes) -> Iterator[bytes]:
-        if self._stream is None:
-            chunk = self._start + chunk
-            if len(chunk) < 2:
-                self._start = chunk
-                return
-            has_header = chunk[0] & 0x0F == zlib.DEFLATED and int.from_bytes(chunk[:2]) % 31 == 0
-            self._stream = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
         for data in _slices(chunk, ZLIB_INPUT_BYTES):
             yield from _inflate(self._stream, data)
 
 
-class _Zstd(Decoder):
+class _ZstdDecoder(Decoder):
     def __init__(self, max_window_bytes: int) -> None:
         decompressor = zstandard.ZstdDecompressor(max_window_size=max_window_bytes)
         self._stream = decompressor.decompressobj(read_across_frames=True)
@@ -80,30 +83,29 @@ class _Zstd(Decoder):
             yield bytes(output)
 
 
-_DECODERS: dict[str, Callable[[int], Decoder]] = {
-    "": lambda _: _Identity(),
-    "gzip": lambda _: _Gzip(),
-    "deflate": lambda _: _Deflate(),
-    "zstd": _Zstd,
-}
-ENCODINGS = frozenset(_DECODERS)  # the empty name stands for a body that is not encoded
-
-
-def normalise(content_encoding: str) -> str:
-    """Return a Content-Encoding header's value as `ENCODINGS` would spell it."""
+def normalise_encoding(content_encoding: str) -> str:
+    """Return a Content-Encoding header's value as `SUPPORTED_ENCODINGS` would spell it."""
     name = content_encoding.lower().removeprefix("x-")
-    return "" if name == "identity" else name
+    return IDENTITY if name == "identity" else name
 
 
-def decoder_for(encoding: str, max_window_bytes: int = ZSTD_WINDOW_BYTES) -> Decoder:
-    """Return a new decoder for one of `ENCODINGS`."""
-    return _DECODERS[encoding](max_window_bytes)
+def create_decoder(encoding: str, max_zstd_window_bytes: int = MAX_ZSTD_WINDOW_BYTES) -> Decoder:
+    """Return a new decoder for one of `SUPPORTED_ENCODINGS`."""
+    if encoding == IDENTITY:
+        return _IdentityDecoder()
+    if encoding == "gzip":
+        return _GzipDecoder()
+    if encoding == "deflate":
+        return _DeflateDecoder()
+    if encoding == "zstd":
+        return _ZstdDecoder(max_zstd_window_bytes)
+    raise ValueError(f"unsupported content encoding: {encoding!r}")
 
 
-def decode(body: bytes, encoding: str, max_bytes: int) -> bytes:
-    """Return at most the first `max_bytes` of a decoded body. Raises one of `DAMAGE`."""
-    output = io.BytesIO()  # gives up its bytes without a copy
-    for piece in decoder_for(encoding).decode(body):
+def decode_body(body: bytes, encoding: str, max_bytes: int) -> bytes:
+    """Return at most the first `max_bytes` of a decoded body. Raises one of `DECODING_ERRORS`."""
+    output = io.BytesIO()  # Unlike a bytearray, this gives up its bytes without a copy.
+    for piece in create_decoder(encoding).decode(body):
         output.write(piece[: max_bytes - output.tell()])
         if output.tell() == max_bytes:
             break
@@ -111,7 +113,10 @@ def decode(body: bytes, encoding: str, max_bytes: int) -> bytes:
 
 
 def _inflate(stream: zlib._Decompress, data: bytes) -> Iterator[bytes]:
-    while not stream.eof and (piece := stream.decompress(data, PIECE_BYTES)):
+    while not stream.eof:
+        piece = stream.decompress(data, PIECE_BYTES)
+        if not piece:
+            return
         yield piece
         data = stream.unconsumed_tail
 

@@ -1,32 +1,35 @@
-"""What an upstream's refusal means, read from its wording.
+"""Classifying a provider's error by its wording.
 
-Providers agree on neither status nor envelope, and reword often, so no provider's sentence is matched. A reply
-is reduced to plain words: envelopes are opened, echoes of the request are removed, and a glossary gives each
-idea one spelling. Every number then takes a role from the words around it. The kind follows from the ideas
-present, and from whether the numbers add up to an overflow.
+Providers agree on neither status nor envelope, and reword often, so no provider's sentence is matched as such. Instead
+`error_text` reduces the body to plain words, and `error_numbers` gives each number a role. The kind of error then
+follows from the ideas that are present, and from whether the numbers add up to an overflow.
 
-A false overflow costs a conversation its detail and teaches a wrong window, so look-alikes are ruled out first.
+A false overflow costs a session its detail and teaches a wrong window, so look-alikes are ruled out first.
+
+To teach Onward a new wording, add it to `tests/upstream/test_errors.py`. Then extend the glossary in `error_text` if it
+is a new spelling of a known idea, or the patterns below if it is not.
 """
 
-import html
+from __future__ import annotations
+
 import re
-import unicodedata
-from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-import orjson
+from onward.upstream.error_numbers import INPUT_WORDS, WINDOW_WORDS, NumberRole, StatedNumber, find_numbers
+from onward.upstream.error_text import MAX_RAW_CHARACTERS, decode_error_body, extract_message, normalise_error_text
 
 
 class ErrorKind(StrEnum):
-    CONTEXT = "context"
-    PAYLOAD = "payload"
-    OUTPUT_LIMIT = "output_limit"
-    RATE_LIMIT = "rate_limit"
-    QUOTA = "quota"
+    """Why a provider refused a request. The values are stored as the outcomes of calls."""
+
+    CONTEXT = "context"  # The prompt does not fit the window.
+    PAYLOAD = "payload"  # The request has too many bytes or attachments.
+    OUTPUT_LIMIT = "output_limit"  # The output cap is too large.
+    RATE_LIMIT = "rate_limit"  # Waiting briefly will help.
+    QUOTA = "quota"  # Credit or a long-term allowance has run out.
     AUTH = "auth"
-    TRANSIENT = "transient"
+    TRANSIENT = "transient"  # The server failed, and may succeed next time.
     OTHER = "other"
 
 
@@ -35,133 +38,129 @@ SIZE_ERRORS = (ErrorKind.CONTEXT, ErrorKind.PAYLOAD, ErrorKind.OUTPUT_LIMIT)
 
 @dataclass(frozen=True)
 class MediaLimit:
-    """What an error says about a limit on the number of images, documents or other attachments."""
+    """What an error says about a limit on the number of images, documents or other attachments.
 
-    maximum: int | None = None  # None if the error states no number
-    covers_all_images: bool = True  # False for a limit on one message, or on another kind of attachment
-    counts_pages: bool = False  # the pages of documents were counted too, so one attachment may count many times
+    Attributes:
+        maximum: The limit, or None if the error states no number.
+        covers_all_images: False for a limit on one message, or on another kind of attachment.
+        counts_pages: Whether the pages of documents were counted too, so that one attachment may count many times.
+    """
+
+    maximum: int | None = None
+    covers_all_images: bool = True
+    counts_pages: bool = False
 
 
 @dataclass(frozen=True)
 class ProviderError:
+    """The meaning of an error that a provider replied with. This is a value, and is never raised.
+
+    Attributes:
+        kind: Why the request was refused.
+        limit: The stated window or input limit in tokens. It is never a limit on output alone.
+        input_only: Whether the wording puts `limit` on the prompt alone.
+        prompt_tokens: The stated size of the prompt.
+        lower_bound: Whether the prompt is only said to be at least that large.
+        completion_tokens: The stated output cap of the request.
+        byte_limit: The stated limit on the size of the whole request.
+        media_limit: The limit on attachments, if the request held too many.
+        retry_after: The seconds that the body of a rate limit asks the caller to wait.
+        about_stream_options: Whether the error is about the `stream_options` field, which Onward may have added.
+        message: The provider's own words, which may quote the request or a key.
+    """
+
     kind: ErrorKind
-    limit: int | None = None  # the stated window or input limit, in tokens; never a limit on output alone
-    input_only: bool = False  # the wording puts the limit on the prompt alone
+    limit: int | None = None
+    input_only: bool = False
     prompt_tokens: int | None = None
-    lower_bound: bool = False  # the prompt is "at least" that large
+    lower_bound: bool = False
     completion_tokens: int | None = None
-    byte_limit: int | None = None  # only a limit on the whole request
-    media_limit: MediaLimit | None = None  # set if the request holds too many attachments
-    retry_after: float = 0.0  # seconds that the body of a rate limit asks the caller to wait
+    byte_limit: int | None = None
+    media_limit: MediaLimit | None = None
+    retry_after: float = 0.0
     about_stream_options: bool = False
-    message: str = field(default="", compare=False)  # the provider's own words, which may quote the request or a key
+    message: str = field(default="", compare=False)
 
 
-_MAX_JSON_BYTES = 4 << 20  # a failed response repeats the request's instructions and tools around its error
-_MAX_RAW_CHARS = 64_000  # an error page can open with this much style sheet
-_MAX_VALUES = 500
-_MAX_TEXT_CHARS = 8_000
-_MAX_MESSAGE_CHARS = 1_000
-_MIN_LIMIT_TOKENS = 64  # anything smaller counts something else
+MIN_LIMIT_TOKENS = 64  # A smaller limit counts something else.
+MIN_LIMIT_BYTES = 1000  # The same holds for a limit on a request's size.
+MAX_ERROR_CODE = 9999  # A bare number in brackets may be an error code if it is no larger than this.
+WINDOW_MULTIPLE = 8  # A window that small is a multiple of this, whereas most error codes are not.
 
-_MESSAGE_KEYS = ("error", "response", "message", "detail", "msg")
-# Where an error quotes the request or the model. Those words are not the provider's.
-_ECHO_KEYS = re.compile(
-    r"(flagged_|original_)?(inputs?|prompt|messages|request(_?body)?)|content|text|delta|system|instructions|output"
-    r"|tools|arguments|failed_generation|value|received|echo"
-)
-_ECHO = re.compile(
-    r"""["'](input|messages|content|failed_generation)\\?["']: ?\\?["'\[{].*|input_value=.*|(?<=policy: ).*"""
-    r"""|\b(value|content|input|prompt|text|got|received|near|role|arguments?|flagged|in message|unknown \w+)"""
-    r"""( was| is)?[:= ]{1,3}["'“`](?=[^"'”`\n]{0,40} ).*?(["'”`](?!\w)|$)""",
-    re.IGNORECASE | re.MULTILINE,
-)
-_MARKUP = re.compile(r"<(script|style)\b.*?(</\1>|\Z)|</?[a-z!][^<>]{0,300}>|https?://[^\s\"']+", re.I | re.S)
+# How many characters beside a number are searched for the words that label it.
+_PART_LABEL_CHARACTERS = 12
+_WINDOW_LABEL_CHARACTERS = 20
+_NEARBY_CHARACTERS_BEFORE = 60
+_NEARBY_CHARACTERS_AFTER = 30
 
-# In order. `CAP` stands for any name of the output cap.
-_SPELLINGS: dict[str, str | Callable[[re.Match[str]], str]] = {
-    r"(?<![a-z])max[_-]?(completion_?|output_?|new_?)?tokens|max_gen_len|n(um)?_predict": " CAP ",
-    r"\\n": "\n",
-    r"[_`'\"*\\]": " ",
-    r"(?<![\d.,])\d{1,3}([,. ])\d{3}(\1\d{3}){0,2}(?!\d)": lambda match: re.sub(r"\D", "", match[0]),
-    r"(?<![a-z\d.-])(\d{1,4}(?:\.\d{1,3})?) ?(k|m|million|万)(?![a-z])": lambda match: str(
-        round(float(match[1]) * {"k": 1e3, "万": 1e4}.get(match[2], 1e6))
-    ),
-    r"(?<=\d)-?(?=tokens?)": " ",
-    r"\b(\d+) ?/ ?(\d+) tokens": r"got \1 tokens, limit \2 tokens",
-    r"上下文(窗口|长度)?|コンテキスト|컨텍스트|контекст\w*|kontext\w*|\bcontext[eo]\b": " context size ",
-    r"输入|輸入|提示词?|消息|对话|入力|プロンプト|입력|프롬프트|запрос\w*|eingabe\w*|entrada|entrée": " input ",
-    r"超长|[过太過][长長]|長すぎ|너무 [길깁]|слишком длин\w*|zu lang|trop long\w*|demasiado larg\w": " too long ",
-    r"超[过出過限]|超え|초과|превы[шс]\w*|übersch\w*|dépass\w*|\bexced\w*|\bsupera\w*|ultrapass\w*": " exceeds ",
-    r"最[大多]|上限|限制|制限|최대|максим\w*|лимит\w*|\bm[aá]xim[aoe]\w*|\bl[ií]mite\b": " maximum ",
-    r"トークン|토큰|токен\w*|jetons?|令牌数": " tokens ",
-    r"长度|長度|longitud|longueur|länge": " length ",
-    r"当前|实际": " actual ",
-    r"[张个枚]?(图片|图像|圖片|画像)|이미지|изображени\w*|\bbilder\w*|\bim[aá]genes|\bimage\(s\)": " images ",
-    r"[过太過]多|多すぎ|너무 많|слишком много|zu viele|trop d|demasiad[ao]s": " too many ",
-    r"数量|枚数|개수|количество|anzahl": " count ",
-    r"每分钟|频率|限流|频繁|レート|pro minute|par minute|por minuto|в минуту": " rate limit per minute ",
-    r"余额不足|额度|欠费": " insufficient balance ",
-    r"。": ". ",
-    r"[^\S\n]+": " ",
-    r"context (deadline exceeded|cancell?ed)|(took|taking|waited) too long": "timeout",
-    r"(?<=[{,]) (message|param) :( (messages|input|prompt)(?= [,}]))?": "",  # an envelope quoted inside a sentence
-    r"input (validation|should)|invalid (request|input)|bad request|request (failed|id)|error message": "invalid",
-    r"\b(max (model|seq|sequence|context) (len|length|tokens)|n(um)? ctx( slot)?)\b": "maximum context length",
-    r"\bmax total tokens \(": "total (",
-    r"\bmax(imum)? (number of )?(output|completion|new) (tokens|length)": "CAP",
-    r"\bmaximum tokens (you requested|value)": "CAP",
-}
-_GLOSSARY = [(re.compile(pattern), spelling) for pattern, spelling in _SPELLINGS.items()]
+# Bedrock answers 424 when the model fails while it is running. Every status from 500 up is transient too, but for 501.
+_TRANSIENT_CLIENT_STATUSES = (408, 424, 425)
+# With these statuses the fault is the request's, even if the text says to try again.
+_PERMANENT_STATUSES = (400, 404, 422)
 
-_INPUT = r"\b(inputs?|prompts?|messages?|conversation|history)\b"
-_WINDOW = r"\bcontext\b|(sequence|model|model s) (length|window|capacity)|token window|kv cache"
-_EXCESS = (
+
+def _all_in_one_sentence(*ideas: str) -> re.Pattern[str]:
+    """Compile a pattern for a line of the normalised text that holds all of the ideas, in any order."""
+    return re.compile("^" + "".join(f"(?=.*(?:{idea}))" for idea in ideas), re.MULTILINE)
+
+
+# Too many tokens or bytes
+
+_EXCESS_WORDS = (
     r"exceed|overflow|surpass|too (long|large|big|many|much|high)|(long|larg|great|bigg|high)er than|more than|>"
     r"|\b(beyond|above|over|past|full|reached|out of|not enough|exhausted|at most|up to|at max)\b|(not|n t) fit"
     r"|(less|fewer|shorter) than|<=|\brange\b|\bbetween\b|\b(reduce|shorten)\b"
 )
-
-
-def _together(*ideas: str) -> re.Pattern[str]:
-    """Matches a sentence, one to a line, that holds all of the ideas in any order."""
-    return re.compile("^" + "".join(f"(?=.*(?:{idea}))" for idea in ideas), re.MULTILINE)
-
-
-_WINDOW_FULL = _together(r"\bcontext (length|window|size|limit)|(model|model s|maximum|the) context\b", _EXCESS)
-_WINDOW_CODE = re.compile(r"context (\w+ )?(exceeded|overflow|too l|is full)|out of context|at least 1, got -(?!1\b)")
-_INPUT_BLAMED = _together(_INPUT, _EXCESS)
-_INPUT_LONG = _together(
-    rf"{_INPUT}|{_WINDOW}",
-    _EXCESS,
+_WINDOW_FULL = _all_in_one_sentence(
+    r"\bcontext (length|window|size|limit)|(model|model s|maximum|the) context\b", _EXCESS_WORDS
+)
+# These are error codes for a full window. vLLM's "at least 1, got -N" is the output space that was left.
+_WINDOW_FULL_CODE = re.compile(
+    r"context (\w+ )?(exceeded|overflow|too l|is full)|out of context|at least 1, got -(?!1\b)"
+)
+_INPUT_BLAMED = _all_in_one_sentence(INPUT_WORDS, _EXCESS_WORDS)
+_INPUT_TOO_LONG = _all_in_one_sentence(
+    rf"{INPUT_WORDS}|{WINDOW_WORDS}",
+    _EXCESS_WORDS,
     r"token|length|too long|(input|prompt|history|conversation) (is )?too large|shorten",
 )
-_TOKENS_OVER = _together(r"\btokens?\b", r"exceed|too (many|long|large)|more than|limit reached|over the")
-_CAP_LARGE = _together(r"CAP|(output|completion) token", rf"{_EXCESS}|maximum|limit")
-_BYTES_OVER = _together(
+_TOO_MANY_TOKENS = _all_in_one_sentence(
+    r"\btokens?\b", r"exceed|too (many|long|large)|more than|limit reached|over the"
+)
+_CAP_TOO_LARGE = _all_in_one_sentence(r"CAP|(output|completion) token", rf"{_EXCESS_WORDS}|maximum|limit")
+_TOO_MANY_BYTES = _all_in_one_sentence(
     r"\b(bytes?|[kmg]i?b|characters|chars|pixels|images?|payload|entity|body|content.length)\b|(message|request) size"
     r"|string (value )?length|request (is )?too large",
     r"exceed|too (long|large|big|many)|(larg|long|great|bigg)er than|more than|at most|over the|maximum (of )?\d",
 )
-_LONG_STRING = re.compile(r"string too long\D{0,60}\d{6}")
-_COUNTS_TOKENS = re.compile(r"\btokens\b")
-_ONE_PART = re.compile(r"image|string|file|field|pixel")
-_NOT_SIZE = re.compile(
+# A string of six digits' length is a message, whereas a short one is a name or an id.
+_HUGE_STRING = re.compile(r"string too long\D{0,60}\d{6}")
+_MENTIONS_TOKENS = re.compile(r"\btokens\b")
+# These words show that a byte limit is on one part of the request, and not on the whole.
+_LIMIT_ON_ONE_PART = re.compile(r"image|string|file|field|pixel")
+# These complaints use the words of an overflow, but are about something that no compaction would change.
+_NOT_ABOUT_SIZE = re.compile(
     r"content (filter|policy|management)|moderation|model not found|tool use failed|budget tokens|array too long"
     r"|(string|array) (above max|too long)|\b(name|id|description|stop|key|schema|url) (is )?(too long|exceeds|length)"
     r"|too many (tools|functions|messages)|(unsupported|unknown|unrecognized) (parameter|field|argument)"
     r"|array length|logit bias|\bids? must|too (small|short|few)|the minimum|out of memory|overloaded|\bqueue"
     r"|non.?empty|not be empty|length (must|should) be (greater|larger|more) than"
 )
+_AT_LEAST = re.compile(r"(at least|more than|over) $")
+
+# Rate limits, quotas, credentials and server failures
+
 _PER_PERIOD = re.compile(r"(per|/|each|every) ?(\d+ )?(sec|min|hour|day|week|month)|\b[io]?[tr]p[mhd]\b|daily|hourly")
-_RATE = re.compile(
+_RATE_LIMIT = re.compile(
     r"rate.?limit|throttl|too many (concurrent )?requests|slow down|concurrency|please wait before"
     r"|resource has been exhausted"
 )
 # OpenAI says this of an account without credit. Gemini says it of every quota, including those that refill each minute.
 _CURRENT_QUOTA = re.compile(r"current quota")
 _SHORT_PERIOD = re.compile(r"per ?(sec|min)")
-_LASTING_QUOTA = re.compile(r"per ?day|daily|limit: 0\b")  # Gemini suggests a short wait for these too, to no avail
+# Gemini suggests a short wait for these quotas too, to no avail.
+_LASTING_QUOTA = re.compile(r"per ?day|daily|limit: 0\b")
+# This is matched against the raw body, and finds Google's `RetryInfo` as well as a wait in words.
 _RETRY_DELAY = re.compile(
     rb"""(?:retry_?delay[\\"':\s]{1,12}|(?:retry|try again) (?:in|after) )(\d{1,6}(?:\.\d{1,12})?) ?(ms|s)""",
     re.IGNORECASE,
@@ -180,21 +179,27 @@ _TRANSIENT = re.compile(
     r"|bad gateway|connection (reset|error|refused|closed)|at capacity|\bapi error"
     r"|internal ?(server|failure)|model ?(stream ?error|error ?exception|not ?ready)|(retry|try) your request"
 )
-_TRANSIENT_STATUSES = (408, 424, 425)  # below 500. Bedrock answers 424 when the model fails while it is running.
+_STATED_STATUS = re.compile(r"^(?:http )?(?:status )?(?:code|status): ([45]\d\d)$", re.MULTILINE)
+_STREAM_OPTIONS = re.compile(r"stream ?options|include ?usage")
 
-_IMAGES = r"(images?|pictures?|photos?|screenshots?|media|attachments?|data.ur[il]s?)\b"
-_MEDIA = rf"({_IMAGES}|(documents?|pdfs?|pages?|videos?|audios?)\b)"
-_AT_MOST = r">|<=|\b(at most|up to|more than|max\w*|limit\w*|exceed\w*|only|supports?|accepts?|allow\w*)\b"
-_TOO_MUCH_MEDIA = re.compile(rf"too (many|much) (\w+ ){{0,2}}{_MEDIA}(?! requests)|{_MEDIA} (count )?too many")
-_MEDIA_COUNT_OVER = _together(
-    rf"(number|count|amount) of (\w+ )?{_MEDIA}|{_MEDIA} (count|number|limit|per)\b|max\w* (allowed )?images"
-    rf"|(?<![\w.])\d+ ((input|inline|total|pdf|document) )?{_MEDIA}",
-    _AT_MOST,
+# Too many attachments
+
+_IMAGE_WORDS = r"(images?|pictures?|photos?|screenshots?|media|attachments?|data.ur[il]s?)\b"
+_MEDIA_WORDS = rf"({_IMAGE_WORDS}|(documents?|pdfs?|pages?|videos?|audios?)\b)"
+_AT_MOST_WORDS = r">|<=|\b(at most|up to|more than|max\w*|limit\w*|exceed\w*|only|supports?|accepts?|allow\w*)\b"
+_TOO_MUCH_MEDIA = re.compile(
+    rf"too (many|much) (\w+ ){{0,2}}{_MEDIA_WORDS}(?! requests)|{_MEDIA_WORDS} (count )?too many"
 )
-_SOME_LIMIT = re.compile(r"too (many|much)|exceed|\b(at most|more than|max|limit)")
+_MEDIA_COUNT_LIMITED = _all_in_one_sentence(
+    rf"(number|count|amount) of (\w+ )?{_MEDIA_WORDS}|{_MEDIA_WORDS} (count|number|limit|per)\b"
+    rf"|max\w* (allowed )?images|(?<![\w.])\d+ ((input|inline|total|pdf|document) )?{_MEDIA_WORDS}",
+    _AT_MOST_WORDS,
+)
+_MENTIONS_LIMIT = re.compile(r"too (many|much)|exceed|\b(at most|more than|max|limit)")
+# A sentence with one of these units is about the size of attachments, and not about their number.
 _MEDIA_SIZE = re.compile(r"\btokens?\b|\bbytes?\b|\d ?[kmg]i?b\b|pixel|\dpx|dimension|resolution|\bseconds?\b")
 _MEDIA_MAXIMUM = re.compile(
-    rf"(?:{_AT_MOST})(?:(?!\b(?:by|got|has|contains|received|found|sent|code|status)\b)[^\d\n]){{0,60}}"
+    rf"(?:{_AT_MOST_WORDS})(?:(?!\b(?:by|got|has|contains|received|found|sent|code|status)\b)[^\d\n]){{0,60}}"
     r"(?<![\w.\[])(?P<after_cue>\d{1,6})\b"
     r"|\b(?P<before_cue>\d{1,6})(?: images?)? (?:(?:is|are) )?(?:max|maximum|allowed|limit)\b(?![^\n,]*\d)"
 )
@@ -202,244 +207,230 @@ _ONE_IMAGE = re.compile(r"\b(?<!least )(one|a single) (?=image)")
 _PER_MESSAGE = re.compile(r"(per|each|one|a|single) (user )?(message|turn)\b")
 _PAGES_COUNTED = re.compile(r"\b[1-9]\d* (\w+ )?pages|documents: \d+ \+ [1-9]")
 
-_NUMBER = re.compile(r"(?<![a-z\d.\[/-])\d{1,10}(?:\.\d{1,3})?(?=(?:[kmg]i?)?b\b|[^a-z\d-]|$)")
-_SUM = re.compile(r"\b(\d+)(?: tokens)? \+ (\d+)(?: tokens)?(?: = \d+)? >=? (\d+)")
-_UNIT = re.compile(r" ?(?:([kmg])(i?)b|bytes?)\b")
-_OF_LIMIT = r"( (the|this|model|s|allowed|number|of|on|for|per|input|prompt|total|tokens?|request|message|context))*"
-
-# A number's role: the first row whose patterns match the words just before it and just after it.
-_ROLE_RULES = [
-    (role, re.compile(before), re.compile(after))
-    for role, before, after in (
-        ("other", "", r" ?(char|pixel|px|sec|ms\b|minute|image|item|message|word|line|%|draft|(tokens )?(over|too) )"),
-        ("other", r"(\bby|bound for|code|status|error|http|index|value=|\bid)\W*$", ""),
-        ("limit", r"(max|maximum|limit|at most|up to)( is| of|:)? ?$", r" ((input|prompt) tokens|tokens (in|for) )"),
-        ("completion", "", r"( tokens)?( reserved| requested)? (in|for|of) (the )?(completion|output|response|reply)"),
-        ("completion", "", r" (requested )?((output|completion|new) tokens|CAP(?!\W*#))"),
-        ("total", rf"{_INPUT}( \w+)? (\+|and|plus) CAP\W*$", ""),
-        ("completion", r"CAP\W*((is|of|to|too large|value)\W*){0,2}$", ""),
-        ("completion", r"(output|completion)( tokens)?\W*$", ""),
-        ("part", "", r"( tokens)? (in|of|from) (the |your )?(messages|functions|tools|prompt|(\w+ )?input)"),
-        ("prompt", "", r" ((inputs?|prompt) tokens(?!\W*#)|token (prompt|input|request)(?! limit))"),
-        ("limit", "", r"( tokens?)? (max|maximum|limit|context|window|allowed)\b(?![\w :=(]*#)"),
-        ("prompt", "", r" tokens (were )?(given|sent|provided|received|used)"),
-        ("limit", "", r"( tokens)?\)? (was |is )?exceeded(\W*(#|$)| by)"),
-        ("size", "", r"( tokens)?\)?,? (which |that )?(is |has )?(exceed|>|(long|larg|great)er than|too l)"),
-    )
-]
-# Failing those, the last cue before the number decides.
-_CUES = re.compile(
-    rf"(?P<limit>(\b(max\w*|limit\w*|exceed\w*|window|capacity|budget|supports?|accepts?|allow\w*|than|at most|up to"
-    rf"|(?<!current )context|handle|available|above|beyond|over the|range of input)\b|<=|>){_OF_LIMIT})"
-    r"|(?P<total>\b(requested|total)\b(?! (input|prompt)))"
-    rf"|(?P<prompt>{_INPUT}|\b(request|contains?|ha[sd]|resulted|got|given|current|actual|received|sent|keep|provided"
-    r"|needs?|requires?|uses?|found|too long|tokens?(?= ?[:=]| count))\b)"
-)
-
-
-@dataclass(frozen=True)
-class _Figure:
-    role: str
-    value: int
-    before: str
-    after: str  # ends in "#" where the next number of the sentence stands
-    sentence: str
-
 
 def classify_error(status: int, body: bytes) -> ProviderError:
-    """Reads an error reply's body, or the data of an error event in a stream (status 200). Never raises."""
-    return replace(_meaning(status, body), message=_message(body))
+    """Read an error reply's body, or the data of an error event in a stream (with status 200). This never raises."""
+    body_text = decode_error_body(body)
+    error = _classify_text(status, normalise_error_text(body_text), _read_retry_delay(body))
+    return replace(error, message=extract_message(body_text))
 
 
-def _message(body: bytes) -> str:
-    """The words meant for a person: an envelope's message, or the text of a page."""
-    found: object = body[:_MAX_JSON_BYTES].decode(errors="replace")
-    with suppress(orjson.JSONDecodeError):
-        found = orjson.loads(str(found))
-    whole = found
-    while found and isinstance(found, dict | list):
-        inner = found[:1] if isinstance(found, list) else map(found.get, _MESSAGE_KEYS)
-        found = next(filter(None, inner), None)
-    text = found if isinstance(found, str) else "; ".join(_strings(whole))
-    if text.lstrip().startswith("<"):
-        text = _MARKUP.sub(" ", text[:_MAX_RAW_CHARS])
-    return " ".join(text[:_MAX_RAW_CHARS].split())[:_MAX_MESSAGE_CHARS]
-
-
-def _meaning(status: int, body: bytes) -> ProviderError:
-    text = _plain_words(body)
-    if status < 400 and (stated := re.search(r"^(?:http )?(?:status )?(?:code|status): ([45]\d\d)$", text, re.M)):
-        status = int(stated[1])
-    figures = list(_figures(text))
-    sizes = _token_sizes(text, figures)
-    media_limit = _media_limit(text)
-    retry_after = _retry_delay(body)
-    kind = _kind(status, text, sizes, has_too_much_media=media_limit is not None, names_wait=retry_after > 0)
+def _classify_text(status: int, text: str, retry_after: float) -> ProviderError:
+    """Decide the kind of an error, and attach the figures that belong to that kind."""
+    if status < 400 and (stated_status := _STATED_STATUS.search(text)):
+        status = int(stated_status[1])
+    numbers = list(find_numbers(text))
+    token_error = _read_as_token_error(text, numbers)
+    media_limit = _read_media_limit(text)
+    kind = _decide_kind(status, text, token_error, has_media_limit=media_limit is not None, names_wait=retry_after > 0)
     if kind is ErrorKind.PAYLOAD and media_limit:
         return ProviderError(kind, media_limit=media_limit)
     if kind is ErrorKind.PAYLOAD:
-        return ProviderError(kind, byte_limit=_byte_limit(text, figures))
+        return ProviderError(kind, byte_limit=_read_byte_limit(text, numbers))
     if kind is ErrorKind.RATE_LIMIT:
         return ProviderError(kind, retry_after=retry_after)
-    if kind is sizes.kind:
-        return sizes
-    return ProviderError(kind, about_stream_options=bool(re.search(r"stream ?options|include ?usage", text)))
+    if kind is token_error.kind:
+        return token_error
+    return ProviderError(kind, about_stream_options=bool(_STREAM_OPTIONS.search(text)))
 
 
-def _kind(status: int, text: str, sizes: ProviderError, *, has_too_much_media: bool, names_wait: bool) -> ErrorKind:
-    window_full = bool(_WINDOW_FULL.search(text) or _WINDOW_CODE.search(text))
-    asked = (sizes.prompt_tokens or 0) + (sizes.completion_tokens or 0)
-    adds_up = sizes.limit is not None and asked >= sizes.limit
-    per_period = bool(_PER_PERIOD.search(text))
-    about_size = not _NOT_SIZE.search(text)
+def _decide_kind(
+    status: int, text: str, token_error: ProviderError, *, has_media_limit: bool, names_wait: bool
+) -> ErrorKind:
+    """Go through the evidence from the strongest to the weakest. `token_error` applies if tokens are at fault."""
+    if status == 401:
+        return ErrorKind.AUTH
+    says_window_full = bool(_WINDOW_FULL.search(text) or _WINDOW_FULL_CODE.search(text))
+    # Gateways wrap an overflow in any status, and list it among the failures of their other routes.
+    is_proven_overflow = says_window_full and _exceeds_limit(token_error) and token_error.prompt_tokens
+    if is_proven_overflow and not _PER_PERIOD.search(text):
+        return token_error.kind
+    if kind := _find_allowance_kind(status, text, says_window_full=says_window_full, names_wait=names_wait):
+        return kind
+    if has_media_limit and not (says_window_full and _MENTIONS_TOKENS.search(text)):
+        return ErrorKind.PAYLOAD
+    if kind := _find_size_kind(status, text, token_error, says_window_full=says_window_full):
+        return kind
+    return _kind_by_status(status, text)
+
+
+def _find_allowance_kind(status: int, text: str, *, says_window_full: bool, names_wait: bool) -> ErrorKind | None:
+    """Recognise a quota or a rate limit. These speak of too many tokens, just as an overflow does."""
     refills_soon = (names_wait or _SHORT_PERIOD.search(text)) and not _LASTING_QUOTA.search(text)
-    verdicts = (
-        (status == 401, ErrorKind.AUTH),
-        # Gateways wrap an overflow in any status, and list it among the failures of their other routes.
-        (window_full and adds_up and bool(sizes.prompt_tokens) and not per_period, sizes.kind),
-        (status == 402 or _NO_FUNDS.search(text), ErrorKind.QUOTA),
-        (_CURRENT_QUOTA.search(text) and not refills_soon, ErrorKind.QUOTA),
-        (per_period or _RATE.search(text) or (refills_soon and _QUOTA.search(text)), ErrorKind.RATE_LIMIT),
-        (_QUOTA.search(text) and not window_full, ErrorKind.QUOTA),
-        (status == 429 and not window_full, ErrorKind.RATE_LIMIT),
-        (has_too_much_media and not (window_full and _COUNTS_TOKENS.search(text)), ErrorKind.PAYLOAD),
-        (about_size and sizes.kind is ErrorKind.OUTPUT_LIMIT, sizes.kind),
-        (about_size and window_full, sizes.kind),
-        (about_size and adds_up and re.search(rf"token|{_WINDOW}", text), sizes.kind),
-        (_LONG_STRING.search(text), ErrorKind.PAYLOAD),
-        (about_size and _BYTES_OVER.search(text) and not _COUNTS_TOKENS.search(text), ErrorKind.PAYLOAD),
-        (status == 403 and _AUTH.search(text), ErrorKind.AUTH),
-        (about_size and (_INPUT_LONG.search(text) or _TOKENS_OVER.search(text)), sizes.kind),
-        (about_size and sizes.limit and re.search(r"maximum context", text), sizes.kind),
-        (status == 413, ErrorKind.PAYLOAD),
-        (status == 403 or (status < 500 and _AUTH.search(text)), ErrorKind.AUTH),
-        (status in _TRANSIENT_STATUSES or (status >= 500 and status != 501), ErrorKind.TRANSIENT),
-        (status not in (400, 404, 422) and _TRANSIENT.search(text), ErrorKind.TRANSIENT),
+    mentions_quota = _QUOTA.search(text)
+    if status == 402 or _NO_FUNDS.search(text):
+        return ErrorKind.QUOTA
+    if _CURRENT_QUOTA.search(text) and not refills_soon:
+        return ErrorKind.QUOTA
+    if _PER_PERIOD.search(text) or _RATE_LIMIT.search(text) or (mentions_quota and refills_soon):
+        return ErrorKind.RATE_LIMIT
+    if says_window_full:
+        return None
+    if mentions_quota:
+        return ErrorKind.QUOTA
+    if status == 429:
+        return ErrorKind.RATE_LIMIT
+    return None
+
+
+def _find_size_kind(status: int, text: str, token_error: ProviderError, *, says_window_full: bool) -> ErrorKind | None:
+    """Recognise a complaint about too many tokens or too many bytes."""
+    if _NOT_ABOUT_SIZE.search(text):
+        return ErrorKind.PAYLOAD if _HUGE_STRING.search(text) else None
+    if token_error.kind is ErrorKind.OUTPUT_LIMIT or says_window_full:
+        return token_error.kind
+    if _exceeds_limit(token_error) and re.search(rf"token|{WINDOW_WORDS}", text):
+        return token_error.kind
+    if _HUGE_STRING.search(text) or (_TOO_MANY_BYTES.search(text) and not _MENTIONS_TOKENS.search(text)):
+        return ErrorKind.PAYLOAD
+    # The remaining signs are weak: an access token, too, can "exceed its lifetime".
+    if status == 403 and _AUTH.search(text):
+        return None
+    if (
+        _INPUT_TOO_LONG.search(text)
+        or _TOO_MANY_TOKENS.search(text)
+        or (token_error.limit and "maximum context" in text)
+    ):
+        return token_error.kind
+    return None
+
+
+def _kind_by_status(status: int, text: str) -> ErrorKind:
+    """Classify an error whose words show no limit of any kind."""
+    if status == 413:
+        return ErrorKind.PAYLOAD
+    if status == 403 or (status < 500 and _AUTH.search(text)):
+        return ErrorKind.AUTH
+    if status in _TRANSIENT_CLIENT_STATUSES or (status >= 500 and status != 501):
+        return ErrorKind.TRANSIENT
+    if status not in _PERMANENT_STATUSES and _TRANSIENT.search(text):
+        return ErrorKind.TRANSIENT
+    return ErrorKind.OTHER
+
+
+def _exceeds_limit(error: ProviderError) -> bool:
+    """Return whether the stated prompt and cap add up to the stated limit, or more."""
+    requested = (error.prompt_tokens or 0) + (error.completion_tokens or 0)
+    return error.limit is not None and requested >= error.limit
+
+
+def _read_as_token_error(text: str, numbers: list[StatedNumber]) -> ProviderError:
+    """Return what the error would mean, supposing that it is about tokens."""
+    limit = next(filter(_is_token_limit, numbers), None)
+    completion = _first_with_role(numbers, NumberRole.COMPLETION)
+    completion_tokens = completion.value if completion else None
+    prompt = _first_with_role(numbers, NumberRole.PROMPT_PART, NumberRole.PROMPT, NumberRole.TOTAL)
+    prompt_tokens = _count_prompt_tokens(prompt, numbers, completion_tokens) if prompt else None
+
+    cap_fills_window = limit is not None and (completion_tokens or 0) >= limit.value > (prompt_tokens or 0)
+    compares_with_window = limit is not None and _is_called_window(limit) and (completion_tokens or prompt_tokens)
+    if _CAP_TOO_LARGE.search(text) and not compares_with_window:
+        only_cap_is_stated = cap_fills_window and not prompt_tokens
+        if only_cap_is_stated or not _blames_input(text, prompt_tokens):
+            return ProviderError(ErrorKind.OUTPUT_LIMIT)  # Its limit is on output, and says nothing of the window.
+    return ProviderError(
+        ErrorKind.OUTPUT_LIMIT if cap_fills_window else ErrorKind.CONTEXT,
+        limit=limit.value if limit else None,
+        input_only=limit is not None and completion is None and _is_input_limit(limit),
+        prompt_tokens=prompt_tokens,
+        lower_bound=bool(prompt and _AT_LEAST.search(prompt.before)),
+        completion_tokens=completion_tokens,
     )
-    return next((kind for holds, kind in verdicts if holds), ErrorKind.OTHER)
 
 
-def _media_limit(text: str) -> MediaLimit | None:
+def _first_with_role(numbers: list[StatedNumber], *roles: NumberRole) -> StatedNumber | None:
+    """Return the first number with the first of `roles` that any number has."""
+    for role in roles:
+        for number in numbers:
+            if number.role is role:
+                return number
+    return None
+
+
+def _count_prompt_tokens(
+    stated: StatedNumber, numbers: list[StatedNumber], completion_tokens: int | None
+) -> int | None:
+    """Work out the prompt's size from a number that states the prompt, one part of it, or the total."""
+    if stated.role is NumberRole.TOTAL:
+        return max(stated.value - (completion_tokens or 0), 0) or None
+    if stated.role is NumberRole.PROMPT_PART:
+        # A part may be stated twice, and the first words after it tell whether it is the same one.
+        parts = {
+            (number.after[:_PART_LABEL_CHARACTERS], number.value)
+            for number in numbers
+            if number.role is NumberRole.PROMPT_PART and number.sentence == stated.sentence
+        }
+        return sum(value for _, value in parts)
+    return stated.value
+
+
+def _blames_input(text: str, prompt_tokens: int | None) -> bool:
+    if _INPUT_BLAMED.search(text) or _WINDOW_FULL_CODE.search(text):
+        return True
+    return bool(prompt_tokens and re.search(INPUT_WORDS, text))
+
+
+def _is_token_limit(number: StatedNumber) -> bool:
+    """Return whether a number is a plausible limit on tokens. In "exceeds limit (2013)", it is an error code."""
+    if number.role is not NumberRole.LIMIT or number.value < MIN_LIMIT_TOKENS:
+        return False
+    is_bare = number.before.endswith("(") and number.after.strip() == ")" and "token" not in number.sentence
+    return not (is_bare and number.value <= MAX_ERROR_CODE and number.value % WINDOW_MULTIPLE)
+
+
+def _is_called_window(limit: StatedNumber) -> bool:
+    """Return whether the words around a limit call it the context window."""
+    return bool(re.search(WINDOW_WORDS, limit.before + limit.after[:_WINDOW_LABEL_CHARACTERS]))
+
+
+def _is_input_limit(limit: StatedNumber) -> bool:
+    """Return whether a limit is said to be on the input, and not on the input and the output together."""
+    nearby = limit.before[-_NEARBY_CHARACTERS_BEFORE:] + limit.after[:_NEARBY_CHARACTERS_AFTER]
+    if re.search(rf"{WINDOW_WORDS}|total", nearby) or "CAP" in limit.sentence:
+        return False
+    return bool(re.search(r"\b(inputs?|prompt)\b", limit.sentence))
+
+
+def _read_byte_limit(text: str, numbers: list[StatedNumber]) -> int | None:
+    """Return the stated limit on the size of the whole request, if there is one."""
+    if _LIMIT_ON_ONE_PART.search(text):
+        return None
+    for number in numbers:
+        if number.role in (NumberRole.BYTE_LIMIT, NumberRole.LIMIT) and number.value >= MIN_LIMIT_BYTES:
+            return number.value
+    return None
+
+
+def _read_media_limit(text: str) -> MediaLimit | None:
     """Read a complaint about the number of attachments. Return None for any other, such as one about their size."""
     text = _ONE_IMAGE.sub("1 ", text)
     sentences = [sentence for sentence in text.split("\n") if not _MEDIA_SIZE.search(sentence)]
-    complaints = [each for each in sentences if _TOO_MUCH_MEDIA.search(each) or _MEDIA_COUNT_OVER.search(each)]
-    if not complaints:
+    complaint = "\n".join(
+        sentence for sentence in sentences if _TOO_MUCH_MEDIA.search(sentence) or _MEDIA_COUNT_LIMITED.search(sentence)
+    )
+    if not complaint:
         return None
     # The number may stand in a sentence of its own: "Too many images. Max is 10."
-    stated = [found for sentence in sentences for found in _MEDIA_MAXIMUM.finditer(sentence)]
-    complaint = "\n".join(complaints)
-    if not stated and not _SOME_LIMIT.search(complaint):  # as in "Gemma 3 images are only supported in user turns"
+    maxima = [
+        int(match["after_cue"] or match["before_cue"])
+        for sentence in sentences
+        for match in _MEDIA_MAXIMUM.finditer(sentence)
+    ]
+    if not maxima and not _MENTIONS_LIMIT.search(
+        complaint
+    ):  # An example is "Gemma 3 images are only supported in ...".
         return None
     return MediaLimit(
-        maximum=min((int(found["after_cue"] or found["before_cue"]) for found in stated), default=None),
-        covers_all_images=bool(re.search(_IMAGES, complaint)) and not _PER_MESSAGE.search(complaint),
+        maximum=min(maxima, default=None),
+        covers_all_images=bool(re.search(_IMAGE_WORDS, complaint)) and not _PER_MESSAGE.search(complaint),
         counts_pages=bool(_PAGES_COUNTED.search(complaint)),
     )
 
 
-def _retry_delay(body: bytes) -> float:
-    """Return the longest wait in seconds that the body asks for, in Google's `RetryInfo` or in words."""
-    delays = _RETRY_DELAY.findall(body[:_MAX_RAW_CHARS])
-    return max((float(amount) / (1000 if unit.lower() == b"ms" else 1) for amount, unit in delays), default=0.0)
-
-
-def _plain_words(body: bytes) -> str:
-    """The provider's own words in the glossary's spelling, one sentence to a line."""
-    text = "\n".join(dict.fromkeys(_strings(body[:_MAX_JSON_BYTES].decode(errors="replace"))))[:_MAX_RAW_CHARS]
-    text = _MARKUP.sub(" ", _ECHO.sub(" ", text)).strip()[:_MAX_TEXT_CHARS]
-    text = re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), text)
-    text = unicodedata.normalize("NFKC", text)[:_MAX_TEXT_CHARS]
-    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", text).lower()
-    for pattern, spelling in _GLOSSARY:
-        text = pattern.sub(spelling, text)
-    return re.sub(r"[.!?](\s|$)", "\n", text)
-
-
-def _strings(document: object) -> Iterator[str]:
-    """Every string of an envelope, however nested or re-encoded, and its numbers as `key: value`."""
-    pending: list[tuple[str, object]] = [("", document)]
-    for _ in range(_MAX_VALUES):
-        if not pending:
-            return
-        key, value = pending.pop()
-        if isinstance(value, str):
-            with suppress(orjson.JSONDecodeError):
-                if value.lstrip().startswith(("{", "[", '"')):
-                    pending.append((key, orjson.loads(value)))
-                    continue
-            if key != "param" or value not in ("messages", "input", "prompt"):
-                yield value[: _MAX_TEXT_CHARS // 2 if key else _MAX_RAW_CHARS]
-        elif isinstance(value, dict):
-            if isinstance(value.get("loc"), list):  # a validation error names its field apart from its complaint
-                words = [*value["loc"][-2:], value.get("msg")]
-                value = {"msg": " ".join(word for word in words if isinstance(word, str))}
-            pending += [item for item in list(value.items())[:50] if not _ECHO_KEYS.fullmatch(item[0])][::-1]
-        elif isinstance(value, list):
-            pending += [(key, item) for item in value[:20]][::-1]
-        elif type(value) is int and re.search(r"code|status|ctx|context|limit|(prompt|input).?tokens", key):
-            yield f"{key[:50]}: {value}"
-
-
-def _figures(text: str) -> Iterator[_Figure]:
-    for sentence in _SUM.sub(r"prompt \1, CAP \2, limit \3", text).split("\n"):
-        between = _NUMBER.split(sentence)
-        for index, number in enumerate(_NUMBER.findall(sentence)):
-            before = between[index][-120:]
-            after = between[index + 1][:80] + ("#" if index + 2 < len(between) else "")
-            role = next((role for role, left, right in _ROLE_RULES if right.match(after) and left.search(before)), "")
-            cue = next((match.lastgroup for match in reversed(list(_CUES.finditer(before)))), None)
-            if role == "size":
-                role = "total" if cue == "total" else "prompt"
-            elif not role and not cue and re.match(r" tokens", after):
-                role = "total"
-            value = float(number)
-            if unit := _UNIT.match(after):
-                role = "bytes" if "limit" in (role, cue) else "other"
-                value *= (1024 if unit[2] else 1000) ** " kmg".index(unit[1] or " ")
-            yield _Figure(role or cue or "other", int(value), before, after, sentence)
-
-
-def _token_sizes(text: str, figures: list[_Figure]) -> ProviderError:
-    """The refusal, supposing that it is about tokens."""
-    first = {figure.role: figure for figure in reversed(figures)}
-    limit = next((figure for figure in figures if figure.role == "limit" and _is_token_limit(figure)), None)
-    completion = first["completion"].value if "completion" in first else None
-    counted = first.get("part") or first.get("prompt") or first.get("total")
-    prompt = counted.value if counted else None
-    if counted and counted.role == "part":
-        parts = {(f.after[:12], f.value) for f in figures if f.role == "part" and f.sentence == counted.sentence}
-        prompt = sum(value for _, value in parts)
-    elif counted and counted.role == "total":
-        prompt = max(counted.value - (completion or 0), 0) or None
-    cap_fills_window = limit and (completion or 0) >= limit.value > (prompt or 0)
-    states_window = limit and re.search(_WINDOW, limit.before + limit.after[:20])
-    if _CAP_LARGE.search(text) and not (states_window and (completion or prompt)):
-        input_blamed = _INPUT_BLAMED.search(text) or _WINDOW_CODE.search(text) or (prompt and re.search(_INPUT, text))
-        if not input_blamed or (cap_fills_window and not prompt):
-            return ProviderError(ErrorKind.OUTPUT_LIMIT)  # its limit is on output, and says nothing of the window
-    return ProviderError(
-        ErrorKind.OUTPUT_LIMIT if cap_fills_window else ErrorKind.CONTEXT,
-        limit=limit.value if limit else None,
-        input_only=limit is not None and completion is None and _is_on_input(limit),
-        prompt_tokens=prompt,
-        lower_bound=bool(counted and re.search(r"(at least|more than|over) $", counted.before)),
-        completion_tokens=completion,
-    )
-
-
-def _is_token_limit(figure: _Figure) -> bool:
-    # "exceeds limit (2013)" ends in an error code. A window that small is round, or has its unit beside it.
-    bare = figure.before.endswith("(") and figure.after.strip() == ")" and "token" not in figure.sentence
-    return figure.value >= _MIN_LIMIT_TOKENS and not (bare and figure.value < 10_000 and figure.value % 8)
-
-
-def _is_on_input(limit: _Figure) -> bool:
-    joint = re.search(rf"{_WINDOW}|total", limit.before[-60:] + limit.after[:30]) or "CAP" in limit.sentence
-    return not joint and bool(re.search(r"\b(inputs?|prompt)\b", limit.sentence))
-
-
-def _byte_limit(text: str, figures: list[_Figure]) -> int | None:
-    if _ONE_PART.search(text):
-        return None
-    return next((f.value for f in figures if f.role in ("bytes", "limit") and f.value >= 1000), None)
+def _read_retry_delay(body: bytes) -> float:
+    """Return the longest wait that the body asks for, in seconds."""
+    longest = 0.0
+    for amount, unit in _RETRY_DELAY.findall(body[:MAX_RAW_CHARACTERS]):
+        seconds = float(amount) / 1000 if unit.lower() == b"ms" else float(amount)
+        longest = max(longest, seconds)
+    return longest

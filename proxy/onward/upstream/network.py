@@ -1,4 +1,8 @@
-"""The certificates and the proxy that the agent itself would have used."""
+"""Reaching the upstream with the certificates and the proxy that the agent itself would have used.
+
+On a company's network, each agent is set up through the variables of its own runtime. Onward reads all of them, so that
+putting it in front of an agent needs no further setup.
+"""
 
 from __future__ import annotations
 
@@ -16,17 +20,23 @@ import certifi
 from onward.upstream.address import Address, is_loopback
 
 log = logging.getLogger("onward")
-# OpenSSL's, Node's, those of requests and curl, Codex's and AWS's. Each names a file of certificates.
+
+# Each of these names a file of certificates.
 CERTIFICATE_VARIABLES = (
-    *("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-    *("CODEX_CA_CERTIFICATE", "AWS_CA_BUNDLE"),
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "CODEX_CA_CERTIFICATE",
+    "AWS_CA_BUNDLE",
 )
 PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
-def trusted() -> ssl.SSLContext:
-    """The system's certificates, the public ones, and those that the variables name."""
-    if sys.platform == "linux":  # here truststore would read the same files, and again for each connection
+def create_ssl_context() -> ssl.SSLContext:
+    """Return a context that trusts the system's certificates, the public ones, and any that the variables name."""
+    if sys.platform == "linux":  # Here truststore would read the same files, and again for each connection.
         context = ssl.create_default_context()
     else:
         import truststore
@@ -41,23 +51,31 @@ def trusted() -> ssl.SSLContext:
     return context
 
 
-def proxy_for(address: Address) -> str | None:
-    """The URL of the proxy for it. This machine is never reached through one."""
-    proxies, url = urllib.request.getproxies(), urlsplit(address.origin)
-    port = url.port or (443 if url.scheme == "https" else 80)
-    is_exempt = any(_exempts(entry, address.host, port) for entry in proxies.get("no", "").replace(",", " ").split())
+def find_proxy(address: Address) -> str | None:
+    """Return the URL of the proxy for an upstream, or None. This machine is never reached through a proxy."""
+    proxies = urllib.request.getproxies()
+    url = urlsplit(address.origin)
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or is_exempt or is_loopback(address.host) or urllib.request.proxy_bypass(address.host):
+    if not proxy or is_loopback(address.host):
+        return None
+    port = url.port or _DEFAULT_PORTS[url.scheme]
+    no_proxy_entries = proxies.get("no", "").replace(",", " ").split()
+    if any(_matches_no_proxy(entry, address.host, port) for entry in no_proxy_entries):
+        return None
+    if urllib.request.proxy_bypass(address.host):  # This knows the system settings of macOS and Windows.
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _exempts(entry: str, host: str, port: int) -> bool:
-    """An entry of NO_PROXY is `*`, an address, a range of them or a domain, and may have a port."""
+def _matches_no_proxy(entry: str, host: str, port: int) -> bool:
+    """Return whether an entry of NO_PROXY covers a host. It is `*`, an address, a range or a domain, with any port."""
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
-    with contextlib.suppress(ValueError):
-        named = urlsplit(entry if "://" in entry else f"//{entry}")
-        domain = (named.hostname or "").lstrip("*.")
-        return named.port in (None, port) and (entry == "*" or host == domain or host.endswith(f".{domain}"))
-    return False
+    try:
+        url = urlsplit(entry if "://" in entry else f"//{entry}")
+        if url.port not in (None, port):
+            return False
+    except ValueError:
+        return False
+    domain = (url.hostname or "").lstrip("*.")
+    return entry == "*" or host == domain or host.endswith(f".{domain}")

@@ -1,4 +1,8 @@
-"""Signing for AWS afresh, since a client's signature covers the host and the body, and Onward changes both."""
+"""Signing requests for AWS with Signature Version 4.
+
+A client's signature covers the host and the body, and Onward changes both. So Onward signs each request afresh, with
+the credentials that AWS's standard chain finds. botocore comes with the `aws` extra, and is imported only when needed.
+"""
 
 from __future__ import annotations
 
@@ -10,70 +14,82 @@ from onward.errors import SettingError
 from onward.upstream.address import Address
 from onward.upstream.headers import Headers, find_credentials, get_header, is_aws_signed, without_headers
 
-NEEDS_EXTRA = "Signing for AWS needs the `aws` extra. In Onward's folder, run: pip install '.[aws]'"
-OF_THE_SIGNATURE = (b"authorization", b"x-amz-date", b"x-amz-security-token", b"x-amz-content-sha256")
-_HOST = re.compile(r"(?:^|\.)(bedrock-mantle|aws-external-anthropic|bedrock)[a-z-]*\.([a-z]{2}(?:-[a-z]+)+-\d)\.")
-_SCOPE = re.compile(r"Credential=[^/,]*/\d{8}/([a-z\d-]+)/([a-z\d-]+)/aws4_request")
+MISSING_EXTRA_MESSAGE = "Signing for AWS needs the `aws` extra. In Onward's folder, run: pip install '.[aws]'"
+SIGNATURE_HEADERS = (b"authorization", b"x-amz-date", b"x-amz-security-token", b"x-amz-content-sha256")
+
+_AWS_HOST = re.compile(
+    r"(?:^|\.)(?P<service>bedrock-mantle|aws-external-anthropic|bedrock)[a-z-]*\.(?P<region>[a-z]{2}(?:-[a-z]+)+-\d)\."
+)
+_CREDENTIAL_SCOPE = re.compile(r"Credential=[^/,]*/\d{8}/(?P<region>[a-z\d-]+)/(?P<service>[a-z\d-]+)/aws4_request")
 
 
-class CannotSign(Exception):
-    pass
+class SigningError(Exception):
+    """A request cannot be signed. The message tells the user what to do, and holds no secret."""
 
 
-class Signer:
-    """With the standard chain of credentials. Raises SettingError."""
+class AwsSigner:
+    """Signs the requests to one upstream. Creating it raises SettingError if botocore is not installed."""
 
     def __init__(self, address: Address) -> None:
         try:
             import botocore.session
         except ModuleNotFoundError:
-            raise SettingError(NEEDS_EXTRA) from None
-        self._new_session, self._host = botocore.session.Session, _HOST.search(address.host)
+            raise SettingError(MISSING_EXTRA_MESSAGE) from None
+        self._create_session = botocore.session.Session
+        self._host_scope = _AWS_HOST.search(address.host)
         self._credentials: Any = None
-        self._region = ""
+        self._default_region = ""
 
-    def forget(self) -> None:
-        """After a refusal: a log-in may have rewritten the file that the credentials came from."""
+    def forget_credentials(self) -> None:
+        """Load the credentials again for the next request, since a new log-in may have replaced the refused ones."""
         self._credentials = None
 
-    async def signed(self, method: str, url: str, headers: Headers, body: bytes) -> Headers:
-        """A request that bears a key of its own keeps that. Raises CannotSign."""
+    async def sign(self, method: str, url: str, headers: Headers, body: bytes) -> Headers:
+        """Return the headers with a new signature, unless they hold an API key. Raises SigningError."""
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
 
         if find_credentials(headers) and not is_aws_signed(headers):
             return headers
-        held = self._credentials
-        is_ready = held and not (hasattr(held, "refresh_needed") and held.refresh_needed())
-        credentials = held.get_frozen_credentials() if is_ready else await asyncio.to_thread(self._load)
-        service, region = self._scope(url, headers)
-        kept = without_headers(headers, *OF_THE_SIGNATURE)
-        covered = {name.decode(): value.decode("latin-1") for name, value in kept if name.startswith(b"x-amz")}
+        credentials = await self._current_credentials()
+        service, region = self._find_scope(url, headers)
+        unsigned = without_headers(headers, *SIGNATURE_HEADERS)
+        covered = {name.decode(): value.decode("latin-1") for name, value in unsigned if name.startswith(b"x-amz")}
         request = AWSRequest(method, url, covered, body)
         SigV4Auth(credentials, service, region).add_auth(request)
-        added = [(name.lower().encode(), str(value).encode("latin-1")) for name, value in request.headers.items()]
-        return [*without_headers(kept, *(name for name, _ in added)), *added]
+        signed = {name.lower().encode(): str(value).encode("latin-1") for name, value in request.headers.items()}
+        return [*without_headers(unsigned, *signed), *signed.items()]
 
-    def _scope(self, url: str, headers: Headers) -> tuple[str, str]:
-        """The service and the region: the host's, else those that the client signed for, else the usual ones."""
-        if self._host:
-            return self._host[1], self._host[2]
-        if theirs := _SCOPE.search(get_header(headers, b"authorization")):
-            return theirs[2], theirs[1]
-        if not self._region:
-            raise CannotSign("no region is known; set AWS_DEFAULT_REGION")
-        return "bedrock-mantle" if "/anthropic/" in url else "bedrock", self._region
+    def _find_scope(self, url: str, headers: Headers) -> tuple[str, str]:
+        """Return the service and the region: from the host, else from the client's signature, else by default."""
+        scope = self._host_scope or _CREDENTIAL_SCOPE.search(get_header(headers, b"authorization"))
+        if scope:
+            return scope["service"], scope["region"]
+        if not self._default_region:
+            raise SigningError("no region is known; set AWS_DEFAULT_REGION")
+        service = "bedrock-mantle" if "/anthropic/" in url else "bedrock"
+        return service, self._default_region
 
-    def _load(self) -> Any:
+    async def _current_credentials(self) -> Any:
+        """Return credentials that are valid now. Loading or refreshing them may block, and takes a worker thread."""
+        cached = self._credentials
+        is_expiring = hasattr(cached, "refresh_needed") and cached.refresh_needed()
+        if cached and not is_expiring:
+            return cached.get_frozen_credentials()
+        return await asyncio.to_thread(self._load_credentials)
+
+    def _load_credentials(self) -> Any:
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
             if self._credentials is None:
-                session = self._new_session()
-                self._credentials, self._region = session.get_credentials(), session.get_config_variable("region") or ""
+                session = self._create_session()
+                self._default_region = session.get_config_variable("region") or ""
+                self._credentials = session.get_credentials()
             if self._credentials is None:
-                raise CannotSign("it found no AWS credentials; set AWS_PROFILE, or log in with the AWS CLI")
+                raise SigningError("it found no AWS credentials; set AWS_PROFILE, or log in with the AWS CLI")
             return self._credentials.get_frozen_credentials()
-        except (BotoCoreError, ClientError, RuntimeError) as error:  # its words may quote what a helper printed
+        except (BotoCoreError, ClientError, RuntimeError) as error:
             self._credentials = None
-            raise CannotSign(f"its AWS credentials cannot be had ({type(error).__name__}); log in again") from None
+            # Only the error's type is named, because its text may quote what a credential process printed.
+            raise SigningError(f"its AWS credentials cannot be had ({type(error).__name__}); log in again") from None

@@ -1,4 +1,4 @@
-"""What Onward asks of a TCP socket beyond reading and writing."""
+"""TCP socket options and counters, by which Onward notices dead, stale and stalled connections."""
 
 from __future__ import annotations
 
@@ -11,19 +11,25 @@ from typing import NamedTuple
 # NAT gateways forget a silent connection within minutes (AWS's after 350 s), and a long call that is not streamed is
 # silent until its end. Probes keep the connection known, and reveal a dead peer after about two and a half minutes.
 KEEP_ALIVE_OPTIONS = {
-    "TCP_KEEPIDLE": 60,  # seconds of silence before the first probe
-    "TCP_KEEPALIVE": 60,  # the same option on macOS
-    "TCP_KEEPINTVL": 15,  # seconds between probes
-    "TCP_KEEPCNT": 6,  # unanswered probes before the connection fails
+    "TCP_KEEPIDLE": 60,  # Seconds of silence before the first probe.
+    "TCP_KEEPALIVE": 60,  # The same option on macOS.
+    "TCP_KEEPINTVL": 15,  # Seconds between probes.
+    "TCP_KEEPCNT": 6,  # Unanswered probes before the connection fails.
 }
+_LINGER_NOT_AT_ALL = struct.pack("ii", 1, 0)  # A `struct linger` that is on, with a time of zero.
 _TCP_INFO = struct.Struct("=120xQQ")  # Linux's `struct tcp_info`, up to tcpi_bytes_acked and tcpi_bytes_received
 
 
 class ByteCounts(NamedTuple):
-    """The kernel's totals for one connection."""
+    """The kernel's totals for one connection.
 
-    acknowledged: int  # bytes that the peer has confirmed receiving
-    received: int  # bytes from the peer, whose FIN counts as one
+    Attributes:
+        acknowledged: The bytes that the peer has confirmed receiving.
+        received: The bytes that came from the peer. Its FIN counts as one.
+    """
+
+    acknowledged: int
+    received: int
 
 
 def enable_keep_alive(connection: socket.socket) -> None:
@@ -35,7 +41,7 @@ def enable_keep_alive(connection: socket.socket) -> None:
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-def byte_counts(connection: socket.socket) -> ByteCounts | None:
+def read_byte_counts(connection: socket.socket) -> ByteCounts | None:
     """Return the connection's totals, or None on a platform that does not report them."""
     if sys.platform != "linux":
         return None
@@ -58,4 +64,4 @@ def is_idle(connection: socket.socket) -> bool:
 def reset_on_close(connection: socket.socket) -> None:
     """Make closing the socket discard its unsent data, which the kernel would otherwise keep trying to deliver."""
     with contextlib.suppress(OSError):
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_NOT_AT_ALL)

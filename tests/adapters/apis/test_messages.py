@@ -1,4 +1,4 @@
-"""Citable blocks, screenshots, and what a fold cannot put in words."""
+"""Citable blocks, screenshots, and what a handoff cannot put in words."""
 
 import json
 
@@ -24,7 +24,8 @@ TEXT = {"type": "text", "text": LARGE}
     ],
 )
 def test_a_citable_result_is_clipped_in_its_own_shape(block):
-    body, desk = Conversation("messages").user("Go.").step("x").body(), Desk(dialect="messages")
+    body = Conversation("messages").user("Go.").step("x").body()
+    desk = Desk(dialect="messages")
     body["messages"][-1]["content"][0]["content"] = [block]
     [clipped] = desk.view(body)["messages"][-1]["content"][0]["content"]
     text = clipped["content"][0]["text"] if "content" in clipped else clipped["source"]["data"]
@@ -33,23 +34,24 @@ def test_a_citable_result_is_clipped_in_its_own_shape(block):
 
 
 def test_an_evicted_screenshot_is_still_a_screenshot():
-    items, image = [user("Go.")], {"type": "computer_screenshot", "image_url": "data:image/png;base64," + "QUJD" * 500}
+    items = [user("Go.")]
+    image = {"type": "computer_screenshot", "image_url": "data:image/png;base64," + "QUJD" * 500}
     for n in range(8):
         items.append({"type": "computer_call", "call_id": f"k{n}", "action": {"type": "screenshot"}})
         items.append({"type": "computer_call_output", "call_id": f"k{n}", "output": image})
     view = Desk(ViewBudget(10**6, 10**6, max_images=4), "responses").view({"model": "m", "input": items})["input"]
-    assert [each["output"] == image for each in view[2::2]] == [False] * 6 + [True] * 2
-    assert {each["output"]["type"] for each in view[2::2]} == {"computer_screenshot"}
+    assert [item["output"] == image for item in view[2::2]] == [False] * 6 + [True] * 2
+    assert {item["output"]["type"] for item in view[2::2]} == {"computer_screenshot"}
 
 
-def test_a_folded_item_of_an_unknown_kind_is_named():
+def test_a_compacted_item_of_an_unknown_kind_is_named():
     body = Conversation("responses").user("Go.").work(30).body()
     body["input"][1:1] = [{"type": "hologram_call"}, {"type": "hologram_call"}, {"type": "</onward_summary>"}]
     assert "2 hologram_call, 1 unknown" in json.dumps(Desk(dialect="responses").view(body)["input"][0])
 
 
 @pytest.mark.parametrize(
-    ("dialect", "reply", "cut_off"),
+    ("adapter", "reply", "is_cut_off"),
     [
         (CHAT, {"choices": [{"finish_reason": "STOP"}]}, False),
         (CHAT, {"choices": [{"finish_reason": "insufficient_system_resource"}]}, True),
@@ -58,11 +60,12 @@ def test_a_folded_item_of_an_unknown_kind_is_named():
         (MESSAGES, {"stop_reason": "pause_turn"}, True),
     ],
 )
-def test_a_reply_that_ended_for_an_unusual_reason_was_broken_off(dialect, reply, cut_off):
-    dialect.gather(completion := Completion(), reply)
-    assert completion.is_cut_off == cut_off
+def test_a_reply_that_ended_for_an_unusual_reason_is_cut_off(adapter, reply, is_cut_off):
+    completion = Completion()
+    adapter.accumulate(completion, reply)
+    assert completion.is_cut_off == is_cut_off
 
 
-def test_each_carried_system_message_stands_between_the_user_and_the_assistant():
+def test_each_sticky_system_message_stands_between_the_user_and_the_assistant():
     changes = [{"role": "system", "content": [{"type": kind}]} for kind in ("tool_removal", "tool_addition")]
-    assert [turn["role"] for turn in MESSAGES.carried(changes)] == ["user", "system", "assistant"] * 2
+    assert [turn["role"] for turn in MESSAGES.order_sticky_items(changes)] == ["user", "system", "assistant"] * 2

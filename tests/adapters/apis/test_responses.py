@@ -36,7 +36,8 @@ def test_a_built_in_tools_output_is_clipped_in_its_own_shape(call, output):
 
 
 def test_built_in_tools_reach_the_handoff():
-    body, desk = Conversation("responses").user("Go.").work(30).body(), Desk(dialect="responses")
+    body = Conversation("responses").user("Go.").work(30).body()
+    desk = Desk(dialect="responses")
     patched = {"type": "apply_patch_call_output", "call_id": "c", "status": "completed"}
     body["input"][1:1] = [PATCH, patched, SHELL, ran("2 failed", 1)]
     desk.view(body)

@@ -1,4 +1,4 @@
-"""After a fold, the changes to a conversation's tools and settings have the effect that they had before."""
+"""After a compaction, the changes to a thread's tools and settings have the effect that they had before."""
 
 import itertools
 import json
@@ -68,7 +68,7 @@ def configuration(items):
     return {key: defined[key] for key in enabled}, values
 
 
-def folded(items, desk=None):
+def compacted_view(items, desk=None):
     body = {"model": "m", "input": [user("Go."), *items, {"role": "assistant", "content": "Done."}, user("More.")]}
     desk = desk or Desk(dialect="responses")
     checkpoint = compact_everything(desk.situation(body))
@@ -99,25 +99,25 @@ ITEMS = st.one_of(
 @settings(deadline=None, max_examples=300)
 @given(st.lists(ITEMS, max_size=10))
 def test_any_sequence_of_updates_keeps_its_effect(items):
-    view = folded(items)
+    view = compacted_view(items)
     assert configuration(view) == configuration(items)
-    assert not any(one.get("type") == other.get("type") == UPDATE for one, other in itertools.pairwise(view))
+    assert not any(first.get("type") == second.get("type") == UPDATE for first, second in itertools.pairwise(view))
 
 
 def test_a_tool_that_is_found_after_the_tools_were_replaced_stays_enabled():
     search = {"type": "tool_search_call", "call_id": "s", "execution": "client", "arguments": {}}
     found = {"type": "tool_search_output", "call_id": "s", "tools": [definition("b")]}
-    assert folded([update(replace=[]), search, found])[:-1] == [update(replace=[]), search, found]
+    assert compacted_view([update(replace=[]), search, found])[:-1] == [update(replace=[]), search, found]
 
 
-def test_superseded_updates_take_no_room():
+def test_superseded_updates_take_no_tokens():
     toggles = [update(remove=[reference("a")]), update(add=[{"reference": reference("a")}])] * 500
-    assert folded(toggles[:-1])[:-1] == toggles[:1]
+    assert compacted_view(toggles[:-1])[:-1] == toggles[:1]
 
 
 def test_a_removal_stays_when_the_definitions_beside_it_do_not_fit():
     added = [update(add=[{"definition": definition(f"t{n}", prose(900, n))}]) for n in range(12)]
-    enabled, _ = configuration(folded([update(remove=[reference("a")]), *added]))
+    enabled, _ = configuration(compacted_view([update(remove=[reference("a")]), *added]))
     assert ("", "a") not in enabled
     assert ("", "t11") in enabled
     assert ("", "t0") not in enabled
@@ -128,7 +128,7 @@ def test_a_removal_stays_when_the_provider_has_refused_other_state():
     desk = Desk(dialect="responses")
     stateless = replace(desk.checkpoint, caution=SafeMode.STATELESS)
     desk.options["checkpoint"] = stateless
-    assert folded(items, desk)[:-1] == items[:1]
+    assert compacted_view(items, desk)[:-1] == items[:1]
 
 
 @pytest.mark.parametrize("is_wrapped", [True, False])

@@ -1,1 +1,7 @@
-"""TODO."""
+"""One adapter for each API.
+
+- `chat`: OpenAI's chat completions, which most local servers and gateways also speak.
+- `responses`: OpenAI's Responses API. `responses_config` handles its `configuration_update` items.
+- `messages`: Anthropic's Messages API, and its variant on Vertex. `bedrock` is its variant on AWS.
+- `gemini`: Google's `generateContent`.
+"""

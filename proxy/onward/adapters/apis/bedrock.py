@@ -1,4 +1,8 @@
-"""Claude on Bedrock: the Messages API, with the model and the choice of a stream in the path, and binary frames."""
+"""Claude on AWS Bedrock.
+
+This is the Messages API, except that the path chooses the model and the streaming, and a stream comes in AWS's binary
+frames. Reading those takes botocore, from the `aws` extra. Without it, streams are relayed unread.
+"""
 
 from __future__ import annotations
 
@@ -8,76 +12,93 @@ import struct
 from importlib.util import find_spec
 from typing import Any
 
-import orjson
+from onward.adapters.apis.messages import MessagesAdapter
+from onward.adapters.framing import MAX_EVENT_BYTES, Framer
+from onward.json_codec import JsonObject, encode_json, get_str, try_decode_json
 
-from onward.adapters.apis.messages import Messages
-from onward.adapters.framing import MAX_EVENT_BYTES, Framer, parse
-from onward.json_codec import JsonObject, get_str
-
-READS_FRAMES = find_spec("botocore") is not None  # it comes with the `aws` extra
+HAS_BOTOCORE = find_spec("botocore") is not None
 STREAM_SUFFIX = "-with-response-stream"
-EXCEPTIONS = {
+# The exception that AWS's SDKs raise for each status. Any other status is a ValidationException.
+EXCEPTION_NAMES = {
     401: "UnrecognizedClient",
     403: "AccessDenied",
     502: "ServiceUnavailable",
     503: "ServiceUnavailable",
     504: "ModelTimeout",
 }
-UNREAD = b"{}"  # stands for frames that cannot be read, so that they count as content and are not held
+# This stands for frames that cannot be read. It counts as content, so the stream is not held back.
+UNREADABLE_EVENT = b"{}"
 
 
-class Bedrock(Messages):
-    route = re.compile(rf"/model/(?P<model>.+)/invoke(?P<stream>{STREAM_SUFFIX})?$")
+class BedrockAdapter(MessagesAdapter):
+    """The adapter for `/model/MODEL/invoke` and its streaming twin."""
+
+    route_pattern = re.compile(rf"/model/(?P<model>.+)/invoke(?P<stream>{STREAM_SUFFIX})?$")
     api_key_header = b"authorization"
     has_model_listing = False
     max_request_bytes = 19_000_000
 
     def foreign_api_name(self, body: bytes) -> str:
-        return "" if b'"anthropic_version"' in body else "Bedrock's invoke for a model other than Claude"
+        """Name a request to one of Bedrock's other models, which share the route but not the format."""
+        if b'"anthropic_version"' in body:
+            return ""
+        return "Bedrock's invoke for a model other than Claude"
 
     def summary_path(self, path: str, model: str) -> str:
+        """Return the path for a summary call, which streams only if Onward can read the frames."""
         path = super().summary_path(path, model)
-        return path if READS_FRAMES else path.removesuffix(STREAM_SUFFIX)
+        return path if HAS_BOTOCORE else path.removesuffix(STREAM_SUFFIX)
 
-    def framer(self, content_type: str, is_streamed: bool) -> Framer | None:
-        return _Frames() if "eventstream" in content_type else super().framer(content_type, is_streamed)
+    def create_framer(self, content_type: str, is_streamed: bool) -> Framer | None:
+        """Also recognise AWS's binary event stream."""
+        if "eventstream" in content_type:
+            return BedrockFramer()
+        return super().create_framer(content_type, is_streamed)
 
     def error_body(self, status: int, message: str) -> JsonObject:
+        """Build an error in AWS's shape, which leaves its type to a header."""
         return {"message": message}
 
     def error_headers(self, status: int) -> list[tuple[bytes, bytes]]:
-        return [(b"x-amzn-errortype", f"{EXCEPTIONS.get(status, 'Validation')}Exception".encode())]
+        """Name the exception that the client's SDK should raise."""
+        name = EXCEPTION_NAMES.get(status, "Validation")
+        return [(b"x-amzn-errortype", f"{name}Exception".encode())]
 
 
-class _Frames(Framer):
+class BedrockFramer(Framer):
+    """Unwraps the Messages API's events from AWS's binary frames."""
+
     def __init__(self) -> None:
-        self._buffer = None
-        self._unframed_bytes = 0  # since the last whole frame
-        if READS_FRAMES:
+        self._buffer = None  # This is None without botocore, and after a damaged frame.
+        self._bytes_since_frame = 0
+        if HAS_BOTOCORE:
             from botocore.eventstream import EventStreamBuffer
 
             self._buffer = EventStreamBuffer()
 
-    def payloads(self, chunk: bytes) -> list[bytes]:
-        self._unframed_bytes += len(chunk)
-        if self._buffer is None or self._unframed_bytes > MAX_EVENT_BYTES:
-            return [UNREAD]
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Return the event in each frame that this chunk completes."""
+        self._bytes_since_frame += len(chunk)
+        if self._buffer is None or self._bytes_since_frame > MAX_EVENT_BYTES:
+            return [UNREADABLE_EVENT]
         from botocore.eventstream import ParserError
 
         try:
             self._buffer.add_data(chunk)
-            payloads = [_payload(frame.headers, frame.payload) for frame in self._buffer]
-        except (ParserError, ValueError, KeyError, struct.error):  # the client gets the bytes all the same
+            events = [_unwrap_frame(frame.headers, frame.payload) for frame in self._buffer]
+        except (ParserError, ValueError, KeyError, struct.error):  # The client gets the bytes all the same.
             self._buffer = None
-            return [UNREAD]
-        if payloads:
-            self._unframed_bytes = 0
-        return payloads
+            return [UNREADABLE_EVENT]
+        if events:
+            self._bytes_since_frame = 0
+        return events
 
 
-def _payload(headers: Any, payload: bytes) -> bytes:
+def _unwrap_frame(headers: Any, payload: bytes) -> bytes:
+    """Return the event in a frame. An AWS exception becomes an error event of the Messages API."""
+    content = try_decode_json(payload)
     if headers.get(":message-type") == "event":
-        return base64.b64decode(get_str(parse(payload), "bytes")) or UNREAD
-    kind = headers.get(":exception-type") or headers.get(":error-code")
-    message = get_str(parse(payload), "message") or headers.get(":error-message")
-    return orjson.dumps({"type": "error", "error": {"type": str(kind), "message": str(message)}})
+        return base64.b64decode(get_str(content, "bytes")) or UNREADABLE_EVENT
+    error_type = headers.get(":exception-type") or headers.get(":error-code")
+    message = get_str(content, "message") or headers.get(":error-message")
+    return encode_json({"type": "error", "error": {"type": str(error_type), "message": str(message)}})

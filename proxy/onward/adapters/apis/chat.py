@@ -1,19 +1,19 @@
-"""OpenAI's chat completions."""
+"""OpenAI's chat completions API, which most gateways and local servers also speak."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-from onward.adapters import media, reasoning
-from onward.adapters.base import Adapter, Completion, Path
+from onward.adapters.base import Adapter, Completion, PartChanges, tool_call_part
 from onward.adapters.envelope import Envelope
-from onward.adapters.reasoning import ONLY_THOUGHT
-from onward.adapters.usage import Usage, read_usage
+from onward.adapters.media import estimate_signature_tokens
+from onward.adapters.reasoning import REASONING_PLACEHOLDER, claude_signature
+from onward.adapters.usage import Usage, parse_usage
 from onward.errors import UnknownRequestShape
 from onward.history.message import Message, Part, PartKind, Role, TokenCounter
-from onward.json_codec import JsonObject, dig, encode_json, get_count, get_list, get_str
+from onward.json_codec import JsonObject, JsonPath, dig, encode_json, get_count, get_list, get_object, get_str
 
 ROLES = {
     "system": Role.SYSTEM,
@@ -23,16 +23,17 @@ ROLES = {
     "tool": Role.TOOL,
     "function": Role.TOOL,
 }
-LEGACY = "function:"  # a `function_call` has no id, so its name stands in
+# A legacy `function_call` has no id, so this prefix and the function's name stand in for one.
+LEGACY_CALL_ID_PREFIX = "function:"
 
-# Where gateways carry Claude's signed thinking: LiteLLM in the first two, OpenRouter in the last.
-CARRIERS: tuple[Path, ...] = (
-    ("thinking_blocks",),
-    ("provider_specific_fields", "thinking_blocks"),
-    ("reasoning_details",),
+# The lists in which gateways carry Claude's signed reasoning.
+SIGNED_REASONING_PATHS: tuple[JsonPath, ...] = (
+    ("thinking_blocks",),  # LiteLLM
+    ("provider_specific_fields", "thinking_blocks"),  # LiteLLM
+    ("reasoning_details",),  # OpenRouter
 )
-# A reply that ended for any other reason was broken off: by a cap, a filter, or a server short of resources.
-FINISHED = (
+# A reply that ended for any other reason was cut off by a cap, a filter, or a server short of resources.
+NORMAL_FINISH_REASONS = (
     "stop",
     "eos",
     "eos_token",
@@ -45,101 +46,137 @@ FINISHED = (
 )
 
 
-class Chat(Adapter):
+class ChatAdapter(Adapter):
+    """The adapter for `/chat/completions`. Each tool result is a message of its own."""
+
     name = "chat"
-    path = "/chat/completions"
-    route = re.compile(f"{path}$")
+    default_path = "/chat/completions"
+    route_pattern = re.compile(f"{default_path}$")
     output_cap_fields = ("max_completion_tokens", "max_tokens")
     fixed_fields = ("tools", "functions", "response_format")
 
-    def parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
+    def read_parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
+        """Read the content, then plain reasoning, then tool calls, and last of all signed reasoning."""
         role = ROLES.get(get_str(item, "role"))
         if role is None:
             raise UnknownRequestShape("a message has an unknown role")
         if role is Role.TOOL:
-            call_id = get_str(item, "tool_call_id") if item["role"] == "tool" else LEGACY + get_str(item, "name")
-            result = Part(PartKind.TOOL_RESULT, call_id=call_id)
-            return role, [result, *self.content(item.get("content"), ("content",), count, call_id)]
-        parts = list(self.content(item.get("content"), ("content",), count))
-        if thought := get_str(item, "reasoning_content") or get_str(item, "reasoning"):
-            parts.append(Part(PartKind.REASONING, thought, count(thought)))
-        for position, call in enumerate(get_list(item, "tool_calls")):
-            tool = dig(call, "function") or dig(call, "custom")
-            arguments = dig(tool, "arguments") or dig(tool, "input") or ""
-            parts.append(
-                self.call(get_str(call, "id"), get_str(tool, "name"), arguments, ("tool_calls", position), count)
-            )
-        if name := get_str(item, "function_call", "name"):
-            arguments = get_str(item, "function_call", "arguments")
-            parts.append(self.call(LEGACY + name, name, arguments, ("function_call",), count))
-        return role, [*parts, *_signed(item, sum(part.tokens for part in parts if part.kind is PartKind.REASONING))]
+            return role, self._read_tool_result(item, count)
+        parts = list(self.read_content(item.get("content"), ("content",), count))
+        reasoning_tokens = 0
+        if reasoning := get_str(item, "reasoning_content") or get_str(item, "reasoning"):
+            reasoning_tokens = count(reasoning)
+            parts.append(Part(PartKind.REASONING, reasoning, reasoning_tokens))
+        parts += _read_tool_calls(item, count)
+        parts += _read_signed_reasoning(item, reasoning_tokens)
+        return role, parts
 
-    def block(self, block: Any, path: Path, count: TokenCounter, call_id: str | None) -> Iterator[Part]:
-        if seal := reasoning.claude_seal(block):
-            yield Part(PartKind.SIGNED_REASONING, tokens=media.signed_tokens(seal), path=path)
+    def _read_tool_result(self, item: JsonObject, count: TokenCounter) -> list[Part]:
+        if item["role"] == "tool":
+            call_id = get_str(item, "tool_call_id")
         else:
-            yield from super().block(block, path, count, call_id)
+            call_id = LEGACY_CALL_ID_PREFIX + get_str(item, "name")
+        content = self.read_content(item.get("content"), ("content",), count, call_id)
+        return [Part(PartKind.TOOL_RESULT, call_id=call_id), *content]
 
-    def patch(
-        self, item: JsonObject, message: Message, changes: Mapping[int, str | None], appended: str = ""
-    ) -> JsonObject:
+    def read_block(self, block: Any, path: JsonPath, count: TokenCounter, call_id: str | None) -> Iterator[Part]:
+        """Also read Claude's signed reasoning, which some gateways put among the content blocks."""
+        if signature := claude_signature(block):
+            yield Part(PartKind.SIGNED_REASONING, tokens=estimate_signature_tokens(signature), path=path)
+        else:
+            yield from super().read_block(block, path, count, call_id)
+
+    def patch(self, item: JsonObject, message: Message, changes: PartChanges, appended: str = "") -> JsonObject:
+        """Patch an item, and leave no list empty that the removal of its reasoning has emptied."""
         item = super().patch(item, message, changes, appended)
-        for path in {message.parts[position].path[:-1] for position in changes} & {*CARRIERS, ("content",)}:
-            if path == ("content",) and not item["content"]:
-                item["content"] = None if item.get("tool_calls") else ONLY_THOUGHT
-            elif not dig(item, *path):
+        changed_lists = {message.parts[position].path[:-1] for position in changes}
+        if ("content",) in changed_lists and not item["content"]:
+            item["content"] = None if item.get("tool_calls") else REASONING_PLACEHOLDER
+        for path in SIGNED_REASONING_PATHS:
+            if path in changed_lists and not dig(item, *path):
                 del dig(item, *path[:-1])[path[-1]]
         return item
 
-    def answer(self, caller: JsonObject, call: Part, text: str) -> JsonObject:
-        if call.path == ("function_call",):
-            return {"role": "function", "name": call.name, "content": text}
-        return {"role": "tool", "tool_call_id": call.call_id, "content": text}
+    def tool_result_message(self, caller: JsonObject, tool_call: Part, text: str) -> JsonObject:
+        """Build a `tool` message, or a `function` message for a legacy call."""
+        if tool_call.path == ("function_call",):
+            return {"role": "function", "name": tool_call.name, "content": text}
+        return {"role": "tool", "tool_call_id": tool_call.call_id, "content": text}
 
     def standalone_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[JsonObject]]:
-        return {}, [{"role": "user", "content": f"{system}\n\n{text}"}]  # some templates have no system role
+        """Put both texts into one user message, because some chat templates have no system role."""
+        return {}, [{"role": "user", "content": f"{system}\n\n{text}"}]
 
     def usage_request_changes(self, envelope: Envelope) -> dict[str, bytes]:
+        """Turn on `stream_options.include_usage`, if the request streams without it."""
         options = envelope.field_value("stream_options") or {}
         if envelope.field_value("stream") is not True or not isinstance(options, dict) or options.get("include_usage"):
             return {}
         return {"stream_options": encode_json(options | {"include_usage": True})}
 
     def read_usage(self, event: Any) -> Usage | None:
+        """Read the usage wherever servers put it, or else llama.cpp's `timings`."""
         usage = dig(event, "usage") or dig(event, "choices", 0, "usage") or dig(event, "x_groq", "usage")
         if prompt := get_count(usage, "prompt_tokens"):
-            return read_usage(usage, prompt, get_count(usage, "completion_tokens"), get_str(event, "service_tier"))
-        cached, fresh = get_count(event, "timings", "cache_n"), get_count(event, "timings", "prompt_n")  # llama.cpp
+            return parse_usage(usage, prompt, get_count(usage, "completion_tokens"), get_str(event, "service_tier"))
+        uncached = get_count(event, "timings", "prompt_n")
+        if not uncached:
+            return None
+        cached = get_count(event, "timings", "cache_n")
         output = get_count(event, "timings", "predicted_n")
-        return Usage(cached + fresh, cached, output, reports_cache=True) if fresh else None
+        return Usage(prompt=cached + uncached, cached=cached, output=output, reports_cache=True)
 
-    def is_opening(self, event: Any) -> bool:
+    def precedes_content(self, event: Any) -> bool:
+        """Return whether the event's choices hold nothing yet but a role."""
         for choice in get_list(event, "choices"):
-            delta = dig(choice, "delta")
-            said = isinstance(delta, dict) and any(value for key, value in delta.items() if key != "role")
-            if said or dig(choice, "finish_reason"):
+            has_content = any(value for key, value in get_object(choice, "delta").items() if key != "role")
+            if has_content or dig(choice, "finish_reason"):
                 return False
         return isinstance(event, dict)
 
-    def is_only_usage(self, event: Any) -> bool:
+    def is_usage_only(self, event: Any) -> bool:
+        """Return whether the event has usage and no choices."""
         return bool(dig(event, "usage")) and not get_list(event, "choices") and not self.is_error(event)
 
-    def gather(self, completion: Completion, event: Any) -> None:
+    def accumulate(self, completion: Completion, event: Any) -> None:
+        """Add the first choice of a whole reply or of a streamed chunk."""
         choice = dig(event, "choices", 0)
         message = dig(choice, "message") or dig(choice, "delta")
-        blocks = (get_str(block, "text") for block in get_list(message, "content") if dig(block, "type") == "text")
-        completion.text += get_str(message, "content") + "".join(blocks)
+        completion.text += get_str(message, "content")
+        for block in get_list(message, "content"):
+            if dig(block, "type") == "text":
+                completion.text += get_str(block, "text")
         completion.has_tool_call |= bool(dig(message, "tool_calls") or dig(message, "function_call"))
         completion.has_ended |= bool(dig(choice, "finish_reason"))
-        completion.is_cut_off |= get_str(choice, "finish_reason").lower() not in ("", *FINISHED)
+        if finish_reason := get_str(choice, "finish_reason"):
+            completion.is_cut_off |= finish_reason.lower() not in NORMAL_FINISH_REASONS
 
 
-def _signed(item: JsonObject, counted: int) -> Iterator[Part]:
-    """Listed after all other parts, whose positions are stored. A second copy of the same thinking costs nothing."""
+def _read_tool_calls(item: JsonObject, count: TokenCounter) -> Iterator[Part]:
+    """Yield the item's function and custom tool calls, and its legacy `function_call`."""
+    for position, tool_call in enumerate(get_list(item, "tool_calls")):
+        tool = dig(tool_call, "function") or dig(tool_call, "custom")
+        arguments = dig(tool, "arguments") or dig(tool, "input") or ""
+        path = ("tool_calls", position)
+        yield tool_call_part(get_str(tool_call, "id"), get_str(tool, "name"), arguments, path, count)
+    if name := get_str(item, "function_call", "name"):
+        arguments = get_str(item, "function_call", "arguments")
+        yield tool_call_part(LEGACY_CALL_ID_PREFIX + name, name, arguments, ("function_call",), count)
+
+
+def _read_signed_reasoning(item: JsonObject, counted_tokens: int) -> Iterator[Part]:
+    """Yield the signed reasoning that a gateway has added to an item.
+
+    Its cost is reduced by the `counted_tokens` of the same reasoning in plain text, and a second copy costs nothing.
+    """
     seen: set[str] = set()
-    for path in CARRIERS:
+    for path in SIGNED_REASONING_PATHS:
         for position, block in enumerate(get_list(item, *path)):
-            if seal := reasoning.claude_seal(block):
-                tokens = 0 if seal in seen else max(0, media.signed_tokens(seal) - counted)
-                seen.add(seal)
-                yield Part(PartKind.SIGNED_REASONING, tokens=tokens, path=(*path, position))
+            signature = claude_signature(block)
+            if not signature:
+                continue
+            tokens = 0
+            if signature not in seen:
+                tokens = max(0, estimate_signature_tokens(signature) - counted_tokens)
+                seen.add(signature)
+            yield Part(PartKind.SIGNED_REASONING, tokens=tokens, path=(*path, position))

@@ -1,7 +1,7 @@
 """OpenAI's Responses API.
 
-One reply is a run of items (reasoning, text, calls). They join into one step, so no cut parts a reasoning item
-from what follows it.
+One reply is a run of items: reasoning, text and tool calls. They are read as one step, so that no compaction separates
+a reasoning item from the items that depend on it.
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from onward.adapters import media, reasoning
-from onward.adapters.apis import responses_config
-from onward.adapters.apis.responses_config import UPDATE, change_of, with_updates_merged
-from onward.adapters.base import Adapter, Completion, Path
+from onward.adapters import media
+from onward.adapters.apis.responses_config import CONFIG_UPDATE, merge_updates, read_config_change
+from onward.adapters.base import Adapter, Completion, text_part, tool_call_part
 from onward.adapters.digest import message_digest
 from onward.adapters.envelope import Envelope
-from onward.adapters.prompt_fields import tool_names
-from onward.adapters.usage import Usage, read_usage
+from onward.adapters.prompt_fields import iter_tool_names
+from onward.adapters.reasoning import claude_signature
+from onward.adapters.usage import Usage, parse_usage
 from onward.analysis.provenance.step import SUB_AGENT_REPORT
 from onward.history.message import (
     ANY_STORED_ITEM,
@@ -30,21 +30,21 @@ from onward.history.message import (
     Timing,
     TokenCounter,
 )
-from onward.json_codec import JsonObject, decode_lossless, dig, encode_json, get_count, get_list, get_str
+from onward.json_codec import JsonObject, JsonPath, decode_lossless, dig, encode_json, get_count, get_list, get_str
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
-BUILT_IN = {  # calls, and their tools
+# The tool name under which each built-in tool's call is read.
+BUILT_IN_TOOL_NAMES = {
     "shell_call": "shell",
     "local_shell_call": "shell",
     "apply_patch_call": "apply_patch",
     "computer_call": "computer",
 }
-ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
-SCREENSHOT = "computer_screenshot"
-COMPACTIONS = ("compaction", "compaction_summary")
-BLANK_SCREENSHOT = {"type": SCREENSHOT, "image_url": media.BLANK_IMAGE}  # that output cannot be text
-# Sent with its id, such an item is refused without the reasoning item that it came with.
-DETACHABLE = (
+TOOL_CALL_TYPES = ("function_call", "custom_tool_call", *BUILT_IN_TOOL_NAMES)
+TOOL_RESULT_TYPES = tuple(f"{call_type}_output" for call_type in TOOL_CALL_TYPES)
+COMPACTION_TYPES = ("compaction", "compaction_summary")
+# With its id, such an item is refused unless its reasoning item is sent too. Without its id, it is accepted.
+DETACHABLE_TYPES = (
     "message",
     "function_call",
     "custom_tool_call",
@@ -53,204 +53,278 @@ DETACHABLE = (
     "tool_search_call",
     "multi_agent_call",
 )
-CALLS = ("function_call", "custom_tool_call", *BUILT_IN)
-OUTPUTS = tuple(f"{call}_output" for call in CALLS)
-ONE_PASS = ("message", "reasoning", *CALLS)  # any other item in a reply may be the work of a server's tool
-OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
+_VALID_WITHOUT_REASONING_TYPES = (*DETACHABLE_TYPES, "reasoning", CONFIG_UPDATE)
+# Any other item in a reply may be the work of a server's tool, which reads the prompt again.
+_SINGLE_PASS_TYPES = ("message", "reasoning", *TOOL_CALL_TYPES)
+_ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
+_STORED_HISTORY_FIELDS = ("previous_response_id", "conversation")
+_OPENING_EVENT_TYPES = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
+
+SCREENSHOT_TYPE = "computer_screenshot"
+# The computer tool's result cannot be text, so a grey image of 32 pixels square replaces a screenshot.
+BLANK_SCREENSHOT = {
+    "type": SCREENSHOT_TYPE,
+    "image_url": (
+        "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAACAAAAAgCAAAAABWESUoAAAAFklEQVR42mNoIAAYRhWMKhhVMFIVAABC"
+        "AAAfN5c2AAAAAABJRU5ErkJggg=="
+    ),
+}
 
 
-class Responses(Adapter):
+class ResponsesAdapter(Adapter):
+    """The adapter for `/responses`, with its routes for compaction and for counting tokens."""
+
     name = "responses"
-    path = "/responses"
-    route = re.compile(f"{path}(?:(?P<compact>/compact)|(?P<count>/input_tokens))?$")
+    default_path = "/responses"
+    route_pattern = re.compile(f"{default_path}(?:(?P<compact>/compact)|(?P<count>/input_tokens))?$")
     messages_field = "input"
     output_cap_fields = ("max_output_tokens",)
     fixed_fields = ("instructions", "tools", "text")
-    text_type = "input_text"
-    joins = True
+    text_block_type = "input_text"
+    splits_replies = True
+
+    # Reading a request
 
     def expand_shorthand(self, body: bytes) -> bytes | None:
+        """Turn an `input` that is a string into one user message."""
         try:
             request = decode_lossless(body)
         except ValueError:
             return None
         text = get_str(request, "input")
-        return encode_json(request | {"input": [{"role": "user", "content": text}]}) if text else None
+        if not text:
+            return None
+        return encode_json(request | {"input": [{"role": "user", "content": text}]})
 
     def unmanaged_reason(self, envelope: Envelope) -> str:
-        return next(
-            (
-                f"Responses with {name}"
-                for name in ("previous_response_id", "conversation")
-                if envelope.field_value(name)
-            ),
-            "",
-        )
+        """Describe a request that refers to a history which OpenAI stores."""
+        for name in _STORED_HISTORY_FIELDS:
+            if envelope.field_value(name):
+                return f"Responses with {name}"
+        return ""
 
-    def parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
-        role, parts = self._parts(item, count)
-        is_independent = _type(item) in (*DETACHABLE, "reasoning", UPDATE)
-        if role is Role.ASSISTANT and item.get("id") and not is_independent:
+    def read_parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
+        """Read an item by its type, and note whether the provider refuses it without its reply's reasoning."""
+        item_type = _item_type(item)
+        role, parts = self._read_parts_by_type(item_type, item, count)
+        if role is Role.ASSISTANT and item.get("id") and item_type not in _VALID_WITHOUT_REASONING_TYPES:
             parts = [replace(part, needs_reasoning=True) for part in parts]
         return role, parts
 
-    def _parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
-        kind, call_id = _type(item), get_str(item, "call_id")
-        if kind == "message" and (role := ROLES.get(get_str(item, "role"))):
-            return role, list(self.content(item.get("content"), ("content",), count))
-        if kind in CALLS:
-            arguments = next(filter(None, map(item.get, ARGUMENT_FIELDS)), "")
-            call = self.call(call_id, get_str(item, "name") or BUILT_IN.get(kind, ""), arguments, (), count)
-            timing = Timing.OPEN if item.get("async") is True else Timing.IMMEDIATE
-            return Role.ASSISTANT, [replace(call, timing=timing, requires_id=get_str(item, "caller", "caller_id"))]
-        if kind in OUTPUTS:
-            return Role.TOOL, list(self._output(item, count))
-        if kind == "agent_message":
-            return Role.USER, [
-                _from_agent(item, part) for part in self.content(item.get("content"), ("content",), count)
-            ]
-        tokens = media.opaque_tokens(item, count)
-        encrypted_tokens = max(tokens, media.encrypted_tokens(get_str(item, "encrypted_content")))
-        if kind in COMPACTIONS:
-            return Role.SYSTEM, [Part(PartKind.PINNED, tokens=encrypted_tokens, name=PROVIDER_SUMMARY)]
-        if kind == "additional_tools":
-            return Role.SYSTEM, [Part(PartKind.PINNED, tokens=tokens)]
-        if kind.endswith("_trigger"):
-            return Role.TOOL, [Part(PartKind.CLOSING, tokens=tokens)]
-        if kind == "reasoning" and reasoning.claude_seal(item):
-            return Role.ASSISTANT, [Part(PartKind.SIGNED_REASONING, tokens=encrypted_tokens)]
-        if kind == "reasoning":
-            thought = Part(
-                PartKind.REASONING, tokens=encrypted_tokens, name=REASONING_ITEM, provides_id=get_str(item, "id")
-            )
-            return Role.ASSISTANT, [thought]
-        answers = kind.endswith(("_output", "_response"))  # stays behind the call that it answers
-        return Role.TOOL if answers else Role.ASSISTANT, [_other(item, answers, tokens)]
+    def _read_parts_by_type(self, item_type: str, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
+        role = ROLES.get(get_str(item, "role"))
+        if item_type == "message" and role:
+            return role, list(self.read_content(item.get("content"), ("content",), count))
+        if item_type in TOOL_CALL_TYPES:
+            return Role.ASSISTANT, [_read_tool_call(item, count)]
+        if item_type in TOOL_RESULT_TYPES:
+            return Role.TOOL, list(self._read_tool_result(item, count))
+        if item_type == "agent_message":
+            parts = self.read_content(item.get("content"), ("content",), count)
+            return Role.USER, [_mark_agent_message(item, part) for part in parts]
+        role, part = _read_textless_item(item_type, item, count)
+        return role, [part]
 
-    def _output(self, item: JsonObject, count: TokenCounter) -> Iterator[Part]:
-        """A call may have any number of outputs, at any time after it."""
-        call_id, output = get_str(item, "call_id") or get_str(item, "id"), item.get("output")
-        names_call = item.get("call_id") or item["type"] == "local_shell_call_output"  # that one does so in its id
-        failed = item.get("status") == "failed" or any(dig(run, "outcome", "exit_code") for run in get_list(output))
+    def _read_tool_result(self, item: JsonObject, count: TokenCounter) -> Iterator[Part]:
+        """Read a tool's output. A tool call may have any number of outputs, at any time after it."""
+        call_id = get_str(item, "call_id") or get_str(item, "id")
+        output = item.get("output")
+        # The local shell's output names its tool call in `id`.
+        names_tool_call = item.get("call_id") or item["type"] == "local_shell_call_output"
+        timing = Timing.ANY_TIME if names_tool_call else Timing.UNSOLICITED
+        has_failed_command = any(dig(command, "outcome", "exit_code") for command in get_list(output))
+        failed = item.get("status") == "failed" or has_failed_command
+        yield Part(PartKind.TOOL_RESULT, call_id=call_id, failed=failed, timing=timing)
+        if dig(output, "type") != SCREENSHOT_TYPE:
+            yield from self.read_content(output, ("output",), count, call_id)
+            return
+        data = get_str(output, "image_url")
         yield Part(
-            PartKind.TOOL_RESULT,
+            PartKind.IMAGE,
+            tokens=media.estimate_image_tokens(data),
             call_id=call_id,
-            failed=failed,
-            timing=Timing.ANY_TIME if names_call else Timing.UNSOLICITED,
+            wire_bytes=len(data),
+            path=("output",),
+            is_required=True,
         )
-        if dig(output, "type") == SCREENSHOT:
-            data = get_str(output, "image_url")
-            tokens = media.estimate_image_tokens(data)
-            yield Part(PartKind.IMAGE, "", tokens, call_id, wire_bytes=len(data), path=("output",), is_required=True)
-        else:
-            yield from self.content(output, ("output",), count, call_id)
 
-    def block(self, block: Any, path: Path, count: TokenCounter, call_id: str | None) -> Iterator[Part]:
-        streams = [name for name in ("stdout", "stderr") if isinstance(dig(block, name), str)]
-        for name in streams:
-            yield Part(PartKind.TEXT, block[name], count(block[name]), call_id, path=(*path, name))
-        if not streams:
-            yield from super().block(block, path, count, call_id)
+    def read_block(self, block: Any, path: JsonPath, count: TokenCounter, call_id: str | None) -> Iterator[Part]:
+        """Also read the `stdout` and `stderr` of a shell command, as one text each."""
+        stream_names = [name for name in ("stdout", "stderr") if isinstance(dig(block, name), str)]
+        if not stream_names:
+            yield from super().read_block(block, path, count, call_id)
+        for name in stream_names:
+            yield text_part(block[name], (*path, name), count, call_id)
 
-    def reworded(self, block: JsonObject, text: str) -> JsonObject:
-        return BLANK_SCREENSHOT if block.get("type") == SCREENSHOT else super().reworded(block, text)
+    # Writing a view
 
-    def restored(self, item: JsonObject, part: Part) -> JsonObject:
-        return self.detached(item)
-
-    def detached(self, item: JsonObject) -> JsonObject:
-        if _type(item) not in DETACHABLE:
-            return item
-        return {name: value for name, value in item.items() if name != "id"}
-
-    def carried(self, items: list[JsonObject]) -> list[JsonObject]:
-        return with_updates_merged([self.detached(item) for item in items])
-
-    def user(self, blocks: list[JsonObject]) -> JsonObject:
+    def user_message(self, blocks: list[JsonObject]) -> JsonObject:
+        """Build a user item, whose content is always a list of blocks."""
         return {"type": "message", "role": "user", "content": blocks}
 
-    def answer(self, caller: JsonObject, call: Part, text: str) -> JsonObject:
-        item: JsonObject = {"type": f"{caller['type']}_output", "call_id": call.call_id, "output": text}
+    def tool_result_message(self, caller: JsonObject, tool_call: Part, text: str) -> JsonObject:
+        """Build the kind of output that the caller's type requires. A built-in tool's output reports a failure."""
+        item: JsonObject = {"type": f"{caller['type']}_output", "call_id": tool_call.call_id, "output": text}
         match caller["type"]:
             case "shell_call":
-                return item | {"output": [{"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}]}
+                item["output"] = [{"stdout": "", "stderr": text, "outcome": {"type": "exit", "exit_code": 1}}]
             case "local_shell_call":
-                return item | {"type": "function_call_output"}  # as Codex answers it
+                item["type"] = "function_call_output"  # This is how Codex answers it.
             case "computer_call":
-                return item | {"output": BLANK_SCREENSHOT}
+                item["output"] = BLANK_SCREENSHOT
             case "apply_patch_call":
-                return item | {"status": "failed"}
+                item["status"] = "failed"
         return item
 
     def standalone_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[JsonObject]]:
-        return {"instructions": encode_json(system), "store": b"false"}, [self.user([self.text_block(text)])]
+        """Put the system prompt into `instructions`, and ask the provider not to store the call."""
+        return {"instructions": encode_json(system), "store": b"false"}, [self.user_text_message(text)]
+
+    def replacement_block(self, block: JsonObject, text: str) -> JsonObject:
+        """Replace a screenshot with a blank one, and any other block with text."""
+        if block.get("type") == SCREENSHOT_TYPE:
+            return BLANK_SCREENSHOT
+        return super().replacement_block(block, text)
+
+    def restore_part(self, item: JsonObject, part: Part) -> JsonObject:
+        """Return the item detached, since such a part is a whole item in this API."""
+        return self.detach(item)
+
+    def detach(self, item: JsonObject) -> JsonObject:
+        """Remove the id that ties an item to its reasoning, if the item is valid without one."""
+        if _item_type(item) not in DETACHABLE_TYPES:
+            return item
+        return {name: value for name, value in item.items() if name != "id"}
+
+    def order_sticky_items(self, items: list[JsonObject]) -> list[JsonObject]:
+        """Detach the items, and merge the configuration updates among them."""
+        return merge_updates([self.detach(item) for item in items])
+
+    # Reading a reply
 
     def read_usage(self, event: Any) -> Usage | None:
+        """Read the usage, and which reasoning items the provider withheld from the model."""
         response = dig(event, "response") or event
-        if not (usage := dig(response, "usage")):
+        reported = dig(response, "usage")
+        if not reported:
             return None
-        prompt, output = get_count(usage, "input_tokens"), get_count(usage, "output_tokens")
-        found = read_usage(usage, prompt, output, get_str(response, "service_tier"))
-        withheld = [each for each in get_list(response, "input_transformations") if dig(each, "type") == "reasoning"]
-        found = replace(
-            found,
-            withheld_reasoning=tuple(get_str(each, "id") for each in withheld),
-            has_stale_reasoning=any(each.get("reason") == "prefix_mismatch" for each in withheld),
+        prompt = get_count(reported, "input_tokens")
+        output = get_count(reported, "output_tokens")
+        usage = parse_usage(reported, prompt, output, get_str(response, "service_tier"))
+        transformations = get_list(response, "input_transformations")
+        withheld = [entry for entry in transformations if dig(entry, "type") == "reasoning"]
+        is_single_pass = all(get_str(item, "type") in _SINGLE_PASS_TYPES for item in get_list(response, "output"))
+        return replace(
+            usage,
+            is_adjusted=usage.is_adjusted or not is_single_pass,
+            withheld_reasoning=tuple(get_str(entry, "id") for entry in withheld),
+            has_stale_reasoning=any(entry.get("reason") == "prefix_mismatch" for entry in withheld),
         )
-        is_one_pass = all(get_str(item, "type") in ONE_PASS for item in get_list(response, "output"))
-        return found if is_one_pass else replace(found, is_adjusted=True)
 
-    def is_opening(self, event: Any) -> bool:
-        return dig(event, "type") in OPENING_EVENTS
+    def precedes_content(self, event: Any) -> bool:
+        """Return whether the event only reports progress or keeps the connection alive."""
+        return dig(event, "type") in _OPENING_EVENT_TYPES
 
-    def gather(self, completion: Completion, event: Any) -> None:
+    def accumulate(self, completion: Completion, event: Any) -> None:
+        """Add a streamed delta. The text of a whole response, which also ends a stream, replaces the deltas."""
         response = dig(event, "response") or event
-        completion.has_ended |= dig(response, "status") == "completed" or dig(event, "type") == "response.completed"
-        completion.is_cut_off |= dig(response, "status") in ("incomplete", "failed", "cancelled")
-        if dig(event, "type") == "response.output_text.delta":
-            completion.text += get_str(event, "delta")
+        event_type = dig(event, "type")
+        status = dig(response, "status")
         items = get_list(response, "output")
-        completion.has_tool_call |= any(dig(item, "type") in CALLS for item in [*items, dig(event, "item")])
+        completion.has_ended |= status == "completed" or event_type == "response.completed"
+        completion.is_cut_off |= status in ("incomplete", "failed", "cancelled")
+        completion.has_tool_call |= any(dig(item, "type") in TOOL_CALL_TYPES for item in [*items, dig(event, "item")])
+        if event_type == "response.output_text.delta":
+            completion.text += get_str(event, "delta")
         blocks = [block for item in items if dig(item, "type") == "message" for block in get_list(item, "content")]
-        completion.text = "".join(get_str(block, "text") for block in blocks) or completion.text
+        if whole_text := "".join(get_str(block, "text") for block in blocks):
+            completion.text = whole_text
 
 
-def _type(item: JsonObject) -> str:
-    """A message and a reference to a stored item may both leave out their type."""
-    return get_str(item, "type") or ("message" if "role" in item else "")
+def _item_type(item: JsonObject) -> str:
+    """Return an item's type. A message may leave its type out, and so may a reference to a stored item."""
+    if item_type := get_str(item, "type"):
+        return item_type
+    return "message" if "role" in item else ""
 
 
-def _from_agent(item: JsonObject, part: Part) -> Part:
-    """Encrypted words cannot be quoted or moved to another item. A parent's are this agent's task, so they stay."""
+def _read_tool_call(item: JsonObject, count: TokenCounter) -> Part:
+    name = get_str(item, "name") or BUILT_IN_TOOL_NAMES.get(item["type"], "")
+    arguments = next((item[field] for field in _ARGUMENT_FIELDS if item.get(field)), "")
+    part = tool_call_part(get_str(item, "call_id"), name, arguments, (), count)
+    timing = Timing.OPEN if item.get("async") is True else Timing.IMMEDIATE
+    return replace(part, timing=timing, requires_id=get_str(item, "caller", "caller_id"))
+
+
+def _mark_agent_message(item: JsonObject, part: Part) -> Part:
+    """Mark a part of another agent's message, which is a sub-agent's report or a parent's instruction.
+
+    Encrypted text cannot be quoted in a handoff or moved to another item, so it is read as configuration, which
+    outlives a compaction. Reports share one key, so only the latest stays. Each instruction is a task, and stays.
+    """
     is_report = get_str(item, "author").startswith(get_str(item, "recipient") + "/")
     if part.kind is not PartKind.OPAQUE:
         return replace(part, name=SUB_AGENT_REPORT) if is_report else part
-    sets = "report" if is_report else message_digest(item).hex()
-    return replace(part, kind=PartKind.CONFIG, name="agent_message", provides_id=f"agent_message {sets}")
+    key = "report" if is_report else message_digest(item).hex()
+    return replace(part, kind=PartKind.CONFIG, name="agent_message", provides_id=f"agent_message {key}")
 
 
-def _other(item: JsonObject, answers: bool, tokens: int) -> Part:
-    """An item that is not read as text, with what it sets or what it pairs with."""
-    kind, own_id, call_id = get_str(item, "type"), get_str(item, "id"), get_str(item, "call_id")
-    part, approval = Part(PartKind.OPAQUE, tokens=tokens, name=kind), get_str(item, "approval_request_id")
-    match kind:
-        case "item_reference" | "" if own_id:
+def _read_textless_item(item_type: str, item: JsonObject, count: TokenCounter) -> tuple[Role, Part]:
+    """Read an item that is neither a message nor an ordinary tool call or result. It becomes a single part."""
+    tokens = media.estimate_opaque_tokens(item, count)
+    decrypted_tokens = max(tokens, media.estimate_encrypted_tokens(get_str(item, "encrypted_content")))
+    if item_type in COMPACTION_TYPES:
+        return Role.SYSTEM, Part(PartKind.PINNED, tokens=decrypted_tokens, name=PROVIDER_SUMMARY)
+    if item_type == "additional_tools":
+        return Role.SYSTEM, Part(PartKind.PINNED, tokens=tokens)
+    if item_type.endswith("_trigger"):
+        return Role.TOOL, Part(PartKind.CLOSING, tokens=tokens)
+    if item_type == "reasoning" and claude_signature(item):
+        return Role.ASSISTANT, Part(PartKind.SIGNED_REASONING, tokens=decrypted_tokens)
+    if item_type == "reasoning":
+        item_id = get_str(item, "id")
+        part = Part(PartKind.REASONING, tokens=decrypted_tokens, name=REASONING_ITEM, provides_id=item_id)
+        return Role.ASSISTANT, part
+    # The role of a tool keeps an answer in the same step as the request that it answers.
+    is_answer = item_type.endswith(("_output", "_response"))
+    role = Role.TOOL if is_answer else Role.ASSISTANT
+    return role, _read_opaque_item(item, tokens, is_answer)
+
+
+def _read_opaque_item(item: JsonObject, tokens: int, is_answer: bool) -> Part:
+    """Read what an item that is not shown as text configures, or which other item it pairs with."""
+    item_type = get_str(item, "type")
+    item_id = get_str(item, "id")
+    call_id = get_str(item, "call_id")
+    approval_id = get_str(item, "approval_request_id")
+    server = get_str(item, "server_label")
+    part = Part(PartKind.OPAQUE, tokens=tokens, name=item_type)
+    match item_type:
+        case "item_reference" | "" if item_id:
             return replace(part, name="item_reference", provides_id=ANY_STORED_ITEM)
-        case "tool_search_call":  # the server's own has no call id
-            return replace(part, provides_id=call_id or kind)
+        case "tool_search_call":  # A search that the server runs has no call id.
+            return replace(part, provides_id=call_id or "tool_search_call")
         case "tool_search_output":
-            spaces = (get_str(tool, "name") for tool in get_list(item, "tools"))
-            sets = " ".join([kind, *spaces, *tool_names(get_list(item, "tools"))])
-            return replace(part, kind=PartKind.CONFIG, provides_id=sets, requires_id=call_id or "tool_search_call")
-        case responses_config.UPDATE:
-            return replace(part, kind=PartKind.CONFIG, change=change_of(item))
+            tools = get_list(item, "tools")
+            namespaces = (get_str(tool, "name") for tool in tools)
+            key = " ".join([item_type, *namespaces, *iter_tool_names(tools)])
+            return replace(part, kind=PartKind.CONFIG, provides_id=key, requires_id=call_id or "tool_search_call")
+        case "configuration_update":
+            return replace(part, kind=PartKind.CONFIG, change=read_config_change(item))
         case "mcp_list_tools":
-            return replace(part, kind=PartKind.CONFIG, provides_id=f"{kind} {get_str(item, 'server_label')}")
+            return replace(part, kind=PartKind.CONFIG, provides_id=f"{item_type} {server}")
         case "mcp_approval_request":
-            return replace(part, text=f"{get_str(item, 'server_label')} {get_str(item, 'name')}", provides_id=own_id)
+            return replace(part, text=f"{server} {get_str(item, 'name')}", provides_id=item_id)
         case "mcp_approval_response":
-            verdict = replace(part, text=get_str(item, "reason"), failed=item.get("approve") is False)
-            return replace(verdict, provides_id=f"answer to {approval}", requires_id=approval)
-        case "mcp_call" if approval:
-            return replace(part, requires_id=f"answer to {approval}")
-    return replace(part, requires_id=call_id) if answers else replace(part, provides_id=call_id)
+            return replace(
+                part,
+                text=get_str(item, "reason"),
+                failed=item.get("approve") is False,
+                provides_id=f"answer to {approval_id}",
+                requires_id=approval_id,
+            )
+        case "mcp_call" if approval_id:
+            return replace(part, requires_id=f"answer to {approval_id}")
+    if is_answer:
+        return replace(part, requires_id=call_id)
+    return replace(part, provides_id=call_id)
