@@ -122,7 +122,7 @@ async def test_an_overflow_in_a_frame_is_retried_and_a_refused_view_gives_way(st
 
 @pytest.mark.parametrize("has_botocore", [True, False])
 async def test_frames_are_passed_on_as_they_come(start, provider, monkeypatch, has_botocore):
-    monkeypatch.setattr("onward.adapters.apis.bedrock.READS_FRAMES", has_botocore)
+    monkeypatch.setattr("onward.adapters.apis.bedrock.HAS_BOTOCORE", has_botocore)
     first, was_read = frame({"bytes": base64.b64encode(b'{"type":"content_block_start"}').decode()}), asyncio.Event()
 
     async def slowly(seen):

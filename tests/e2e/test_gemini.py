@@ -117,7 +117,7 @@ def test_the_objects_of_an_array_are_found_wherever_it_is_cut(seed):
     objects = [{"a": "".join(chance.choices('{}"\\é[] ', k=12)), "b": [{"c": {}}]} for _ in range(5)]
     rest = json.dumps(objects, indent=chance.choice([None, 1]), ensure_ascii=False).encode()
     while rest:
-        found, rest = found + framer.payloads(rest[: (size := chance.randint(1, 9))]), rest[size:]
+        found, rest = found + framer.feed(rest[: (size := chance.randint(1, 9))]), rest[size:]
     assert [json.loads(each) for each in found] == objects
 
 

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from onward.adapters import CHAT
-from onward.adapters.digest import ANTHROPIC_MARK, message_digest
+from onward.adapters.digest import message_digest
+from onward.adapters.prompt_cache import ANTHROPIC_BREAKPOINT
 from onward.core.parse_cache import ParseCache
 from tests.support.client import post
 from tests.support.rig import NOW, TASK, refusal, started, summaries_get
@@ -129,7 +130,9 @@ async def test_a_checkpoint_made_when_openais_cache_marks_were_hashed_still_matc
 
     conversation, proxy = started(40, dialect="responses"), await proxies()
     with monkeypatch.context() as first_release:
-        first_release.setattr("onward.adapters.base.digest", lambda item, *_: message_digest(item, (ANTHROPIC_MARK,)))
+        first_release.setattr(
+            "onward.adapters.base.message_digest", lambda item, *_: message_digest(item, (ANTHROPIC_BREAKPOINT,))
+        )
         before = await post(proxy.root, "responses", marked(conversation))
     await proxy.engine.journal.flush()
     await proxy.engine.store.write([("UPDATE onward_sessions SET is_former = 1", [()])])  # as its migration does
