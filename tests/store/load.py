@@ -15,7 +15,9 @@ from tests.support.onward import Onward
 from tests.support.postgres import Server, programs
 from tests.support.provider import Provider
 
-SESSIONS, STEPS, WINDOW = 8, 150, 128_000
+SESSIONS = 8
+STEPS = 150
+WINDOW = 128_000
 TABLE_BYTES = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
 
 
@@ -36,7 +38,8 @@ async def work(onward: Onward, provider: Provider, name: str, steps: int, tokens
     conversation = Conversation().user(f"Task {name}.")
     for _ in range(steps):
         answer = await send(onward.root, conversation, {"x-session-id": name})
-        assert answer.ok and "x-onward-warning" not in answer.headers
+        assert answer.ok
+        assert "x-onward-warning" not in answer.headers
         conversation.work(1, result=tokens // 4, say=tokens * 3 // 4)
         provider.seen[:] = provider.summaries  # the rest would fill the memory
 

@@ -32,28 +32,32 @@ FACT = "The zanzibar ledger reconciles quarterly against the heliotrope warehous
 
 def histories(dialect: str, task: str, greeting: str = "") -> Iterator[Conversation]:
     """One conversation at each of its calls. It gives cause for every kind of change to a view."""
-    talk = Conversation(dialect, cap=256)
-    talk = (talk.assistant(greeting) if greeting else talk).user(task)
-    yield talk
-    yield talk.step(FACT, thinking="Note this.")
+    conversation = Conversation(dialect, cap=256)
+    conversation = (conversation.assistant(greeting) if greeting else conversation).user(task)
+    yield conversation
+    yield conversation.step(FACT, thinking="Note this.")
     for n in range(16):  # pruned
-        yield talk.step(prose(1000, n), thinking=f"Thought {n}.")
+        yield conversation.step(prose(1000, n), thinking=f"Thought {n}.")
     for n in range(6):  # evicted
         image = png(64, 64, seed=n)
-        yield talk.assistant("Show me.").user("Here.", image) if dialect == "chat" else talk.step("A screen.", image)
+        yield (
+            conversation.assistant("Show me.").user("Here.", image)
+            if dialect == "chat"
+            else conversation.step("A screen.", image)
+        )
     for _ in range(14):  # compacted
-        yield talk.work(1, result=30, say=1200)
-    yield talk.assistant("Done.").user("What does the zanzibar ledger reconcile against?")  # recalled
-    yield talk.step(f"FIRST LINE\n{prose(18_000)}\nLAST LINE", thinking="Read it all.")  # clipped
-    yield talk.work(1, result=30, say=30)
+        yield conversation.work(1, result=30, say=1200)
+    yield conversation.assistant("Done.").user("What does the zanzibar ledger reconcile against?")  # recalled
+    yield conversation.step(f"FIRST LINE\n{prose(18_000)}\nLAST LINE", thinking="Read it all.")  # clipped
+    yield conversation.work(1, result=30, say=30)
 
 
-def request(talk: Conversation, stream: bool, **identity: object) -> str:
-    body = talk.body(stream=stream, **identity)
-    if stream and talk.dialect == "chat":  # or Onward would ask, from a size that it estimates anew on each run
+def request(conversation: Conversation, stream: bool, **identity: object) -> str:
+    body = conversation.body(stream=stream, **identity)
+    if stream and conversation.dialect == "chat":  # or Onward would ask, from a size that it estimates anew on each run
         body["stream_options"] = {"include_usage": True}
-    if talk.dialect == "messages":
-        body["system"] = [{"type": "text", "text": talk.system, **MARK}]
+    if conversation.dialect == "messages":
+        body["system"] = [{"type": "text", "text": conversation.system, **MARK}]
         body["messages"][-1]["content"][-1] |= MARK
     return json.dumps(body)
 
@@ -78,12 +82,15 @@ async def record(executable: Path, folder: Path, scratch: Path) -> None:
         async with onward:
             for dialect in DIALECTS:
                 for kind in ("named", "derived", *(("identified", "greeted") if dialect == "chat" else ())):
-                    key, task = f"sk-{kind}-credential", f"Find out why the {kind} {dialect} import drops rows."
+                    key = f"sk-{kind}-credential"
+                    task = f"Find out why the {kind} {dialect} import drops rows."
                     headers = {"X-Session-Id": f"nightly-{dialect}"} if kind == "named" else {}
-                    for talk in histories(dialect, task, "Welcome!" if kind == "greeted" else ""):
-                        if dialect == "messages" and len(talk.turns) > 1:  # a provider signs what it was shown
-                            talk.turns[-2] = talk.turns[-2].signed(seals.whole(provider.views[-1].body))
-                        sent = request(talk, kind == "named", **({"user": "u1"} if kind == "identified" else {}))
+                    for conversation in histories(dialect, task, "Welcome!" if kind == "greeted" else ""):
+                        if dialect == "messages" and len(conversation.turns) > 1:  # a provider signs what it was shown
+                            conversation.turns[-2] = conversation.turns[-2].signed(seals.whole(provider.views[-1].body))
+                        sent = request(
+                            conversation, kind == "named", **({"user": "u1"} if kind == "identified" else {})
+                        )
                         answer = await post(onward.root, dialect, sent.encode(), headers, key)
                         assert answer.ok, answer.raw
                         call = {"dialect": dialect, "headers": headers, "key": key, "sent": sent}

@@ -12,9 +12,9 @@ from onward.store.models import Event, EventKind, PendingWrites
 from onward.store.sql_store import SqlStore
 
 AWKWARD = "nul \0, half a pair \ud83d, 中文, 🙂, 'quotes' ? $1 \\"
-WHO = SessionIdentity("scope", "first")
-OTHER = SessionIdentity("scope", "second")
-LINK = bytes(range(32))
+SESSION = SessionIdentity("scope", "first")
+OTHER_SESSION = SessionIdentity("scope", "second")
+PREFIX_HASH = bytes(range(32))
 HANDOFF = Handoff(
     (HandoffSection("request", "Port the parser.", 4), HandoffSection("summary", AWKWARD, 20)),
     ((0, 1),),
@@ -25,7 +25,7 @@ HANDOFF = Handoff(
 CHECKPOINT = Checkpoint(
     id="c0ffee",
     length=9,
-    link=LINK,
+    link=PREFIX_HASH,
     budget=1 << 40,
     fold=5,
     handoff=HANDOFF,
@@ -35,9 +35,9 @@ CHECKPOINT = Checkpoint(
     tokens_before=9000,
     tokens_after=2000,
 )
-SUMMARY = Summary(6, LINK, f"1. The parser uses a packrat cache.\n2. 数据库迁移失败了\n3. {AWKWARD}")
-BASELINE = UsageSample("model", "c0ffee", 9, LINK, 2000, 2100, 1900, 12_000, 1_790_000_000.123456)
-SUPPRESSION = Backoff(FailureReason.QUOTA, 2, 20, "model", "hash", 9, LINK)
+SUMMARY = Summary(6, PREFIX_HASH, f"1. The parser uses a packrat cache.\n2. 数据库迁移失败了\n3. {AWKWARD}")
+USAGE_SAMPLE = UsageSample("model", "c0ffee", 9, PREFIX_HASH, 2000, 2100, 1900, 12_000, 1_790_000_000.123456)
+BACKOFF = Backoff(FailureReason.QUOTA, 2, 20, "model", "hash", 9, PREFIX_HASH)
 LIMITS = LearnedLimits(8192, 6000, 1 << 20, 4_000_000_000.25)
 EVENTS = [
     Event(EventKind.CALL, 1_790_000_000.5, AWKWARD, "chat", "compact", "threshold", "c0ffee", "ok", 200),
@@ -45,13 +45,13 @@ EVENTS = [
 ]
 
 
-async def fill(store: SqlStore) -> None:
-    await store.commit_checkpoint(WHO, "", CHECKPOINT)
+async def store_samples(store: SqlStore) -> None:
+    await store.commit_checkpoint(SESSION, "", CHECKPOINT)
     await store.add_summary(
-        WHO.key, SUMMARY, memories.memory_statements(store, WHO, "bank", "conversation", SUMMARY.text)
+        SESSION.key, SUMMARY, memories.memory_statements(store, SESSION, "bank", "conversation", SUMMARY.text)
     )
-    await store.set_session_field(WHO, "suppression", SUPPRESSION)
-    await store.set_session_field(WHO, "supplied", AWKWARD)
-    await store.set_session_field(WHO, "compact", "the parser")
-    await store.write_batch({WHO: PendingWrites(3, [BASELINE], ["mark"], EVENTS)})
+    await store.set_session_field(SESSION, "suppression", BACKOFF)
+    await store.set_session_field(SESSION, "supplied", AWKWARD)
+    await store.set_session_field(SESSION, "compact", "the parser")
+    await store.write_batch({SESSION: PendingWrites(3, [USAGE_SAMPLE], ["mark"], EVENTS)})
     await store.save_limits("subject", LIMITS)

@@ -1,4 +1,4 @@
-"""With a key, no conversation text is in the store in the clear."""
+"""With a key, no user's text is in the store in the clear."""
 
 import base64
 import contextlib
@@ -17,14 +17,15 @@ from onward.store.backends.factory import is_postgres
 from onward.store.encryption import Cipher, generate_key
 from onward.store.errors import WrongKeyError
 from onward.store.rekeying import rekey
-from tests.store.samples import CHECKPOINT, WHO, fill
+from tests.store.samples import CHECKPOINT, SESSION, store_samples
 from tests.store.test_sql_store import assert_holds_the_samples, run_sql
 from tests.support.postgres import running_server
 from tests.support.reply import Reply
 from tests.support.rig import NOW, refusal, started, summaries_get, when
 from tests.support.samples import summary
 
-FIRST, SECOND = generate_key(), generate_key()
+FIRST = generate_key()
+SECOND = generate_key()
 MARK = "zanzibar"
 
 
@@ -43,13 +44,13 @@ def on_disk(location):
 
 async def use_every_feature(proxy, provider):
     headers = {"x-claude-code-session-id": "s", "x-onward-memory": "bank"}
-    talk = started(3, task=f"Go to {MARK}.")
+    conversation = started(3, task=f"Go to {MARK}.")
     provider.intercept = summaries_get(lambda _: Reply(f"{summary(1, 300)} About {MARK}."))
-    await proxy.send(talk.work(12), headers | NOW)
+    await proxy.send(conversation.work(12), headers | NOW)
     [identity] = [session.identity for session in proxy.engine.sessions._live.values()]
     await proxy.send(started(task="This session is being continued from a previous conversation. On."), headers)
     provider.intercept = when(lambda seen: True, lambda _: refusal(f"No {MARK} here."))
-    await proxy.send(talk, headers)
+    await proxy.send(conversation, headers)
     for column in ("supplied", "compact"):
         await proxy.engine.store.set_session_field(identity, column, MARK)
     await proxy.engine.archive.flush()
@@ -57,7 +58,8 @@ async def use_every_feature(proxy, provider):
 
 async def test_nothing_is_ever_written_in_the_clear(proxies, provider, location):
     await use_every_feature(await proxies(store=location, store_key=FIRST, record=True), provider)
-    assert b"compact" in on_disk(location) and MARK.encode() not in on_disk(location)
+    assert b"compact" in on_disk(location)
+    assert MARK.encode() not in on_disk(location)
 
 
 async def test_a_store_is_encrypted_then_given_another_key_and_reads_the_same(proxies, provider, location, cli):
@@ -69,14 +71,16 @@ async def test_a_store_is_encrypted_then_given_another_key_and_reads_the_same(pr
             await cli(name, "s", "--json", "--store", location, env={"ONWARD_STORE_KEY": key})
             for name in ("show", "export")
         ]
-        return [(each.code, each.out) for each in shown]
+        return [(done.code, done.out) for done in shown]
 
     async def encrypt(key, *flags):
         return await cli("encrypt", "--store", location, *flags, env={"ONWARD_STORE_KEY": key})
 
     before = await read("")
-    assert MARK.encode() in on_disk(location) and MARK in before[0][1]
-    assert "Sealed" in (await encrypt(FIRST)).out and MARK.encode() not in on_disk(location)
+    assert MARK.encode() in on_disk(location)
+    assert MARK in before[0][1]
+    assert "Sealed" in (await encrypt(FIRST)).out
+    assert MARK.encode() not in on_disk(location)
     assert "--old-key must give" in (await encrypt(SECOND)).err
     assert "Sealed" in (await encrypt(SECOND, "--old-key", FIRST)).out
     assert "already" in (await encrypt(SECOND, "--old-key", FIRST)).out
@@ -89,11 +93,12 @@ async def test_a_store_is_encrypted_then_given_another_key_and_reads_the_same(pr
     ids=["wrong", "missing", "needless"],
 )
 async def test_the_wrong_key_stops_the_start_and_changes_nothing(location, open_store, cli, has, given, words):
-    await fill(store := await open_store(location, has and raw(has)))
+    await store_samples(store := await open_store(location, has and raw(has)))
     await store.close()
     flags = ("--upstream", "http://127.0.0.1:9", "--port", 0, "--store", location)
     done = await cli("serve", *flags, env={"ONWARD_STORE_KEY": given or ""})
-    assert done.code == 2 and words in done.err
+    assert done.code == 2
+    assert words in done.err
     await assert_holds_the_samples(await open_store(location, has and raw(has)))
 
 
@@ -108,37 +113,43 @@ async def test_an_old_store_is_not_migrated_only_to_be_refused(tmp_path, open_st
 async def test_a_text_cannot_be_read_in_another_row(location, open_store):
     store = await open_store(location, raw(FIRST))
     await store.commit_checkpoint(
-        WHO, await store.commit_checkpoint(WHO, "", CHECKPOINT), replace(CHECKPOINT, id="next")
+        SESSION, await store.commit_checkpoint(SESSION, "", CHECKPOINT), replace(CHECKPOINT, id="next")
     )
     await store.write(
         [("UPDATE onward_checkpoints SET data = (SELECT data FROM onward_checkpoints WHERE id = ?)", [("next",)])]
     )
-    assert await store.load_checkpoint(WHO.key, "next")
+    assert await store.load_checkpoint(SESSION.key, "next")
     with pytest.raises(StoreError, match="damaged"):
-        await store.load_checkpoint(WHO.key, CHECKPOINT.id)
+        await store.load_checkpoint(SESSION.key, CHECKPOINT.id)
 
 
 async def test_a_process_that_still_has_the_old_key_can_write_nothing(location, open_store):
-    await fill(running := await open_store(location))
+    await store_samples(running := await open_store(location))
     await rekey(await open_store(location), Cipher(raw(FIRST)))
     with pytest.raises(StoreError, match="key has been changed"):
-        await running.put(WHO, "supplied", MARK)
+        await running.set_session_field(SESSION, "supplied", MARK)
     await assert_holds_the_samples(await open_store(location, raw(FIRST)))
 
 
 KILLED = """
 import os, sys
 from onward.cli.main import main
-from onward.store import rekeying, store
+from onward.store import rekeying
+from onward.store.sql_store import SqlStore
 
 async def die(*_):
     os.kill(os.getpid(), 9)
 
-reseal = rekeying._reseal
+async def die_at_the_events(transaction, column, *ciphers):
+    if column.table == "onward_events":
+        await die()
+    return await rekey_column(transaction, column, *ciphers)
+
+rekey_column = rekeying._rekey_column
 if sys.argv.pop(1) == "midway":
-    rekeying._reseal = lambda work, column, *seals: (die if column.table == "events" else reseal)(work, column, *seals)
+    rekeying._rekey_column = die_at_the_events
 else:
-    store.Store.erase_remnants = die
+    SqlStore.erase_rekey_remnants = die
 main()
 """
 
@@ -147,13 +158,15 @@ main()
 async def test_a_kill_leaves_the_store_whole_under_one_key_and_a_second_run_finishes(
     location, open_store, cli, moment, key
 ):
-    await fill(store := await open_store(location))
+    await store_samples(store := await open_store(location))
     await store.close()
-    env, words = {"ONWARD_STORE_KEY": FIRST}, ["encrypt", "--store", location]
+    env = {"ONWARD_STORE_KEY": FIRST}
+    words = ["encrypt", "--store", location]
     assert subprocess.run([sys.executable, "-c", KILLED, moment, *words], env=os.environ | env).returncode == -9
     await assert_holds_the_samples(store := await open_store(location, key))
     await store.close()
-    assert (await cli(*words, env=env)).code == 0 and b"packrat" not in on_disk(location)
+    assert (await cli(*words, env=env)).code == 0
+    assert b"packrat" not in on_disk(location)
 
 
 @pytest.mark.parametrize(

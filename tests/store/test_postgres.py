@@ -9,9 +9,9 @@ import pytest
 
 from onward.errors import SettingError, StoreError
 from onward.store.backends.factory import create_database
-from onward.store.backends.postgres.pool import CONNECTIONS
+from onward.store.backends.postgres.pool import MAX_CONNECTIONS
 from onward.store.sql_store import SqlStore
-from tests.store.samples import LIMITS, WHO
+from tests.store.samples import LIMITS, SESSION
 from tests.support.onward import PATIENCE_SECONDS, free_port, until
 from tests.support.postgres import ESCAPED, PASSWORD, Link, running_server
 
@@ -44,19 +44,21 @@ def fails_without_waiting(store: SqlStore) -> bool:
 
 
 async def test_a_restart_of_the_database_keeps_commits_and_claims(url, open_store):
-    server, store, other = running_server(), await open_store(url), await open_store(url)
+    server = running_server()
+    store = await open_store(url)
+    other = await open_store(url)
     await store.save_limits("subject", LIMITS)
     async with store.database.claim("job"):
         await asyncio.to_thread(server.stop)
         with pytest.raises(StoreError):
-            await store.load_session_row(WHO, "subject")
+            await store.load_session_row(SESSION, "subject")
         assert fails_without_waiting(store)
         await asyncio.to_thread(server.start)
         await eventually(store, ADVISORY_LOCKS, 1)
-        async with other.database.claim("job") as is_ours:
-            assert not is_ours
+        async with other.database.claim("job") as is_claimed:
+            assert not is_claimed
     assert await store.fetch(ADVISORY_LOCKS) == [(0,)]
-    assert (await store.load_session_row(WHO, "subject")).limits == LIMITS
+    assert (await store.load_session_row(SESSION, "subject")).limits == LIMITS
     assert store.fault is None
 
 
@@ -64,7 +66,7 @@ async def test_a_silent_database_costs_one_time_out_and_is_found_again(url, open
     async with Link(running_server(), url) as link:
         store = await open_store(link.url)
         with link.silent():
-            uses = [store.load_session_row(WHO, "") for _ in range(3 * CONNECTIONS)] + [
+            uses = [store.load_session_row(SESSION, "") for _ in range(3 * MAX_CONNECTIONS)] + [
                 store.save_limits("subject", LIMITS)
             ]
             errors = await asyncio.gather(*uses, return_exceptions=True)
@@ -75,24 +77,27 @@ async def test_a_silent_database_costs_one_time_out_and_is_found_again(url, open
 
 
 async def test_a_database_that_is_down_at_the_start_is_opened_unasked(url, open_store):
-    server, salt = running_server(), (await open_store(url)).salt
+    server = running_server()
+    salt = (await open_store(url)).salt
     await asyncio.to_thread(server.stop)
     store = await open_store(url)
-    assert store.fault and fails_without_waiting(store)
+    assert store.fault
+    assert fails_without_waiting(store)
     await asyncio.to_thread(server.start)
     await until(lambda: store.fault is None)
     assert store.salt == salt
 
 
 async def test_a_locked_table_fails_writes_and_not_reads(url, open_store):
-    store, other = await open_store(url), await open_store(url)
+    store = await open_store(url)
+    other = await open_store(url)
     locking = asyncio.create_task(
         other.write([("LOCK onward_limits IN SHARE MODE", [()]), ("SELECT pg_sleep(2)", [()])])
     )
     await eventually(store, LOCKS + "relation = 'onward_limits'::regclass AND granted", 1)
     with pytest.raises(StoreError, match="lock timeout"):
         await store.save_limits("subject", LIMITS)
-    assert (await store.load_session_row(WHO, "subject")).limits is None
+    assert (await store.load_session_row(SESSION, "subject")).limits is None
     await asyncio.gather(locking, return_exceptions=True)
 
 
@@ -100,17 +105,17 @@ async def test_connections_are_bounded_however_many_reads_and_claims_there_are(u
     store = await open_store(url)
     async with contextlib.AsyncExitStack() as stack:
         assert all([await stack.enter_async_context(store.database.claim(str(n))) for n in range(100)])
-        await asyncio.gather(*(store.load_session_row(WHO, "") for _ in range(100)))
-        assert await store.fetch(f"SELECT count(*) {OURS}") == [(CONNECTIONS + 1,)]
+        await asyncio.gather(*(store.load_session_row(SESSION, "") for _ in range(100)))
+        assert await store.fetch(f"SELECT count(*) {OURS}") == [(MAX_CONNECTIONS + 1,)]
 
 
 async def test_the_claim_of_an_owner_that_is_cut_off_lapses(url, open_store, monkeypatch):
-    monkeypatch.setattr("onward.store.backends.postgres.claims.LEASE", "1500ms")
+    monkeypatch.setattr("onward.store.backends.postgres.claims.LEASE_DURATION", "1500ms")
     other = await open_store(url)
     if not await other.fetch("SELECT 1 FROM pg_settings WHERE name = 'idle_session_timeout'"):
         pytest.skip("leases need PostgreSQL 14")
-    async with Link(running_server(), url) as link, (await open_store(link.url)).database.claim("job") as is_ours:
-        assert is_ours
+    async with Link(running_server(), url) as link, (await open_store(link.url)).database.claim("job") as is_claimed:
+        assert is_claimed
         with link.silent():
             await eventually(other, ADVISORY_LOCKS, 0)
 
@@ -189,7 +194,7 @@ def test_the_description_is_the_hosts_and_the_database(location, description):
 
 
 def test_a_missing_driver_names_the_extra(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("onward.store.backends.postgres.database")]:
+    for name in [name for name in sys.modules if name.startswith("onward.store.backends.postgres")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "asyncpg", None)
     with pytest.raises(SettingError, match=r"pip install '\.\[postgres\]'"):

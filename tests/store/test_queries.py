@@ -10,6 +10,7 @@ from onward.store.models import Event, EventKind, PendingWrites
 from onward.store.queries.checkpoints import describe_checkpoint, find_latest_handoff
 from onward.store.queries.events import last_event_number, list_events, list_events_after
 from onward.store.queries.paging import BadCursorError
+from onward.store.queries.responses import EventInfo
 from onward.store.queries.sessions import describe_session, find_sessions, list_sessions
 from onward.store.write_buffer import WriteBehindBuffer
 
@@ -25,22 +26,25 @@ def call(history, view, action="pass", **fields):
 
 async def record(store, *events, identity=WORK):
     await store.write_batch(
-        {identity: PendingWrites(sum(each.kind is EventKind.CALL for each in events), events=list(events))}
+        {identity: PendingWrites(sum(event.kind is EventKind.CALL for event in events), events=list(events))}
     )
 
 
 async def test_pages_cover_every_session_once_though_their_times_are_equal(store):
     await store.write_batch({SessionIdentity("scope", str(number)): PendingWrites() for number in range(7)})
     await store.write([("UPDATE onward_sessions SET updated = ?", [(1798179131.1234567,)])])
-    names, cursor = [], None
+    names = []
+    cursor = None
     for _ in range(3):
         page = await list_sessions(store, 3, cursor)
-        names, cursor = names + [each["name"] for each in page["sessions"]], page["next"]
+        names = names + [session["name"] for session in page["sessions"]]
+        cursor = page["next"]
     assert (sorted(names), cursor) == (list("0123456"), None)
 
 
 async def test_a_name_is_found_in_each_scope_and_a_key_in_one(store):
-    other, impostor = SessionIdentity("shadow-other", "work"), SessionIdentity("third", WORK.key)
+    other = SessionIdentity("shadow-other", "work")
+    impostor = SessionIdentity("third", WORK.key)
     await store.write_batch({identity: PendingWrites() for identity in (WORK, other, impostor)})
     assert set(await find_sessions(store, "work")) == {WORK, other}
     assert await find_sessions(store, WORK.key) == await find_sessions(store, "work", "scope") == [WORK]
@@ -57,7 +61,7 @@ async def test_a_session_is_compacting_until_its_summary_ends_or_is_overdue(stor
     assert not (await describe_session(store, WORK, summary_timeout=86400))["compacting"]
 
 
-async def test_the_headline_and_the_export_follow_the_main_conversation(store):
+async def test_the_headline_and_the_export_follow_the_main_thread(store):
     revision = await store.commit_checkpoint(WORK, "", COMPACTED)
     await store.commit_checkpoint(WORK, revision, replace(COMPACTED, id="theirs"))
     main = call(60_000, 9000, "compact", checkpoint="c2", trigger="manual", conversation="a", role="main", agent="pi")
@@ -75,14 +79,14 @@ async def test_the_headline_and_the_export_follow_the_main_conversation(store):
     assert (expected | {"failed_calls": 1}).items() <= listed.items()
     session = await describe_session(store, WORK)
     assert session["task"] == session["conversations"][0]["task"] == "Port \0 it."
-    assert sorted(each["role"] for each in session["conversations"]) == ["main", "side", "sub-agent"]
+    assert sorted(thread["role"] for thread in session["conversations"]) == ["main", "side", "sub-agent"]
     assert (await find_latest_handoff(store, WORK))["id"] == "c2"
     assert "Bad key" not in str(await list_events_after(store, 0, 9))
     assert (await list_events(store, WORK))["events"][2]["message"] == "Bad key."
 
 
 @pytest.mark.parametrize(("agent", "later", "headline"), [("", 5, 60_000), ("", 5000, 17), ("pi", 5, 17)])
-async def test_of_several_main_conversations_an_unknown_agents_largest_counts(store, agent, later, headline):
+async def test_of_several_main_threads_of_an_unknown_agent_the_largest_is_shown(store, agent, later, headline):
     first, second = (call(size, size, conversation=str(size), role="main", agent=agent) for size in (60_000, 17))
     second.at += later
     await record(store, first, second)
@@ -90,30 +94,33 @@ async def test_of_several_main_conversations_an_unknown_agents_largest_counts(st
 
 
 async def test_a_call_is_unfinished_until_it_ends(store):
-    journal, event = WriteBehindBuffer(store), call(5, 5, outcome="")
-    journal.begin_call(WORK, event)
-    await journal.flush()
+    write_buffer = WriteBehindBuffer(store)
+    event = call(5, 5, outcome="")
+    write_buffer.begin_call(WORK, event)
+    await write_buffer.flush()
     session = await describe_session(store, WORK)
     assert (session["unfinished_calls"], session["failed_calls"], session["unfinished"][0]["view_tokens"]) == (1, 0, 5)
-    journal.add_event(WORK, event)
-    await journal.close()
+    write_buffer.add_event(WORK, event)
+    await write_buffer.close()
     assert (await describe_session(store, WORK))["unfinished"] == []
 
 
 async def test_only_a_new_call_brings_back_a_session_that_another_process_forgot(store, location, open_store):
-    journal, event = WriteBehindBuffer(store), Event(EventKind.CALL, time.time())
-    journal.begin_call(WORK, event)
-    await journal.flush()
+    write_buffer = WriteBehindBuffer(store)
+    event = Event(EventKind.CALL, time.time())
+    write_buffer.begin_call(WORK, event)
+    await write_buffer.flush()
     assert await (await open_store(location)).forget(WORK.key)
     with pytest.raises(StoreError, match="forgotten"):
         await store.commit_checkpoint(WORK, "", COMPACTED)
     await store.set_session_field(WORK, "compact", None)
-    journal.add_event(WORK, event)
-    await journal.flush()
-    assert await describe_session(store, WORK) is None and store.fault is None
-    journal.begin_call(WORK, Event(EventKind.CALL, time.time()))
+    write_buffer.add_event(WORK, event)
+    await write_buffer.flush()
+    assert await describe_session(store, WORK) is None
+    assert store.fault is None
+    write_buffer.begin_call(WORK, Event(EventKind.CALL, time.time()))
     assert await store.commit_checkpoint(WORK, "", COMPACTED)
-    await journal.close()
+    await write_buffer.close()
 
 
 async def test_checkpoints_are_listed_without_text_with_or_without_their_events(store):
@@ -124,7 +131,7 @@ async def test_checkpoints_are_listed_without_text_with_or_without_their_events(
     without = (await describe_session(store, WORK))["checkpoints"]
     await record(store, call(1000, 300, "compact,cap", checkpoint="c2", trigger="manual", tokens_before=900))
     assert (await describe_session(store, WORK))["checkpoints"] == without
-    assert [each["actions"] for each in without] == [["prune"], ["compact"], ["clip"]]
+    assert [checkpoint["actions"] for checkpoint in without] == [["prune"], ["compact"], ["clip"]]
     assert "So far" not in str(without)
 
     latest = await find_latest_handoff(store, WORK)
@@ -140,7 +147,7 @@ async def test_events_are_read_for_one_session_or_for_all(store):
     page = await list_events(store, WORK, 1)
     assert (await list_events(store, WORK, 1, page["next"]))["next"] is None
     later = await list_events_after(store, int(page["next"]), 10)
-    assert [(each["name"], each["view_tokens"]) for each in later] == [("work", 2), ("other", 3)]
+    assert [(event["name"], event["view_tokens"]) for event in later] == [("work", 2), ("other", 3)]
     assert later[-1]["number"] == await last_event_number(store)
 
 
@@ -150,3 +157,9 @@ async def test_a_cursor_that_no_page_gave_is_refused(store, cursor):
         await list_sessions(store, 1, cursor)
     with pytest.raises(BadCursorError):
         await list_events(store, WORK, 1, cursor)
+
+
+async def test_the_response_type_of_an_event_lists_exactly_its_fields(store):
+    await record(store, call(1, 1))
+    [event] = (await list_events(store, WORK))["events"]
+    assert event.keys() == EventInfo.__required_keys__

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from onward.store.backends.base import migrations
+from onward.store.backends.base import load_migrations
 from onward.store.encryption import generate_key
 from tests.support.client import post
 from tests.support.postgres import running_server
@@ -29,11 +29,11 @@ def in_postgres(file):
     url = running_server().new_database()
     with contextlib.closing(sqlite3.connect(file)) as database:
         [(version,)] = database.execute("PRAGMA user_version")
-        script = [*migrations("postgres")[:version], f"UPDATE onward_schema SET version = {version};"]
+        script = [*load_migrations("postgres")[:version], f"UPDATE onward_schema SET version = {version};"]
         for (table,) in database.execute(
             "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE onward%' ORDER BY rowid"
         ):
-            columns = [each[1] for each in database.execute(f"PRAGMA table_info({table})") if each[1] != "number"]
+            columns = [column[1] for column in database.execute(f"PRAGMA table_info({table})") if column[1] != "number"]
             values = " || ', ' || ".join(f"quote({name})" for name in columns)
             rows = database.execute(f"SELECT {values} FROM {table}")
             script += [f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({row});" for (row,) in rows]
@@ -62,7 +62,8 @@ async def test_an_answered_history_gets_the_same_view(provider, proxies, cli, re
         assert "cache_control" in pruned["forwarded"]
     assert any("<onward_summary>" in call["forwarded"] for call in calls)
 
-    store, key = cli.home / "released.db", generate_key() if is_encrypted else None
+    store = cli.home / "released.db"
+    key = generate_key() if is_encrypted else None
     with contextlib.closing(sqlite3.connect(store)) as file:
         file.execute("PRAGMA synchronous = OFF")
         file.executescript(lzma.decompress((RELEASES / release / "store.sql.xz").read_bytes()).decode())

@@ -24,6 +24,6 @@ async def test_only_the_very_history_is_known_to_have_been_changed_under_another
 
 async def test_so_is_that_of_a_client_that_masks_its_old_results(store):
     history = history_of([user("Go."), assistant("Done."), user("More.")])
-    link = replace(history, maskings=MIN_MASKING_CALLS).prefix_hash_at(2)
+    link = replace(history, masking_calls=MIN_MASKING_CALLS).prefix_hash_at(2)
     await Session(SessionIdentity("old", "one"), store, CompactionSettings()).commit(Checkpoint(length=2, link=link))
     assert await Session(SessionIdentity("new", "one"), store, CompactionSettings()).was_changed_elsewhere(history)

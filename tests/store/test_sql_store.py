@@ -18,37 +18,38 @@ from onward.costs.report import CostReporter
 from onward.errors import StoreError
 from onward.history.tokens import UsageSample
 from onward.store import memories
-from onward.store.backends.base import migrations
+from onward.store.backends.base import load_migrations
 from onward.store.backends.factory import is_postgres
 from onward.store.errors import NewerSchemaError
 from onward.store.models import Event, EventKind, PendingWrites, SessionRow
 from onward.store.queries.sessions import describe_session
-from onward.store.sql_store import EXPIRE_BATCH, SqlStore
+from onward.store.sql_store import EXPIRY_BATCH_SESSIONS, SqlStore
 from onward.store.write_buffer import WriteBehindBuffer
 from tests.store.samples import (
     AWKWARD,
-    BASELINE,
+    BACKOFF,
     CHECKPOINT,
     EVENTS,
     LIMITS,
-    LINK,
-    OTHER,
+    OTHER_SESSION,
+    PREFIX_HASH,
+    SESSION,
     SUMMARY,
-    SUPPRESSION,
-    WHO,
-    fill,
+    USAGE_SAMPLE,
+    store_samples,
 )
 from tests.support.onward import PATIENCE_SECONDS
 from tests.support.postgres import running_server
 
 TABLES = ("sessions", "checkpoints", "summaries", "answered", "events", "memories")
+BACKEND_MODULES = {"sqlite": "onward.store.backends.sqlite", "postgres": "onward.store.backends.postgres.database"}
 HOLDER = """
 import asyncio, sys
-from onward.store.backends.factory import database_at
+from onward.store.backends.factory import create_database
 
 async def hold():
-    async with database_at(sys.argv[1]).claim("job") as is_ours:
-        print(is_ours, flush=True)
+    async with create_database(sys.argv[1]).claim("job") as is_claimed:
+        print(is_claimed, flush=True)
         await asyncio.sleep(600)
 
 asyncio.run(hold())
@@ -68,66 +69,70 @@ async def rows_held(store: SqlStore) -> int:
 
 
 async def can_claim(store: SqlStore, name: str) -> bool:
-    async with store.database.claim(name) as is_ours:
-        return is_ours
+    async with store.database.claim(name) as is_claimed:
+        return is_claimed
 
 
-async def remember(store: SqlStore, who: SessionIdentity, summary: str, bank: str = "bank") -> None:
-    await store.write_batch({who: PendingWrites()})
-    await store.add_summary(who.key, SUMMARY, memories.memory_statements(store, who, bank, "conversation", summary))
+async def remember(store: SqlStore, identity: SessionIdentity, summary: str, bank: str = "bank") -> None:
+    await store.write_batch({identity: PendingWrites()})
+    await store.add_summary(identity.key, SUMMARY, memories.memory_statements(store, identity, bank, "thread", summary))
 
 
 async def assert_holds_the_samples(store: SqlStore) -> None:
-    head = CheckpointRef("c0ffee", 9, LINK, 1 << 40)
-    assert replace(await store.load_state(WHO.key), supplied_state_for=(), pending_compaction_for=()) == SessionRecord(
-        [head], [SUMMARY], SUPPRESSION, AWKWARD, "the parser"
-    )
-    assert msgspec.to_builtins(await store.load_checkpoint(WHO.key, "c0ffee")) == msgspec.to_builtins(CHECKPOINT)
-    row = await store.load_session_row(WHO, "subject")
-    assert (row.calls, row.limits, store.read_record(row.baselines, list[UsageSample])) == (3, LIMITS, [BASELINE])
-    assert await store.was_answered(WHO.key, "mark")
+    ref = CheckpointRef("c0ffee", 9, PREFIX_HASH, 1 << 40)
+    assert replace(
+        await store.load_state(SESSION.key), supplied_state_for=(), pending_compaction_for=()
+    ) == SessionRecord([ref], [SUMMARY], BACKOFF, AWKWARD, "the parser")
+    assert msgspec.to_builtins(await store.load_checkpoint(SESSION.key, "c0ffee")) == msgspec.to_builtins(CHECKPOINT)
+    row = await store.load_session_row(SESSION, "subject")
+    assert (row.calls, row.limits, store.read_record(row.baselines, list[UsageSample])) == (3, LIMITS, [USAGE_SAMPLE])
+    assert await store.was_answered(SESSION.key, "mark")
     events = await store.fetch("SELECT data FROM onward_events ORDER BY number")
     assert [store.read_record(data, Event) for (data,) in events] == EVENTS
-    assert await memories.find_memories(store, OTHER, "bank", "packrat") == ("1. The parser uses a packrat cache.",)
-    assert await memories.find_memories(store, OTHER, "bank", "quotes") == (f"3. {AWKWARD}",)
+    assert await memories.find_memories(store, OTHER_SESSION, "bank", "packrat") == (
+        "1. The parser uses a packrat cache.",
+    )
+    assert await memories.find_memories(store, OTHER_SESSION, "bank", "quotes") == (f"3. {AWKWARD}",)
 
 
 async def test_every_record_is_read_back_by_another_process(store, location, open_store):
-    await fill(store)
+    await store_samples(store)
     await assert_holds_the_samples(await open_store(location))
 
 
 async def test_a_version_1_store_opens_whole_and_can_be_added_to(location, open_store):
-    flavour = "postgres" if is_postgres(location) else "sqlite"
-    run_sql(location, Path(__file__).with_name(f"version_1.{flavour}.sql").read_text("utf-8"))
+    engine = "postgres" if is_postgres(location) else "sqlite"
+    run_sql(location, Path(__file__).with_name(f"version_1.{engine}.sql").read_text("utf-8"))
     store = await open_store(location)
     assert store.salt == bytes(range(16))
     await assert_holds_the_samples(store)
     assert await store.commit_checkpoint(
-        WHO, (await store.load_session_row(WHO, "")).revision, replace(CHECKPOINT, id="next")
+        SESSION, (await store.load_session_row(SESSION, "")).revision, replace(CHECKPOINT, id="next")
     )
-    assert [head.id for head in (await store.load_state(WHO.key)).checkpoint_refs] == ["c0ffee", "next"]
-    await store.set_session_field(WHO, "carried", SUMMARY)
-    assert (await store.load_state(WHO.key)).carried == SUMMARY
+    assert [ref.id for ref in (await store.load_state(SESSION.key)).checkpoint_refs] == ["c0ffee", "next"]
+    await store.set_session_field(SESSION, "carried", SUMMARY)
+    assert (await store.load_state(SESSION.key)).restored_user_text == SUMMARY
 
 
 async def test_the_calls_of_a_version_1_store_are_listed_and_priced_as_estimates(location, open_store):
-    flavour = "postgres" if is_postgres(location) else "sqlite"
-    run_sql(location, Path(__file__).with_name(f"version_1.{flavour}.sql").read_text("utf-8"))
+    engine = "postgres" if is_postgres(location) else "sqlite"
+    run_sql(location, Path(__file__).with_name(f"version_1.{engine}.sql").read_text("utf-8"))
     old = '{"kind":"call","at":2.0,"model":"claude-opus-4-6","outcome":"ok","status":200,"history_tokens":1000,'
     old += '"view_tokens":1000,"prompt_tokens":1000,"cached_tokens":600}'
-    run_sql(location, f"INSERT INTO onward_events (session, kind, data) VALUES ('{WHO.key}', 'call', '{old}')")
+    run_sql(location, f"INSERT INTO onward_events (session, kind, data) VALUES ('{SESSION.key}', 'call', '{old}')")
     store = await open_store(location)
-    assert (await describe_session(store, WHO))["history_tokens"] == 1000
+    assert (await describe_session(store, SESSION))["history_tokens"] == 1000
     models = (await CostReporter(store, PriceList()).report())["models"]
-    [figures] = [each for each in models if each["model"] == "claude-opus-4-6"]
+    [figures] = [row for row in models if row["model"] == "claude-opus-4-6"]
     assert (figures["estimated_calls"], figures["tokens"]["paid"]) == (1, 60 + 400 * 1.25)
-    await store.write_batch({WHO: PendingWrites(1, events=[Event(EventKind.CALL, 3.0, history_tokens=7, role="main")])})
-    assert (await describe_session(store, WHO))["history_tokens"] == 7
+    await store.write_batch(
+        {SESSION: PendingWrites(1, events=[Event(EventKind.CALL, 3.0, history_tokens=7, role="main")])}
+    )
+    assert (await describe_session(store, SESSION))["history_tokens"] == 7
 
 
 def test_both_databases_have_the_same_number_of_migrations():
-    assert len(migrations("sqlite")) == len(migrations("postgres")) > 0
+    assert len(load_migrations("sqlite")) == len(load_migrations("postgres")) > 0
 
 
 async def test_stores_that_open_together_migrate_once_and_agree_on_the_salt(location, open_store):
@@ -137,11 +142,11 @@ async def test_stores_that_open_together_migrate_once_and_agree_on_the_salt(loca
 
 
 async def test_a_migration_that_fails_changes_nothing(store, location, open_store, monkeypatch):
-    flavour = "postgres" if is_postgres(location) else "sqlite"
-    await fill(store)
-    scripts = [*migrations(flavour), "DELETE FROM onward_events;\nSELECT nothing_of_the_kind;\n"]
+    engine = "postgres" if is_postgres(location) else "sqlite"
+    await store_samples(store)
+    scripts = [*load_migrations(engine), "DELETE FROM onward_events;\nSELECT nothing_of_the_kind;\n"]
     with monkeypatch.context() as patch:
-        patch.setattr(f"onward.store.{flavour}.migrations", lambda _: scripts)
+        patch.setattr(f"{BACKEND_MODULES[engine]}.load_migrations", lambda _: scripts)
         failed = await open_store(location)
         assert "nothing_of_the_kind" in failed.fault
         await failed.close()
@@ -149,11 +154,11 @@ async def test_a_migration_that_fails_changes_nothing(store, location, open_stor
 
 
 async def test_a_later_migration_is_applied_and_then_older_releases_refuse(store, location, open_store, monkeypatch):
-    flavour = "postgres" if is_postgres(location) else "sqlite"
-    await fill(store)
-    scripts = [*migrations(flavour), "CREATE TABLE onward_later (name TEXT);\n"]
+    engine = "postgres" if is_postgres(location) else "sqlite"
+    await store_samples(store)
+    scripts = [*load_migrations(engine), "CREATE TABLE onward_later (name TEXT);\n"]
     with monkeypatch.context() as patch:
-        patch.setattr(f"onward.store.{flavour}.migrations", lambda _: scripts)
+        patch.setattr(f"{BACKEND_MODULES[engine]}.load_migrations", lambda _: scripts)
         newer = await open_store(location)
     assert await newer.fetch("SELECT * FROM onward_later") == []
     await assert_holds_the_samples(newer)
@@ -162,19 +167,22 @@ async def test_a_later_migration_is_applied_and_then_older_releases_refuse(store
 
 
 async def test_an_unknown_session_is_empty(store):
-    assert await store.load_session_row(WHO, "subject") == SessionRow()
-    assert await store.load_state(WHO.key) == SessionRecord()
-    assert await store.load_checkpoint(WHO.key, "c0ffee") is None
-    assert not await store.forget(WHO.key)
+    assert await store.load_session_row(SESSION, "subject") == SessionRow()
+    assert await store.load_state(SESSION.key) == SessionRecord()
+    assert await store.load_checkpoint(SESSION.key, "c0ffee") is None
+    assert not await store.forget(SESSION.key)
 
 
 async def test_of_racing_commits_exactly_one_is_written(store, location, open_store):
-    stores, revision = [store, await open_store(location)], ""
+    stores = [store, await open_store(location)]
+    revision = ""
     for turn in range(1, 4):
         drafts = [replace(CHECKPOINT, id=f"{turn}-{n}") for n in range(6)]
-        results = await asyncio.gather(*(stores[n % 2].commit(WHO, revision, draft) for n, draft in enumerate(drafts)))
+        results = await asyncio.gather(
+            *(stores[n % 2].commit_checkpoint(SESSION, revision, draft) for n, draft in enumerate(drafts))
+        )
         [revision] = filter(None, results)
-        assert len((await store.load_state(WHO.key)).checkpoint_refs) == turn
+        assert len((await store.load_state(SESSION.key)).checkpoint_refs) == turn
 
 
 async def test_a_failed_write_leaves_nothing_and_the_next_works(store):
@@ -192,34 +200,36 @@ async def test_a_write_outlives_its_caller(store):
     await asyncio.sleep(0)
     learning.cancel()
     async with asyncio.timeout(PATIENCE_SECONDS):
-        while not (limits := (await store.load_session_row(WHO, "subject")).limits):
+        while not (limits := (await store.load_session_row(SESSION, "subject")).limits):
             await asyncio.sleep(0.01)
     assert limits == LIMITS
 
 
-async def test_a_summary_ends_suppression_and_does_not_revive_a_forgotten_session(store):
-    await store.set_session_field(WHO, "suppression", SUPPRESSION)
-    assert await store.add_summary(WHO.key, SUMMARY)
-    assert await store.load_state(WHO.key) == SessionRecord(summaries=[SUMMARY])
-    await store.forget(WHO.key)
-    assert not await store.add_summary(WHO.key, SUMMARY)
+async def test_a_summary_ends_the_backoff_and_does_not_revive_a_forgotten_session(store):
+    await store.set_session_field(SESSION, "suppression", BACKOFF)
+    assert await store.add_summary(SESSION.key, SUMMARY)
+    assert await store.load_state(SESSION.key) == SessionRecord(summaries=[SUMMARY])
+    await store.forget(SESSION.key)
+    assert not await store.add_summary(SESSION.key, SUMMARY)
     assert await rows_held(store) == 0
 
 
 async def test_forgetting_removes_every_row_of_that_session_alone(store):
-    await fill(store)
-    await store.write_batch({OTHER: PendingWrites(1)})
-    assert await store.forget(WHO.key)
+    await store_samples(store)
+    await store.write_batch({OTHER_SESSION: PendingWrites(1)})
+    assert await store.forget(SESSION.key)
     assert await rows_held(store) == 1
-    assert await memories.find_memories(store, OTHER, "bank", "packrat") == ()
+    assert await memories.find_memories(store, OTHER_SESSION, "bank", "packrat") == ()
 
 
 async def test_expiry_removes_idle_sessions_and_lapsed_limits(store):
-    await fill(store)
-    await store.write_batch({SessionIdentity("scope", str(n)): PendingWrites(1) for n in range(2 * EXPIRE_BATCH)})
+    await store_samples(store)
+    await store.write_batch(
+        {SessionIdentity("scope", str(n)): PendingWrites(1) for n in range(2 * EXPIRY_BATCH_SESSIONS)}
+    )
     await store.save_limits("lapsed", LearnedLimits(total=1000, expires=time.time() - 1))
     idle_since = time.time()
-    await store.write_batch({OTHER: PendingWrites(1)})
+    await store.write_batch({OTHER_SESSION: PendingWrites(1)})
     await store.expire(idle_since)
     assert await store.fetch("SELECT name FROM onward_sessions") == [("second",)]
     assert await rows_held(store) == 1
@@ -227,59 +237,61 @@ async def test_expiry_removes_idle_sessions_and_lapsed_limits(store):
 
 
 async def test_a_name_may_hold_what_a_database_cannot(store):
-    who = SessionIdentity("scope", AWKWARD)
-    await store.write_batch({who: PendingWrites(1)})
-    assert await store.fetch("SELECT session, '?' FROM onward_sessions WHERE name = ?", AWKWARD) == [(who.key, "?")]
+    identity = SessionIdentity("scope", AWKWARD)
+    await store.write_batch({identity: PendingWrites(1)})
+    assert await store.fetch("SELECT session, '?' FROM onward_sessions WHERE name = ?", AWKWARD) == [
+        (identity.key, "?")
+    ]
 
 
 async def test_a_damaged_record_is_a_store_fault(store):
-    await fill(store)
+    await store_samples(store)
     for damage in ("{", '{"length":"nine"}'):
         await store.write([("UPDATE onward_checkpoints SET data = ?", [(damage,)])])
         with pytest.raises(StoreError, match="damaged"):
-            await store.load_checkpoint(WHO.key, "c0ffee")
+            await store.load_checkpoint(SESSION.key, "c0ffee")
 
 
-async def test_journals_of_two_processes_add_up(store, location, open_store):
-    journals = [WriteBehindBuffer(store), WriteBehindBuffer(await open_store(location))]
-    for journal, order in zip(journals, ([WHO, OTHER], [OTHER, WHO]), strict=True):
-        for who in order:
-            journal.pending_for(who).calls += 2
-            journal.pending_for(who).answered_fingerprints.append("mark")
-    assert await journals[0].was_answered(WHO, "mark")
-    await asyncio.gather(*(journal.close() for journal in journals))
+async def test_the_write_buffers_of_two_processes_add_up(store, location, open_store):
+    write_buffers = [WriteBehindBuffer(store), WriteBehindBuffer(await open_store(location))]
+    for write_buffer, order in zip(write_buffers, ([SESSION, OTHER_SESSION], [OTHER_SESSION, SESSION]), strict=True):
+        for identity in order:
+            write_buffer.pending_for(identity).calls += 2
+            write_buffer.pending_for(identity).answered_fingerprints.append("mark")
+    assert await write_buffers[0].was_answered(SESSION, "mark")
+    await asyncio.gather(*(write_buffer.close() for write_buffer in write_buffers))
     assert await store.fetch("SELECT calls FROM onward_sessions") == [(4,), (4,)]
-    assert await store.was_answered(OTHER.key, "mark")
+    assert await store.was_answered(OTHER_SESSION.key, "mark")
 
 
 async def test_memories_come_best_first_from_other_sessions_of_the_same_scope_and_bank(store):
-    await remember(store, WHO, "1. Billing retries daily.\n2. Billing webhooks get retries with jitter.\n3. Cats.")
+    await remember(store, SESSION, "1. Billing retries daily.\n2. Billing webhooks get retries with jitter.\n3. Cats.")
     question = "billing webhooks retries jitter"
-    found = await memories.find_memories(store, OTHER, "bank", question)
+    found = await memories.find_memories(store, OTHER_SESSION, "bank", question)
     assert found == ("2. Billing webhooks get retries with jitter.", "1. Billing retries daily.")
-    assert await memories.find_memories(store, WHO, "bank", question) == ()
-    assert await memories.find_memories(store, OTHER, "another", question) == ()
+    assert await memories.find_memories(store, SESSION, "bank", question) == ()
+    assert await memories.find_memories(store, OTHER_SESSION, "another", question) == ()
     assert await memories.find_memories(store, SessionIdentity("stranger", "second"), "bank", question) == ()
 
 
 async def test_search_takes_any_script_and_no_operator(store):
     texts = ["1. 数据库迁移失败了", "2. Ошибка парсера", "3. parse_header takes 0x1f or 1e5", "4. Café crème"]
-    await remember(store, WHO, "\n".join([*texts, "", "..."]))
+    await remember(store, SESSION, "\n".join([*texts, "", "..."]))
     for question, text in zip(["迁移失败", "ошибка", "parseHeader 1e5", "café"], texts, strict=True):
-        assert await memories.find_memories(store, OTHER, "bank", question) == (text,)
-    assert await memories.find_memories(store, OTHER, "bank", 'NEAR(x\' & !y:* | "zz" \\ \0 \ud83d') == ()
+        assert await memories.find_memories(store, OTHER_SESSION, "bank", question) == (text,)
+    assert await memories.find_memories(store, OTHER_SESSION, "bank", 'NEAR(x\' & !y:* | "zz" \\ \0 \ud83d') == ()
 
 
 async def test_a_newer_summary_replaces_the_memories_of_the_older(store):
-    await remember(store, WHO, "1. The port is 8080.")
-    await remember(store, WHO, "1. The port is 9090.")
-    assert await memories.find_memories(store, OTHER, "bank", "port") == ("1. The port is 9090.",)
+    await remember(store, SESSION, "1. The port is 8080.")
+    await remember(store, SESSION, "1. The port is 9090.")
+    assert await memories.find_memories(store, OTHER_SESSION, "bank", "port") == ("1. The port is 9090.",)
 
 
 async def test_a_claim_excludes_this_process_and_others_until_it_ends(store, location, open_store):
     other = await open_store(location)
-    async with store.database.claim("job") as is_ours:
-        assert is_ours
+    async with store.database.claim("job") as is_claimed:
+        assert is_claimed
         assert not await can_claim(store, "job")
         assert not await can_claim(other, "job")
         assert await can_claim(other, "another job")

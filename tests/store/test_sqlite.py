@@ -9,7 +9,7 @@ import pytest
 from onward.errors import StoreError
 from onward.store.models import PendingWrites
 from tests.store.damage import zero_table
-from tests.store.samples import CHECKPOINT, OTHER, WHO, fill
+from tests.store.samples import CHECKPOINT, OTHER_SESSION, SESSION, store_samples
 from tests.support.onward import until
 
 
@@ -19,17 +19,18 @@ def path(tmp_path: Path) -> Path:
 
 
 async def test_damage_found_late_stops_all_writing_until_the_file_is_replaced(path, open_store, monkeypatch):
-    monkeypatch.setattr("onward.store.backends.sqlite.CHECKED_BYTES", 0)
+    monkeypatch.setattr("onward.store.backends.sqlite.MAX_CHECKED_BYTES", 0)
     first = await open_store(path)
-    await fill(first)
+    await store_samples(first)
     await first.close()
-    sound, damaged = path.read_bytes(), zero_table(path, "onward_checkpoints")
+    sound = path.read_bytes()
+    damaged = zero_table(path, "onward_checkpoints")
     store = await open_store(path)
-    await store.write_batch({OTHER: PendingWrites(1)})
+    await store.write_batch({OTHER_SESSION: PendingWrites(1)})
     with pytest.raises(StoreError, match="malformed"):
-        await store.load_checkpoint(WHO.key, CHECKPOINT.id)
+        await store.load_checkpoint(SESSION.key, CHECKPOINT.id)
     with pytest.raises(StoreError, match="malformed"):
-        await store.write_batch({OTHER: PendingWrites(1)})
+        await store.write_batch({OTHER_SESSION: PendingWrites(1)})
     faults = store.faults
     await until(lambda: store.faults > faults)  # it has closed the file, and looked at it again
     assert path.read_bytes() == damaged
@@ -37,7 +38,7 @@ async def test_damage_found_late_stops_all_writing_until_the_file_is_replaced(pa
     Path(f"{path}-wal").unlink()
     path.write_bytes(sound)
     await until(lambda: store.fault is None)
-    assert await store.load_checkpoint(WHO.key, CHECKPOINT.id)
+    assert await store.load_checkpoint(SESSION.key, CHECKPOINT.id)
 
 
 async def test_another_programs_database_is_left_alone(tmp_path, open_store):
@@ -55,14 +56,14 @@ async def test_a_folder_in_place_of_the_file_is_a_fault_and_not_a_crash(tmp_path
 
 async def test_a_forgotten_sessions_words_leave_the_disk(path, open_store):
     store = await open_store(path)
-    await fill(store)
+    await store_samples(store)
     assert b"packrat" in Path(f"{path}-wal").read_bytes()
-    await store.forget(WHO.key)
+    await store.forget(SESSION.key)
     assert b"packrat" not in path.read_bytes() + Path(f"{path}-wal").read_bytes()
 
 
 async def test_a_clean_stop_leaves_one_file(path, open_store):
     store = await open_store(path)
-    await fill(store)
+    await store_samples(store)
     await store.close()
     assert list(path.parent.iterdir()) == [path]

@@ -56,19 +56,22 @@ async def test_supplied_state_is_acknowledged_only_after_a_flush_to_the_disk(pro
     async with running(provider, tmp_path) as site:
         await site.call("work")
         await site.server.engine.archive.flush()
-        database, statements = site.server.engine.store.database, []
-        await database._connections[-1].set_trace_callback(statements.append)
+        database = site.server.engine.store.database
+        statements = []
+        await database._connections.writer.set_trace_callback(statements.append)
         answer = await site.ask("PUT", "sessions/work/state", {"x-onward-token": "the-admin-token"}, data=PRIVATE)
         assert answer.status == 204
-        order = [each.strip("; ") for each in statements if "PRAGMA" in each or each == "COMMIT"]
-        assert order[:2] == ["COMMIT", "PRAGMA synchronous = FULL"] and order[-1] == "PRAGMA synchronous = NORMAL"
+        order = [sql.strip("; ") for sql in statements if "PRAGMA" in sql or sql == "COMMIT"]
+        assert order[:2] == ["COMMIT", "PRAGMA synchronous = FULL"]
+        assert order[-1] == "PRAGMA synchronous = NORMAL"
         with contextlib.closing(sqlite3.connect(tmp_path / "onward.db")) as other:
             assert "walrus" in other.execute("SELECT supplied FROM onward_sessions").fetchone()[0]
 
 
 @pytest.mark.parametrize("how", ["forgotten by the command", "expired"])
 async def test_under_record_the_first_call_after_a_deletion_is_stored_whole(proxies, cli, monkeypatch, how):
-    proxy, conversation = await proxies(record=True), started(3)
+    proxy = await proxies(record=True)
+    conversation = started(3)
     store = proxy.engine.settings.store
     await proxy.send(conversation, NAMED)
     await proxy.engine.archive.flush()

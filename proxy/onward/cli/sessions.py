@@ -56,7 +56,7 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-async def _page(settings: Settings, limit: int, query: str) -> dict[str, Any]:
+async def _page(settings: Settings, limit: int, query: str) -> Any:
     async with opened(settings) as store:
         return await browse_sessions(
             store, SessionTitles(store), SessionFilter(limit, None, query.strip(), settings.summary_timeout)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+from typing import Any
 
 from onward.cli.figures import say_totals, state_of, when
 from onward.cli.output import Failure, counted, say, say_json, say_table
@@ -12,14 +13,13 @@ from onward.core.records import SessionIdentity
 from onward.costs.prices import PriceList
 from onward.costs.report import CostReporter
 from onward.settings import load_settings
-from onward.store.queries.responses import EventInfo
 from onward.store.queries.sessions import describe_session
 from onward.store.sql_store import SqlStore
 
 
 def main(options: argparse.Namespace) -> int:
     async def show(store: SqlStore, identity: SessionIdentity) -> None:
-        session = await describe_session(store, identity)
+        session: Any = await describe_session(store, identity)
         if session is None:
             raise Failure("That session has just been forgotten.")
         bill = await CostReporter(store, PriceList(load_settings(vars(options), os.environ).prices_for)).session_totals(
@@ -31,7 +31,7 @@ def main(options: argparse.Namespace) -> int:
     return on_session(options, show)
 
 
-def _say_session(session: EventInfo) -> None:
+def _say_session(session: Any) -> None:
     window = f"{session['window']:,}" if session["window"] else "unknown"
     say(f"Session {session['id']}, named {session['name']}")
     if session["task"]:

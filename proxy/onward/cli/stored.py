@@ -8,14 +8,13 @@ import contextlib
 import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from pathlib import Path
 
 from onward.cli.output import Failure
 from onward.core.records import SessionIdentity
 from onward.errors import StoreError
 from onward.logs import log
 from onward.settings import Settings, load_settings
-from onward.store.backends.factory import create_database, is_postgres
+from onward.store.backends.factory import create_database
 from onward.store.models import IN_MEMORY
 from onward.store.queries.sessions import find_sessions
 from onward.store.session_commands import AmbiguousSessionError
@@ -23,27 +22,11 @@ from onward.store.sql_store import SqlStore
 
 
 async def exists(location: str) -> bool:
-    """For a location that `database_at` accepts. Raises StoreError if that cannot be told."""
-    if is_postgres(location):
-        return await _has_tables(location)
+    database = create_database(location)
     try:
-        return Path(location).expanduser().stat().st_size > 0
-    except FileNotFoundError:
-        return False
-    except OSError as error:
-        raise StoreError(f"{location}: {error.strerror}") from None
-
-
-async def _has_tables(url: str) -> bool:
-    from onward.store.backends.postgres.pool import Pool  # its driver is an extra
-    from onward.store.backends.postgres.url import parse
-
-    pool = Pool(parse(url))
-    try:
-        async with pool.connection() as connection:
-            return bool(await connection.fetchval("SELECT to_regclass('onward_schema') IS NOT NULL"))
+        return await database.exists()
     finally:
-        await pool.close()
+        await database.close()
 
 
 @contextlib.asynccontextmanager

@@ -12,7 +12,7 @@ from typing import Any
 from onward.costs.prices import PriceList
 from onward.costs.session_costs import SessionCosts
 from onward.costs.totals import CostTotals
-from onward.store.queries.events import iter_event_batches
+from onward.store.queries.events import EVENT_BATCH_SIZE, _fetch_events
 from onward.store.sql_store import SqlStore
 
 MAX_REPORT_DAYS = 36_500  # the longest retention
@@ -67,7 +67,7 @@ class CostReporter:
         if entry is None or entry.created != created or (entry.account.is_closed and entry.updated != updated):
             entry = self._entries[key] = _Entry(SessionCosts(self._prices), created)
         if entry.updated != updated:
-            async for batch in iter_event_batches(self._store, key, entry.number):
+            while batch := await _fetch_events(self._store, key, entry.number, EVENT_BATCH_SIZE):
                 entry.number = batch[-1][0]
                 await asyncio.to_thread(entry.account.add, [event for _, event in batch])
             entry.updated = updated

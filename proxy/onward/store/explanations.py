@@ -1,8 +1,14 @@
-"""Outcomes and pauses in plain words, for the inspector and the command line."""
+"""Puts outcomes, and pauses in summaries, into plain words for the inspector, the log and the command line."""
 
 from __future__ import annotations
 
-OUTCOMES = {
+from typing import NamedTuple
+
+from onward.core.records import FailureReason
+from onward.store.models import EventOutcome
+
+# The keys are the values of `Event.outcome`, apart from the flaws that can be found in a summary.
+OUTCOME_EXPLANATIONS = {
     "context": "the prompt was too long",
     "payload": "the request was too large",
     "output_limit": "the output cap was too high",
@@ -13,42 +19,61 @@ OUTCOMES = {
     "other": "the provider refused the request",
     "rejected": "the provider refused the request",
     "upstream": "the provider could not be reached, or broke off",
-    "disconnected": "the client hung up",
-    "unanswered": "the client gave up before any answer",
-    "interrupted": "Onward stopped during the call",
     "timeout": "it took too long",
-    "cancelled": "it was no longer wanted",
     "no room": "the window has no room for one",
     "tool call": "the model called a tool instead",
     "short": "the model's reply was too short for a summary",
-    "": "it ended before any reply",
+    EventOutcome.DISCONNECTED: "the client hung up",
+    EventOutcome.UNANSWERED: "the client gave up before any answer",
+    EventOutcome.INTERRUPTED: "Onward stopped during the call",
+    EventOutcome.CANCELLED: "it was no longer wanted",
+    EventOutcome.PENDING: "it ended before any reply",
+    EventOutcome.OK: "",
 }
-# By reason: the cause, and the end where that is not a number of calls.
-PAUSES = {
-    "size": ("the history was too long for the summariser", "until the model or the history changes"),
-    "schema": ("the provider refused the request for a summary", "until the model or the history changes"),
-    "auth": ("the key was refused for summaries", ""),
-    "quota": ("the account is out of credit or quota", ""),
-    "other": ("the last summary failed", ""),
-    "refused": ("the provider keeps refusing summaries on this credential", "for a day"),
-    "slow": ("a summary held up a server that runs one call at a time", "until Onward is restarted"),
-    "rewriting": ("the client keeps rewriting its history", "until it stops"),
+
+
+class _PauseWording(NamedTuple):
+    """Why summaries are paused, and for how long. `duration` is None if the pause lasts for a number of calls."""
+
+    cause: str
+    duration: str | None = None
+
+
+_UNTIL_SOMETHING_CHANGES = "until the model or the history changes"
+# The keys are the values of `Event.suppressed`.
+_PAUSE_WORDINGS = {
+    FailureReason.SIZE: _PauseWording("the history was too long for the summariser", _UNTIL_SOMETHING_CHANGES),
+    FailureReason.SCHEMA: _PauseWording("the provider refused the request for a summary", _UNTIL_SOMETHING_CHANGES),
+    FailureReason.AUTH: _PauseWording("the key was refused for summaries"),
+    FailureReason.QUOTA: _PauseWording("the account is out of credit or quota"),
+    FailureReason.OTHER: _PauseWording("the last summary failed"),
+    "refused": _PauseWording("the provider keeps refusing summaries on this credential", "for a day"),
+    "slow": _PauseWording("a summary held up a server that runs one call at a time", "until Onward is restarted"),
+    "rewriting": _PauseWording("the client keeps rewriting its history", "until it stops"),
 }
 
 
 def explain_outcome(outcome: str) -> str:
-    """Any other outcome is a flaw in a summary."""
-    return (
-        ""
-        if outcome == "ok"
-        else OUTCOMES.get(outcome) or f"the model's reply was no usable summary ({outcome.replace('_', ' ')})"
-    )
+    """Return a clause that says what went wrong, or an empty string for a success."""
+    if outcome in OUTCOME_EXPLANATIONS:
+        return OUTCOME_EXPLANATIONS[outcome]
+    flaw = outcome.replace("_", " ")
+    return f"the model's reply was no usable summary ({flaw})"
 
 
-def pause(reason: str, calls_left: int, last_failure: str) -> str:
-    cause, end = PAUSES.get(reason, (reason, ""))
-    end = end or (
-        f"for {calls_left:,} more call{'' if calls_left == 1 else 's'}" if calls_left > 0 else "until the next call"
-    )
-    detail = f": {last_failure.rstrip('.')}" if reason == "other" and last_failure else ""
-    return f"Summaries are paused {end}, because {cause}{detail}. Handoffs go on without them."
+def explain_summary_pause(reason: str, calls_left: int, last_failure: str) -> str:
+    """Return sentences that say why summaries are paused, and until when."""
+    wording = _PAUSE_WORDINGS.get(reason, _PauseWording(reason))
+    duration = wording.duration or _describe_calls_left(calls_left)
+    cause = wording.cause
+    if reason == FailureReason.OTHER and last_failure:
+        cause += f": {last_failure.rstrip('.')}"
+    return f"Summaries are paused {duration}, because {cause}. Handoffs go on without them."
+
+
+def _describe_calls_left(calls_left: int) -> str:
+    if calls_left <= 0:
+        return "until the next call"
+    if calls_left == 1:
+        return "for 1 more call"
+    return f"for {calls_left:,} more calls"

@@ -1,4 +1,8 @@
-"""The user's words that a process has in memory. The store's lists and searches add them to what is stored."""
+"""The store's access to the user's messages that are only in a process's memory.
+
+By default, a session that was never compacted leaves no text in the store. A running proxy can still title and search
+such a session, because it holds the session's latest history. The store's queries read that history through this class.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +10,19 @@ from collections.abc import Iterator
 
 
 class LiveUserMessages:
-    """Holds nothing, as is true of a command that only opens the store. A running proxy uses a subclass.
+    """A source with no messages, which suits a command that only opens the store. A running proxy uses a subclass.
 
-    The iterators read lazily, and may be used in another thread.
+    The iterators read lazily, and may be used in a worker thread.
     """
 
-    def task(self, key: str, thread: str) -> str | None:
-        """Return the start of the thread's first request, or None if the thread is not held."""
+    def task(self, key: str, thread_id: str) -> str | None:
+        """Return the start of a thread's first request, or None if the thread is not in memory."""
         return None
 
-    def thread_messages(self, key: str, thread: str) -> Iterator[str] | None:
-        """Return the user's messages in one thread, oldest first, or None if the thread is not held."""
+    def thread_messages(self, key: str, thread_id: str) -> Iterator[str] | None:
+        """Return the user's messages in one thread, oldest first, or None if the thread is not in memory."""
         return None
 
     def all_messages(self) -> list[tuple[str, Iterator[str]]]:
-        """Return the session's key and the user's messages for each history, newest first."""
+        """Return the session's key and the user's messages for each history in memory, newest first."""
         return []

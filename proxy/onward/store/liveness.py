@@ -1,4 +1,8 @@
-"""Telling whether the process that began a call is still there to end it."""
+"""Tells whether the process that began a call is still there to finish it.
+
+Each unfinished call is stored with its process's name and the time of that process's latest heartbeat. A call whose
+process is gone is shown as interrupted.
+"""
 
 from __future__ import annotations
 
@@ -7,26 +11,30 @@ import secrets
 import socket
 import time
 
-HEARTBEAT_SECONDS = 10.0  # between a process's notes that its calls go on
-MISSED_BEATS = 3
-_RUN = secrets.token_hex(4)  # a container's process has the same id at each start
+HEARTBEAT_SECONDS = 10.0  # How often a process records that its unfinished calls are still going on.
+MAX_MISSED_HEARTBEATS = 3
+_START_NONCE = secrets.token_hex(4)  # In a container, the process has the same id at every start.
 
 
-def this_process() -> str:
-    return f"{os.getpid()} {_RUN} {socket.gethostname()}"
+def current_process_name() -> str:
+    """Return a name for this process that no other process, on any machine, has or will have."""
+    return f"{os.getpid()} {_START_NONCE} {socket.gethostname()}"
 
 
-def is_process_gone(process: str, heard: float) -> bool:
-    """On this machine that shows at once. Of another, only its silence tells."""
-    if process == this_process():
+def is_process_gone(process_name: str, last_heartbeat: float) -> bool:
+    """Return whether a process has ended.
+
+    The end of a process on this machine shows at once. For another machine, only missed heartbeats tell.
+    """
+    if process_name == current_process_name():
         return False
-    if time.time() > heard + MISSED_BEATS * HEARTBEAT_SECONDS:
+    if time.time() > last_heartbeat + MAX_MISSED_HEARTBEATS * HEARTBEAT_SECONDS:
         return True
-    id, _, host = process.split(" ", 2)
+    pid, _, host = process_name.split(" ", 2)
     if host != socket.gethostname() or os.name != "posix":
         return False
     try:
-        os.kill(int(id), 0)  # sends no signal
+        os.kill(int(pid), 0)  # Signal 0 only checks that the process exists.
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return False

@@ -1,4 +1,8 @@
-"""What the store holds besides checkpoints, and how a record becomes text. All of it is a stored format."""
+"""Events and the store's other records, and how a record becomes text.
+
+The encoding, the field names of `Event` and `HistoryPosition`, and the enums' values are all stored formats. A new
+field needs a default, so that older records can still be read.
+"""
 
 from __future__ import annotations
 
@@ -16,30 +20,36 @@ from onward.compaction.checkpoint import Checkpoint, Handoff, MessageEdit
 from onward.core.records import LearnedLimits
 from onward.history.tokens import UsageSample
 from onward.store.backends.base import Statement
-from onward.store.explanations import explain_outcome
+from onward.store.encryption import Cipher
 
 T = TypeVar("T")
-IN_MEMORY = ":memory:"  # as the place of a store
-INTERRUPTED = "interrupted"  # the outcome of a call whose process is gone
-AUTO_NAME_PREFIX = "auto-"  # opens a session name that no client gave
-RELAYED_ROLE = "relayed"  # the role of unread calls, and the session of those that name none
-MAIN_ROLE = "main"  # the role of the conversation that a session is about
+
+IN_MEMORY = ":memory:"  # The location of a store that writes nothing to disk.
+AUTO_NAME_PREFIX = "auto-"  # This begins the name of a session that no client named.
+SHADOW_SCOPE_PREFIX = "shadow-"  # This begins the scope of a session that was served under `--shadow`.
+MAIN_ROLE = "main"  # The role of the thread that a session is about.
+RELAYED_ROLE = "relayed"  # The role of calls that were relayed unread, and their session's name if they give none.
+NAME_HASH_DIGITS = 32
+
+_COMPACT_JSON = json.JSONEncoder(separators=(",", ":"))
 
 
 def encode_record(record: Any) -> str:
-    """ASCII JSON, which holds the NULs and half surrogate pairs that a database's text would refuse."""
-    return json.dumps(msgspec.to_builtins(record), separators=(",", ":"))
+    """Encode a record as ASCII JSON, which can hold the NULs and lone surrogates that a database would refuse."""
+    return _COMPACT_JSON.encode(msgspec.to_builtins(record))
 
 
 def decode_record(text: str, kind: type[T]) -> T:
-    """Raises ValueError."""
+    """Reverse `encode_record`. Raises `ValueError` if the text is not a record of this kind."""
     try:
         return msgspec.convert(json.loads(text), kind, str_keys=True)
     except msgspec.ValidationError as error:
         raise ValueError(f"not a {kind.__name__}") from error
 
 
-class _Shown(msgspec.Struct):
+class _CheckpointLayout(msgspec.Struct):
+    """The fields of a `Checkpoint` that decide what its view holds."""
+
     length: int
     link: bytes
     fold: int
@@ -47,155 +57,240 @@ class _Shown(msgspec.Struct):
     edits: dict[int, MessageEdit]
 
 
-def decode_shown(text: str) -> Checkpoint:
-    """Far quicker than `decode`, since it skips the list of contents. Raises ValueError."""
-    try:
-        return Checkpoint(**msgspec.structs.asdict(msgspec.json.decode(text, type=_Shown)))
-    except msgspec.DecodeError:  # as for half a surrogate pair
-        return decode_record(text, Checkpoint)
+def decode_checkpoint_layout(text: str) -> Checkpoint:
+    """Decode only the fields of a checkpoint that decide its view, skipping its long list of contents."""
+    layout = decode_record(text, _CheckpointLayout)
+    return Checkpoint(**msgspec.structs.asdict(layout))
+
+
+def hash_names(*names: str) -> str:
+    """Return a key of fixed size and plain characters for names that a client chose."""
+    return hashlib.sha256(_COMPACT_JSON.encode(names).encode()).hexdigest()[:NAME_HASH_DIGITS]
 
 
 @dataclass(frozen=True, slots=True)
 class SessionRow:
-    """What is read on every call. The rest of a session is read only when `revision` has changed."""
+    """The part of a session that is read on every call. The rest is read only when `revision` has changed.
+
+    Attributes:
+        revision: A random value that changes whenever other processes must reload the session.
+        calls: The number of calls so far, in all processes.
+        baselines: The session's usage samples. They stay encoded, so that an unchanged value is not decoded again.
+        limits: What errors have taught about the model that is being called.
+        forgotten: The time at which a session of this name was last forgotten.
+    """
 
     revision: str = ""
     calls: int = 0
-    baselines: str = ""  # encoded, so that an unchanged value is not decoded again
+    baselines: str = ""
     limits: LearnedLimits | None = None
-    forgotten: float | None = None  # when a session of this name was last forgotten
+    forgotten: float | None = None
 
 
 class EventKind(StrEnum):
+    """What an event records."""
+
     CALL = "call"
     SUMMARY_STARTED = "summary_started"
-    SUMMARY = "summary"
+    SUMMARY = "summary"  # A summary has ended, well or badly.
+
+
+class EventOutcome(StrEnum):
+    """The outcomes that Onward itself gives an event.
+
+    `Event.outcome` may also hold the kind of a provider's error, or the flaw that was found in a summary.
+    """
+
+    PENDING = ""  # No reply has arrived.
+    OK = "ok"
+    DISCONNECTED = "disconnected"  # The client hung up.
+    UNANSWERED = "unanswered"  # The client hung up before any content. This is stored as `Event.unanswered`.
+    CANCELLED = "cancelled"  # The summary was no longer wanted.
+    INTERRUPTED = "interrupted"  # The process that served the call is gone.
+
+
+_HARMLESS_OUTCOMES = frozenset({EventOutcome.OK, EventOutcome.DISCONNECTED, EventOutcome.CANCELLED})
 
 
 @dataclass(frozen=True, slots=True)
 class HistoryPosition:
-    """Which history a call sent."""
+    """Identifies the history that a call sent.
+
+    Attributes:
+        length: The number of messages.
+        link: The history's prefix hash. For a client that masks old tool results, this leaves those results out.
+        follows: The `link` of the call before this call, as far as that can be told.
+        is_guessed: Whether the client named no session.
+        exact: The prefix hash with every tool result included.
+        prompt: A digest of the system prompt.
+    """
 
     length: int
     link: bytes
-    follows: bytes  # the link of the call before it, as far as that can be told
-    is_guessed: bool  # its client named no session
-    exact: bytes  # its link with all that tools gave back, which `link` may leave out
-    prompt: str  # a digest of its system prompt
+    follows: bytes
+    is_guessed: bool
+    exact: bytes
+    prompt: str
 
 
 class Event(msgspec.Struct, omit_defaults=True):
-    """One decision and how it went. Only `message` can hold conversation text."""
+    """The record of one call or summary: what Onward decided, and how it went.
+
+    Only `message` can hold a user's text. A field that does not apply is zero or empty.
+    """
 
     kind: EventKind
-    at: float
+    at: float  # When it began, in Unix seconds.
     model: str = ""
-    dialect: str = ""
-    action: str = ""  # as in X-Onward-Action
-    trigger: str = ""
-    checkpoint: str = ""
-    outcome: str = ""  # "ok", or what went wrong
-    status: int = 0
-    warning: str = ""  # as in X-Onward-Warning
-    suppressed: str = ""  # why no summary may be tried
+    dialect: str = ""  # The adapter's name.
+
+    # What Onward did, and the result.
+    action: str = ""  # As in the header X-Onward-Action.
+    trigger: str = ""  # Why this call made a new checkpoint, if it did.
+    checkpoint: str = ""  # The id of the checkpoint that the view was built on.
+    outcome: str = ""  # See `EventOutcome`.
+    status: int = 0  # The HTTP status.
+    warning: str = ""  # As in the header X-Onward-Warning.
+    suppressed: str = ""  # Why no summary could be tried.
     shadow: bool = False
+
+    # Limits and sizes, in tokens by Onward's estimate.
     window: int = 0
     budget: int = 0
-    is_clients_budget: bool = False  # that is where the agent would compact by itself
-    client_limit: int = 0  # the prompt size at which the agent would compact by itself; 0 if it is not known to
+    is_clients_budget: bool = False  # Whether `budget` is the size at which the agent would compact by itself.
+    client_limit: int = 0  # The prompt size at which the agent would compact by itself, or 0 if that is not known.
     history_tokens: int = 0
-    tokens_before: int = 0  # the view before this call's checkpoint
+    tokens_before: int = 0  # The view's size before this call's checkpoint.
     view_tokens: int = 0
+
+    # Effort and time.
     summary_characters: int = 0
-    form: str = ""  # of the summariser's input
-    attempts: int = 0  # requests sent upstream
-    seconds: float = 0.0  # in all
-    added_seconds: float = 0.0  # spent in Onward before forwarding, waiting included
-    waited_seconds: float = 0.0  # for a summary
-    prompt_tokens: int = 0  # this and the next four are as the provider reported them; those above are estimates
+    form: str = ""  # The form in which the summariser got the history.
+    attempts: int = 0  # The number of requests that were sent upstream.
+    seconds: float = 0.0  # The total time.
+    added_seconds: float = 0.0  # The time spent in Onward before forwarding, waiting included.
+    waited_seconds: float = 0.0  # The time spent waiting for a summary.
+
+    # Usage, as the provider reported it. See `Usage`.
+    prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
     written_tokens: int = 0
     written_long_tokens: int = 0
-    reasoning_tokens: int = 0  # of the output
+    reasoning_tokens: int = 0
     service_tier: str = ""
-    stated_dollars: float | None = None  # the cost that the reply gave
-    upstream: str = ""  # its scheme, host and port; empty in format 1, which recorded no cache writes
-    cache_seconds: int | None = None  # the lifetime that the request asked for
+    stated_dollars: float | None = None
+
+    # What else it takes to price the call.
+    upstream: str = ""  # The scheme, host and port. It is empty in format 1, which recorded no cache writes.
+    cache_seconds: int | None = None  # The cache lifetime that the request asked for.
     policy: str = ""
-    fixed_tokens: int = 0  # of the system prompt and the tools
-    scale: float = 1.0  # the provider's count over ours
-    fallback: str = ""  # what was sent after the provider refused a view: "original", "handoff" or "unsigned"
+    fixed_tokens: int = 0  # The size of the system prompt and the tools.
+    scale: float = 1.0  # The provider's token count divided by Onward's.
+
+    fallback: str = ""  # What was sent after the provider refused a view: "original", "handoff" or "unsigned".
     agent: str = ""
-    conversation: str = ""  # tells those of one session apart
-    role: str = ""  # of that conversation
-    unmanaged: str = ""  # a name for the API of a call to a model that could only be relayed
-    unanswered: bool = False  # the client hung up while the provider had sent no content
-    cause: str = ""  # of a summary's failure, in Onward's own words
-    message: str = ""  # the provider's words about a failure
-    position: HistoryPosition | None = None  # never shown
+    conversation: str = ""  # The id of the thread within its session.
+    role: str = ""  # The role of that thread.
+    unmanaged: str = ""  # A name for the API, if the call could only be relayed.
+    unanswered: bool = False  # Whether the client hung up before the provider had sent any content.
+    cause: str = ""  # Why a summary failed, in Onward's own words.
+    message: str = ""  # The provider's words about a failure.
+    position: HistoryPosition | None = None  # The HTTP API never shows this.
 
     @property
     def actions(self) -> list[str]:
+        """The separate actions in `action`."""
         return self.action.split(",")
 
     @property
     def has_failed(self) -> bool:
-        """A client that hangs up on a reply is no failure, and nor is a summary that is no longer wanted."""
-        is_fine = self.kind is EventKind.SUMMARY_STARTED or self.outcome in ("ok", "disconnected", "cancelled")
-        return self.unanswered or not is_fine
+        """Whether the call or summary failed. Every count and report of failures uses this definition.
+
+        A client that hangs up during a reply has got its answer, so that is no failure, though hanging up before any
+        answer is. A summary that is no longer wanted has not failed either.
+        """
+        if self.unanswered:
+            return True
+        return self.kind is not EventKind.SUMMARY_STARTED and self.outcome not in _HARMLESS_OUTCOMES
 
     @property
     def failure(self) -> str | None:
-        """The outcome, if it has failed."""
-        if not self.has_failed:
-            return None
-        return "unanswered" if self.unanswered else self.outcome
+        """The outcome that describes the failure, or None if nothing failed."""
+        if self.unanswered:
+            return EventOutcome.UNANSWERED.value
+        if self.has_failed:
+            return self.outcome
+        return None
+
+    @property
+    def was_accepted(self) -> bool:
+        """Whether the call ended without an error from the provider, even if the client then hung up."""
+        return self.outcome in (EventOutcome.OK, EventOutcome.DISCONNECTED)
 
     @property
     def usage(self) -> Usage:
-        written = self.written_tokens, self.written_long_tokens
-        counts = self.prompt_tokens, self.cached_tokens, self.output_tokens, *written
-        return Usage(*counts, reasoning=self.reasoning_tokens, tier=self.service_tier, dollars=self.stated_dollars)
+        """The usage that the provider reported."""
+        return Usage(
+            prompt=self.prompt_tokens,
+            cached=self.cached_tokens,
+            output=self.output_tokens,
+            written=self.written_tokens,
+            written_long=self.written_long_tokens,
+            reasoning=self.reasoning_tokens,
+            tier=self.service_tier,
+            dollars=self.stated_dollars,
+        )
 
     def set_usage(self, usage: Usage) -> None:
-        self.prompt_tokens, self.cached_tokens, self.output_tokens = usage.prompt, usage.cached, usage.output
-        self.written_tokens, self.written_long_tokens = usage.written, usage.written_long
-        self.reasoning_tokens, self.service_tier, self.stated_dollars = usage.reasoning, usage.tier, usage.dollars
+        """Record the usage that the provider reported."""
+        self.prompt_tokens = usage.prompt
+        self.cached_tokens = usage.cached
+        self.output_tokens = usage.output
+        self.written_tokens = usage.written
+        self.written_long_tokens = usage.written_long
+        self.reasoning_tokens = usage.reasoning
+        self.service_tier = usage.tier
+        self.stated_dollars = usage.dollars
 
 
-def shown(event: Event, *, with_text: bool = False) -> dict[str, Any]:
-    """As the API gives it."""
-    message = event.message if with_text else ""
-    fields = {name: value for name, value in msgspec.structs.asdict(event).items() if name != "position"}
-    fields["explanation"] = "" if event.failure is None else explain_outcome(event.failure)
-    return {**fields, "kind": event.kind.value, "failed": event.has_failed, "message": message}
+def encrypt_event(event: Event, session_key: str, cipher: Cipher) -> Event:
+    """Return the event with its `message` encrypted. The other fields stay readable without the key."""
+    return _transform_message(event, session_key, cipher.encrypt)
 
 
-def with_message(event: Event, session: str, change: Callable[..., str]) -> Event:
-    """With its one text sealed or opened by `change`."""
+def decrypt_event(event: Event, session_key: str, cipher: Cipher) -> Event:
+    """Reverse `encrypt_event`. Raises `ValueError` if the message cannot be decrypted."""
+    return _transform_message(event, session_key, cipher.decrypt)
+
+
+def _transform_message(event: Event, session_key: str, transform: Callable[..., str]) -> Event:
     if not event.message:
         return event
-    return msgspec.structs.replace(event, message=change(event.message, "message", session, repr(float(event.at))))
+    message = transform(event.message, "message", session_key, repr(float(event.at)))
+    return msgspec.structs.replace(event, message=message)
 
 
 @dataclass(slots=True)
 class PendingWrites:
-    """One session's writes that can wait for the next batch."""
+    """One session's writes that can wait for the next batch.
+
+    Attributes:
+        calls: The number of calls to add to the session's count.
+        baselines: The usage samples that replace the stored samples, if they have changed.
+        answered_fingerprints: The fingerprints of histories that the provider has answered.
+        events: The events of calls and summaries, in order.
+        begun_calls: The calls that have begun and not yet ended, by their start time.
+        ended_call_times: The start times of calls that an earlier batch stored as unfinished, and that have now ended.
+        tasks: The start of each thread's first request, by thread id.
+        text_statements: Statements that store the user's messages and the message archive.
+    """
 
     calls: int = 0
     baselines: list[UsageSample] | None = None
     answered_fingerprints: list[str] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    begun: dict[float, Event] = field(default_factory=dict)  # calls that have not ended, by their time
-    ended: list[float] = field(default_factory=list)  # the times of calls that an earlier batch had as begun
-    tasks: dict[str, str] = field(default_factory=dict)  # by conversation
-    text_statements: list[Statement] = field(default_factory=list)  # that store words and messages
-
-
-_NAMES = json.JSONEncoder(separators=(",", ":"))
-
-
-def hash_names(*names: str) -> str:
-    """A key of fixed size and plain letters, for names that a client chose."""
-    return hashlib.sha256(_NAMES.encode(names).encode()).hexdigest()[:32]
+    begun_calls: dict[float, Event] = field(default_factory=dict)
+    ended_call_times: list[float] = field(default_factory=list)
+    tasks: dict[str, str] = field(default_factory=dict)
+    text_statements: list[Statement] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""From the setting `store` to a database."""
+"""Chooses the database that the setting `store` names."""
 
 from __future__ import annotations
 
@@ -7,31 +7,40 @@ from pathlib import Path
 
 from onward.errors import SettingError
 from onward.store.backends.base import Database
-from onward.store.backends.memory import InMemory
-from onward.store.backends.sqlite import SQLite
+from onward.store.backends.memory import InMemoryDatabase
+from onward.store.backends.sqlite import SqliteDatabase
 from onward.store.models import IN_MEMORY
 
+# A connection string that is not a valid URL. Taken as a file's name, it would put its password in the log.
 _MISTYPED_URL = re.compile(r"^\W?postgres(?:ql)?[\w+]*:|^\w+:[^/\\]+@|\bpassword\s*=", re.IGNORECASE)
 
 
 def is_postgres(location: str) -> bool:
+    """Return whether a store's location is a PostgreSQL URL."""
     return location.startswith(("postgresql://", "postgres://"))
 
 
 def create_database(location: str) -> Database:
-    """Raises SettingError."""
+    """Return an unopened database for a file's path, a PostgreSQL URL or `:memory:`.
+
+    Raises `SettingError` if the location is malformed, or if its driver is not installed.
+    """
     if location == IN_MEMORY:
-        return InMemory()
-    if not is_postgres(location):
-        if _MISTYPED_URL.search(location):  # as a file's name, its password would be logged
-            raise SettingError("The store must be a file's path, or a URL that begins with postgresql://.")
-        return SQLite(Path(location).expanduser())
+        return InMemoryDatabase()
+    if is_postgres(location):
+        return _create_postgres(location)
+    if _MISTYPED_URL.search(location):
+        raise SettingError("The store must be a file's path, or a URL that begins with postgresql://.")
+    return SqliteDatabase(Path(location).expanduser())
+
+
+def _create_postgres(url: str) -> Database:
     try:
-        from onward.store.backends.postgres.database import Postgres
+        from onward.store.backends.postgres.database import PostgresDatabase
     except ModuleNotFoundError as error:
         if error.name != "asyncpg":
             raise
         raise SettingError(
             "A PostgreSQL store needs the `postgres` extra. In Onward's folder, run: pip install '.[postgres]'"
         ) from None
-    return Postgres(location)
+    return PostgresDatabase(url)

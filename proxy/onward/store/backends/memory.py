@@ -1,73 +1,95 @@
-"""A store that writes nothing to disk, and ends with its process. It never waits, so it runs on the event loop."""
+"""A SQLite database that writes nothing to disk and ends with its process, for `--store :memory:`."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-import sqlite3
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, NoReturn
 
+import aiosqlite
+
 from onward.errors import StoreError
-from onward.store.backends.base import Row, Statement, migrations
+from onward.store.backends.base import Row, Statement, load_migrations
+from onward.store.backends.sqlite import run_transaction
+
+_PRAGMAS = "PRAGMA temp_store = MEMORY; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
 
 
-class InMemory:
+class InMemoryDatabase:
+    """A `Database` in this process's memory.
+
+    Such a database has only one connection. Reads and writes take turns on it, so that no read sees an open
+    transaction.
+    """
+
     description = "in memory"
 
     def __init__(self) -> None:
-        self._connection: sqlite3.Connection | None = None
-        self._claims: set[str] = set()
+        self._connection: aiosqlite.Connection | None = None
+        self._lock = asyncio.Lock()
+        self._claimed_names: set[str] = set()
 
-    async def open(self, least_version: int = 0) -> None:
-        if self._connection is None:
-            self._connection = sqlite3.connect(":memory:", isolation_level=None)
-            settings = "PRAGMA temp_store = MEMORY; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
-            self._connection.executescript("\n".join([settings, *migrations("sqlite")]))
+    async def exists(self) -> bool:
+        """Return whether the database is open, since nothing of it exists otherwise."""
+        return self._connection is not None
+
+    async def open(self, min_version: int = 0) -> None:
+        """Create the schema, unless the database is open already."""
+        async with self._lock:
+            if self._connection is None:
+                self._connection = await aiosqlite.connect(":memory:", isolation_level=None)
+                await self._connection.executescript("\n".join([_PRAGMAS, *load_migrations("sqlite")]))
 
     async def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-
-    @contextlib.contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        assert self._connection
-        try:
-            with self._connection:  # commits, or rolls back
-                yield self._connection
-        except sqlite3.Error as error:
-            raise StoreError(f"the store in memory: {error}") from error
+        """Close the connection, which discards everything."""
+        async with self._lock:
+            if self._connection is not None:
+                await self._connection.close()
+                self._connection = None
 
     async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
-        with self._connected() as connection:
-            return connection.execute(sql, values).fetchall()
+        """Run a query and return all of its rows."""
+        async with self._use_connection() as connection:
+            return list(await connection.execute_fetchall(sql, values))
 
-    peek = fetch
+    async def lookup(self, sql: str, *values: Any) -> Sequence[Row]:
+        """Run a small query. There is no second connection, so this is the same as `fetch`."""
+        return await self.fetch(sql, *values)
 
     async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
-        with self._connected() as connection:
-            connection.execute("BEGIN")
-            for position, (sql, rows) in enumerate(statements):
-                if rows and connection.executemany(sql, rows).rowcount == 0 and position == guard:
-                    connection.rollback()
-                    return False
-        return True
+        """Run the statements in one transaction, and return whether the transaction was committed."""
+        async with self._use_connection() as connection:
+            return await run_transaction(connection, statements, guard)
 
     async def sync(self) -> None:
-        """Do nothing: there is no disk."""
+        """Do nothing, since there is no disk."""
 
     @contextlib.asynccontextmanager
     async def claim(self, name: str) -> AsyncIterator[bool]:
-        if name in self._claims:
+        """Try to take a named lock within this process, and yield whether the lock was taken."""
+        if name in self._claimed_names:
             yield False
             return
-        self._claims.add(name)
+        self._claimed_names.add(name)
         try:
             yield True
         finally:
-            self._claims.remove(name)
+            self._claimed_names.remove(name)
 
-    def exclusively(self) -> NoReturn:
+    def exclusive_transaction(self) -> NoReturn:
+        """Refuse, because only `onward encrypt` needs such a transaction, and it runs in another process."""
         raise StoreError("a store in memory cannot be reached from another process")
 
-    async def erase_deleted(self, *, is_thorough: bool = False) -> None:
-        """`secure_delete` has zeroed the rows."""
+    async def erase_deleted(self, *, rewrite_all: bool = False) -> None:
+        """Do nothing, since `secure_delete` has already zeroed the deleted rows."""
+
+    @contextlib.asynccontextmanager
+    async def _use_connection(self) -> AsyncIterator[aiosqlite.Connection]:
+        async with self._lock:
+            if self._connection is None:
+                raise StoreError("the store in memory: not open")
+            try:
+                yield self._connection
+            except aiosqlite.Error as error:
+                raise StoreError(f"the store in memory: {error}") from error

@@ -1,70 +1,108 @@
-"""TODO."""
+"""Reads the events of calls and summaries. Each stored event has a rising number, which also serves as a cursor."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
+from typing import NamedTuple, cast
+
+import msgspec
 
 from onward.core.records import SessionIdentity
-from onward.store.models import Event, shown
+from onward.store.explanations import explain_outcome
+from onward.store.models import Event, EventOutcome
 from onward.store.queries.paging import DEFAULT_PAGE_SIZE, BadCursorError
-from onward.store.queries.responses import EventInfo
+from onward.store.queries.responses import EventFields, EventInfo, EventPage
 from onward.store.sql_store import SqlStore
 
-EVENT_BATCH_SIZE = 500  # events decoded between two turns of the event loop
+EVENT_BATCH_SIZE = 500  # Events that are decoded between two turns of the event loop.
+MAX_CURSOR_DIGITS = 18  # A longer number might not fit the database's integer type.
+
+
+class NumberedEvent(NamedTuple):
+    """An event, with its number in the store."""
+
+    number: int
+    event: Event
+
+
+async def iter_events(store: SqlStore, key: str) -> AsyncIterator[Event]:
+    """Yield all of a session's events, oldest first."""
+    last_number = 0
+    while batch := await _fetch_events(store, key, last_number, EVENT_BATCH_SIZE):
+        for _, event in batch:
+            yield event
+        last_number = batch[-1].number
 
 
 async def list_events(
     store: SqlStore, identity: SessionIdentity, limit: int = DEFAULT_PAGE_SIZE, cursor: str | None = None
-) -> EventInfo:
-    """`{"events": [...], "next": cursor or None}`, oldest first. An event's `number` is a cursor too."""
-    found = await stored_events(store, identity.key, parse_event_cursor(cursor or "0"), limit + 1)
-    page = [_event(identity.key, identity.name, *each, with_text=True) for each in found[:limit]]
-    return {"events": page, "next": str(page[-1]["number"]) if len(found) > limit else None}
+) -> EventPage:
+    """Return a page of a session's events, oldest first, with the providers' error messages."""
+    after_number = parse_event_cursor(cursor) if cursor else 0
+    found = await _fetch_events(store, identity.key, after_number, limit + 1)
+    events = [
+        _describe_stored_event(identity.key, identity.name, number, event, with_message=True)
+        for number, event in found[:limit]
+    ]
+    next_cursor = str(events[-1]["number"]) if len(found) > limit else None
+    return EventPage(events=events, next=next_cursor)
 
 
 async def list_events_after(
-    store: SqlStore, number: int, limit: int, identity: SessionIdentity | None = None
+    store: SqlStore, after_number: int, limit: int, identity: SessionIdentity | None = None
 ) -> list[EventInfo]:
-    """Of one session or of all."""
+    """Return the events that follow a number, without error messages, for one session or for all sessions."""
     if identity:
-        found = await stored_events(store, identity.key, number, limit)
-        return [_event(identity.key, identity.name, *each) for each in found]
-    rows = await store.fetch(
+        found = await _fetch_events(store, identity.key, after_number, limit)
+        return [_describe_stored_event(identity.key, identity.name, number, event) for number, event in found]
+    query = (
         "SELECT s.session, s.name, e.number, e.data FROM onward_events e "
-        "JOIN onward_sessions s ON s.session = e.session WHERE e.number > ? ORDER BY e.number LIMIT ?",
-        number,
-        limit,
+        "JOIN onward_sessions s ON s.session = e.session WHERE e.number > ? ORDER BY e.number LIMIT ?"
     )
-    return [_event(key, name, number, store.decode_event(data, key)) for key, name, number, data in rows]
+    rows = await store.fetch(query, after_number, limit)
+    return [
+        _describe_stored_event(key, name, number, store.decode_event(data, key)) for key, name, number, data in rows
+    ]
 
 
 async def last_event_number(store: SqlStore) -> int:
-    return int((await store.fetch("SELECT coalesce(max(number), 0) FROM onward_events"))[0][0])
+    """Return the number of the newest event in the store, or 0 if there is no event."""
+    [(number,)] = await store.fetch("SELECT coalesce(max(number), 0) FROM onward_events")
+    return int(number)
 
 
 def parse_event_cursor(cursor: str) -> int:
-    if not (cursor.isascii() and cursor.isdecimal() and len(cursor) <= 18):
+    """Return the event number that a cursor stands for. Raises `BadCursorError` if the cursor is not a number."""
+    if not (cursor.isascii() and cursor.isdecimal() and len(cursor) <= MAX_CURSOR_DIGITS):
         raise BadCursorError
     return int(cursor)
 
 
-async def stored_events(store: SqlStore, key: str, after: int, limit: int) -> list[tuple[int, Event]]:
+def describe_unfinished_call(call: Event) -> EventFields:
+    """Return the public fields of a call that has not ended. Such a call has failed only if it was interrupted."""
+    fields = _describe_event(call, with_message=False)
+    if call.outcome == EventOutcome.PENDING:
+        fields["failed"] = False
+        fields["explanation"] = ""
+    return fields
+
+
+async def _fetch_events(store: SqlStore, key: str, after_number: int, limit: int) -> list[NumberedEvent]:
     query = "SELECT number, data FROM onward_events WHERE session = ? AND number > ? ORDER BY number LIMIT ?"
-    return [(row[0], store.decode_event(row[1], key)) for row in await store.fetch(query, key, after, limit)]
+    rows = await store.fetch(query, key, after_number, limit)
+    return [NumberedEvent(number, store.decode_event(data, key)) for number, data in rows]
 
 
-async def iter_event_batches(store: SqlStore, key: str, after: int = 0) -> AsyncIterator[list[tuple[int, Event]]]:
-    """All of a session's events after that number, oldest first, each with its own."""
-    while batch := await stored_events(store, key, after, EVENT_BATCH_SIZE):
-        yield batch
-        after = batch[-1][0]
+def _describe_stored_event(key: str, name: str, number: int, event: Event, *, with_message: bool = False) -> EventInfo:
+    return {"number": number, "session": key, "name": name, **_describe_event(event, with_message=with_message)}
 
 
-async def iter_events(store: SqlStore, key: str) -> AsyncIterator[Event]:
-    async for batch in iter_event_batches(store, key):
-        for _, event in batch:
-            yield event
-
-
-def _event(key: str, name: str, number: int, event: Event, *, with_text: bool = False) -> EventInfo:
-    return {"number": number, "session": key, "name": name, **shown(event, with_text=with_text)}
+def _describe_event(event: Event, *, with_message: bool) -> EventFields:
+    fields = msgspec.structs.asdict(event)
+    del fields["position"]
+    fields["kind"] = event.kind.value
+    fields["explanation"] = "" if event.failure is None else explain_outcome(event.failure)
+    fields["failed"] = event.has_failed
+    if not with_message:
+        fields["message"] = ""
+    return cast(EventFields, fields)

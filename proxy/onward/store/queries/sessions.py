@@ -1,48 +1,63 @@
-"""The store as the API and the command line show it. The keys of these dicts are a public format.
-
-They hold session names and conversation text, so they are for the admin alone. Every
-function may raise StoreError. A `cursor` is the `next` of the page before; one that no page gave raises
-BadCursor.
-"""
+"""Lists sessions, finds a session by its id or name, and describes one session in detail."""
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from onward.compaction.checkpoint import Action
 from onward.core.records import Backoff, SessionIdentity
-from onward.store.backends.base import Row
-from onward.store.explanations import explain_outcome, pause
-from onward.store.models import INTERRUPTED, Event, EventKind
-from onward.store.queries import threads as conversations
-from onward.store.queries.checkpoints import (
-    _reason,
-)
-from onward.store.queries.events import (
-    iter_events,
-)
-from onward.store.queries.paging import DEFAULT_PAGE_SIZE, BadCursorError
-from onward.store.queries.responses import EventInfo
-from onward.store.queries.threads import MAIN_FIRST, list_threads
+from onward.store.connection import placeholders
+from onward.store.explanations import explain_outcome, explain_summary_pause
+from onward.store.models import SHADOW_SCOPE_PREFIX, Event, EventKind, EventOutcome
+from onward.store.queries.checkpoints import list_checkpoints
+from onward.store.queries.events import describe_unfinished_call, iter_events
+from onward.store.queries.paging import DEFAULT_PAGE_SIZE, SessionCursor
+from onward.store.queries.responses import SessionDetail, SessionInfo, SessionPage, SessionTotals
+from onward.store.queries.threads import MAIN_THREAD_FIRST, list_threads
 from onward.store.sql_store import SqlStore
 from onward.store.stats import SessionStats
 
-MOST_CHECKPOINTS = 1000  # the newest of a session that are listed
-SUMMARY_TIMEOUT = 300.0  # seconds after which a summary that never ended is taken to have died with its process
+# A summary that has not ended after this long is taken to have died with its process.
+DEFAULT_SUMMARY_TIMEOUT_SECONDS = 300.0
 
-_LAST = "(SELECT data FROM onward_events e WHERE e.session = s.session AND e.kind {} ORDER BY number DESC LIMIT 1)"
-_LATEST = ", ".join(map(_LAST.format, ("= 'call'", "<> 'call'", "= 'summary'")))
-_WITHIN = "FROM onward_conversations c WHERE c.session = s.session"
-_SESSIONS = (
-    "SELECT s.session, s.scope, s.name, s.created, s.updated, s.calls, s.compact, m.agent, m.task, m.id, "
-    f"(SELECT sum(failures) {_WITHIN}), (SELECT count(*) {_WITHIN}), "
-    "(SELECT count(*) FROM onward_unfinished u WHERE u.session = s.session), "
-    f"s.suppression, m.last_call, {_LATEST} FROM onward_sessions s "
-    "LEFT JOIN onward_conversations m ON m.session = s.session "
-    f"AND m.id = (SELECT c.id {_WITHIN} {MAIN_FIRST} LIMIT 1)"
-)
+_LATEST_EVENT = "SELECT data FROM onward_events e WHERE e.session = s.session AND {} ORDER BY number DESC LIMIT 1"
+_SELECT_SESSIONS = f"""
+SELECT s.session, s.scope, s.name, s.created, s.updated, s.calls, s.compact, s.suppression,
+    m.id, m.agent, m.task, m.last_call,
+    (SELECT count(*) FROM onward_conversations c WHERE c.session = s.session),
+    (SELECT sum(failures) FROM onward_conversations c WHERE c.session = s.session),
+    (SELECT count(*) FROM onward_unfinished u WHERE u.session = s.session),
+    ({_LATEST_EVENT.format("e.kind = 'call'")}),
+    ({_LATEST_EVENT.format("e.kind <> 'call'")}),
+    ({_LATEST_EVENT.format("e.kind = 'summary'")})
+FROM onward_sessions s
+LEFT JOIN onward_conversations m ON m.session = s.session
+    AND m.id = (SELECT c.id FROM onward_conversations c WHERE c.session = s.session {MAIN_THREAD_FIRST} LIMIT 1)
+"""
+
+
+class _SessionColumns(NamedTuple):
+    """A row of `_SELECT_SESSIONS`. The back-off, the task and the events are still encoded."""
+
+    key: str
+    scope: str
+    name: str
+    created: float
+    updated: float
+    calls: int
+    pending_compaction: str | None
+    backoff: str | None
+    main_thread_id: str
+    main_agent: str | None
+    main_task: str | None
+    main_last_call: str | None
+    thread_count: int
+    failed_calls: int | None
+    unfinished_calls: int
+    last_call: str | None
+    last_summary_event: str | None  # It records either the start or the end of a summary.
+    last_ended_summary: str | None
 
 
 async def list_sessions(
@@ -51,119 +66,143 @@ async def list_sessions(
     cursor: str | None = None,
     scope: str | None = None,
     *,
-    summary_timeout: float = SUMMARY_TIMEOUT,
+    summary_timeout: float = DEFAULT_SUMMARY_TIMEOUT_SECONDS,
     keys: Sequence[str] | None = None,
-) -> EventInfo:
-    """`{"sessions": [...], "next": cursor or None}`, the most recently active first."""
-    conditions, values = ["1 = 1"], list[object]()
+) -> SessionPage:
+    """Return a page of sessions, the most recently active first. `scope` and `keys` each narrow the list."""
+    conditions = ["1 = 1"]
+    values: list[object] = []
     if cursor:
         conditions.append("(s.updated, s.session) < (?, ?)")
-        values += _position(cursor)
+        values += SessionCursor.parse(cursor)
     if scope is not None:
         conditions.append("s.scope = ?")
         values.append(scope)
     if keys is not None:
-        conditions.append(f"s.session IN ({', '.join('?' * len(keys)) or 'NULL'})")
+        conditions.append(f"s.session IN ({placeholders(len(keys)) or 'NULL'})")
         values += keys
-    query = f"{_SESSIONS} WHERE {' AND '.join(conditions)} ORDER BY s.updated DESC, s.session DESC LIMIT ?"
+    query = f"{_SELECT_SESSIONS} WHERE {' AND '.join(conditions)} ORDER BY s.updated DESC, s.session DESC LIMIT ?"
     rows = await store.fetch(query, *values, limit + 1)
-    page = [await _figures(store, row, summary_timeout) for row in rows[:limit]]
-    return {"sessions": page, "next": f"{page[-1]['updated']!r}_{page[-1]['id']}" if len(rows) > limit else None}
+
+    sessions = [await _build_session_info(store, _SessionColumns(*row), summary_timeout) for row in rows[:limit]]
+    next_cursor = None
+    if len(rows) > limit:
+        next_cursor = SessionCursor(sessions[-1]["updated"], sessions[-1]["id"]).encode()
+    return SessionPage(sessions=sessions, next=next_cursor)
 
 
-async def find_sessions(store: SqlStore, id: str, scope: str | None = None) -> list[SessionIdentity]:
-    """The session with this key, or else all with this name, the most recently active first."""
-    if not id.isprintable():  # no name is, and a database may refuse such text
+async def find_sessions(store: SqlStore, key_or_name: str, scope: str | None = None) -> list[SessionIdentity]:
+    """Return the session that has this key, or else all sessions with this name, the most recently active first."""
+    if not key_or_name.isprintable():  # Every name is printable, and a database may refuse other text.
         return []
     query = "SELECT scope, name FROM onward_sessions WHERE session = ? OR name = ? ORDER BY updated DESC"
-    found = [SessionIdentity(*row) for row in await store.fetch(query, id, id) if scope in (None, row[0])]
-    return [identity for identity in found if identity.key == id] or found
+    identities = [SessionIdentity(*row) for row in await store.fetch(query, key_or_name, key_or_name)]
+    if scope is not None:
+        identities = [identity for identity in identities if identity.scope == scope]
+    for identity in identities:
+        if identity.key == key_or_name:
+            return [identity]
+    return identities
 
 
 async def describe_session(
-    store: SqlStore, identity: SessionIdentity, *, summary_timeout: float = SUMMARY_TIMEOUT
-) -> EventInfo | None:
-    """Its figures as in `sessions`, with `totals`, `conversations`, `unfinished` and `checkpoints` (oldest first)."""
-    rows = await store.fetch(f"{_SESSIONS} WHERE s.session = ?", identity.key)
+    store: SqlStore, identity: SessionIdentity, *, summary_timeout: float = DEFAULT_SUMMARY_TIMEOUT_SECONDS
+) -> SessionDetail | None:
+    """Return one session in full, or None if it does not exist. This reads all of the session's events."""
+    rows = await store.fetch(f"{_SELECT_SESSIONS} WHERE s.session = ?", identity.key)
     if not rows:
         return None
-    tally = SessionStats()
-    makers: dict[str, Event] = {}
+    stats = SessionStats()
+    creating_calls: dict[str, Event] = {}
     async for event in iter_events(store, identity.key):
-        tally.add(event)
+        stats.add(event)
         if event.trigger:
-            makers.setdefault(event.checkpoint, event)
-    return await _figures(store, rows[0], summary_timeout) | {
-        "totals": tally.totals(),
-        "conversations": await list_threads(store, identity),
-        "unfinished": await conversations.unfinished(store, identity),
-        "checkpoints": await _checkpoints(store, identity, makers),
-    }
-
-
-def _position(cursor: str) -> tuple[float, str]:
-    updated, _, key = cursor.partition("_")
-    try:
-        if math.isfinite(float(updated)) and key.isalnum():
-            return float(updated), key
-    except ValueError:
-        pass
-    raise BadCursorError
-
-
-async def _figures(store: SqlStore, row: Row, summary_timeout: float) -> EventInfo:
-    key, scope, name, created, updated, calls, compact, agent, task, thread, failures, within, begun, held, *latest = (
-        row
-    )
-    main, last, summary, ended = (
-        store.decode_event(data, key) if data else Event(EventKind.CALL, 0) for data in latest
-    )
-    call, unfinished = main if main.at else last, await store.load_unfinished_calls(key) if begun else []
-    cut_off = sum(each.outcome == INTERRUPTED for each in unfinished)
-    failing = last.failure if last.at else None
-    summary_failure = ended.cause or explain_outcome(ended.outcome) if ended.at and ended.has_failed else ""
-    calls_left = store.read_record(held, Backoff).until - calls if held else 0
+            creating_calls.setdefault(event.checkpoint, event)
+    unfinished_calls = await store.load_unfinished_calls(identity.key)
+    stats.failed_calls += _count_interrupted(unfinished_calls)
     return {
-        "id": key,
-        "name": name,
-        "created": created,
-        "updated": updated,
-        "calls": calls,
-        "model": call.model,
-        "dialect": call.dialect,
-        "history_tokens": call.history_tokens,
-        "view_tokens": call.view_tokens,
-        "window": call.window or None,
-        "shadow": scope.startswith("shadow-"),
-        "compacting": summary.kind is EventKind.SUMMARY_STARTED and time.time() < summary.at + summary_timeout,
-        "compact_requested": compact is not None,
-        "suppressed": call.suppressed or None,
-        "agent": agent or None,
-        "task": store.thread_task(key, thread, task),
-        "text_shown": True,
-        "action": call.action,
-        "other_conversations": max(within - 1, 0),
-        "unfinished_calls": len(unfinished) - cut_off,
-        "failed_calls": (failures or 0) + cut_off,
-        "failing": failing,
-        "explanation": None if failing is None else explain_outcome(failing),
-        "summary_failure": summary_failure or None,
-        "pause": pause(call.suppressed, calls_left, summary_failure) if call.suppressed else None,
-        "unmanaged": call.unmanaged or last.unmanaged or None,
+        **await _build_session_info(store, _SessionColumns(*rows[0]), summary_timeout),
+        "totals": _describe_stats(stats),
+        "conversations": await list_threads(store, identity),
+        "unfinished": [describe_unfinished_call(call) for call in unfinished_calls],
+        "checkpoints": await list_checkpoints(store, identity, creating_calls),
     }
 
 
-async def _checkpoints(store: SqlStore, identity: SessionIdentity, makers: dict[str, Event]) -> list[EventInfo]:
-    """A checkpoint is large, so it is read only if no call's event tells of it."""
-    query = "SELECT id, created, length FROM onward_checkpoints WHERE session = ? ORDER BY number DESC LIMIT ?"
-    listed = []
-    for id, created, length in reversed(await store.fetch(query, identity.key, MOST_CHECKPOINTS)):
-        if (event := makers.get(id)) and event.attempts == 1:
-            actions = tuple(action for action in Action if action in event.actions)
-            reason = _reason(actions, event.trigger, event.tokens_before, event.view_tokens)
-        elif stored := await store.load_checkpoint(identity.key, id):
-            reason = _reason(stored.actions, stored.trigger, stored.tokens_before, stored.tokens_after)
-        else:
-            continue
-        listed.append({"id": id, "created": created, "messages": length, **reason})
-    return listed
+async def _build_session_info(store: SqlStore, row: _SessionColumns, summary_timeout: float) -> SessionInfo:
+    def decode(text: str | None) -> Event | None:
+        return store.decode_event(text, row.key) if text else None
+
+    last_call = decode(row.last_call)
+    # Calls that were stored in format 1 belong to no thread, and a new session has no call that has ended.
+    main_call = decode(row.main_last_call) or last_call or Event(EventKind.CALL, at=0)
+    failure = last_call.failure if last_call else None
+    summary_failure = _explain_summary_failure(decode(row.last_ended_summary))
+    unfinished_calls = await store.load_unfinished_calls(row.key) if row.unfinished_calls else []
+    interrupted_count = _count_interrupted(unfinished_calls)
+    unmanaged = main_call.unmanaged or (last_call or main_call).unmanaged
+    return SessionInfo(
+        id=row.key,
+        name=row.name,
+        created=row.created,
+        updated=row.updated,
+        calls=row.calls,
+        model=main_call.model,
+        dialect=main_call.dialect,
+        history_tokens=main_call.history_tokens,
+        view_tokens=main_call.view_tokens,
+        window=main_call.window or None,
+        shadow=row.scope.startswith(SHADOW_SCOPE_PREFIX),
+        compacting=_is_summary_running(decode(row.last_summary_event), summary_timeout),
+        compact_requested=row.pending_compaction is not None,
+        suppressed=main_call.suppressed or None,
+        agent=row.main_agent or None,
+        task=store.thread_task(row.key, row.main_thread_id, row.main_task),
+        text_shown=True,
+        action=main_call.action,
+        other_conversations=max(row.thread_count - 1, 0),
+        unfinished_calls=len(unfinished_calls) - interrupted_count,
+        failed_calls=(row.failed_calls or 0) + interrupted_count,
+        failing=failure,
+        explanation=None if failure is None else explain_outcome(failure),
+        summary_failure=summary_failure or None,
+        pause=_explain_pause(store, row, main_call, summary_failure),
+        unmanaged=unmanaged or None,
+    )
+
+
+def _count_interrupted(unfinished_calls: Sequence[Event]) -> int:
+    """Count the unfinished calls that have failed because their process is gone. No event will ever record them."""
+    return sum(call.outcome == EventOutcome.INTERRUPTED for call in unfinished_calls)
+
+
+def _is_summary_running(last_summary_event: Event | None, timeout: float) -> bool:
+    if last_summary_event is None or last_summary_event.kind is not EventKind.SUMMARY_STARTED:
+        return False
+    return time.time() < last_summary_event.at + timeout
+
+
+def _explain_summary_failure(summary: Event | None) -> str:
+    if summary is None or not summary.has_failed:
+        return ""
+    return summary.cause or explain_outcome(summary.outcome)
+
+
+def _explain_pause(store: SqlStore, row: _SessionColumns, main_call: Event, summary_failure: str) -> str | None:
+    if not main_call.suppressed:
+        return None
+    calls_left = 0
+    if row.backoff:
+        calls_left = store.read_record(row.backoff, Backoff).until - row.calls
+    return explain_summary_pause(main_call.suppressed, calls_left, summary_failure)
+
+
+def _describe_stats(stats: SessionStats) -> SessionTotals:
+    return SessionTotals(
+        compactions=stats.compactions,
+        prunes=stats.prunes,
+        retries=stats.retries,
+        failed_calls=stats.failed_calls,
+        summaries=stats.summaries,
+        failed_summaries=stats.failed_summaries,
+    )

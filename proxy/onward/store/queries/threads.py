@@ -1,42 +1,53 @@
-"""The conversations within a session, and its calls that have not ended. The keys of the dicts are a public format."""
+"""Reads the threads within a session, and decides which is the main thread. Their table is `onward_conversations`."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from onward.core.records import SessionIdentity
-from onward.store.models import MAIN_ROLE, Event, EventKind, shown
+from onward.store.backends.base import Row
+from onward.store.models import MAIN_ROLE, Event, EventKind
+from onward.store.queries.responses import ThreadInfo
 from onward.store.sql_store import SqlStore
 
-MOST = 1000
-# A client that compacts itself begins a new main conversation, so the latest counts. An unknown agent does not mark
-# its side calls and sub-agents, so there it is the largest, of those that have been used in the session's last minutes.
-_RECENT = "c.updated + 600 > (SELECT max(updated) FROM onward_conversations r WHERE r.session = c.session)"
-MAIN_FIRST = (
-    f"ORDER BY c.role = '{MAIN_ROLE}' DESC, CASE WHEN c.agent = '' AND {_RECENT} THEN c.tokens ELSE 0 END DESC, "
+MAX_LISTED_THREADS = 1000
+RECENT_THREAD_SECONDS = 600  # A thread is recent if it was used this close to its session's last activity.
+
+_IS_RECENT = (
+    f"c.updated + {RECENT_THREAD_SECONDS} > "
+    "(SELECT max(updated) FROM onward_conversations r WHERE r.session = c.session)"
+)
+# This orders the rows of `onward_conversations c` so that a session's main thread comes first. Several threads can have
+# the main role. A client that compacts by itself begins a new thread, so the latest counts. An unknown agent does not
+# mark its side calls and sub-agents, so for such an agent the largest of the recent threads counts.
+MAIN_THREAD_FIRST = (
+    f"ORDER BY c.role = '{MAIN_ROLE}' DESC, CASE WHEN c.agent = '' AND {_IS_RECENT} THEN c.tokens ELSE 0 END DESC, "
     "c.updated DESC"
+)
+_SELECT_THREADS = (
+    "SELECT id, role, agent, created, updated, calls, failures, task, last_call "
+    f"FROM onward_conversations c WHERE session = ? {MAIN_THREAD_FIRST} LIMIT ?"
 )
 
 
-async def list_threads(store: SqlStore, identity: SessionIdentity) -> list[dict[str, Any]]:
-    """The main one first. Calls that were stored in format 1 belong to none."""
-    columns = "id, role, agent, created, updated, calls, failures, task, last_call"
-    query = f"SELECT {columns} FROM onward_conversations c WHERE session = ? {MAIN_FIRST} LIMIT ?"
-    found = []
-    for *figures, task, last_call in await store.fetch(query, identity.key, MOST):
-        call = store.decode_event(last_call, identity.key) if last_call else Event(EventKind.CALL, 0)
-        names = ("id", "role", "agent", "created", "updated", "calls", "failed_calls")
-        found.append(
-            dict(zip(names, figures, strict=True))
-            | {name: getattr(call, name) for name in ("model", "history_tokens", "view_tokens", "checkpoint")}
-            | {"task": store.thread_task(identity.key, figures[0], task)}
-        )
-    return found
+async def list_threads(store: SqlStore, identity: SessionIdentity) -> list[ThreadInfo]:
+    """Return a session's threads, the main thread first. Calls that were stored in format 1 belong to no thread."""
+    rows = await store.fetch(_SELECT_THREADS, identity.key, MAX_LISTED_THREADS)
+    return [_describe_thread(store, identity.key, row) for row in rows]
 
 
-async def unfinished(store: SqlStore, identity: SessionIdentity) -> list[dict[str, Any]]:
-    """As events, oldest first. Those that were cut off by a crash have failed, and the others have no outcome yet."""
-    return [
-        shown(each) | ({} if each.outcome else {"failed": False, "explanation": ""})
-        for each in await store.load_unfinished_calls(identity.key)
-    ]
+def _describe_thread(store: SqlStore, key: str, row: Row) -> ThreadInfo:
+    thread_id, role, agent, created, updated, calls, failures, stored_task, stored_call = row
+    last_call = store.decode_event(stored_call, key) if stored_call else Event(EventKind.CALL, at=0)
+    return ThreadInfo(
+        id=thread_id,
+        role=role,
+        agent=agent,
+        created=created,
+        updated=updated,
+        calls=calls,
+        failed_calls=failures,
+        model=last_call.model,
+        history_tokens=last_call.history_tokens,
+        view_tokens=last_call.view_tokens,
+        checkpoint=last_call.checkpoint,
+        task=store.thread_task(key, thread_id, stored_task),
+    )

@@ -1,4 +1,4 @@
-"""PostgreSQL, for replicas that share one store."""
+"""The `Database` protocol on PostgreSQL, through asyncpg."""
 
 from __future__ import annotations
 
@@ -10,119 +10,162 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from onward.store.backends.base import Row, Statement, check_version, migrations
-from onward.store.backends.postgres.claims import Claims, lock_key
-from onward.store.backends.postgres.pool import Connection, Pool
-from onward.store.backends.postgres.url import parse
+from onward.store.backends.base import Row, Statement, check_schema_version, load_migrations
+from onward.store.backends.postgres.claims import AdvisoryLocks, advisory_lock_key
+from onward.store.backends.postgres.pool import Connection, PostgresPool
+from onward.store.backends.postgres.url import parse_postgres_url
 
-MIGRATE_SECONDS = 30.0  # including the wait for a replica that began first
-REWRITE_SECONDS = 86400.0
-_TABLES = (
+MIGRATION_TIMEOUT_SECONDS = 30.0  # This includes the wait for a replica that began migrating first.
+MAINTENANCE_TIMEOUT_SECONDS = 86400.0  # Re-encrypting or rewriting a large store has no practical limit.
+MAX_CACHED_STATEMENTS = 256  # This is more than the store has distinct statements.
+
+_SCHEMA_EXISTS = "SELECT to_regclass('onward_schema') IS NOT NULL"
+_TABLE_NAMES = (
     "SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = current_schema() AND tablename LIKE 'onward\\_%'"
 )
+_LITERAL_OR_PLACEHOLDER = re.compile(r"'[^']*'|\?")
 
 
-class Postgres:
-    """Raises SettingError for a malformed URL."""
+class PostgresDatabase:
+    """A `Database` on a PostgreSQL server. The constructor raises `SettingError` for a malformed URL."""
 
     def __init__(self, location: str) -> None:
-        url = parse(location)
+        url = parse_postgres_url(location)
         self.description = url.description
-        self._pool = Pool(url)
-        self._claims = Claims(self._pool)
+        self._pool = PostgresPool(url)
+        self._locks = AdvisoryLocks(self._pool)
 
-    async def open(self, least_version: int = 0) -> None:
-        scripts = migrations("postgres")
-        async with self._pool.connection() as connection:
-            if await self._version(connection, least_version, len(scripts)) == len(scripts):
-                return
-        async with self._pool.connection(MIGRATE_SECONDS) as connection:
-            await connection.execute("SET lock_timeout = 0; SET statement_timeout = 0")
-            # Taken before the transaction begins, so that it sees the tables of the replica that it waited for.
-            await connection.execute("SELECT pg_advisory_lock($1)", lock_key("migrations"))
-            await connection.execute("BEGIN")
-            for script in scripts[await self._version(connection, least_version, len(scripts)) :]:
-                await connection.execute(script)
-            await connection.execute("UPDATE onward_schema SET version = $1", len(scripts))
-            await connection.execute("COMMIT; SELECT pg_advisory_unlock_all()")
-            await connection.close()  # it has no time-outs now
+    async def exists(self) -> bool:
+        """Return whether Onward's tables have been created in this database."""
+        async with self._pool.acquire() as connection:
+            return bool(await connection.fetchval(_SCHEMA_EXISTS))
 
-    async def _version(self, connection: Connection, least: int, known: int) -> int:
-        if not await connection.fetchval("SELECT to_regclass('onward_schema') IS NOT NULL"):
-            return 0
-        version: int = await connection.fetchval("SELECT coalesce(max(version), 0) FROM onward_schema")
-        check_version(self.description, version, least, known)
-        return version
+    async def open(self, min_version: int = 0) -> None:
+        """Check the schema's version, and migrate the schema if it is out of date."""
+        scripts = load_migrations("postgres")
+        async with self._pool.acquire() as connection:
+            version = await self._read_schema_version(connection, min_version, len(scripts))
+        if version < len(scripts):
+            await self._migrate(scripts, min_version)
 
     async def close(self) -> None:
-        await self._claims.close()
+        """Release this process's locks and close every connection."""
+        await self._locks.close()
         await self._pool.close()
 
-    async def peek(self, sql: str, *values: Any) -> Sequence[Row]:
+    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
+        """Run a query and return all of its rows."""
+        async with self._pool.acquire() as connection:
+            return await _fetch_rows(connection, sql, values)
+
+    async def lookup(self, sql: str, *values: Any) -> Sequence[Row]:
+        """Run a small query. The pool has several connections, so this is the same as `fetch`."""
         return await self.fetch(sql, *values)
 
-    async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
-        async with self._pool.connection() as connection:
-            return [tuple(record) for record in await connection.fetch(_numbered(sql), *values)]
-
     async def write(self, statements: Sequence[Statement], guard: int | None = None) -> bool:
-        async with self._pool.connection() as connection:
+        """Run the statements in one transaction, and return whether the transaction was committed."""
+        async with self._pool.acquire() as connection:
             await connection.execute("BEGIN")
-            for position, (sql, rows) in enumerate(statements):
-                if rows and position != guard:
-                    await connection.executemany(_numbered(sql), rows)
-                elif rows and not await _changes(connection, _numbered(sql), rows):
+            for index, (sql, rows) in enumerate(statements):
+                if not rows:
+                    continue
+                if index != guard:
+                    await connection.executemany(_number_placeholders(sql), rows)
+                elif await _execute_and_count(connection, sql, rows) == 0:
                     await connection.execute("ROLLBACK")
                     return False
             await connection.execute("COMMIT")
             return True
 
     async def sync(self) -> None:
-        """Do nothing: the server flushes each commit, as its own settings say."""
+        """Do nothing, since the server flushes each commit as its own settings say."""
 
     def claim(self, name: str) -> AbstractAsyncContextManager[bool]:
-        return self._claims.claim(name)
+        """Try to take a named lock, as an advisory lock, and yield whether the lock was taken."""
+        return self._locks.claim(name)
 
     @contextlib.asynccontextmanager
-    async def _unhurried(self) -> AsyncIterator[Connection]:
-        async with self._pool.connection(REWRITE_SECONDS) as connection:
+    async def exclusive_transaction(self) -> AsyncIterator[_PostgresTransaction]:
+        """Open a transaction with no time limit, during which no other process can write."""
+        async with self._maintenance_connection() as connection:
+            # Every write begins with a statement on this table, so locking it blocks them all.
+            await connection.execute("BEGIN; LOCK TABLE onward_meta IN EXCLUSIVE MODE")
+            yield _PostgresTransaction(connection)
+            await connection.execute("COMMIT")
+
+    async def erase_deleted(self, *, rewrite_all: bool = False) -> None:
+        """Rewrite every table if `rewrite_all` is set. Otherwise deleted rows are left to the server's own vacuum."""
+        if not rewrite_all:
+            return
+        async with self._maintenance_connection() as connection:
+            for (table,) in await connection.fetch(_TABLE_NAMES):
+                # The server's query planner keeps samples of column values, which ANALYZE replaces.
+                await connection.execute(f"VACUUM (FULL, ANALYZE) {table}")
+
+    async def _migrate(self, scripts: Sequence[str], min_version: int) -> None:
+        async with self._pool.acquire(MIGRATION_TIMEOUT_SECONDS) as connection:
+            await connection.execute("SET lock_timeout = 0; SET statement_timeout = 0")
+            # The lock is taken first, so that the transaction sees the tables of any replica that it waited for.
+            await connection.execute("SELECT pg_advisory_lock($1)", advisory_lock_key("migrations"))
+            await connection.execute("BEGIN")
+            version = await self._read_schema_version(connection, min_version, len(scripts))
+            for script in scripts[version:]:
+                await connection.execute(script)
+            await connection.execute("UPDATE onward_schema SET version = $1", len(scripts))
+            await connection.execute("COMMIT; SELECT pg_advisory_unlock_all()")
+            await connection.close()  # A connection without time-outs must not return to the pool.
+
+    async def _read_schema_version(self, connection: Connection, min_version: int, latest_version: int) -> int:
+        if not await connection.fetchval(_SCHEMA_EXISTS):
+            return 0
+        version: int = await connection.fetchval("SELECT coalesce(max(version), 0) FROM onward_schema")
+        check_schema_version(self.description, version, min_version, latest_version)
+        return version
+
+    @contextlib.asynccontextmanager
+    async def _maintenance_connection(self) -> AsyncIterator[Connection]:
+        """Yield a connection whose statements have no time limit, and close it afterwards."""
+        async with self._pool.acquire(MAINTENANCE_TIMEOUT_SECONDS) as connection:
             await connection.execute("SET lock_timeout = '10s'; SET statement_timeout = 0")
             yield connection
             await connection.close()
 
-    @contextlib.asynccontextmanager
-    async def exclusively(self) -> AsyncIterator[_Transaction]:
-        async with self._unhurried() as connection:
-            await connection.execute("BEGIN; LOCK TABLE onward_meta IN EXCLUSIVE MODE")  # every write begins there
-            yield _Transaction(connection)
-            await connection.execute("COMMIT")
 
-    async def erase_deleted(self, *, is_thorough: bool = False) -> None:
-        """Otherwise it is left to the server's vacuum. Its planner keeps samples of values, which `ANALYZE` renews."""
-        if is_thorough:
-            async with self._unhurried() as connection:
-                for (table,) in await connection.fetch(_TABLES):
-                    await connection.execute(f"VACUUM (FULL, ANALYZE) {table}")
+class _PostgresTransaction:
+    """A `Transaction` on a connection that has already begun it."""
 
-
-class _Transaction:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
     async def fetch(self, sql: str, *values: Any) -> Sequence[Row]:
-        return [tuple(record) for record in await self._connection.fetch(_numbered(sql), *values)]
+        return await _fetch_rows(self._connection, sql, values)
 
-    async def run(self, sql: str, rows: Sequence[Row]) -> None:
-        await self._connection.executemany(_numbered(sql), rows)
-
-
-async def _changes(connection: Connection, sql: str, rows: Sequence[Row]) -> int:
-    tags = [await connection.execute(sql, *row) for row in rows]  # such as "UPDATE 1"
-    return sum(int(tag.rpartition(" ")[2]) for tag in tags)
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
+        await self._connection.executemany(_number_placeholders(sql), rows)
 
 
-@functools.lru_cache(maxsize=256)
-def _numbered(sql: str) -> str:
-    """With $1, $2... for the ? marks outside quotes."""
+async def _fetch_rows(connection: Connection, sql: str, values: Row) -> Sequence[Row]:
+    records = await connection.fetch(_number_placeholders(sql), *values)
+    return [tuple(record) for record in records]
+
+
+async def _execute_and_count(connection: Connection, sql: str, rows: Sequence[Row]) -> int:
+    """Run a statement once for each row of parameters, and return the number of rows that it changed."""
+    changed = 0
+    for row in rows:
+        command_tag = await connection.execute(_number_placeholders(sql), *row)  # An example is "UPDATE 1".
+        changed += int(command_tag.rpartition(" ")[2])
+    return changed
+
+
+@functools.lru_cache(maxsize=MAX_CACHED_STATEMENTS)
+def _number_placeholders(sql: str) -> str:
+    """Replace each `?` outside a string literal with PostgreSQL's `$1`, `$2` and so on."""
     numbers = itertools.count(1)
-    return re.sub(r"'[^']*'|\?", lambda match: f"${next(numbers)}" if match[0] == "?" else match[0], sql)
+
+    def replace(match: re.Match[str]) -> str:
+        if match[0] == "?":
+            return f"${next(numbers)}"
+        return match[0]
+
+    return _LITERAL_OR_PLACEHOLDER.sub(replace, sql)

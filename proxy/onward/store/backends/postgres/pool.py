@@ -1,8 +1,10 @@
-"""Connections to PostgreSQL that never keep a call waiting for long.
+"""A pool of PostgreSQL connections that never keeps a call waiting for long.
 
-The first use that finds the server gone or silent declares an outage. From then on every use fails at once, and
-only a background task touches the network, until it gets an answer. The driver's own pool will not do: before it
-takes a connection back it waits for the server to confirm a cancellation, which a silent server never does.
+The first use that finds the server gone or silent declares an outage. From then on every use fails at once, and only a
+background probe touches the network, until the server answers it.
+
+asyncpg's own pool cannot do this. Before it takes a connection back, it waits for the server to confirm a cancellation,
+which a silent server never does.
 """
 
 from __future__ import annotations
@@ -15,15 +17,16 @@ from typing import TypeAlias
 import asyncpg
 
 from onward.errors import StoreError
-from onward.store.backends.postgres.url import Url
+from onward.store.backends.postgres.url import PostgresUrl
 
 Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
-CONNECTIONS = 8  # for each process, besides the one that holds its claims
-ANSWER_SECONDS = 3.0  # of silence that count as an outage
-PROBE_SECONDS = 0.5
 
-# Set after connecting, because poolers refuse start-up parameters that they do not know.
-_SETTINGS = """
+MAX_CONNECTIONS = 8  # This is for each process, and leaves out the connection that holds its advisory locks.
+RESPONSE_TIMEOUT_SECONDS = 3.0  # Silence for this long counts as an outage.
+PROBE_INTERVAL_SECONDS = 0.5  # The pause between attempts to reconnect during an outage.
+
+# These are set after connecting, because connection poolers refuse start-up parameters that they do not know.
+_CONNECTION_SETTINGS = """
 SET lock_timeout = '1s';
 SET statement_timeout = '2500ms';
 SET idle_in_transaction_session_timeout = '10s';
@@ -31,100 +34,131 @@ SET tcp_keepalives_idle = 30;
 SET default_transaction_isolation = 'read committed';
 SELECT set_config('application_name', 'onward', false) WHERE current_setting('application_name') = ''
 """
-_FAILURES = (OSError, ValueError, OverflowError, asyncpg.PostgresError, asyncpg.InterfaceError)
+_DRIVER_ERRORS = (
+    OSError,
+    ValueError,
+    OverflowError,
+    asyncpg.PostgresError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+)
 
 
-class Pool:
-    def __init__(self, url: Url) -> None:
+class PostgresPool:
+    """Lends connections, and turns their failures into `StoreError`s that never quote the password."""
+
+    def __init__(self, url: PostgresUrl) -> None:
         self._url = url
         self._idle: list[Connection] = []
-        self._slots = asyncio.Semaphore(CONNECTIONS)
-        self._outage: str | None = None
-        self._probe: asyncio.Task[None] | None = None
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._outage_message: str | None = None
+        self._probe_task: asyncio.Task[None] | None = None
 
     async def close(self) -> None:
-        if self._probe:
-            self._probe.cancel()
-            await asyncio.wait([self._probe])
-        self._probe = self._outage = None
-        self._drop_idle()
+        """Stop probing and close the idle connections. The pool can be used again afterwards."""
+        if self._probe_task:
+            self._probe_task.cancel()
+            await asyncio.wait([self._probe_task])
+        self._end_outage()
+        self._drop_idle_connections()
 
     async def connect(self) -> Connection:
-        """A connection outside the pool, which is the caller's to end."""
-        self._check()
+        """Open a connection outside the pool. The caller must close it."""
+        self._fail_during_outage()
         try:
-            return await self._connect()
-        except Exception as error:  # the driver has no common class for what a bad address or server causes
+            return await self._open_connection()
+        except Exception as error:  # asyncpg has no common class for the errors that a bad address or server causes.
             raise self._declare_outage(error) from None
 
     @contextlib.asynccontextmanager
-    async def connection(self, seconds: float = ANSWER_SECONDS) -> AsyncIterator[Connection]:
-        self._check()
+    async def acquire(self, timeout: float = RESPONSE_TIMEOUT_SECONDS) -> AsyncIterator[Connection]:
+        """Lend a connection for at most `timeout` seconds."""
+        self._fail_during_outage()
         try:
-            async with asyncio.timeout(ANSWER_SECONDS):
+            async with asyncio.timeout(RESPONSE_TIMEOUT_SECONDS):
                 await self._slots.acquire()
         except TimeoutError:
-            raise StoreError(f"{self._url.description}: all {CONNECTIONS} connections are busy") from None
+            raise StoreError(f"{self._url.description}: all {MAX_CONNECTIONS} connections are busy") from None
         try:
-            self._idle = [each for each in self._idle if not each.is_closed()]
-            connection = self._idle.pop() if self._idle else await self.connect()
-            async with self.using(connection, seconds):
+            connection = self._pop_idle_connection() or await self.connect()
+            async with self.supervise(connection, timeout):
                 yield connection
             self._idle.append(connection)
         finally:
             self._slots.release()
 
     @contextlib.asynccontextmanager
-    async def using(self, connection: Connection, seconds: float = ANSWER_SECONDS) -> AsyncIterator[None]:
-        """Any failure ends the connection. That rolls back, and after a failover it finds the new primary."""
+    async def supervise(self, connection: Connection, timeout: float = RESPONSE_TIMEOUT_SECONDS) -> AsyncIterator[None]:
+        """Limit the time that a block may use a connection, and end the connection after any failure.
+
+        Ending the connection rolls back its transaction. After a failover, the next connection finds the new primary.
+        """
         try:
-            self._check()
-            async with asyncio.timeout(seconds):
+            self._fail_during_outage()
+            async with asyncio.timeout(timeout):
                 yield
         except BaseException as error:
-            is_lost = isinstance(error, OSError) or connection.is_closed()
+            is_server_lost = isinstance(error, OSError) or connection.is_closed()
             connection.terminate()
-            if isinstance(error, (*_FAILURES, asyncpg.InternalClientError)):
-                raise self._declare_outage(error) if is_lost else StoreError(self._explain(error)) from None
-            raise
+            if not isinstance(error, _DRIVER_ERRORS):
+                raise
+            if is_server_lost:
+                raise self._declare_outage(error) from None
+            raise StoreError(self._describe_error(error)) from None
 
-    async def _connect(self) -> Connection:
-        async with asyncio.timeout(ANSWER_SECONDS):
-            connection: Connection = await asyncpg.connect(self._url.whole)
+    async def _open_connection(self) -> Connection:
+        async with asyncio.timeout(RESPONSE_TIMEOUT_SECONDS):
+            connection: Connection = await asyncpg.connect(self._url.dsn)
             try:
-                await connection.execute(_SETTINGS)
+                await connection.execute(_CONNECTION_SETTINGS)
             except BaseException:
                 connection.terminate()
                 raise
         return connection
 
-    def _check(self) -> None:
-        if self._outage:
-            raise StoreError(self._outage)
+    def _pop_idle_connection(self) -> Connection | None:
+        while self._idle:
+            connection = self._idle.pop()
+            if not connection.is_closed():
+                return connection
+        return None
 
-    def _explain(self, error: BaseException) -> str:
-        """Only the first line, since a server's details quote rows."""
-        cause = self._url.scrubbed(str(error)).partition("\n")[0] or type(error).__name__
-        return f"{self._url.description}: {'no answer in time' if isinstance(error, TimeoutError) else cause}"
-
-    def _declare_outage(self, error: BaseException) -> StoreError:
-        self._outage = self._explain(error)
-        self._drop_idle()
-        if self._probe is None:
-            # A server may accept connections while its commits hang, and calls need a respite from that.
-            self._probe = asyncio.create_task(self._await_server(ANSWER_SECONDS * isinstance(error, TimeoutError)))
-        return StoreError(self._outage)
-
-    async def _await_server(self, respite: float) -> None:
-        await asyncio.sleep(respite)
-        while self._outage:
-            try:
-                self._idle.append(await self._connect())
-                self._probe = self._outage = None
-            except Exception as error:
-                self._outage = self._explain(error)
-                await asyncio.sleep(PROBE_SECONDS)
-
-    def _drop_idle(self) -> None:
+    def _drop_idle_connections(self) -> None:
         while self._idle:
             self._idle.pop().terminate()
+
+    def _describe_error(self, error: BaseException) -> str:
+        """Return a message that is safe to show. Only the error's first line is used, since its details quote rows."""
+        if isinstance(error, TimeoutError):
+            return f"{self._url.description}: no answer in time"
+        first_line = self._url.redact(str(error)).partition("\n")[0]
+        return f"{self._url.description}: {first_line or type(error).__name__}"
+
+    def _fail_during_outage(self) -> None:
+        if self._outage_message:
+            raise StoreError(self._outage_message)
+
+    def _declare_outage(self, error: BaseException) -> StoreError:
+        """Make every use fail until the server answers again, and return the error to raise."""
+        self._outage_message = self._describe_error(error)
+        self._drop_idle_connections()
+        if self._probe_task is None:
+            self._probe_task = asyncio.create_task(self._probe(after_timeout=isinstance(error, TimeoutError)))
+        return StoreError(self._outage_message)
+
+    def _end_outage(self) -> None:
+        self._outage_message = None
+        self._probe_task = None
+
+    async def _probe(self, *, after_timeout: bool) -> None:
+        """Keep trying to connect, and end the outage on success."""
+        if after_timeout:
+            # A server may accept connections while its commits hang. The pause lets calls through in the meantime.
+            await asyncio.sleep(RESPONSE_TIMEOUT_SECONDS)
+        while self._outage_message:
+            try:
+                self._idle.append(await self._open_connection())
+                self._end_outage()
+            except Exception as error:
+                self._outage_message = self._describe_error(error)
+                await asyncio.sleep(PROBE_INTERVAL_SECONDS)
