@@ -9,12 +9,13 @@ from onward.agents.detection import (
     is_client_compaction,
 )
 
-AGENTS = ProfileRegistry({})
-CLAUDE, CODEX = "x-claude-code-session-id: s", "originator: codex_exec"
+REGISTRY = ProfileRegistry({})
+CLAUDE = "x-claude-code-session-id: s"
+CODEX = "originator: codex_exec"
 
 
 @pytest.mark.parametrize(
-    ("clues", "name"),
+    ("fingerprint", "name"),
     [
         (RequestFingerprint(headers=CLAUDE, system_prompt="You are opencode"), "claude-code"),
         (RequestFingerprint(tools=("Bash", "Read", "Edit")), "claude-code"),
@@ -31,12 +32,12 @@ CLAUDE, CODEX = "x-claude-code-session-id: s", "originator: codex_exec"
         (RequestFingerprint(headers="user-agent: OpenAI/Python", tools=("bash",)), "general"),
     ],
 )
-def test_an_agent_is_known_by_the_most_telling_clue(clues, name):
-    assert AGENTS.detect(clues).name == name
+def test_an_agent_is_known_by_the_most_telling_rule(fingerprint, name):
+    assert REGISTRY.detect(fingerprint).name == name
 
 
 @pytest.mark.parametrize(
-    ("clues", "purpose", "is_compaction"),
+    ("fingerprint", "purpose", "is_compaction"),
     [
         (RequestFingerprint(CLAUDE, tools=("Bash",)), Purpose.MAIN, False),
         (RequestFingerprint(f"{CLAUDE}\nx-claude-code-agent-id: a", tools=("Bash",)), Purpose.SUB_AGENT, False),
@@ -46,13 +47,16 @@ def test_an_agent_is_known_by_the_most_telling_clue(clues, name):
         (RequestFingerprint(), Purpose.MAIN, False),
     ],
 )
-def test_a_calls_purpose(clues, purpose, is_compaction):
-    profile = AGENTS.detect(clues)
-    assert (detect_purpose(profile, clues), is_client_compaction(profile, clues)) == (purpose, is_compaction)
+def test_a_requests_purpose_follows_from_its_headers_tools_and_prompt(fingerprint, purpose, is_compaction):
+    profile = REGISTRY.detect(fingerprint)
+    assert (detect_purpose(profile, fingerprint), is_client_compaction(profile, fingerprint)) == (
+        purpose,
+        is_compaction,
+    )
 
 
 @pytest.mark.parametrize(
-    ("clues", "model", "limit"),
+    ("fingerprint", "model", "limit"),
     [
         (RequestFingerprint(CLAUDE), "claude-sonnet-4-6", 167_000),
         (RequestFingerprint(f"{CLAUDE}\nanthropic-beta: a,context-1m-2025-08-07"), "claude-sonnet-5", 967_000),
@@ -63,5 +67,5 @@ def test_a_calls_purpose(clues, purpose, is_compaction):
         (RequestFingerprint(), "any", None),
     ],
 )
-def test_where_an_agent_compacts_by_itself(clues, model, limit):
-    assert client_compaction_limit(AGENTS.detect(clues), clues, model, 1_000_000) == limit
+def test_an_agents_own_compaction_limit_depends_on_its_headers_and_model(fingerprint, model, limit):
+    assert client_compaction_limit(REGISTRY.detect(fingerprint), fingerprint, model, 1_000_000) == limit

@@ -1,20 +1,20 @@
-import onward.agents
-from onward.agents import MERGED_PROFILE, PROFILES, found_profiles
+from onward.agents import MERGED_PROFILE, PROFILES, load_profiles, profiles
 from onward.engine.identity import SESSION_HEADERS
 
 
 def test_one_new_file_adds_an_agent(tmp_path, monkeypatch):
-    profile = 'Profile("newcomer", {b"x-newcomer": 90}, Marks(event_tags=("tick",)))'
-    (tmp_path / "newcomer.py").write_text(f"from onward.agents.profile import Marks, Profile\nPROFILE = {profile}")
-    monkeypatch.setattr(onward.agents, "__path__", [*onward.agents.__path__, str(tmp_path)])
-    assert found_profiles().keys() == {*PROFILES, "newcomer"}
+    (tmp_path / "newcomer.py").write_text(
+        "from onward.agents.profile import HarnessMarkers, Profile\n"
+        'PROFILE = Profile("newcomer", {b"x-newcomer": 90}, HarnessMarkers(event_tags=("tick",)))'
+    )
+    monkeypatch.setattr(profiles, "__path__", [*profiles.__path__, str(tmp_path)])
+    assert load_profiles().keys() == {*PROFILES, "newcomer"}
 
 
 def test_agents_that_share_a_tool_name_agree_on_what_it_does():
     for profile in PROFILES.values():
-        assert {name: MERGED_PROFILE.tools[name].kind for name in profile.tools} == {
-            n: s.kind for n, s in profile.tools.items()
-        }
+        for name, spec in profile.tools.items():
+            assert MERGED_PROFILE.tools[name].kind is spec.kind, name
 
 
 def test_session_headers_keep_the_order_that_stored_sessions_were_named_by():

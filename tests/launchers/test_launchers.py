@@ -9,25 +9,24 @@ from onward.cli.main import AGENTS
 from onward.errors import SettingError
 from onward.launchers import LAUNCHERS
 from onward.launchers.base import LaunchEnv
-from onward.launchers.hosted import CHATGPT
+from onward.launchers.hosted import CHATGPT_URL
 from onward.launchers.relays import plan_relays
 from onward.settings import load_settings
 from tests.support.onward import until
 
-OPENAI, ANTHROPIC, MINE, ONWARD = (
-    "https://api.openai.com/v1",
-    "https://api.anthropic.com",
-    "http://127.0.0.1:9/v1",
-    "http://127.0.0.1:1/v1",
-)
+OPENAI = "https://api.openai.com/v1"
+ANTHROPIC = "https://api.anthropic.com"
+MINE = "http://127.0.0.1:9/v1"
+ONWARD = "http://127.0.0.1:1/v1"
 CLAUDE_SETTINGS = {"env": {"ANTHROPIC_BASE_URL": MINE, "ANTHROPIC_AUTH_TOKEN": "k"}}
-KEYRING, LOGIN = 'cli_auth_credentials_store = "keyring"', {".codex/auth.json": {"tokens": {"a": 1}}}
+KEYRING = 'cli_auth_credentials_store = "keyring"'
+LOGIN = {".codex/auth.json": {"tokens": {"a": 1}}}
 CODEX_PROFILE = f'[profiles.p]\nmodel_provider = "m"\n[model_providers.m]\nbase_url = "{MINE}"'
 
 
 @pytest.fixture
-def around(tmp_path):
-    def made(files=(), environment=(), arguments=""):
+def make_env(tmp_path):
+    def make(files=(), environment=(), arguments=""):
         (tmp_path / "work").mkdir(exist_ok=True)
         for name, content in dict(files).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -35,7 +34,7 @@ def around(tmp_path):
             (tmp_path / name).write_text("\ufeff" + text, newline="\r\n")
         return LaunchEnv(arguments.split(), dict(environment), tmp_path, tmp_path / "work", tmp_path)
 
-    return made
+    return make
 
 
 def test_the_command_line_names_every_launcher():
@@ -54,10 +53,10 @@ def test_the_command_line_names_every_launcher():
         ("claude", {".git/HEAD": "", ".claude/settings.local.json": CLAUDE_SETTINGS}, {}, "-p Go", {MINE: False}),
         ("qwen", {".qwen/.env": f"OPENAI_BASE_URL={MINE}", "work/.env": "DEBUG=1"}, {}, "", {MINE: False}),
         ("claude", {"work/.claude/settings.json": CLAUDE_SETTINGS}, {}, "-p Go", {MINE: False}),
-        ("codex", {".codex/auth.json": {"tokens": {"a": 1}}}, {"OPENAI_API_KEY": "k"}, "", {CHATGPT: True}),
+        ("codex", {".codex/auth.json": {"tokens": {"a": 1}}}, {"OPENAI_API_KEY": "k"}, "", {CHATGPT_URL: True}),
         ("codex", {".codex/auth.json": {"OPENAI_API_KEY": "k"}}, {}, "", {OPENAI: False}),
         ("codex", {}, {"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": MINE}, "", {MINE: False}),
-        ("codex", {".codex/auth.json": {"tokens": {"a": 1}}}, {"OPENAI_BASE_URL": MINE}, "", {CHATGPT: True}),
+        ("codex", {".codex/auth.json": {"tokens": {"a": 1}}}, {"OPENAI_BASE_URL": MINE}, "", {CHATGPT_URL: True}),
         ("codex", {".codex/config.toml": CODEX_PROFILE}, {}, "exec -p p", {MINE: False}),
         ("codex", {".codex/config.toml": CODEX_PROFILE}, {}, "-c model_provider=m", {MINE: False}),
         (
@@ -101,25 +100,26 @@ def test_the_command_line_names_every_launcher():
         ("pi", {".pi/agent/models.json": {"providers": {"m": {"baseUrl": MINE}}}}, {}, "", {MINE: False}),
     ],
 )
-def test_the_upstream_is_the_one_that_the_agent_would_use(around, agent, files, environment, arguments, expected):
-    launcher, given = LAUNCHERS[agent], around(files, environment, arguments)
-    before = sorted(given.home.rglob("*"))
-    found = plan_relays(launcher, given, load_settings({}, {}))
-    assert {str(relay.address): relay.is_login for relay in found} == expected
-    assert all(relay.settings.summary is not relay.is_login for relay in found)
-    launch = launcher.plan_launch(given, {relay.name: ONWARD for relay in found}, given.home / "scratch")
+def test_the_upstream_is_the_one_that_the_agent_would_use(make_env, agent, files, environment, arguments, expected):
+    launcher = LAUNCHERS[agent]
+    launch_env = make_env(files, environment, arguments)
+    before = sorted(launch_env.home.rglob("*"))
+    relays = plan_relays(launcher, launch_env, load_settings({}, {}))
+    assert {str(relay.address): relay.is_login for relay in relays} == expected
+    assert all(relay.settings.summary is not relay.is_login for relay in relays)
+    launch = launcher.plan_launch(launch_env, {relay.name: ONWARD for relay in relays}, launch_env.home / "scratch")
     assert ONWARD in str(launch)
-    assert sorted(given.home.rglob("*")) == before
+    assert sorted(launch_env.home.rglob("*")) == before
 
 
-def test_onwards_own_upstream_and_keys_are_not_for_an_agent_of_another_provider(around):
+def test_onwards_own_upstream_and_keys_are_not_for_an_agent_of_another_provider(make_env):
     settings = load_settings({"upstream": "openai", "api_key": "a", "summary_api_key": "b"}, {})
-    [relay] = plan_relays(LAUNCHERS["claude"], around(), settings)
+    [relay] = plan_relays(LAUNCHERS["claude"], make_env(), settings)
     assert (str(relay.address), relay.settings.api_key, relay.settings.summary_api_key) == (ANTHROPIC, None, None)
 
 
-def test_a_key_of_their_own_brings_summaries_back_on_a_login(around):
-    [relay] = plan_relays(LAUNCHERS["codex"], around(LOGIN), load_settings({"summary_api_key": "k"}, {}))
+def test_a_key_of_their_own_brings_summaries_back_on_a_login(make_env):
+    [relay] = plan_relays(LAUNCHERS["codex"], make_env(LOGIN), load_settings({"summary_api_key": "k"}, {}))
     assert (relay.settings.summary, str(relay.settings.summary_upstream), relay.address.base_url_suffix) == (
         True,
         OPENAI,
@@ -146,12 +146,12 @@ def test_a_key_of_their_own_brings_summaries_back_on_a_login(around):
         ("aider", {}, {"OPENAI_API_BASE": "nowhere"}, "must be an http"),
     ],
 )
-def test_an_upstream_that_is_not_known_is_never_guessed(around, agent, files, environment, cause):
+def test_an_upstream_that_is_not_known_is_never_guessed(make_env, agent, files, environment, cause):
     with pytest.raises(SettingError, match=cause):
-        plan_relays(LAUNCHERS[agent], around(files, environment), load_settings({}, {}))
+        plan_relays(LAUNCHERS[agent], make_env(files, environment), load_settings({}, {}))
 
 
-def program(folder, name, source):
+def write_program(folder, name, source):
     (folder / name).write_text(f"#!{sys.executable}\nimport json, os, sys\n{source}")
     (folder / name).chmod(0o755)
 
@@ -159,15 +159,15 @@ def program(folder, name, source):
 @pytest.mark.parametrize(
     ("status", "url"),
     [
-        ("Logged in using ChatGPT", CHATGPT),
+        ("Logged in using ChatGPT", CHATGPT_URL),
         ("Logged in using an API key - sk-***", OPENAI),
         ("API key configured - ***", OPENAI),
     ],
 )
-def test_codex_is_asked_about_a_log_in_in_the_keyring(around, tmp_path, status, url):
-    program(tmp_path, "codex", f"print('{status}', file=sys.stderr)")
-    given = around({".codex/config.toml": KEYRING}, {"PATH": str(tmp_path), "OPENAI_API_KEY": "k"})
-    assert [str(each.address) for each in plan_relays(LAUNCHERS["codex"], given, load_settings({}, {}))] == [url]
+def test_codex_is_asked_about_a_log_in_in_the_keyring(make_env, tmp_path, status, url):
+    write_program(tmp_path, "codex", f"print('{status}', file=sys.stderr)")
+    launch_env = make_env({".codex/config.toml": KEYRING}, {"PATH": str(tmp_path), "OPENAI_API_KEY": "k"})
+    assert [str(relay.address) for relay in plan_relays(LAUNCHERS["codex"], launch_env, load_settings({}, {}))] == [url]
 
 
 # Prints its settings, and makes one call with them. As a daemon's, it lists the session for as long as a file exists.
@@ -186,7 +186,7 @@ print(json.dumps([sys.argv[1:], env, dict(os.environ)]))
 
 @pytest.fixture
 def claude(cli, provider):
-    program(cli.home, "claude", CLAUDE)
+    write_program(cli.home, "claude", CLAUDE)
     return {
         "PATH": str(cli.home),
         "ANTHROPIC_BASE_URL": provider.root,
@@ -224,6 +224,6 @@ async def test_setup_prints_the_lines_for_a_login_in_either_shell(cli):
     (cli.home / "auth.json").write_text('{"tokens": {"a": 1}}')
     env = {"CODEX_HOME": str(cli.home), "CODEX_API_KEY": ""}
     lines = (await cli("setup", "codex", env=env)).out.splitlines()
-    assert f"ONWARD_SCOPE=shared onward serve --upstream {CHATGPT} --port 8787 --summary off" in lines
+    assert f"ONWARD_SCOPE=shared onward serve --upstream {CHATGPT_URL} --port 8787 --summary off" in lines
     assert lines[-1].endswith("""-c 'openai_base_url="http://127.0.0.1:8787"'""")
     assert "$env:ONWARD_SCOPE = 'shared'" in (await cli("setup", "codex", "--shell", "powershell", env=env)).out

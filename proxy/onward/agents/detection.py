@@ -1,98 +1,156 @@
-"""Which agent sent a request, and which of its conversations the request belongs to."""
+"""Detecting which agent sent a request, for what purpose, and where that agent would compact by itself."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from enum import StrEnum
 from functools import cache
-from itertools import chain
 
-from onward.agents.profile import ClientCompaction, MatchRules, Profile, match_start
+from onward.agents.profile import ClientCompaction, MatchRules, Patterns, Profile, match_start
 
-# An agent introduces itself at once. Further down, a system prompt holds the project's files, which may name any.
-PROMPT_CHARACTERS = 400
-_NO_SIGNS = MatchRules()
+# An agent introduces itself at once. Further down, a system prompt holds the project's files, which may name any agent.
+INTRODUCTION_CHARACTERS = 400
+# An agent whose reserve were near the whole window would compact on every call, so it cannot know a window that small.
+MIN_WINDOW_TO_RESERVE_RATIO = 4
+_NO_RULES = MatchRules()
 
 
 @dataclass(frozen=True, slots=True)
 class RequestFingerprint:
-    headers: str = ""  # a line `name: value` for each, names in lower case
-    system_prompt: str = ""  # the system prompt
+    """The parts of a request that `MatchRules` are tested against.
+
+    Attributes:
+        headers: One line `name: value` for each header, with the name in lower case.
+        system_prompt: The start of the system prompt.
+        tools: The names of the tools on offer.
+        first_user_text: The text of the first user message.
+        last_user_text: The text of the last message, if that is the user's.
+    """
+
+    headers: str = ""
+    system_prompt: str = ""
     tools: tuple[str, ...] = ()
-    first_user_text: str = ""  # the first user message
-    last_user_text: str = ""  # the last message, if it is the user's
+    first_user_text: str = ""
+    last_user_text: str = ""
 
 
 class Purpose(StrEnum):
+    """What a request is for within its session. The values are stored as the `role` of events."""
+
     MAIN = "main"
     SUB_AGENT = "sub-agent"
-    SIDE = "side"
+    SIDE = "side"  # A title, a suggestion, the agent's own summary and the like.
 
 
-def _has_line(patterns: tuple[str, ...], text: str) -> bool:
-    return bool(patterns and text and _line_opening(patterns).search(f"\n{text}"))
+def _matches_headers(rules: MatchRules, fingerprint: RequestFingerprint) -> bool:
+    return _has_line_starting(rules.headers, fingerprint.headers)
 
 
-@cache
-def _line_opening(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile(f"\n(?:{'|'.join(patterns)})", re.MULTILINE)  # a literal start is found far faster than `^`
+def _matches_system_prompt(rules: MatchRules, fingerprint: RequestFingerprint) -> bool:
+    return _has_line_starting(rules.system_prompts, fingerprint.system_prompt[:INTRODUCTION_CHARACTERS])
 
 
-# From the most telling to the least. What a person typed never names the agent of a request that offers tools.
-_TESTS: tuple[Callable[[MatchRules, RequestFingerprint], bool], ...] = (
-    lambda signs, clues: _has_line(signs.headers, clues.headers),
-    lambda signs, clues: _has_line(signs.prompts, clues.system_prompt[:PROMPT_CHARACTERS]),
-    lambda signs, clues: bool(clues.tools) and any(map(set(clues.tools).issuperset, map(str.split, signs.tools))),
-    lambda signs, clues: not clues.tools and bool(match_start(signs.openings, clues.first_user_text)),
-    lambda signs, clues: _has_line(signs.endings, clues.last_user_text),
+def _matches_tools(rules: MatchRules, fingerprint: RequestFingerprint) -> bool:
+    offered = set(fingerprint.tools)
+    return bool(offered) and any(offered.issuperset(tool_set.split()) for tool_set in rules.tool_sets)
+
+
+def _matches_first_user_text(rules: MatchRules, fingerprint: RequestFingerprint) -> bool:
+    """Test only a request without tools. Otherwise what a person typed could name the agent."""
+    return not fingerprint.tools and bool(match_start(rules.first_user_texts, fingerprint.first_user_text))
+
+
+def _matches_last_user_text(rules: MatchRules, fingerprint: RequestFingerprint) -> bool:
+    return _has_line_starting(rules.last_user_texts, fingerprint.last_user_text)
+
+
+# These are in order from the most telling to the least.
+_MATCHERS = (
+    _matches_headers,
+    _matches_system_prompt,
+    _matches_tools,
+    _matches_first_user_text,
+    _matches_last_user_text,
 )
 
 
-def shows(signs: MatchRules, clues: RequestFingerprint) -> bool:
-    return signs != _NO_SIGNS and any(test(signs, clues) for test in _TESTS)
+class AgentDetector:
+    """Chooses among profiles by the most telling kind of rule that any of them matches."""
 
-
-class Recogniser:
     def __init__(self, profiles: Iterable[Profile]) -> None:
         self._profiles = list(profiles)
-        kinds = zip(*(astuple(profile.signs) for profile in self._profiles), strict=True)
-        self._anyones = MatchRules(*(tuple(chain(*kind)) for kind in kinds))  # spares asking each profile in turn
+        # One test of all profiles' rules together spares testing each profile in turn.
+        self._all_rules = _combine_rules([profile.match_rules for profile in self._profiles])
 
-    def sender(self, clues: RequestFingerprint) -> Profile | None:
-        test = next((test for test in _TESTS if test(self._anyones, clues)), None)
-        matching = [profile for profile in self._profiles if test(profile.signs, clues)] if test else []
-        # Many agents have tools named `read` and `bash`, so one with further tools of its own is preferred.
-        return max(matching, key=lambda profile: len(profile.tools.keys() & clues.tools), default=None)
-
-
-def is_client_compaction(profile: Profile, clues: RequestFingerprint) -> bool:
-    """Whether the agent is asking the model for a summary of its history."""
-    return profile.compaction is not None and shows(profile.compaction.call, clues)
+    def detect(self, fingerprint: RequestFingerprint) -> Profile | None:
+        """Return the profile of the agent that sent a request, or None if no profile matches."""
+        for matcher in _MATCHERS:
+            if matcher(self._all_rules, fingerprint):
+                candidates = [profile for profile in self._profiles if matcher(profile.match_rules, fingerprint)]
+                # Many agents have tools named `read` and `bash`, so the profile that knows more of the tools wins.
+                return max(candidates, key=lambda profile: len(profile.tools.keys() & fingerprint.tools), default=None)
+        return None
 
 
-def detect_purpose(profile: Profile, clues: RequestFingerprint) -> Purpose:
-    lacks_tools = profile.always_has_tools and not clues.tools
-    if lacks_tools or shows(profile.side_call, clues) or is_client_compaction(profile, clues):
+def detect_purpose(profile: Profile, fingerprint: RequestFingerprint) -> Purpose:
+    """Return whether a request belongs to the main thread, to a sub-agent, or to a side call."""
+    if profile.always_has_tools and not fingerprint.tools:
         return Purpose.SIDE
-    return Purpose.SUB_AGENT if shows(profile.sub_agent, clues) else Purpose.MAIN
+    if _matches(profile.side_call, fingerprint) or is_client_compaction(profile, fingerprint):
+        return Purpose.SIDE
+    if _matches(profile.sub_agent, fingerprint):
+        return Purpose.SUB_AGENT
+    return Purpose.MAIN
 
 
-def client_compaction_limit(profile: Profile, clues: RequestFingerprint, model: str, window: int | None) -> int | None:
-    """The size of a prompt at which the agent compacts by itself, given its model's real window."""
-    own, signs = profile.compaction, profile.signs
-    if own is None:
+def is_client_compaction(profile: Profile, fingerprint: RequestFingerprint) -> bool:
+    """Return whether the agent is asking the model for a summary of its history."""
+    return profile.compaction is not None and _matches(profile.compaction.summary_request, fingerprint)
+
+
+def client_compaction_limit(
+    profile: Profile, fingerprint: RequestFingerprint, model: str, window: int | None
+) -> int | None:
+    """Return the prompt size at which the sender of a request compacts by itself, given the model's real window."""
+    if profile.compaction is None:
         return None
-    if own.window and not _has_line(signs.headers, clues.headers):  # another program, with the same prompt or tools
+    # Another program may use the same prompt or tools, so an assumed window needs the agent's own headers.
+    if profile.compaction.window and not _matches_headers(profile.match_rules, fingerprint):
         return None
-    return compaction_threshold(own, model, window, clues.headers)
+    return compaction_threshold(profile.compaction, model, window, fingerprint.headers)
 
 
-def compaction_threshold(own: ClientCompaction, model: str, window: int | None, headers: str = "") -> int | None:
-    exceptions = (size for pattern, size in own.windows if re.search(pattern, f"{model}\n{headers}"))
-    assumed = next(exceptions, own.window or window)
-    if not assumed:
+def compaction_threshold(compaction: ClientCompaction, model: str, window: int | None, headers: str = "") -> int | None:
+    """Return the prompt size at which an agent compacts with this model, or None if that cannot be told."""
+    assumed_window = compaction.window or window
+    for pattern, exceptional_window in compaction.windows:
+        if re.search(pattern, f"{model}\n{headers}"):
+            assumed_window = exceptional_window
+            break
+    if not assumed_window or assumed_window < MIN_WINDOW_TO_RESERVE_RATIO * compaction.reserve:
         return None
-    # With a reserve near the whole window, an agent would compact on every call: it cannot know so small a window.
-    return int(own.share * assumed) - own.reserve if assumed >= 4 * own.reserve else None
+    return int(compaction.share * assumed_window) - compaction.reserve
+
+
+def _matches(rules: MatchRules, fingerprint: RequestFingerprint) -> bool:
+    return rules != _NO_RULES and any(matcher(rules, fingerprint) for matcher in _MATCHERS)
+
+
+def _combine_rules(rule_sets: list[MatchRules]) -> MatchRules:
+    """Return rules that match whatever any of these do."""
+    combined = {}
+    for rule_field in fields(MatchRules):
+        combined[rule_field.name] = tuple(rule for rules in rule_sets for rule in getattr(rules, rule_field.name))
+    return MatchRules(**combined)
+
+
+def _has_line_starting(patterns: Patterns, text: str) -> bool:
+    return bool(patterns and text and _compile_line_start(patterns).search(f"\n{text}"))
+
+
+@cache
+def _compile_line_start(patterns: Patterns) -> re.Pattern[str]:
+    """Compile patterns to follow a newline, which is found far faster than `^` is."""
+    return re.compile(f"\n(?:{'|'.join(patterns)})", re.MULTILINE)

@@ -1,4 +1,7 @@
-"""What Onward knows about one agent. A profile is data: the code that reads it is in `transcript`."""
+"""The description of one agent, and the functions that match its patterns against text.
+
+A pattern is the source of a regular expression. Patterns come in tuples, of which any one may match.
+"""
 
 from __future__ import annotations
 
@@ -7,133 +10,216 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
-from onward.agents.tools import ToolSpecs
+from onward.agents.tools import ToolSpec, ToolSpecs
+
+Patterns = tuple[str, ...]
+
+END_SEARCH_CHARACTERS = 80  # A marker at the end of a text is looked for in this many of its last characters.
+_NEVER_MATCHES = "(?!)"
 
 
 @dataclass(frozen=True, eq=False)
 class HarnessMarkers:
-    """How an agent marks the text that it, and not a person or a tool, puts into a message."""
+    """How an agent's harness marks the text that it, and not a person or a tool, puts into a message."""
 
-    # The names of tags.
-    standing_tags: tuple[str, ...] = ()  # in force until a newer block with the same tag comes
-    event_tags: tuple[str, ...] = ()  # report one event, or hold what a file or a command gave
-    reminder_tags: tuple[str, ...] = ()  # either of those, depending on what the text is about
-    inline_tags: tuple[str, ...] = ()  # the harness's own even at the end of a person's line
-    summary_tags: tuple[str, ...] = ()  # hold the client's own compaction
-    command_tags: tuple[str, ...] = ()  # hold a slash command's name
-    argument_tags: tuple[str, ...] = ()  # hold what a person typed after it
-    template_tags: tuple[str, ...] = ()  # hold the text that it expands to
-    query_tags: tuple[str, ...] = ()  # wrap the whole of what a person typed
-    # Standing tags of which many are in force at once, and how many characters tell one from another.
+    # The names of XML-like tags, by what a block in such a tag holds.
+
+    # Context that is in force until a newer block with the same tag comes.
+    standing_tags: tuple[str, ...] = ()
+    # The report of one event, or what a file or a command gave.
+    event_tags: tuple[str, ...] = ()
+    # Either standing context or an event, depending on what the text is about.
+    reminder_tags: tuple[str, ...] = ()
+    # Text that is the harness's own even when it stands at the end of a person's line.
+    inline_tags: tuple[str, ...] = ()
+    # The summary from the client's own compaction.
+    summary_tags: tuple[str, ...] = ()
+    # A slash command's name, what a person typed after it, and the text that it expands to.
+    command_tags: tuple[str, ...] = ()
+    argument_tags: tuple[str, ...] = ()
+    template_tags: tuple[str, ...] = ()
+    # The whole of what a person typed.
+    query_tags: tuple[str, ...] = ()
+    # Standing tags of which many blocks are in force at once, each with how many characters tell two blocks apart.
     distinct_tags: tuple[tuple[str, int], ...] = ()
 
-    # Patterns for how a whole text opens.
-    instructions: tuple[str, ...] = ()  # project instructions and the like
-    summaries: tuple[str, ...] = ()  # the client's own compaction
-    outputs: tuple[str, ...] = ()  # the output of a tool
-    headings: tuple[str, ...] = ()  # announce a tool's result, here or in the next part; the group names the tool
-    noise: tuple[str, ...] = ()  # says nothing
-    nudges: tuple[str, ...] = ()  # "go on": kept, since a person may have typed it, but never the request
-    user_replies: tuple[str, ...] = ()  # a person's words, in a part of their own among tool results
-    local_commands: tuple[str, ...] = ()  # stand next to a slash command that asks nothing of the model
-    expanded_commands: tuple[str, ...] = ()  # a slash command whose template is the next text
-    skill_launches: tuple[str, ...] = ()  # a result after which the skill's text comes as the user's
-    denials: tuple[str, ...] = ()  # the result of a call that the user refused
-    approvals: tuple[str, ...] = ()  # that of a call which the user allowed with a remark
+    # Patterns for how a whole text begins, by what that text is.
 
-    # Other patterns.
-    instructions_ends: tuple[str, ...] = ()  # after which the person's words may follow
-    output_ends: tuple[str, ...] = ()
-    attached_files: tuple[str, ...] = ()  # inside a system message, introduces a file that the harness has read
-    label_ends: tuple[str, ...] = ()  # end an output, but also the task
-    denial_reasons: tuple[str, ...] = ()  # inside a refusal, introduces the person's reason
-    relayed_user_text: tuple[str, ...] = ()  # inside a reminder, introduces a person's words
+    # Project instructions and the like.
+    instructions: Patterns = ()
+    # The summary from the client's own compaction.
+    summaries: Patterns = ()
+    # The output of a tool, sent under the user's role.
+    outputs: Patterns = ()
+    # A heading for a tool result in this part or the next. The pattern's group names the tool.
+    headings: Patterns = ()
+    # Text that says nothing.
+    noise: Patterns = ()
+    # A request to go on. It is kept, since a person may have typed it, but it is never taken for the current request.
+    nudges: Patterns = ()
+    # A person's words, in a part of their own among tool results.
+    user_replies: Patterns = ()
+    # Text next to a slash command that asks nothing of the model.
+    local_commands: Patterns = ()
+    # A slash command whose template is the next text.
+    expanded_commands: Patterns = ()
+    # A tool result after which a skill's text comes under the user's role.
+    skill_launches: Patterns = ()
+    # The result of a tool call that the user denied.
+    denials: Patterns = ()
+    # The result of a tool call that the user allowed with a remark.
+    approvals: Patterns = ()
 
-    # Patterns for what the harness reports about a call. Each is anchored to one end of the result.
-    exit_statuses: tuple[str, ...] = ()  # the group holds a command's exit status
-    errors: tuple[str, ...] = ()  # the call failed, for APIs that have no error flag
-    background_jobs: tuple[str, ...] = ()  # the work goes on; the group holds the id by which to ask about it
+    # Patterns for a place within a text.
+
+    # The end of project instructions, after which a person's words may follow.
+    instructions_ends: Patterns = ()
+    # The end of a tool's output.
+    output_ends: Patterns = ()
+    # An ending, such as a shell prompt, that follows a tool's output but also follows the task.
+    label_ends: Patterns = ()
+    # Within a system message, the words that introduce a file which the harness has read.
+    attached_files: Patterns = ()
+    # Within a denial, the words that introduce the person's reason.
+    denial_reasons: Patterns = ()
+    # Within a reminder, the words that introduce something which a person typed.
+    relayed_user_text: Patterns = ()
+
+    # Patterns for what the harness reports about a tool call. Each is anchored to one end of the result.
+
+    # The pattern's group holds a command's exit status.
+    exit_statuses: Patterns = ()
+    # The tool call failed. This serves for APIs that have no error flag.
+    errors: Patterns = ()
+    # The work goes on in the background. The pattern's group holds the id by which to ask about it.
+    background_jobs: Patterns = ()
 
     @cached_property
     def tags(self) -> frozenset[str]:
-        commands = (*self.command_tags, *self.argument_tags, *self.template_tags)
-        return frozenset((*self.standing_tags, *self.event_tags, *self.reminder_tags, *self.summary_tags, *commands))
+        """The names of all tags whose blocks the harness writes."""
+        return frozenset(
+            self.standing_tags
+            + self.event_tags
+            + self.reminder_tags
+            + self.summary_tags
+            + self.command_tags
+            + self.argument_tags
+            + self.template_tags
+        )
 
     @cached_property
     def opening_tag_pattern(self) -> re.Pattern[str]:
-        """Finds the opening tag of a block."""
+        """A pattern for the opening tag of any such block. Its groups are the tag's name and its attributes."""
         return re.compile(f"<({_any_of(sorted(self.tags))})( [^<>\\n]{{0,200}})?>")
-
-
-def match_start(patterns: tuple[str, ...], text: str) -> re.Match[str] | None:
-    """Anchored, so that a file or a web page that merely quotes a mark does not bear it."""
-    return re.match(rf"\s{{0,20}}(?:{_any_of(patterns)})", text) if patterns else None
-
-
-def matches_end(patterns: tuple[str, ...], text: str) -> bool:
-    return bool(re.search(rf"(?:{_any_of(patterns)})\s*$", text[-80:]))
-
-
-def search_any(patterns: tuple[str, ...], text: str) -> re.Match[str] | None:
-    return re.search(_any_of(patterns), text)
-
-
-def _any_of(patterns: Iterable[str]) -> str:
-    return "|".join(patterns) or "(?!)"
 
 
 @dataclass(frozen=True)
 class MatchRules:
-    """What shows that a request is of some kind. Any one is enough."""
+    """Rules that recognise a kind of request. A request matches if any one rule does.
 
-    headers: tuple[str, ...] = ()  # patterns for how a line `name: value` opens
-    prompts: tuple[str, ...] = ()  # patterns for how a line near the start of the system prompt opens
-    tools: tuple[str, ...] = ()  # each a set of names, with spaces between, that are all on offer
-    openings: tuple[str, ...] = ()  # patterns for how the first user message opens
-    endings: tuple[str, ...] = ()  # patterns for how a line of the last user message opens
+    Attributes:
+        headers: Patterns for how a header begins, written as `name: value` with the name in lower case.
+        system_prompts: Patterns for how a line near the start of the system prompt begins.
+        tool_sets: Sets of tool names, each written with spaces between, that are all on offer.
+        first_user_texts: Patterns for how the first user message begins.
+        last_user_texts: Patterns for how a line of the last user message begins.
+    """
+
+    headers: Patterns = ()
+    system_prompts: Patterns = ()
+    tool_sets: tuple[str, ...] = ()
+    first_user_texts: Patterns = ()
+    last_user_texts: Patterns = ()
 
 
 @dataclass(frozen=True)
 class ClientCompaction:
-    """When an agent compacts its history itself: at `share` of the window that it assumes, less `reserve`."""
+    """How an agent compacts its history by itself. It does so at `share` of the window, less `reserve`.
 
-    call: MatchRules = MatchRules()  # of its request for a summary
+    Attributes:
+        summary_request: Recognises the agent's request for a summary.
+        share: The share of the window at which the agent compacts.
+        reserve: The tokens that the agent keeps free besides.
+        window: The window that the agent assumes, or None if it goes by the model's real one.
+        windows: Exceptions to `window`. Each pattern is searched for in the model's id, followed by the header lines.
+        models: For an agent that assumes a window, a pattern for the ids of the models that it is used with.
+        instruction_tokens: The size of its request for a summary. This is given only for an agent that has been
+            measured to add that request to its cached history, and to keep only the summary and the newest step.
+            With None, the cost of its compaction is unknown.
+    """
+
+    summary_request: MatchRules = MatchRules()
     share: float = 1.0
-    reserve: int = 0  # tokens
-    window: int | None = None  # None: the model's real one
-    windows: tuple[tuple[str, int], ...] = ()  # exceptions, by a pattern to find in the model's id or the headers
-    models: str = ""  # a pattern for the ids of those that it is used with, where it assumes a window
-    # The size of its request for a summary, for an agent that has been measured to add that request to its cached
-    # history, and to keep only the summary and the newest step. With None, the cost of its compaction is unknown.
+    reserve: int = 0
+    window: int | None = None
+    windows: tuple[tuple[str, int], ...] = ()
+    models: str = ""
     instruction_tokens: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
+    """All that Onward knows about one agent.
+
+    Attributes:
+        name: The agent's name in events and in the inspector.
+        session_headers: The headers that name its session, each with a rank. Of several in one request the lowest rank
+            wins, so the ranks are a stored format.
+        markers: How its harness marks injected text.
+        tools: What each of its tools does.
+        match_rules: Recognises any request from this agent.
+        sub_agent: Recognises a request from one of its sub-agents.
+        thread_header: The header that tells the sub-agents of a session apart.
+        side_call: Recognises a request for a title, a suggestion and the like.
+        always_has_tools: Whether it offers tools on every ordinary request, so that one without any is a side call.
+        masks_results: Whether it replaces old tool results with notes. Its checkpoints must still match after that.
+        compaction: How it compacts by itself, if it is known to.
+    """
+
     name: str
-    # Headers that name its session. Of several in one request, the lowest rank wins; the ranks are a stored format.
     session_headers: Mapping[bytes, int] = field(default_factory=dict)
     markers: HarnessMarkers = field(default_factory=HarnessMarkers)
     tools: ToolSpecs = field(default_factory=dict)
-    signs: MatchRules = MatchRules()
+    match_rules: MatchRules = MatchRules()
     sub_agent: MatchRules = MatchRules()
-    thread_header: str = ""  # tells a session's sub-agents apart
-    side_call: MatchRules = MatchRules()  # for a title, a suggestion and the like
-    always_has_tools: bool = False  # so that a call without any is a side call
-    masks_results: bool = False  # with notes, once they are old; that must not part a history from its checkpoints
+    thread_header: str = ""
+    side_call: MatchRules = MatchRules()
+    always_has_tools: bool = False
+    masks_results: bool = False
     compaction: ClientCompaction | None = None
 
 
-def merged(name: str, profiles: Iterable[Profile]) -> Profile:
-    """One profile that knows all that these do."""
+def merge_profiles(name: str, profiles: Iterable[Profile]) -> Profile:
+    """Return one profile with the session headers, markers and tools of all of these."""
     profiles = list(profiles)
-    marks = {
-        each.name: tuple(dict.fromkeys(mark for profile in profiles for mark in getattr(profile.markers, each.name)))
-        for each in fields(HarnessMarkers)
-    }
-    return Profile(
-        name,
-        {header: rank for profile in profiles for header, rank in profile.session_headers.items()},
-        HarnessMarkers(**marks),
-        {tool: shape for profile in profiles for tool, shape in profile.tools.items()},
-    )
+    session_headers: dict[bytes, int] = {}
+    tools: dict[str, ToolSpec] = {}
+    for profile in profiles:
+        session_headers.update(profile.session_headers)
+        tools.update(profile.tools)
+    markers = {}
+    for marker_field in fields(HarnessMarkers):
+        values = (value for profile in profiles for value in getattr(profile.markers, marker_field.name))
+        markers[marker_field.name] = tuple(dict.fromkeys(values))
+    return Profile(name, session_headers, HarnessMarkers(**markers), tools)
+
+
+def match_start(patterns: Patterns, text: str) -> re.Match[str] | None:
+    """Match any of the patterns at the start of a text, so that a file which merely quotes a marker does not match."""
+    if not patterns:
+        return None
+    return re.match(rf"\s{{0,20}}(?:{_any_of(patterns)})", text)
+
+
+def matches_end(patterns: Patterns, text: str) -> bool:
+    """Return whether a text ends in any of the patterns."""
+    return bool(re.search(rf"(?:{_any_of(patterns)})\s*$", text[-END_SEARCH_CHARACTERS:]))
+
+
+def search_any(patterns: Patterns, text: str) -> re.Match[str] | None:
+    """Return the first place in a text where any of the patterns matches."""
+    return re.search(_any_of(patterns), text)
+
+
+def _any_of(patterns: Iterable[str]) -> str:
+    return "|".join(patterns) or _NEVER_MATCHES

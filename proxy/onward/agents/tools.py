@@ -1,4 +1,4 @@
-"""What a tool does. Agents give the same few acts many names."""
+"""What a tool does. Agents give many names to the same few actions, so each name is mapped to a `ToolKind`."""
 
 from __future__ import annotations
 
@@ -8,34 +8,46 @@ from enum import StrEnum
 
 
 class ToolKind(StrEnum):
-    READ = "read"
-    EDIT = "edit"
-    RUN = "run"
-    TODO = "todo"  # sends a list of to-dos, or one change to it
-    AGENT = "agent"
-    SKILL = "skill"
-    POLL = "poll"  # asks after a background task or a sub-agent
-    STOP = "stop"  # ends one
-    SEARCH = "search"  # looks through files, and changes none
-    FETCH = "fetch"  # brings a page or a document from elsewhere
-    ASK = "ask"  # puts a question to the user, whose answer is its result
-    PLAN = "plan"  # puts a plan to the user
-    NOTHING = "nothing"
+    """The action that a tool performs. The values are those of `does` in the settings."""
+
+    READ = "read"  # It reads a file.
+    EDIT = "edit"  # It writes or changes a file.
+    RUN = "run"  # It runs a shell command.
+    TODO = "todo"  # It sends a list of to-dos, or one change to that list.
+    AGENT = "agent"  # It starts a sub-agent.
+    SKILL = "skill"  # It loads a skill's instructions.
+    POLL = "poll"  # It asks about a background task or a sub-agent.
+    STOP = "stop"  # It ends a background task or a sub-agent.
+    SEARCH = "search"  # It looks through files, and changes none.
+    FETCH = "fetch"  # It brings a page or a document from elsewhere.
+    ASK = "ask"  # It puts a question to the user, whose answer is its result.
+    PLAN = "plan"  # It puts a plan to the user.
+    NOTHING = "nothing"  # It does nothing that Onward has to track.
 
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """What is known about one tool.
+
+    Attributes:
+        kind: What the tool does.
+        subject_argument: The argument that holds its path, command or query, if that has none of the usual names.
+        background: Whether it returns before the work is done, without being asked to.
+        ends_turn: Whether it hands the turn back, so that the user's answer is a new request.
+        is_guess: Whether `kind` was only inferred from the tool's name and arguments.
+    """
+
     kind: ToolKind
-    subject_argument: str = ""  # the argument that holds the subject, where it is none of the usual ones
-    background: bool = False  # returns before the work is done, without being asked to
-    ends_turn: bool = False  # hands the turn back, so that what the user answers is a new request
-    is_guess: bool = False  # from its name and arguments
+    subject_argument: str = ""
+    background: bool = False
+    ends_turn: bool = False
+    is_guess: bool = False
 
 
-ToolSpecs = Mapping[str, ToolSpec]  # by the tool's name
+ToolSpecs = Mapping[str, ToolSpec]  # The key is the tool's name.
 
-# For each value of `does` in configuration, the key that names its argument.
-_SETTINGS = {
+# For each value of `does` in a `[tools.NAME]` table, the setting that names the tool's subject argument.
+_ARGUMENT_SETTINGS = {
     "read": "path",
     "edit": "path",
     "run": "command",
@@ -50,29 +62,31 @@ _SETTINGS = {
 }
 
 
-def tool_specs(**names: str) -> dict[str, ToolSpec]:
-    """`shapes(read="Read View", run="Bash")`: for each act, the names of the tools that do it."""
-    return {name: ToolSpec(ToolKind(does)) for does, listed in names.items() for name in listed.split()}
+def tool_specs(**names_by_kind: str) -> dict[str, ToolSpec]:
+    """Build plain specs from the names of the tools of each kind, as in `tool_specs(read="Read View", run="Bash")`."""
+    return {name: ToolSpec(ToolKind(kind)) for kind, names in names_by_kind.items() for name in names.split()}
 
 
 def parse_tool_settings(tables: Mapping[str, object]) -> ToolSpecs:
-    """From the `[tools.NAME]` tables of the settings. Raises ValueError."""
-    return {name: _configured(f"tools.{name}", table) for name, table in tables.items()}
+    """Read the `[tools.NAME]` tables of the settings. Raises ValueError with a message for the user."""
+    return {name: _parse_tool_table(f"tools.{name}", table) for name, table in tables.items()}
 
 
-def _configured(where: str, table: object) -> ToolSpec:
+def _parse_tool_table(table_name: str, table: object) -> ToolSpec:
     if not isinstance(table, Mapping):
-        raise ValueError(f'{where} must be a table such as {{does = "edit"}}, not {table!r}')
-    if unknown := [key for key in table if key not in ("does", *_SETTINGS.values())]:
-        known = ", ".join(dict.fromkeys(filter(None, _SETTINGS.values())))
-        raise ValueError(f"{where}.{unknown[0]} is not a setting; use does, {known}")
-    does = table.get("does")
-    if not isinstance(does, str) or does not in _SETTINGS:
-        found = "is missing" if does is None else f"cannot be {does!r}"
-        raise ValueError(f"{where}.does {found}; use one of {', '.join(_SETTINGS)}")
+        raise ValueError(f'{table_name} must be a table such as {{does = "edit"}}, not {table!r}')
+    known_settings = list(dict.fromkeys(filter(None, _ARGUMENT_SETTINGS.values())))
+    for key in table:
+        if key != "does" and key not in known_settings:
+            raise ValueError(f"{table_name}.{key} is not a setting; use does, {', '.join(known_settings)}")
+    kind = table.get("does")
+    if not isinstance(kind, str) or kind not in _ARGUMENT_SETTINGS:
+        problem = "is missing" if kind is None else f"cannot be {kind!r}"
+        raise ValueError(f"{table_name}.does {problem}; use one of {', '.join(_ARGUMENT_SETTINGS)}")
+    argument_setting = _ARGUMENT_SETTINGS[kind]
     for key, value in table.items():
-        if key not in ("does", _SETTINGS[does]):
-            raise ValueError(f'{where}.{key} does not apply when does = "{does}"')
+        if key not in ("does", argument_setting):
+            raise ValueError(f'{table_name}.{key} does not apply when does = "{kind}"')
         if not isinstance(value, str) or not value:
-            raise ValueError(f"{where}.{key} must be the name of an argument, not {value!r}")
-    return ToolSpec(ToolKind(does), table.get(_SETTINGS[does], ""))
+            raise ValueError(f"{table_name}.{key} must be the name of an argument, not {value!r}")
+    return ToolSpec(ToolKind(kind), subject_argument=table.get(argument_setting, ""))

@@ -1,70 +1,93 @@
-"""aider. Its `.env` files beat the real environment, and `--set-env` beats those files."""
+"""The launcher for aider, which calls providers through LiteLLM.
+
+aider's `.env` files override the real environment, and its `--set-env` flag overrides those files.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
 
-from onward.json_codec import get_list
-from onward.launchers.base import (
-    AgentUpstream,
-    LaunchEnv,
-    Launcher,
-    LaunchPlan,
-    merged,
-    no_proxy_variables,
-    read_config,
-)
-from onward.launchers.hosted import with_credentials
+from onward.launchers.base import AgentUpstream, LaunchEnv, Launcher, LaunchPlan, no_proxy_variables
+from onward.launchers.config_files import Config, read_configs
+from onward.launchers.hosted import providers_with_keys
 
-ROOMY = 1_000_000  # tokens of chat, past which it would summarise
+MAX_CHAT_HISTORY_TOKENS = 1_000_000  # aider summarises its own history past this, so it is set out of reach.
+# LiteLLM reads NAME_API_BASE for any provider. For these it reads NAME_BASE_URL first.
+_PROVIDERS_WITH_BASE_URL = ("openai", "anthropic")
+# Each of these options sets the variable of the same name.
+_VARIABLE_OPTIONS = ("openai-api-key", "anthropic-api-key", "openai-api-base")
 
 
-def _variables(around: LaunchEnv) -> dict[str, str]:
-    """As LiteLLM will see them."""
-    folders = (around.home, around.project[0], around.cwd)
-    configs = [*(folder / ".aider.conf.yml" for folder in folders), around.cwd / around.option("-c", "--config")]
-    files = [around.home / ".aider/oauth-keys.env", *(folder / ".env" for folder in folders)]
-    files.append(around.cwd / around.option("--env-file"))
-    config, variables = merged(map(read_config, configs)), merged([dict(around.environment), *map(read_config, files)])
+class AiderLauncher(Launcher):
+    """Starts aider. Its upstreams are named by provider."""
 
-    def values(name: str) -> list[str]:
-        given = around.split(f"--{name}")[0] or variables.get(f"AIDER_{name.upper().replace('-', '_')}")
-        given = given or config.get(name) or []
-        return [str(each) for each in get_list({name: given}, name) or [given] if each]
+    command = "aider"
+    advice = "Give it an API key, or set OPENAI_API_BASE."
+    resume_arguments = "--restore-chat-history"
 
-    variables.update(each.partition("=")[::2] for each in values("set-env"))
-    variables.update((f"{each.partition('=')[0].strip().upper()}_API_KEY", "set") for each in values("api-key"))
-    for name in ("openai-api-key", "anthropic-api-key", "openai-api-base"):
-        variables.update((name.upper().replace("-", "_"), value) for value in values(name))
-    return variables
+    def read_variables(self, env: LaunchEnv) -> dict[str, str]:
+        """Return the variables as LiteLLM will see them, after aider's `.env` files and options."""
+        directories = (env.home, env.project_root, env.cwd)
+        config_files = [directory / ".aider.conf.yml" for directory in directories]
+        config = read_configs([*config_files, env.cwd / env.last_flag_value("-c", "--config")])
+        env_files = [env.home / ".aider/oauth-keys.env", *(directory / ".env" for directory in directories)]
+        variables = {**env.environment, **read_configs([*env_files, env.cwd / env.last_flag_value("--env-file")])}
+
+        for assignment in _option_values("set-env", env, variables, config):
+            name, _, value = assignment.partition("=")
+            variables[name] = value
+        for assignment in _option_values("api-key", env, variables, config):
+            provider = assignment.partition("=")[0].strip()
+            variables[f"{provider.upper()}_API_KEY"] = "set"  # Only the key's presence matters here.
+        for option in _VARIABLE_OPTIONS:
+            for value in _option_values(option, env, variables, config):
+                variables[_variable_name(option)] = value
+        return variables
+
+    def find_upstreams(self, env: LaunchEnv) -> dict[str, AgentUpstream]:
+        """Return each provider that has a key or a base URL."""
+        variables = self.read_variables(env)
+        urls = providers_with_keys(variables)
+        for provider in ("openai", "anthropic", "lm_studio", *urls):
+            for name in _base_url_variables(provider):
+                if variables.get(name):
+                    urls[provider] = variables[name]
+                    break
+        return {provider: AgentUpstream(url) for provider, url in urls.items()}
+
+    def plan_launch(self, env: LaunchEnv, urls: Mapping[str, str], scratch_dir: Path) -> LaunchPlan:
+        """Set the base URLs as variables, and also as flags where one of aider's files would override them."""
+        effective = self.read_variables(env)
+        variables = {name: url for provider, url in urls.items() for name in _base_url_variables(provider)}
+        variables |= no_proxy_variables(effective)
+        # Any `--set-env` flag hides the `set-env` entries of aider's configuration file, so it is used only if needed.
+        flags = [
+            f"--set-env={name}={value}"
+            for name, value in variables.items()
+            if name != "OPENAI_API_BASE" and effective.get(name) != env.environment.get(name)
+        ]
+        if "openai" in urls:
+            flags.append(f"--openai-api-base={urls['openai']}")
+        arguments = list(env.arguments)
+        end_of_flags = arguments.index("--") if "--" in arguments else len(arguments)
+        arguments[end_of_flags:end_of_flags] = flags
+        return LaunchPlan([f"--max-chat-history-tokens={MAX_CHAT_HISTORY_TOKENS}", *arguments], variables)
 
 
-def _upstreams(around: LaunchEnv) -> dict[str, AgentUpstream]:
-    variables = _variables(around)
-    urls = with_credentials(variables)
-    for name in ("openai", "anthropic", "lm_studio", *urls):
-        if (given := variables.get(f"{name.upper()}_BASE_URL") if name in ("openai", "anthropic") else None) or (
-            given := variables.get(f"{name.upper()}_API_BASE")
-        ):
-            urls[name] = given
-    return {name: AgentUpstream(url) for name, url in urls.items()}
+def _option_values(option: str, env: LaunchEnv, variables: Mapping[str, str], config: Config) -> list[str]:
+    """Return the values of one of aider's options: from its flag, else its variable, else its configuration file."""
+    given = env.flag_values(f"--{option}") or variables.get(f"AIDER_{_variable_name(option)}") or config.get(option)
+    values = given if isinstance(given, list) else [given]
+    return [str(value) for value in values if value]
 
 
-def _point(around: LaunchEnv, urls: Mapping[str, str], _: Path) -> LaunchPlan:
-    variables = {f"{name.upper()}_API_BASE": url for name, url in urls.items()}
-    variables |= {f"{name.upper()}_BASE_URL": urls[name] for name in ("openai", "anthropic") if name in urls}
-    variables |= no_proxy_variables(_variables(around))
-    # A `--set-env` of ours would hide those in its configuration file, so it is given only against a `.env` file.
-    before = _variables(around)
-    overridden = [name for name in variables if before.get(name) != around.environment.get(name)]
-    ours = [f"--set-env={name}={variables[name]}" for name in overridden if name != "OPENAI_API_BASE"]
-    ours += [f"--openai-api-base={urls['openai']}"] if "openai" in urls else []
-    end = around.arguments.index("--") if "--" in around.arguments else len(around.arguments)
-    theirs = around.arguments
-    return LaunchPlan([f"--max-chat-history-tokens={ROOMY}", *theirs[:end], *ours, *theirs[end:]], variables)
+def _variable_name(option: str) -> str:
+    return option.upper().replace("-", "_")
 
 
-LAUNCHER = Launcher(
-    "aider", _upstreams, _point, "Give it an API key, or set OPENAI_API_BASE.", _variables, "--restore-chat-history"
-)
+def _base_url_variables(provider: str) -> list[str]:
+    """Return the variables from which LiteLLM takes a provider's base URL, in the order that it tries them."""
+    if provider in _PROVIDERS_WITH_BASE_URL:
+        return [f"{provider.upper()}_BASE_URL", f"{provider.upper()}_API_BASE"]
+    return [f"{provider.upper()}_API_BASE"]

@@ -1,168 +1,184 @@
-"""What a launcher is given, and what it gives back."""
+"""The interface of a launcher: what it is given, and what it returns."""
 
 from __future__ import annotations
 
-import contextlib
-import io
-import json
 import shutil
 import subprocess
-import tomllib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
-import dotenv
-import json5
-import yaml
-
-from onward.errors import SettingError
-from onward.files import read_text
-
-Config = dict[str, Any]
-ASKING_SECONDS = 20
+COMMAND_TIMEOUT_SECONDS = 20  # An agent's own command may be slow to start, but must not hang the launch.
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchEnv:
-    """All that the agent would have started with."""
+    """All that an agent would have started with, had the user run it directly.
+
+    Attributes:
+        arguments: The agent's command-line arguments.
+        environment: Its environment variables.
+        home: The user's home directory.
+        cwd: The working directory.
+        root: The directory under which machine-wide settings such as /etc lie. Only tests change it.
+    """
 
     arguments: Sequence[str]
     environment: Mapping[str, str]
     home: Path
     cwd: Path
-    root: Path = Path("/")  # of the machine's own settings
-
-    def ask(self, program: str, *arguments: str) -> str:
-        """What an agent's command prints; empty if it cannot be run."""
-        if found := shutil.which(program, path=self.environment.get("PATH", "")):
-            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                done = subprocess.run(
-                    [found, *arguments],
-                    env=self.environment,
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    timeout=ASKING_SECONDS,
-                )
-                return (done.stdout + done.stderr).decode(errors="replace")
-        return ""
+    root: Path = Path("/")
 
     def config_dir(self, variable: str, default: str) -> Path:
-        """The one that a variable names, or `default` under the home."""
+        """Return the directory that a variable names, or else `default` under the home directory."""
         return Path(self.environment.get(variable) or self.home / default).expanduser()
 
     @property
-    def project(self) -> list[Path]:
-        """The folders from the repository's root down to the current one."""
-        upwards = [self.cwd, *self.cwd.parents]
-        root = next((number for number, folder in enumerate(upwards) if (folder / ".git").exists()), 0)
-        return upwards[root::-1]
+    def cwd_and_parents(self) -> list[Path]:
+        """The working directory and every directory above it, nearest first."""
+        return [self.cwd, *self.cwd.parents]
 
-    def split(self, *flags: str) -> tuple[list[str], list[str]]:
-        """The values given to any of `flags`, and the other arguments."""
-        values, others, words = list[str](), list[str](), iter(self.arguments)
-        for word in words:
-            flag, equals, value = word.partition("=")
-            if word == "--":
-                others += [word, *words]
-            elif flag in flags:
-                values.append(value if equals else next(words, ""))
+    @property
+    def project_root(self) -> Path:
+        """The root of the enclosing Git repository, or the working directory if there is none."""
+        for directory in self.cwd_and_parents:
+            if (directory / ".git").exists():
+                return directory
+        return self.cwd
+
+    @property
+    def project_dirs(self) -> list[Path]:
+        """The directories from the project's root down to the working directory."""
+        upwards = self.cwd_and_parents
+        return upwards[upwards.index(self.project_root) :: -1]
+
+    def flag_values(self, *flags: str) -> list[str]:
+        """Return the values that the arguments give to any of these flags, in order."""
+        values, _ = self._partition_arguments(flags)
+        return values
+
+    def last_flag_value(self, *flags: str) -> str:
+        """Return the last value that the arguments give to any of these flags, or an empty string."""
+        values = self.flag_values(*flags)
+        return values[-1] if values else ""
+
+    def arguments_without(self, *flags: str) -> list[str]:
+        """Return the arguments without these flags and their values."""
+        _, others = self._partition_arguments(flags)
+        return others
+
+    def run_command(self, program: str, *arguments: str) -> str:
+        """Run one of the agent's own commands and return all that it prints, which is nothing if it cannot be run."""
+        executable = shutil.which(program, path=self.environment.get("PATH", ""))
+        if not executable:
+            return ""
+        try:
+            process = subprocess.run(
+                [executable, *arguments],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=COMMAND_TIMEOUT_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+        return (process.stdout + process.stderr).decode(errors="replace")
+
+    def _partition_arguments(self, flags: tuple[str, ...]) -> tuple[list[str], list[str]]:
+        """Separate the values of `flags`, given as `--flag value` or `--flag=value`, from all other arguments."""
+        values: list[str] = []
+        others: list[str] = []
+        remaining = iter(self.arguments)
+        for argument in remaining:
+            flag, equals_sign, value = argument.partition("=")
+            if argument == "--":
+                others += [argument, *remaining]
+            elif flag not in flags:
+                others.append(argument)
+            elif equals_sign:
+                values.append(value)
             else:
-                others.append(word)
+                values.append(next(remaining, ""))
         return values, others
-
-    def option(self, *flags: str) -> str:
-        return "".join(self.split(*flags)[0][-1:])
 
 
 @dataclass(frozen=True, slots=True)
 class AgentUpstream:
-    url: str  # the base URL that the agent would have used
-    is_login: bool = False  # it is called with a subscription's token
-    for_keys: str = ""  # where the same vendor takes API keys, if elsewhere
-    window: int | None = None  # as the agent's own settings give it
-    is_signed: bool = False  # for AWS
-    doubt: str = ""  # why the URL is not known
+    """An upstream that an agent would call.
+
+    Attributes:
+        url: The base URL that the agent would have used. It is empty if that is not known.
+        is_login: Whether the agent calls it with a subscription's token, and not with an API key.
+        api_key_upstream: Where the same vendor takes API keys, if that is not at `url`.
+        window: The model's window in tokens, if the agent's own settings give it.
+        is_aws_signed: Whether the agent signs its calls for AWS.
+        unknown_reason: Why `url` is not known or cannot be trusted, in which case the user has to name it.
+    """
+
+    url: str
+    is_login: bool = False
+    api_key_upstream: str = ""
+    window: int | None = None
+    is_aws_signed: bool = False
+    unknown_reason: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchPlan:
+    """How to start an agent so that it calls Onward.
+
+    Attributes:
+        arguments: The agent's whole list of arguments.
+        environment: The variables to add to its environment.
+        files: The content of Onward's own temporary files, to write before the agent starts.
+        files_after_exit: What to leave in those files if the agent's background work outlives the proxy.
+    """
+
     arguments: Sequence[str]
-    environment: Mapping[str, str] = field(default_factory=dict)  # what is added
-    files: Mapping[Path, str] = field(default_factory=dict)  # Onward's own, to write first
-    files_after_exit: Mapping[Path, str] = field(default_factory=dict)  # for those files, if work outlives the proxy
+    environment: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[Path, str] = field(default_factory=dict)
+    files_after_exit: Mapping[Path, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, slots=True)
-class Launcher:
-    command: str
-    find_upstreams: Callable[[LaunchEnv], Mapping[str, AgentUpstream]]  # by names of its own; raises SettingError
-    plan_launch: Callable[[LaunchEnv, Mapping[str, str], Path], LaunchPlan]  # from Onward's URL for each, and a folder
-    advice: str = ""  # for when no upstream is found
-    read_variables: Callable[[LaunchEnv], Mapping[str, str]] = lambda around: around.environment  # with its settings'
-    resume_arguments: str = "--continue"  # the arguments that go on with a session, whose name takes the place of {}
-    # Whether sessions that began after a time, or that have one of some names, still run in the background.
-    has_background_work: Callable[[LaunchEnv, float, Collection[str]], bool] = lambda around, since, names: False
+class Launcher(ABC):
+    """Knows how one agent chooses its upstreams, and how to override that choice for a single run."""
+
+    # The name of the agent's executable.
+    command: ClassVar[str]
+    # What to tell the user when no upstream is found.
+    advice: ClassVar[str] = ""
+    # The arguments that continue a session. The session's name takes the place of any `{}`.
+    resume_arguments: ClassVar[str] = "--continue"
+
+    @abstractmethod
+    def find_upstreams(self, env: LaunchEnv) -> Mapping[str, AgentUpstream]:
+        """Return the upstreams that the agent could call, under names of the launcher's choice. Raises SettingError."""
+
+    @abstractmethod
+    def plan_launch(self, env: LaunchEnv, urls: Mapping[str, str], scratch_dir: Path) -> LaunchPlan:
+        """Point the agent at Onward. `urls` holds Onward's base URL for each name from `find_upstreams`."""
+
+    def read_variables(self, env: LaunchEnv) -> Mapping[str, str]:
+        """Return the environment as the agent will see it, once it has applied its own settings files."""
+        return env.environment
+
+    def has_background_work(self, env: LaunchEnv, since: float, session_names: Collection[str]) -> bool:
+        """Return whether a session still runs in the background that began after `since` or has one of these names."""
+        return False
 
 
 def no_proxy_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    """A proxy elsewhere could not reach Onward, and must not be handed its calls in clear."""
-    exempt = variables.get("no_proxy") or variables.get("NO_PROXY") or ""
-    exempt = exempt if exempt == "*" else f"{exempt},127.0.0.1".lstrip(",")
-    return {"no_proxy": exempt, "NO_PROXY": exempt}
+    """Return NO_PROXY with loopback added. A proxy elsewhere could not reach Onward, and must not see its calls."""
+    hosts = variables.get("no_proxy") or variables.get("NO_PROXY") or ""
+    if hosts != "*":
+        hosts = f"{hosts},127.0.0.1".lstrip(",")
+    return {"no_proxy": hosts, "NO_PROXY": hosts}
 
 
-def with_proxy(variables: Mapping[str, str], url: object) -> dict[str, str]:
-    """For an agent whose settings may name one."""
-    return {**dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY") if url else (), str(url)), **variables}
-
-
-def read_config(path: Path) -> Config:
-    """A file of settings, by its suffix; empty if there is none. One that cannot be read might name the upstream."""
-    if not path.is_file():
-        return {}
-    try:
-        text = read_text(path)
-    except ValueError as error:
-        raise SettingError(f"Cannot read {path}: {error}.") from None
-    return parse_config(text, path.suffix or path.name, str(path))
-
-
-def parse_config(text: str, suffix: str, where: str) -> Config:
-    parsers: dict[str, Callable[[str], Any]] = {".toml": tomllib.loads, ".yml": yaml.safe_load, ".env": _variables}
-    try:
-        parsed = (parsers.get(suffix, _commented_json)(text) if text.strip() else None) or {}
-    except (ValueError, RecursionError, yaml.YAMLError):  # the parser's words may quote a key
-        parsed = None
-    if not isinstance(parsed, dict):
-        raise SettingError(f"Cannot read {where}: it does not hold valid settings.")
-    return parsed
-
-
-def _commented_json(text: str) -> Any:
-    try:
-        return json.loads(text)  # hundreds of times quicker, and some of these files run to megabytes
-    except ValueError:
-        return json5.loads(text)
-
-
-def _variables(text: str) -> Config:
-    return {name: value for name, value in dotenv.dotenv_values(stream=io.StringIO(text)).items() if value}
-
-
-def merged(configs: Iterable[Config]) -> Config:
-    """Later ones win, table by table."""
-    whole: Config = {}
-    for config in configs:
-        for key, value in config.items():
-            are_tables = isinstance(value, dict) and isinstance(whole.get(key), dict)
-            whole[key] = merged([whole[key], value]) if are_tables else value
-    return whole
-
-
-def table(config: object, *path: str) -> Config:
-    """The table at `path`; empty if there is none."""
-    for key in path:
-        config = config.get(key) if isinstance(config, dict) else None
-    return config if isinstance(config, dict) else {}
+def with_default_proxy(variables: Mapping[str, str], proxy_url: object) -> dict[str, str]:
+    """Return the variables with the proxy that an agent's settings name, unless they name one themselves."""
+    if not proxy_url:
+        return dict(variables)
+    return {"HTTPS_PROXY": str(proxy_url), "HTTP_PROXY": str(proxy_url), **variables}

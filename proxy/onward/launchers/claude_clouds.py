@@ -1,4 +1,4 @@
-"""Where Claude Code's calls go under each of its CLAUDE_CODE_USE_* settings."""
+"""Where Claude Code sends its calls when a CLAUDE_CODE_USE_* variable selects a cloud, such as Bedrock or Vertex."""
 
 from __future__ import annotations
 
@@ -13,74 +13,101 @@ Variables = Mapping[str, str]
 
 
 class Cloud(NamedTuple):
-    name: str  # as in CLAUDE_CODE_USE_ and CLAUDE_CODE_SKIP_
-    variable: str  # of its base URL
-    usual: Callable[[Variables], str]  # the URL without that; empty if it cannot be told
-    aws_key: str = ""  # the variable of a key that takes the place of a signature; empty where none is signed
+    """One of the clouds that Claude Code can call.
+
+    Attributes:
+        name: The cloud's name in CLAUDE_CODE_USE_NAME and CLAUDE_CODE_SKIP_NAME_AUTH.
+        url_variable: The variable that sets its base URL.
+        default_url: Works out the base URL when that variable is not set. It returns "" if the URL cannot be told.
+        aws_key_variable: For a cloud whose calls are signed for AWS, the variable of a key that replaces the signature.
+    """
+
+    name: str
+    url_variable: str
+    default_url: Callable[[Variables], str]
+    aws_key_variable: str = ""
 
 
-def _at_aws(pattern: str) -> Callable[[Variables], str]:
-    return lambda variables: pattern.format(region) if (region := _aws_region(variables)) else ""
+def _bedrock_url(variables: Variables) -> str:
+    if endpoint := variables.get("AWS_ENDPOINT_URL_BEDROCK_RUNTIME"):
+        return endpoint
+    return _regional_aws_url("https://bedrock-runtime.{region}.amazonaws.com", variables)
 
 
-def _aws_region(variables: Variables) -> str:
-    """Empty if it is left to a profile, or if the small model has another."""
-    region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION", "")
-    is_unusual = _is_on(variables, "AWS_USE_FIPS_ENDPOINT") or region.startswith("cn-")
-    return "" if is_unusual or (variables.get("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION") or region) != region else region
+def _mantle_url(variables: Variables) -> str:
+    return _regional_aws_url("https://bedrock-mantle.{region}.api.aws/anthropic", variables)
 
 
-def _bedrock(variables: Variables) -> str:
-    return variables.get("AWS_ENDPOINT_URL_BEDROCK_RUNTIME") or _at_aws("https://bedrock-runtime.{}.amazonaws.com")(
-        variables
-    )
+def _anthropic_aws_url(variables: Variables) -> str:
+    return _regional_aws_url("https://aws-external-anthropic.{region}.api.aws", variables)
 
 
-def _vertex(variables: Variables) -> str:
-    of_models = (value for name, value in variables.items() if name.startswith("VERTEX_REGION_") and value)
-    regions = {variables.get("CLOUD_ML_REGION", ""), *of_models}
-    return f"{vertex_origin(*regions)}/v1" if len(regions) == 1 and all(regions) else ""
+def _vertex_url(variables: Variables) -> str:
+    """Return Vertex's URL, unless the region is not set or some model is given a region of its own."""
+    region = variables.get("CLOUD_ML_REGION", "")
+    model_regions = {value for name, value in variables.items() if name.startswith("VERTEX_REGION_") and value}
+    if not region or model_regions - {region}:
+        return ""
+    return f"{vertex_origin(region)}/v1"
 
 
-def _foundry(variables: Variables) -> str:
+def _foundry_url(variables: Variables) -> str:
     resource = variables.get("ANTHROPIC_FOUNDRY_RESOURCE")
     return f"https://{resource}.services.ai.azure.com/anthropic" if resource else ""
 
 
+def _unknown_url(variables: Variables) -> str:
+    return ""
+
+
 CLOUDS = (
-    Cloud("BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL", _bedrock, "AWS_BEARER_TOKEN_BEDROCK"),
-    Cloud(
-        "MANTLE",
-        "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
-        _at_aws("https://bedrock-mantle.{}.api.aws/anthropic"),
-        "AWS_BEARER_TOKEN_BEDROCK",
-    ),
-    Cloud(
-        "ANTHROPIC_AWS",
-        "ANTHROPIC_AWS_BASE_URL",
-        _at_aws("https://aws-external-anthropic.{}.api.aws"),
-        "ANTHROPIC_AWS_API_KEY",
-    ),
-    Cloud("VERTEX", "ANTHROPIC_VERTEX_BASE_URL", _vertex),
-    Cloud("FOUNDRY", "ANTHROPIC_FOUNDRY_BASE_URL", _foundry),
-    Cloud("ANTHROPIC_GOOGLE_CLOUD", "ANTHROPIC_GOOGLE_CLOUD_BASE_URL", lambda variables: ""),
+    Cloud("BEDROCK", "ANTHROPIC_BEDROCK_BASE_URL", _bedrock_url, "AWS_BEARER_TOKEN_BEDROCK"),
+    Cloud("MANTLE", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL", _mantle_url, "AWS_BEARER_TOKEN_BEDROCK"),
+    Cloud("ANTHROPIC_AWS", "ANTHROPIC_AWS_BASE_URL", _anthropic_aws_url, "ANTHROPIC_AWS_API_KEY"),
+    Cloud("VERTEX", "ANTHROPIC_VERTEX_BASE_URL", _vertex_url),
+    Cloud("FOUNDRY", "ANTHROPIC_FOUNDRY_BASE_URL", _foundry_url),
+    Cloud("ANTHROPIC_GOOGLE_CLOUD", "ANTHROPIC_GOOGLE_CLOUD_BASE_URL", _unknown_url),
 )
 
 
-def _is_on(variables: Variables, name: str) -> bool:
-    return variables.get(name, "").strip().lower() in ("1", "true", "yes", "on")
+def find_cloud_upstreams(variables: Variables) -> dict[str, AgentUpstream]:
+    """Return the selected clouds, each under its `url_variable`. Raises SettingError.
 
-
-def upstreams(variables: Variables) -> dict[str, AgentUpstream]:
-    """Named by the variable that moves each. Empty if it uses Anthropic's own API. Raises SettingError."""
-    if _is_on(variables, "CLAUDE_CODE_USE_GATEWAY"):
+    The result is empty if Claude Code uses Anthropic's own API.
+    """
+    if _is_enabled(variables, "CLAUDE_CODE_USE_GATEWAY"):
         raise SettingError(
             "With CLAUDE_CODE_USE_GATEWAY, Claude Code signs in to a gateway that Onward cannot stand for."
         )
-    found = {}
-    for cloud in (each for each in CLOUDS if _is_on(variables, f"CLAUDE_CODE_USE_{each.name}")):
-        url = variables.get(cloud.variable) or cloud.usual(variables)
-        is_unsigned = variables.get(cloud.aws_key) or _is_on(variables, f"CLAUDE_CODE_SKIP_{cloud.name}_AUTH")
-        doubt = "" if url else f"Claude Code's variables give no one address for CLAUDE_CODE_USE_{cloud.name}"
-        found[cloud.variable] = AgentUpstream(url, doubt=doubt, is_signed=bool(cloud.aws_key and not is_unsigned))
-    return found
+    return {
+        cloud.url_variable: _cloud_upstream(cloud, variables)
+        for cloud in CLOUDS
+        if _is_enabled(variables, f"CLAUDE_CODE_USE_{cloud.name}")
+    }
+
+
+def _cloud_upstream(cloud: Cloud, variables: Variables) -> AgentUpstream:
+    url = variables.get(cloud.url_variable) or cloud.default_url(variables)
+    unknown_reason = ""
+    if not url:
+        unknown_reason = f"Claude Code's variables give no one address for CLAUDE_CODE_USE_{cloud.name}"
+    has_key = bool(variables.get(cloud.aws_key_variable))
+    skips_auth = _is_enabled(variables, f"CLAUDE_CODE_SKIP_{cloud.name}_AUTH")
+    is_aws_signed = bool(cloud.aws_key_variable) and not has_key and not skips_auth
+    return AgentUpstream(url, unknown_reason=unknown_reason, is_aws_signed=is_aws_signed)
+
+
+def _regional_aws_url(template: str, variables: Variables) -> str:
+    """Put the AWS region into a URL. Return an empty string unless the variables give a single, ordinary region."""
+    region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
+    if not region:  # It is left to an AWS profile.
+        return ""
+    small_model_region = variables.get("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION") or region
+    has_other_domain = _is_enabled(variables, "AWS_USE_FIPS_ENDPOINT") or region.startswith("cn-")
+    if small_model_region != region or has_other_domain:
+        return ""
+    return template.format(region=region)
+
+
+def _is_enabled(variables: Variables, name: str) -> bool:
+    return variables.get(name, "").strip().lower() in ("1", "true", "yes", "on")

@@ -1,153 +1,180 @@
-"""Claude Code. The `env` of its settings beats the real environment, and `--settings` beats all but managed settings.
+"""The launcher for Claude Code.
 
-It is pointed at Onward by `--settings` alone. A variable would be inherited by the daemon of its background sessions,
-which outlives the proxy.
+The `env` table of Claude Code's settings overrides the real environment, and its `--settings` flag overrides all but
+the managed settings that an administrator sets. Onward uses `--settings` alone. A variable would be inherited by the
+daemon that runs background sessions, which outlives the proxy.
 """
 
 from __future__ import annotations
 
-import contextlib
-import json
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from onward.errors import SettingError
-from onward.json_codec import dig, get_count, get_list
-from onward.launchers import claude_clouds
-from onward.launchers.base import (
-    AgentUpstream,
-    Config,
-    LaunchEnv,
-    Launcher,
-    LaunchPlan,
-    merged,
-    no_proxy_variables,
-    parse_config,
-    read_config,
-    table,
-)
-from onward.launchers.hosted import SUBSCRIPTION_PREFIX
+from onward.json_codec import encode_ascii, get_count, get_list, get_object, get_objects, try_decode_json
+from onward.launchers.base import AgentUpstream, LaunchEnv, Launcher, LaunchPlan, no_proxy_variables
+from onward.launchers.claude_clouds import find_cloud_upstreams
+from onward.launchers.config_files import Config, merge_configs, parse_config, read_config, read_configs
+from onward.launchers.hosted import CLAUDE_LOGIN_PREFIX
 from onward.upstream.address import PROVIDER_URLS
 
-BASE_URL = "ANTHROPIC_BASE_URL"
-KEY_ENDING = 20  # characters by which it remembers a key that the user told it not to use
-MANAGED = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
-# These call no model, and most of them take no `--settings`.
-CHORES = frozenset(
+BASE_URL_VARIABLE = "ANTHROPIC_BASE_URL"
+REJECTED_KEY_CHARACTERS = 20  # Claude Code remembers a key that the user told it not to use by this much of its end.
+MANAGED_SETTINGS_DIRS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
+DEFAULT_MANAGED_SETTINGS_DIR = "/etc/claude-code"
+# These subcommands call no model, and most of them take no `--settings`.
+MODEL_FREE_SUBCOMMANDS = frozenset(
     {"attach", "auth", "daemon", "doctor", "install", "logs", "mcp", "plugin", "rm", "setup-token", "stop", "update"}
 )
 
 
-def _state(around: LaunchEnv) -> Config:
-    return read_config(around.config_dir("CLAUDE_CONFIG_DIR", "") / ".claude.json")
+class ClaudeCodeLauncher(Launcher):
+    """Starts Claude Code. Its upstreams are named by the variable that sets each one's base URL."""
+
+    command = "claude"
+    resume_arguments = "--resume {}"
+
+    def read_variables(self, env: LaunchEnv) -> dict[str, str]:
+        """Return the variables after the settings. A project that is not trusted must not choose where a key goes."""
+        from_settings = get_object(_read_settings(env, include_project=_is_project_trusted(env)), "env")
+        return {name: str(value) for name, value in {**env.environment, **from_settings}.items()}
+
+    def find_upstreams(self, env: LaunchEnv) -> dict[str, AgentUpstream]:
+        """Return the selected clouds, or else Anthropic's own API or the base URL that replaces it."""
+        variables = self.read_variables(env)
+        upstreams = find_cloud_upstreams(variables)
+        if not upstreams:
+            url = variables.get(BASE_URL_VARIABLE) or PROVIDER_URLS["anthropic"]
+            upstreams = {BASE_URL_VARIABLE: AgentUpstream(url, is_login=_uses_login(env, variables))}
+        _check_not_managed(env, upstreams)
+
+        settings_if_trusted = _read_settings(env, include_project=True)
+        if name := _find_untrusted_redirect(settings_if_trusted, variables, upstreams):
+            reason = f"This project sets {name}, and you have not yet trusted it"
+            return {
+                key: replace(upstream, is_login=False, unknown_reason=reason) for key, upstream in upstreams.items()
+            }
+        is_aws_signed = any(upstream.is_aws_signed for upstream in upstreams.values())
+        if is_aws_signed and settings_if_trusted.get("awsCredentialExport"):
+            raise SettingError(
+                "Claude Code gets its AWS credentials from awsCredentialExport, so Onward could not sign its calls. "
+                "Give them to an AWS profile as its credential_process, or use AWS_BEARER_TOKEN_BEDROCK."
+            )
+        return upstreams
+
+    def plan_launch(self, env: LaunchEnv, urls: Mapping[str, str], scratch_dir: Path) -> LaunchPlan:
+        """Pass a settings file that holds the user's own `--settings` and Onward's base URLs."""
+        if MODEL_FREE_SUBCOMMANDS.intersection(env.arguments[:1]):
+            return LaunchPlan(env.arguments)
+        variables = {**urls, **no_proxy_variables(self.read_variables(env))}
+        if "ANTHROPIC_FOUNDRY_BASE_URL" in urls:  # Claude Code refuses to have both a URL and a resource.
+            variables["ANTHROPIC_FOUNDRY_RESOURCE"] = ""
+        settings_file = scratch_dir / "claude-settings.json"
+        arguments = env.arguments_without("--settings")
+        flag_position = 1 if arguments[:1] == ["agents"] else 0  # That subcommand takes the flag after its name.
+        arguments[flag_position:flag_position] = ["--settings", str(settings_file)]
+        user_settings = _read_flag_settings(env)
+        return LaunchPlan(
+            arguments,
+            files={settings_file: encode_ascii(merge_configs(user_settings, {"env": variables}))},
+            files_after_exit={settings_file: encode_ascii(user_settings)},
+        )
+
+    def has_background_work(self, env: LaunchEnv, since: float, session_names: Collection[str]) -> bool:
+        """Ask Claude Code's daemon for its sessions, if it has ever run."""
+        if not (_config_dir(env) / "daemon").exists():
+            return False
+        output = env.run_command("claude", "agents", "--json")
+        listing = output[output.find("[") : output.rfind("]") + 1]  # Warnings may surround the list.
+        for session in get_objects(try_decode_json(listing)):
+            started_seconds = get_count(session, "startedAt") / 1000
+            belongs_to_this_run = started_seconds >= since or session.get("sessionId") in session_names
+            if belongs_to_this_run and session.get("kind") == "background":
+                return True
+        return False
 
 
-def _given(around: LaunchEnv) -> Config:
-    given = around.option("--settings")
-    is_inline = not given or given.lstrip().startswith("{")
-    return parse_config(given, ".json", "--settings") if is_inline else read_config(around.cwd / given)
+def _config_dir(env: LaunchEnv) -> Path:
+    return env.config_dir("CLAUDE_CONFIG_DIR", ".claude")
 
 
-def _managed(around: LaunchEnv) -> Config:
-    folder = around.root / Path(MANAGED.get(sys.platform, "/etc/claude-code").removeprefix("/"))
-    files = [folder / "managed-settings.json", *sorted(folder.glob("managed-settings.d/*.json"))]
-    return merged(
-        map(read_config, [*files, around.config_dir("CLAUDE_CONFIG_DIR", ".claude") / "remote-settings.json"])
+def _read_state(env: LaunchEnv) -> Config:
+    """Read the file in which Claude Code remembers trusted projects, its stored key and the user's answers."""
+    return read_config(env.config_dir("CLAUDE_CONFIG_DIR", "") / ".claude.json")
+
+
+def _read_flag_settings(env: LaunchEnv) -> Config:
+    """Read the user's own `--settings`, which is JSON or the name of a file."""
+    value = env.last_flag_value("--settings")
+    if value and not value.lstrip().startswith("{"):
+        return read_config(env.cwd / value)
+    return parse_config(value, ".json", "--settings")
+
+
+def _read_managed_settings(env: LaunchEnv) -> Config:
+    directory = env.root / MANAGED_SETTINGS_DIRS.get(sys.platform, DEFAULT_MANAGED_SETTINGS_DIR).removeprefix("/")
+    drop_ins = sorted(directory.glob("managed-settings.d/*.json"))
+    return read_configs([directory / "managed-settings.json", *drop_ins, _config_dir(env) / "remote-settings.json"])
+
+
+def _read_settings(env: LaunchEnv, *, include_project: bool) -> Config:
+    """Merge Claude Code's settings from all their sources, in its own order."""
+    files_by_source = {"user": [_config_dir(env) / "settings.json"]}
+    if include_project:
+        files_by_source["project"] = [env.cwd / ".claude/settings.json"]
+        files_by_source["local"] = [path / ".claude/settings.local.json" for path in (env.cwd, env.project_root)]
+    sources: Collection[str] = files_by_source.keys()
+    if chosen := env.flag_values("--setting-sources"):
+        sources = chosen[-1].replace(" ", "").split(",")
+    files = [file for source, source_files in files_by_source.items() if source in sources for file in source_files]
+    return merge_configs(
+        {"env": get_object(_read_state(env), "env")},
+        read_configs(files),
+        _read_flag_settings(env),
+        _read_managed_settings(env),
     )
 
 
-def _is_trusted(around: LaunchEnv) -> bool:
-    projects = table(_state(around), "projects")
-    accepted = (
-        table(projects, each.as_posix()).get("hasTrustDialogAccepted") for each in (around.cwd, *around.cwd.parents)
-    )
-    return bool({"-p", "--print"} & {*around.arguments}) or any(accepted)
+def _is_project_trusted(env: LaunchEnv) -> bool:
+    """Return whether Claude Code will apply the project's settings. In print mode it does so without asking."""
+    projects = get_object(_read_state(env), "projects")
+    if "-p" in env.arguments or "--print" in env.arguments:
+        return True
+    return any(get_object(projects, path.as_posix()).get("hasTrustDialogAccepted") for path in env.cwd_and_parents)
 
 
-def _settings(around: LaunchEnv, is_trusted: bool) -> Config:
-    files = {
-        "user": [around.config_dir("CLAUDE_CONFIG_DIR", ".claude") / "settings.json"],
-        "project": [around.cwd / ".claude/settings.json"],
-        "local": [each / ".claude/settings.local.json" for each in (around.cwd, around.project[0])],
-    }
-    chosen = around.split("--setting-sources")[0]
-    sources = [name for name in files if not chosen or name in chosen[-1].replace(" ", "").split(",")]
-    read = (read_config(file) for name in sources if is_trusted or name == "user" for file in files[name])
-    return merged([{"env": table(_state(around), "env")}, *read, _given(around), _managed(around)])
-
-
-def _variables(around: LaunchEnv) -> dict[str, str]:
-    """A project that the user has not yet trusted must not choose where their key goes."""
-    own = table(_settings(around, _is_trusted(around)), "env")
-    return {name: str(value) for name, value in {**around.environment, **own}.items()}
-
-
-def _upstreams(around: LaunchEnv) -> dict[str, AgentUpstream]:
-    variables, state = _variables(around), _state(around)
-    clouds, trusted = claude_clouds.upstreams(variables), _settings(around, is_trusted=True)
-    if_trusted = table(trusted, "env")
-    for name in clouds or [BASE_URL]:
-        if name in table(_managed(around), "env"):
+def _check_not_managed(env: LaunchEnv, url_variables: Iterable[str]) -> None:
+    """Raise SettingError if managed settings fix any of these variables."""
+    managed_variables = get_object(_read_managed_settings(env), "env")
+    for name in url_variables:
+        if name in managed_variables:
             raise SettingError(
                 f"Claude Code's managed settings fix {name}, and nothing overrides them, so its calls would go past "
                 "Onward. Their owner can point it at an `onward serve --upstream URL`."
             )
-    for name in (each for each in if_trusted if each in (*clouds, BASE_URL) or each.startswith("CLAUDE_CODE_USE_")):
-        if str(if_trusted[name]) != variables.get(name):
-            doubt = f"This project sets {name}, and you have not yet trusted it"
-            return {each: replace(clouds.get(each) or AgentUpstream(""), doubt=doubt) for each in clouds or [BASE_URL]}
-    if any(each.is_signed for each in clouds.values()) and trusted.get("awsCredentialExport"):
-        raise SettingError(
-            "Claude Code gets its AWS credentials from awsCredentialExport, so Onward could not sign its calls. "
-            "Give them to an AWS profile as its credential_process, or use AWS_BEARER_TOKEN_BEDROCK."
-        )
-    if clouds:
-        return clouds
-    key = variables.get("ANTHROPIC_API_KEY", "")
-    if key[-KEY_ENDING:] in table(state, "customApiKeyResponses").get("rejected", ()):
-        key = ""
-    key = variables.get("ANTHROPIC_AUTH_TOKEN") or key or variables.get("CLAUDE_CODE_OAUTH_TOKEN", "")
-    has_stored_key = _settings(around, _is_trusted(around)).get("apiKeyHelper") or state.get("primaryApiKey")
-    is_login = key.startswith(SUBSCRIPTION_PREFIX) or key == variables.get("CLAUDE_CODE_OAUTH_TOKEN", "")
-    url = variables.get(BASE_URL) or PROVIDER_URLS["anthropic"]
-    return {BASE_URL: AgentUpstream(url, is_login and bool(key or not has_stored_key))}
 
 
-def _point(around: LaunchEnv, urls: Mapping[str, str], folder: Path) -> LaunchPlan:
-    if CHORES.intersection(around.arguments[:1]):
-        return LaunchPlan(around.arguments)
-    file, ours = folder / "claude-settings.json", {**urls, **no_proxy_variables(_variables(around))}
-    if "ANTHROPIC_FOUNDRY_BASE_URL" in urls:  # it refuses to have both
-        ours["ANTHROPIC_FOUNDRY_RESOURCE"] = ""
-    theirs = around.split("--settings")[1]
-    command = theirs[:1] if theirs[:1] == ["agents"] else []
-    return LaunchPlan(
-        [*command, "--settings", str(file), *theirs[len(command) :]],
-        files={file: json.dumps(merged([_given(around), {"env": ours}]))},
-        files_after_exit={file: json.dumps(_given(around))},
-    )
+def _find_untrusted_redirect(
+    settings_if_trusted: Config, variables: Mapping[str, str], url_variables: Collection[str]
+) -> str | None:
+    """Return a variable by which the project would send the calls elsewhere, once the user trusted it."""
+    for name, value in get_object(settings_if_trusted, "env").items():
+        chooses_upstream = name in url_variables or name == BASE_URL_VARIABLE or name.startswith("CLAUDE_CODE_USE_")
+        if chooses_upstream and str(value) != variables.get(name):
+            return name
+    return None
 
 
-def _has_work(around: LaunchEnv, since: float, seen: Collection[str]) -> bool:
-    if not (around.config_dir("CLAUDE_CONFIG_DIR", ".claude") / "daemon").exists():
-        return False
-    with contextlib.suppress(ValueError):
-        answer = around.ask("claude", "agents", "--json")
-        sessions = get_list(json.loads(answer[answer.index("[") : answer.rindex("]") + 1]))
-        ours = (
-            each for each in sessions if get_count(each, "startedAt") >= 1000 * since or dig(each, "sessionId") in seen
-        )
-        return any(dig(each, "kind") == "background" for each in ours)
-    return False
-
-
-LAUNCHER = Launcher(
-    "claude",
-    _upstreams,
-    _point,
-    read_variables=_variables,
-    resume_arguments="--resume {}",
-    has_background_work=_has_work,
-)
+def _uses_login(env: LaunchEnv, variables: Mapping[str, str]) -> bool:
+    """Return whether Claude Code will call Anthropic with a subscription's token, and not with an API key."""
+    state = _read_state(env)
+    api_key = variables.get("ANTHROPIC_API_KEY", "")
+    if api_key[-REJECTED_KEY_CHARACTERS:] in get_list(state, "customApiKeyResponses", "rejected"):
+        api_key = ""
+    login_token = variables.get("CLAUDE_CODE_OAUTH_TOKEN", "")
+    if credential := variables.get("ANTHROPIC_AUTH_TOKEN") or api_key or login_token:
+        return credential == login_token or credential.startswith(CLAUDE_LOGIN_PREFIX)
+    settings = _read_settings(env, include_project=_is_project_trusted(env))
+    return not settings.get("apiKeyHelper") and not state.get("primaryApiKey")

@@ -1,92 +1,132 @@
-"""Codex. Its provider keeps its name, since Codex lists and resumes sessions by provider."""
+"""The launcher for Codex.
+
+Onward changes the base URL of the chosen provider, and does not add a provider of its own, because Codex lists and
+resumes sessions by the provider's name.
+"""
 
 from __future__ import annotations
 
-import json
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from onward.launchers.base import AgentUpstream, Config, LaunchEnv, Launcher, LaunchPlan, merged, read_config, table
-from onward.launchers.hosted import CHATGPT
+from onward.json_codec import encode_ascii, get_object
+from onward.launchers.base import AgentUpstream, LaunchEnv, Launcher, LaunchPlan
+from onward.launchers.config_files import Config, merge_configs, read_config
+from onward.launchers.hosted import CHATGPT_URL
 from onward.upstream.address import PROVIDER_URLS
 
-LOCAL = ("ollama", "lmstudio")  # built in, and moved by a variable
-WITH_A_KEY = ("API key configured", "Logged in using an API key")  # as `codex login status` puts it, by release
+CONFIG_FLAGS = ("-c", "--config")
+LOCAL_PROVIDERS = ("ollama", "lmstudio")  # These are built in, and only a variable moves them.
+LOCAL_URL_VARIABLE = "CODEX_OSS_BASE_URL"
+# Different releases of `codex login status` report an API key in these words.
+API_KEY_STATUSES = ("API key configured", "Logged in using an API key")
 
 
-def _override(assignment: str) -> Config:
-    key, _, value = assignment.partition("=")
-    try:
-        parsed = tomllib.loads(f"value = {value}")["value"]
-    except ValueError:
-        parsed = value.strip()  # as Codex takes it
-    for name in reversed(key.strip().split(".")):
-        parsed = {name: parsed}
-    return dict(parsed)
+class CodexLauncher(Launcher):
+    """Starts Codex. It has one upstream, which is named by its provider."""
+
+    command = "codex"
+    advice = "Give its model_provider a base_url in config.toml."
+    resume_arguments = "resume {}"
+
+    def read_variables(self, env: LaunchEnv) -> dict[str, str]:
+        """Return the variables with Codex's own `.env` file applied."""
+        return {**env.environment, **read_config(_codex_home(env) / ".env")}
+
+    def find_upstreams(self, env: LaunchEnv) -> dict[str, AgentUpstream]:
+        """Return the upstream of the provider that Codex's settings choose."""
+        config = _read_settings(env)
+        name = str(config.get("model_provider", "openai"))
+        provider = get_object(config, "model_providers", name)
+        if name in LOCAL_PROVIDERS:
+            url = env.environment.get(LOCAL_URL_VARIABLE) or PROVIDER_URLS[name]
+        elif name == "openai":
+            url = config.get("openai_base_url", "")
+        else:
+            url = provider.get("base_url", "")
+        if name == "openai" or provider.get("requires_openai_auth"):
+            return {name: self._openai_upstream(env, config, url)}
+        if not url:
+            return {}
+        window = config.get("model_context_window")
+        return {name: AgentUpstream(url, window=window if isinstance(window, int) else None)}
+
+    def plan_launch(self, env: LaunchEnv, urls: Mapping[str, str], scratch_dir: Path) -> LaunchPlan:
+        """Override the base URL with a `-c` flag. The last flag for a key wins, so all are gathered in one place."""
+        [(name, url)] = urls.items()
+        overrides = env.flag_values(*CONFIG_FLAGS)
+        variables = {}
+        if name in LOCAL_PROVIDERS:
+            variables[LOCAL_URL_VARIABLE] = url
+        elif name == "openai":
+            overrides.append(f"openai_base_url={encode_ascii(url)}")
+        else:
+            overrides.append(f"model_providers.{name}.base_url={encode_ascii(url)}")
+        return LaunchPlan([*_as_config_flags(overrides), *env.arguments_without(*CONFIG_FLAGS)], variables)
+
+    def _openai_upstream(self, env: LaunchEnv, config: Config, configured_url: str) -> AgentUpstream:
+        """Return the upstream for OpenAI's credentials, which depends on whether they are a log-in or a key."""
+        is_login = self._uses_login(env, config)
+        if is_login is None and configured_url:
+            return AgentUpstream(configured_url, is_login=True)
+        if is_login is None:
+            reason = "Codex does not say that it is logged in with ChatGPT or with an API key"
+            return AgentUpstream("", is_login=True, unknown_reason=reason)
+        if configured_url:
+            url = configured_url
+        elif is_login:
+            url = CHATGPT_URL
+        else:  # Earlier releases of Codex read this variable.
+            url = env.environment.get("OPENAI_BASE_URL") or PROVIDER_URLS["openai"]
+        return AgentUpstream(url, is_login=is_login, api_key_upstream="openai" if url == CHATGPT_URL else "")
+
+    def _uses_login(self, env: LaunchEnv, config: Config) -> bool | None:
+        """Return whether Codex uses a ChatGPT log-in and not an API key, or None if that cannot be told."""
+        variables = self.read_variables(env)
+        if variables.get("CODEX_API_KEY"):
+            return False
+        uses_auth_file = config.get("cli_auth_credentials_store", "file") == "file"
+        if uses_auth_file and (auth := read_config(_codex_home(env) / "auth.json")):
+            return auth.get("auth_mode") != "apikey" and bool(auth.get("tokens") or not auth.get("OPENAI_API_KEY"))
+        # The credential may be in the system's keyring, which only Codex itself should read.
+        status = env.run_command("codex", *_as_config_flags(env.flag_values(*CONFIG_FLAGS)), "login", "status")
+        if "Logged in using ChatGPT" in status:
+            return True
+        if any(words in status for words in API_KEY_STATUSES):
+            return False
+        if uses_auth_file and variables.get("OPENAI_API_KEY") and "Logged in" not in status:
+            return False
+        return None
 
 
-def _config(around: LaunchEnv) -> Config:
-    home = around.config_dir("CODEX_HOME", ".codex")
-    base, overrides = read_config(home / "config.toml"), merged(map(_override, around.split("-c", "--config")[0]))
-    profile = str(around.option("-p", "--profile") or merged([base, overrides]).get("profile", ""))
-    config = merged([base, table(base, "profiles", profile), read_config(home / f"{profile}.config.toml"), overrides])
-    if "--oss" in around.arguments:
-        config["model_provider"] = around.option("--local-provider") or config.get("oss_provider", "ollama")
+def _codex_home(env: LaunchEnv) -> Path:
+    return env.config_dir("CODEX_HOME", ".codex")
+
+
+def _read_settings(env: LaunchEnv) -> Config:
+    """Merge Codex's `config.toml`, the chosen profile and the `-c` flags."""
+    base = read_config(_codex_home(env) / "config.toml")
+    overrides = merge_configs(*map(_parse_override, env.flag_values(*CONFIG_FLAGS)))
+    profile = str(env.last_flag_value("-p", "--profile") or merge_configs(base, overrides).get("profile", ""))
+    profile_file = read_config(_codex_home(env) / f"{profile}.config.toml")
+    config = merge_configs(base, get_object(base, "profiles", profile), profile_file, overrides)
+    if "--oss" in env.arguments:
+        config["model_provider"] = env.last_flag_value("--local-provider") or config.get("oss_provider", "ollama")
     return config
 
 
-def _variables(around: LaunchEnv) -> dict[str, str]:
-    return {**around.environment, **read_config(around.config_dir("CODEX_HOME", ".codex") / ".env")}
+def _parse_override(assignment: str) -> Config:
+    """Turn `a.b=value` into nested tables. As in Codex, a value that is not valid TOML is a string."""
+    dotted_key, _, text = assignment.partition("=")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except ValueError:
+        value = text.strip()
+    for key in reversed(dotted_key.strip().split(".")):
+        value = {key: value}
+    return dict(value)
 
 
-def _is_login(around: LaunchEnv, config: Config) -> bool | None:
-    """None if that cannot be told. Codex itself is asked where its credential may be in the system's keyring."""
-    variables = _variables(around)
-    if variables.get("CODEX_API_KEY"):
-        return False
-    is_in_file = config.get("cli_auth_credentials_store", "file") == "file"
-    if is_in_file and (auth := read_config(around.config_dir("CODEX_HOME", ".codex") / "auth.json")):
-        return auth.get("auth_mode") != "apikey" and bool(auth.get("tokens") or not auth.get("OPENAI_API_KEY"))
-    flags = [word for each in around.split("-c", "--config")[0] for word in ("-c", each)]
-    status = around.ask("codex", *flags, "login", "status")
-    if "Logged in using ChatGPT" in status:
-        return True
-    is_by_variable = variables.get("OPENAI_API_KEY") and is_in_file and "Logged in" not in status
-    return False if is_by_variable or any(words in status for words in WITH_A_KEY) else None
-
-
-def _upstreams(around: LaunchEnv) -> dict[str, AgentUpstream]:
-    config = _config(around)
-    name = str(config.get("model_provider", "openai"))
-    provider, window = table(config, "model_providers", name), config.get("model_context_window")
-    if name in LOCAL:
-        url = around.environment.get("CODEX_OSS_BASE_URL") or PROVIDER_URLS[name]
-    else:
-        url = config.get("openai_base_url", "") if name == "openai" else provider.get("base_url", "")
-    if name == "openai" or provider.get("requires_openai_auth"):
-        if (is_login := _is_login(around, config)) is None:
-            doubt = "" if url else "Codex does not say that it is logged in with ChatGPT or with an API key"
-            return {name: AgentUpstream(url, is_login=True, doubt=doubt)}
-        for_keys = (
-            around.environment.get("OPENAI_BASE_URL") or PROVIDER_URLS["openai"]
-        )  # as its earlier releases read it
-        default = CHATGPT if is_login else for_keys
-        return {name: AgentUpstream(url or default, is_login, "openai" if (url or default) == CHATGPT else "")}
-    return {name: AgentUpstream(url, window=window if isinstance(window, int) else None)} if url else {}
-
-
-def _point(around: LaunchEnv, urls: Mapping[str, str], _: Path) -> LaunchPlan:
-    [(name, url)] = urls.items()
-    ours = []
-    if name not in LOCAL:
-        key = "openai_base_url" if name == "openai" else f"model_providers.{name}.base_url"
-        ours.append(f"{key}={json.dumps(url)}")
-    theirs, others = around.split("-c", "--config")  # the last of a key wins, so all go in one place
-    flags = [word for assignment in (*theirs, *ours) for word in ("-c", assignment)]
-    return LaunchPlan([*flags, *others], {"CODEX_OSS_BASE_URL": url} if name in LOCAL else {})
-
-
-LAUNCHER = Launcher(
-    "codex", _upstreams, _point, "Give its model_provider a base_url in config.toml.", _variables, "resume {}"
-)
+def _as_config_flags(assignments: Iterable[str]) -> list[str]:
+    return [word for assignment in assignments for word in ("-c", assignment)]

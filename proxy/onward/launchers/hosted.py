@@ -1,4 +1,4 @@
-"""The hosted providers that agents know without being told, and that speak an API that Onward manages."""
+"""The hosted providers that agents know without being told, and that speak an API which Onward manages."""
 
 from __future__ import annotations
 
@@ -6,20 +6,27 @@ from collections.abc import Collection, Mapping
 
 from onward.upstream.address import PROVIDER_URLS
 
-CHATGPT = "https://chatgpt.com/backend-api/codex"
-GEMINI = "https://generativelanguage.googleapis.com"
-SUBSCRIPTION_PREFIX = "sk-ant-oat"  # of the token of a Claude log-in
-_NAMES = ("openai", "anthropic", "openrouter", "deepseek", "groq", "mistral", "xai")
+CHATGPT_URL = "https://chatgpt.com/backend-api/codex"  # A ChatGPT log-in is used here, and not at OpenAI's API.
+GEMINI_URL = "https://generativelanguage.googleapis.com"
+CLAUDE_LOGIN_PREFIX = "sk-ant-oat"  # The token of a Claude subscription begins with this.
+
+_WELL_KNOWN_PROVIDERS = ("openai", "anthropic", "openrouter", "deepseek", "groq", "mistral", "xai")
+_VERTEX_MULTI_REGIONS = ("us", "eu")
 
 
-def with_credentials(environment: Mapping[str, object], stored: Collection[str] = ()) -> dict[str, str]:
-    """The base URL of each that has a key in its usual variable, or among those that the agent has `stored`."""
+def providers_with_keys(variables: Mapping[str, object], configured: Collection[str] = ()) -> dict[str, str]:
+    """Return the base URL of each provider that has a key in its usual variable, or is `configured` in the agent."""
     return {
-        name: PROVIDER_URLS[name] for name in _NAMES if name in stored or environment.get(f"{name.upper()}_API_KEY")
+        name: PROVIDER_URLS[name]
+        for name in _WELL_KNOWN_PROVIDERS
+        if name in configured or variables.get(f"{name.upper()}_API_KEY")
     }
 
 
 def vertex_origin(location: str) -> str:
-    if location in ("us", "eu"):
+    """Return the origin at which Vertex serves a location."""
+    if location == "global":
+        return "https://aiplatform.googleapis.com"
+    if location in _VERTEX_MULTI_REGIONS:
         return f"https://aiplatform.{location}.rep.googleapis.com"
-    return f"https://{'' if location == 'global' else f'{location}-'}aiplatform.googleapis.com"
+    return f"https://{location}-aiplatform.googleapis.com"

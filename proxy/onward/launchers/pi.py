@@ -1,67 +1,59 @@
-"""pi. It has no flag or variable for a base URL, so an extension, given for this run alone, redirects its calls."""
+"""The launcher for pi.
+
+pi has no flag or variable for a base URL. So it is given an extension, for this run alone, which redirects its calls.
+"""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from onward.json_codec import get_list, get_str
-from onward.launchers.base import AgentUpstream, LaunchEnv, Launcher, LaunchPlan, read_config, table, with_proxy
-from onward.launchers.hosted import CHATGPT, SUBSCRIPTION_PREFIX, with_credentials
-
-REDIRECT = """\
-const routes = %s;
-const routeOf = (url) => routes.find(([from]) => url.replace(/^ws/, "http").startsWith(from + "/"));
-function redirect() {
-  const direct = globalThis.fetch;
-  globalThis.fetch = (input, init) => {
-    const url = input instanceof Request ? input.url : String(input);
-    const route = routeOf(url);
-    if (!route) return direct(input, init);
-    const moved = route[1] + url.slice(route[0].length);
-    return direct(input instanceof Request ? new Request(moved, input) : moved, init);
-  };
-  if (!globalThis.WebSocket) return;
-  // Onward relays no WebSocket. When one cannot be opened, pi goes on over HTTP.
-  globalThis.WebSocket = class extends globalThis.WebSocket {
-    constructor(url, options) {
-      if (routeOf(String(url))) throw new Error("Onward takes this call over HTTP");
-      super(url, options);
-    }
-  };
-}
-"""
+from onward.json_codec import dig, get_list, get_object, get_str
+from onward.launchers.base import AgentUpstream, LaunchEnv, Launcher, LaunchPlan, with_default_proxy
+from onward.launchers.config_files import read_config
+from onward.launchers.hosted import CHATGPT_URL, CLAUDE_LOGIN_PREFIX, providers_with_keys
+from onward.launchers.node_redirect import build_redirect_script
 
 
-def _upstreams(around: LaunchEnv) -> dict[str, AgentUpstream]:
-    """Named by their URLs."""
-    folder = around.config_dir("PI_CODING_AGENT_DIR", ".pi/agent")
-    auth, providers = read_config(folder / "auth.json"), table(read_config(folder / "models.json"), "providers")
-    logins = {name for name in auth if table(auth, name).get("type") == "oauth"}
-    key = around.environment.get("ANTHROPIC_OAUTH_TOKEN") or around.environment.get("ANTHROPIC_API_KEY", "")
-    logins |= {"anthropic"} if key.startswith(SUBSCRIPTION_PREFIX) else set()
-    urls = with_credentials(around.environment, [*auth, *logins, around.option("--provider")])
-    urls |= {"deepseek": urls["deepseek"].removesuffix("/v1")} if "deepseek" in urls else {}
-    found = {url: AgentUpstream(url, name in logins) for name, url in urls.items()}
-    found |= {CHATGPT: AgentUpstream(CHATGPT, True, "openai")} if "openai-codex" in auth else {}
-    for name, provider in providers.items():
-        given = (get_str(each, "baseUrl").rstrip("/") for each in (provider, *get_list(provider, "models")))
-        found |= {url: AgentUpstream(url, name in logins) for url in given if url}
-    return found
+class PiLauncher(Launcher):
+    """Starts pi. Its upstreams are named by their URLs, which is how the extension finds them."""
+
+    command = "pi"
+    advice = "Give it an API key, or a provider in models.json."
+
+    def read_variables(self, env: LaunchEnv) -> dict[str, str]:
+        """Return the variables with the proxy that pi's settings may name."""
+        settings = read_config(_agent_dir(env) / "settings.json")
+        return with_default_proxy(env.environment, settings.get("httpProxy"))
+
+    def find_upstreams(self, env: LaunchEnv) -> dict[str, AgentUpstream]:
+        """Return the built-in providers that have a credential, and every base URL in `models.json`."""
+        auth = read_config(_agent_dir(env) / "auth.json")
+        logins = {name for name in auth if dig(auth, name, "type") == "oauth"}
+        anthropic_key = env.environment.get("ANTHROPIC_OAUTH_TOKEN") or env.environment.get("ANTHROPIC_API_KEY", "")
+        if anthropic_key.startswith(CLAUDE_LOGIN_PREFIX):
+            logins.add("anthropic")
+
+        urls = providers_with_keys(env.environment, [*auth, *logins, env.last_flag_value("--provider")])
+        if "deepseek" in urls:  # pi calls DeepSeek without the version.
+            urls["deepseek"] = urls["deepseek"].removesuffix("/v1")
+        upstreams = {url: AgentUpstream(url, is_login=name in logins) for name, url in urls.items()}
+        if "openai-codex" in auth:
+            upstreams[CHATGPT_URL] = AgentUpstream(CHATGPT_URL, is_login=True, api_key_upstream="openai")
+
+        custom_providers = get_object(read_config(_agent_dir(env) / "models.json"), "providers")
+        for name, provider in custom_providers.items():
+            for entry in (provider, *get_list(provider, "models")):
+                if url := get_str(entry, "baseUrl").rstrip("/"):
+                    upstreams[url] = AgentUpstream(url, is_login=name in logins)
+        return upstreams
+
+    def plan_launch(self, env: LaunchEnv, urls: Mapping[str, str], scratch_dir: Path) -> LaunchPlan:
+        """Write the extension, and pass it with `--extension`."""
+        extension_file = scratch_dir / "pi-extension.js"
+        source = build_redirect_script(urls) + "export default redirect;\n"
+        return LaunchPlan(["--extension", str(extension_file), *env.arguments], files={extension_file: source})
 
 
-def _point(around: LaunchEnv, urls: Mapping[str, str], folder: Path) -> LaunchPlan:
-    file, longest_first = folder / "pi-extension.js", sorted(urls.items(), reverse=True)
-    return LaunchPlan(
-        ["--extension", str(file), *around.arguments],
-        files={file: f"{REDIRECT % json.dumps(longest_first)}export default redirect;\n"},
-    )
-
-
-def _variables(around: LaunchEnv) -> dict[str, str]:
-    settings = read_config(around.config_dir("PI_CODING_AGENT_DIR", ".pi/agent") / "settings.json")
-    return with_proxy(around.environment, settings.get("httpProxy"))
-
-
-LAUNCHER = Launcher("pi", _upstreams, _point, "Give it an API key, or a provider in models.json.", _variables)
+def _agent_dir(env: LaunchEnv) -> Path:
+    return env.config_dir("PI_CODING_AGENT_DIR", ".pi/agent")

@@ -1,4 +1,4 @@
-"""The proxies that an agent needs: one for each upstream, so that no key can reach another's."""
+"""Planning the proxies that an agent needs: one for each upstream, so that no key can reach another provider."""
 
 from __future__ import annotations
 
@@ -15,51 +15,76 @@ from onward.upstream.address import Address
 
 @dataclass(frozen=True, slots=True)
 class Relay:
-    name: str  # the launcher's
+    """One proxy to start for an agent.
+
+    Attributes:
+        name: The launcher's name for the upstream.
+        address: The upstream.
+        settings: The proxy's settings, with this upstream alone and only the keys that are meant for it.
+        is_login: Whether the agent calls the upstream with a subscription's token.
+    """
+
+    name: str
     address: Address
-    settings: Settings  # with this upstream alone, and only the keys that are meant for it
+    settings: Settings
     is_login: bool
 
 
 def current_launch_env(arguments: Sequence[str]) -> LaunchEnv:
+    """Return what an agent would start with if it were run here and now with these arguments."""
     return LaunchEnv(arguments, dict(os.environ), Path.home(), Path.cwd())
 
 
-def plan_relays(launcher: Launcher, around: LaunchEnv, settings: Settings, flagged: str | None = None) -> list[Relay]:
-    """Only a flag, `flagged`, replaces the agent's upstream: a configured one may be meant for another agent."""
-    found = launcher.find_upstreams(around)
-    if not found:
+def plan_relays(launcher: Launcher, env: LaunchEnv, settings: Settings, flag_url: str | None = None) -> list[Relay]:
+    """Return a relay for each upstream that the agent could call. Raises SettingError.
+
+    Only `flag_url`, from the command line, replaces the agent's own upstream. An upstream in Onward's settings file or
+    variables may be meant for another agent.
+    """
+    upstreams = launcher.find_upstreams(env)
+    if not upstreams:
         raise SettingError(f"Found no upstream that {launcher.command} would use. {launcher.advice}")
-    if flagged and len(found) > 1:
-        raise SettingError(f"{launcher.command} has {len(found)} upstreams, so a flag cannot stand for them. Drop it.")
-    if doubt := next((each.doubt for each in found.values() if each.doubt and not flagged), ""):
-        raise SettingError(f"{doubt}, so Onward cannot tell where its calls should go. Name that with --upstream URL.")
-    chosen = {name: replace(each, url=flagged or each.url) for name, each in found.items()}
-    return [_relay(launcher, name, each, settings, len(found) == 1) for name, each in chosen.items()]
+    if flag_url and len(upstreams) > 1:
+        raise SettingError(
+            f"{launcher.command} has {len(upstreams)} upstreams, so a flag cannot stand for them. Drop it."
+        )
+    for upstream in upstreams.values():
+        if upstream.unknown_reason and not flag_url:
+            raise SettingError(
+                f"{upstream.unknown_reason}, so Onward cannot tell where its calls should go. "
+                "Name that with --upstream URL."
+            )
+    relays = []
+    for name, upstream in upstreams.items():
+        try:
+            address = Address.parse(str(flag_url or upstream.url))
+        except ValueError as error:
+            raise SettingError(f"A base URL in the settings of {launcher.command} {error}.") from None
+        relay_settings = _settings_for(upstream, address, settings, is_only_upstream=len(upstreams) == 1)
+        relays.append(Relay(name, address, relay_settings, upstream.is_login))
+    return relays
 
 
-def _relay(launcher: Launcher, name: str, upstream: AgentUpstream, settings: Settings, is_alone: bool) -> Relay:
-    try:
-        address = Address.parse(str(upstream.url))
-    except ValueError as error:
-        raise SettingError(f"A base URL in the settings of {launcher.command} {error}.") from None
-    main = settings.upstream or settings.anthropic_upstream
-    keys_are_its_own = address == main or (main is None and is_alone)
-    summary_key = settings.summary_api_key if keys_are_its_own or settings.summary_upstream else None
+def _settings_for(upstream: AgentUpstream, address: Address, settings: Settings, *, is_only_upstream: bool) -> Settings:
+    """Narrow Onward's settings to one of the agent's upstreams, dropping any key that may be another provider's."""
+    configured_address = settings.upstream or settings.anthropic_upstream
+    is_configured = address == configured_address
+    owns_summary_key = is_configured or (configured_address is None and is_only_upstream)
     summary_upstream = settings.summary_upstream
-    if summary_key and upstream.for_keys:
-        summary_upstream = summary_upstream or Address.parse(upstream.for_keys)
-    own = replace(
+    summary_api_key = settings.summary_api_key if owns_summary_key or summary_upstream else None
+    if summary_api_key and upstream.api_key_upstream and not summary_upstream:
+        summary_upstream = Address.parse(upstream.api_key_upstream)
+    # A subscription's token is meant for the vendor's own client, so Onward makes no calls of its own with it.
+    can_summarise = bool(summary_api_key or summary_upstream or not upstream.is_login)
+    return replace(
         settings,
         upstream=address,
         anthropic_upstream=None,
-        single_user=True,  # every call comes from the agent that the user started
-        api_key=settings.api_key if address == main else None,
-        aws_sign=upstream.is_signed,
+        single_user=True,  # Every call comes from the agent that the user started.
+        api_key=settings.api_key if is_configured else None,
+        aws_sign=upstream.is_aws_signed,
         context_window=settings.context_window or upstream.window,
-        # A subscription's token is meant for the vendor's own client, and Onward's calls are not that.
-        summary=settings.summary and bool(summary_key or summary_upstream or not upstream.is_login),
-        summary_api_key=summary_key,
+        summary=settings.summary and can_summarise,
+        summary_api_key=summary_api_key,
         summary_upstream=summary_upstream,
     )
-    return Relay(name, address, own, upstream.is_login)

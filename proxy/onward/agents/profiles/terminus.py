@@ -1,4 +1,4 @@
-"""Terminus 2."""
+"""The profile of Terminus 2, which offers no tools and sends its terminal's output as user text."""
 
 from onward.agents.profile import HarnessMarkers, MatchRules, Profile
 
@@ -7,5 +7,5 @@ PROFILE = Profile(
     markers=HarnessMarkers(
         outputs=(r"New Terminal Output:", r"Current terminal state:", r"Previous response had (?:parsing|warn)")
     ),
-    signs=MatchRules(openings=(r"You are an AI assistant tasked with solving command-line tasks",)),
+    match_rules=MatchRules(first_user_texts=(r"You are an AI assistant tasked with solving command-line tasks",)),
 )

@@ -1,4 +1,4 @@
-"""Gemini CLI."""
+"""The profile of Gemini CLI."""
 
 from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import tool_specs
@@ -28,16 +28,18 @@ PROFILE = Profile(
         ask="ask_user",
         plan="exit_plan_mode",
     ),
-    signs=MatchRules(
+    match_rules=MatchRules(
         headers=(r"user-agent: GeminiCLI",),
-        prompts=(r"You are Gemini CLI",),
-        tools=("google_web_search",),
-        openings=(r"<session_context>\s*This is the Gemini CLI",),
+        system_prompts=(r"You are Gemini CLI",),
+        tool_sets=("google_web_search",),
+        first_user_texts=(r"<session_context>\s*This is the Gemini CLI",),
     ),
     always_has_tools=True,
     masks_results=True,
     compaction=ClientCompaction(
-        MatchRules(prompts=(r"You are a specialized system component responsible for distilling chat history",)),
+        summary_request=MatchRules(
+            system_prompts=(r"You are a specialized system component responsible for distilling chat history",)
+        ),
         share=0.5,
         window=1_048_576,
         models="gemini",

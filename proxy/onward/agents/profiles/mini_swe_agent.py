@@ -1,4 +1,4 @@
-"""mini-swe-agent."""
+"""The profile of mini-swe-agent, whose only tool is a shell."""
 
 from onward.agents.profile import HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import tool_specs
@@ -14,7 +14,9 @@ PROFILE = Profile(
         ),
     ),
     tools=tool_specs(run="bash"),
-    signs=MatchRules(
-        prompts=(r"You are a helpful assistant that can interact (?:multiple times )?with a computer(?: shell|\.)",)
+    match_rules=MatchRules(
+        system_prompts=(
+            r"You are a helpful assistant that can interact (?:multiple times )?with a computer(?: shell|\.)",
+        )
     ),
 )

@@ -1,4 +1,4 @@
-"""opencode."""
+"""The profile of opencode."""
 
 from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import tool_specs
@@ -28,15 +28,17 @@ PROFILE = Profile(
         ask="question",
         plan="plan_exit",
     ),
-    signs=MatchRules(
+    match_rules=MatchRules(
         headers=(r"user-agent: opencode/", r"x-opencode-"),
-        prompts=(r"You are (?i:opencode)\b",),
-        tools=("todowrite", "webfetch bash"),
+        system_prompts=(r"You are (?i:opencode)\b",),
+        tool_sets=("todowrite", "webfetch bash"),
     ),
     sub_agent=MatchRules(headers=(r"x-parent-session-id:",)),
     always_has_tools=True,
     compaction=ClientCompaction(
-        MatchRules(prompts=(r"You are [^\n]{0,60}(?:summarizing conversations|context summarization)",)),
-        reserve=32_000,  # for its reply
+        summary_request=MatchRules(
+            system_prompts=(r"You are [^\n]{0,60}(?:summarizing conversations|context summarization)",)
+        ),
+        reserve=32_000,  # It keeps this much for its reply.
     ),
 )

@@ -1,4 +1,4 @@
-"""Qwen Code."""
+"""The profile of Qwen Code, a fork of Gemini CLI."""
 
 from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import tool_specs
@@ -31,16 +31,16 @@ PROFILE = Profile(
         ask="ask_user_question",
         plan="exit_plan_mode",
     ),
-    signs=MatchRules(
+    match_rules=MatchRules(
         headers=(r"user-agent: QwenCode/",),
-        prompts=(r"You are Qwen Code",),
-        tools=("run_shell_command todo_write", "run_shell_command edit"),
+        system_prompts=(r"You are Qwen Code",),
+        tool_sets=("run_shell_command todo_write", "run_shell_command edit"),
     ),
-    side_call=MatchRules(endings=(r"\[SUGGESTION MODE",)),
+    side_call=MatchRules(last_user_texts=(r"\[SUGGESTION MODE",)),
     always_has_tools=True,
     compaction=ClientCompaction(
-        MatchRules(prompts=(r"You are the component that summarizes",)),
+        summary_request=MatchRules(system_prompts=(r"You are the component that summarizes",)),
         share=0.85,
-        reserve=13_000,  # it also leaves 33k of a small window free
+        reserve=13_000,  # In a small window, it also leaves 33,000 tokens free.
     ),
 )

@@ -1,9 +1,9 @@
-"""pi."""
+"""The profile of the pi coding agent."""
 
 from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import tool_specs
 
-_SUMMARISER = r"You are a context summarization assistant"
+_SUMMARY_PROMPT = r"You are a context summarization assistant"
 
 PROFILE = Profile(
     "pi",
@@ -24,14 +24,14 @@ PROFILE = Profile(
         run="bash",
         search="grep find ls",
     ),
-    signs=MatchRules(
+    match_rules=MatchRules(
         headers=(r"user-agent: pi[ /]", r"originator: pi$"),
-        prompts=(
+        system_prompts=(
             r"You are an expert coding assistant(?: operating inside pi|\. You help users with coding tasks)",
-            _SUMMARISER,
+            _SUMMARY_PROMPT,
         ),
-        tools=("read bash edit write",),
+        tool_sets=("read bash edit write",),
     ),
     always_has_tools=True,
-    compaction=ClientCompaction(MatchRules(prompts=(_SUMMARISER,)), reserve=16_384),
+    compaction=ClientCompaction(summary_request=MatchRules(system_prompts=(_SUMMARY_PROMPT,)), reserve=16_384),
 )

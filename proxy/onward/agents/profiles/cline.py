@@ -1,4 +1,4 @@
-"""Cline, and its fork Roo Code."""
+"""The profile of Cline and its forks, Roo Code and Kilo Code, which may send tool results as user text."""
 
 from onward.agents.profile import HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import ToolKind, ToolSpec, tool_specs
@@ -35,12 +35,13 @@ PROFILE = Profile(
             fetch="web_fetch web_search",
             ask="ask_followup_question",
         ),
-        **dict.fromkeys(("attempt_completion", "plan_mode_respond"), ToolSpec(ToolKind.ASK, ends_turn=True)),
+        "attempt_completion": ToolSpec(ToolKind.ASK, ends_turn=True),
+        "plan_mode_respond": ToolSpec(ToolKind.ASK, ends_turn=True),
     },
-    signs=MatchRules(
+    match_rules=MatchRules(
         headers=(r"x-title: (?:Cline|Roo Code|Kilo Code)", r"user-agent: (?:Cline|RooCode|Kilo-Code)/"),
-        prompts=(r"You are (?:Cline|Roo|Kilo Code)\b",),
-        tools=("attempt_completion",),
-        openings=(r"<(?:task|user_message)>\n(?s:.*)</(?:task|user_message)>\s*<environment_details>",),
+        system_prompts=(r"You are (?:Cline|Roo|Kilo Code)\b",),
+        tool_sets=("attempt_completion",),
+        first_user_texts=(r"<(?:task|user_message)>\n(?s:.*)</(?:task|user_message)>\s*<environment_details>",),
     ),
 )

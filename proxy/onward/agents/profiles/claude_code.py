@@ -1,12 +1,14 @@
-"""Claude Code."""
+"""The profile of Claude Code, whose harness wraps most of what it injects in tags such as `<system-reminder>`."""
 
 from onward.agents.profile import ClientCompaction, HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import tool_specs
 
-_READ_FOR_THE_USER = r"(?:Called the \w{1,40} tool with the following input|Result of calling the \w{1,40} tool):"
-# The file may itself hold the closing tag. Words between two reminders are a person's, though: a gateway joined them.
+# The harness reads a file that the user mentions with `@`, and reports that in the words of a tool call.
+_FILE_READ_NOTICE = r"(?:Called the \w{1,40} tool with the following input|Result of calling the \w{1,40} tool):"
+# This matches a text that is one reminder with such a file, which may itself hold the closing tag. It does not match
+# two reminders with words between them: those words are a person's, and a gateway has joined the three blocks.
 _ATTACHED_FILE = (
-    rf"<system-reminder>\s*{_READ_FOR_THE_USER}(?=(?s:.*)</system-reminder>\s*\Z)"
+    rf"<system-reminder>\s*{_FILE_READ_NOTICE}(?=(?s:.*)</system-reminder>\s*\Z)"
     r"(?!(?>(?s:.*?)</system-reminder>\s*+[^<])(?s:.*)<system-reminder>)"
 )
 
@@ -24,8 +26,16 @@ PROFILE = Profile(
             r"\AAsync agent launched[^\n]*\nagentId: (\w+)",
         ),
         event_tags=(
-            *("local-command-stdout", "local-command-stderr", "local-command-caveat", "command-message"),
-            *("task-notification", "bash-input", "bash-stdout", "bash-stderr", "ide_opened_file", "ide_selection"),
+            "local-command-stdout",
+            "local-command-stderr",
+            "local-command-caveat",
+            "command-message",
+            "task-notification",
+            "bash-input",
+            "bash-stdout",
+            "bash-stderr",
+            "ide_opened_file",
+            "ide_selection",
         ),
         standing_tags=("agent-memory",),
         reminder_tags=("system-reminder",),
@@ -35,7 +45,7 @@ PROFILE = Profile(
         instructions=(r"Base directory for this skill: [^\n]{1,300}\n",),
         summaries=(r"This session is being continued from a previous conversation",),
         outputs=(_ATTACHED_FILE, r"(?:Subagent)?Stop hook feedback:\n"),
-        attached_files=(_READ_FOR_THE_USER,),
+        attached_files=(_FILE_READ_NOTICE,),
         noise=(r"\[Request interrupted[^\]\n]{0,60}\]\s*$",),
         local_commands=(r"<local-command-(?:caveat|stdout|stderr)>", r"Caveat: The messages below were generated"),
         expanded_commands=(r"<command-message>",),
@@ -59,23 +69,25 @@ PROFILE = Profile(
         ask="AskUserQuestion",
         plan="ExitPlanMode",
     ),
-    signs=MatchRules(
+    match_rules=MatchRules(
         headers=(r"x-claude-code-session-id:", r"user-agent: claude-cli/"),
-        prompts=(r"You are Claude Code", r"x-anthropic-billing-header:"),
-        tools=("Bash Read", "Bash Edit", "Read Edit", "TodoWrite", "AskUserQuestion", "ExitPlanMode"),
+        system_prompts=(r"You are Claude Code", r"x-anthropic-billing-header:"),
+        tool_sets=("Bash Read", "Bash Edit", "Read Edit", "TodoWrite", "AskUserQuestion", "ExitPlanMode"),
     ),
     sub_agent=MatchRules(headers=(r"x-claude-code-agent-id:",)),
     thread_header="x-claude-code-agent-id",
-    side_call=MatchRules(endings=(r"\[SUGGESTION MODE",)),
+    side_call=MatchRules(last_user_texts=(r"\[SUGGESTION MODE",)),
     always_has_tools=True,
     compaction=ClientCompaction(
-        MatchRules(
-            prompts=(r"You are a helpful AI assistant tasked with summarizing conversations",),
-            endings=(r"Your task is to create a detailed summary of (?:the conversation so far|this conversation)",),
+        summary_request=MatchRules(
+            system_prompts=(r"You are a helpful AI assistant tasked with summarizing conversations",),
+            last_user_texts=(
+                r"Your task is to create a detailed summary of (?:the conversation so far|this conversation)",
+            ),
         ),
-        reserve=33_000,  # 20k for its reply, and a buffer of 13k
+        reserve=33_000,  # It keeps 20,000 tokens for its reply, and a buffer of 13,000.
         window=200_000,
-        # A guess that is too low takes context from every session. One that is too high is corrected by a compaction.
+        # A window that is guessed too low takes context from every session. A high guess is corrected when it compacts.
         windows=(
             (r"(?m)^anthropic-beta: .*context-1m|\[1m\]", 1_000_000),
             (r"(?m)^user-agent: claude-cli/(?:[01]|2\.0)\.", 200_000),

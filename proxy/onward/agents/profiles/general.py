@@ -1,4 +1,4 @@
-"""Any agent that has no profile of its own. Its roles are trusted, and no other agent's marks are read."""
+"""The profile of any agent that has none of its own. Its roles are trusted, and no other agent's markers are read."""
 
 from onward.agents.profile import HarnessMarkers, Profile
 from onward.agents.tools import tool_specs

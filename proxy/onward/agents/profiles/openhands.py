@@ -1,4 +1,4 @@
-"""OpenHands."""
+"""The profile of OpenHands."""
 
 from onward.agents.profile import HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import tool_specs
@@ -18,8 +18,8 @@ PROFILE = Profile(
     tools=tool_specs(
         edit="str_replace_editor file_editor", run="execute_bash terminal", todo="task_tracker", agent="task delegate"
     ),
-    signs=MatchRules(
-        prompts=(r"(?:<SOUL>\s*)?You are OpenHands agent",),
-        tools=("execute_bash str_replace_editor", "terminal file_editor"),
+    match_rules=MatchRules(
+        system_prompts=(r"(?:<SOUL>\s*)?You are OpenHands agent",),
+        tool_sets=("execute_bash str_replace_editor", "terminal file_editor"),
     ),
 )

@@ -1,4 +1,4 @@
-"""aider."""
+"""The profile of aider, which sends files and summaries as ordinary user messages."""
 
 from onward.agents.profile import HarnessMarkers, MatchRules, Profile
 
@@ -8,5 +8,7 @@ PROFILE = Profile(
         instructions=(r"Here are summaries of some files present in my", r"I have \*added these files to the chat\*"),
         summaries=(r"I spoke to you previously about a number of things",),
     ),
-    signs=MatchRules(prompts=(r"Act as an expert (?:software developer|code analyst|architect engineer)",)),
+    match_rules=MatchRules(
+        system_prompts=(r"Act as an expert (?:software developer|code analyst|architect engineer)",)
+    ),
 )

@@ -1,4 +1,4 @@
-"""Grok Build."""
+"""The profile of Grok Build."""
 
 from onward.agents.profile import HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import ToolKind, ToolSpec, tool_specs
@@ -33,9 +33,9 @@ PROFILE = Profile(
         ),
         "monitor": ToolSpec(ToolKind.RUN, background=True),
     },
-    signs=MatchRules(
+    match_rules=MatchRules(
         headers=(r"x-grok-conv-id:",),
-        prompts=(r"You are Grok[^\n]{0,200}\b(?:CLI|Build)\b",),
-        tools=("run_terminal_command search_replace", "run_terminal_cmd search_replace"),
+        system_prompts=(r"You are Grok[^\n]{0,200}\b(?:CLI|Build)\b",),
+        tool_sets=("run_terminal_command search_replace", "run_terminal_cmd search_replace"),
     ),
 )

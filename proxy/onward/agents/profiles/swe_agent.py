@@ -1,4 +1,4 @@
-"""SWE-agent."""
+"""The profile of SWE-agent."""
 
 from onward.agents.profile import HarnessMarkers, MatchRules, Profile
 from onward.agents.tools import tool_specs
@@ -12,5 +12,7 @@ PROFILE = Profile(
         run="bash",
         search="find_file search_dir search_file",
     ),
-    signs=MatchRules(prompts=(r"SETTING: You are an autonomous programmer",), tools=("str_replace_editor submit",)),
+    match_rules=MatchRules(
+        system_prompts=(r"SETTING: You are an autonomous programmer",), tool_sets=("str_replace_editor submit",)
+    ),
 )
