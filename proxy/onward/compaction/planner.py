@@ -101,7 +101,7 @@ def _prune_as_decided(situation: PlanContext, draft: Checkpoint) -> tuple[Checkp
     """The policy knows only roughly what a prune frees. So each is tried, and the policy is asked again."""
     tried: dict[Prune, bool] = {}
     while (decision := decide(facts(situation, draft), tried)).prune:
-        pruned = _apply(situation, draft, Action.PRUNE, partial(prune, whole=decision.prune.whole_steps))
+        pruned = _apply(situation, draft, Action.PRUNE, partial(prune, protected_steps=decision.prune.whole_steps))
         tried[decision.prune] = pruned is not draft and situation.view_tokens(pruned) <= decision.prune.target
         draft = pruned if tried[decision.prune] else draft
     return draft, decision

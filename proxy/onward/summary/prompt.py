@@ -64,7 +64,7 @@ def split_transcript(transcript: AnalyzedHistory, start: int, end: int, size: in
         entry = _entry(transcript, index, whole, 8 * size)
         tokens = transcript.count_tokens(entry) + 1
         if tokens > size:
-            entry, tokens = shorten(entry, size - 1, transcript.count_tokens, tokens=tokens), size
+            entry, tokens = shorten(entry, size - 1, transcript.count_tokens, tokens), size
         if tokens > left:
             if len(packed) == most:
                 packed[-1].append(LEFT_OUT)
