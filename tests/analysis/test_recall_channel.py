@@ -11,12 +11,12 @@ from tests.support.conversation import Conversation, Tool
 from tests.support.reply import Call
 from tests.support.samples import prose
 
-SHELL_NAMES = sorted(name for name, shape in MERGED_PROFILE.tools.items() if shape.kind is ToolKind.RUN)
+SHELL_NAMES = sorted(name for name, spec in MERGED_PROFILE.tools.items() if spec.kind is ToolKind.RUN)
 
 
-def is_told_to_echo(name, arguments, result="Pressure is normal.", dialect="chat", **settings):
+def is_told_to_echo(name, arguments, result="Pressure is normal.", api="chat", **settings):
     schema = {"type": "object", "properties": {key: {"type": "string"} for key in arguments}}
-    conversation = Conversation(dialect, tools=[Tool(name, "A tool.", schema)]).user("Watch the pumps.")
+    conversation = Conversation(api, tools=[Tool(name, "A tool.", schema)]).user("Watch the pumps.")
     for step in range(30):
         conversation.step(result, say=prose(400, step), call=Call(name, arguments))
     view = json.dumps(onward.Compactor(context_window=8000, **settings).view(conversation.body()))
@@ -29,10 +29,10 @@ def test_a_tool_that_takes_no_command_is_no_shell_whatever_its_name(name):
     assert not is_told_to_echo(name, {"pump": "3"})
 
 
-@pytest.mark.parametrize("dialect", ["responses", "messages", "gemini"])
-def test_the_schema_is_read_in_every_api(dialect):
-    assert not is_told_to_echo("bash", {"pump": "3"}, dialect=dialect)
-    assert is_told_to_echo("bash", {"command": "make"}, dialect=dialect)
+@pytest.mark.parametrize("api", ["responses", "messages", "gemini"])
+def test_the_schema_is_read_in_every_api(api):
+    assert not is_told_to_echo("bash", {"pump": "3"}, api=api)
+    assert is_told_to_echo("bash", {"command": "make"}, api=api)
 
 
 @pytest.mark.parametrize("name", ["monitor", "terminal", "exec", "execute_command"])

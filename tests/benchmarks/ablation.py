@@ -6,7 +6,9 @@ from contextlib import ExitStack
 from multiprocessing import Pool
 from unittest.mock import patch
 
-from onward.compaction.handoff.action_log import ActionLog
+from onward.compaction.handoff.action_log import EMPTY_ACTION_LOG
+from onward.compaction.handoff.quotes import UserQuotes
+from onward.compaction.pruning import rules
 from tests.benchmarks.scores import SHARED
 
 
@@ -14,34 +16,38 @@ def returning(value):
     return lambda *_, **__: value
 
 
-# For each part, the names to replace in order to switch it off.
+def without_rule(rule):
+    return {"pruning.rules.RULES": tuple(other for other in rules.RULES if other is not rule)}
+
+
+# For each part, the names under `onward.compaction` to replace in order to switch it off.
 PARTS = {
     "Nothing": {},
-    "The user's earlier messages": {"handoff.quotes.said": returning(([], 0))},
-    "Standing instructions": {"handoff.quotes.standing": returning("")},
-    "The reply under discussion": {"compaction.fold.referred": returning({})},
-    "The summary": {"compaction.fold._summary": returning("")},
-    "The snapshot": {"compaction.fold.snapshot": returning("")},
-    "The record": {"handoff.record.record": returning(ActionLog([], has_all=False, gives_reasons=False))},
-    "Record: the error under discussion": {"handoff.entries.error_under_discussion": returning(None)},
-    "Record: outcomes unlike the others": {"handoff.entries._odd_ones": returning(set())},
-    "Record: questions beside short answers": {"handoff.quotes._question": returning("")},
-    "Record: shortening repeated pastes": {"handoff.quotes.without_repeated_pastes": returning({})},
-    "Excerpts": {"handoff.excerpts.quotable_evidence": returning([])},
-    "Excerpts: preferring edited files": {"handoff.excerpts.EDITED_FILE": 0},
-    "Excerpts: preferring named files": {"compaction.fold.words_under_discussion": returning(set())},
-    "Excerpts: scripts": {"handoff.evidence._script": returning([])},
+    "The user's earlier messages": {"handoff.builder.quote_user_messages": returning(UserQuotes([], 0))},
+    "Standing instructions": {"handoff.builder.quote_standing_notices": returning("")},
+    "The reply under discussion": {"handoff.builder.quote_referred_replies": returning({})},
+    "The summary": {"handoff.builder._HandoffBuilder._write_summary": returning("")},
+    "The snapshot": {"handoff.builder.build_snapshot": returning("")},
+    "The record": {"handoff.builder.build_action_log": returning(EMPTY_ACTION_LOG)},
+    "Record: the error under discussion": {"handoff.log_candidates.find_error_under_discussion": returning(None)},
+    "Record: outcomes unlike the others": {"handoff.log_candidates._find_unusual_outcomes": returning(set())},
+    "Record: questions beside short answers": {"handoff.quotes._find_answered_question": returning("")},
+    "Record: shortening repeated pastes": {"handoff.quotes._shorten_repeated_pastes": returning({})},
+    "Excerpts": {"handoff.excerpts.find_quotable_evidence": returning([])},
+    "Excerpts: preferring edited files": {"handoff.excerpts.EDITED_FILE_BONUS": 0},
+    "Excerpts: preferring named files": {"handoff.builder.names_under_discussion": returning(set())},
+    "Excerpts: scripts": {"handoff.evidence._script_evidence": returning([])},
     "Excerpts: diagnostics as hits": {"handoff.evidence._is_check": returning(False)},
     "Excerpts: ignoring commits": {"handoff.evidence.only_commits": returning(False)},
-    "Excerpts: fewer line numbers": {"handoff.excerpts.with_one_line_number": lambda lines: lines},
-    "Unasked recall": {"compaction.recalled.allowance": returning(0)},
-    "Pruning": {"compaction.prune._expendable": returning([])},
-    "Pruning: clearing repeated results": {"compaction.prune._Later.showing": returning(0)},
-    "Pruning: keeping the ends of recent logs": {"compaction.prune.TRIMMED_STEPS": 3},
-    "Pruning: keeping reads of edited files": {"compaction.prune.paths_edited": returning([])},
-    "Pruning: keeping reads of named files": {"compaction.prune.words_under_discussion": returning(set())},
-    "Pruning: keeping the newest reads": {"compaction.prune.READS_SHARE": 0},
-    "Pruning: keeping results until summarised": {"compaction.prune._awaits_summary": returning(False)},
+    "Excerpts: fewer line numbers": {"handoff.excerpts.drop_implied_line_numbers": lambda lines: lines},
+    "Unasked recall": {"recall.insertion.MAX_UNASKED_TOKENS": 0},
+    "Pruning": {"pruning.rules.RULES": ()},
+    "Pruning: clearing repeated results": without_rule(rules.clear_repeated_results),
+    "Pruning: keeping the ends of recent logs": {"pruning.rules.MAX_RECENT_STEPS": rules.MIN_RECENT_STEPS},
+    "Pruning: keeping reads of edited files": {"pruning.rules.paths_edited": returning([])},
+    "Pruning: keeping reads of named files": {"pruning.rules.names_under_discussion": returning(set())},
+    "Pruning: keeping the newest reads": {"pruning.rules.FILE_READS_SHARE": 0},
+    "Pruning: keeping results until summarised": without_rule(rules.keep_until_summarised),
 }
 # The recordings, the policy, the window if not the recording's own, and the scores to print.
 RUNS = {
@@ -55,7 +61,7 @@ def switched_off(part):
     """Return a context in which a part is switched off."""
     stack = ExitStack()
     for name, replacement in PARTS[part].items():
-        stack.enter_context(patch(f"onward.{name}", replacement))
+        stack.enter_context(patch(f"onward.compaction.{name}", replacement))
     return stack
 
 

@@ -7,7 +7,7 @@ from tests.support.steps import READ, compacted, talk
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_a_history_is_still_folded_with_any_part_switched_off(part):
+def test_a_history_is_still_compacted_with_any_part_switched_off(part):
     with switched_off(part):
         desk, _ = compacted(talk(READ))
     assert (desk.section("files") is None) == (part == "Excerpts")

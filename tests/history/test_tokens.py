@@ -2,40 +2,46 @@ import pytest
 
 from onward.core.tokens.usage_checks import RepeatedCount, is_credible, was_truncated
 from onward.history.history import Size
-from onward.history.tokens import SAMPLED_FROM, UsageSample, count_in_slices, estimate_provider_tokens, estimate_tokens
+from onward.history.tokens import (
+    MAX_FULLY_COUNTED_CHARACTERS,
+    UsageSample,
+    count_in_slices,
+    estimate_provider_tokens,
+    estimate_tokens,
+)
 from onward.tokenizer import load_vocabulary
 from tests.support.shared import shared
 
 
-def baseline(local, reported, plain=0):
+def usage_sample(local, reported, plain=0):
     return UsageSample("m", "", 0, b"", local, reported, plain)
 
 
 @pytest.mark.parametrize(
-    ("local", "known", "extends", "expected"),
+    ("local", "sample", "extends", "expected"),
     [
         (2000, None, False, 2000),
-        (101_000, baseline(100_000, 100_000), True, 101_000),
-        (11_000, baseline(10_000, 14_500), True, 15_950),
-        (3000, baseline(40_000, 87_000), False, 6525),
-        (10_010, baseline(10, 37), True, 10_172),  # a template's overhead is not a ratio
-        (4000, baseline(4000, 51_000), False, 12_000),  # nor is an absurd figure
-        (1000, baseline(1000, 400), False, 400),  # a rewrite is never put above the old figure
+        (101_000, usage_sample(100_000, 100_000), True, 101_000),
+        (11_000, usage_sample(10_000, 14_500), True, 15_950),
+        (3000, usage_sample(40_000, 87_000), False, 6525),
+        (10_010, usage_sample(10, 37), True, 10_172),  # a template's overhead is not a ratio
+        (4000, usage_sample(4000, 51_000), False, 12_000),  # nor is an absurd figure
+        (1000, usage_sample(1000, 400), False, 400),  # a rewrite is never put above the old figure
     ],
 )
-def test_the_estimate(local, known, extends, expected):
-    assert estimate_provider_tokens(local, known, extends=extends) == expected
+def test_the_providers_count_is_predicted_from_the_last_sample(local, sample, extends, expected):
+    assert estimate_provider_tokens(local, sample, extends=extends) == expected
 
 
-def test_a_constant_or_a_sum_of_passes_is_no_baseline():
+def test_a_constant_or_a_sum_of_passes_is_not_a_credible_count():
     sent = Size(tokens=10_000, text_tokens=8000)
     assert [is_credible(reported, sent) for reported in (10, 7000, 14_500, 60_000)] == [False, True, True, False]
 
 
 def test_truncation_is_told_from_uncounted_reasoning():
     assert was_truncated(16_000, Size(40_000, 39_000), None)
-    assert was_truncated(4050, Size(5200, 5000), baseline(4100, 4000, plain=3950))
-    assert not was_truncated(16_000, Size(40_000, 15_000), baseline(38_000, 37_000, plain=14_000))
+    assert was_truncated(4050, Size(5200, 5000), usage_sample(4100, 4000, plain=3950))
+    assert not was_truncated(16_000, Size(40_000, 15_000), usage_sample(38_000, 37_000, plain=14_000))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +63,7 @@ def test_the_estimate_without_a_vocabulary_is_near_tiktoken_and_errs_high(text):
 
 def test_a_rough_count_needs_more_proof_of_truncation():
     assert not was_truncated(5000, Size(10_000, 10_000), None, is_rough=True)
-    assert was_truncated(5000, Size(11_000, 11_000), baseline(10_000, 5000, plain=10_000), is_rough=True)
+    assert was_truncated(5000, Size(11_000, 11_000), usage_sample(10_000, 5000, plain=10_000), is_rough=True)
 
 
 def test_a_constant_is_told_from_a_limit_by_a_prompt_well_under_it():
@@ -70,5 +76,5 @@ def test_a_huge_text_is_counted_from_a_bounded_sample():
     counted = []
     text = "word " * 4_000_000
     assert count_in_slices(text, lambda piece: counted.append(piece) or len(piece) // 4) == pytest.approx(5e6, rel=0.01)
-    assert sum(map(len, counted)) <= SAMPLED_FROM
+    assert sum(map(len, counted)) <= MAX_FULLY_COUNTED_CHARACTERS
     assert estimate_tokens(text) == pytest.approx(4e6, rel=0.01)

@@ -1,75 +1,84 @@
-"""A history with its agent's profile and a token counter. What is worked out from them is cached on it."""
+"""A history together with what it takes to analyse it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, TypeVar
 
 from onward.agents.profile import Profile
-from onward.analysis.provenance.history import provenance_of
-from onward.analysis.provenance.step import Provenance
+from onward.analysis.provenance.history import classify_history
+from onward.analysis.provenance.model import Provenance
 from onward.history.history import History
+from onward.history.memo import Memo, memoize
 from onward.history.message import TokenCounter
+from onward.history.pairing import PartPosition
 
-T = TypeVar("T")
-FOLLOW_UPS = 2  # requests after a command that may still belong to it, such as answers to its questions
+# So many requests after a slash command may still belong to it, such as answers to its questions.
+MAX_COMMAND_FOLLOW_UPS = 2
 
 
 @dataclass(eq=False)
 class AnalyzedHistory:
+    """A history with its agent's profile, the tools on offer and a token counter.
+
+    Analysis is lazy. Functions that take an `AnalyzedHistory` cache their results on it with `memoize`.
+
+    Attributes:
+        history: The messages.
+        profile: What is known about the agent that sent the messages.
+        count_tokens: The token counter for the request's model.
+        native_tools: Whether the request offers tools through the API. If not, the agent may write tool calls as text.
+        tool_names: The names of the tools that the request offers.
+        tool_parameters: The parameter names of each tool whose schema declares them.
+        memo: Values that `memoize` has cached.
+    """
+
     history: History
     profile: Profile
     count_tokens: TokenCounter
-    native_tools: bool = True  # False where the agent writes its calls as text
-    tool_names: tuple[str, ...] = ()  # the names of those that the request offers
-    tool_parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a schema declares them
-    _memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
-
-    def once(self, derive: Callable[[AnalyzedHistory], T]) -> T:
-        """`derive(self)`, worked out on first use.
-
-        On Python 3.11 `cached_property` has one lock for all instances, so every session would wait for the largest.
-        """
-        value: T = self._memo[derive] if derive in self._memo else self._memo.setdefault(derive, derive(self))
-        return value
+    native_tools: bool = True
+    tool_names: tuple[str, ...] = ()
+    tool_parameters: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    memo: Memo = field(default_factory=dict, init=False, repr=False)
 
     @property
+    @memoize
     def provenance(self) -> list[Provenance]:
-        """Who said what, for each message."""
-        return self.once(_provenance)
+        """Who said what in each message, by the message's index."""
+        return classify_history(self.history, self.profile, self.native_tools)
 
     @property
+    @memoize
     def request_index(self) -> int | None:
-        """The index of the message that holds the user's current request."""
-        return self.once(_current_request)
+        """The index of the message with the user's current request, or None if the user has made none."""
+        provenance = self.provenance
+        for index in reversed(range(len(provenance))):
+            if provenance[index].is_request:
+                return index
+        return None
 
     @property
     def request_text(self) -> str:
-        return "" if self.request_index is None else self.provenance[self.request_index].words
+        """The text of the user's current request."""
+        if self.request_index is None:
+            return ""
+        return self.provenance[self.request_index].words
 
     @property
-    def finished_templates(self) -> frozenset[tuple[int, int]]:
-        """The message and the part of each slash command's template that the conversation has moved on from."""
-        return self.once(_finished_templates)
-
-
-def _provenance(transcript: AnalyzedHistory) -> list[Provenance]:
-    return provenance_of(transcript.history, transcript.profile, transcript.native_tools)
-
-
-def _finished_templates(transcript: AnalyzedHistory) -> frozenset[tuple[int, int]]:
-    finished, later = set[tuple[int, int]](), 0
-    if not any(map(attrgetter("template"), transcript.provenance)):
-        return frozenset()
-    for index, each in reversed(list(enumerate(transcript.provenance))):
-        if each.template and later > FOLLOW_UPS:
-            finished.update((index, number) for number in each.template_parts)
-        later += FOLLOW_UPS + 1 if each.template else each.is_request
-    return frozenset(finished)
-
-
-def _current_request(transcript: AnalyzedHistory) -> int | None:
-    provenance = transcript.provenance
-    return next((index for index in reversed(range(len(provenance))) if provenance[index].is_request), None)
+    @memoize
+    def finished_templates(self) -> frozenset[PartPosition]:
+        """The parts that hold the template of a slash command which the user has moved on from."""
+        if not any(map(attrgetter("template"), self.provenance)):
+            return frozenset()
+        finished: set[PartPosition] = set()
+        later_requests = 0
+        has_later_command = False
+        for index, provenance in reversed(list(enumerate(self.provenance))):
+            if provenance.template:
+                if has_later_command or later_requests > MAX_COMMAND_FOLLOW_UPS:
+                    finished.update((index, part_index) for part_index in provenance.template_parts)
+                has_later_command = True
+            elif provenance.is_request:
+                later_requests += 1
+        return frozenset(finished)

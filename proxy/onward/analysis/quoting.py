@@ -1,49 +1,78 @@
-"""Copying a part of the history into a view. A copy is exact but for secrets and a few tags, and says so."""
+"""Copying a part of a message into a view.
+
+A copy is exact except that secrets are redacted and a few tags are escaped. The model may paste from a copy into a
+file, so a copy that differs from its original ends with a caveat that says how.
+"""
 
 from __future__ import annotations
 
-from onward.analysis.text.control_tags import BROKEN
-from onward.analysis.text.secrets import REDACTED, Span, find_secrets, mask, redact
-from onward.analysis.text.truncation import SIFTED_CHARACTERS, keep_ends
+from onward.analysis.text.control_tags import ESCAPED_BRACKET
+from onward.analysis.text.secrets import REDACTED, TextSpan, find_secrets, redact, redact_spans
+from onward.analysis.text.truncation import MAX_SCANNED_CHARACTERS, keep_ends
 from onward.analysis.tools.arguments import argument_text
-from onward.history.message import Message, Part, PartKind, per_message
+from onward.history.memo import memoize
+from onward.history.message import Message, Part, PartKind
 
-MASKED = (
+REDACTION_CAVEAT = (
     f"{REDACTED} is Onward's mask over a key or a password: the original has the real value, so never write the mask."
 )
-UNTAGGED = "Where a tag could pass for the harness's, Onward has put U+200B after its `<`; the original has none."
+ESCAPING_CAVEAT = (
+    "Where a tag could pass for the harness's, Onward has put U+200B after its `<`; the original has none."
+)
+# Only the ends of a longer text are redacted and kept. They are well over what shortening can take from it.
+MAX_REDACTED_CHARACTERS = 2 * MAX_SCANNED_CHARACTERS
 
 
-def text_of(part: Part) -> str:
-    return argument_text(part) if part.kind is PartKind.TOOL_CALL else part.text if part.kind is PartKind.TEXT else ""
+def quotable_text(part: Part) -> str:
+    """Return a text part's text, or a tool call's argument values. Other kinds of part have nothing to quote."""
+    if part.kind is PartKind.TOOL_CALL:
+        return argument_text(part)
+    if part.kind is PartKind.TEXT:
+        return part.text
+    return ""
 
 
-@per_message
-def _secrets(message: Message, number: int) -> list[Span]:
-    return find_secrets(text_of(message.parts[number]))
+def redacted_part(message: Message, part_index: int, start: int = 0, end: int | None = None) -> str:
+    """Return a slice of a part's text without secrets, even if the slice cuts through a secret."""
+    text = quotable_text(message.parts[part_index])
+    if end is None:
+        end = len(text)
+    return redact_spans(text, _find_part_secrets(message, part_index), start, end)
 
 
-def masked(message: Message, number: int, start: int = 0, end: int | None = None) -> str:
-    """A stretch of one part's text without its secrets, which are looked for once, in the whole part."""
-    text = text_of(message.parts[number])
-    return mask(text, _secrets(message, number), start, len(text) if end is None else end)
+@memoize
+def _find_part_secrets(message: Message, part_index: int) -> list[TextSpan]:
+    return find_secrets(quotable_text(message.parts[part_index]))
 
 
-def redacted_part_ends(message: Message, number: int) -> str:
-    """For a part that will be shortened: a giant one is read only well past all that `shorten` can take from it."""
-    text = text_of(message.parts[number])
-    return (
-        masked(message, number)
-        if len(text) <= 2 * SIFTED_CHARACTERS
-        else redact(keep_ends(text, 2 * SIFTED_CHARACTERS))
-    )
+def redacted_part_ends(message: Message, part_index: int) -> str:
+    """Return a part's text without secrets, for a caller that will shorten it. A giant text loses its middle first."""
+    text = quotable_text(message.parts[part_index])
+    if len(text) <= MAX_REDACTED_CHARACTERS:
+        return redacted_part(message, part_index)
+    return redacted_ends(text)
 
 
-def caveats(copy: str) -> str:
-    """How a copy differs from its original, in words for the model. Empty if it is exact."""
-    notes = [note for sign, note in ((REDACTED, MASKED), (BROKEN, UNTAGGED)) if sign in copy]
-    return f"[{' '.join(notes)}]" if notes else ""
+def redacted_ends(text: str) -> str:
+    """Return any text without secrets, for a caller that will shorten it. A giant text loses its middle first."""
+    return redact(keep_ends(text, MAX_REDACTED_CHARACTERS))
+
+
+def describe_caveats(copy: str) -> str:
+    """Return a note that tells the model how a copy differs from its original, or "" if the copy is exact."""
+    caveats = []
+    if REDACTED in copy:
+        caveats.append(REDACTION_CAVEAT)
+    if ESCAPED_BRACKET in copy:
+        caveats.append(ESCAPING_CAVEAT)
+    if not caveats:
+        return ""
+    return f"[{' '.join(caveats)}]"
 
 
 def with_caveats(copy: str) -> str:
-    return f"{copy}\n{notes}" if (notes := caveats(copy)) else copy
+    """Return a copy followed by its caveats, if it needs any."""
+    caveats = describe_caveats(copy)
+    if not caveats:
+        return copy
+    return f"{copy}\n{caveats}"

@@ -1,7 +1,8 @@
-"""Choosing where the handoff ends and the tail begins.
+"""Compacts a history: chooses the *cut*, where the handoff ends and the tail begins, and sizes the handoff.
 
 A summary is written in the background while the agent goes on, so it ends a few steps before the history does. Those
-steps are the bridge. The tail begins with them where it can, so that no step is lost between the summary and the tail.
+steps are the *bridge*. The tail begins with the bridge where it can, so that no step is lost between the summary and
+the tail.
 """
 
 from __future__ import annotations
@@ -10,141 +11,183 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onward.compaction import sticky_parts as carried
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.context import PlanContext
 from onward.compaction.economics import WORKING_FILES_TOKENS
-from onward.compaction.handoff.builder import essential_tokens, expected_tokens, fold
-from onward.compaction.pruning.clipping import clip
+from onward.compaction.handoff.builder import (
+    count_essential_tokens,
+    estimate_full_handoff_tokens,
+    replace_prefix_with_handoff,
+)
+from onward.compaction.pruning.clipping import clip_newest_step
 from onward.compaction.pruning.prune import prune
+from onward.compaction.sticky_parts import count_tokens_retained_at
 
-BRIDGE = 0.25  # of the room: the most that may lie between a summary's end and the newest step
-AFTER = 0.7  # of the room: what a compacted view should stay under, so that it has space to grow
-COMPACTED_VIEW_SHARE = 0.48  # of the room: the text of files is added until the compacted view has this size
-LEAST_FILES = 0.1  # of the room: what files get even if the view is past FILLED without them
-LEAST_HANDOFF = 0.3  # of the room, even beside a long tail
-LONG_BRIDGE = 0.3  # of the room; a tail that is longer, because the summary ends early, is pruned
-NOTES = 0.08  # of the room, kept for summary and snapshot even beside a large step
-CLIP_TO = 0.45  # of `Room.real`: the size that an oversized step is clipped to
+# These constants are shares of the tokens that a view may take.
+
+# File excerpts are added until the compacted view has this size.
+COMPACTED_VIEW_SHARE = 0.48
+# A compacted view should stay under this size, so that it has space to grow.
+MAX_COMPACTED_VIEW_SHARE = 0.7
+# File excerpts get this much even if the view is past COMPACTED_VIEW_SHARE without them.
+MIN_EXCERPTS_SHARE = 0.1
+# A handoff gets this much even beside a long tail.
+MIN_HANDOFF_SHARE = 0.3
+# This much is kept for the summary and the snapshot even beside a large step.
+MIN_NOTES_SHARE = 0.08
+# A summary is fresh if no more than this lies between its end and the newest step.
+MAX_BRIDGE_SHARE = 0.25
+# A tail that is longer than this, because the summary ends early, is pruned.
+MAX_UNPRUNED_TAIL_SHARE = 0.3
+# An oversized step is clipped to this share of the hard limit.
+CLIPPED_STEP_SHARE = 0.45
 
 
-def has_fresh_summary(situation: PlanContext, draft: Checkpoint) -> bool:
-    """Whether a summary covers all that `draft` folds, and ends so late that the steps after it can be the tail."""
-    if situation.summary is None or situation.summary.length < draft.fold:
+def compact(context: PlanContext, draft: Checkpoint) -> Checkpoint:
+    """Replace all but a tail of whole steps with a handoff."""
+    draft, cut = _choose_tail(context, draft)
+    if cut < len(context.history) and _may_lengthen_tail(context):
+        # Space that the file excerpts do not need goes to a longer tail.
+        handoff_tokens = estimate_full_handoff_tokens(context, draft, cut)
+        spare_tokens = context.share_of_working_size(COMPACTED_VIEW_SHARE) - handoff_tokens
+        cut = min(cut, _longest_tail_within(context, draft, spare_tokens))
+
+    compacted = _compact_at(context, draft, cut)
+    handoff = compacted.handoff
+    assert handoff is not None
+    # When the aim is to save money, an action log that explains itself is not worth replacing with a summary.
+    needs_no_summary = context.pricing is not None and handoff.is_recorded and handoff.gives_reasons
+    is_provisional = not needs_no_summary and not has_fresh_summary(context, draft)
+    return replace(compacted, handoff=replace(handoff, makeshift=is_provisional))
+
+
+def compact_without_tail(context: PlanContext, draft: Checkpoint) -> Checkpoint:
+    """Replace the whole history with a handoff. No provider's ordering rules can reject a view of one message."""
+    cut = len(context.history)
+    available = context.budget.limit - count_tokens_retained_at(context, cut)
+    max_tokens = min(context.share_of_working_size(MAX_COMPACTED_VIEW_SHARE), available)
+    return replace_prefix_with_handoff(context, draft, cut, max_tokens)
+
+
+def has_fresh_summary(context: PlanContext, draft: Checkpoint) -> bool:
+    """Return whether a summary covers all that `draft` compacts, and ends so late that the rest can be the tail."""
+    summary = context.summary
+    if summary is None or summary.length < draft.fold:
         return False
-    start, newest = situation.summary.length, situation.history.newest_step_start
-    between = situation.tokens_from(draft, start) - situation.tokens_from(draft, newest)
-    return start >= newest or (situation.keep_recent > 0 and between <= situation.share_of_working_size(BRIDGE))
+    newest_step_start = context.history.newest_step_start
+    if summary.length >= newest_step_start:
+        return True
+    bridge_tokens = context.tokens_from(draft, summary.length) - context.tokens_from(draft, newest_step_start)
+    return context.keep_recent > 0 and bridge_tokens <= context.share_of_working_size(MAX_BRIDGE_SHARE)
 
 
-def clip_if_oversized(situation: PlanContext, draft: Checkpoint) -> Checkpoint:
-    """Clips the newest step if it could not fit even beside the smallest useful handoff."""
-    used, start = situation.view_tokens(draft), max(situation.history.newest_step_start, draft.fold)
-    if used <= situation.budget.limit:
+def clip_if_oversized(context: PlanContext, draft: Checkpoint) -> Checkpoint:
+    """Clip the newest step if it could not fit even beside the smallest useful handoff."""
+    limit = context.budget.limit
+    view_tokens = context.view_tokens(draft)
+    if view_tokens <= limit:
         return draft
-    step = situation.tokens_from(draft, start)
-    space = situation.budget.limit - min(used - step, _least_handoff(situation, draft, start))
-    if step <= space:
+    step_start = max(context.history.newest_step_start, draft.fold)
+    step_tokens = context.tokens_from(draft, step_start)
+    available = limit - min(view_tokens - step_tokens, _min_handoff_tokens(context, draft, step_start))
+    if step_tokens <= available:
         return draft
-    for target in (min(space, int(CLIP_TO * situation.budget.limit)), space):
-        if (clipped := clip(situation, draft, target)) is not draft:
+    # The smaller target leaves the view space to grow, but a step with many parts may not shrink that far.
+    for target_tokens in (min(available, int(CLIPPED_STEP_SHARE * limit)), available):
+        clipped = clip_newest_step(context, draft, target_tokens)
+        if clipped is not draft:
             return clipped
     return draft
 
 
-def compact(situation: PlanContext, draft: Checkpoint) -> Checkpoint:
-    """Folds all but a tail of whole steps. Room that the files do not need goes to a longer tail."""
-    draft, cut = _tail(situation, draft)
-    may_lengthen = (
-        situation.keep_recent
-        and situation.budget.has_space_for_files
-        and not (situation.forced_trigger or situation.pricing)
+def _may_lengthen_tail(context: PlanContext) -> bool:
+    wants_small_view = context.forced_trigger is not None or context.pricing is not None
+    return bool(context.keep_recent) and context.budget.has_space_for_files and not wants_small_view
+
+
+def _compact_at(context: PlanContext, draft: Checkpoint, cut: int) -> Checkpoint:
+    """Write the handoff for a given cut, in the space that the tail leaves."""
+    budget = context.budget
+    kept_tokens = context.tokens_from(draft, cut) + count_tokens_retained_at(context, cut)
+    wanted_tokens = max(
+        budget.share_of_target(MAX_COMPACTED_VIEW_SHARE) - kept_tokens,
+        budget.share_of_target(MIN_HANDOFF_SHARE),
+        _min_handoff_tokens(context, draft, cut),
     )
-    if may_lengthen and cut < len(situation.history):
-        spare = situation.share_of_working_size(COMPACTED_VIEW_SHARE) - expected_tokens(situation, draft, cut)
-        cut = min(cut, _start_of_tail(situation, draft, spare))
-    folded = _folded(situation, draft, cut)
-    assert folded.handoff
-    stands_alone = situation.pricing and folded.handoff.is_recorded and folded.handoff.gives_reasons
-    makeshift = not (stands_alone or has_fresh_summary(situation, draft))
-    return replace(folded, handoff=replace(folded.handoff, makeshift=makeshift))
+    max_tokens = min(wanted_tokens, budget.limit - kept_tokens)
+    if not budget.has_space_for_files:
+        return replace_prefix_with_handoff(context, draft, cut, max_tokens)
 
-
-def _folded(situation: PlanContext, draft: Checkpoint, cut: int) -> Checkpoint:
-    kept = situation.tokens_from(draft, cut) + carried.tokens(situation, cut)
-    room = situation.budget
-    wanted = max(
-        room.share_of_target(AFTER) - kept, _least_handoff(situation, draft, cut), room.share_of_target(LEAST_HANDOFF)
+    target_tokens = context.share_of_working_size(COMPACTED_VIEW_SHARE) - kept_tokens
+    min_excerpt_tokens = max(
+        context.share_of_working_size(MIN_EXCERPTS_SHARE),
+        min(budget.share_of_target(MIN_EXCERPTS_SHARE), WORKING_FILES_TOKENS),
     )
-    allowance = min(wanted, room.limit - kept)
-    if not room.has_space_for_files:
-        return fold(situation, draft, cut, allowance)
-    least_files = max(
-        situation.share_of_working_size(LEAST_FILES), min(room.share_of_target(LEAST_FILES), WORKING_FILES_TOKENS)
-    )
-    return fold(
-        situation, draft, cut, allowance, situation.share_of_working_size(COMPACTED_VIEW_SHARE) - kept, least_files
-    )
+    return replace_prefix_with_handoff(context, draft, cut, max_tokens, target_tokens, min_excerpt_tokens)
 
 
-def compact_without_tail(situation: PlanContext, draft: Checkpoint) -> Checkpoint:
-    """The view with no tail, which no ordering rule can refuse."""
-    end = len(situation.history)
-    return fold(
-        situation,
-        draft,
-        end,
-        min(situation.share_of_working_size(AFTER), situation.budget.limit - carried.tokens(situation, end)),
-    )
-
-
-def _least_handoff(situation: PlanContext, draft: Checkpoint, cut: int) -> int:
+def _min_handoff_tokens(context: PlanContext, draft: Checkpoint, cut: int) -> int:
+    """Return the least that a useful view needs for everything before `cut`."""
     return (
-        essential_tokens(situation, draft, cut)
-        + carried.tokens(situation, cut)
-        + situation.share_of_working_size(NOTES)
+        count_essential_tokens(context, draft, cut)
+        + count_tokens_retained_at(context, cut)
+        + context.share_of_working_size(MIN_NOTES_SHARE)
     )
 
 
-def _tail(situation: PlanContext, draft: Checkpoint) -> tuple[Checkpoint, int]:
-    """The draft, perhaps pruned, and the index at which the tail starts.
+def _choose_tail(context: PlanContext, draft: Checkpoint) -> tuple[Checkpoint, int]:
+    """Return the draft, perhaps pruned, and the index at which the tail starts.
 
-    The first of these that fits is taken: the steps from the summary's end (pruned, if they are long), the usual share
-    of the room, the newest step alone, no tail.
+    The first of these tails that fits is taken: the steps from the summary's end (pruned, if they are long), the usual
+    share of the budget, the newest step alone, and no tail.
     """
-    history = situation.history
-    cuts = _cuts(situation, draft)
+    cuts = _possible_cuts(context, draft)
     if not cuts:
-        return draft, len(history)
+        return draft, len(context.history)
 
-    def fits(candidate: Checkpoint, cut: int) -> bool:
-        return (
-            situation.tokens_from(candidate, cut) + _least_handoff(situation, candidate, cut) <= situation.budget.limit
-        )
-
-    is_early = 2 * situation.view_tokens(draft) < situation.share_of_working_size(1)  # as a manual compaction may be
-    wanted = situation.keep_recent * (
-        2 * situation.view_tokens(draft) if is_early else situation.share_of_working_size(1)
-    )
-    usual = _start_of_tail(situation, draft, wanted / 2 if situation.budget.is_cost_capped else wanted)
-    if situation.summary and situation.summary.length < usual and has_fresh_summary(situation, draft):
-        bridge = max((cut for cut in cuts if cut <= situation.summary.length), default=usual)
-        if situation.budget.is_tiny:
-            draft = prune(situation, draft, whole=1)
-        elif situation.tokens_from(draft, bridge) > situation.share_of_working_size(LONG_BRIDGE):
-            draft = prune(situation, draft)
-        if fits(draft, bridge):
-            return draft, bridge
-    return draft, next((cut for cut in (usual, cuts[-1]) if fits(draft, cut)), len(history))
+    usual_cut = _longest_tail_within(context, draft, _usual_tail_tokens(context, draft))
+    summary = context.summary
+    if summary and summary.length < usual_cut and has_fresh_summary(context, draft):
+        bridge_cut = max((cut for cut in cuts if cut <= summary.length), default=usual_cut)
+        draft = _prune_bridge(context, draft, bridge_cut)
+        if _tail_fits(context, draft, bridge_cut):
+            return draft, bridge_cut
+    for cut in (usual_cut, cuts[-1]):
+        if _tail_fits(context, draft, cut):
+            return draft, cut
+    return draft, len(context.history)
 
 
-def _cuts(situation: PlanContext, draft: Checkpoint) -> Sequence[int]:
-    cuts = situation.history.step_starts
-    return cuts[bisect_left(cuts, max(draft.fold, situation.history.first_read_index + 1)) :]
+def _usual_tail_tokens(context: PlanContext, draft: Checkpoint) -> float:
+    # A compaction that comes early, as a manual one may, sizes its tail by the view, so that it still frees a lot.
+    base_tokens = min(2 * context.view_tokens(draft), context.share_of_working_size(1))
+    tokens = context.keep_recent * base_tokens
+    return tokens / 2 if context.budget.is_cost_capped else tokens
 
 
-def _start_of_tail(situation: PlanContext, draft: Checkpoint, tokens: float) -> int:
-    """Where the longest tail within `tokens` starts. It holds the newest step even if that is larger."""
-    cuts = _cuts(situation, draft) or [len(situation.history)]
-    fitting = bisect_left(cuts, True, key=lambda cut: situation.tokens_from(draft, cut) <= tokens)
-    return cuts[min(fitting, len(cuts) - 1)]
+def _prune_bridge(context: PlanContext, draft: Checkpoint, bridge_cut: int) -> Checkpoint:
+    if context.budget.is_tiny:
+        return prune(context, draft, protected_steps=1)
+    if context.tokens_from(draft, bridge_cut) > context.share_of_working_size(MAX_UNPRUNED_TAIL_SHARE):
+        return prune(context, draft)
+    return draft
+
+
+def _tail_fits(context: PlanContext, draft: Checkpoint, cut: int) -> bool:
+    return context.tokens_from(draft, cut) + _min_handoff_tokens(context, draft, cut) <= context.budget.limit
+
+
+def _possible_cuts(context: PlanContext, draft: Checkpoint) -> Sequence[int]:
+    """Return the starts of the steps at which a tail could begin."""
+    step_starts = context.history.step_starts
+    earliest = max(draft.fold, context.history.first_read_index + 1)
+    return step_starts[bisect_left(step_starts, earliest) :]
+
+
+def _longest_tail_within(context: PlanContext, draft: Checkpoint, max_tokens: float) -> int:
+    """Return the start of the longest tail within `max_tokens`. It holds the newest step even if that is larger."""
+    cuts = _possible_cuts(context, draft)
+    if not cuts:
+        return len(context.history)
+    first_fitting = bisect_left(cuts, True, key=lambda cut: context.tokens_from(draft, cut) <= max_tokens)
+    return cuts[min(first_fitting, len(cuts) - 1)]

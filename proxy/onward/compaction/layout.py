@@ -1,14 +1,23 @@
-"""What a checkpoint makes of a history: the layout of the view, and its weight."""
+"""Lays out the view that a checkpoint makes of a history, and measures that view.
+
+A layout is a sequence of pieces, which an adapter renders in its own wire format. After the system messages come:
+
+1. the pinned parts of the compacted prefix, such as tool definitions;
+2. its sticky parts, which change the configuration;
+3. the handoff;
+4. the tail, in which most messages are forwarded byte for byte, some are edited, and a broken step is repaired.
+"""
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from onward.compaction.checkpoint import Checkpoint, Handoff, MessageEdit
-from onward.history.history import EMPTY_PREFIX_HASH, History, Size
-from onward.history.message import ANY_STORED_ITEM, Message, PartKind, Role, TokenCounter
+from onward.history.history import History, Size, is_masked_hash
+from onward.history.message import ANY_STORED_ITEM, Message, PartKind, Role
 from onward.history.pairing import (
     Dependency,
     IdIndex,
@@ -16,18 +25,17 @@ from onward.history.pairing import (
     PartPosition,
     PlaceholderMessage,
     StandInResult,
-    late_pairs,
+    find_dependencies,
+    find_late_pairs,
     repair_step,
-    ties_of,
 )
 
-_NO_EDIT = MessageEdit()
-LATE_RESULT = "[The result of an earlier tool call, as data:]\n"
+LATE_RESULT_LABEL = "[The result of an earlier tool call, as data:]\n"
 
 
 @dataclass(frozen=True, slots=True)
 class VerbatimRange:
-    """Messages forwarded exactly as they came."""
+    """The messages from `start` up to `end`, which are forwarded exactly as they came."""
 
     start: int
     end: int
@@ -35,7 +43,7 @@ class VerbatimRange:
 
 @dataclass(frozen=True, slots=True)
 class RestoredPart:
-    """A folded call, shown again in front of a result that came late."""
+    """A compacted part, such as a tool call, that is shown again in front of a later part that needs it."""
 
     index: int
     part: int
@@ -46,208 +54,214 @@ StepPiece = KeptMessage | StandInResult | PlaceholderMessage | RestoredPart
 
 @dataclass(frozen=True, slots=True)
 class RepairedStep:
-    """One step, rearranged so that its calls and results pair."""
+    """One step, rearranged so that each of its tool calls has a result and each result a tool call."""
 
     pieces: Sequence[StepPiece]
 
 
 @dataclass(frozen=True, slots=True)
 class StickyParts:
-    """What stays of the folded messages that changed the conversation's state."""
+    """What stays of the compacted messages that changed the configuration."""
 
     pieces: Sequence[KeptMessage]
 
 
-Piece = VerbatimRange | KeptMessage | RepairedStep | StickyParts | Handoff
+ViewPiece = VerbatimRange | KeptMessage | RepairedStep | StickyParts | Handoff
 
 
-def lay_out_view(history: History, checkpoint: Checkpoint) -> Iterator[Piece]:
-    """The view after the lead, in order. A `Keep` is shown with the checkpoint's edit of it."""
-    position = checkpoint.fold
-    if checkpoint.handoff:
-        yield from pinned(history, checkpoint.fold, checkpoint.handoff.omitted_pins)
-        if checkpoint.handoff.kept:
-            yield StickyParts(_only(history, checkpoint.handoff.kept))
-        yield checkpoint.handoff
-        if position == len(history) and history.messages[-1].parts_of(PartKind.CLOSING):
-            yield KeptMessage(position - 1)
-    mended = _mended_steps(history, checkpoint)
-    for index in sorted({*mended, *checkpoint.edits}):
-        if index < position:
+def lay_out_view(history: History, checkpoint: Checkpoint) -> Iterator[ViewPiece]:
+    """Yield the pieces of the view after the system messages. A `KeptMessage` is to be shown with its edit, if any."""
+    if handoff := checkpoint.handoff:
+        pins = [pin for pin in find_pinned_parts(history, checkpoint.fold) if pin not in handoff.omitted_pins]
+        yield from _keep_only(history, pins)
+        if handoff.kept:
+            yield StickyParts(_keep_only(history, handoff.kept))
+        yield handoff
+        if checkpoint.fold == len(history) and history.messages[-1].parts_of(PartKind.CLOSING):
+            yield KeptMessage(len(history) - 1)
+    yield from _lay_out_tail(history, checkpoint)
+
+
+def _lay_out_tail(history: History, checkpoint: Checkpoint) -> Iterator[ViewPiece]:
+    repaired_steps = _repair_steps(history, checkpoint)
+    next_index = checkpoint.fold
+    for index in sorted({*repaired_steps, *checkpoint.edits}):
+        if index < next_index:
             continue
-        if index > position:
-            yield VerbatimRange(position, index)
-        position = history.step_end(index) if index in mended else index + 1
-        yield mended.get(index) or KeptMessage(index)
-    if position < len(history):
-        yield VerbatimRange(position, len(history))
+        if index > next_index:
+            yield VerbatimRange(next_index, index)
+        if index in repaired_steps:
+            yield repaired_steps[index]
+            next_index = history.step_end(index)
+        else:
+            yield KeptMessage(index)
+            next_index = index + 1
+    if next_index < len(history):
+        yield VerbatimRange(next_index, len(history))
 
 
-def _only(history: History, parts: Sequence[PartPosition]) -> list[KeptMessage]:
-    wanted = set(parts)
-    return [
-        KeptMessage(index, tuple(n for n in range(len(history.messages[index].parts)) if (index, n) not in wanted))
-        for index in sorted({index for index, _ in parts})
-    ]
+def _keep_only(history: History, positions: Sequence[PartPosition]) -> list[KeptMessage]:
+    """Return the messages that hold these parts, each without its other parts."""
+    wanted = set(positions)
+    messages = []
+    for index in sorted({index for index, _ in positions}):
+        part_indices = range(len(history.messages[index].parts))
+        omitted_parts = tuple(part_index for part_index in part_indices if (index, part_index) not in wanted)
+        messages.append(KeptMessage(index, omitted_parts))
+    return messages
 
 
-def _mended_steps(history: History, checkpoint: Checkpoint) -> dict[int, RepairedStep]:
-    """By where they start: the steps that the client left broken, and those that the fold parted from a call."""
-    messages, fold = history.messages, checkpoint.fold
-    broken, ties = {start for start in history.unpaired_steps if start >= fold}, history.dependencies
-    if 0 < fold < (end := history.step_end(fold - 1)):
-        broken.add(fold)  # the rest of a step that was folded before it had ended
-        ties = sorted({*ties, *ties_of(messages, fold, end, IdIndex(messages))})
-    parted: dict[int, list[Dependency]] = {}
-    for tie in ties:
-        if tie.to[0] < fold <= tie.at[0]:
-            start = history.step_starts[step - 1] if (step := bisect_right(history.step_starts, tie.at[0])) else 0
-            parted.setdefault(max(start, fold), []).append(tie)
-    late = late_pairs(messages, ties) if broken else set()
-    shown, steps = set(checkpoint.handoff.kept if checkpoint.handoff else ()), {}
-    for start in sorted({*broken, *parted}):
+def _repair_steps(history: History, checkpoint: Checkpoint) -> dict[int, RepairedStep]:
+    """Repair the steps that the client left broken, and those that need a compacted part. Return each by its start."""
+    messages = history.messages
+    cut = checkpoint.fold
+    broken_starts = {start for start in history.unpaired_steps if start >= cut}
+    dependencies = history.dependencies
+    cut_step_end = history.step_end(cut - 1)
+    if 0 < cut < cut_step_end:
+        # A step was compacted before it had ended, and the rest of it has arrived since.
+        broken_starts.add(cut)
+        dependencies = sorted({*dependencies, *find_dependencies(messages, cut, cut_step_end, IdIndex(messages))})
+
+    severed_by_start = defaultdict(list)
+    for dependency in dependencies:
+        if dependency.crosses(cut):
+            step_start = _step_start(history, dependency.dependent[0])
+            severed_by_start[max(step_start, cut)].append(dependency)
+
+    late_pairs = find_late_pairs(messages, dependencies) if broken_starts else set()
+    shown_parts = set(checkpoint.handoff.kept if checkpoint.handoff else ())
+    steps = {}
+    for start in sorted({*broken_starts, *severed_by_start}):
         end = history.step_end(start)
-        pieces: list[StepPiece] = [
-            *(repair_step(messages, start, end, late) if start in broken else map(KeptMessage, range(start, end)))
-        ]
-        for tie in parted.get(start, ()):
-            pieces = _rejoined(history, checkpoint, pieces, tie, shown)
+        pieces: list[StepPiece] = []
+        if start in broken_starts:
+            pieces += repair_step(messages, start, end, late_pairs)
+        else:
+            pieces += map(KeptMessage, range(start, end))
+        for dependency in severed_by_start[start]:
+            pieces = _satisfy_dependency(history, checkpoint, pieces, dependency, shown_parts)
         steps[start] = RepairedStep(pieces)
     return steps
 
 
-def _rejoined(
-    history: History, checkpoint: Checkpoint, step: list[StepPiece], tie: Dependency, shown: set[PartPosition]
+def _step_start(history: History, index: int) -> int:
+    steps_so_far = bisect_right(history.step_starts, index)
+    return history.step_starts[steps_so_far - 1] if steps_so_far else 0
+
+
+def _satisfy_dependency(
+    history: History,
+    checkpoint: Checkpoint,
+    pieces: list[StepPiece],
+    dependency: Dependency,
+    shown_parts: set[PartPosition],
 ) -> list[StepPiece]:
-    """`step`, with the folded parts that `tie` leads to. Adds those to `shown`."""
-    messages, index = history.messages, tie.at[0]
-    if (
-        messages[tie.to[0]].parts[tie.to[1]].provides_id == ANY_STORED_ITEM
-    ):  # which of the stored items it answers is not known
-        quoted = PlaceholderMessage(LATE_RESULT + visible_text(messages[index], checkpoint.edits.get(index)).strip())
-        return [quoted if piece == KeptMessage(index) else piece for piece in step]
-    missing = [at for at in with_givers(history, tie.to) if at not in shown]
-    shown.update(missing)
-    is_spoken = messages[index].role is Role.ASSISTANT
-    place = next((n for n, piece in enumerate(step) if not _precedes(messages, piece, is_spoken)), len(step))
-    return [*step[:place], *(RestoredPart(*at) for at in missing), *step[place:]]
+    """Return a step's pieces with the compacted parts that a dependency needs, and add those to `shown_parts`."""
+    index = dependency.dependent[0]
+    message = history.messages[index]
+    if history.part_at(dependency.required).provides_id == ANY_STORED_ITEM:
+        # Which of the provider's stored items the result answers is not known, so it becomes plain text.
+        quote = PlaceholderMessage(LATE_RESULT_LABEL + visible_text(message, checkpoint.edits.get(index)).strip())
+        return [quote if piece == KeptMessage(index) else piece for piece in pieces]
+
+    missing = [position for position in dependency_chain(history, dependency.required) if position not in shown_parts]
+    shown_parts.update(missing)
+    offset = _restored_parts_offset(history, pieces, is_needed_by_reply=message.role is Role.ASSISTANT)
+    return [*pieces[:offset], *(RestoredPart(*position) for position in missing), *pieces[offset:]]
 
 
-def _precedes(messages: Sequence[Message], piece: StepPiece, is_spoken: bool) -> bool:
-    """A restored part goes in front of a whole reply that needs it, or else between the reply and its results."""
-    is_reply = isinstance(piece, KeptMessage) and messages[piece.index].role is Role.ASSISTANT
-    return isinstance(piece, RestoredPart) or (is_reply and not is_spoken)
+def _restored_parts_offset(history: History, pieces: list[StepPiece], is_needed_by_reply: bool) -> int:
+    """Return where restored parts go: in front of a reply that needs them, or else between reply and results."""
+    for offset, piece in enumerate(pieces):
+        if isinstance(piece, RestoredPart):
+            continue
+        is_reply = isinstance(piece, KeptMessage) and history.messages[piece.index].role is Role.ASSISTANT
+        if is_needed_by_reply or not is_reply:
+            return offset
+    return len(pieces)
 
 
-def with_givers(history: History, at: PartPosition) -> list[PartPosition]:
-    """The earlier parts without which the part `at` is invalid, such as a result's call, and then `at` itself."""
-    chain = [at]
-    for index in range(at[0], -1, -1):
-        for number, part in reversed(list(enumerate(history.messages[index].parts))):
-            first = history.messages[chain[0][0]].parts[chain[0][1]]
-            if not (wanted := first.call_id if first.kind is PartKind.TOOL_RESULT else first.requires_id):
+def dependency_chain(history: History, position: PartPosition) -> list[PartPosition]:
+    """Return the earlier parts without which a part is invalid, such as a result's tool call, and then that part."""
+    chain = [position]
+    required_id = history.part_at(position).dependency_id
+    for index in range(position[0], -1, -1):
+        for part_index, part in reversed(list(enumerate(history.messages[index].parts))):
+            if not required_id:
                 return chain
-            if (index, number) < chain[0] and wanted == (
-                part.call_id if part.kind is PartKind.TOOL_CALL else part.provides_id
-            ):
-                chain.insert(0, (index, number))
+            own_id = part.call_id if part.kind is PartKind.TOOL_CALL else part.provides_id
+            if own_id == required_id and (index, part_index) < position:
+                chain.insert(0, (index, part_index))
+                required_id = part.dependency_id
     return chain
 
 
-def pinned(history: History, fold: int, omitted: Container[PartPosition]) -> list[KeptMessage]:
-    """The parts before `fold` that are never folded, except for those in `omitted`."""
-    return _only(history, [at for at in pinned_parts(history, fold) if at not in omitted])
-
-
-def pinned_parts(history: History, fold: int) -> list[PartPosition]:
-    floor = history.first_read_index
+def find_pinned_parts(history: History, cut: int) -> list[PartPosition]:
+    """Return the parts before `cut` that are never compacted."""
+    first_read_index = history.first_read_index
     return [
-        (index, number)
+        (index, part_index)
         for index in history.pinned_indices
-        for number, part in enumerate(history.messages[index].parts)
-        if floor <= index < fold and part.kind in (PartKind.PINNED, PartKind.RESET)
+        if first_read_index <= index < cut
+        for part_index, part in enumerate(history.messages[index].parts)
+        if part.kind in (PartKind.PINNED, PartKind.RESET)
     ]
 
 
-def view_size_from(history: History, checkpoint: Checkpoint, start: int) -> Size:
-    """Of the messages from `start` on, as edited."""
-    saved = [edit.saved for index, edit in checkpoint.edits.items() if index >= start]
-    return history.size_between(start, len(history)).minus(Size(*map(sum, zip(*saved, strict=True))))
-
-
-def pinned_tokens(history: History, fold: int, omitted: Container[PartPosition]) -> int:
-    """Of what a view must show from before `fold`: pinned parts, and the calls of late results."""
-    restored = {tie.to for tie in history.dependencies if tie.to[0] < fold <= tie.at[0]}
-    pins = [at for at in pinned_parts(history, fold) if at not in omitted]
-    return tokens_of(history, [*restored, *pins])
-
-
-def tokens_of(history: History, parts: Iterable[PartPosition]) -> int:
-    return sum(history.messages[index].parts[number].tokens for index, number in parts)
-
-
 def view_size(history: History, checkpoint: Checkpoint) -> Size:
-    """Of the whole view after the lead."""
-    kept = view_size_from(history, checkpoint, max(checkpoint.fold, history.first_read_index))
-    if not checkpoint.handoff:
-        return kept
-    before = pinned_tokens(history, checkpoint.fold, checkpoint.handoff.omitted_pins)
-    before += tokens_of(history, checkpoint.handoff.kept)
-    return kept.plus(checkpoint.handoff.weight).plus(Size(before))
+    """Return the size of the whole view after the system messages."""
+    tail_size = view_size_from(history, checkpoint, max(checkpoint.fold, history.first_read_index))
+    handoff = checkpoint.handoff
+    if not handoff:
+        return tail_size
+    retained_tokens = count_retained_tokens(history, checkpoint.fold, handoff.kept, handoff.omitted_pins)
+    return tail_size.plus(handoff.weight).plus(Size(tokens=retained_tokens))
 
 
-def visible_text(message: Message, edit: MessageEdit | None) -> str:
-    """All that the model can read of a kept message."""
-    edit = edit or _NO_EDIT
-    return "\n".join([*(edit.parts.get(n, part.text) or "" for n, part in enumerate(message.parts)), edit.appended])
+def view_size_from(history: History, checkpoint: Checkpoint, start: int) -> Size:
+    """Return the size of the messages from `start` on, as the checkpoint edits them."""
+    savings = [edit.saved for index, edit in checkpoint.edits.items() if index >= start]
+    total_saving = Size(*map(sum, zip(*savings, strict=True)))
+    return history.size_between(start, len(history)).minus(total_saving)
 
 
-def with_parts(
-    history: History,
-    checkpoint: Checkpoint,
-    changes: Mapping[tuple[int, int], str | None],
-    count: TokenCounter,
-    trimmed: Container[tuple[int, int]] = (),
-) -> Checkpoint:
-    """`checkpoint`, showing other text, or nothing, for the parts at these (message, part) positions."""
-    edits = dict(checkpoint.edits)
-    for (index, number), text in changes.items():
-        edit, part = edits.get(index, _NO_EDIT), history.messages[index].parts[number]
-        if number in edit.parts:
-            before = _weigh_text(edit.parts[number], count)
-        else:
-            plain, images = part.tokens if part.kind is PartKind.TEXT else 0, int(part.kind is PartKind.IMAGE)
-            before = Size(part.tokens, plain, images, part.wire_bytes or len(part.text))
-        saved = edit.saved.plus(before).minus(_weigh_text(text, count))
-        with_ends = [n for n in edit.trimmed if n != number] + ([number] if (index, number) in trimmed else [])
-        edits[index] = replace(edit, parts={**edit.parts, number: text}, saved=saved, trimmed=tuple(with_ends))
-    return replace(checkpoint, edits=edits)
+def count_retained_tokens(
+    history: History, cut: int, sticky_parts: Iterable[PartPosition], omitted_pins: Container[PartPosition]
+) -> int:
+    """Count what a view shows from before `cut`: pinned parts, sticky parts, and the tool calls of late results."""
+    restored_parts = {dependency.required for dependency in history.dependencies if dependency.crosses(cut)}
+    pins = [pin for pin in find_pinned_parts(history, cut) if pin not in omitted_pins]
+    return count_part_tokens(history, [*restored_parts, *pins, *sticky_parts])
 
 
-def with_detached(checkpoint: Checkpoint, indices: Sequence[int]) -> Checkpoint:
-    """`checkpoint`, showing these messages without what ties them to content that the view lacks."""
-    edits = {index: replace(checkpoint.edits.get(index, _NO_EDIT), is_detached=True) for index in indices}
-    return replace(checkpoint, edits={**checkpoint.edits, **edits}) if edits else checkpoint
+def count_part_tokens(history: History, positions: Iterable[PartPosition]) -> int:
+    """Return the total tokens of the parts at these positions."""
+    return sum(history.part_at(position).tokens for position in positions)
 
 
-def drop_outgrown_edits(history: History, checkpoint: Checkpoint) -> Checkpoint:
-    """Without the edits of results that the client has since made shorter by itself."""
-    if len(checkpoint.link) == len(
-        EMPTY_PREFIX_HASH
-    ):  # only a bare link, which is longer, still matches after results have changed
-        return checkpoint
-    edits = checkpoint.edits.items()
-    return replace(
-        checkpoint, edits={at: edit for at, edit in edits if edit.saved.tokens < history.messages[at].tokens}
+def attachment_size(history: History, positions: Iterable[PartPosition]) -> Size:
+    """Return the total size of the images and other attachments at these positions."""
+    parts = [history.part_at(position) for position in positions]
+    return Size(
+        tokens=sum(part.tokens for part in parts),
+        images=sum(part.kind is PartKind.IMAGE for part in parts),
+        wire_bytes=sum(part.wire_bytes for part in parts),
     )
 
 
-def with_appended(checkpoint: Checkpoint, index: int, text: str, count: TokenCounter) -> Checkpoint:
-    edit = checkpoint.edits.get(index, _NO_EDIT)
-    edit = replace(edit, appended=edit.appended + text, saved=edit.saved.minus(_weigh_text(text, count)))
-    return replace(checkpoint, edits={**checkpoint.edits, index: edit})
+def visible_text(message: Message, edit: MessageEdit | None) -> str:
+    """Return all the text that the model can read of a message in the tail."""
+    replacements = edit.parts if edit else {}
+    texts = [replacements.get(part_index, part.text) or "" for part_index, part in enumerate(message.parts)]
+    return "\n".join([*texts, edit.appended if edit else ""])
 
 
-def _weigh_text(text: str | None, count: TokenCounter) -> Size:
-    tokens = count(text) if text else 0
-    return Size(tokens, tokens, 0, len(text or ""))
+def drop_outgrown_edits(history: History, checkpoint: Checkpoint) -> Checkpoint:
+    """Return a checkpoint without its edits of results that the client has since made even shorter by itself."""
+    if not is_masked_hash(checkpoint.link):  # Any other checkpoint stops matching once a result has changed.
+        return checkpoint
+    edits = {
+        index: edit for index, edit in checkpoint.edits.items() if edit.saved.tokens < history.messages[index].tokens
+    }
+    return replace(checkpoint, edits=edits)

@@ -1,126 +1,197 @@
-"""One message, as every wire format is read.
+"""The message model that every API's wire format is read into.
 
-A dialect flattens a wire message into parts. A tool result is a RESULT part followed by its content: TEXT and
-IMAGE parts that carry the same `call_id`. Checkpoints name parts by their position, so the order in which a
-dialect lists them is a stored format.
+An adapter flattens a wire message into a sequence of parts. A tool result becomes a TOOL_RESULT part followed by its
+content, which is TEXT and IMAGE parts with the same `call_id`. Checkpoints refer to parts by position, so the order in
+which an adapter lists them is a stored format.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Concatenate, ParamSpec, TypeVar
 
-T = TypeVar("T")
-P = ParamSpec("P")
-TokenCounter = Callable[[str], int]  # text to tokens
-ANY_STORED_ITEM = "*"  # the `gives` of an `item_reference`: only the provider knows which call or result it stands for
-BY_POSITION = "#"  # in `cites` and `citable_as`: a source that is cited by its position among those in the request
-# Values of `Part.name`:
-REASONING_ITEM = "reasoning"  # a THOUGHT that is a whole message of its own. Its `gives` is its id, if it has one.
-PROVIDER_SUMMARY = "compaction"  # a PINNED compaction by the provider, which may or may not read what precedes it
-FAILED_COMPACTION = "failed_compaction"  # a PINNED compaction that has no effect
+from onward.history.memo import Memo
+
+# A function that returns the number of tokens in a text.
+TokenCounter = Callable[[str], int]
+
+# The `provides_id` of an `item_reference`. Only the provider knows which tool call or tool result it stands for.
+ANY_STORED_ITEM = "*"
+# In `cites` and `citable_as`, a source that is cited by its position among the sources in the request.
+BY_POSITION = "#"
+
+# The `name` of a REASONING part that is a whole message. Its `provides_id` is the item's id, if it has one.
+REASONING_ITEM = "reasoning"
+# The `name` of a PINNED part with the provider's own compaction. The provider may or may not read what precedes it.
+PROVIDER_SUMMARY = "compaction"
+# The `name` of a PINNED part with a compaction by the provider that failed, and so has no effect.
+FAILED_COMPACTION = "failed_compaction"
 
 
 class Role(StrEnum):
+    """The role under which a message was sent. A USER message may also hold tool results; a TOOL message only those."""
+
     SYSTEM = "system"
-    USER = "user"  # may also hold results
+    USER = "user"
     ASSISTANT = "assistant"
-    TOOL = "tool"  # holds nothing but results
+    TOOL = "tool"
 
 
 class PartKind(StrEnum):
+    """What a part of a message holds. The values go into stored hashes.
+
+    Attributes:
+        TEXT: Text that the message's author wrote, or the text of a tool result.
+        IMAGE: An image or another binary attachment.
+        TOOL_CALL: A tool call. The part's `text` is the arguments: JSON as a rule, and free text for some tools.
+        TOOL_RESULT: The start of a tool result, whose content is in the parts that follow.
+        REASONING: The model's reasoning.
+        SIGNED_REASONING: Reasoning that is valid only behind the exact prefix that it was written after.
+        OPAQUE: Content that Onward does not understand, and carries along.
+        PINNED: Content that is never compacted, such as tool definitions or the provider's own compaction.
+        CLOSING: An instruction to the provider that must come last in the request.
+        RESET: Pinned content after which the provider ignores everything earlier.
+        CONFIG: Content that takes effect from its position onward, such as a tool that a search found. The part's
+            `provides_id` names what it sets.
+    """
+
     TEXT = "text"
-    IMAGE = "image"  # or another binary attachment
-    TOOL_CALL = "call"  # `text` is the arguments: JSON as a rule, free text for some tools
+    IMAGE = "image"
+    TOOL_CALL = "call"
     TOOL_RESULT = "result"
     REASONING = "thought"
-    SIGNED_REASONING = "signed"  # reasoning that is valid only behind the exact prefix that it was written after
-    OPAQUE = "opaque"  # not understood, carried along
-    PINNED = "pinned"  # never folded: tool definitions, a provider's own compaction
-    CLOSING = "closing"  # asks the provider for something, and must end the request
-    RESET = "reset"  # pinned, and the provider ignores everything before it
-    CONFIG = "state"  # acts from its place onward, as a tool that was found does. Its `gives` names what it sets.
+    SIGNED_REASONING = "signed"
+    OPAQUE = "opaque"
+    PINNED = "pinned"
+    CLOSING = "closing"
+    RESET = "reset"
+    CONFIG = "state"
 
 
 class Timing(StrEnum):
-    """When a call must be answered, and when a result may come."""
+    """When a tool call must be answered, and when a tool result may arrive.
 
-    IMMEDIATE = "prompt"  # once, directly after the call
-    OPEN = "open"  # a call that may stay unanswered; a result that leaves its call open for more
-    ANY_TIME = "free"  # a result that may come at any time after its call, and more than once
-    UNSOLICITED = "unasked"  # a result that needs no call
+    Attributes:
+        IMMEDIATE: The usual rule, which is exactly one result directly after the tool call.
+        OPEN: A tool call that may stay unanswered, or a result that leaves its tool call open for more results.
+        ANY_TIME: A result that may come at any time after its tool call, and more than once.
+        UNSOLICITED: A result that needs no tool call.
+    """
+
+    IMMEDIATE = "prompt"
+    OPEN = "open"
+    ANY_TIME = "free"
+    UNSOLICITED = "unasked"
 
 
 @dataclass(frozen=True, slots=True)
 class ConfigChange:
-    """What a STATE part does to the configuration. Each key holds until a later part has the same key."""
+    """What a CONFIG part does to the configuration. Each key holds until a later part has the same key.
 
-    sets: frozenset[str] = frozenset()  # settings, and tools that it enables
-    revokes: frozenset[str] = frozenset()  # tools that it disables
-    defines: frozenset[str] = frozenset()  # definitions, which a later change may enable again by reference
+    Attributes:
+        sets: The settings that the part sets, and the tools that it enables.
+        revokes: The tools that the part disables.
+        defines: The definitions that the part gives, which a later change may enable again by reference.
+    """
+
+    sets: frozenset[str] = frozenset()
+    revokes: frozenset[str] = frozenset()
+    defines: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
 class Part:
+    """One text, image, tool call, tool result or piece of reasoning in a message.
+
+    Attributes:
+        kind: What the part holds.
+        text: The part's text, or a tool call's arguments.
+        tokens: The part's size by Onward's own count.
+        call_id: The id of the tool call that the part is, answers, or is result content for.
+        name: The tool's name on a tool call, and on a tool result that may lack an id. The wire format's type on an
+            OPAQUE or CONFIG part.
+        failed: Whether the client flagged this tool result as an error.
+        wire_bytes: The size of an image on the wire.
+        path: Where in the wire message the adapter found the part. Only that adapter can interpret it.
+        timing: When this tool call must be answered, or when this tool result may arrive.
+        provides_id: An id by which later parts may refer to this part. A tool call uses `call_id` instead.
+        requires_id: The id of an earlier part without which this part is invalid. A tool result uses `call_id` instead.
+        is_required: Whether only another image can replace this image, as with a computer tool's screenshot.
+        change: What a CONFIG part does, if the client uses it to change the configuration.
+        needs_reasoning: Whether the provider rejects this part without the reasoning items of the same reply.
+        cites: The sources that the part cites, each a URL or BY_POSITION.
+        citable_as: The sources that the part holds, in the same form as `cites`.
+    """
+
     kind: PartKind
     text: str = ""
     tokens: int = 0
     call_id: str | None = None
-    name: str = ""  # of the tool, on a CALL or a RESULT that may lack its id; of the wire type, on OPAQUE or STATE
-    failed: bool = False  # on a RESULT that the client flagged as an error
-    wire_bytes: int = 0  # bytes on the wire, of an IMAGE
-    path: tuple[str | int, ...] = ()  # where the dialect found it; means nothing outside it
+    name: str = ""
+    failed: bool = False
+    wire_bytes: int = 0
+    path: tuple[str | int, ...] = ()
     timing: Timing = Timing.IMMEDIATE
-    provides_id: str = ""  # an id by which later parts may refer to it; a CALL has `call_id` for that
-    requires_id: str = ""  # the id of an earlier part without which it is invalid; a RESULT has `call_id` for that
-    is_required: bool = False  # on an IMAGE that only another image can replace, such as a computer tool's screenshot
-    change: ConfigChange | None = None  # on a STATE part by which the client changes the configuration
-    needs_reasoning: bool = False  # the provider refuses it without the reasoning items of its reply
-    cites: tuple[str, ...] = ()  # the sources of its citations: URLs, or BY_POSITION
-    citable_as: tuple[str, ...] = ()  # the same, on a part that holds those sources
+    provides_id: str = ""
+    requires_id: str = ""
+    is_required: bool = False
+    change: ConfigChange | None = None
+    needs_reasoning: bool = False
+    cites: tuple[str, ...] = ()
+    citable_as: tuple[str, ...] = ()
+
+    @property
+    def dependency_id(self) -> str | None:
+        """The id of the earlier part that this part needs, which for a tool result is its tool call."""
+        return self.call_id if self.kind is PartKind.TOOL_RESULT else self.requires_id
+
+    @property
+    def is_attachment(self) -> bool:
+        """Whether the part is an image, or a block of an unknown type, that is not inside a tool result."""
+        return self.kind in (PartKind.IMAGE, PartKind.OPAQUE) and self.call_id is None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Message:
+    """One message of a history.
+
+    Attributes:
+        role: The role under which the client sent the message.
+        parts: The message's content, in the order that its adapter defines.
+        digest: A hash of the message's content, which is a stored format.
+        tokens: The message's size by Onward's own count, including its framing.
+        wire_bytes: The message's size on the wire.
+        continues_reply: Whether the message continues the assistant message before it, in an API that splits one
+            reply into several items.
+        cache_ttl_seconds: The lifetime that the message's prompt-cache breakpoint asks for, or 0 if it has none.
+        speaker: Who wrote a user message, if the message says so: a member of a group chat, or another agent.
+        declared_tools: The names of the tools that the message declares.
+        release1_digest: The digest as release 1 computed it, or empty if that is the same as `digest`.
+        memo: Values that `memoize` has cached on the message.
+    """
+
     role: Role
     parts: tuple[Part, ...]
     digest: bytes = b""
-    tokens: int = 0  # with framing
-    wire_bytes: int = 0  # bytes on the wire
-    continues_reply: bool = (
-        False  # continues the assistant message before it, in formats that split one reply into items
-    )
-    cache_ttl_seconds: int = 0  # the lifetime that its prompt-cache mark asks for; 0 without one
-    speaker: str = ""  # who wrote a user message, where it says: a member of a group chat, or another agent
-    declared_tools: tuple[str, ...] = ()  # the names of those that it declares
-    release1_digest: bytes = b""  # as the first release took it, where that differs
-    memo: dict[object, Any] = field(default_factory=dict, repr=False)
+    tokens: int = 0
+    wire_bytes: int = 0
+    continues_reply: bool = False
+    cache_ttl_seconds: int = 0
+    speaker: str = ""
+    declared_tools: tuple[str, ...] = ()
+    release1_digest: bytes = b""
+    memo: Memo = field(default_factory=dict, repr=False)
 
     def parts_of(self, kind: PartKind) -> list[Part]:
+        """Return the parts of one kind, in order."""
         return [part for part in self.parts if part.kind is kind]
 
     @property
     def text(self) -> str:
-        """What its author wrote: no results, calls or reasoning."""
+        """The text that the message's author wrote, without tool calls, tool results or reasoning."""
         return "\n".join(part.text for part in self.parts if part.kind is PartKind.TEXT and part.call_id is None)
 
     def result_text(self, call_id: str | None) -> str:
-        """The text of its result for one call."""
+        """Return the text of this message's result for one tool call."""
         return "\n".join(part.text for part in self.parts if part.kind is PartKind.TEXT and part.call_id == call_id)
-
-
-def per_message(derive: Callable[Concatenate[Message, P], T]) -> Callable[Concatenate[Message, P], T]:
-    """Computes `derive` once for each message and further arguments. The value lives as long as the message."""
-
-    @functools.wraps(derive)
-    def cached(message: Message, /, *arguments: P.args, **_: P.kwargs) -> T:
-        key = (derive, *arguments)
-        if key not in message.memo:
-            message.memo[key] = derive(message, *arguments, **_)
-        value: T = message.memo[key]
-        return value
-
-    return cached

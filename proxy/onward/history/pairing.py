@@ -1,8 +1,9 @@
-"""Pairing of tool calls and results.
+"""Matching tool calls with their results, and repairing a step in which they do not match.
 
-The strictest providers want every call answered exactly once, directly after the message that made it. Some calls
-and results are exempt, as their `timing` says, and a late one is joined to its call by a `Tie`. Only a step that
-breaks the rule with no such exemption is mended, from its own messages. Ids are never invented or rewritten.
+The strictest providers want every tool call answered exactly once, directly after the message that made it. Some tool
+calls and results are exempt, as their `timing` says, and a result that arrives in a later step is linked to its tool
+call by a `Dependency`. Only a step that breaks the rule without such an exemption is repaired, and only from its own
+messages. A repair never invents or rewrites an id.
 """
 
 from __future__ import annotations
@@ -15,206 +16,278 @@ from typing import NamedTuple
 
 from onward.history.message import ANY_STORED_ITEM, Message, Part, PartKind, Role, Timing
 
-PartPosition = tuple[int, int]  # a message, and a part of it
-MISSING = "[No result was recorded for this call.]"
-ORPHANED = "[A tool result that answered no call was left out.]"
+# The index of a message, and the index of a part within that message.
+PartPosition = tuple[int, int]
+
+MISSING_RESULT_NOTICE = "[No result was recorded for this call.]"
+ORPHANED_RESULT_NOTICE = "[A tool result that answered no call was left out.]"
 
 
 @dataclass(frozen=True, slots=True)
 class KeptMessage:
+    """A message of the history that a view shows, without the parts whose indices are in `omitted_parts`."""
+
     index: int
-    omitted_parts: tuple[int, ...] = ()  # parts to leave out
+    omitted_parts: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class StandInResult:
-    """A stand-in result for the call that is part `part` of message `index`."""
+    """A result that Onward supplies for the unanswered tool call at `messages[index].parts[part]`."""
 
     index: int
     part: int
-    text: str = MISSING
+    text: str = MISSING_RESULT_NOTICE
 
 
 @dataclass(frozen=True, slots=True)
 class PlaceholderMessage:
-    """A user message that holds the place of a dropped result."""
+    """A user message that takes the place of a dropped tool result, so that the roles still alternate."""
 
-    text: str = ORPHANED
+    text: str = ORPHANED_RESULT_NOTICE
+
+
+RepairedPiece = KeptMessage | StandInResult | PlaceholderMessage
 
 
 class Dependency(NamedTuple):
-    """A part that is valid only if a part of an earlier step is also in the request."""
+    """Says that the `dependent` part is valid only if the `required` part, of an earlier step, is in the request."""
 
-    at: PartPosition
-    to: PartPosition
+    dependent: PartPosition
+    required: PartPosition
+
+    def crosses(self, cut: int) -> bool:
+        """Return whether compacting `messages[:cut]` would hide the required part and leave the dependent part."""
+        return self.required[0] < cut <= self.dependent[0]
 
 
 class IdIndex:
-    """The latest part with each id, among the messages read so far."""
+    """Finds the earlier part that a part refers to by id. It reads the messages lazily, as most steps refer to none."""
 
     def __init__(self, messages: Sequence[Message]) -> None:
-        self._messages, self._read = messages, 0
-        self._places: dict[str | None, PartPosition] = {}
-        self._open: set[str | None] = set()  # calls whose last result promised more
-        self._references: list[
-            PartPosition
-        ] = []  # to stored items, each of which may be a call that still lacks its result
+        self._messages = messages
+        self._indexed_count = 0
+        # The position of the latest part with each id.
+        self._positions: dict[str | None, PartPosition] = {}
+        # The tool calls whose last result promised more.
+        self._open_call_ids: set[str | None] = set()
+        # References to items that the provider stores. Each may be a tool call that still lacks its result.
+        self._item_references: list[PartPosition] = []
 
-    def before(self, start: int, part: Part) -> PartPosition | None:
-        """What `part` refers to in the messages before `start`, which may only grow from one use to the next."""
-        for at, each in _parts(self._messages, self._read, start):
-            if each.provides_id == ANY_STORED_ITEM:
-                self._references.append(at)
-            elif each.kind is PartKind.TOOL_CALL or each.provides_id:
-                self._places[each.provides_id or each.call_id] = at
-            elif each.kind is PartKind.TOOL_RESULT:
-                if each.call_id not in self._places and self._references:
-                    self._places[each.call_id] = self._references.pop()
-                (self._open.add if each.timing is Timing.OPEN else self._open.discard)(each.call_id)
-        self._read = start
+    def find_required(self, part: Part, end: int) -> PartPosition | None:
+        """Return the part in `messages[:end]` that `part` refers to. `end` must not decrease between uses."""
+        self._index_up_to(end)
         if part.kind is not PartKind.TOOL_RESULT:
-            return self._places.get(part.requires_id)
+            return self._positions.get(part.requires_id)
         if part.timing is Timing.ANY_TIME:
-            return self._places.get(part.call_id) or next(reversed(self._references), None)
-        return self._places.get(part.call_id) if part.call_id in self._open else None
+            return self._positions.get(part.call_id) or next(reversed(self._item_references), None)
+        if part.call_id in self._open_call_ids:
+            return self._positions.get(part.call_id)
+        return None
+
+    def _index_up_to(self, end: int) -> None:
+        for position, part in _iter_parts(self._messages, self._indexed_count, end):
+            if part.provides_id == ANY_STORED_ITEM:
+                self._item_references.append(position)
+            elif part.kind is PartKind.TOOL_CALL or part.provides_id:
+                self._positions[part.provides_id or part.call_id] = position
+            elif part.kind is PartKind.TOOL_RESULT:
+                self._index_result(part)
+        self._indexed_count = end
+
+    def _index_result(self, result: Part) -> None:
+        if result.call_id not in self._positions and self._item_references:
+            self._positions[result.call_id] = self._item_references.pop()
+        if result.timing is Timing.OPEN:
+            self._open_call_ids.add(result.call_id)
+        else:
+            self._open_call_ids.discard(result.call_id)
 
 
-def _parts(messages: Sequence[Message], start: int, end: int) -> Iterator[tuple[PartPosition, Part]]:
-    return (((i, n), part) for i in range(start, end) for n, part in enumerate(messages[i].parts))
+def _iter_parts(messages: Sequence[Message], start: int, end: int) -> Iterator[tuple[PartPosition, Part]]:
+    for index in range(start, end):
+        for part_index, part in enumerate(messages[index].parts):
+            yield (index, part_index), part
 
 
-def paired(before: Sequence[Message], message: Message) -> Message:
-    """With each result that names its tool, and has no waiting call's id, given the id of that tool's next call."""
-    results = [part for part in message.parts if part.kind is PartKind.TOOL_RESULT and part.name]
-    if not results:
+def assign_missing_call_ids(earlier: Sequence[Message], message: Message) -> Message:
+    """Return the message with an id on each result that identifies its tool call only by the tool's name.
+
+    Such a result is given the id of that tool's next unanswered call in the reply before it.
+    """
+    named_results = [part for part in message.parts if part.kind is PartKind.TOOL_RESULT and part.name]
+    if not named_results:
         return message
-    answers = list(takewhile(lambda each: each.role is Role.TOOL, reversed(before)))
-    reply = list(takewhile(lambda each: each.role is Role.ASSISTANT, islice(reversed(before), len(answers), None)))
-    calls = [part for each in reversed(reply) for part in each.parts_of(PartKind.TOOL_CALL)]
-    taken = {part.call_id for each in (*answers, message) for part in each.parts_of(PartKind.TOOL_RESULT)}
-    known, waiting = {call.call_id for call in calls}, defaultdict[str, list[str | None]](list)
-    for call in (each for each in reversed(calls) if each.call_id not in taken):
-        waiting[call.name].append(call.call_id)
-    ids = {
-        each.call_id: waiting[each.name].pop() for each in results if each.call_id not in known and waiting[each.name]
+
+    # All three lists are newest first.
+    tool_messages = list(takewhile(lambda found: found.role is Role.TOOL, reversed(earlier)))
+    before_results = islice(reversed(earlier), len(tool_messages), None)
+    reply = list(takewhile(lambda found: found.role is Role.ASSISTANT, before_results))
+    tool_calls = [part for item in reply for part in reversed(item.parts_of(PartKind.TOOL_CALL))]
+
+    answered_ids = {
+        part.call_id for answer in (*tool_messages, message) for part in answer.parts_of(PartKind.TOOL_RESULT)
     }
-    parts = tuple(replace(part, call_id=ids[part.call_id]) if part.call_id in ids else part for part in message.parts)
-    return replace(message, parts=parts, memo={}) if ids else message
+    unanswered_ids: defaultdict[str, list[str | None]] = defaultdict(list)
+    for tool_call in tool_calls:
+        if tool_call.call_id not in answered_ids:
+            unanswered_ids[tool_call.name].append(tool_call.call_id)
+
+    known_ids = {tool_call.call_id for tool_call in tool_calls}
+    new_ids = {}
+    for result in named_results:
+        if result.call_id not in known_ids and unanswered_ids[result.name]:
+            new_ids[result.call_id] = unanswered_ids[result.name].pop()
+    if not new_ids:
+        return message
+    parts = tuple(replace(part, call_id=new_ids.get(part.call_id, part.call_id)) for part in message.parts)
+    return replace(message, parts=parts, memo={})
 
 
-def ties_of(messages: Sequence[Message], start: int, end: int, givers: IdIndex) -> Iterator[Dependency]:
-    """From the step at `start` to earlier ones."""
-    given: set[str | None] = set()
-    for at, part in _parts(messages, start, end):
-        wanted = part.call_id if part.kind is PartKind.TOOL_RESULT else part.requires_id
-        if wanted and wanted not in given and (to := givers.before(start, part)):
-            is_guess = messages[to[0]].parts[to[1]].provides_id == ANY_STORED_ITEM
-            if not (is_guess and ANY_STORED_ITEM in given):
-                yield Dependency(at, to)
+def find_dependencies(messages: Sequence[Message], start: int, end: int, id_index: IdIndex) -> Iterator[Dependency]:
+    """Yield the dependencies of the step `messages[start:end]` on earlier steps."""
+    ids_in_step: set[str | None] = set()
+    for position, part in _iter_parts(messages, start, end):
+        required_id = part.dependency_id
+        if required_id and required_id not in ids_in_step:
+            required = id_index.find_required(part, start)
+            # A match with a stored item is only a guess, and a stored item in this step is the better guess.
+            if required and not (ANY_STORED_ITEM in ids_in_step and _is_stored_item(messages, required)):
+                yield Dependency(position, required)
         if part.kind is PartKind.TOOL_CALL or part.provides_id:
-            given.add(part.provides_id or part.call_id)
+            ids_in_step.add(part.provides_id or part.call_id)
 
 
-def late_pairs(messages: Sequence[Message], ties: Sequence[Dependency]) -> set[PartPosition]:
-    """The results that come in a later step than their calls, and those calls."""
-    return {end for tie in ties if messages[tie.at[0]].parts[tie.at[1]].kind is PartKind.TOOL_RESULT for end in tie}
+def _is_stored_item(messages: Sequence[Message], position: PartPosition) -> bool:
+    index, part_index = position
+    return messages[index].parts[part_index].provides_id == ANY_STORED_ITEM
 
 
-def _exempt(messages: Sequence[Message], start: int, end: int, late: Container[PartPosition]) -> set[PartPosition]:
-    """The calls and results of a step that the strict rule does not hold for."""
+def find_late_pairs(messages: Sequence[Message], dependencies: Sequence[Dependency]) -> set[PartPosition]:
+    """Return the positions of the results that come in a later step than their tool calls, and of those tool calls."""
+    positions: set[PartPosition] = set()
+    for dependency in dependencies:
+        index, part_index = dependency.dependent
+        if messages[index].parts[part_index].kind is PartKind.TOOL_RESULT:
+            positions.update(dependency)
+    return positions
+
+
+def _find_exempt_parts(
+    messages: Sequence[Message], start: int, end: int, late_pairs: Container[PartPosition]
+) -> set[PartPosition]:
+    """Return the tool calls and results of a step to which the strict rule does not apply."""
     exempt: set[PartPosition] = set()
-    calls: dict[str | None, PartPosition] = {}
-    unseen: list[PartPosition] = []  # calls that no reference has followed yet
-    answered: set[PartPosition] = set()
-    has_reference = False
-    for at, part in _parts(messages, start, end):
-        if (
-            part.provides_id == ANY_STORED_ITEM
-        ):  # it may be the result of any call before it, or the call of any result after it
-            exempt.update(unseen)
-            unseen, has_reference = [], True
+    calls_by_id: dict[str | None, PartPosition] = {}
+    calls_since_stored_item: list[PartPosition] = []
+    answered_calls: set[PartPosition] = set()
+    has_stored_item = False
+    for position, part in _iter_parts(messages, start, end):
+        if part.provides_id == ANY_STORED_ITEM:
+            # A stored item may be the result of any tool call before it, or the tool call of any result after it.
+            exempt.update(calls_since_stored_item)
+            calls_since_stored_item = []
+            has_stored_item = True
         elif part.kind is PartKind.TOOL_CALL:
-            calls[part.call_id] = at
-            unseen.append(at)
-            if part.timing is Timing.OPEN or at in late:
-                exempt.add(at)
+            calls_by_id[part.call_id] = position
+            calls_since_stored_item.append(position)
+            if part.timing is Timing.OPEN or position in late_pairs:
+                exempt.add(position)
         elif part.kind is PartKind.TOOL_RESULT:
-            call = calls.get(part.call_id)
-            if call and (call in exempt or part.timing is Timing.OPEN):
-                exempt |= {call, at}
-            elif call and part.timing is Timing.ANY_TIME:  # the first has its usual place, which gateways insist on
-                exempt |= {at} if call in answered else set()
-                answered.add(call)
-            elif at in late or part.timing is Timing.UNSOLICITED or has_reference:
-                exempt.add(at)
+            tool_call = calls_by_id.get(part.call_id)
+            if tool_call and (tool_call in exempt or part.timing is Timing.OPEN):
+                exempt.update((tool_call, position))
+            elif tool_call and part.timing is Timing.ANY_TIME:
+                # Only repeats are exempt. Gateways insist that the first result is in its usual place.
+                if tool_call in answered_calls:
+                    exempt.add(position)
+                answered_calls.add(tool_call)
+            elif position in late_pairs or part.timing is Timing.UNSOLICITED or has_stored_item:
+                exempt.add(position)
     return exempt
 
 
-def is_well_paired(messages: Sequence[Message], start: int, end: int, late: Container[PartPosition] = ()) -> bool:
-    exempt = _exempt(messages, start, end, late)
-    waiting: list[str | None] = []
-    closed = False  # something other than a result has followed the calls
+def is_well_paired(messages: Sequence[Message], start: int, end: int, late_pairs: Container[PartPosition] = ()) -> bool:
+    """Return whether each tool call in the step `messages[start:end]` has one result, ahead of any other content."""
+    exempt = _find_exempt_parts(messages, start, end, late_pairs)
+    unanswered_ids: list[str | None] = []
+    has_other_content = False
     for index in range(start, end):
         message = messages[index]
-        for number, part in enumerate(message.parts):
-            if (index, number) in exempt:
+        for part_index, part in enumerate(message.parts):
+            if (index, part_index) in exempt:
                 continue
             if part.kind is PartKind.TOOL_CALL:
-                waiting.append(part.call_id)
+                unanswered_ids.append(part.call_id)
             elif part.kind is PartKind.TOOL_RESULT:
-                if closed or part.call_id not in waiting:
+                if has_other_content or part.call_id not in unanswered_ids:
                     return False
-                waiting.remove(part.call_id)
+                unanswered_ids.remove(part.call_id)
             elif message.role is Role.USER and part.call_id is None:
-                closed = True
-        closed = closed or message.role in (Role.USER, Role.SYSTEM)
-    return not waiting
+                has_other_content = True
+        if message.role in (Role.USER, Role.SYSTEM):
+            has_other_content = True
+    return not unanswered_ids
 
 
 def repair_step(
-    messages: Sequence[Message], start: int, end: int, late: Container[PartPosition] = ()
-) -> list[KeptMessage | StandInResult | PlaceholderMessage]:
-    """The step as it should have been: calls, their results, then the rest. Of duplicate results the later stays."""
-    step, exempt = range(start, end), _exempt(messages, start, end, late)
-    calls = [
-        (at, part) for at, part in _parts(messages, start, end) if part.kind is PartKind.TOOL_CALL and at not in exempt
+    messages: Sequence[Message], start: int, end: int, late_pairs: Container[PartPosition] = ()
+) -> list[RepairedPiece]:
+    """Return a step as it should have been sent: the reply, a result for each tool call, and then everything else.
+
+    Results that answer no tool call are dropped. Of two results for one tool call, the later stays.
+    """
+    exempt = _find_exempt_parts(messages, start, end, late_pairs)
+    tool_calls = [
+        (position, part)
+        for position, part in _iter_parts(messages, start, end)
+        if part.kind is PartKind.TOOL_CALL and position not in exempt
     ]
-    waiting = Counter(part.call_id for _, part in calls)
-    results: list[KeptMessage] = []
-    for index in reversed([i for i in step if _answers(messages[i])]):
-        surplus = _surplus(index, messages[index], waiting, exempt)
-        if len(surplus) < len(messages[index].parts):
-            results.insert(0, KeptMessage(index, surplus))
-    answers = []
-    for (index, number), call in calls:
-        if waiting[call.call_id]:
-            waiting[call.call_id] -= 1
-            answers.append(StandInResult(index, number))
-    spoken = [KeptMessage(i) for i in step if messages[i].role is Role.ASSISTANT]
-    rest = [KeptMessage(i) for i in step if messages[i].role is not Role.ASSISTANT and not _answers(messages[i])]
-    replies: list[KeptMessage | StandInResult | PlaceholderMessage] = [*results, *answers, *rest]
-    return [*spoken, *(replies or [PlaceholderMessage()])]
+    unanswered = Counter(part.call_id for _, part in tool_calls)
+
+    followers: list[RepairedPiece] = []
+    for index in reversed(range(start, end)):
+        if _holds_results(messages[index]):
+            surplus_parts = _claim_results(index, messages[index], unanswered, exempt)
+            if len(surplus_parts) < len(messages[index].parts):
+                followers.insert(0, KeptMessage(index, surplus_parts))
+    for (index, part_index), tool_call in tool_calls:
+        if unanswered[tool_call.call_id]:
+            unanswered[tool_call.call_id] -= 1
+            followers.append(StandInResult(index, part_index))
+
+    reply: list[RepairedPiece] = []
+    for index in range(start, end):
+        if messages[index].role is Role.ASSISTANT:
+            reply.append(KeptMessage(index))
+        elif not _holds_results(messages[index]):
+            followers.append(KeptMessage(index))
+    if not followers:
+        followers.append(PlaceholderMessage())
+    return reply + followers
 
 
-def _answers(message: Message) -> bool:
-    return (message.role is Role.TOOL and not message.parts_of(PartKind.CLOSING)) or bool(
-        message.parts_of(PartKind.TOOL_RESULT)
-    )
+def _holds_results(message: Message) -> bool:
+    if message.parts_of(PartKind.TOOL_RESULT):
+        return True
+    return message.role is Role.TOOL and not message.parts_of(PartKind.CLOSING)
 
 
-def _surplus(index: int, message: Message, waiting: Counter[str | None], exempt: set[PartPosition]) -> tuple[int, ...]:
-    """The parts of results that no waiting call claims. Claims the others, last first."""
-    surplus: list[int] = []
-    content: list[int] = []
-    for number, part in reversed(list(enumerate(message.parts))):
-        if part.kind is PartKind.TOOL_RESULT:
-            if (index, number) in exempt:
-                pass
-            elif waiting[part.call_id]:
-                waiting[part.call_id] -= 1
+def _claim_results(
+    index: int, message: Message, unanswered: Counter[str | None], exempt: set[PartPosition]
+) -> tuple[int, ...]:
+    """Strike a message's results off `unanswered`, last first. Return the parts of the results that answer nothing."""
+    surplus_parts: list[int] = []
+    content_parts: list[int] = []
+    for part_index, part in reversed(list(enumerate(message.parts))):
+        if part.kind is not PartKind.TOOL_RESULT:
+            if part.call_id is not None:
+                content_parts.append(part_index)
+            continue
+        if (index, part_index) not in exempt:
+            if unanswered[part.call_id]:
+                unanswered[part.call_id] -= 1
             else:
-                surplus += [*content, number]
-            content = []
-        elif part.call_id is not None:
-            content.append(number)
-    return tuple(sorted(surplus))
+                surplus_parts += [*content_parts, part_index]
+        content_parts = []
+    return tuple(sorted(surplus_parts))

@@ -1,27 +1,44 @@
-"""Token arithmetic: the estimate without a vocabulary, the cost of an image, and the baseline.
+"""Token estimates, and their correction by the counts that the provider reports.
 
-The local count is only a ruler. The provider's last exact figure anchors it, and the ratio between the two
-scales whatever the provider has not seen yet.
+Onward's own count never equals the provider's, so it is only used to measure differences. The provider's last reported
+count anchors an estimate, and the ratio between the two counts scales whatever the provider has not seen yet.
 """
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 
 from onward.history.history import History
 from onward.history.message import TokenCounter
 
-MESSAGE_TOKENS = 4  # role and delimiters
-TOOL_CALL_TOKENS = 8  # framing of one tool call
-UNKNOWN_IMAGE_TOKENS = 1000  # an image behind a URL
-SLICE_CHARACTERS = 8192  # characters; tiktoken panics on a very long run of white space, and is slow on any long run
-SAMPLED_FROM = 1 << 20  # characters
-RATIO_RANGE = (0.5, 3.0)
-TRUSTED_TOKENS = 2000  # below this, a template's fixed overhead would pass for a ratio
+# The role and delimiters around each message.
+MESSAGE_TOKENS = 4
+# The framing of one tool call.
+TOOL_CALL_TOKENS = 8
+# The average for English and code, for places where an exact count is not worth its cost.
+CHARACTERS_PER_TOKEN = 4
 
-# About one match for each o200k_base token. Other scripts split into shorter pieces than Latin does.
-_PIECE = re.compile(
+# The assumed cost of an image behind a URL, whose dimensions are unknown.
+UNKNOWN_IMAGE_TOKENS = 1000
+PIXELS_PER_TOKEN = 750
+MIN_IMAGE_TOKENS = 85
+# Providers scale large images down, which bounds the cost.
+MAX_IMAGE_TOKENS = 1600
+
+# Text is counted in slices, because tiktoken panics on a very long run of white space and is slow on any long run.
+SLICE_CHARACTERS = 8192
+# A longer text will be clipped anyway, so only a sample of it is counted.
+MAX_FULLY_COUNTED_CHARACTERS = 1 << 20
+
+# The lowest and highest believable ratio of the provider's count to Onward's.
+RATIO_RANGE = (0.5, 3.0)
+# In a smaller view, the fixed overhead of a chat template would be mistaken for a ratio.
+TRUSTED_TOKENS = 2000
+
+# This matches about once for each o200k_base token. Other scripts split into shorter pieces than Latin does.
+_TOKEN_LIKE = re.compile(
     r" ?[A-Z]?[a-z]{1,9}| ?[A-Z]{1,4}|\d{1,3}| ?([-=.*#_/~+])\1{3,31}| ?[!-/:-@\[-`{-~]{1,3}"
     r"| ?[\u0400-\u04ff]{1,5}| ?[\u00c0-\u0e7f]{1,3}|[\u2500-\u257f]{1,6}|\s{1,16}|.",
     re.DOTALL,
@@ -29,56 +46,87 @@ _PIECE = re.compile(
 
 
 def estimate_tokens(text: str) -> int:
-    return count_in_slices(text, estimate_tokens) if len(text) > SAMPLED_FROM else _PIECE.subn("", text)[1]
+    """Estimate the tokens in a text without a tokenizer's vocabulary."""
+    if len(text) > MAX_FULLY_COUNTED_CHARACTERS:
+        return count_in_slices(text, estimate_tokens)
+    _, match_count = _TOKEN_LIKE.subn("", text)
+    return match_count
 
 
-def count_in_slices(text: str, count: TokenCounter) -> int:
-    """A text so long that it will be clipped anyway is judged by evenly spaced slices."""
-    stride = SLICE_CHARACTERS * -(-len(text) // SAMPLED_FROM) or SLICE_CHARACTERS
-    slices = [text[start : start + SLICE_CHARACTERS] for start in range(0, len(text), stride)]
-    tokens = sum(map(count, slices))
-    return tokens if stride == SLICE_CHARACTERS else tokens * len(text) // sum(map(len, slices))
+def count_in_slices(text: str, count_tokens: TokenCounter) -> int:
+    """Count a text's tokens slice by slice. A very long text is extrapolated from evenly spaced slices."""
+    sampling_interval = max(1, math.ceil(len(text) / MAX_FULLY_COUNTED_CHARACTERS))
+    starts = range(0, len(text), SLICE_CHARACTERS * sampling_interval)
+    slices = [text[start : start + SLICE_CHARACTERS] for start in starts]
+    tokens = sum(map(count_tokens, slices))
+    if sampling_interval == 1:
+        return tokens
+    return tokens * len(text) // sum(map(len, slices))
 
 
 def image_tokens(width: int, height: int) -> int:
-    """Providers scale large images down, so the cost of one is bounded."""
-    return min(max(width * height // 750, 85), 1600)
+    """Estimate the tokens that an image of these dimensions costs."""
+    return min(max(width * height // PIXELS_PER_TOKEN, MIN_IMAGE_TOKENS), MAX_IMAGE_TOKENS)
 
 
 @dataclass(frozen=True, slots=True)
 class UsageSample:
-    """The provider's count of one view, beside ours. Its fields are a stored format."""
+    """The provider's token count for one view, beside Onward's own. The field names are a stored format.
+
+    Attributes:
+        model: The model that counted the view.
+        checkpoint: The id of the checkpoint that the view was built on.
+        length: The number of messages in the history.
+        link: The history's prefix hash.
+        local: The view's tokens by Onward's count.
+        reported: The view's tokens by the provider's count.
+        plain: The part of `local` that is ordinary text.
+        budget: The call's token budget.
+        at: The time of the call, in seconds since the epoch.
+        hidden: The tokens of the history that the view left out, by the provider's count.
+        hidden_local: The same tokens by Onward's count.
+        is_main: Whether the call was on the session's main thread.
+        withheld: The part of `local` that is reasoning which the provider says it neither read nor counted.
+    """
 
     model: str
-    checkpoint: str  # the id of the one that the view was built on
-    length: int  # messages of the history
+    checkpoint: str
+    length: int
     link: bytes
-    local: int  # tokens by our count
-    reported: int  # by the provider's
-    plain: int = 0  # of `local`, those of ordinary text
+    local: int
+    reported: int
+    plain: int = 0
     budget: int = 0
-    at: float = 0.0  # seconds since the epoch
-    hidden: int = 0  # tokens of the history that the view left out, by the provider's count
+    at: float = 0.0
+    hidden: int = 0
     hidden_local: int = 0
-    is_main: bool = False  # of the session's main conversation
-    withheld: int = 0  # of `local`, reasoning that the provider says it neither read nor counted
+    is_main: bool = False
+    withheld: int = 0
 
     @property
     def ratio(self) -> float:
+        """The provider's tokens for each of Onward's. The ratio of a small sample is pulled towards 1."""
         counted = max(self.local - self.withheld, 1)
         trust = min(1.0, counted / TRUSTED_TOKENS)
         ratio = 1 + trust * (self.reported / counted - 1)
-        return min(max(ratio, RATIO_RANGE[0]), RATIO_RANGE[1])
+        lowest, highest = RATIO_RANGE
+        return min(max(ratio, lowest), highest)
 
-    def precedes(self, history: History, checkpoint: str) -> bool:
-        return checkpoint == self.checkpoint and history.begins_with(self.length, self.link)
+    def precedes(self, history: History, checkpoint_id: str) -> bool:
+        """Return whether the view of `history` under this checkpoint begins with the view that was sampled."""
+        return checkpoint_id == self.checkpoint and history.begins_with(self.length, self.link)
 
 
-def estimate_provider_tokens(local: int, baseline: UsageSample | None, *, extends: bool) -> int:
-    """The provider's likely count of a view that weighs `local`, and `extends` the baseline's view or not."""
-    if baseline is None:
+def estimate_provider_tokens(local: int, sample: UsageSample | None, *, extends: bool) -> int:
+    """Predict the provider's count for a view of `local` tokens by Onward's count.
+
+    If the view `extends` the sampled view, only the added tokens have to be estimated.
+    """
+    if sample is None:
         return local
     if extends:
-        return max(1, baseline.reported + round((local - baseline.local) * baseline.ratio))
-    reseeded = round(local * baseline.ratio)
-    return min(reseeded, baseline.reported) if local <= baseline.local else reseeded
+        return max(1, sample.reported + round((local - sample.local) * sample.ratio))
+    scaled = round(local * sample.ratio)
+    if local <= sample.local:
+        return min(scaled, sample.reported)
+    return scaled

@@ -4,14 +4,14 @@ import pytest
 
 from onward.agents import MERGED_PROFILE
 from onward.agents.tools import ToolKind, parse_tool_settings
-from onward.analysis.tools.arguments import LABEL_CHARS, shape_of, subject
-from onward.history.message import Part, PartKind
+from onward.analysis.tools.arguments import MAX_LABEL_CHARACTERS, describe_subject, parse_arguments, resolve_tool_spec
 
-SHAPES = MERGED_PROFILE.tools
+SPECS = MERGED_PROFILE.tools
 
 
-def call(name, arguments):
-    return Part(PartKind.TOOL_CALL, arguments if isinstance(arguments, str) else json.dumps(arguments), name=name)
+def subject(name, arguments, specs=SPECS):
+    parsed = parse_arguments(arguments if isinstance(arguments, str) else json.dumps(arguments))
+    return describe_subject(name, parsed, resolve_tool_spec(name, parsed, specs))
 
 
 @pytest.mark.parametrize(
@@ -32,15 +32,15 @@ def call(name, arguments):
     ],
 )
 def test_subject_is_the_path_else_the_command_else_the_name(name, arguments, label):
-    assert subject(call(name, arguments), SHAPES) == label
+    assert subject(name, arguments) == label
 
 
 def test_a_long_command_is_shortened():
-    assert len(subject(call("bash", {"command": "echo " + "x" * 999}), SHAPES)) == LABEL_CHARS
+    assert len(subject("bash", {"command": "echo " + "x" * 999})) == MAX_LABEL_CHARACTERS
 
 
 @pytest.mark.parametrize(
-    ("name", "arguments", "does"),
+    ("name", "arguments", "kind"),
     [
         ("saveDocument", {"path": "a"}, ToolKind.EDIT),
         ("mcp__files__write_file", {"path": "a"}, ToolKind.EDIT),
@@ -52,16 +52,16 @@ def test_a_long_command_is_shortened():
         ("grep", {"path": "a"}, ToolKind.SEARCH),
     ],
 )
-def test_an_unknown_tool_is_read_from_its_name_and_keys(name, arguments, does):
-    assert shape_of(name, arguments, SHAPES).kind is does
+def test_an_unknown_tool_is_read_from_its_name_and_keys(name, arguments, kind):
+    assert resolve_tool_spec(name, arguments, SPECS).kind is kind
 
 
 def test_configuration_adds_and_overrides_tools():
-    shapes = MERGED_PROFILE.tools | parse_tool_settings(
+    specs = MERGED_PROFILE.tools | parse_tool_settings(
         {"poke": {"does": "edit", "path": "target"}, "Read": {"does": "nothing"}}
     )
-    assert subject(call("poke", {"target": "a.py"}), shapes) == "a.py"
-    assert (shapes["Read"].kind, SHAPES["Read"].kind) == (ToolKind.NOTHING, ToolKind.READ)
+    assert subject("poke", {"target": "a.py"}, specs) == "a.py"
+    assert (specs["Read"].kind, SPECS["Read"].kind) == (ToolKind.NOTHING, ToolKind.READ)
 
 
 @pytest.mark.parametrize(

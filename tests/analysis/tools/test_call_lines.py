@@ -1,11 +1,11 @@
-"""A call's line takes its verdict from the harness's structure alone, and can be read."""
+"""A tool call's line takes its verdict from the harness's structure alone, and can be read."""
 
 import json
 
 import pytest
 
-from onward.analysis.tools.call_lines import call_line
-from onward.analysis.tools.exchanges import exchanges
+from onward.analysis.tools.call_lines import build_call_line
+from onward.analysis.tools.exchanges import list_exchanges
 from tests.support.desk import transcript_of
 from tests.support.reply import Call
 from tests.support.samples import prose
@@ -13,8 +13,8 @@ from tests.support.steps import shell, talk
 
 
 def line_of(step):
-    [exchange] = exchanges(transcript_of(talk(step).body()))
-    return call_line(exchange)
+    [exchange] = list_exchanges(transcript_of(talk(step).body()))
+    return build_call_line(exchange)
 
 
 @pytest.mark.parametrize(

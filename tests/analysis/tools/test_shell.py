@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward.analysis.tools.shell import CommandKind, files_printed, kind_of, only_commits
+from onward.analysis.tools.shell import CommandKind, classify_command_line, find_printed_files, only_commits
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ from onward.analysis.tools.shell import CommandKind, files_printed, kind_of, onl
     ],
 )
 def test_plain_commands_are_recognised(line, kind):
-    assert kind_of(line) is kind
+    assert classify_command_line(line) is kind
 
 
 @pytest.mark.parametrize(
@@ -39,11 +39,11 @@ def test_plain_commands_are_recognised(line, kind):
     ],
 )
 def test_any_other_command_may_do_anything(line):
-    assert kind_of(line) is CommandKind.OTHER
+    assert classify_command_line(line) is CommandKind.OTHER
 
 
 def test_the_files_that_a_command_prints_are_its_operands():
-    assert files_printed("head -n 5 a.py && sed -n '1,9p' 'b c.py' | grep x") == ["a.py", "b c.py"]
+    assert find_printed_files("head -n 5 a.py && sed -n '1,9p' 'b c.py' | grep x") == ["a.py", "b c.py"]
 
 
 @pytest.mark.parametrize(

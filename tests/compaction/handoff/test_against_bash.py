@@ -6,13 +6,13 @@ import subprocess
 
 import pytest
 
-from onward.compaction.handoff.excerpts import GAP
+from onward.compaction.handoff.excerpts import OMITTED_LINES
 from tests.support.reply import Call
 from tests.support.steps import quoted
 
 NAMES = ["a.py", "b.py", "lib/a.py", "lib/c.txt"]
 # {f} and {g} are files, {text} is a new text, {n} a line's number and {word} a word that no file has yet.
-LOOKS = [
+READS = [
     *("cat {f}", "cat -n {f}", "nl -ba {f}", "head -n {n} {f}", "tail -n {n} {f}", "sed -n '{n},9p' {f}"),
     *("cat {f} | head -{n}", "nl -ba {f} | sed -n '{n},9p'", "cat {f} {g}", "cat {f} | sort -r", "cat gone.py"),
     *("cat {f} 2>/dev/null", "grep -n value {f}", "tac {f}", "cat < {f}", "cd lib && cat a.py", "cat {f}; echo {word}"),
@@ -41,24 +41,26 @@ class Agent:
     """Each of its commands gets a new shell in one directory."""
 
     def __init__(self, root, seed):
-        self.root, self.dice, self.steps = root, random.Random(seed), []
+        self.root = root
+        self.rng = random.Random(seed)
+        self.steps = []
         self.changes = []  # for each step, the base names of the files that it changed
         (root / "lib").mkdir()
         for name in NAMES:
             (root / name).write_text(self.text())
 
     def word(self):
-        return f"word{self.dice.randrange(10**6)}"
+        return f"word{self.rng.randrange(10**6)}"
 
     def text(self):
-        return "".join(f"value_of_{self.word()} = {n}\n" for n in range(self.dice.randrange(4, 12)))
+        return "".join(f"value_of_{self.word()} = {n}\n" for n in range(self.rng.randrange(4, 12)))
 
     def path(self):
-        return self.dice.choice(["{}", "{}", "./{}", f"{self.root}/{{}}"]).format(self.dice.choice(NAMES))
+        return self.rng.choice(["{}", "{}", "./{}", f"{self.root}/{{}}"]).format(self.rng.choice(NAMES))
 
     def command(self, forms):
-        values = {"f": self.path(), "g": self.path(), "n": self.dice.randrange(1, 6), "word": self.word()}
-        return self.dice.choice(WRAPPINGS).format(self.dice.choice(forms).format(text=self.text(), **values))
+        values = {"f": self.path(), "g": self.path(), "n": self.rng.randrange(1, 6), "word": self.word()}
+        return self.rng.choice(WRAPPINGS).format(self.rng.choice(forms).format(text=self.text(), **values))
 
     def disk(self):
         return {(path, path.read_text()) for path in self.root.rglob("*") if path.is_file()}
@@ -80,7 +82,8 @@ class Agent:
     def edit(self):
         file = self.root / (name := self.path())
         if file.exists() and (text := file.read_text()).strip():
-            old, new = self.dice.choice(text.strip().split("\n")), f"edited_to_{self.word()} = 0"
+            old = self.rng.choice(text.strip().split("\n"))
+            new = f"edited_to_{self.word()} = 0"
             if is_made := text.count(old) == 1:
                 file.write_text(text.replace(old, new))
             call = Call("Edit", {"file_path": name, "old_string": old, "new_string": new})
@@ -88,12 +91,12 @@ class Agent:
             self.changes.append({file.name} if is_made else set())
 
     def act(self):
-        if (roll := self.dice.random()) < 0.15:
+        if (roll := self.rng.random()) < 0.15:
             self.edit()
         elif roll < 0.3:
             self.run(f"cat {self.path()}")
         else:
-            self.run("\n".join(self.command(LOOKS if roll < 0.6 else WRITES) for _ in range(1 + (roll > 0.9))))
+            self.run("\n".join(self.command(READS if roll < 0.6 else WRITES) for _ in range(1 + (roll > 0.9))))
 
 
 def excerpts_by_step(text):
@@ -107,14 +110,17 @@ def sent_by(call):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_an_excerpt_is_verbatim_and_comes_with_every_later_change_that_named_its_file(seed, tmp_path):
-    agent, checked = Agent(tmp_path, seed), 0
+    agent = Agent(tmp_path, seed)
+    checked = 0
     agent.run("cat a.py")
     for _ in range(30):
-        shown = excerpts_by_step(quoted(*agent.steps, limit=agent.dice.choice([150, 400, 5000])))
+        shown = excerpts_by_step(quoted(*agent.steps, limit=agent.rng.choice([150, 400, 5000])))
         for step, body in shown.items():
             call, result = agent.steps[step]
             own_lines = (
-                line for line in body.splitlines() if not line.startswith(GAP) and not re.fullmatch(r"\[\w+\]", line)
+                line
+                for line in body.splitlines()
+                if not line.startswith(OMITTED_LINES) and not re.fullmatch(r"\[\w+\]", line)
             )
             assert all(line in f"{sent_by(call)}\n{result}" for line in own_lines), body
             for later in range(step + 1, len(agent.steps)):

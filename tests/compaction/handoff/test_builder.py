@@ -13,24 +13,24 @@ from tests.support.wire import image_count, view_text
 AGENTS = "# AGENTS.md instructions for /repo\n\n<INSTRUCTIONS>\n{}\n</INSTRUCTIONS>"
 
 
-def compacted(conversation, room=8000, **options):
-    desk = Desk(room)
-    view = desk.view(conversation.work(room // 400).body(), **options)
+def compacted(conversation, budget=8000, **options):
+    desk = Desk(budget)
+    view = desk.view(conversation.work(budget // 400).body(), **options)
     assert desk.actions == ("compact",)
     return desk, view
 
 
-def test_the_parts_come_in_the_designed_order():
+def test_the_sections_come_in_the_designed_order():
     conversation = Conversation().user(AGENTS.format("Use tabs.")).user("Do X.").assistant("Done.").user("Do Y.")
-    desk, view = compacted(conversation, summary=Summary(1, b"", "The notes."), supplied="Deploy 7 is live.")
+    desk, view = compacted(conversation, summary=Summary(1, b"", "The notes."), supplied_state="Deploy 7 is live.")
     text = view["messages"][1]["content"]
-    positions = [text.index(each) for each in ("Use tabs.", "Do X.", "Do Y.", "The notes.", "Deploy 7 is live.")]
+    positions = [text.index(piece) for piece in ("Use tabs.", "Do X.", "Do Y.", "The notes.", "Deploy 7 is live.")]
     assert positions == sorted(positions)
     assert "Do Y." in desk.section("request")
     assert [message["role"] for message in view["messages"][:3]] == ["system", "user", "assistant"]
 
 
-def test_parts_with_nothing_to_say_are_absent():
+def test_sections_with_nothing_to_say_are_absent():
     desk, _ = compacted(Conversation().user("Go."))
     assert [desk.section(name) for name in ("standing", "earlier", "summary", "supplied", "memory")] == [None] * 5
 
@@ -50,7 +50,8 @@ def test_the_request_is_not_repeated_when_the_tail_has_it():
 
 
 def test_the_request_keeps_its_images_through_every_compaction():
-    desk, conversation = Desk(), Conversation().user("Match this design.", png())
+    desk = Desk()
+    conversation = Conversation().user("Match this design.", png())
     for _ in range(3):
         assert image_count(desk.view(conversation.work(20).body())) == 1
         assert desk.actions == ("compact",)
@@ -123,7 +124,7 @@ def test_of_more_notices_than_fit_the_first_and_the_newest_stay():
     assert [f"Notice {n}." in standing for n in (0, 1, 2999)] == [True, False, True]
 
 
-@pytest.mark.parametrize("steps", [{"result": 1200, "say": 2}, {"result": 20, "say": 600}], ids=["pruned", "folded"])
+@pytest.mark.parametrize("steps", [{"result": 1200, "say": 2}, {"result": 20, "say": 600}], ids=["pruned", "compacted"])
 def test_a_message_relayed_at_the_end_of_a_result_stays_in_view(steps):
     relayed = reminder("\nThe user sent a new message while you were working:\nLeave the database alone.\n")
     conversation = Conversation().user("Go.").step(f"{prose(900)}\n{relayed}").work(14, **steps)
@@ -133,7 +134,8 @@ def test_a_message_relayed_at_the_end_of_a_result_stays_in_view(steps):
 
 
 def test_an_unknown_block_of_the_current_request_is_carried():
-    block, body = {"type": "container_upload", "file_id": "f_1"}, Conversation("messages").user("Go.").work(30).body()
+    block = {"type": "container_upload", "file_id": "f_1"}
+    body = Conversation("messages").user("Go.").work(30).body()
     body["messages"][0]["content"].append(block)
     desk = Desk(dialect="messages")
     assert block in desk.view(body)["messages"][0]["content"]
@@ -149,21 +151,23 @@ def test_the_handoffs_own_image_can_be_evicted():
     assert (image_count(view), view_text(view).count(EVICTED_IMAGE_NOTICE)) == (0, 1)
 
 
-@pytest.mark.parametrize("dialect", BY_NAME)
-def test_a_user_message_straight_after_a_handoff_joins_it(dialect):
+@pytest.mark.parametrize("api", BY_NAME)
+def test_a_user_message_straight_after_a_handoff_joins_it(api):
     call = Call("write_file", {"path": "big.txt", "content": prose(20_000)})
-    desk, conversation = Desk(dialect=dialect), Conversation(dialect).user("Write it.").step("Done.", call=call)
+    desk = Desk(dialect=api)
+    conversation = Conversation(api).user("Write it.").step("Done.", call=call)
     body = conversation.body()
     desk.view(body)
-    said = {"parts": [{"text": "Hello?"}]} if dialect == "gemini" else {"content": "Hello?"}
-    body[BY_NAME[dialect].messages_field].append({"role": "user", **said})
+    said = {"parts": [{"text": "Hello?"}]} if api == "gemini" else {"content": "Hello?"}
+    body[BY_NAME[api].messages_field].append({"role": "user", **said})
     view = desk.view(body)
-    assert Rules().violation(dialect, view) is None
+    assert Rules().violation(api, view) is None
     assert view_text(view).index("Write it.") < view_text(view).index("Hello?")
 
 
-def test_a_summary_that_found_no_room_is_not_counted_as_carried():
-    desk, conversation = Desk(2000), Conversation().user("Hello.").work(3).assistant("Yes?").user(prose(1990))
+def test_a_summary_that_did_not_fit_is_not_counted_as_shown():
+    desk = Desk(2000)
+    conversation = Conversation().user("Hello.").work(3).assistant("Yes?").user(prose(1990))
     desk.view(conversation.body(), summary=Summary(8, b"", "The notes."))
     assert (desk.section("summary"), desk.checkpoint.summarised) == (None, 0)
 

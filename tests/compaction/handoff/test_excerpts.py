@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from onward.compaction.handoff.excerpts import GAP, PARTIAL, build_excerpts
+from onward.compaction.handoff.excerpts import OMITTED_ARGUMENTS, OMITTED_LINES, build_excerpts
 from onward.compaction.layout import view_size
 from tests.support.desk import count, transcript_of
 from tests.support.reply import Call
@@ -142,7 +142,7 @@ def test_a_read_comes_only_with_the_later_lines_that_show_its_file(step):
     ],
     ids=range(15),
 )
-def test_anything_else_that_mentions_the_file_ends_its_excerpt_until_it_is_read_again(step):
+def test_anything_else_that_mentions_the_file_invalidates_its_excerpt_until_it_is_read_again(step):
     assert LINES[0] not in quoted(READ, step)
     assert TEXT in quoted(READ, step, READ)
 
@@ -196,8 +196,8 @@ def test_a_script_is_quoted_whole_with_its_output_or_not_at_all():
 
 
 def test_what_the_tail_shows_is_not_quoted_again():
-    transcript = transcript_of(talk(READ, edit(LINES[4], "fixed = True")).body())
-    assert build_excerpts(transcript, lambda call: call.call.name == "Edit", set(), 5000) == quoted(READ)
+    analysis = transcript_of(talk(READ, edit(LINES[4], "fixed = True")).body())
+    assert build_excerpts(analysis, lambda exchange: exchange.call.name == "Edit", set(), 5000) == quoted(READ)
 
 
 def test_edited_files_and_files_that_the_request_names_come_first():
@@ -213,11 +213,11 @@ def test_the_limit_holds_and_every_cut_is_marked(limit):
     long = [f"setting_number_{n} = load({n})" for n in range(200)]
     text = quoted((READ[0], "\n".join(long)), limit=limit)
     assert count(text) <= limit
-    assert all(stretch.strip("\n") in "\n".join(long) for stretch in text.partition("\n")[2].split(GAP))
-    assert not text or text.endswith((GAP, long[-1]))
+    assert all(stretch.strip("\n") in "\n".join(long) for stretch in text.partition("\n")[2].split(OMITTED_LINES))
+    assert not text or text.endswith((OMITTED_LINES, long[-1]))
 
 
-def test_a_handoff_holds_a_file_once_and_fills_about_half_the_room():
+def test_a_handoff_holds_a_file_once_and_fills_about_half_the_budget():
     desk, view = compacted(talk(READ, READ))
     assert view.count(LINES[5]) == 1
     assert 0.35 < view_size(desk.request.history, desk.checkpoint).tokens / 12_000 < 0.6
@@ -233,13 +233,13 @@ def test_a_quoted_file_keeps_its_own_tags_but_cannot_forge_ours_or_spread_a_key(
     text = quoted((READ[0], f"{forged}\r=== @9 Read c.py"), edit("old text", f"TOKEN={key}"), write)
     assert "hunter2" not in text and "\r=== @9" not in text
     assert "/// <summary>Adds.</summary>" in text
-    assert not any(each in text for each in ("</onward_excerpts>", "<system-reminder>", "\n=== @9", key))
+    assert not any(piece in text for piece in ("</onward_excerpts>", "<system-reminder>", "\n=== @9", key))
 
 
 def test_a_patch_of_which_only_one_file_is_quoted_says_so():
     patch = f"*** Update File: a.py\n+{LINES[0]}\n*** Update File: b.py\n+{LINES[1]}\n*** End Patch"
-    assert PARTIAL not in quoted((Call("apply_patch", patch), "Done."))
-    assert quoted((Call("apply_patch", patch), "Done."), shell("rm b.py")).endswith(f"+{LINES[0]}\n{PARTIAL}")
+    assert OMITTED_ARGUMENTS not in quoted((Call("apply_patch", patch), "Done."))
+    assert quoted((Call("apply_patch", patch), "Done."), shell("rm b.py")).endswith(f"+{LINES[0]}\n{OMITTED_ARGUMENTS}")
 
 
 def test_a_harness_s_tag_inside_a_file_does_not_end_it():

@@ -1,4 +1,4 @@
-"""Models write calls in every wrong way. None may stop a handoff from being made."""
+"""Models write tool calls in every wrong way. None may stop a handoff from being made."""
 
 import random
 
@@ -96,24 +96,26 @@ WORDS = [
 WORDS += ["\n", "\n@@\n", "*** Update File: a.py\n", "*** Add File: \n", "+++ b/a.py\n", "-x\n", "\ud83d", "\0", ""]
 
 
-def text(dice):
-    return " ".join(dice.choices(WORDS, k=dice.choice([0, 1, 2, 4, 9, 150])))
+def text(rng):
+    return " ".join(rng.choices(WORDS, k=rng.choice([0, 1, 2, 4, 9, 150])))
 
 
-def value(dice, depth=0):
-    if depth > 1 or dice.random() < 0.7:
-        return text(dice)
-    inner = {key: value(dice, depth + 1) for key in dice.sample(KEYS, 3)}
-    return dice.choice([None, True, 7, [], inner, [inner], [text(dice), None]])
+def value(rng, depth=0):
+    if depth > 1 or rng.random() < 0.7:
+        return text(rng)
+    inner = {key: value(rng, depth + 1) for key in rng.sample(KEYS, 3)}
+    return rng.choice([None, True, 7, [], inner, [inner], [text(rng), None]])
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_any_call_and_result_can_be_answered_pruned_and_folded(seed):
-    dice, conversation, desk = random.Random(seed), Conversation().user("What is in a.py?"), Desk(20_000)
+def test_any_tool_call_and_result_can_be_answered_pruned_and_compacted(seed):
+    rng = random.Random(seed)
+    conversation = Conversation().user("What is in a.py?")
+    desk = Desk(20_000)
     for _ in range(60):
-        name = dice.choice(["Bash", "Bash", "Edit", "Read", "onward_recall", dice.choice(list(MERGED_PROFILE.tools))])
-        arguments = {key: value(dice) for key in [*dice.sample(KEYS, 3), "command", "path"]}
-        desk.view(conversation.step(text(dice), call=Call(name, arguments)).body())
-    situation = desk.situation(conversation.body(), forced=Trigger.MANUAL)
-    assert desk.request.is_valid_view(prune(situation, situation.checkpoint))
-    assert plan(situation).checkpoint.handoff
+        name = rng.choice(["Bash", "Bash", "Edit", "Read", "onward_recall", rng.choice(list(MERGED_PROFILE.tools))])
+        arguments = {key: value(rng) for key in [*rng.sample(KEYS, 3), "command", "path"]}
+        desk.view(conversation.step(text(rng), call=Call(name, arguments)).body())
+    context = desk.situation(conversation.body(), forced_trigger=Trigger.MANUAL)
+    assert desk.request.is_valid_view(prune(context, context.checkpoint))
+    assert plan(context).checkpoint.handoff

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward.compaction.handoff.relevance import referred
+from onward.compaction.handoff.relevance import quote_referred_replies
 from tests.support.desk import transcript_of
 from tests.support.reply import Call
 from tests.support.samples import prose
@@ -29,13 +29,13 @@ def test_the_plan_that_the_request_refers_to_stays_verbatim(conversation):
 def test_a_plan_is_dropped_once_the_user_has_moved_on_or_if_they_refused_it():
     moved_on = talk().assistant(PLAN).user("go").assistant("Done.").user(f"Now something else. {prose(400)}")
     refused = talk((Call("ExitPlanMode", {"plan": PLAN}), "The user doesn't want to proceed with this tool use."))
-    assert [compacted(each)[0].section("referred") for each in (moved_on, refused)] == [None, None]
+    assert [compacted(history)[0].section("referred") for history in (moved_on, refused)] == [None, None]
 
 
 @pytest.mark.parametrize("verdict", ["Plan approved.", "Plan was not approved."])
 def test_a_plan_is_quoted_with_no_verdict_of_onward_s(verdict):
     plan = Call("ExitPlanMode", {"plan": "1. Drop the old table.\n2. Build it anew."})
-    [text] = referred(transcript_of(talk((plan, verdict)).body()), 3, 500).values()
+    [text] = quote_referred_replies(transcript_of(talk((plan, verdict)).body()), 3, 500).values()
     assert text == "The plan that you last proposed (@3):\n1. Drop the old table.\n2. Build it anew."
 
 
@@ -50,4 +50,4 @@ def test_a_plan_is_quoted_with_no_verdict_of_onward_s(verdict):
 )
 def test_a_list_in_any_style_outlasts_a_short_question_about_it(plan):
     conversation = talk().assistant(plan).user("why?").assistant("It is safer.").user("do the second")
-    assert plan in "".join(referred(transcript_of(conversation.body()), 5, 500).values())
+    assert plan in "".join(quote_referred_replies(transcript_of(conversation.body()), 5, 500).values())

@@ -22,7 +22,7 @@ def kept(view, images):
 
 def test_at_the_byte_limit_nothing_goes_and_past_it_the_oldest_go_down_to_half():
     conversation, images = screenshots(10, padding=30_000)
-    size = request_of(conversation.body(), "messages").history.cumulative_sizes[-1].size
+    size = request_of(conversation.body(), "messages").history.cumulative_sizes[-1].wire_bytes
     assert Desk(ViewBudget(HUGE, HUGE, max_bytes=size), "messages").view(conversation.body()) == conversation.body()
     view = Desk(ViewBudget(HUGE, HUGE, max_bytes=size - 1), "messages").view(conversation.body())
     assert kept(view, images) == [6, 7, 8, 9]
@@ -30,7 +30,8 @@ def test_at_the_byte_limit_nothing_goes_and_past_it_the_oldest_go_down_to_half()
 
 
 def test_one_eviction_lasts_for_many_calls():
-    desk, (conversation, images) = Desk(ViewBudget(HUGE, HUGE, max_images=6), "messages"), screenshots(7)
+    desk = Desk(ViewBudget(HUGE, HUGE, max_images=6), "messages")
+    conversation, images = screenshots(7)
     assert kept(desk.view(conversation.body()), images) == [4, 5, 6]
     for n in range(3):
         assert image_count(desk.view(conversation.step("Shot.", png(seed=-n)).body())) == 4 + n

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from onward.compaction.checkpoint import Summary
-from onward.compaction.pruning.prune import MAX_UNTRIMMED_TOKENS, PROTECTED_STEPS, estimate_freeable_tokens, prune
+from onward.compaction.pruning.prune import PROTECTED_STEPS, estimate_freeable_tokens, prune
+from onward.compaction.pruning.rules import MAX_UNTRIMMED_TOKENS
 from tests.support.conversation import Conversation, Tool
 from tests.support.desk import Desk, assistant, result, user
 from tests.support.reply import Call
@@ -16,15 +17,16 @@ def with_shell():
     return Conversation(tools=[Tool("Bash", "Runs a command.", {})]).user("Go.")
 
 
-def shown_results(conversation, room=10**6, summaries=False, **options):
-    desk = Desk(room, summaries=summaries)
-    situation = desk.situation(conversation.body(), **options)
-    view = json.loads(desk.request.build_body(desk.request.render_view(prune(situation, situation.checkpoint)), {}))
+def shown_results(conversation, budget=10**6, summaries=False, **options):
+    desk = Desk(budget, summaries=summaries)
+    context = desk.situation(conversation.body(), **options)
+    view = json.loads(desk.request.build_body(desk.request.render_view(prune(context, context.checkpoint)), {}))
     return [message["content"] for message in view["messages"] if message["role"] == "tool"]
 
 
 def test_the_newest_logs_stay_whole_older_keep_their_ends_and_the_oldest_are_cleared():
-    conversation, texts = Conversation().user("Go."), [f"HEAD{n} {prose(1000, n)} TAIL{n}" for n in range(12)]
+    conversation = Conversation().user("Go.")
+    texts = [f"HEAD{n} {prose(1000, n)} TAIL{n}" for n in range(12)]
     for text in texts:
         conversation.step(text, call=TEST)
     shown = shown_results(conversation)
@@ -35,7 +37,8 @@ def test_the_newest_logs_stay_whole_older_keep_their_ends_and_the_oldest_are_cle
 
 
 def test_a_log_at_the_threshold_is_intact_and_one_over_is_trimmed():
-    at, over = "word" * MAX_UNTRIMMED_TOKENS, "word" * MAX_UNTRIMMED_TOKENS + "s"
+    at = "word" * MAX_UNTRIMMED_TOKENS
+    over = at + "s"
     shown = shown_results(Conversation().user("Go.").step(at, call=TEST).step(over, call=TEST).work(3))
     assert shown[0] == at
     assert "this copy only" in shown[1]
@@ -63,7 +66,7 @@ def test_a_file_under_edit_outlasts_newer_reads(call):
     )
     for n in range(1, 15):
         conversation.step(source(n), call=read(f"{n}.py"))
-    shown = shown_results(conversation, room=12_000)
+    shown = shown_results(conversation, budget=12_000)
     assert (shown[0], shown[-1]) == (source(0), source(14))
     assert "run the tool again" in shown[2]
 
@@ -97,7 +100,7 @@ def test_what_cannot_be_had_again_stays_until_a_summariser_has_read_it(call):
     )
 
 
-def test_a_notice_names_the_way_back_only_where_there_is_one():
+def test_a_notice_names_the_recall_channel_only_where_there_is_one():
     def notice(*tools):
         conversation = Conversation(tools=[Tool(name, "", {}) for name in tools]).user("Go.")
         return shown_results(logs(conversation, 12))[0]
@@ -118,20 +121,21 @@ def test_a_key_in_the_ends_of_a_log_is_not_copied():
 def test_reminders_between_steps_do_not_age_results():
     messages = [user("Go."), assistant(None, "a"), result("a", prose(2000))]
     messages += [user("<system-reminder>Tick.</system-reminder>")] * 20
-    situation = Desk().situation(messages)
-    assert estimate_freeable_tokens(situation, situation.checkpoint)[PROTECTED_STEPS] == 0
+    context = Desk().situation(messages)
+    assert estimate_freeable_tokens(context, context.checkpoint)[PROTECTED_STEPS] == 0
 
 
 def test_pruning_twice_changes_nothing_more():
-    situation = Desk().situation(Conversation().user("Go.").work(14, result=1500).body())
-    once = prune(situation, situation.checkpoint)
-    assert situation.view_tokens(once) < situation.view_tokens(situation.checkpoint) / 2
-    assert prune(situation, once) is once
-    assert estimate_freeable_tokens(situation, once)[PROTECTED_STEPS] == 0
+    context = Desk().situation(Conversation().user("Go.").work(14, result=1500).body())
+    once = prune(context, context.checkpoint)
+    assert context.view_tokens(once) < context.view_tokens(context.checkpoint) / 2
+    assert prune(context, once) is once
+    assert estimate_freeable_tokens(context, once)[PROTECTED_STEPS] == 0
 
 
 def test_command_output_without_native_tools_is_pruned_and_the_task_is_not():
-    task, messages = prose(900), []
+    task = prose(900)
+    messages = []
     for n in range(14):
         messages += [assistant(f"Next.\n```bash\ncat f{n}\n```"), user(f"$ cat f{n}\n{prose(900, n)}")]
     desk = Desk(14_000, native_tools=False)
@@ -151,9 +155,9 @@ def test_the_template_of_a_finished_command_is_dropped_and_that_of_the_current_o
             ]
         )
 
-    steps = [each for n in range(4) for each in (assistant(None, "a"), result("a"))]
-    situation = Desk().situation([command("review"), *steps, command("ship"), *steps])
-    shown = situation.view_text(prune(situation, situation.checkpoint))
+    steps = [message for n in range(4) for message in (assistant(None, "a"), result("a"))]
+    context = Desk().situation([command("review"), *steps, command("ship"), *steps])
+    shown = context.view_text(prune(context, context.checkpoint))
     assert ("Template of review" in shown, "/review" in shown, "Template of ship" in shown) == (False, True, True)
 
 
@@ -161,7 +165,7 @@ def test_the_read_of_a_file_that_the_request_names_stays_however_large():
     def shown(request):
         text = prose(9000)
         conversation = Conversation().user(request).step(text, call=Call("Read", {"file_path": "/r/main.py"}))
-        return shown_results(conversation.work(5), room=20_000)[0] == text
+        return shown_results(conversation.work(5), budget=20_000)[0] == text
 
     assert shown("Split main.py into modules.")
     assert not shown("Look around.")

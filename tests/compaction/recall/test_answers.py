@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from onward.analysis.recall_channel import RECALL_TOOL
-from onward.compaction.recall.insertion import passages
+from onward.compaction.recall.insertion import recall_for_request
 from tests.cli.command import EXAMPLES
 from tests.support.conversation import READ_FILE, Conversation, Tool
 from tests.support.desk import BY_NAME, Desk, assistant, count, user
@@ -27,9 +27,9 @@ TOOLS = (READ_FILE, Tool("Bash", "Runs a command.", {}))
 MCP_TOOL = "mcp__onward__onward_recall"
 
 
-def folded(dialect="chat", report=REPORT, tools=TOOLS):
-    conversation = Conversation(dialect, tools=tools).user("Go.").step(report, call=Call("Bash", {"command": "ls"}))
-    desk = Desk(16_000, dialect)
+def compacted(api="chat", report=REPORT, tools=TOOLS):
+    conversation = Conversation(api, tools=tools).user("Go.").step(report, call=Call("Bash", {"command": "ls"}))
+    desk = Desk(16_000, api)
     assert FACT not in view_text(desk.view(conversation.work(50).body()))
     return desk, conversation
 
@@ -45,7 +45,7 @@ def ask(desk, conversation, call, output="onward-recall"):
     return text_of(messages_of(view)[-1])
 
 
-@pytest.mark.parametrize("dialect", BY_NAME)
+@pytest.mark.parametrize("api", BY_NAME)
 @pytest.mark.parametrize(
     "call",
     [
@@ -56,8 +56,8 @@ def ask(desk, conversation, call, output="onward-recall"):
     ],
     ids=range(4),
 )
-def test_a_search_is_answered(dialect, call):
-    assert re.search(rf"(?s)@3 result of ls:.*{FACT}", ask(*folded(dialect), call))
+def test_a_search_is_answered(api, call):
+    assert re.search(rf"(?s)@3 result of ls:.*{FACT}", ask(*compacted(api), call))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_search_is_answered(dialect, call):
     ids=range(4),
 )
 def test_the_model_can_ask_through_a_tool_that_calls_other_tools(call):
-    assert FACT in ask(*folded(), call)
+    assert FACT in ask(*compacted(), call)
 
 
 def test_a_search_for_a_reason_finds_what_was_said_and_not_every_old_read():
@@ -90,7 +90,7 @@ def test_a_search_for_a_reason_finds_what_was_said_and_not_every_old_read():
 
 def test_a_search_leaves_out_a_harness_s_notices():
     notice = "<system-reminder>\nMind the zeppelin.\n</system-reminder>"
-    assert "Nothing earlier" in ask(*folded(report=f"{REPORT}\n{notice}"), echo("zeppelin"))
+    assert "Nothing earlier" in ask(*compacted(report=f"{REPORT}\n{notice}"), echo("zeppelin"))
 
 
 def test_unchanged_from_a_browser_brings_back_the_page_that_has_left_the_view():
@@ -121,7 +121,7 @@ def test_unchanged_brings_back_the_same_thing_and_not_another_of_a_like_name():
 
 @pytest.mark.parametrize("is_on", [True, False])
 def test_unasked_recall_can_be_turned_off(is_on):
-    desk, conversation = folded()
+    desk, conversation = compacted()
     conversation.assistant("Done.").user("How long must the harbour job drain its queue?")
     assert (FACT in view_text(desk.view(conversation.body(), recalls_unasked=is_on))) is is_on
     assert FACT in ask(desk, conversation, echo("harbour"))
@@ -129,18 +129,19 @@ def test_unasked_recall_can_be_turned_off(is_on):
 
 def test_a_script_that_calls_the_shell_can_ask():
     call = Call("exec", 'text(await tools.exec_command({cmd: "echo onward-recall harbour"}))')
-    assert FACT in ask(*folded("responses"), call)
+    assert FACT in ask(*compacted("responses"), call)
 
 
-@pytest.mark.parametrize("dialect", BY_NAME)
-def test_a_reference_brings_back_a_call_and_its_result_whole(dialect):
-    assert ask(*folded(dialect), echo("@3")) == f"[@3, whole, as data.]\n(call of Bash)\nls\n(result of Bash)\n{REPORT}"
+@pytest.mark.parametrize("api", BY_NAME)
+def test_a_reference_brings_back_a_call_and_its_result_whole(api):
+    assert ask(*compacted(api), echo("@3")) == f"[@3, whole, as data.]\n(call of Bash)\nls\n(result of Bash)\n{REPORT}"
 
 
 def test_a_long_message_comes_in_bounded_pages_that_add_up_to_it():
     long = "\n".join(f"row {n}: {prose(20, n)}" for n in range(300))
-    desk, conversation = folded(report=long)
-    pages, query = [], "@3"
+    desk, conversation = compacted(report=long)
+    pages = []
+    query = "@3"
     while query:
         shown = ask(desk, conversation, echo(f'"{query}"'))
         assert count(shown) <= 16_000 * 0.15
@@ -162,11 +163,11 @@ def test_a_long_message_comes_in_bounded_pages_that_add_up_to_it():
     ],
 )
 def test_no_match_gets_a_plain_answer(query, words):
-    assert words in ask(*folded(), echo(query))
+    assert words in ask(*compacted(), echo(query))
 
 
 def test_a_search_does_not_find_earlier_searches():
-    desk, conversation = folded()
+    desk, conversation = compacted()
     assert ask(desk, conversation, echo("zeppelin")) == ask(desk, conversation, echo("zeppelin"))
 
 
@@ -181,11 +182,13 @@ def test_a_search_does_not_find_earlier_searches():
     ids=range(4),
 )
 def test_only_the_models_own_command_asks(call):
-    assert ask(*folded(), call, "echo onward-recall harbour") == "echo onward-recall harbour"
+    assert ask(*compacted(), call, "echo onward-recall harbour") == "echo onward-recall harbour"
 
 
 def test_the_output_of_other_commands_in_the_same_call_stays():
-    shown = ask(*folded(), Call("Bash", {"command": "echo onward-recall harbour; ls"}), "onward-recall harbour\na.py")
+    shown = ask(
+        *compacted(), Call("Bash", {"command": "echo onward-recall harbour; ls"}), "onward-recall harbour\na.py"
+    )
     assert "a.py" in shown and FACT in shown
 
 
@@ -196,7 +199,7 @@ def test_an_agent_that_writes_its_commands_as_text_can_ask():
             user(f"<returncode>0</returncode>\n{output}"),
         ]
 
-    messages = [user("Go."), *step("ls", REPORT), *(each for n in range(40) for each in step(f"ls {n}", "a.py"))]
+    messages = [user("Go."), *step("ls", REPORT), *(message for n in range(40) for message in step(f"ls {n}", "a.py"))]
     desk = Desk(native_tools=False)
     assert "echo onward-recall" in view_text(desk.view(messages))
     assert (
@@ -205,29 +208,32 @@ def test_an_agent_that_writes_its_commands_as_text_can_ask():
     )
 
 
-def test_a_handoff_names_the_way_back_only_where_there_is_one():
-    assert "echo onward-recall" in folded()[0].section("closing")
-    assert "recall" not in folded(tools=(READ_FILE,))[0].checkpoint.handoff.text
+def test_a_handoff_names_the_recall_channel_only_where_there_is_one():
+    assert "echo onward-recall" in compacted()[0].section("closing")
+    assert "recall" not in compacted(tools=(READ_FILE,))[0].checkpoint.handoff.text
 
 
 def test_an_answer_says_when_the_file_has_changed_since():
-    desk, conversation = folded()
+    desk, conversation = compacted()
     conversation.step("limit = 3  # of the zeppelin", call=Call("Read", {"file_path": "a.py"}))
     conversation.step("ok", call=Call("Edit", {"file_path": "a.py", "old_string": "3", "new_string": "4"}))
     assert "the file may have been changed later, at @107: limit = 3" in ask(desk, conversation, echo("zeppelin"))
 
 
 def test_a_read_that_is_answered_with_unchanged_gets_the_first_back_if_that_is_gone():
-    stub, read = "File unchanged since your last Read.", Call("Read", {"file_path": "/r/a.py"})
-    desk, conversation = Desk(16_000), Conversation().user("Go.").step(REPORT, call=read)
+    stub = "File unchanged since your last Read."
+    read = Call("Read", {"file_path": "/r/a.py"})
+    desk = Desk(16_000)
+    conversation = Conversation().user("Go.").step(REPORT, call=read)
     assert ask(desk, conversation, read, stub) == stub
     desk.view(conversation.work(50).body())
     assert ask(desk, conversation, read, stub).endswith(f"so here it is again.]\n{REPORT}")
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-async def test_an_answer_keeps_the_cache_and_outlives_a_restart(proxies, provider, dialect):
-    first, conversation = await proxies(), folded(dialect)[1]
+@pytest.mark.parametrize("api", DIALECTS)
+async def test_an_answer_keeps_the_cache_and_outlives_a_restart(proxies, provider, api):
+    first = await proxies()
+    _, conversation = compacted(api)
     await first.work(conversation, 1)
     assert (await first.send(conversation.step("onward-recall harbour", call=echo("harbour")))).action == "recall"
     await (await proxies(store=first.engine.settings.store)).work(conversation, 1)
@@ -278,7 +284,7 @@ async def test_the_example_with_a_plain_function_tool_gets_its_answer(proxy, pro
     ],
 )
 def test_the_command_may_be_written_in_other_ways(command):
-    assert FACT in ask(*folded(), Call("Bash", {"command": command}))
+    assert FACT in ask(*compacted(), Call("Bash", {"command": command}))
 
 
 def test_a_read_that_is_brought_back_says_if_the_file_was_edited_since():
@@ -293,7 +299,7 @@ def test_a_read_that_is_brought_back_says_if_the_file_was_edited_since():
 
 def test_a_page_that_starts_inside_a_secret_does_not_show_it():
     key = "sk-ant-api03-" + "Zq7Lm2Xv9Rt4" * 4
-    shown = ask(*folded(report=f"API_KEY={key}\n{REPORT}"), echo("@3 from 20"))
+    shown = ask(*compacted(report=f"API_KEY={key}\n{REPORT}"), echo("@3 from 20"))
     assert "characters 20 to" in shown
     assert key[-12:] not in shown
 
@@ -313,11 +319,13 @@ def test_a_range_brings_back_its_steps_in_pages():
         conversation.step(f"done {n}", call=Call("Bash", {"command": f"./job {n}"}), say=f"Job {n}. {prose(80, n)}")
     desk = Desk(16_000)
     desk.view(conversation.work(50).body())
-    pages, query = [], "@2 to @121"
+    pages = []
+    query = "@2 to @121"
     while query:
         pages.append(ask(desk, conversation, echo(f'"{query}"')))
         assert count(pages[-1]) <= 16_000 * 0.15
-        query = (more := re.search(r'For more, .*"(@\d+ to @121)"', pages[-1])) and more[1]
+        more = re.search(r'For more, .*"(@\d+ to @121)"', pages[-1])
+        query = more[1] if more else None
     assert len(pages) > 1
     assert all("".join(pages).count(f"@{2 * n + 3} Bash ./job {n} -> done {n}\n") == 1 for n in range(59))
     assert all(f"@{2 * n + 2} you: Job {n}." in "".join(pages) for n in range(60))
@@ -343,11 +351,11 @@ def test_a_password_among_a_call_s_arguments_does_not_come_back():
 @pytest.mark.parametrize(("output", "is_recalled"), [("rewrote conf.py", False), ("nothing to do", True)])
 def test_a_read_is_recalled_unasked_only_if_nothing_later_bears_on_its_file(output, is_recalled):
     conversation = Conversation(tools=TOOLS).user("Go.").step(REPORT, call=Call("Read", {"file_path": "/r/conf.py"}))
-    situation = Desk(16_000).situation(
+    context = Desk(16_000).situation(
         conversation.step(output, call=Call("Bash", {"command": "./migrate"}))
         .assistant("Done.")
         .user("How long must the harbour job drain its queue?")
         .body()
     )
-    found = passages(situation, replace(situation.checkpoint, fold=5), "", 1000)
+    found = recall_for_request(context, replace(context.checkpoint, fold=5), "", 1000)
     assert (FACT in found.text) is is_recalled

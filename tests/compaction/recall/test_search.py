@@ -3,14 +3,14 @@ import random
 import pytest
 
 from onward.compaction.recall.index import SearchIndex
-from onward.compaction.recall.search import LABEL_TOKENS, MOST_HITS, bearing_on, search_history
-from onward.compaction.recall.terms import query_words
+from onward.compaction.recall.search import LABEL_TOKENS, MAX_HITS, search_for_message, search_history
+from onward.compaction.recall.terms import extract_query_terms
 from onward.history.history import History
 from onward.history.message import Message, Part, PartKind, Role
 
 WORDS = "import export value parser buffer render request config server client result table index cache token theme"
-DICE = random.Random(0)
-NOISE = ["\n".join(" ".join(DICE.choices(WORDS.split(), k=8)) for _ in range(20)) for _ in range(200)]
+RANDOM = random.Random(0)
+NOISE = ["\n".join(" ".join(RANDOM.choices(WORDS.split(), k=8)) for _ in range(20)) for _ in range(200)]
 FACT = "The staging database is only reachable through the bastion on port 6543."
 QUESTION = "Hey, one thing before we go on. Which port did we need to reach the staging DB? I forgot, sorry."
 
@@ -25,24 +25,24 @@ def buried(sentence):
 
 def history_of(documents):
     parts = [(Part(PartKind.TEXT, text),) for text in documents]
-    return History().extended(0, [Message(Role.USER, each, b"%d" % hash(each)) for each in parts])
+    return History().extended(0, [Message(Role.USER, content, b"%d" % hash(content)) for content in parts])
 
 
-def find(query, documents, visible="", limit=300, how=bearing_on, index=None):
+def find(query, documents, visible="", limit=300, search=search_for_message, index=None):
     history = documents if isinstance(documents, History) else history_of(documents)
-    return how(index or SearchIndex(), history, query, lambda _, text: text not in visible, limit, count)
+    return search(index or SearchIndex(), history, query, lambda _, text: text not in visible, limit, count)
 
 
 def test_identifiers_come_whole_and_split():
-    assert query_words("max_token") == query_words("maxToken") == ["max token", "max", "token"]
+    assert extract_query_terms("max_token") == extract_query_terms("maxToken") == ["max token", "max", "token"]
 
 
 def test_chinese_comes_in_pairs():
-    assert query_words("数据库的密码") == ["数据", "据库", "密码"]
+    assert extract_query_terms("数据库的密码") == ["数据", "据库", "密码"]
 
 
 def test_terms_are_safe_in_a_full_text_query():
-    found = query_words('İstanbul "a*" NEAR(x_1) foo-bar:baz \ud83d café __init__ カー・ド')
+    found = extract_query_terms('İstanbul "a*" NEAR(x_1) foo-bar:baz \ud83d café __init__ カー・ド')
     assert found and all(term.replace(" ", "").isalnum() and term == term.lower() for term in found)
 
 
@@ -60,7 +60,7 @@ def test_terms_are_safe_in_a_full_text_query():
 def test_a_buried_sentence_comes_back_verbatim(sentence, query):
     documents = buried(sentence)
     [best] = [found for found in find(query, documents) if sentence in found.text]
-    assert best.index == 50 and best.text in documents[50]
+    assert best.message_index == 50 and best.text in documents[50]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_buried_sentence_comes_back_verbatim(sentence, query):
     ],
 )
 def test_a_search_matches_other_forms_of_a_word(sentence, query):
-    assert any(sentence in found.text for found in find(query, buried(sentence), how=search_history))
+    assert any(sentence in found.text for found in find(query, buried(sentence), search=search_history))
 
 
 def test_a_turn_comes_with_its_neighbours():
@@ -107,31 +107,32 @@ def test_what_is_in_view_is_not_attached():
 
 
 def test_a_repeated_passage_comes_once_from_its_newest_source():
-    assert [(found.index, found.text) for found in find(QUESTION, [FACT, FACT])] == [(1, FACT)]
+    assert [(found.message_index, found.text) for found in find(QUESTION, [FACT, FACT])] == [(1, FACT)]
 
 
 def test_each_question_gets_a_passage():
     documents = [*buried(FACT), "The release codename is Blue Heron."]
-    assert {50, 199} <= {found.index for found in find(f"What is the release codename? {QUESTION}", documents)}
+    assert {50, 199} <= {found.message_index for found in find(f"What is the release codename? {QUESTION}", documents)}
 
 
 def test_the_best_few_of_many_matches_come_back():
     documents = [text for n in range(40) for text in (f"Walrus number {n}.", "Seal.", "Seal.")]
-    assert sum("Walrus" in found.text for found in find("walrus", documents, how=search_history)) == MOST_HITS
+    assert sum("Walrus" in found.text for found in find("walrus", documents, search=search_history)) == MAX_HITS
 
 
 def test_the_index_follows_a_history_that_grows_and_is_rewound():
-    history, index = history_of(["Start.", *NOISE[:5]]), SearchIndex()
+    history = history_of(["Start.", *NOISE[:5]])
+    index = SearchIndex()
     for animal in ("walrus", "heron", "walrus", "lynx", "otter", "heron"):
         forked = history.extended(2, history_of([*NOISE[:3], f"A {animal}."]).messages)
-        found = find("walrus heron lynx otter", forked, limit=15, how=search_history, index=index)
-        assert [each.text for each in found] == [f"A {animal}."]
+        found = find("walrus heron lynx otter", forked, limit=15, search=search_history, index=index)
+        assert [result.text for result in found] == [f"A {animal}."]
 
 
 def test_the_middle_of_a_huge_text_is_found_when_the_model_searches():
     history = history_of([f"{NOISE[0] * 300}\n{FACT}\n{NOISE[1] * 300}"])
     assert find(QUESTION, history) == []
-    assert FACT in find(QUESTION, history, how=search_history)[0].text
+    assert FACT in find(QUESTION, history, search=search_history)[0].text
 
 
 def test_one_huge_line_is_cut_at_sentences():

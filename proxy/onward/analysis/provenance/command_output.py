@@ -1,8 +1,9 @@
-"""Telling a command's output from a person's words, for agents that have no native tools.
+"""Tells a command's output from a person's words, for agents that have no native tools.
 
-Such an agent writes a command in its reply, and the output comes back as a user message, often with no mark. In
-doubt a text is kept, as the person's or as unclear: that mistake costs tokens, and the other would cost their
-words.
+Such an agent's model writes a command in its reply, and the output comes back as a user message, often with no marker.
+One such message looks just like a chat in which a person answers a block of code. So each is first noted as an
+`OutputCandidate`, and the pattern of the whole history then decides. In doubt a text is kept, as the person's or as
+unclear: that mistake costs tokens, and the opposite mistake would lose their words.
 """
 
 from __future__ import annotations
@@ -14,118 +15,191 @@ from enum import Enum, auto
 from itertools import takewhile
 
 from onward.agents.profile import HarnessMarkers, match_start, matches_end
-from onward.analysis.provenance.model import UNCLEAR, Authorship, foreign
-from onward.analysis.provenance.step import Provenance
-from onward.analysis.text.truncation import GAP, keep_ends
-from onward.history.message import Message, PartKind, per_message
+from onward.analysis.provenance.model import Authorship, Provenance, quote_as_unclear
+from onward.analysis.text.truncation import CUT_MARKER, join_nonempty, keep_ends
+from onward.history.memo import memoize
+from onward.history.message import Message, PartKind
 
-COMMAND_SHARE = 0.6  # of assistant messages that end in a command, from which a conversation is an agent's loop
-FEWEST_ANSWERS = 3  # to blocks of code, before their look may show that the code is being run
-REMARK_CHARACTERS = 600  # the most that is taken for a person's aside at one end of the answer to a command
-TYPED_CHARACTERS = 4000  # a longer answer to a command is its output, even in a chat
-_PROSE = re.compile(r"\s{0,20}(?:(?:[^\W\d_][\w'’-]{0,24}[,.:;!?]? ){3}[^\W\d_]|[\u3040-\u9fff\uac00-\ud7af]{2})")
+# If at least this share of the answered replies end in a command, the history is an agent's loop.
+MIN_COMMAND_SHARE = 0.6
+# A label such as "Observation:" has to occur this often to count as the history's convention.
+MIN_LABELLED_ANSWERS = 2
+# It takes this many answers to blocks of code before their look can show that the code is being run.
+MIN_CODE_ANSWERS = 3
+# The most that is taken for a person's remark at one end of the answer to a command.
+MAX_REMARK_CHARACTERS = 600
+# A longer answer to a command is that command's output, even in a chat.
+MAX_TYPED_CHARACTERS = 4000
+# So much at the end of a reply is searched for a tool call that is written as text.
+CALL_SEARCH_CHARACTERS = 200
+
+_FENCE = "```"
+_PROSE_START = re.compile(r"\s{0,20}(?:(?:[^\W\d_][\w'’-]{0,24}[,.:;!?]? ){3}[^\W\d_]|[\u3040-\u9fff\uac00-\ud7af]{2})")
 _FEW_WORDS = re.compile(r"\s*(?:[^\W\d_][\w'’-]{0,24}[,.!?]{0,3}(?: |\s*$)){1,3}$")
-# How home-made loops label a result, after ReAct and the chat templates of open models.
-_LABELS = (
+# How home-made loops label a result, following ReAct and the chat templates of open models.
+_RESULT_LABELS = (
     r"(?i:observation|tool (?:result|output|response)|command output|execution result):",
     r"<(?:tool_response|tool_result|function_results?|observation|returncode|output)>",
     r"exitcode: \d",
 )
-# How an assistant ends a message that asks for something to be run.
-_SHELL_FENCE = re.compile(r"(?i)\w{0,20}(?:bash|sh|shell|console|command|cmd|tool\w{0,8})\s*$")
-_CODE_FENCE = re.compile(r"(?i)(?:i?python|py|json)?\s*$")
-_TEXT_CALL = re.compile(
+# How a model ends a reply that asks for something to be run.
+_SHELL_LANGUAGE = re.compile(r"(?i)\w{0,20}(?:bash|sh|shell|console|command|cmd|tool\w{0,8})\s*$")
+_RUNNABLE_LANGUAGE = re.compile(r"(?i)(?:i?python|py|json)?\s*$")
+_TEXT_CALL_ENDING = re.compile(
     r"</[a-z]{1,30}(?:_[a-z]{1,30}){1,4}>\s*$|</(?:function|invoke|execute|action)>\s*$|\nAction(?: Input)?: [^\n]+$"
 )
-_JSON_CALL = re.compile(r'"(?:commands?|keystrokes|action|tool|tool_name)"\s*:')
+_JSON_CALL_KEY = re.compile(r'"(?:commands?|keystrokes|action|tool|tool_name)"\s*:')
 
 
-class _Ending(Enum):
+class ReplyEnding(Enum):
+    """What a reply ends with: a COMMAND to be run, or CODE, which some agents run and every coding chat shows."""
+
     COMMAND = auto()
-    CODE = auto()  # which some agents run, and every coding chat shows
+    CODE = auto()
 
 
 @dataclass(frozen=True, slots=True)
-class Suspect:
-    """A user message that may be the answer to a call in the text before it."""
+class OutputCandidate:
+    """A user message that may be the result of a tool call which was written in the reply before it.
+
+    Attributes:
+        index: The message's index.
+        reply_ending: What the reply before the message ends with, if that could be run.
+        is_labelled: Whether the message has a label such as "Observation:".
+        is_unmarked: Whether the profile's markers leave the message looking like a request.
+        reads_as_speech: Whether the message reads like something that a person typed.
+        provenance_if_output: The message's provenance, should it turn out to be output.
+    """
 
     index: int
-    ending: _Ending | None
+    reply_ending: ReplyEnding | None
     is_labelled: bool
-    is_unmarked: bool  # a request, as far as the profile can tell
+    is_unmarked: bool
     reads_as_speech: bool
-    as_output: Provenance
+    provenance_if_output: Provenance
 
 
-def suspect(reply: Message, answer: Message, index: int, by_marks: Provenance, marks: HarnessMarkers) -> Suspect | None:
-    ending, text = _ending(reply), answer.text
-    is_labelled = bool(match_start(_LABELS, text)) or matches_end(marks.label_ends, text)
-    if not (ending or is_labelled):
+def find_output_candidate(
+    reply: Message, answer: Message, index: int, provenance: Provenance, markers: HarnessMarkers
+) -> OutputCandidate | None:
+    """Return a candidate if the user message `answer` may be output. `provenance` is what its markers alone suggest."""
+    reply_ending = _classify_reply_ending(reply)
+    text = answer.text
+    is_labelled = bool(match_start(_RESULT_LABELS, text)) or matches_end(markers.label_ends, text)
+    if not reply_ending and not is_labelled:
         return None
-    aside = "" if is_labelled or not by_marks.is_request else _aside(by_marks.words)
-    outputs = tuple(number for number, part in enumerate(answer.parts) if part.kind is PartKind.TEXT)
-    words = UNCLEAR + foreign(aside, 2 * REMARK_CHARACTERS) if aside else ""
-    kept = {outputs[-1]: words} if words else {}
-    as_output = Provenance(words, Authorship.UNCLEAR if words else Authorship.NONE, outputs=outputs, kept=kept)
-    is_speech = bool(aside) if ending is _Ending.CODE else aside == by_marks.words
-    is_unmarked = by_marks.is_request and not by_marks.outputs and not match_start(marks.user_replies, text)
-    return Suspect(index, ending, is_labelled, is_unmarked, is_speech, as_output)
+
+    remark = ""
+    if provenance.is_request and not is_labelled:
+        remark = _find_remark(provenance.words)
+    is_all_remark = remark == provenance.words
+    reads_as_speech = bool(remark) if reply_ending is ReplyEnding.CODE else is_all_remark
+    is_unmarked = provenance.is_request and not provenance.outputs and not match_start(markers.user_replies, text)
+    return OutputCandidate(
+        index, reply_ending, is_labelled, is_unmarked, reads_as_speech, _output_provenance(answer, remark)
+    )
 
 
-def outputs_among(
-    suspects: Sequence[Suspect], answered: int, offers_tools: bool, by_marks: Sequence[Provenance]
-) -> list[Suspect]:
-    """Those that the run of the conversation shows to be output. `answered` counts all replies that got an answer."""
-    labelled = [each for each in suspects if each.is_labelled]
-    # A person may write such a label too, so it counts only as the rule of the conversation, or after a command.
-    if len(labelled) < max(2, COMMAND_SHARE * answered):
-        labelled = [each for each in labelled if each.ending and not offers_tools]
-    commands = [each for each in suspects if each.ending]
-    if offers_tools or len(commands) < COMMAND_SHARE * answered:
+def _output_provenance(answer: Message, remark: str) -> Provenance:
+    """Return the provenance of a message as output, with any remark that a person may have added kept as unclear."""
+    outputs = tuple(part_index for part_index, part in enumerate(answer.parts) if part.kind is PartKind.TEXT)
+    if not remark:
+        return Provenance(outputs=outputs)
+    quote = quote_as_unclear(remark, 2 * MAX_REMARK_CHARACTERS)  # There may be a remark at each end.
+    return Provenance(quote, Authorship.UNCLEAR, outputs=outputs, protected_text={outputs[-1]: quote})
+
+
+def confirm_outputs(
+    candidates: Sequence[OutputCandidate], answered_replies: int, offers_tools: bool, provenances: Sequence[Provenance]
+) -> list[OutputCandidate]:
+    """Return the candidates that the pattern of the whole history shows to be output.
+
+    `answered_replies` counts all the replies that a user message follows, whether or not that message is a candidate.
+    """
+    labelled = [candidate for candidate in candidates if candidate.is_labelled]
+    # A person may write such a label too, so it counts only as the history's convention, or after a command.
+    if len(labelled) < max(MIN_LABELLED_ANSWERS, MIN_COMMAND_SHARE * answered_replies):
+        labelled = [candidate for candidate in labelled if candidate.reply_ending and not offers_tools]
+
+    after_command = [candidate for candidate in candidates if candidate.reply_ending]
+    if offers_tools or len(after_command) < MIN_COMMAND_SHARE * answered_replies:
         return labelled
-    unmarked = [each for each in commands if each.is_unmarked and not each.is_labelled]
-    is_unproven = len(unmarked) == len(commands) < FEWEST_ANSWERS
-    spoken = sum(each.reads_as_speech or (is_unproven and each.ending is _Ending.CODE) for each in unmarked)
-    if 2 * spoken > len(commands):
-        long = (each for each in unmarked if len(by_marks[each.index].words) > TYPED_CHARACTERS)
-        unmarked = [each for each in long if each.ending is _Ending.COMMAND]
-    return labelled + unmarked
+
+    unmarked = [candidate for candidate in after_command if candidate.is_unmarked and not candidate.is_labelled]
+    if not _looks_like_chat(unmarked, len(after_command)):
+        return labelled + unmarked
+    too_long_to_be_typed = [
+        candidate
+        for candidate in unmarked
+        if candidate.reply_ending is ReplyEnding.COMMAND
+        and len(provenances[candidate.index].words) > MAX_TYPED_CHARACTERS
+    ]
+    return labelled + too_long_to_be_typed
 
 
-def _aside(text: str) -> str:
-    """What reads like a person's remark at either end of the answer to a command."""
-    lines = keep_ends(text, 2 * TYPED_CHARACTERS).strip().split("\n")
-    if len(text) <= REMARK_CHARACTERS:
-        return text if _PROSE.match(text) or _PROSE.match(lines[-1]) or _FEW_WORDS.match(text) else ""
-    before = "\n".join(_remark(lines))
-    after = "\n".join(reversed(_remark(lines[::-1]))) if lines[-1].endswith(("?", "？")) else ""
-    return GAP.join(dict.fromkeys(filter(None, [before, after])))
+def _looks_like_chat(unmarked: list[OutputCandidate], answer_count: int) -> bool:
+    """Return whether most of the `answer_count` answers to commands and code seem to come from a person."""
+    is_too_early_to_tell = len(unmarked) == answer_count and answer_count < MIN_CODE_ANSWERS
+    spoken_count = sum(
+        candidate.reads_as_speech or (is_too_early_to_tell and candidate.reply_ending is ReplyEnding.CODE)
+        for candidate in unmarked
+    )
+    return 2 * spoken_count > answer_count
 
 
-def _is_brief(line: str) -> bool:
+def _find_remark(text: str) -> str:
+    """Return what reads like a person's remark at either end of the answer to a command."""
+    lines = keep_ends(text, 2 * MAX_TYPED_CHARACTERS).strip().split("\n")
+    if len(text) <= MAX_REMARK_CHARACTERS:
+        is_speech = _PROSE_START.match(text) or _PROSE_START.match(lines[-1]) or _FEW_WORDS.match(text)
+        return text if is_speech else ""
+    opening = "\n".join(_leading_prose(lines))
+    closing = ""
+    if lines[-1].endswith(("?", "？")):
+        closing = "\n".join(reversed(_leading_prose(lines[::-1])))
+    if closing == opening:
+        return opening
+    return join_nonempty(CUT_MARKER, [opening, closing])
+
+
+def _leading_prose(lines: list[str]) -> list[str]:
+    """Return the first lines that are sentences. If those run on, as a document's do, return only the first."""
+    prose = list(takewhile(_is_prose_or_blank, lines))
+    for kept in (prose, prose[:1]):
+        if sum(map(len, kept)) <= MAX_REMARK_CHARACTERS:
+            return "\n".join(kept).strip().splitlines()
+    return [prose[0][:MAX_REMARK_CHARACTERS]]
+
+
+def _is_prose_or_blank(line: str) -> bool:
+    if not line.strip() or _PROSE_START.match(line):
+        return True
     return bool(_FEW_WORDS.match(line)) and line.rstrip().endswith((".", "!", "?"))
 
 
-def _remark(lines: list[str]) -> list[str]:
-    """The opening sentences. Where they run on, as a document's do, only the first line."""
-    run = list(takewhile(lambda line: not line.strip() or _PROSE.match(line) or _is_brief(line), lines))
-    for kept in (run, run[:1]):
-        if sum(map(len, kept)) <= REMARK_CHARACTERS:
-            return "\n".join(kept).strip().splitlines()
-    return [run[0][:REMARK_CHARACTERS]]
-
-
-@per_message
-def _ending(message: Message) -> _Ending | None:
-    text = message.text.rstrip()
-    if message.parts_of(PartKind.TOOL_CALL):
+@memoize
+def _classify_reply_ending(reply: Message) -> ReplyEnding | None:
+    if reply.parts_of(PartKind.TOOL_CALL):
         return None
-    if text.endswith("```") and text.count("```") >= 2:
-        language, _, code = text[:-3].rpartition("```")[2].partition("\n")
-        if ">>>>>>> REPLACE" in code:
-            return None
-        if _SHELL_FENCE.match(language) or (language.strip() in ("", "json") and _JSON_CALL.search(code)):
-            return _Ending.COMMAND
-        return _Ending.CODE if _CODE_FENCE.match(language) else None
-    is_call = _TEXT_CALL.search(text[-200:]) or (text.endswith("}") and _JSON_CALL.search(text))
-    return _Ending.COMMAND if is_call else None
+    text = reply.text.rstrip()
+    if text.endswith(_FENCE) and text.count(_FENCE) >= 2:
+        last_block = text.removesuffix(_FENCE).rpartition(_FENCE)[2]
+        language, _, code = last_block.partition("\n")
+        return _classify_code_block(language, code)
+    if _TEXT_CALL_ENDING.search(text[-CALL_SEARCH_CHARACTERS:]):
+        return ReplyEnding.COMMAND
+    if text.endswith("}") and _JSON_CALL_KEY.search(text):
+        return ReplyEnding.COMMAND
+    return None
+
+
+def _classify_code_block(language: str, code: str) -> ReplyEnding | None:
+    if ">>>>>>> REPLACE" in code:  # This is an edit, which has no output.
+        return None
+    if _SHELL_LANGUAGE.match(language):
+        return ReplyEnding.COMMAND
+    if language.strip() in ("", "json") and _JSON_CALL_KEY.search(code):
+        return ReplyEnding.COMMAND
+    if _RUNNABLE_LANGUAGE.match(language):
+        return ReplyEnding.CODE
+    return None

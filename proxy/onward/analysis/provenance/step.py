@@ -1,171 +1,188 @@
-"""Who said what in a message. See docs/provenance.md.
-
-Agents put far more than a person's words under the user role, and some of a person's words into tool results. Each
-part is judged once, by its role, its place in its step, the tool that it answers and the agent's profile.
-"""
+"""Classifies the messages of one step, by classifying each text part and combining the parts of each message."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 
 from onward.agents.profile import HarnessMarkers, Profile, search_any
-from onward.analysis.provenance import notices
 from onward.analysis.provenance.model import (
-    CONTEXT_CHARACTERS,
-    OUTPUT,
-    UNCLEAR,
-    WITH_OUTPUT,
+    MAX_ANSWER_CHARACTERS,
+    MAX_CONTEXT_CHARACTERS,
+    MAX_REMINDER_CHARACTERS,
+    PLAIN_OUTPUT,
+    WITH_OUTPUT_LABEL,
     Authorship,
-    Finding,
-    foreign,
+    PartProvenance,
+    Provenance,
+    describe_decision,
+    quote_as_unclear,
+    quote_untrusted,
 )
-from onward.analysis.provenance.tool_results import (
-    QUESTION_CHARACTERS,
-    REMINDER_CHARACTERS,
-    REPLY_CHARACTERS,
-    of_result,
-)
-from onward.analysis.provenance.user_text import Place, of_text
-from onward.analysis.text.truncation import keep_ends
+from onward.analysis.provenance.notices import TOPIC_SEARCH_CHARACTERS, system_message_topic
+from onward.analysis.provenance.tool_results import classify_tool_result
+from onward.analysis.provenance.user_text import TextContext, classify_user_text
+from onward.analysis.text.truncation import join_nonempty, keep_ends
+from onward.history.memo import memoize
 from onward.history.message import Message, Part, PartKind, Role
 
-# Names of parts whose author the wire format shows.
-SUB_AGENT_REPORT = "report"  # a text that a sub-agent sent to its parent
-VERDICT = "mcp_approval_response"  # the user's decision on a call: `failed` if it refuses, with the reason as `text`
+# The `name` of a text part that a sub-agent sent to its parent.
+SUB_AGENT_REPORT = "report"
+# The `name` of a part with the user's decision on a tool call. It has `failed` for a denial, and the reason as `text`.
+APPROVAL_RESPONSE = "mcp_approval_response"
 
-
-@dataclass(frozen=True, slots=True)
-class Provenance:
-    words: str = ""  # the person's, verbatim, after any label that they need: a speaker, a question, a doubt
-    authorship: Authorship = Authorship.NONE
-    notices: Mapping[str, str] = field(default_factory=dict)  # standing text, by what it is about
-    summary: str = ""  # the client's own compaction
-    outputs: tuple[int, ...] = ()  # text parts that are the output of a tool
-    kept: Mapping[int, str] = field(default_factory=dict)  # what each of those must still show when it is pruned
-    template: str = ""  # what a slash command expanded to
-    template_parts: tuple[int, ...] = ()  # those that hold nothing else
-
-    @property
-    def is_request(self) -> bool:
-        """A turn of the person's own, rather than an aside."""
-        return self.authorship is Authorship.REQUEST
-
-
-NOBODY = Provenance()
+_ASSISTANT_PROVENANCE = Provenance()
 
 
 def classify_step(messages: Sequence[Message], profile: Profile, is_opening: bool) -> list[Provenance]:
-    """For a reply and all up to the next, or for the messages before the first."""
-    key = (classify_step, profile, is_opening, *(message.digest for message in messages))
-    if key not in messages[-1].memo:
-        messages[-1].memo[key] = list(_of_step(messages, profile, is_opening))
-    found: list[Provenance] = messages[-1].memo[key]
-    return found
+    """Return the provenance of each message of a step, or of the *opening*: the messages before the first reply."""
+    digests = tuple(message.digest for message in messages)
+    return _classify_step(messages[-1], digests, profile, is_opening, messages=messages)
 
 
-def _of_step(messages: Sequence[Message], profile: Profile, is_opening: bool) -> Iterator[Provenance]:
-    calls = {part.call_id: part for message in messages for part in message.parts_of(PartKind.TOOL_CALL)}
-    answers = [message for message in messages if message.role in (Role.USER, Role.TOOL)]
-    texts = ["", *(part.text for message in answers for part in message.parts_of(PartKind.TEXT)), ""]
-    neighbours = zip(texts, texts[2:], strict=False)
-    follows_result = False
+@memoize
+def _classify_step(
+    last_message: Message,
+    digests: tuple[bytes, ...],
+    profile: Profile,
+    is_opening: bool,
+    *,
+    messages: Sequence[Message],
+) -> list[Provenance]:
+    """Classify a step. The result is cached on the step's last message, under the digests of all its messages."""
+    tool_calls = {part.call_id: part for message in messages for part in message.parts_of(PartKind.TOOL_CALL)}
+    neighbours = _iter_neighbouring_texts(messages)
+    provenances = []
+    follows_tool_message = False
     for message in messages:
         if message.role is Role.ASSISTANT:
-            yield NOBODY
+            provenances.append(_ASSISTANT_PROVENANCE)
         elif message.role is Role.SYSTEM:
-            yield _of_system(message, profile.markers)
-        elif verdict := next((part for part in message.parts_of(PartKind.OPAQUE) if part.name == VERDICT), None):
-            asked = (
-                part.text
-                for each in messages
-                for part in each.parts_of(PartKind.OPAQUE)
-                if part.provides_id == verdict.requires_id
-            )
-            yield _combined(message, {0: _of_verdict(verdict, next(asked, verdict.requires_id))}, follows_result)
+            provenances.append(_classify_system_message(message, profile.markers))
         else:
-            findings = _findings(message, calls, neighbours, profile, is_opening)
-            yield _combined(message, findings, follows_result)
-        follows_result = message.role is Role.TOOL
+            parts = _classify_approval_response(message, messages)
+            if not parts:
+                parts = _classify_text_parts(message, tool_calls, neighbours, profile, is_opening)
+            provenances.append(_combine_parts(message, parts, follows_tool_message))
+        follows_tool_message = message.role is Role.TOOL
+    return provenances
 
 
-def _of_system(message: Message, marks: HarnessMarkers) -> Provenance:
-    """Notices, but for what a person typed while the agent worked, which some harnesses pass on in this role."""
-    words, found = [], {}
-    for text in (part.text for part in message.parts_of(PartKind.TEXT) if part.text.strip()):
-        if relayed := search_any(marks.relayed_user_text, text[: notices.TOPIC_CHARACTERS]):
-            words.append(text[relayed.end() :].strip())
-        elif file := search_any(
-            marks.attached_files, text
-        ):  # nothing shows where the file ends, and other notices may follow
-            text = text[: file.start()] + UNCLEAR + foreign(text[file.start() :], REMINDER_CHARACTERS)
-            found[text] = text
+def _iter_neighbouring_texts(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
+    """Yield the previous and the next text for each text part of the user and tool messages, in order."""
+    client_messages = [message for message in messages if message.role in (Role.USER, Role.TOOL)]
+    texts = [part.text for message in client_messages for part in message.parts_of(PartKind.TEXT)]
+    return zip(["", *texts], [*texts[1:], ""], strict=False)
+
+
+def _classify_system_message(message: Message, markers: HarnessMarkers) -> Provenance:
+    """Classify a system message as notices. Some harnesses also use it for what a person typed during a turn."""
+    typed_texts = []
+    notices = {}
+    for part in message.parts_of(PartKind.TEXT):
+        text = part.text
+        if not text.strip():
+            continue
+        if introduction := search_any(markers.relayed_user_text, text[:TOPIC_SEARCH_CHARACTERS]):
+            typed_texts.append(text[introduction.end() :].strip())
+        elif attachment := search_any(markers.attached_files, text):
+            # Nothing shows where the file ends, and other notices may follow it, so all the rest is unclear.
+            file_start = attachment.start()
+            text = text[:file_start] + quote_as_unclear(text[file_start:], MAX_REMINDER_CHARACTERS)
+            notices[text] = text
         else:
-            found[notices.system_topic(text, marks)] = text
-    return Provenance("\n".join(words), Authorship.ASIDE if words else Authorship.NONE, found)
+            notices[system_message_topic(text, markers)] = text
+    authorship = Authorship.ASIDE if typed_texts else Authorship.NONE
+    return Provenance("\n".join(typed_texts), authorship, notices)
 
 
-def _of_verdict(verdict: Part, about: str) -> Finding:
-    """A bare approval is spent once the call has run."""
-    said = f"(The user {'refused' if verdict.failed else 'allowed'} this call: {foreign(about, QUESTION_CHARACTERS)})"
-    return Finding(Authorship.ASIDE, f"{said}\n{verdict.text}".strip()) if verdict.failed or verdict.text else Finding()
+def _classify_approval_response(message: Message, step: Sequence[Message]) -> dict[int, PartProvenance]:
+    """Classify a message that holds the user's decision on a tool call. Return nothing for any other message."""
+    response = next((part for part in message.parts_of(PartKind.OPAQUE) if part.name == APPROVAL_RESPONSE), None)
+    if response is None:
+        return {}
+    if not response.failed and not response.text:
+        return {0: PartProvenance()}  # A bare approval means nothing once the tool call has run.
+    opaque_parts = (part for other in step for part in other.parts_of(PartKind.OPAQUE))
+    approval_requests = (part.text for part in opaque_parts if part.provides_id == response.requires_id)
+    label = describe_decision(next(approval_requests, response.requires_id), is_denied=response.failed)
+    return {0: PartProvenance(Authorship.ASIDE, f"{label}\n{response.text}".strip())}
 
 
-def _findings(
+def _classify_text_parts(
     message: Message,
-    calls: dict[str | None, Part],
+    tool_calls: dict[str | None, Part],
     neighbours: Iterator[tuple[str, str]],
     profile: Profile,
     is_opening: bool,
-) -> dict[int, Finding]:
-    found: dict[int, Finding] = {}
-    is_flagged = follows_output = False
-    for number, part in enumerate(message.parts):
+) -> dict[int, PartProvenance]:
+    """Classify each text part of a user or tool message, by its index. One item of `neighbours` is used for each."""
+    classified: dict[int, PartProvenance] = {}
+    is_flagged = False
+    follows_output = False
+    for part_index, part in enumerate(message.parts):
         if part.kind is PartKind.TOOL_RESULT:
             is_flagged = part.failed
         if part.kind is not PartKind.TEXT:
             continue
-        before, after = next(neighbours)
+        previous_text, next_text = next(neighbours)
         if part.name == SUB_AGENT_REPORT:
-            found[number] = Finding(quote=part.text, is_output=True)
+            provenance = PartProvenance(quote=part.text, is_output=True)
         elif part.call_id is None and message.role is Role.USER:
-            found[number] = of_text(part.text, Place(is_opening, before, after, follows_output), profile)
-            follows_output = follows_output or found[number].is_output
+            context = TextContext(is_opening, previous_text, next_text, follows_output)
+            provenance = classify_user_text(part.text, context, profile)
+            follows_output = follows_output or provenance.is_output
+        elif part.call_id in tool_calls:
+            provenance = classify_tool_result(part.text, tool_calls[part.call_id], is_flagged, profile)
         else:
-            call = calls.get(part.call_id)
-            found[number] = of_result(part.text, call, is_flagged, profile) if call else OUTPUT
-    return found
+            provenance = PLAIN_OUTPUT
+        classified[part_index] = provenance
+    return classified
 
 
-def _combined(message: Message, findings: dict[int, Finding], follows_result: bool) -> Provenance:
-    found = findings.values()
-    outputs = tuple(number for number, each in findings.items() if each.is_output)
-    voice = max((each.voice for each in found), default=Authorship.NONE)
-    words = _words(message, list(found)) if voice else ""
-    # In a format whose results cannot hold an image, a tool's comes in a user message straight after.
-    has_image = any(part.kind is PartKind.IMAGE and part.call_id is None for part in message.parts)
-    if has_image and not (outputs or message.parts_of(PartKind.TOOL_RESULT) or (follows_result and not words)):
-        voice = Authorship.REQUEST
+def _combine_parts(message: Message, parts: dict[int, PartProvenance], follows_tool_message: bool) -> Provenance:
+    outputs = tuple(part_index for part_index, part in parts.items() if part.is_output)
+    authorship = max((part.authorship for part in parts.values()), default=Authorship.NONE)
+    user_text = _join_quotes(message, list(parts.values())) if authorship else ""
+
+    if any(part.kind is PartKind.IMAGE and part.call_id is None for part in message.parts):
+        # In an API whose results cannot hold an image, a tool's image comes in a user message straight after.
+        is_after_result = follows_tool_message and not user_text
+        is_from_tool = outputs or message.parts_of(PartKind.TOOL_RESULT) or is_after_result
+        if not is_from_tool:
+            authorship = Authorship.REQUEST
+
+    protected_texts = {part_index: _protected_text(parts[part_index]) for part_index in outputs}
     return Provenance(
-        words,
-        voice,
-        {topic: text for each in found for topic, text in each.notices},
-        "\n".join(each.summary for each in found if each.summary),
-        outputs,
-        {number: kept for number in outputs if (kept := _kept(findings[number]))},
-        "\n".join(each.template for each in found if each.template),
-        tuple(number for number, each in findings.items() if each.template and not (each.voice or each.notices)),
+        words=user_text,
+        authorship=authorship,
+        notices={topic: text for part in parts.values() for topic, text in part.notices},
+        summary=join_nonempty("\n", (part.summary for part in parts.values())),
+        outputs=outputs,
+        protected_text={part_index: text for part_index, text in protected_texts.items() if text},
+        template=join_nonempty("\n", (part.template for part in parts.values())),
+        template_parts=tuple(part_index for part_index, part in parts.items() if _is_only_template(part)),
     )
 
 
-def _words(message: Message, found: list[Finding]) -> str:
-    """Output that the words come with is quoted in brief, since they are often about it."""
-    outputs = [each for each in found if each.is_output and each.quote and not each.voice]
-    quotes = (foreign(each.quote, CONTEXT_CHARACTERS) if each in outputs else each.quote for each in found)
-    speaker = f"({message.speaker} wrote:) " if message.speaker else ""
-    return (WITH_OUTPUT if outputs else "") + speaker + "\n".join(filter(None, quotes))
+def _join_quotes(message: Message, parts: list[PartProvenance]) -> str:
+    """Join the user's words in a message. Output that comes with them is quoted briefly, as they often refer to it."""
+    label = ""
+    quotes = []
+    for part in parts:
+        if part.is_output and part.quote and not part.authorship:
+            label = WITH_OUTPUT_LABEL
+            quotes.append(quote_untrusted(part.quote, MAX_CONTEXT_CHARACTERS))
+        else:
+            quotes.append(part.quote)
+    if message.speaker:
+        label += f"({message.speaker} wrote:) "
+    return label + join_nonempty("\n", quotes)
 
 
-def _kept(output: Finding) -> str:
-    words = keep_ends(output.quote, REPLY_CHARACTERS) if output.voice else ""
-    return "\n".join(filter(None, [words, *(text for _, text in output.notices)]))
+def _protected_text(output: PartProvenance) -> str:
+    user_text = keep_ends(output.quote, MAX_ANSWER_CHARACTERS) if output.authorship else ""
+    return join_nonempty("\n", [user_text, *(text for _, text in output.notices)])
+
+
+def _is_only_template(part: PartProvenance) -> bool:
+    return bool(part.template) and not part.authorship and not part.notices

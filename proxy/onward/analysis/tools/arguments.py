@@ -1,7 +1,7 @@
-"""What a call did, and to what.
+"""Reads a tool call's arguments: what kind of tool it is, and which file, command or task it is about.
 
-A profile or the settings give the shape of a known tool. Any other is read from the words in its name and the keys
-of its arguments, and left alone when they do not agree.
+The agent's profile or the settings give the `ToolSpec` of a known tool. For any other tool, the spec is guessed from
+the words in its name and the keys of its arguments. If those disagree, the tool is treated as unknown.
 """
 
 from __future__ import annotations
@@ -10,36 +10,46 @@ import functools
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from onward.agents.tools import ToolKind, ToolSpec, ToolSpecs
 from onward.analysis.text.secrets import redact, redact_value
 from onward.history.message import Part
 
 Arguments = Mapping[str, object]
-LABEL_CHARS = 80  # enough to recognise a command
-PATH_CHARS = 300  # a longer value is content under a misleading key
-LONGEST_SECRET = 2000  # characters; so many are read past a label's end, lest it end in half of one
+
+# A label of this length is enough to recognise a command by.
+MAX_LABEL_CHARACTERS = 80
+# A label is made from this many times its length of text, since runs of white space collapse.
+LABEL_SOURCE_FACTOR = 4
+# So much more is read past a label's end, so that a secret which the label cuts through is still recognised.
+MAX_SECRET_CHARACTERS = 2000
+# A longer value is content under a misleading key, and not a path.
+MAX_PATH_CHARACTERS = 300
+
+# The change of directory that many agents put before every command.
+LEADING_CD = re.compile(r"cd [^\n&;]{1,300}(?:&&|;|\n)")
 
 _PATH_KEYS = ("file_path", "filePath", "path", "target_file", "filename", "notebook_path", "absolute_path", "file")
-_TASK_KEYS = ("task_id", "task_ids", "session_id", "shell_id", "bash_id", "target", "targets", "pid", "id", "ids")
-_USUAL_KEYS: Mapping[ToolKind, tuple[str, ...]] = {
+_JOB_KEYS = ("task_id", "task_ids", "session_id", "shell_id", "bash_id", "target", "targets", "pid", "id", "ids")
+# For each kind of tool, the arguments that usually hold the subject of a tool call, in order of preference.
+_SUBJECT_KEYS: Mapping[ToolKind, tuple[str, ...]] = {
     ToolKind.READ: (*_PATH_KEYS, "paths", "files", "include"),
     ToolKind.EDIT: (*_PATH_KEYS, "paths", "files"),
     ToolKind.RUN: ("command", "cmd", "commands", "script"),
     ToolKind.TODO: ("todos", "plan", "task_list", "items", "tasks", "task_progress"),
     ToolKind.AGENT: ("description", "message", "prompt", "task", "tasks"),
     ToolKind.SKILL: ("skill", "skill_name", "name", "command"),
-    ToolKind.POLL: _TASK_KEYS,
-    ToolKind.STOP: _TASK_KEYS,
+    ToolKind.POLL: _JOB_KEYS,
+    ToolKind.STOP: _JOB_KEYS,
     ToolKind.SEARCH: ("pattern", "query", "regex", "glob", "include", *_PATH_KEYS),
     ToolKind.FETCH: ("url", "urls", "uri", "query", "prompt"),
     ToolKind.ASK: ("questions", "question"),
     ToolKind.PLAN: ("plan", "response"),
     ToolKind.NOTHING: (),
 }
-# The words that suggest each act in an unknown name. The first act whose argument is present wins.
-_HINTS = {
+# The words that suggest each kind in an unknown tool's name. The first kind whose subject argument is present wins.
+_NAME_HINTS = {
     ToolKind.TODO: "todo todos",
     ToolKind.SKILL: "skill",
     ToolKind.AGENT: "subagent delegate spawn dispatch",
@@ -49,195 +59,261 @@ _HINTS = {
     ToolKind.READ: "read view open cat load show get",
     ToolKind.RUN: "run exec execute shell bash sh terminal command cmd powershell",
 }
-# `search_flights` and `execute_trade` are no search of files and no shell. A guess at either needs one of the first
-# words, or a name that is made of the second alone; and no argument but those of the pattern.
-_SURE = {
-    ToolKind.SEARCH: (
-        "",
-        "grep glob search find ls list file files dir directory code codebase text content in by name",
-        r"(?i)path|file|dir|pattern|query|regex|glob|clude|case|context|limit|max|recurs|depth|offset|ignore|explan",
+# A tool with one of these words in its name can only be guessed to fetch or to search.
+_NON_FILE_WORDS = frozenset({"dir", "directory", "folder", "url", "page"})
+
+
+@dataclass(frozen=True, slots=True)
+class _StrictGuess:
+    """Further conditions on a guess, since `search_flights` searches no files and `execute_trade` is no shell.
+
+    Attributes:
+        decisive_words: Any of these words in the tool's name confirms the guess.
+        allowed_words: Otherwise, the name must consist of only these words.
+        allowed_keys: The key of every argument must then match this pattern too.
+    """
+
+    decisive_words: str
+    allowed_words: str
+    allowed_keys: str
+
+    def is_confirmed_by(self, name: str, arguments: Arguments) -> bool:
+        words = tool_name_words(name)
+        if words.intersection(self.decisive_words.split()):
+            return True
+        if not words.issubset(self.allowed_words.split()) or list(arguments) == ["query"]:
+            return False
+        return all(re.search(self.allowed_keys, key) for key in arguments)
+
+
+_STRICT_GUESSES = {
+    ToolKind.SEARCH: _StrictGuess(
+        decisive_words="",
+        allowed_words="grep glob search find ls list file files dir directory code codebase text content in by name",
+        allowed_keys=r"(?i)path|file|dir|pattern|query|regex|glob|clude|case|context|limit|max|recurs|depth|offset"
+        r"|ignore|explan",
     ),
-    ToolKind.RUN: (
-        "shell bash sh terminal powershell",
-        "run exec execute command commands cmd in sandbox local container",
-        r"(?i)command|cmd|script|dir|cwd|time|background|description|explan|reason|risk|approv|env|shell|restart",
+    ToolKind.RUN: _StrictGuess(
+        decisive_words="shell bash sh terminal powershell",
+        allowed_words="run exec execute command commands cmd in sandbox local container",
+        allowed_keys=r"(?i)command|cmd|script|dir|cwd|time|background|description|explan|reason|risk|approv|env|shell"
+        r"|restart",
     ),
 }
-_NOT_FILES = frozenset({"dir", "directory", "folder", "url", "page"})
-_CMD = re.compile(r"""[{,]\s*["']?cmd["']?\s*:\s*(["'`])((?:(?!\1)[^\\]|\\.)*+)\1""", re.S)
-_ESCAPE, _ESCAPED = re.compile(r"\\(.)", re.S), {"n": "\n", "t": "\t"}
-_PATCHED = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ b/)([^\t\r\n]+)", re.M)
+
+# A `cmd: "..."` property in JavaScript. The second group is the body of the string literal.
+_CMD_PROPERTY = re.compile(r"""[{,]\s*["']?cmd["']?\s*:\s*(["'`])((?:(?!\1)[^\\]|\\.)*+)\1""", re.S)
+_BACKSLASH_ESCAPE = re.compile(r"\\(.)", re.S)
+_ESCAPED_CHARACTERS = {"n": "\n", "t": "\t"}
+_PATH_IN_PATCH = re.compile(r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ b/)([^\t\r\n]+)", re.M)
 
 
-def arguments_of(call: Part) -> Arguments:
-    """Free text, as some patch and shell tools take, is filed under `input`."""
+def parse_arguments(text: str) -> Arguments:
+    """Parse a tool call's arguments. Free text, which some patch and shell tools take, goes under the key `input`."""
     try:
-        parsed = json.loads(call.text, strict=False) if "\n" in call.text else json.loads(call.text)
+        # Models sometimes write a raw line break inside a JSON string.
+        parsed = json.loads(text, strict=False) if "\n" in text else json.loads(text)
     except (ValueError, RecursionError):
-        return {} if call.text.lstrip().startswith("{") else {"input": call.text}
-    return parsed if isinstance(parsed, dict) else {"input": parsed}
+        is_broken_json = text.lstrip().startswith("{")
+        return {} if is_broken_json else {"input": text}
+    if isinstance(parsed, dict):
+        return parsed
+    return {"input": parsed}
 
 
-def argument_text(call: Part) -> str:
-    return values_text(arguments_of(call) or call.text)
+def argument_text(tool_call: Part) -> str:
+    """Return the values of a tool call's arguments as plain text."""
+    return join_values(parse_arguments(tool_call.text) or tool_call.text)
 
 
-def values_text(arguments: object) -> str:
-    """The values, without the keys and escapes of their JSON."""
-    values = [arguments]
-    for value in values:
+def join_values(arguments: object) -> str:
+    """Return the strings and integers in a JSON value, one to a line and shallowest first, without keys or escapes."""
+    queue = [arguments]
+    for value in queue:
+        if isinstance(value, dict):
+            queue += value.values()
+        elif isinstance(value, list):
+            queue += value
+    return "\n".join(str(value) for value in queue if isinstance(value, str | int))
+
+
+def child_values(path: str, container: dict[str, object] | list[object]) -> list[tuple[str, object]]:
+    """Return the items of the JSON object or array at `path`, each with its own dotted path."""
+    items = container.items() if isinstance(container, dict) else enumerate(container)
+    prefix = f"{path}." if path else ""
+    return [(f"{prefix}{key}", value) for key, value in items]
+
+
+def iter_leaf_values(arguments: object) -> Iterator[tuple[str, object]]:
+    """Yield each scalar in a tool call's arguments, in order, with the dotted path of keys that leads to it."""
+    stack = [("", arguments)]
+    while stack:
+        path, value = stack.pop()
         if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-    return "\n".join(str(value) for value in values if isinstance(value, str | int))
-
-
-def named_values(value: object) -> Iterator[tuple[str, object]]:
-    """Yield each plain value in a call's arguments, in order, with the path of keys that leads to it."""
-    waiting = [("", value)]
-    while waiting:
-        path, value = waiting.pop()
-        if isinstance(value, dict | list):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            waiting += reversed([(f"{path}.{key}" if path else str(key), inner) for key, inner in items])
+            stack += reversed(child_values(path, value))
         elif value is not None:
             yield path, value
 
 
-def labelled_text(arguments: Arguments) -> str:
-    """Return a call's arguments without secrets or JSON's escapes. If there are several, each has its name."""
-    values = [(key, redact_value(key, str(value))) for key, value in named_values(arguments)]
+def format_arguments(arguments: Arguments) -> str:
+    """Return a tool call's arguments without secrets or JSON escapes. If there are several, each has its name."""
+    values = [(key, redact_value(key, str(value))) for key, value in iter_leaf_values(arguments)]
     if len(values) == 1:
         return values[0][1]
-    return "\n".join(f"[{key}]\n{value}" if "\n" in value else f"[{key}] {value}" for key, value in values)
+    lines = []
+    for key, value in values:
+        separator = "\n" if "\n" in value else " "
+        lines.append(f"[{key}]{separator}{value}")
+    return "\n".join(lines)
 
 
-def shape_of(name: str, arguments: Arguments, shapes: ToolSpecs) -> ToolSpec:
-    shape = shapes.get(name) or _guess(name, arguments)
-    if shape.kind is ToolKind.EDIT and arguments.get("command") == "view":  # editors that also read
-        return replace(shape, kind=ToolKind.READ)
-    return shape
+def as_strings(value: object) -> list[str]:
+    """Return the non-empty strings and non-zero integers in a value that may be one of them or a list of them."""
+    items = value if isinstance(value, list) else [value]
+    return [str(item) for item in items if type(item) in (str, int) and item]
 
 
-def _guess(name: str, arguments: Arguments) -> ToolSpec:
-    for does in _suggested(name):
-        if does in _SURE and not _is_sure(does, name, arguments):
+def first_string(arguments: Arguments, keys: Iterable[str]) -> str:
+    """Return the first string under any of these keys, or "" if there is none."""
+    return next((text for key in keys for text in as_strings(arguments.get(key))), "")
+
+
+def resolve_tool_spec(name: str, arguments: Arguments, known_specs: ToolSpecs) -> ToolSpec:
+    """Return what a tool call does, from the known specs or else by guessing."""
+    spec = known_specs.get(name) or _guess_spec(name, arguments)
+    if spec.kind is ToolKind.EDIT and arguments.get("command") == "view":  # Some editor tools also read.
+        return replace(spec, kind=ToolKind.READ)
+    return spec
+
+
+def _guess_spec(name: str, arguments: Arguments) -> ToolSpec:
+    for kind in _kinds_suggested_by(name):
+        if kind in _STRICT_GUESSES and not _STRICT_GUESSES[kind].is_confirmed_by(name, arguments):
             continue
-        if any(key in arguments for key in _USUAL_KEYS[does]) or (
-            does is ToolKind.EDIT and paths(ToolSpec(does), arguments)
-        ):
-            return ToolSpec(does, is_guess=True)
+        has_subject = any(key in arguments for key in _SUBJECT_KEYS[kind])
+        if has_subject or (kind is ToolKind.EDIT and find_paths(ToolSpec(kind), arguments)):
+            return ToolSpec(kind, is_guess=True)
     return ToolSpec(ToolKind.NOTHING, is_guess=True)
 
 
-def _is_sure(does: ToolKind, name: str, arguments: Arguments) -> bool:
-    telling, plain, usual = _SURE[does]
-    words = name_words(name)
-    is_plain = words <= set(plain.split()) and all(re.search(usual, key) for key in arguments)
-    return bool(words & set(telling.split())) or (is_plain and list(arguments) != ["query"])
-
-
 @functools.lru_cache(maxsize=1024)
-def _suggested(name: str) -> tuple[ToolKind, ...]:
-    words = name_words(name)
-    hinted = [does for does, hints in _HINTS.items() if words & set(hints.split())]
-    if ToolKind.EDIT in hinted and ToolKind.SEARCH in hinted:  # search and replace
-        hinted.remove(ToolKind.SEARCH)
-    return tuple(does for does in hinted if does in (ToolKind.FETCH, ToolKind.SEARCH) or not words & _NOT_FILES)
+def _kinds_suggested_by(name: str) -> tuple[ToolKind, ...]:
+    words = tool_name_words(name)
+    kinds = [kind for kind, hints in _NAME_HINTS.items() if words.intersection(hints.split())]
+    if ToolKind.EDIT in kinds and ToolKind.SEARCH in kinds:  # A tool that searches and replaces is an editor.
+        kinds.remove(ToolKind.SEARCH)
+    if words & _NON_FILE_WORDS:
+        return tuple(kind for kind in kinds if kind in (ToolKind.FETCH, ToolKind.SEARCH))
+    return tuple(kinds)
 
 
-def name_words(name: str) -> set[str]:
-    """Of a tool's name without that of its server."""
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name.rpartition("__")[2])}
+def tool_name_words(name: str) -> set[str]:
+    """Return the words of a tool's name in lower case, without the name of its MCP server."""
+    own_name = name.rpartition("__")[2]
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", own_name)}
 
 
-def argument(shape: ToolSpec, arguments: Arguments) -> object:
-    """The value that holds the subject of a call, or None."""
-    for key in (shape.subject_argument,) if shape.subject_argument else _USUAL_KEYS[shape.kind]:
-        if (value := arguments.get(key)) is not None:
+def subject_value(spec: ToolSpec, arguments: Arguments) -> object:
+    """Return the argument that holds a tool call's subject, such as its path or its command, or None."""
+    if spec.subject_argument:
+        return arguments.get(spec.subject_argument)
+    for key in _SUBJECT_KEYS[spec.kind]:
+        value = arguments.get(key)
+        if value is not None:
             return value
     return None
 
 
-def strings(value: object) -> list[str]:
-    """A value that may be one word or number, or a list of them."""
-    return [str(item) for item in (value if isinstance(value, list) else [value]) if type(item) in (str, int) and item]
+def find_paths(spec: ToolSpec, arguments: Arguments) -> list[str]:
+    """Return the files that a reading or editing tool call names, in its arguments or inside a patch."""
+    subject = subject_value(spec, arguments)
+    if isinstance(subject, list):
+        item_spec = ToolSpec(spec.kind)
+        subject = [subject_value(item_spec, item) if isinstance(item, dict) else item for item in subject]
+    paths = as_strings(subject)
+    if not paths:
+        texts = (value for value in arguments.values() if isinstance(value, str))
+        paths = [path.strip() for text in texts for path in _PATH_IN_PATCH.findall(text)]
+    return [path for path in paths if len(path) <= MAX_PATH_CHARACTERS and "\n" not in path]
 
 
-def first_string(arguments: Arguments, keys: Iterable[str]) -> str:
-    return next((text for key in keys for text in strings(arguments.get(key))), "")
-
-
-def paths(shape: ToolSpec, arguments: Arguments) -> list[str]:
-    """The files that a reading or editing call names, in its arguments or inside a patch."""
-    value = argument(shape, arguments)
-    if isinstance(value, list):
-        value = [argument(ToolSpec(shape.kind), item) if isinstance(item, dict) else item for item in value]
-    found = strings(value) or patched(text for text in arguments.values() if isinstance(text, str))
-    return [path for path in found if len(path) <= PATH_CHARS and "\n" not in path]
-
-
-def patched(texts: Iterable[str]) -> list[str]:
-    return [path.strip() for text in texts for path in _PATCHED.findall(text)]
-
-
-def command(shape: ToolSpec, arguments: Arguments) -> str:
-    value = argument(shape, arguments) or arguments.get("input")
-    if isinstance(value, str):
-        return _commands_in(value) if value is arguments.get("input") and "cmd" in value else value
-    words = strings(value)
-    if len(words) == 3 and words[1] in ("-c", "-lc", "-Command"):
+def find_command(spec: ToolSpec, arguments: Arguments) -> str:
+    """Return the command line that a shell tool was given, whether as a string, an argv list or a program."""
+    free_text = arguments.get("input")
+    subject = subject_value(spec, arguments) or free_text
+    if isinstance(subject, str):
+        if subject is free_text and "cmd" in subject:
+            return _commands_in_program(subject)
+        return subject
+    words = as_strings(subject)
+    if len(words) == 3 and words[1] in ("-c", "-lc", "-Command"):  # As in ["bash", "-lc", "ls"].
         return words[2]
-    return ("\n" if "commands" in arguments else " ").join(words)
+    separator = "\n" if "commands" in arguments else " "
+    return separator.join(words)
 
 
-def takes_command(shape: ToolSpec, parameters: Iterable[str]) -> bool:
-    """Return whether one of these parameters is where `command` would look."""
-    keys = {shape.subject_argument} if shape.subject_argument else {*_USUAL_KEYS[ToolKind.RUN], "input"}
-    return not keys.isdisjoint(parameters)
+def accepts_command(spec: ToolSpec, parameters: Iterable[str]) -> bool:
+    """Return whether a tool with these parameters has one that `find_command` would read."""
+    if spec.subject_argument:
+        return spec.subject_argument in parameters
+    return not {*_SUBJECT_KEYS[ToolKind.RUN], "input"}.isdisjoint(parameters)
 
 
-def has_more_than_commands(shape: ToolSpec, arguments: Arguments) -> bool:
-    """Return whether `command` took its commands from a program that also calls other tools."""
+def does_more_than_commands(spec: ToolSpec, arguments: Arguments) -> bool:
+    """Return whether `find_command` took its commands from a program that also does other things."""
     program = arguments.get("input")
-    if not isinstance(program, str) or command(shape, arguments) == program or argument(shape, arguments):
+    if not isinstance(program, str) or find_command(spec, arguments) == program or subject_value(spec, arguments):
         return False
-    return program.count("tools.") != len(_CMD.findall(program)) or "${" in program
+    calls_other_tools = program.count("tools.") != len(_CMD_PROPERTY.findall(program))
+    return calls_other_tools or "${" in program
 
 
-def _commands_in(program: str) -> str:
-    """Codex's `exec` takes JavaScript, which passes each shell command to a tool as `cmd`."""
-    commands = [
-        _ESCAPE.sub(lambda found: _ESCAPED.get(found[1], found[1]), found[2]) for found in _CMD.finditer(program)
-    ]
-    return "\n".join(commands) or program
+def _commands_in_program(program: str) -> str:
+    """Extract the commands from the JavaScript that Codex's `exec` takes, which passes each to a tool as `cmd`."""
+    literals = (match[2] for match in _CMD_PROPERTY.finditer(program))
+    return "\n".join(_BACKSLASH_ESCAPE.sub(_unescape, literal) for literal in literals) or program
 
 
-def one_line(text: str, chars: int = LABEL_CHARS) -> str:
-    """One line of at most `chars` characters, without secrets."""
-    line = " ".join(redact(text.lstrip()[: chars * 4 + LONGEST_SECRET])[: chars * 4].split())
-    return line if len(line) <= chars else line[: chars - 1].rstrip() + "…"
+def _unescape(escape: re.Match[str]) -> str:
+    return _ESCAPED_CHARACTERS.get(escape[1], escape[1])
 
 
-def command_label(text: str) -> str:
-    """The start of a command, without the change of directory that many agents put before each one."""
-    first, more, _ = re.sub(r"\Acd [^\n&;]{1,300}(?:&&|;|\n)\s*", "", text.strip()).partition("\n")
-    return one_line(f"{first} …" if more else first)
+def format_label(text: str, max_characters: int = MAX_LABEL_CHARACTERS) -> str:
+    """Return the start of a text as one line of at most `max_characters`, without secrets."""
+    source_length = max_characters * LABEL_SOURCE_FACTOR
+    redacted = redact(text.lstrip()[: source_length + MAX_SECRET_CHARACTERS])
+    line = " ".join(redacted[:source_length].split())
+    if len(line) <= max_characters:
+        return line
+    return line[: max_characters - 1].rstrip() + "…"
 
 
-def subject(call: Part, shapes: ToolSpecs) -> str:
-    arguments = arguments_of(call)
-    return subject_of(call.name, arguments, shape_of(call.name, arguments, shapes))
+def format_command_label(command: str) -> str:
+    """Return a label for a command: its first line, without a leading change of directory."""
+    command = command.strip()
+    if leading_cd := LEADING_CD.match(command):
+        command = command[leading_cd.end() :].lstrip()
+    first_line, line_break, _ = command.partition("\n")
+    if line_break:
+        first_line += " …"
+    return format_label(first_line)
 
 
-def subject_of(name: str, arguments: Arguments, shape: ToolSpec) -> str:
-    """What a call was about, in one short line: its path, else its command, else the tool's name."""
-    if shape.kind is ToolKind.RUN:
-        return command_label(command(shape, arguments)) or name
-    files = paths(shape if shape.kind in (ToolKind.READ, ToolKind.EDIT) else ToolSpec(ToolKind.READ), arguments)
-    if files:
-        return files[0] + (f" and {len(files) - 1} more" if len(files) > 1 else "")
-    if shape.kind in (ToolKind.AGENT, ToolKind.FETCH, ToolKind.SKILL) and (
-        about := strings(argument(shape, arguments))
-    ):
-        return one_line(f"{name}: {about[0]}")
-    return command_label(" ".join(strings(argument(ToolSpec(ToolKind.RUN), arguments)))) or name
+def describe_subject(name: str, arguments: Arguments, spec: ToolSpec) -> str:
+    """Say in one short line what a tool call is about: its path, or else its command, or else the tool's name."""
+    if spec.kind is ToolKind.RUN:
+        return format_command_label(find_command(spec, arguments)) or name
+
+    path_spec = spec if spec.kind in (ToolKind.READ, ToolKind.EDIT) else ToolSpec(ToolKind.READ)
+    paths = find_paths(path_spec, arguments)
+    if len(paths) > 1:
+        return f"{paths[0]} and {len(paths) - 1} more"
+    if paths:
+        return paths[0]
+
+    if spec.kind in (ToolKind.AGENT, ToolKind.FETCH, ToolKind.SKILL):
+        subjects = as_strings(subject_value(spec, arguments))
+        if subjects:
+            return format_label(f"{name}: {subjects[0]}")
+    command_words = as_strings(subject_value(ToolSpec(ToolKind.RUN), arguments))
+    return format_command_label(" ".join(command_words)) or name

@@ -1,10 +1,9 @@
-"""Pairs each call with its result.
+"""Pairs each tool call in a history with its result. Such a pair is an *exchange*.
 
-Call ids may repeat, so a result answers only the step that it follows. An agent without native tools writes its
-call in its text, as XML or a fenced command, and the next user message is the result.
+Tool call ids may repeat, so a result only answers a tool call in its own step.
 
-An outcome is taken only from structure: the API's error flag, or a report in the place where this agent's harness
-puts one. The words of an output are never read as a verdict.
+Whether a tool call failed is taken only from structure: the API's error flag, or a report in the place where this
+agent's harness puts one. The words of an output are never read as a verdict.
 """
 
 from __future__ import annotations
@@ -12,244 +11,228 @@ from __future__ import annotations
 import functools
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from onward.agents import MERGED_PROFILE
-from onward.agents.profile import HarnessMarkers
-from onward.agents.tools import ToolKind, ToolSpec, ToolSpecs
+from onward.agents.profile import HarnessMarkers, Profile
+from onward.agents.tools import ToolKind, ToolSpec
 from onward.analysis.analyzed_history import AnalyzedHistory
 from onward.analysis.tools.arguments import (
-    Arguments,
-    arguments_of,
-    command,
-    has_more_than_commands,
-    shape_of,
-    subject_of,
+    describe_subject,
+    does_more_than_commands,
+    find_command,
+    parse_arguments,
+    resolve_tool_spec,
 )
-from onward.analysis.tools.shell import CommandKind, kind_of
+from onward.analysis.tools.shell import CommandKind, classify_command_line
+from onward.analysis.tools.tool_call import ToolCall, parse_text_call
+from onward.history.history import History
+from onward.history.memo import Memo, memoize
 from onward.history.message import Message, Part, PartKind, Role
 
-T = TypeVar("T")
-EDGE_CHARS = 200  # at each end of a result, where a terminal shows itself
-REPORT_CHARACTERS = 1000  # at each end of a result, in which the harness's report is looked for
+# So much at the end of a result is searched for the harness's report.
+REPORT_SEARCH_CHARACTERS = 1000
+# Further digits of an exit status are ignored, since `int` refuses a very long number.
+MAX_EXIT_STATUS_DIGITS = 10
 
-_TERMINAL = re.compile(r"<returncode>|OBSERVATION:|Observation:|[Tt]erminal (?:Output|state):|bash-\$|[Ee]xit code")
-_FENCE = re.compile(r"^```(\w*)[ \t\r]*\n", re.M)
-_SHELLS = frozenset({"bash", "sh", "shell", "zsh", "mswea_bash_command"})
-_ELEMENT = re.compile(r"<([a-z][a-z_]{1,40})>")
-_OPEN_FILE = re.compile(r"\[File: ([^\n]{1,300}?) \(\d+ lines total\)\]")
-_FILE_COMMANDS = frozenset({"open", "create", "edit", "insert"})  # SWE-agent's, typed like shell commands
 _DIRECTORY_KEYS = ("workdir", "cwd", "working_directory", "dir_path")
 _BACKGROUND_KEYS = ("run_in_background", "is_background", "background")
-_MCP_TOOLS = frozenset({"use_mcp_tool", "access_mcp_resource"})
-
-
-class ToolCall(NamedTuple):
-    name: str
-    arguments: Arguments
-    id: str | None = None
+_TRUE_VALUES = (True, "true")
 
 
 class ToolResult(NamedTuple):
-    """A result's text, and what the harness reported with it."""
+    """A tool result's text, with what the harness reported about it.
+
+    Attributes:
+        text: The whole text, including the harness's reports.
+        is_flagged: Whether the result is marked as an error.
+        exit_status: The exit status of a command, if one was reported.
+        job_id: The id of work that goes on in the background, if one was reported.
+    """
 
     text: str
-    flagged: bool = False  # as an error
-    status: int | None = None  # the exit status of a command
-    job: str = ""  # the id of work that goes on in the background
+    is_flagged: bool = False
+    exit_status: int | None = None
+    job_id: str = ""
 
     @property
     def failed(self) -> bool:
-        return self.flagged if self.status is None else self.status != 0
-
-
-def reported(patterns: tuple[str, ...], text: str) -> str | None:
-    """Return the group of the harness's report at either end of a result, or None if no pattern finds one."""
-    for pattern in map(_compiled, patterns):
-        found = pattern.match(text) or pattern.search(text, max(0, len(text) - REPORT_CHARACTERS))
-        if found:
-            return found[1] if pattern.groups else ""
-    return None
-
-
-@functools.cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.M)
-
-
-def _with_reports(result: ToolResult, shape: ToolSpec, marks: HarnessMarkers) -> ToolResult:
-    """Return the result with what the harness reports in its text. A file's text can hold no exit status."""
-    flagged = result.flagged or reported(marks.errors, result.text) is not None
-    if shape.kind in (ToolKind.READ, ToolKind.SEARCH, ToolKind.FETCH):
-        return ToolResult(result.text, flagged)
-    runs_command = shape.kind in (ToolKind.RUN, ToolKind.POLL, ToolKind.EDIT)
-    status = reported(marks.exit_statuses, result.text) if runs_command else None
-    job = reported(marks.background_jobs, result.text) or ""
-    return ToolResult(result.text, flagged, int(status[:10]) if status else None, job)
+        """Whether the tool call failed. An exit status overrides the error flag."""
+        if self.exit_status is None:
+            return self.is_flagged
+        return self.exit_status != 0
 
 
 @dataclass(frozen=True, eq=False)
 class Exchange:
-    """A call and its result."""
+    """A tool call with its result, and the `spec` that says what the tool does."""
 
     call: ToolCall
     result: ToolResult
-    shape: ToolSpec
-    step: int  # how many steps came before its own
-    index: int  # of the message that holds the result
-    parts: tuple[int, ...]  # the result's texts in that message
-    memo: dict[object, Any] = field(default_factory=dict, repr=False)
+    spec: ToolSpec
+    # This is the number of the exchange's step, counting from 0.
+    step: int
+    # This is the index of the message that holds the result.
+    index: int
+    # These are the indices of the result's text parts in that message.
+    parts: tuple[int, ...]
+    memo: Memo = field(default_factory=dict, repr=False)
 
     @property
     def command(self) -> str:
-        return command(self.shape, self.call.arguments) if self.shape.kind is ToolKind.RUN else ""
+        """The command line that was run, or "" if the tool is no shell."""
+        if self.spec.kind is not ToolKind.RUN:
+            return ""
+        return find_command(self.spec, self.call.arguments)
+
+    @property
+    @memoize
+    def command_kind(self) -> CommandKind:
+        """What the command is for."""
+        arguments = self.call.arguments
+        is_input_to_running_program = arguments.get("is_input") in _TRUE_VALUES
+        if is_input_to_running_program or does_more_than_commands(self.spec, arguments):
+            return CommandKind.OTHER
+        return classify_command_line(self.command)
 
     @property
     def directory(self) -> str:
-        """In which it asked for its command to be run."""
-        return next((value for key in _DIRECTORY_KEYS if isinstance(value := self.call.arguments.get(key), str)), "")
+        """The directory in which the tool call asked for its command to be run, or "" if it named none."""
+        for key in _DIRECTORY_KEYS:
+            value = self.call.arguments.get(key)
+            if isinstance(value, str):
+                return value
+        return ""
 
     @property
-    def command_kind(self) -> CommandKind:
-        return _command_kind(self)
-
-    @property
-    def is_detached(self) -> bool:
-        """The call returned while its work went on."""
-        is_asked = any(self.call.arguments.get(key) in (True, "true") for key in _BACKGROUND_KEYS)
-        return self.shape.background or is_asked or bool(self.result.job)
+    def runs_in_background(self) -> bool:
+        """Whether the tool call returned while its work went on."""
+        if self.spec.background or self.result.job_id:
+            return True
+        return any(self.call.arguments.get(key) in _TRUE_VALUES for key in _BACKGROUND_KEYS)
 
     @property
     def subject(self) -> str:
-        return subject_of(self.call.name, self.call.arguments, self.shape)
+        """What the tool call is about, in one short line."""
+        return describe_subject(self.call.name, self.call.arguments, self.spec)
 
 
-def per_exchange(derive: Callable[[Exchange], T]) -> Callable[[Exchange], T]:
-    """Computes `derive` once for each exchange. The value lives as long as the message that holds the result."""
+def list_exchanges(analysis: AnalyzedHistory, start: int = 0) -> list[Exchange]:
+    """Return every answered tool call in order, from the step that holds `messages[start]`. Do not modify the list."""
+    first_step = max(bisect_right(analysis.history.step_starts, start) - 1, 0)
+    return _exchanges_from_step(analysis, first_step)
 
-    @functools.wraps(derive)
-    def cached(exchange: Exchange) -> T:
-        value: T = (
-            exchange.memo[derive] if derive in exchange.memo else exchange.memo.setdefault(derive, derive(exchange))
+
+@memoize
+def _exchanges_from_step(analysis: AnalyzedHistory, first_step: int) -> list[Exchange]:
+    history = analysis.history
+    reads_text_calls = not _has_native_calls(analysis)
+    exchanges: list[Exchange] = []
+    step_bounds = [*history.step_starts[first_step:], len(history)]
+    for step, end in enumerate(step_bounds[1:], first_step):
+        last_message = history.messages[end - 1]
+        exchanges += _step_exchanges(
+            last_message, history.prefix_hashes[end], analysis.profile, reads_text_calls, history=history, step=step
         )
-        return value
-
-    return cached
+    return exchanges
 
 
-@per_exchange
-def _command_kind(exchange: Exchange) -> CommandKind:
-    arguments = exchange.call.arguments
-    is_typed_into_program = arguments.get("is_input") in (True, "true")
-    if is_typed_into_program or has_more_than_commands(exchange.shape, arguments):
-        return CommandKind.OTHER
-    return kind_of(exchange.command)
+@memoize
+def _has_native_calls(analysis: AnalyzedHistory) -> bool:
+    return any(part.kind is PartKind.TOOL_CALL for message in analysis.history.messages for part in message.parts)
 
 
-def exchanges(transcript: AnalyzedHistory, start: int = 0) -> list[Exchange]:
-    """Every answered call, in order, from the step that holds messages[start]. Each step is read only once."""
-    history, found = transcript.history, list[Exchange]()
-    in_text = not transcript.once(_has_native_calls)
-    for step in range(max(bisect_right(history.step_starts, start) - 1, 0), len(history.step_starts)):
-        end = history.step_starts[step + 1] if step + 1 < len(history.step_starts) else len(history)
-        key, memo = (exchanges, history.prefix_hashes[end], transcript.profile, in_text), history.messages[end - 1].memo
-        if key not in memo:
-            memo[key] = list(_of_step(transcript, step, end, in_text))
-        found += memo[key]
-    return found
+@memoize
+def _step_exchanges(
+    last_message: Message, prefix_hash: bytes, profile: Profile, reads_text_calls: bool, *, history: History, step: int
+) -> list[Exchange]:
+    """Return one step's exchanges.
+
+    They are cached on the step's last message under the hash of the history up to there, so later requests reuse them.
+    """
+    exchanges = []
+    for tool_call, result, index, parts in _pair_step(history, step, profile, reads_text_calls):
+        spec = resolve_tool_spec(tool_call.name, tool_call.arguments, profile.tools)
+        result = _add_harness_reports(result, spec, profile.markers)
+        exchanges.append(Exchange(tool_call, result, spec, step, index, parts))
+    return exchanges
 
 
-def _has_native_calls(transcript: AnalyzedHistory) -> bool:
-    return any(part.kind is PartKind.TOOL_CALL for message in transcript.history.messages for part in message.parts)
-
-
-def _of_step(transcript: AnalyzedHistory, step: int, end: int, in_text: bool) -> Iterator[Exchange]:
-    shapes, start = transcript.profile.tools, transcript.history.step_starts[step]
-    waiting: list[ToolCall] = []
-    said = ""
-
-    def answered(call: ToolCall, result: ToolResult, index: int, parts: tuple[int, ...]) -> Exchange:
-        shape = shape_of(call.name, call.arguments, shapes)
-        return Exchange(call, _with_reports(result, shape, transcript.profile.markers), shape, step, index, parts)
-
-    for index, message in enumerate(transcript.history.messages[start:end], start):
+def _pair_step(
+    history: History, step: int, profile: Profile, reads_text_calls: bool
+) -> Iterator[tuple[ToolCall, ToolResult, int, tuple[int, ...]]]:
+    """Yield each answered tool call of a step with its result, and the message and parts that hold the result."""
+    start = history.step_starts[step]
+    unanswered: list[ToolCall] = []
+    reply_text = ""
+    for index, message in enumerate(history.messages[start : history.step_end(start)], start):
         if message.role is Role.ASSISTANT:
-            waiting += [
-                ToolCall(part.name, arguments_of(part), part.call_id) for part in message.parts_of(PartKind.TOOL_CALL)
-            ]
-            said = message.text if in_text else ""
+            for part in message.parts_of(PartKind.TOOL_CALL):
+                unanswered.append(ToolCall(part.name, parse_arguments(part.text), part.call_id))
+            if reads_text_calls:
+                reply_text = message.text
             continue
-        for call_id, result, parts in _results(message):
-            if call := next((each for each in waiting if each.id == call_id), None):
-                waiting.remove(call)
-                yield answered(call, result, index, parts)
-        if said and message.role is Role.USER and (text := message.text):
-            if call := _element(said, shapes) or _typed(said, text):
-                parts = tuple(number for number, part in enumerate(message.parts) if part.kind is PartKind.TEXT)
-                has_details = text.rstrip().endswith("</environment_details>")
-                result = ToolResult(text.rpartition("<environment_details>")[0] if has_details else text)
-                yield answered(call, result, index, parts)
-            said = ""
+
+        for call_id, result, parts in _read_results(message):
+            tool_call = next((waiting for waiting in unanswered if waiting.id == call_id), None)
+            if tool_call:
+                unanswered.remove(tool_call)
+                yield tool_call, result, index, parts
+
+        if reply_text and message.role is Role.USER and message.text:
+            tool_call = parse_text_call(reply_text, message.text, profile.tools)
+            if tool_call:
+                parts = tuple(part_index for part_index, part in enumerate(message.parts) if part.kind is PartKind.TEXT)
+                yield tool_call, ToolResult(_strip_environment_details(message.text)), index, parts
+            reply_text = ""
 
 
-def _results(message: Message) -> Iterator[tuple[str | None, ToolResult, tuple[int, ...]]]:
+def _read_results(message: Message) -> Iterator[tuple[str | None, ToolResult, tuple[int, ...]]]:
+    """Yield each tool result in a message with its call id and the indices of its text parts."""
     results: list[tuple[Part, list[int]]] = []
-    for number, part in enumerate(message.parts):
+    for part_index, part in enumerate(message.parts):
         if part.kind is PartKind.TOOL_RESULT:
             results.append((part, []))
-        elif part.kind is PartKind.TEXT and results and part.call_id == results[-1][0].call_id:
-            results[-1][1].append(number)
-    for result, numbers in results:
-        text = "\n".join(message.parts[number].text for number in numbers)
-        yield result.call_id, ToolResult(text, result.failed), tuple(numbers)
+        elif part.kind is PartKind.TEXT and results:
+            result, text_parts = results[-1]
+            if part.call_id == result.call_id:
+                text_parts.append(part_index)
+    for result, text_parts in results:
+        text = "\n".join(message.parts[part_index].text for part_index in text_parts)
+        yield result.call_id, ToolResult(text, result.failed), tuple(text_parts)
 
 
-def _element(said: str, shapes: ToolSpecs) -> ToolCall | None:
-    """A call written as XML. Tags nest, as in `<args><file><path>`, so every `path` at any depth counts."""
-    tags = list(_ELEMENT.finditer(said))
-    tool = next((tag for tag in tags if _names_tool(tag[1], shapes)), None)
-    if tool is None or (end := said.find(f"</{tool[1]}>", tool.end())) < 0:
-        return None
-    arguments: dict[str, object] = {}
-    files: list[str] = []
-    at = tool.end()
-    for tag in tags:
-        if not at <= tag.start() < end or tag[1] in ("args", "file"):
-            continue
-        if (at := said.find(f"</{tag[1]}>", tag.end(), end)) < 0:
-            break
-        arguments[tag[1]] = value = said[tag.end() : at].strip()
-        if tag[1] == "path":
-            files.append(value)
-    return ToolCall(tool[1], {**arguments, "path": files} if files else arguments)
+def _strip_environment_details(text: str) -> str:
+    if text.rstrip().endswith("</environment_details>"):
+        return text.rpartition("<environment_details>")[0]
+    return text
 
 
-def _names_tool(tag: str, shapes: ToolSpecs) -> bool:
-    """Known names of one word, such as `task` and `open`, are too common as tags to mean a call."""
-    return tag in _MCP_TOOLS or (tag in shapes and ("_" in tag or tag not in MERGED_PROFILE.tools))
+def _add_harness_reports(result: ToolResult, spec: ToolSpec, markers: HarnessMarkers) -> ToolResult:
+    """Return a result with the error, the exit status and the job id that the harness reports in its text."""
+    is_flagged = result.is_flagged or find_harness_report(markers.errors, result.text) is not None
+    if spec.kind in (ToolKind.READ, ToolKind.SEARCH, ToolKind.FETCH):
+        # Whatever looks like a status here is only the text of a file or a page.
+        return ToolResult(result.text, is_flagged)
+    exit_status = None
+    if spec.kind in (ToolKind.RUN, ToolKind.POLL, ToolKind.EDIT):
+        digits = find_harness_report(markers.exit_statuses, result.text)
+        if digits:
+            exit_status = int(digits[:MAX_EXIT_STATUS_DIGITS])
+    job_id = find_harness_report(markers.background_jobs, result.text) or ""
+    return ToolResult(result.text, is_flagged, exit_status, job_id)
 
 
-def _typed(said: str, answer: str) -> ToolCall | None:
-    """A command that was run, as opposed to one shown to a person: it ends the message, or a terminal answers."""
-    terminal = bool(_TERMINAL.search(answer[:EDGE_CHARS] + answer[-EDGE_CHARS:]))
-    if terminal and '"keystrokes"' in said:
-        reply = arguments_of(Part(PartKind.TOOL_CALL, said[said.find("{") : said.rfind("}") + 1]))
-        if isinstance(entries := reply.get("commands"), list):
-            keys = (str(entry.get("keystrokes", "")) for entry in entries if isinstance(entry, dict))
-            return ToolCall("bash", {"command": "".join(keys)})
-    fences = list(_FENCE.finditer(said))
-    opening = next((fence for fence in reversed(fences) if fence[1] in _SHELLS), None)
-    if opening is None and terminal and fences:
-        opening = fences[-1] if said.find("\n```", fences[-1].end()) >= 0 else fences[max(0, len(fences) - 2)]
-    if opening is None or (end := said.rfind("\n```", opening.end())) < 0:
-        return None
-    if not terminal and said[end + 4 :].strip():
-        return None
-    script = said[opening.end() : end]
-    word = script.partition(" ")[0]
-    if word in _FILE_COMMANDS:
-        shown = _OPEN_FILE.search(answer, 0, 3 * EDGE_CHARS)
-        return ToolCall(word, {"path": shown[1]}) if shown else None
-    return ToolCall("bash", {"command": script})
+def find_harness_report(patterns: tuple[str, ...], text: str) -> str | None:
+    """Match patterns at either end of a result. Return the first match's group ("" if it has none), or None."""
+    for pattern in map(_compile_multiline, patterns):
+        match = pattern.match(text) or pattern.search(text, max(0, len(text) - REPORT_SEARCH_CHARACTERS))
+        if match:
+            return match[1] if pattern.groups else ""
+    return None
+
+
+@functools.cache
+def _compile_multiline(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.M)

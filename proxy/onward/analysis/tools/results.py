@@ -1,23 +1,29 @@
-"""A tool's own output, without what the harness has wrapped around it."""
+"""Classifies tool results, and extracts a tool's own output from what the harness has wrapped around it.
+
+A result's kind decides how readily it may leave the view: a search can be run again, but a refund's receipt cannot.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import re
 from enum import Enum, auto
 
 from onward.agents.tools import ToolKind
 from onward.analysis.analyzed_history import AnalyzedHistory
-from onward.analysis.text.secrets import redact
-from onward.analysis.text.truncation import SIFTED_CHARACTERS, keep_ends
-from onward.analysis.tools.exchanges import Exchange, exchanges, per_exchange
+from onward.analysis.quoting import redacted_ends
+from onward.analysis.tools.exchanges import Exchange, list_exchanges
 from onward.analysis.tools.files import is_file_tool, paths_read
 from onward.analysis.tools.shell import CommandKind
+from onward.history.memo import memoize
+from onward.json_codec import try_decode_json
 
-FOOTER_CHARACTERS = 8000  # at the end of a result, in which a footer is looked for
-UNCHANGED_CHARACTERS = 400  # a longer result is more than a pointer to an earlier one
-UNCHANGED_LINES = 5
+# So much at the end of a result is searched for a footer.
+FOOTER_SEARCH_CHARACTERS = 8000
+# A result that reaches either of these limits is more than a note that nothing has changed.
+UNCHANGED_NOTE_CHARACTER_LIMIT = 400
+UNCHANGED_NOTE_LINE_BREAK_LIMIT = 5
+
+SKILL_FILE_SUFFIX = "/SKILL.md"
 
 _HEADER = re.compile(r"\A(?:OBSERVATION:|\[[a-z_]+ for [^\n]*\] Result:)\n")
 _FOOTER = re.compile(
@@ -25,7 +31,7 @@ _FOOTER = re.compile(
     r"|\n\(Open file: [^\n]*\n\(Current directory: [^\n]*\nbash-\$\s*\Z",
     re.S,
 )
-# These hold the exit status, so they are removed only once that has been read from them.
+# These two hold the exit status, so they are removed only if that has been read from them.
 _STATUS_HEADER = re.compile(
     r"\A(?:(?:(?:Chunk ID|Wall time|Process exited|Original token count|Exit code|Total output)[^\n]*\n)+Output:\n"
     r"|(?:Error: )?Exit code -?\d+(?:\n|\Z)|<returncode>-?\d+</returncode>\s*(?:<output>\n)?"
@@ -36,94 +42,114 @@ _STATUS_FOOTER = re.compile(
     r"|(?:\n(?:Stderr|Error|Exit Code|Signal|Background PIDs|Process Group PGID): (?:\(none\)|\d+)){1,6}\Z"
     r"|(?:\A|\n\n)Command exited with code -?\d+\Z|\n?</output>\s*\Z"
 )
-_ELEMENT_HANDLE = re.compile(r" ?\[ref=\w{1,20}\]")
-_UNCHANGED = re.compile(
+_BROWSER_ELEMENT_HANDLE = re.compile(r" ?\[ref=\w{1,20}\]")
+_UNCHANGED_PHRASE = re.compile(
     r"(?i)\bunchanged\b|\b(?:not|n't) (?:been )?(?:changed|modified)\b|\balready (?:been )?read\b"
     r"|\bnothing (?:has )?changed\b|^\W*no changes?(?: detected)?\W*$"
     r"|\b(?:same as|identical to|no changes? (?:since|from)) (?:the |your )?(?:last|previous|before|earlier|above)"
 )
 
 
-@per_exchange
-def output_of(exchange: Exchange) -> str:
-    """Return a call's result without secrets and without the harness's wrapping."""
-    text = _HEADER.sub("", redact(keep_ends(exchange.result.text, 2 * SIFTED_CHARACTERS)))
-    text = _without_footer(_FOOTER, text)
-    if exchange.result.status is not None:
-        text = _without_footer(_STATUS_FOOTER, _STATUS_HEADER.sub("", _decoded(text)))
-    return text.rstrip().lstrip("\r\n")
-
-
-@per_exchange
-def past_output(exchange: Exchange) -> str:
-    """Return a call's output without the handles of a browser's elements, which end with the page that had them."""
-    return _ELEMENT_HANDLE.sub("", output_of(exchange))
-
-
-def footer_of(result: str) -> str:
-    """Return the notices that a harness has added to the end of a result."""
-    return result[len(_without_footer(_FOOTER, result)) :]
-
-
-def says_unchanged(output: str) -> bool:
-    """Return whether a call was answered only with a pointer to an earlier one."""
-    is_short = len(output) < UNCHANGED_CHARACTERS and output.strip().count("\n") < UNCHANGED_LINES
-    return is_short and bool(_UNCHANGED.search(output))
-
-
-def _without_footer(pattern: re.Pattern[str], text: str) -> str:
-    footer = pattern.search(text, max(0, len(text) - FOOTER_CHARACTERS))
-    return text[: footer.start()] if footer else text
-
-
-def _decoded(text: str) -> str:
-    """Return the output from the JSON object in which some harnesses put it beside the exit status."""
-    if text.startswith("{"):
-        with contextlib.suppress(ValueError, RecursionError, KeyError):
-            return str(json.loads(text)["output"])
-    return text
-
-
-# What kind of thing a tool's result is, which decides how readily it may leave the view.
-
-
 class ResultKind(Enum):
-    FILE = auto()  # the text of files
-    LOOK = auto()  # a search or a listing: asking again is harmless
-    LOG = auto()  # of a build, a test or an edit: soon outdated
-    IRREPLACEABLE = auto()  # a report, a fetched page, a skill, an answer, or the outcome of a side effect
+    """What a tool result holds.
+
+    Attributes:
+        FILE: The text of files.
+        SEARCH: A search or a listing.
+        LOG: The log of a build, a test or an edit, which is soon outdated.
+        IRREPLACEABLE: A report, a fetched page, a skill, an answer, or the outcome of a side effect.
+    """
+
+    FILE = auto()
+    SEARCH = auto()
+    LOG = auto()
+    IRREPLACEABLE = auto()
 
 
-_OF_ACT = {
+# The kinds whose tool calls change nothing, so that running them again is harmless.
+READ_ONLY_KINDS = (ResultKind.FILE, ResultKind.SEARCH)
+
+_KIND_BY_TOOL = {
     ToolKind.READ: ResultKind.FILE,
-    ToolKind.SEARCH: ResultKind.LOOK,
+    ToolKind.SEARCH: ResultKind.SEARCH,
     ToolKind.EDIT: ResultKind.LOG,
     ToolKind.TODO: ResultKind.LOG,
     ToolKind.STOP: ResultKind.LOG,
 }
-_OF_COMMAND = {
+_KIND_BY_COMMAND = {
     CommandKind.READ: ResultKind.FILE,
-    CommandKind.SEARCH: ResultKind.LOOK,
+    CommandKind.SEARCH: ResultKind.SEARCH,
     CommandKind.CHECK: ResultKind.LOG,
     CommandKind.OTHER: ResultKind.IRREPLACEABLE,
 }
 
 
-@per_exchange
-def nature(exchange: Exchange) -> ResultKind:
-    """What is not known to be repeatable is taken for irreplaceable: that mistake costs only tokens."""
-    does = exchange.shape.kind
-    if is_skill(exchange) or (does in (ToolKind.READ, ToolKind.EDIT) and not is_file_tool(exchange)):
+@memoize
+def classify_result(exchange: Exchange) -> ResultKind:
+    """Return the kind of an exchange's result. In doubt it is irreplaceable, since that mistake costs only tokens."""
+    tool_kind = exchange.spec.kind
+    if loads_skill(exchange):
         return ResultKind.IRREPLACEABLE
-    if does is ToolKind.RUN:
-        return _OF_COMMAND[exchange.command_kind]
-    return _OF_ACT.get(does, ResultKind.IRREPLACEABLE)
+    if tool_kind in (ToolKind.READ, ToolKind.EDIT) and not is_file_tool(exchange):
+        return ResultKind.IRREPLACEABLE
+    if tool_kind is ToolKind.RUN:
+        return _KIND_BY_COMMAND[exchange.command_kind]
+    return _KIND_BY_TOOL.get(tool_kind, ResultKind.IRREPLACEABLE)
 
 
-def is_skill(exchange: Exchange) -> bool:
-    return exchange.shape.kind is ToolKind.SKILL or any(path.endswith("/SKILL.md") for path in paths_read(exchange))
+def loads_skill(exchange: Exchange) -> bool:
+    """Return whether a tool call loads a skill, through a skill tool or by reading the skill's file."""
+    if exchange.spec.kind is ToolKind.SKILL:
+        return True
+    return any(path.endswith(SKILL_FILE_SUFFIX) for path in paths_read(exchange))
 
 
-def irreplaceable_exchanges(transcript: AnalyzedHistory, start: int, end: int) -> list[Exchange]:
-    within = (each for each in exchanges(transcript, start) if start <= each.index < end)
-    return [each for each in within if nature(each) is ResultKind.IRREPLACEABLE]
+def irreplaceable_exchanges(analysis: AnalyzedHistory, start: int, end: int) -> list[Exchange]:
+    """Return the exchanges whose results are in `messages[start:end]` and could not be had again."""
+    return [
+        exchange
+        for exchange in list_exchanges(analysis, start)
+        if start <= exchange.index < end and classify_result(exchange) is ResultKind.IRREPLACEABLE
+    ]
+
+
+@memoize
+def tool_output(exchange: Exchange) -> str:
+    """Return an exchange's result without secrets and without the harness's wrapping."""
+    text = _HEADER.sub("", redacted_ends(exchange.result.text))
+    text = _strip_footer(_FOOTER, text)
+    if exchange.result.exit_status is not None:
+        text = _STATUS_HEADER.sub("", _unwrap_json_output(text))
+        text = _strip_footer(_STATUS_FOOTER, text)
+    return text.rstrip().lstrip("\r\n")
+
+
+@memoize
+def past_tool_output(exchange: Exchange) -> str:
+    """Return `tool_output` without the handles of a browser's elements, which expire with the page that had them."""
+    return _BROWSER_ELEMENT_HANDLE.sub("", tool_output(exchange))
+
+
+def harness_footer(result_text: str) -> str:
+    """Return the notices that a harness has added to the end of a result."""
+    return result_text[len(_strip_footer(_FOOTER, result_text)) :]
+
+
+def says_unchanged(output: str) -> bool:
+    """Return whether an output is only a note that nothing has changed since an earlier result."""
+    if len(output) >= UNCHANGED_NOTE_CHARACTER_LIMIT or output.strip().count("\n") >= UNCHANGED_NOTE_LINE_BREAK_LIMIT:
+        return False
+    return bool(_UNCHANGED_PHRASE.search(output))
+
+
+def _strip_footer(pattern: re.Pattern[str], text: str) -> str:
+    footer = pattern.search(text, max(0, len(text) - FOOTER_SEARCH_CHARACTERS))
+    return text[: footer.start()] if footer else text
+
+
+def _unwrap_json_output(text: str) -> str:
+    """Return the output from the JSON object in which some harnesses put it beside the exit status."""
+    wrapper = try_decode_json(text) if text.startswith("{") else None
+    if wrapper and "output" in wrapper:
+        return str(wrapper["output"])
+    return text

@@ -1,7 +1,13 @@
-"""The record: what was said and done, in order, fitted to a number of tokens.
+"""Builds the *action log*: a handoff's list of what was said and done, in order, within a number of tokens.
 
-Offers are taken by their worth: how telling they are for their size, fading slowly with age. So the record thins from
-runs of reads and "Let me check", and keeps replies, lists and side effects longest.
+    User: The login test is flaky.
+      … @3 to @9
+    You: The fixture shares one clock between tests.
+      @13 Bash git commit -am "Isolate the clock" -> 1 file changed
+
+Candidates (see `log_candidates`) are taken greedily by priority: their weight for their size, fading slowly with age.
+So a log that is short of space first loses runs of reads and "Let me check", and keeps replies, lists and side effects
+longest. The text that the model sees calls the log a "record".
 """
 
 from __future__ import annotations
@@ -11,153 +17,268 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import groupby, pairwise
 
 from onward.analysis.analyzed_history import AnalyzedHistory
 from onward.analysis.provenance.model import Authorship
-from onward.analysis.recall_channel import cited
+from onward.analysis.recall_channel import find_recall_channel, usable_reference
+from onward.analysis.text.truncation import join_nonempty
 from onward.compaction.handoff.log_candidates import (
+    CALL_LINE_TOKENS,
+    ESCAPED_ENTRY_PREFIX,
+    GAP_LINE,
     GIST_TOKENS,
-    LEFT_OUT,
-    LINE_TOKENS,
-    MINOR,
-    QUOTED_HEAD,
-    Entry,
-    Key,
-    Offer,
-    Place,
-    headless,
-    offers_of,
+    MINOR_WEIGHT,
+    CandidateFinder,
+    EntryKey,
+    EntryKind,
+    LogCandidate,
+    LogEntry,
+    escape_entry_prefixes,
 )
-from onward.compaction.handoff.quotes import Quote
-from onward.compaction.handoff.relevance import fading
+from onward.compaction.handoff.quotes import Quote, UserQuotes
+from onward.compaction.handoff.relevance import recency_weight
 from onward.history.message import Role
 
-REQUOTED = "Onward has put `> ` before lines of a text that could pass for entries of this record."
-NO_OUTCOME = "Where a call has neither `->` nor quoted output, its result is left out of this record."
-_BARE_CALL = re.compile(r"  (?:@\d+|Call:) (?:(?! -> ).)*")
-UNSUMMARISED = 2  # how much more a thing counts while no summary has it
-GAP_TOKENS = 5  # charged to each entry, for its line break and its share of the marks for gaps
-LONGEST = 0.4  # of the record, for any one text
-MINOR_SHARE = 0.2  # of the record; more of these would only take space from the files
-MINOR_MOST = 900  # tokens: the last thirty reads and searches. Earlier ones tell little that their files do not.
-ROUND = 10  # edits, checks and other acts; a model that goes through so many without a word keeps its reasons to itself
+# A candidate that no summary covers has this many times the priority.
+UNSUMMARISED_FACTOR = 2
+# Each entry is charged this for its line break and for its share of the lines that mark gaps.
+ENTRY_OVERHEAD_TOKENS = 5
+# No entry is written to a tighter limit than this, since less would say nothing.
+MIN_ENTRY_TOKENS = GIST_TOKENS // 2
+# An entry that was written but did not fit is charged this, so that the search for one that fits soon ends.
+FAILED_ATTEMPT_TOKENS = CALL_LINE_TOKENS // 4
+# The share of the log that any one entry may take.
+MAX_ENTRY_SHARE = 0.4
+# The share of the log for minor entries. More of them would only take space from the file excerpts.
+MAX_MINOR_SHARE = 0.2
+# This is the last thirty reads and searches. Earlier ones tell little that their files do not.
+MAX_MINOR_TOKENS = 900
+# A model that makes this many edits, checks and other actions without a word is keeping its reasons to itself.
+MAX_ACTIONS_PER_EXPLANATION = 10
+
+ESCAPING_NOTE = "Onward has put `> ` before lines of a text that could pass for entries of this record."
+MISSING_OUTCOME_NOTE = "Where a call has neither `->` nor quoted output, its result is left out of this record."
+
+_CALL_WITHOUT_OUTCOME = re.compile(r"  (?:@\d+|Call:) (?:(?! -> ).)*")
 
 
 @dataclass(frozen=True, slots=True)
 class ActionLog:
-    entries: Sequence[Entry]  # the user's aside; one that did not fit is only its key
-    has_all: bool  # that matters, of what no summary covers
-    gives_reasons: bool  # for what was done in that part
+    """The entries for what the assistant said and did. The user's messages are added when the log is rendered.
+
+    Attributes:
+        entries: Every entry. One that did not fit has only its key.
+        is_complete: Whether the log holds all that matters of the messages that no summary covers.
+        gives_reasons: Whether, in those messages, the model said enough for the log to tell why it acted.
+    """
+
+    entries: Sequence[LogEntry]
+    is_complete: bool
+    gives_reasons: bool
 
 
-class _Purse:
-    """The tokens that are left, in all and for each sort of entry, so that no sort crowds out another."""
-
-    def __init__(self, offers: list[Offer], limit: int, for_calls: int) -> None:
-        calls = len({offer.key for offer in offers if offer.key[1] is Place.CALL and offer.weight > MINOR})
-        for_words = limit - min(calls * LINE_TOKENS, min(for_calls, limit) // 2)
-        minor = min(int(MINOR_SHARE * limit), MINOR_MOST)
-        self._left = {"all": limit, "minor": minor, "calls": for_calls, "words": for_words}
-
-    def spare(self, offer: Offer) -> int:
-        return min(self._left[sort] for sort in self._sorts(offer))
-
-    def pay(self, offer: Offer, tokens: int) -> None:
-        for sort in self._sorts(offer):
-            self._left[sort] -= tokens
-
-    def pool(self) -> None:
-        """Once every offer has had its turn, what one sort has left may go to another."""
-        self._left = dict.fromkeys(self._left, self._left["all"])
-
-    def _sorts(self, offer: Offer) -> list[str]:
-        own = "calls" if offer.key[1] is Place.CALL else "words"
-        return ["all", own, "minor"] if offer.weight <= MINOR else ["all", own]
+EMPTY_ACTION_LOG = ActionLog((), is_complete=False, gives_reasons=False)
 
 
-def record(
-    transcript: AnalyzedHistory, cut: int, summarised: int, limit: int, for_calls: int, but: Collection[int]
+class _Quota(Enum):
+    TOTAL = auto()
+    TOOL_CALLS = auto()
+    ASSISTANT_TEXT = auto()
+    MINOR = auto()
+
+
+class _LogWriter:
+    """Takes candidates while they fit. Each sort of entry has a quota of its own, so that none crowds out another."""
+
+    def __init__(
+        self, analysis: AnalyzedHistory, candidates: list[LogCandidate], max_tokens: int, max_call_tokens: int
+    ) -> None:
+        self._count_tokens = analysis.count_tokens
+        self._entries = {candidate.key: LogEntry(candidate.key) for candidate in candidates}
+        self._entry_tokens: Counter[EntryKey] = Counter()
+
+        call_count = sum(key.kind is EntryKind.TOOL_CALL for key in _significant_keys(candidates))
+        reserved_for_calls = min(call_count * CALL_LINE_TOKENS, min(max_call_tokens, max_tokens) // 2)
+        self._remaining = {
+            _Quota.TOTAL: max_tokens,
+            _Quota.TOOL_CALLS: max_call_tokens,
+            _Quota.ASSISTANT_TEXT: max_tokens - reserved_for_calls,
+            _Quota.MINOR: min(int(MAX_MINOR_SHARE * max_tokens), MAX_MINOR_TOKENS),
+        }
+
+    def entries(self) -> list[LogEntry]:
+        return list(self._entries.values())
+
+    def merge_quotas(self) -> None:
+        """Let any sort of entry use all the tokens that are left."""
+        self._remaining = dict.fromkeys(self._remaining, self._remaining[_Quota.TOTAL])
+
+    def take(self, candidate: LogCandidate) -> bool:
+        """Write a candidate's entry, or a fuller version of it, if that fits. Return whether the log now shows it."""
+        key = candidate.key
+        quotas = _quotas_for(candidate)
+        available = min(self._remaining[quota] for quota in quotas)
+        if self._is_worth_trying(candidate, available):
+            paid = self._entry_tokens[key]
+            max_tokens = max(paid + available - CALL_LINE_TOKENS, MIN_ENTRY_TOKENS)
+            entry = candidate.write(min(candidate.max_tokens, max_tokens))
+            cost = self._count_tokens(entry.text) + ENTRY_OVERHEAD_TOKENS - paid
+            if cost > available:
+                self._charge(quotas, FAILED_ATTEMPT_TOKENS)
+            elif cost > 0:
+                self._entries[key] = entry
+                self._entry_tokens[key] += cost
+                self._charge(quotas, cost)
+        if candidate.must_be_whole:
+            return self._entries[key].is_whole
+        return self._entry_tokens[key] > 0
+
+    def _is_worth_trying(self, candidate: LogCandidate, available: int) -> bool:
+        paid = self._entry_tokens[candidate.key]
+        needed = min(candidate.expected_tokens, MIN_ENTRY_TOKENS)
+        if not paid:  # The expected size is rough, so a new entry is tried with only half of that available.
+            return available >= needed // 2
+        can_grow = candidate.max_tokens > paid and not self._entries[candidate.key].is_whole
+        return can_grow and available >= needed
+
+    def _charge(self, quotas: list[_Quota], tokens: int) -> None:
+        for quota in quotas:
+            self._remaining[quota] -= tokens
+
+
+def _quotas_for(candidate: LogCandidate) -> list[_Quota]:
+    is_tool_call = candidate.key.kind is EntryKind.TOOL_CALL
+    quotas = [_Quota.TOTAL, _Quota.TOOL_CALLS if is_tool_call else _Quota.ASSISTANT_TEXT]
+    if candidate.weight <= MINOR_WEIGHT:
+        quotas.append(_Quota.MINOR)
+    return quotas
+
+
+def _significant_keys(candidates: list[LogCandidate]) -> set[EntryKey]:
+    return {candidate.key for candidate in candidates if candidate.weight > MINOR_WEIGHT}
+
+
+def build_action_log(
+    analysis: AnalyzedHistory,
+    cut: int,
+    summarised_count: int,
+    max_tokens: int,
+    max_call_tokens: int,
+    quoted_elsewhere: Collection[int],
 ) -> ActionLog:
-    """Of messages[:cut]. Calls and their results take at most `for_calls`. Replies in `but` are quoted elsewhere."""
-    now = len(transcript.history.step_starts)
-    offers = list(offers_of(transcript, cut, summarised, int(LONGEST * limit), but))
+    """Choose the entries for `messages[:cut]`.
 
-    def worth(offer: Offer) -> float:
-        need = UNSUMMARISED if offer.key[0] >= summarised else 1
-        return need * offer.weight * math.sqrt(fading(now - offer.step) / max(offer.size, LINE_TOKENS))
+    Args:
+        analysis: The history.
+        cut: The index at which the tail starts.
+        summarised_count: The number of messages that the handoff's summary covers.
+        max_tokens: The limit on all entries together.
+        max_call_tokens: The limit on the entries for tool calls and their results.
+        quoted_elsewhere: The indices of the replies that another section of the handoff quotes.
+    """
+    max_entry_tokens = int(MAX_ENTRY_SHARE * max_tokens)
+    candidates = list(CandidateFinder(analysis, cut, summarised_count, max_entry_tokens, quoted_elsewhere).find())
+    step_count = len(analysis.history.step_starts)
 
-    entries, paid = {offer.key: Entry(offer.key) for offer in offers}, Counter[Key]()
-    purse = _Purse(offers, limit, for_calls)
+    def is_unsummarised(key: EntryKey) -> bool:
+        return key.message_index >= summarised_count
 
-    def take(offer: Offer) -> bool:
-        """Returns whether nothing that matters is lost of it."""
-        key, spare = offer.key, purse.spare(offer)
-        has_more = not paid[key] or (offer.most > paid[key] and not entries[key].is_whole)
-        if has_more and spare >= min(offer.size, GIST_TOKENS // 2) // (1 if paid[key] else 2):
-            entry = offer.write(min(offer.most, max(paid[key] + spare - LINE_TOKENS, GIST_TOKENS // 2)))
-            cost = transcript.count_tokens(entry.text) + GAP_TOKENS - paid[key]
-            if 0 < cost <= spare:
-                entries[key], paid[key] = entry, paid[key] + cost
-            purse.pay(offer, max(cost, 0) if cost <= spare else LINE_TOKENS // 4)  # so the search for a fit soon ends
-        is_kept = entries[key].is_whole if offer.must_be_whole else paid[key] > 0
-        return is_kept or not offer.matters or key[0] < summarised
+    def priority(candidate: LogCandidate) -> float:
+        factor = UNSUMMARISED_FACTOR if is_unsummarised(candidate.key) else 1
+        size = max(candidate.expected_tokens, CALL_LINE_TOKENS)
+        return factor * candidate.weight * math.sqrt(recency_weight(step_count - candidate.step) / size)
 
-    lost = [offer for offer in sorted(offers, key=worth, reverse=True) if not take(offer)]
-    told = list(entries.values())
-    purse.pool()
-    if has_all := all(map(take, lost)):  # else a summary is needed anyway, and the space is better left to files
-        told = list(entries.values())
-    telling = Counter(key[1] for key in {each.key for each in offers if each.weight > MINOR} if key[0] >= summarised)
-    return ActionLog(told, has_all, gives_reasons=telling[Place.SAID] >= telling[Place.CALL] // ROUND)
+    writer = _LogWriter(analysis, candidates, max_tokens, max_call_tokens)
+    losses = []
+    for candidate in sorted(candidates, key=priority, reverse=True):
+        is_shown = writer.take(candidate)
+        if not is_shown and candidate.is_essential and is_unsummarised(candidate.key):
+            losses.append(candidate)
+    entries = writer.entries()
 
+    # The essential entries that are missing get a second chance, from what any quota has left. That only counts if it
+    # saves them all. Otherwise a summary is needed anyway, and the space is better left to the file excerpts.
+    writer.merge_quotas()
+    is_complete = all(writer.take(candidate) for candidate in losses)
+    if is_complete:
+        entries = writer.entries()
 
-def rendered(transcript: AnalyzedHistory, quotes: list[Quote], unquoted: int, entries: list[Entry]) -> str:
-    """The user's words among the other entries. A call that was made several times in a row is told once."""
-    told = {entry.key[0] for entry in entries if entry.key[1] is Place.SAID and entry.text != LEFT_OUT}
-    users = [_of_user(transcript, quote, has_question=quote.message - 1 in told) for quote in quotes]
-    lines = []
-    for _, group in groupby(_with_unquoted(transcript, sorted([*entries, *users])), _sameness):
-        run = list(group)
-        first, _, rest = run[-1].text.partition("\n")
-        if first == LEFT_OUT:
-            lines.append(_gap(transcript, run))
-        elif len(run) == 1:
-            lines.append(run[0].text)
-        else:
-            lines.append("\n".join(filter(None, [f"{first} ({len(run)} times)", rest])))
-    gaps = sum(line.startswith(LEFT_OUT) for line in lines)
-    how = "; a range can be recalled as it is written" if cited(transcript, 0) else ""
-    notes = [f"Each {LEFT_OUT.strip()} line stands for steps that are left out{how}."] if gaps else []
-    notes += [NO_OUTCOME] if any(map(_BARE_CALL.fullmatch, lines)) else []
-    notes += [REQUOTED] if any(map(QUOTED_HEAD.search, lines)) else []
-    notes += [f"Of the user's messages, {unquoted} more did not fit."] if unquoted else []
-    return "\n".join([*lines, f"({' '.join(notes)})"] if notes else lines) if len(lines) > gaps else ""
+    counts = Counter(key.kind for key in _significant_keys(candidates) if is_unsummarised(key))
+    gives_reasons = counts[EntryKind.ASSISTANT] >= counts[EntryKind.TOOL_CALL] // MAX_ACTIONS_PER_EXPLANATION
+    return ActionLog(entries, is_complete, gives_reasons)
 
 
-def _with_unquoted(transcript: AnalyzedHistory, entries: list[Entry]) -> Iterator[Entry]:
+def render_action_log(analysis: AnalyzedHistory, user_quotes: UserQuotes, entries: Sequence[LogEntry]) -> str:
+    """Return the entries in order among the user's messages, or "" if there would be nothing but gaps."""
+    shown_replies = {
+        entry.key.message_index for entry in entries if entry.key.kind is EntryKind.ASSISTANT and entry.text != GAP_LINE
+    }
+    user_entries = [
+        _user_entry(analysis, quote, follows_shown_reply=quote.message_index - 1 in shown_replies)
+        for quote in user_quotes.quotes
+    ]
+    all_entries = _add_gaps_for_user_messages(analysis, sorted([*entries, *user_entries]))
+    lines = [_render_run(analysis, list(run)) for _, run in groupby(all_entries, _run_identity)]
+    if all(line.startswith(GAP_LINE) for line in lines):
+        return ""
+    if notes := _explain_notation(analysis, lines, user_quotes.omitted_count):
+        lines.append(f"({' '.join(notes)})")
+    return "\n".join(lines)
+
+
+def _user_entry(analysis: AnalyzedHistory, quote: Quote, follows_shown_reply: bool) -> LogEntry:
+    provenance = analysis.provenance[quote.message_index]
+    text = quote.text
+    has_question_label = provenance.is_request and text.endswith(f")\n{provenance.words}")
+    if has_question_label and follows_shown_reply:  # The entry above already shows the question.
+        text = provenance.words
+    prefix = "Unclear" if provenance.authorship is Authorship.UNCLEAR else "User"
+    return LogEntry(EntryKey(quote.message_index, EntryKind.USER), f"{prefix}: {escape_entry_prefixes(text)}")
+
+
+def _add_gaps_for_user_messages(analysis: AnalyzedHistory, entries: list[LogEntry]) -> Iterator[LogEntry]:
     """Yield the entries, with a gap wherever two replies would otherwise hide that a message came between them."""
     yield from entries[:1]
     for earlier, later in pairwise(entries):
-        if earlier.key[1] is later.key[1] is Place.SAID:
-            between = range(earlier.key[0] + 1, later.key[0])
-            users = (index for index in between if transcript.history.messages[index].role is Role.USER)
-            yield from (Entry((index, Place.USER, 0)) for index in users)
+        if earlier.key.kind is EntryKind.ASSISTANT and later.key.kind is EntryKind.ASSISTANT:
+            for index in range(earlier.key.message_index + 1, later.key.message_index):
+                if analysis.history.messages[index].role is Role.USER:
+                    yield LogEntry(EntryKey(index, EntryKind.USER))
         yield later
 
 
-def _gap(transcript: AnalyzedHistory, run: list[Entry]) -> str:
-    """Return the mark for entries that are left out, with the references that restore them."""
-    first, last = cited(transcript, run[0].key[0]), cited(transcript, run[-1].key[0])
-    return f"{LEFT_OUT} {first} to {last}" if first != last else f"{LEFT_OUT} {first}".rstrip()
+def _run_identity(entry: LogEntry) -> object:
+    """Return a value that neighbouring entries share if they are shown as one: gaps, and repeats of one exchange."""
+    if entry.text == GAP_LINE:
+        return GAP_LINE
+    return entry.exchange_hash or entry
 
 
-def _sameness(entry: Entry) -> object:
-    return LEFT_OUT if entry.text == LEFT_OUT else entry.call or entry
+def _render_run(analysis: AnalyzedHistory, run: list[LogEntry]) -> str:
+    if run[0].text == GAP_LINE:
+        first = usable_reference(analysis, run[0].key.message_index)
+        last = usable_reference(analysis, run[-1].key.message_index)
+        if first == last:
+            return f"{GAP_LINE} {first}".rstrip()
+        return f"{GAP_LINE} {first} to {last}"
+    if len(run) == 1:
+        return run[0].text
+    call_line, _, output = run[-1].text.partition("\n")
+    return join_nonempty("\n", [f"{call_line} ({len(run)} times)", output])
 
 
-def _of_user(transcript: AnalyzedHistory, quote: Quote, has_question: bool) -> Entry:
-    said = transcript.provenance[quote.message]
-    text = said.words if has_question and said.is_request and quote.text.endswith(f")\n{said.words}") else quote.text
-    head = "Unclear" if said.authorship is Authorship.UNCLEAR else "User"
-    return Entry((quote.message, Place.USER, 0), f"{head}: {headless(text)}")
+def _explain_notation(analysis: AnalyzedHistory, lines: list[str], omitted_user_messages: int) -> list[str]:
+    """Return the notes that tell the model what the log leaves out and what it has altered."""
+    notes = []
+    if any(line.startswith(GAP_LINE) for line in lines):
+        hint = "; a range can be recalled as it is written" if find_recall_channel(analysis) else ""
+        notes.append(f"Each {GAP_LINE.strip()} line stands for steps that are left out{hint}.")
+    if any(map(_CALL_WITHOUT_OUTCOME.fullmatch, lines)):
+        notes.append(MISSING_OUTCOME_NOTE)
+    if any(map(ESCAPED_ENTRY_PREFIX.search, lines)):
+        notes.append(ESCAPING_NOTE)
+    if omitted_user_messages:
+        notes.append(f"Of the user's messages, {omitted_user_messages} more did not fit.")
+    return notes

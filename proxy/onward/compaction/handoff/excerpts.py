@@ -1,271 +1,330 @@
-"""Choosing and writing the excerpts of past calls that a handoff quotes, within a number of tokens.
+"""Chooses and writes the excerpts of past exchanges that show the text of files, within a number of tokens.
 
-`evidence` says what may be quoted. Each piece is cut into blocks, and the blocks likeliest to be needed again are taken
-first, each together with all the later evidence about its file. An agent returns to files that it edited or that the
-user names, and to recent work more than to old.
+`evidence` says what may be quoted. Each piece of evidence is cut into blocks of about one function. The blocks that are
+likeliest to be needed again are taken first, each together with all the later evidence about its file. An agent returns
+to files that it edited or that the user names, and to recent work more than to old.
 """
 
 from __future__ import annotations
 
 import heapq
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import groupby
 
 from onward.analysis.analyzed_history import AnalyzedHistory
-from onward.analysis.recall_channel import cited
+from onward.analysis.recall_channel import usable_reference
 from onward.analysis.text.control_tags import escape_control_tags, escape_trusted_tags
-from onward.analysis.tools.call_lines import call_line
+from onward.analysis.tools.call_lines import build_call_line
 from onward.analysis.tools.exchanges import Exchange
-from onward.analysis.tools.files import bare_line, with_one_line_number
-from onward.analysis.tools.results import output_of
+from onward.analysis.tools.files import drop_implied_line_numbers, normalize_line
+from onward.analysis.tools.results import tool_output
 from onward.compaction.handoff.evidence import (
     Evidence,
-    Passage,
-    Source,
-    argument_passages,
+    EvidenceKind,
+    EvidenceText,
+    count_argument_texts,
+    find_quotable_evidence,
     is_script,
-    is_search,
-    quotable_evidence,
+    is_search_or_check,
 )
-from onward.compaction.handoff.log_candidates import INDENT, LINE_START
-from onward.compaction.handoff.relevance import fading
+from onward.compaction.handoff.log_candidates import INDENT_PATTERN, LINE_START_PATTERN
+from onward.compaction.handoff.relevance import recency_weight
+from onward.history.tokens import CHARACTERS_PER_TOKEN
 
-GAP = "⋮"
-PARTIAL = f"{GAP} (the call has more parts)"
+OMITTED_LINES = "⋮"
+OMITTED_ARGUMENTS = f"{OMITTED_LINES} (the call has more parts)"
+
 # A block ends at the first blank line between these lengths, which makes it about one small function.
 MIN_BLOCK_LINES = 8
 MAX_BLOCK_LINES = 20
-WHOLE_OLD_TEXT_LINES = 10  # an edit's old text is quoted whole up to this length
-OLD_TEXT_LINES = 2  # at each end of a longer one, which is enough to show where the new text went
-MIN_TELLING_CHARACTERS = 12  # a shorter line, such as a closing brace, recurs too often to identify a place
-# Factors on a block's worth.
-EDITED_FILE = 1
-NAMED_FILE = 8  # in the current request, or in the reply that it answers
-WORTH_OF_SOURCE = {Source.EDIT: 3.0, Source.READ: 1.0, Source.SEARCH: 0.5}
-MAX_CHARACTERS_PER_TOKEN = 8  # so that a group which cannot fit is not counted
-MIN_SPARE_TOKENS = 30  # too few for a heading and a line
+# The text that an edit replaced is quoted whole up to this length.
+MAX_WHOLE_OLD_TEXT_LINES = 10
+# A longer one keeps so many lines at each end, which is enough to show where the new text went.
+OLD_TEXT_END_LINES = 2
+# A shorter line, such as a closing brace, recurs too often to identify a place in a file.
+MIN_DISTINCTIVE_LINE_CHARACTERS = 12
+# No text has more characters to the token than this, so a larger group is ruled out without being counted.
+MAX_CHARACTERS_PER_TOKEN = 8
+# Fewer tokens are not enough for a heading and a line.
+MIN_REMAINING_TOKENS = 30
 
-_LIKE_HEADING = re.compile(rf"{LINE_START}(?={INDENT}=== (?:@\d|Call:))")
+# A file that has just been edited gains this much of its value again.
+EDITED_FILE_BONUS = 1
+# The factor for a file that is named in the current request, or in the reply that the request answers.
+NAMED_FILE_FACTOR = 8
+FACTOR_BY_KIND = {EvidenceKind.EDIT: 3.0, EvidenceKind.READ: 1.0, EvidenceKind.SEARCH: 0.5}
+
+# The start of a line that could pass for an excerpt's heading.
+_BEFORE_FORGED_HEADING = re.compile(rf"{LINE_START_PATTERN}(?={INDENT_PATTERN}=== (?:@\d|Call:))")
 
 
 @dataclass(eq=False, slots=True)
 class _Block:
-    """Lines that are quoted together or not at all."""
+    """Lines that are quoted together or not at all.
+
+    Attributes:
+        evidence: The evidence that the lines belong to.
+        text: The argument or result that the lines are from.
+        start_line: The index of the first line within that whole argument or result.
+        lines: The lines as they are quoted.
+        value: The block's value for each character. A block without value is quoted only if another block needs it.
+    """
 
     evidence: Evidence
-    passage: Passage
-    start: int  # within the passage's whole text
+    text: EvidenceText
+    start_line: int
     lines: Sequence[str]
-    worth: float  # for each character
+    value: float
 
     @property
-    def size(self) -> int:
+    def characters(self) -> int:
         return sum(map(len, self.lines)) + len(self.lines)
 
 
+_BlocksByEvidence = dict[Evidence, list[_Block]]
+
+
 def build_excerpts(
-    transcript: AnalyzedHistory, is_in_view: Callable[[Exchange], bool], named: Set[str], limit: int
+    analysis: AnalyzedHistory, is_in_view: Callable[[Exchange], bool], named_files: Set[str], max_tokens: int
 ) -> str:
-    """Return the excerpts that fit `limit` tokens, oldest first. `named` holds the words of the current request."""
-    blocks = _blocks_by_evidence(transcript, is_in_view, named)
-    chosen = _choose(transcript, blocks, limit)
-    chosen.sort(key=lambda block: (block.evidence.exchange.index, block.evidence.exchange.parts))
-    by_call = groupby(chosen, lambda block: block.evidence.exchange)
-    return "\n".join(_written(transcript, call, list(own), is_in_view(call)) for call, own in by_call)
+    """Return the excerpts that fit `max_tokens`, oldest first.
+
+    `is_in_view` tells whether the tail already shows an exchange. `named_files` are the names under discussion.
+    """
+    blocks = _select_blocks(analysis, _cut_into_blocks(analysis, is_in_view, named_files), max_tokens)
+    blocks.sort(key=lambda block: (block.evidence.exchange.index, block.evidence.exchange.parts))
+    excerpts = [
+        _render_excerpt(analysis, exchange, list(exchange_blocks), is_in_view(exchange))
+        for exchange, exchange_blocks in groupby(blocks, lambda block: block.evidence.exchange)
+    ]
+    return "\n".join(excerpts)
 
 
-def expected_tokens(transcript: AnalyzedHistory, cut: int) -> int:
-    """Return about what the excerpts from before `cut` would take without a limit."""
-    blocks = _blocks_by_evidence(transcript, lambda call: call.index >= cut, set())
-    return sum(block.size for own in blocks.values() for block in own if block.worth) // 4
+def estimate_excerpt_tokens(analysis: AnalyzedHistory, cut: int) -> int:
+    """Estimate the tokens that the excerpts from before `cut` would take without a limit."""
+    blocks_by_evidence = _cut_into_blocks(analysis, lambda exchange: exchange.index >= cut, set())
+    characters = sum(block.characters for blocks in blocks_by_evidence.values() for block in blocks if block.value)
+    return characters // CHARACTERS_PER_TOKEN
 
 
-def _blocks_by_evidence(
-    transcript: AnalyzedHistory, is_in_view: Callable[[Exchange], bool], named: Set[str]
-) -> dict[Evidence, list[_Block]]:
-    """Cut the evidence that is not in view into blocks. What later evidence shows again or replaces has no worth."""
-    evidence = transcript.once(quotable_evidence)
-    now = len(transcript.history.step_starts) - 1
-    file_worth = _worth_of_files(evidence, named, now)
-    shown_later: dict[str, set[str]] = {}
-    replaced_later: dict[str, set[str]] = {}
-    blocks: dict[Evidence, list[_Block]] = {}
-    for piece in evidence:
-        shown = set.intersection(*(shown_later.setdefault(name, set()) for name in piece.names))
-        replaced = set[str]().union(*(replaced_later.setdefault(name, set()) for name in piece.names))
-        worth = max(file_worth[name] for name in piece.names)
-        worth *= WORTH_OF_SOURCE[piece.source] * fading(now - piece.exchange.step)
-        # A search is quoted even from the tail, since a later prune may clear it from there.
-        is_needed = piece.source is Source.SEARCH or not is_in_view(piece.exchange)
-        if piece.source is Source.SEARCH and is_in_view(piece.exchange):
-            worth = 0
-        blocks[piece] = list(_blocks_of(piece, worth, shown, replaced)) if is_needed else []
-        for passage in piece.passages:
-            lines = set(map(bare_line, passage.lines))
-            for name in piece.names:
-                (replaced_later if passage.is_old_text else shown_later)[name] |= lines
+def _cut_into_blocks(
+    analysis: AnalyzedHistory, is_in_view: Callable[[Exchange], bool], named_files: Set[str]
+) -> _BlocksByEvidence:
+    """Cut the evidence that is not in view into blocks. What later evidence shows again or replaces has no value."""
+    all_evidence = find_quotable_evidence(analysis)
+    newest_step = len(analysis.history.step_starts) - 1
+    file_values = _value_files(all_evidence, named_files, newest_step)
+    lines_shown_later: defaultdict[str, set[str]] = defaultdict(set)
+    lines_replaced_later: defaultdict[str, set[str]] = defaultdict(set)
+    blocks: _BlocksByEvidence = {}
+    for evidence in all_evidence:
+        shown = set.intersection(*(lines_shown_later[name] for name in evidence.names))
+        stale_lines = shown.union(*(lines_replaced_later[name] for name in evidence.names))
+        if not is_in_view(evidence.exchange):
+            value = max(file_values[name] for name in evidence.names)
+            value *= FACTOR_BY_KIND[evidence.kind] * recency_weight(newest_step - evidence.exchange.step)
+            blocks[evidence] = list(_make_blocks(evidence, value, stale_lines))
+        elif evidence.kind is EvidenceKind.SEARCH:
+            # Earlier blocks need this search even though it is in the tail, since a later prune may clear it there.
+            blocks[evidence] = list(_make_blocks(evidence, 0, stale_lines))
+        else:
+            blocks[evidence] = []
+
+        for text in evidence.texts:
+            lines_by_name = lines_replaced_later if text.is_old_text else lines_shown_later
+            lines = set(map(normalize_line, text.lines))
+            for name in evidence.names:
+                lines_by_name[name] |= lines
     return blocks
 
 
-def _worth_of_files(evidence: list[Evidence], named: Set[str], now: int) -> dict[str, float]:
-    last_use: dict[str, int] = {}
-    last_edit: dict[str, int] = {}
-    for piece in reversed(evidence):
-        for name in piece.names:
-            if piece.source is not Source.SEARCH or name not in last_use:
-                last_use[name] = piece.exchange.step
-            if piece.source is Source.EDIT:
-                last_edit[name] = piece.exchange.step
-    worth = {name: fading(now - step) for name, step in last_use.items()}
-    for name, step in last_edit.items():
-        worth[name] *= 1 + EDITED_FILE * fading(now - step)
-    for name in named & worth.keys():
-        worth[name] = NAMED_FILE * max(worth[name], 1)
-    return worth
+def _value_files(all_evidence: list[Evidence], named_files: Set[str], newest_step: int) -> dict[str, float]:
+    """Return how likely each file is to be needed again, by its last use and edit, and by whether it is named."""
+    last_used_step: dict[str, int] = {}
+    last_edited_step: dict[str, int] = {}
+    for evidence in reversed(all_evidence):
+        for name in evidence.names:
+            if evidence.kind is not EvidenceKind.SEARCH or name not in last_used_step:
+                last_used_step[name] = evidence.exchange.step
+            if evidence.kind is EvidenceKind.EDIT:
+                last_edited_step[name] = evidence.exchange.step
+
+    values = {name: recency_weight(newest_step - step) for name, step in last_used_step.items()}
+    for name, step in last_edited_step.items():
+        values[name] *= 1 + EDITED_FILE_BONUS * recency_weight(newest_step - step)
+    for name in named_files & values.keys():
+        values[name] = NAMED_FILE_FACTOR * max(values[name], 1)
+    return values
 
 
-def _blocks_of(evidence: Evidence, worth: float, shown: Set[str], replaced: Set[str]) -> Iterator[_Block]:
+def _make_blocks(evidence: Evidence, value: float, stale_lines: Set[str]) -> Iterator[_Block]:
     """Yield the blocks that must be quoted for the evidence to count as shown."""
-    for passage in evidence.passages:
-        if passage.is_old_text:
-            yield _Block(evidence, passage, 0, _both_ends(passage.lines), 0)
+    for text in evidence.texts:
+        if text.is_old_text:
+            yield _Block(evidence, text, 0, _abbreviate_old_text(text.lines), value=0)
             continue
-        for start, lines in _split(passage.lines) if passage.is_divisible else [(0, passage.lines)]:
-            bare = {line for line in map(bare_line, lines) if line}
-            telling = {line for line in bare if len(line) >= MIN_TELLING_CHARACTERS}
-            new_share = len(telling - shown - replaced) / (len(telling) or 1)
-            quoted = with_one_line_number(lines) if _may_be_numbered(evidence, lines) else lines
-            yield _Block(evidence, passage, passage.start + start, quoted, worth * new_share)
+        for offset, lines in _split_text(text):
+            distinctive_lines = {
+                line for line in map(normalize_line, lines) if len(line) >= MIN_DISTINCTIVE_LINE_CHARACTERS
+            }
+            fresh_share = len(distinctive_lines - stale_lines) / max(len(distinctive_lines), 1)
+            if _may_have_line_numbers(evidence, lines):
+                lines = drop_implied_line_numbers(lines)
+            yield _Block(evidence, text, text.start_line + offset, lines, value * fresh_share)
 
 
-def _may_be_numbered(evidence: Evidence, lines: Sequence[str]) -> bool:
-    """Return whether numbers that open these lines would be the reader's, and not the first column of a table."""
-    if evidence.source is not Source.READ:
-        return False
-    is_padded = any(line.startswith(" ") for line in lines[:1])  # as by `cat -n`
-    return is_padded or not (evidence.exchange.command or any(name.endswith(".tsv") for name in evidence.names))
-
-
-def _both_ends(lines: Sequence[str]) -> Sequence[str]:
-    if len(lines) <= WHOLE_OLD_TEXT_LINES:
-        return lines
-    return [*lines[:OLD_TEXT_LINES], GAP, *lines[-OLD_TEXT_LINES:]]
-
-
-def _split(lines: Sequence[str]) -> list[tuple[int, Sequence[str]]]:
-    pieces: list[tuple[int, Sequence[str]]] = []
+def _split_text(text: EvidenceText) -> Iterator[tuple[int, Sequence[str]]]:
+    """Yield the offset and the lines of each block of a text."""
+    lines = text.lines
+    if not text.is_divisible or not lines:
+        yield 0, lines
+        return
     start = 0
     for end, line in enumerate(lines, 1):
-        is_at_blank = end - start >= MIN_BLOCK_LINES and not bare_line(line)
-        if is_at_blank or end - start >= MAX_BLOCK_LINES or end == len(lines):
-            pieces.append((start, lines[start:end]))
+        ends_at_blank_line = end - start >= MIN_BLOCK_LINES and not normalize_line(line)
+        if ends_at_blank_line or end - start >= MAX_BLOCK_LINES or end == len(lines):
+            yield start, lines[start:end]
             start = end
-    return pieces or [(0, lines)]
 
 
-def _choose(transcript: AnalyzedHistory, remaining: dict[Evidence, list[_Block]], limit: int) -> list[_Block]:
-    """Take blocks by their average worth with the later evidence that each needs. `remaining` is used up."""
-    candidates = [block for own in remaining.values() for block in own if block.worth]
-    queue = [(-block.worth, number) for number, block in enumerate(candidates)]
+def _may_have_line_numbers(evidence: Evidence, lines: Sequence[str]) -> bool:
+    """Return whether numbers that open these lines would be line numbers, and not the first column of a table."""
+    if evidence.kind is not EvidenceKind.READ:
+        return False
+    if lines and lines[0].startswith(" "):  # The numbers are padded, as by `cat -n`.
+        return True
+    return not evidence.exchange.command and not any(name.endswith(".tsv") for name in evidence.names)
+
+
+def _abbreviate_old_text(lines: Sequence[str]) -> Sequence[str]:
+    if len(lines) <= MAX_WHOLE_OLD_TEXT_LINES:
+        return lines
+    return [*lines[:OLD_TEXT_END_LINES], OMITTED_LINES, *lines[-OLD_TEXT_END_LINES:]]
+
+
+def _select_blocks(analysis: AnalyzedHistory, untaken: _BlocksByEvidence, max_tokens: int) -> list[_Block]:
+    """Take blocks greedily, and remove them from `untaken`.
+
+    A block comes with a group of others that it needs, so it is ranked by that group's average value. Working that out
+    is costly, so a block is first queued under its own value, and is put back if its group proves to be worth less.
+    """
+    candidates = [block for blocks in untaken.values() for block in blocks if block.value]
+    # The heap pops its smallest item, so values are negated.
+    queue = [(-block.value, number) for number, block in enumerate(candidates)]
     heapq.heapify(queue)
-    chosen: list[_Block] = []
-    has_heading: set[Exchange] = set()
-    while queue and limit >= MIN_SPARE_TOKENS:
-        rank, number = heapq.heappop(queue)
-        block = candidates[number]
-        if block not in remaining[block.evidence]:
+    selected: list[_Block] = []
+    exchanges_with_heading: set[Exchange] = set()
+    remaining_tokens = max_tokens
+    while queue and remaining_tokens >= MIN_REMAINING_TOKENS:
+        negated_value, number = heapq.heappop(queue)
+        if candidates[number] not in untaken[candidates[number].evidence]:
             continue
-        group = [*_with_its_script(block, remaining), *_needed_after(block.evidence, remaining)]
-        size = sum(each.size for each in group)
-        average = sum(each.worth * each.size for each in group) / size
-        if queue and average < -queue[0][0] and average < -rank:
-            heapq.heappush(queue, (-average, number))
+        group = _required_group(candidates[number], untaken)
+        characters = sum(block.characters for block in group)
+        average_value = sum(block.value * block.characters for block in group) / characters
+        if queue and average_value < -negated_value and average_value < -queue[0][0]:
+            heapq.heappush(queue, (-average_value, number))
             continue
-        if size > MAX_CHARACTERS_PER_TOKEN * limit:
+        if characters > MAX_CHARACTERS_PER_TOKEN * remaining_tokens:
             continue
-        calls = {each.evidence.exchange for each in group} - has_heading
-        texts = [*(_heading(transcript, call) for call in calls), *map(_costed_text, group)]
-        texts += [PARTIAL for call in calls if argument_passages(call)]
-        if (tokens := transcript.count_tokens("\n".join(texts)) + 1) <= limit:
-            limit -= tokens
-            chosen += group
-            has_heading |= calls
-            for each in group:
-                remaining[each.evidence].remove(each)
-    return chosen
+
+        new_exchanges = {block.evidence.exchange for block in group} - exchanges_with_heading
+        tokens = _count_group_tokens(analysis, group, new_exchanges)
+        if tokens <= remaining_tokens:
+            remaining_tokens -= tokens
+            selected += group
+            exchanges_with_heading |= new_exchanges
+            for block in group:
+                untaken[block.evidence].remove(block)
+    return selected
 
 
-def _with_its_script(block: _Block, remaining: dict[Evidence, list[_Block]]) -> list[_Block]:
-    """Return the block, with the rest of its call where that is a script or a search, which make sense only whole."""
-    is_whole = block.evidence.source is Source.SEARCH or not block.passage.is_divisible
-    return list(remaining[block.evidence]) if is_whole else [block]
+def _required_group(block: _Block, untaken: _BlocksByEvidence) -> list[_Block]:
+    """Return a block with the untaken blocks that it needs, which include all later evidence about the same files."""
+    group = [block]
+    if block.evidence.kind is EvidenceKind.SEARCH or not block.text.is_divisible:
+        group = list(untaken[block.evidence])  # A search or a script makes sense only whole.
+
+    later_evidence = dict.fromkeys(block.evidence.successors)
+    stack = list(later_evidence)
+    while stack:
+        for successor in stack.pop().successors:
+            if successor not in later_evidence:
+                later_evidence[successor] = None
+                stack.append(successor)
+    for evidence in later_evidence:
+        group += untaken[evidence]
+    return group
 
 
-def _needed_after(evidence: Evidence, remaining: dict[Evidence, list[_Block]]) -> list[_Block]:
-    """Return the blocks of all later evidence about the same files that are not yet taken."""
-    reached = dict.fromkeys(evidence.later)
-    waiting = list(reached)
-    while waiting:
-        for later in waiting.pop().later:
-            if later not in reached:
-                reached[later] = None
-                waiting.append(later)
-    return [block for later in reached for block in remaining[later]]
+def _count_group_tokens(analysis: AnalyzedHistory, group: list[_Block], new_exchanges: Set[Exchange]) -> int:
+    """Return the most tokens that a group can add, with every heading, label and marker that it might need."""
+    lines = [_render_heading(analysis, exchange) for exchange in new_exchanges]
+    for block in group:
+        lines += [_render_label(block.text), OMITTED_LINES, *block.lines]
+    lines += [OMITTED_ARGUMENTS for exchange in new_exchanges if count_argument_texts(exchange)]
+    return analysis.count_tokens("\n".join(lines)) + 1
 
 
-def _costed_text(block: _Block) -> str:
-    """Return the most that a block can add to its excerpt."""
-    return "\n".join([_label(block.passage), GAP, *block.lines])
-
-
-def _label(passage: Passage) -> str:
-    is_patch_header = passage.label.startswith("***")
-    return passage.label if is_patch_header or not passage.label else f"[{passage.label}]"
-
-
-def _heading(transcript: AnalyzedHistory, call: Exchange, is_in_view: bool = False) -> str:
-    line = call_line(call)
-    if is_search(call) and output_of(call):
-        line = line._replace(outcome="")  # its lines about these files follow
-    elif is_script(call):
-        line = line._replace(call=call.call.name)  # the script follows in full
-    note = "this call is also in the messages after this note" if is_in_view else "may have changed since"
-    return f"=== {cited(transcript, call.index) or 'Call:'} {escape_control_tags(line.text)} ({note})"
-
-
-def _written(transcript: AnalyzedHistory, call: Exchange, blocks: list[_Block], is_in_view: bool) -> str:
-    """Write one call's blocks under its heading: those of its arguments, and then those of its result."""
-    body: list[str] = []
-    blocks.sort(key=lambda block: (not block.passage.label, block.passage.order, block.start))
-    for (label, _), group in groupby(blocks, lambda block: (_label(block.passage), block.passage.order)):
-        own = list(group)
-        if label or body:
-            body.append(label or "[result]")
-        body += _with_gaps(own, _length(call, own[0].passage))
-    if len({block.passage.order for block in blocks if block.passage.label}) < argument_passages(call):
-        body.append(PARTIAL)
-    text = _LIKE_HEADING.sub("> ", "\n".join(body))
-    return f"{_heading(transcript, call, is_in_view)}\n{escape_trusted_tags(text, transcript.profile.markers)}".rstrip(
-        "\n"
-    )
-
-
-def _length(call: Exchange, passage: Passage) -> int:
-    """Return the number of lines in the text that a passage is from, or 0 if its block marks its own gaps."""
-    if passage.is_old_text or not passage.lines:
-        return 0
-    return len(passage.lines) if passage.label else output_of(call).count("\n") + 1
-
-
-def _with_gaps(blocks: list[_Block], length: int) -> list[str]:
-    """Return the lines of blocks from one text of `length` lines, with a mark wherever some are left out."""
+def _render_excerpt(analysis: AnalyzedHistory, exchange: Exchange, blocks: list[_Block], is_in_view: bool) -> str:
+    """Write one exchange's blocks under its heading: those of its arguments, and then those of its result."""
+    blocks.sort(key=lambda block: (not block.text.label, block.text.order, block.start_line))
     lines: list[str] = []
-    position = 0
+    for (label, _), group in groupby(blocks, lambda block: (_render_label(block.text), block.text.order)):
+        if label:
+            lines.append(label)
+        elif lines:
+            lines.append("[result]")
+        lines += _render_blocks(exchange, list(group))
+    shown_arguments = {block.text.order for block in blocks if block.text.label}
+    if len(shown_arguments) < count_argument_texts(exchange):
+        lines.append(OMITTED_ARGUMENTS)
+
+    body = _BEFORE_FORGED_HEADING.sub("> ", "\n".join(lines))
+    body = escape_trusted_tags(body, analysis.profile.markers)
+    return f"{_render_heading(analysis, exchange, is_in_view)}\n{body}".rstrip("\n")
+
+
+def _render_heading(analysis: AnalyzedHistory, exchange: Exchange, is_in_view: bool = False) -> str:
+    line = build_call_line(exchange)
+    if is_search_or_check(exchange) and tool_output(exchange):
+        line = line.without_outcome()  # The output's lines about these files follow.
+    elif is_script(exchange):
+        line = line._replace(call=exchange.call.name)  # The script follows in full.
+    reference = usable_reference(analysis, exchange.index) or "Call:"
+    note = "this call is also in the messages after this note" if is_in_view else "may have changed since"
+    return f"=== {reference} {escape_control_tags(line.text)} ({note})"
+
+
+def _render_label(text: EvidenceText) -> str:
+    is_patch_header = text.label.startswith("***")
+    if is_patch_header or not text.label:
+        return text.label
+    return f"[{text.label}]"
+
+
+def _render_blocks(exchange: Exchange, blocks: list[_Block]) -> list[str]:
+    """Return the lines of blocks from one argument or result, with a marker wherever lines are left out."""
+    lines: list[str] = []
+    next_line = 0
     for block in blocks:
-        if block.start > position:
-            lines.append(GAP)
-        lines += block.lines[max(0, position - block.start) :]
-        position = max(position, block.start + len(block.lines))
-    return [*lines, GAP] if position < length else lines
+        if block.start_line > next_line:
+            lines.append(OMITTED_LINES)
+        overlap = max(0, next_line - block.start_line)
+        lines += block.lines[overlap:]
+        next_line = max(next_line, block.start_line + len(block.lines))
+    if next_line < _count_source_lines(exchange, blocks[0].text):
+        lines.append(OMITTED_LINES)
+    return lines
+
+
+def _count_source_lines(exchange: Exchange, text: EvidenceText) -> int:
+    """Return the number of lines in the argument or result that a text is from, or 0 if it needs no closing marker."""
+    if text.is_old_text or not text.lines:
+        return 0
+    if text.label:
+        return len(text.lines)
+    return tool_output(exchange).count("\n") + 1

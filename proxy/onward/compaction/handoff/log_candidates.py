@@ -1,281 +1,454 @@
-"""What could go into a record, and how telling each thing is.
+"""Lists what could go into a handoff's action log, and weighs how important each thing is.
 
-Each thing that the assistant said or did makes one offer or more: a gist and then the whole, or a call's line and then
-its result. Every entry starts a line with a head that says whose it is. A line inside an entry that looks like a head
-is quoted with `>`, so no text can add an entry.
+Each thing that the assistant said or did yields one or more *candidates* for the same entry, at rising levels of
+detail: a reply's gist and then all of it, or a tool call's line and then its result. `action_log` picks from them.
+
+Every entry starts a line with a prefix that says whose it is, such as "You:" or "@12". A line inside an entry that
+looks like such a prefix is quoted with `>`, so that no text can forge an entry.
 """
 
 from __future__ import annotations
 
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
-from itertools import groupby
+from typing import NamedTuple
 
 from onward.agents.tools import ToolKind
 from onward.analysis.analyzed_history import AnalyzedHistory
-from onward.analysis.provenance.tool_results import is_refusal
-from onward.analysis.recall_channel import cited, queries
+from onward.analysis.provenance.tool_results import is_denial
+from onward.analysis.recall_channel import recall_queries, usable_reference
 from onward.analysis.text.control_tags import escape_control_tags, escape_trusted_tags
 from onward.analysis.text.secrets import redact
 from onward.analysis.text.truncation import shorten
-from onward.analysis.tools.arguments import values_text
-from onward.analysis.tools.call_lines import call_line, findings
-from onward.analysis.tools.exchanges import Exchange, exchanges, per_exchange
-from onward.analysis.tools.results import ResultKind, is_skill, nature, past_output
-from onward.compaction.handoff.relevance import error_under_discussion, is_list, shortened
-from onward.history.message import Message, PartKind, Role, per_message
+from onward.analysis.tools.arguments import join_values
+from onward.analysis.tools.call_lines import build_call_line, strip_pleasantry
+from onward.analysis.tools.exchanges import Exchange, list_exchanges
+from onward.analysis.tools.results import READ_ONLY_KINDS, ResultKind, classify_result, loads_skill, past_tool_output
+from onward.compaction.handoff.relevance import find_error_under_discussion, has_list, shorten_reply
+from onward.history.memo import memoize
+from onward.history.message import Message, PartKind, Role
+from onward.history.tokens import CHARACTERS_PER_TOKEN
 
-# How telling each kind is. Age can outweigh a factor of two or three, but not that between the first and the last.
-ODD = 64  # the error under discussion; an outcome unlike the others of its tool, such as the one declined refund
-REPLY = ACTION = 16  # what ended a turn; what a tool did in the world, such as a refund
-REPORT = 12  # of a sub-agent
-FINDING = COMMAND = 8  # a paragraph in the middle of a turn; a command that may have had a side effect
-OUTPUT = 4  # of such a command, or of a page
-REMARK = EDIT = 3
-CHECK = 2  # a test or a build, which the next run outdates
-MINOR = 1  # reads, searches, repeats, and remarks that only announce a call
-REST = 0.4  # the worth of the whole of a text, beside that of its gist
+# The importance of each kind of candidate. Age can outweigh a factor of two or three, but not the whole range.
 
-LINE_TOKENS = 30  # of an ordinary call
-GIST_TOKENS = 160  # an opening and a closing paragraph, which is where a reply has its conclusions
-OUTPUT_TOKENS = 600  # of a command's output; the model can ask for more, since it has a shell
-ALIKE, USUAL = 5, 0.75  # with so many results of a tool, a word in such a share of them is part of its usual answer
-COMPARED = 2000  # characters of a result
-PARAGRAPH, CLAUSE = 160, 30  # characters
-LEFT_OUT = "  …"
+# The error under discussion, or an outcome unlike the others of its tool, such as the one declined refund.
+ANOMALY_WEIGHT = 64
+# A reply that ended a turn.
+REPLY_WEIGHT = 16
+# Something that a tool did in the world, such as a refund.
+ACTION_WEIGHT = 16
+# A sub-agent's report.
+REPORT_WEIGHT = 12
+# A paragraph in the middle of a turn.
+FINDING_WEIGHT = 8
+# A command that may have had a side effect, or the fetching of a page.
+COMMAND_WEIGHT = 8
+# The output of such a command, or the page.
+OUTPUT_WEIGHT = 4
+# A sentence in the middle of a turn.
+REMARK_WEIGHT = 3
+EDIT_WEIGHT = 3
+SKILL_WEIGHT = 3
+# A test or a build, which the next run outdates.
+CHECK_WEIGHT = 2
+# Reads, searches, repeats, and remarks that only announce a tool call.
+MINOR_WEIGHT = 1
+# The weight of the whole of a text, as a share of the weight of its gist.
+WHOLE_TEXT_FACTOR = 0.4
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
-_ANNOUNCES = re.compile(
+# The line of an ordinary tool call.
+CALL_LINE_TOKENS = 30
+# An opening and a closing paragraph, which is where a reply has its conclusions.
+GIST_TOKENS = 160
+# The start and the end of a report or a page.
+RESULT_GIST_TOKENS = 2 * GIST_TOKENS
+# A command's output gets no more than this. The model can ask for the rest, since it has a shell.
+MAX_OUTPUT_TOKENS = 600
+# What it takes for the assistant's text to count as a finding, and as a remark.
+MIN_FINDING_CHARACTERS = 160
+MIN_REMARK_CHARACTERS = 30
+# If a tool has this many results, a word in this share of them is part of the tool's usual answer.
+MIN_RESULTS_FOR_USUAL_WORDS = 5
+USUAL_WORD_SHARE = 0.75
+# So much at the start of each result is compared.
+COMPARED_RESULT_CHARACTERS = 2000
+
+# The text of an entry that is left out.
+GAP_LINE = "  …"
+
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
+_ANNOUNCEMENT = re.compile(
     r"(?i)[:：]$|^(?:(?:ok|okay|now|next|first),? )*(?:let(?: me|'s)|I(?:'ll| will| need to)) |^让我"
 )
-_BREAKS = r"\n\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029"
-_UNSEEN = r"\u00ad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff"
-LINE_START = rf"(?<![^{_BREAKS}])"
-INDENT = rf"(?:[^\S{_BREAKS}]|[{_UNSEEN}])*+"
-_LIKE_HEAD = rf"{INDENT}(?:@\d+\s|(?:User|You|Unclear|Call)(?: \([^\n]{{0,40}}\))?:)"
-_HEAD = re.compile(rf"{LINE_START}(?={_LIKE_HEAD})")
-QUOTED_HEAD = re.compile(rf"> {_LIKE_HEAD}")
 _WORD = re.compile(r"[^\W\d_]{2,}")
+_EMPTY_CODE_BLOCK = re.compile(r"```\w{0,30}\s{0,4}```")
+_JSON_COMMAND_LIST = re.compile(r'("commands": ?\[)(?s:.*)\]')
+_THINKING_TAG = re.compile(r"</?thinking>")
+
+# A forged prefix could follow any character that a model takes for a line break, or hide behind invisible characters.
+_LINE_BREAKS = r"\n\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029"
+_INVISIBLE = r"\u00ad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff"
+LINE_START_PATTERN = rf"(?<![^{_LINE_BREAKS}])"
+INDENT_PATTERN = rf"(?:[^\S{_LINE_BREAKS}]|[{_INVISIBLE}])*+"
+_ENTRY_PREFIX = rf"{INDENT_PATTERN}(?:@\d+\s|(?:User|You|Unclear|Call)(?: \([^\n]{{0,40}}\))?:)"
+_BEFORE_ENTRY_PREFIX = re.compile(rf"{LINE_START_PATTERN}(?={_ENTRY_PREFIX})")
+ESCAPED_ENTRY_PREFIX = re.compile(rf"> {_ENTRY_PREFIX}")
 
 
-class Place(IntEnum):
-    """The order of the entries that come from one message."""
+class EntryKind(IntEnum):
+    """Whose an entry is. Entries that come from one message appear in this order."""
 
-    SAID = 0
-    CALL = 1
+    ASSISTANT = 0
+    TOOL_CALL = 1
     USER = 2
 
 
-Key = tuple[int, Place, int]  # a message, a place in it, and a number among the calls
+class EntryKey(NamedTuple):
+    """Identifies an entry, and sorts in the order of the log. `call_number` counts the history's exchanges."""
+
+    message_index: int
+    kind: EntryKind
+    call_number: int = 0
 
 
 @dataclass(frozen=True, slots=True, order=True)
-class Entry:
-    key: Key
-    text: str = LEFT_OUT
+class LogEntry:
+    """One entry of an action log.
+
+    Attributes:
+        key: The entry's place in the log.
+        text: The entry as it is shown, or GAP_LINE if it is left out.
+        is_whole: Whether the text holds all of the reply or the result.
+        exchange_hash: For a tool call, a hash of it and its result, by which repeats are recognised.
+    """
+
+    key: EntryKey
+    text: str = GAP_LINE
     is_whole: bool = False
-    call: int | None = None  # a hash of the call and its result, by which repeats are known
+    exchange_hash: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
-    key: Key
+class LogCandidate:
+    """An entry at one level of detail, which the log takes if it has the space.
+
+    Attributes:
+        key: The entry's place in the log.
+        step: The number of the step that the entry comes from.
+        weight: How important the entry is at this level of detail.
+        write: Writes the entry within about so many tokens. With 0, it writes only a tool call's line.
+        max_tokens: The most that this level of detail may take.
+        expected_tokens: About what the entry takes, up to the size of a gist.
+        is_essential: Whether losing the entry is reason enough to ask for a summary.
+        must_be_whole: Whether the entry counts as lost unless it is shown whole.
+    """
+
+    key: EntryKey
     step: int
     weight: float
-    write: Callable[[int], Entry]  # within about so many tokens; with 0, a call's bare line
-    most: int  # tokens
-    size: int = GIST_TOKENS  # about those that it takes, up to a gist's
-    matters: bool = False  # its loss is worth a summary
-    must_be_whole: bool = False  # for it not to count as lost
+    write: Callable[[int], LogEntry]
+    max_tokens: int
+    expected_tokens: int = GIST_TOKENS
+    is_essential: bool = False
+    must_be_whole: bool = False
 
 
-def headless(text: str) -> str:
-    return _HEAD.sub("> ", text)
+class _AssistantText(NamedTuple):
+    """What the assistant said in one message, its weight unless it ends a turn, and a hash of it without numbers."""
+
+    text: str
+    weight: float
+    pattern_hash: int
+
+
+def escape_entry_prefixes(text: str) -> str:
+    """Put `> ` before each line of a text that could pass for the start of an entry."""
+    return _BEFORE_ENTRY_PREFIX.sub("> ", text)
 
 
 def count_significant_tokens(messages: Iterable[Message]) -> int:
-    """Of the assistant's words whose loss would matter. It is quick, and errs low."""
-    parts = (part for each in messages if each.role is Role.ASSISTANT for part in each.parts_of(PartKind.TEXT))
-    plain = {part.text: part.tokens for part in parts if "<" not in part.text and "```" not in part.text}  # no call
-    return sum(tokens for text, tokens in plain.items() if _weight_of_remark(text.strip()) > MINOR)
+    """Count the tokens of the assistant's words whose loss would matter. The count is quick, and errs low."""
+    tokens_by_text = {}
+    for message in messages:
+        if message.role is Role.ASSISTANT:
+            for part in message.parts_of(PartKind.TEXT):
+                may_hold_tool_call = "<" in part.text or "```" in part.text
+                if not may_hold_tool_call:
+                    tokens_by_text[part.text] = part.tokens
+    return sum(tokens for text, tokens in tokens_by_text.items() if _weigh_remark(text.strip()) > MINOR_WEIGHT)
 
 
-def offers_of(
-    transcript: AnalyzedHistory, cut: int, summarised: int, longest: int, but: Collection[int]
-) -> Iterator[Offer]:
-    """Newest first, so that of repeats it is the earlier that count for little."""
-    history, answered = transcript.history, [each for each in exchanges(transcript) if each.index < cut]
-    of_step = {step: list(calls) for step, calls in groupby(answered, lambda each: each.step)}
-    number, seen, odd = len(answered), set[object](), _odd_ones(answered)
-    error = error_under_discussion(transcript)
-    for step, start in reversed(list(enumerate(history.step_starts))):
-        calls, end = of_step.get(step, []), history.step_end(start)
-        for call in reversed(calls):
-            number, unread = number - 1, longest if call.index >= summarised else 0
-            yield from _of_call(
-                transcript,
-                call,
-                number,
-                unread,
-                is_repeat=_identity(call) in seen,
-                is_odd=call in odd,
-                is_error=call is error,
-            )
-            seen.add(_identity(call))
-        ends_turn = any(each.is_request for each in transcript.provenance[start:end])
-        replies = [index for index in range(start, min(end, cut)) if history.messages[index].role is Role.ASSISTANT]
-        for index in reversed(replies):
-            text, weight, form = _spoken(history.messages[index], tuple(calls) if index == replies[-1] else ())
-            if text and index in but:
-                text, weight = "(quoted under onward_referred)", REPLY
-            elif text in seen:
-                weight = MINOR
-            elif ends_turn and (not calls or any(call.shape.ends_turn for call in calls)):
-                weight = REPLY
-            # A remark that differs from a later one only in its numbers is the first to go, but it is a loss.
-            matters, weight = weight > MINOR, MINOR if form in seen and weight < REPLY else weight
-            yield from _of_said(transcript, (index, Place.SAID, 0), step, text, weight, longest if matters else 0)
-            seen.update((text, form))
+class CandidateFinder:
+    """Finds the candidates in `messages[:cut]`.
 
+    The history is read newest first, so that of several repeats it is the earlier that count for little.
 
-@per_exchange
-def _identity(call: Exchange) -> int:
-    return hash((call.call.name, values_text(call.call.arguments), call.result.text))
-
-
-def _odd_ones(calls: list[Exchange]) -> set[Exchange]:
-    """Those whose result lacks a word that nearly all the others of its tool have."""
-    by_tool: dict[str, list[Exchange]] = {}
-    for call in (each for each in calls if each.shape.kind is ToolKind.NOTHING):
-        by_tool.setdefault(call.call.name, []).append(call)
-    odd = set[Exchange]()
-    for alike in (each for each in by_tool.values() if len(each) >= ALIKE):
-        spread = Counter(word for call in alike for word in _words(call))
-        usual = {word for word, times in spread.items() if times >= USUAL * len(alike)}
-        lacking = [call for call in alike if not usual <= _words(call)]
-        odd.update(lacking if len(lacking) <= (1 - USUAL) * len(alike) else ())
-    return odd
-
-
-def _words(call: Exchange) -> set[str]:
-    return set(_WORD.findall(call.result.text, 0, COMPARED))
-
-
-@per_message
-def _spoken(message: Message, calls: tuple[Exchange, ...]) -> tuple[str, float, int]:
-    """The assistant's words, their weight if they do not end a turn, and a hash of them without their numbers.
-
-    A call that is written among them is left out, and what a tool puts to the user is added.
+    Args:
+        analysis: The history.
+        cut: The index at which the tail starts.
+        summarised_count: The number of messages that a summary covers.
+        max_entry_tokens: The most that any one entry may take.
+        quoted_elsewhere: The indices of the replies that another section of the handoff quotes.
     """
-    text, has_plan = message.text, False
-    for each in calls:
-        name = each.call.name
-        if each.call.id is None:
-            text = text.replace(each.command, "", 1) if each.command else _without_last_block(text)
-            text = re.sub(r"```\w{0,30}\s{0,4}```", "", text, count=1)
-            text = re.sub(r'("commands": ?\[)(?s:.*)\]', r"\1…]", text, count=1)
-            text = text.partition(f"<{name}>")[0] + text.rpartition(f"</{name}>")[2] if f"</{name}>" in text else text
-        if each.shape.ends_turn or each.shape.kind is ToolKind.PLAN:
-            text, has_plan = f"{text}\n(In your call of {name}:)\n{values_text(each.call.arguments)}", True
-    text = redact(re.sub(r"</?thinking>", "", text).strip())
-    return text, REPLY if has_plan else _weight_of_remark(text), hash(re.sub(r"\d+", "", text))
 
+    def __init__(
+        self,
+        analysis: AnalyzedHistory,
+        cut: int,
+        summarised_count: int,
+        max_entry_tokens: int,
+        quoted_elsewhere: Collection[int],
+    ) -> None:
+        self._analysis = analysis
+        self._cut = cut
+        self._summarised_count = summarised_count
+        self._max_entry_tokens = max_entry_tokens
+        self._quoted_elsewhere = quoted_elsewhere
+        self._exchanges = [exchange for exchange in list_exchanges(analysis) if exchange.index < cut]
+        self._unusual_exchanges = _find_unusual_outcomes(self._exchanges)
+        self._error_under_discussion = find_error_under_discussion(analysis)
+        self._later_exchange_hashes: set[int] = set()
+        self._later_texts: set[str] = set()
+        self._later_patterns: set[int] = set()
 
-def _without_last_block(text: str) -> str:
-    return text.rstrip().removesuffix("```").rpartition("```")[0] if text.rstrip().endswith("\n```") else text
+    def find(self) -> Iterator[LogCandidate]:
+        """Yield every candidate, newest first."""
+        exchanges_by_step = defaultdict(list)
+        for exchange in self._exchanges:
+            exchanges_by_step[exchange.step].append(exchange)
+        call_number = len(self._exchanges)
+        for step in reversed(range(len(self._analysis.history.step_starts))):
+            for exchange in reversed(exchanges_by_step[step]):
+                call_number -= 1
+                if not self._is_shown_otherwise(exchange):
+                    yield from self._exchange_candidates(exchange, call_number)
+                self._later_exchange_hashes.add(_hash_exchange(exchange))
+            yield from self._step_text_candidates(step, tuple(exchanges_by_step[step]))
 
+    def _is_shown_otherwise(self, exchange: Exchange) -> bool:
+        """Return whether an exchange needs no entry: it is a recall, or is quoted as a reply or as the user's words."""
+        if exchange.spec.ends_turn or recall_queries(exchange):
+            return True
+        if not self._analysis.provenance[exchange.index].words:
+            return False
+        asks_user = exchange.spec.kind in (ToolKind.ASK, ToolKind.PLAN)
+        return asks_user or is_denial(exchange.result.text, self._analysis.profile)
 
-def _weight_of_remark(text: str) -> float:
-    """By how much it says, besides announcing the call that follows."""
-    last = _SENTENCE_END.split(text[-PARAGRAPH:])[-1]
-    said = len(text) - (len(last) if _ANNOUNCES.search(last) else 0)
-    return FINDING if said >= PARAGRAPH else REMARK if said >= CLAUSE else MINOR
+    def _exchange_candidates(self, exchange: Exchange, call_number: int) -> Iterator[LogCandidate]:
+        key = EntryKey(exchange.index, EntryKind.TOOL_CALL, call_number)
+        write = partial(_write_exchange_entry, self._analysis, key, exchange)
+        candidate = partial(LogCandidate, key, exchange.step, write=write)
+        short_candidate = partial(candidate, expected_tokens=CALL_LINE_TOKENS)
 
+        is_repeat = _hash_exchange(exchange) in self._later_exchange_hashes
+        if exchange is self._error_under_discussion:
+            yield short_candidate(ANOMALY_WEIGHT, max_tokens=MAX_OUTPUT_TOKENS)
+        if exchange in self._unusual_exchanges and not is_repeat:
+            yield short_candidate(ANOMALY_WEIGHT, max_tokens=GIST_TOKENS, is_essential=True)
 
-def _of_said(
-    transcript: AnalyzedHistory, key: Key, step: int, text: str, weight: float, longest: int
-) -> Iterator[Offer]:
-    """`longest` is 0 for words whose loss does not matter."""
+        routine_weight = _weigh_routine_exchange(exchange, is_repeat)
+        if routine_weight is not None:
+            yield short_candidate(routine_weight, max_tokens=0)
+            return
 
-    def write(limit: int) -> Entry:
-        shown = shortened(text, limit, transcript.count_tokens, cited(transcript, key[0]), is_for_user=weight == REPLY)
-        head = "You" if shown is text else f"You ({cited(transcript, key[0], '{}, ')}shortened)"
-        return Entry(key, f"{head}: {headless(escape_trusted_tags(shown, transcript.profile.markers))}", shown is text)
+        # The exchange may have had a side effect. Its result matters too, unless a summary has already read it.
+        tool_kind = exchange.spec.kind
+        needs_result = exchange.index >= self._summarised_count and self._max_entry_tokens > 0
+        polls_command = tool_kind is ToolKind.POLL and exchange.result.exit_status is not None
+        if exchange.command or polls_command:
+            yield short_candidate(COMMAND_WEIGHT, max_tokens=0, is_essential=True)
+            if needs_result:
+                yield candidate(OUTPUT_WEIGHT, max_tokens=MAX_OUTPUT_TOKENS)
+            return
 
-    offer = partial(Offer, key, step, write=write, size=min(len(text) // 4, GIST_TOKENS))
-    if text:
-        yield offer(weight=weight, most=GIST_TOKENS)
-    if text and longest:  # the user refers to a list by its numbers, so all of it tells
-        rest = weight if weight == REPLY and is_list(text) else weight * REST
-        yield offer(weight=rest, most=longest, matters=True, must_be_whole=True)
+        line_weight = COMMAND_WEIGHT if tool_kind is ToolKind.FETCH else ACTION_WEIGHT
+        yield short_candidate(line_weight, max_tokens=0, is_essential=True)
+        is_report = tool_kind in (ToolKind.AGENT, ToolKind.POLL)
+        result_weight = REPORT_WEIGHT if is_report else OUTPUT_WEIGHT
+        if needs_result or is_report:
+            yield candidate(result_weight, max_tokens=RESULT_GIST_TOKENS)
+        if needs_result:
+            whole_weight = result_weight * WHOLE_TEXT_FACTOR
+            yield candidate(whole_weight, max_tokens=self._max_entry_tokens, is_essential=True, must_be_whole=True)
 
+    def _step_text_candidates(self, step: int, exchanges: tuple[Exchange, ...]) -> Iterator[LogCandidate]:
+        """Yield the candidates for what the assistant said in one step."""
+        history = self._analysis.history
+        start = history.step_starts[step]
+        end = history.step_end(start)
+        is_answered = any(provenance.is_request for provenance in self._analysis.provenance[start:end])
+        ends_turn = is_answered and (not exchanges or any(exchange.spec.ends_turn for exchange in exchanges))
+        replies = [
+            index for index in range(start, min(end, self._cut)) if history.messages[index].role is Role.ASSISTANT
+        ]
 
-def _is_among_users_words(transcript: AnalyzedHistory, call: Exchange) -> bool:
-    """Return whether a result came mixed with the user's words, so that their entry quotes it too."""
-    first_line = past_output(call).partition("\n")[0]
-    return call.call.id is None and bool(first_line) and first_line in transcript.provenance[call.index].words
+        for index in reversed(replies):
+            own_exchanges = exchanges if index == replies[-1] else ()
+            text, weight, pattern_hash = _read_assistant_text(history.messages[index], own_exchanges)
+            if text and index in self._quoted_elsewhere:
+                text = "(quoted under onward_referred)"
+                weight = REPLY_WEIGHT
+            elif text in self._later_texts:
+                weight = MINOR_WEIGHT
+            elif ends_turn:
+                weight = REPLY_WEIGHT
+            is_essential = weight > MINOR_WEIGHT
+            # A remark that differs from a later one only in its numbers is the first to go, but still counts as a loss.
+            if pattern_hash in self._later_patterns and weight < REPLY_WEIGHT:
+                weight = MINOR_WEIGHT
+            if text:
+                yield from self._text_candidates(index, step, text, weight, is_essential)
+            self._later_texts.add(text)
+            self._later_patterns.add(pattern_hash)
 
-
-def _of_call(
-    transcript: AnalyzedHistory,
-    call: Exchange,
-    number: int,
-    longest: int,
-    *,
-    is_repeat: bool,
-    is_odd: bool,
-    is_error: bool,
-) -> Iterator[Offer]:
-    """`longest` is 0 for a result that a summary has read."""
-    does, kind, key = call.shape.kind, nature(call), (call.index, Place.CALL, number)
-    is_quoted = does in (ToolKind.ASK, ToolKind.PLAN) or is_refusal(call.result.text, transcript.profile)
-    if (is_quoted and transcript.provenance[call.index].words) or call.shape.ends_turn or queries(call):
-        return
-
-    def write(limit: int) -> Entry:
-        line, head = call_line(call), f"  {cited(transcript, call.index) or 'Call:'}"
-        if _is_among_users_words(transcript, call):
-            return Entry(key, f"{head} {escape_control_tags(line._replace(outcome='').text)}", True, _identity(call))
-        whole = past_output(call) if limit and not line.has_all else ""
-        output = findings(whole) if does is ToolKind.AGENT else whole
-        source = cited(transcript, call.index)
-        if not (shown := shorten(output, limit - LINE_TOKENS, transcript.count_tokens, is_sparing=True, source=source)):
-            return Entry(key, f"{head} {escape_control_tags(line.text)}", line.has_all, _identity(call))
-        body = f"<onward_output>\n{headless(escape_trusted_tags(shown, transcript.profile.markers))}\n</onward_output>"
-        return Entry(
-            key,
-            f"{head} {escape_control_tags(line._replace(outcome='').text)}\n{body}",
-            shown is output,
-            _identity(call),
+    def _text_candidates(
+        self, index: int, step: int, text: str, weight: float, is_essential: bool
+    ) -> Iterator[LogCandidate]:
+        key = EntryKey(index, EntryKind.ASSISTANT)
+        is_for_user = weight == REPLY_WEIGHT
+        write = partial(_write_text_entry, self._analysis, key, text, is_for_user)
+        expected_tokens = min(len(text) // CHARACTERS_PER_TOKEN, GIST_TOKENS)
+        yield LogCandidate(key, step, weight, write, GIST_TOKENS, expected_tokens)
+        if not is_essential or not self._max_entry_tokens:
+            return
+        # The user refers to a list by its numbers, so all of a list matters as much as its gist.
+        if not (is_for_user and has_list(text)):
+            weight *= WHOLE_TEXT_FACTOR
+        yield LogCandidate(
+            key, step, weight, write, self._max_entry_tokens, expected_tokens, is_essential=True, must_be_whole=True
         )
 
-    offer = partial(Offer, key, call.step, write=write)
-    line = partial(offer, most=0, size=LINE_TOKENS)
-    is_shell = bool(call.command) or (does is ToolKind.POLL and call.result.status is not None)
-    is_report = does in (ToolKind.AGENT, ToolKind.POLL) and not is_shell
-    if is_error:
-        yield offer(weight=ODD, most=OUTPUT_TOKENS, size=LINE_TOKENS)
-    if is_odd and not is_repeat:
-        yield offer(weight=ODD, most=GIST_TOKENS, size=LINE_TOKENS, matters=True)
-    if (
-        kind in (ResultKind.FILE, ResultKind.LOOK)
-        or does is ToolKind.TODO
-        or (is_repeat and does is not ToolKind.NOTHING)
-    ):
-        yield line(weight=MINOR)
-    elif kind is ResultKind.LOG:
-        yield line(weight=EDIT if does is ToolKind.EDIT else CHECK)
-    elif is_skill(call):
-        yield line(weight=EDIT)  # the snapshot tells the model to load it again
-    elif is_shell:
-        yield line(weight=COMMAND, matters=True)
-        yield from [offer(weight=OUTPUT, most=OUTPUT_TOKENS)] if longest else []
-    else:
-        yield line(weight=COMMAND if does is ToolKind.FETCH else ACTION, matters=True)
-        weight = REPORT if is_report else OUTPUT
-        yield from [offer(weight=weight, most=2 * GIST_TOKENS)] if longest or is_report else []
-        yield from [offer(weight=weight * REST, most=longest, matters=True, must_be_whole=True)] if longest else []
+
+def _weigh_routine_exchange(exchange: Exchange, is_repeat: bool) -> float | None:
+    """Return the weight of an exchange that needs no more than its line, or None if it may have had a side effect."""
+    tool_kind = exchange.spec.kind
+    result_kind = classify_result(exchange)
+    if result_kind in READ_ONLY_KINDS or tool_kind is ToolKind.TODO:
+        return MINOR_WEIGHT
+    if is_repeat and tool_kind is not ToolKind.NOTHING:  # An unknown tool, such as a refund, may act each time.
+        return MINOR_WEIGHT
+    if result_kind is ResultKind.LOG:
+        return EDIT_WEIGHT if tool_kind is ToolKind.EDIT else CHECK_WEIGHT
+    if loads_skill(exchange):  # The snapshot tells the model to load the skill again.
+        return SKILL_WEIGHT
+    return None
+
+
+@memoize
+def _hash_exchange(exchange: Exchange) -> int:
+    return hash((exchange.call.name, join_values(exchange.call.arguments), exchange.result.text))
+
+
+def _find_unusual_outcomes(exchanges: Sequence[Exchange]) -> set[Exchange]:
+    """Return the exchanges of unknown tools whose result lacks a word that nearly all that tool's results have."""
+    exchanges_by_tool = defaultdict(list)
+    for exchange in exchanges:
+        if exchange.spec.kind is ToolKind.NOTHING:
+            exchanges_by_tool[exchange.call.name].append(exchange)
+
+    unusual: set[Exchange] = set()
+    for group in exchanges_by_tool.values():
+        if len(group) < MIN_RESULTS_FOR_USUAL_WORDS:
+            continue
+        words = {
+            exchange: set(_WORD.findall(exchange.result.text, 0, COMPARED_RESULT_CHARACTERS)) for exchange in group
+        }
+        result_counts = Counter(word for result_words in words.values() for word in result_words)
+        usual_words = {word for word, count in result_counts.items() if count >= USUAL_WORD_SHARE * len(group)}
+        outliers = [exchange for exchange in group if not usual_words <= words[exchange]]
+        if len(outliers) <= (1 - USUAL_WORD_SHARE) * len(group):
+            unusual.update(outliers)
+    return unusual
+
+
+@memoize
+def _read_assistant_text(message: Message, exchanges: tuple[Exchange, ...]) -> _AssistantText:
+    """Return a reply's text without the tool calls written in it, but with whatever its tools put to the user."""
+    text = message.text
+    addresses_user = False
+    for exchange in exchanges:
+        if exchange.call.is_written_as_text:
+            text = _remove_written_call(text, exchange)
+        if exchange.spec.ends_turn or exchange.spec.kind is ToolKind.PLAN:
+            text += f"\n(In your call of {exchange.call.name}:)\n{join_values(exchange.call.arguments)}"
+            addresses_user = True
+    text = redact(_THINKING_TAG.sub("", text).strip())
+    weight = REPLY_WEIGHT if addresses_user else _weigh_remark(text)
+    return _AssistantText(text, weight, hash(re.sub(r"\d+", "", text)))
+
+
+def _remove_written_call(text: str, exchange: Exchange) -> str:
+    """Remove a tool call from a reply's text, whether it is written as a fenced command, as JSON or as XML."""
+    if exchange.command:
+        text = text.replace(exchange.command, "", 1)
+    elif text.rstrip().endswith("\n```"):
+        text = text.rstrip().removesuffix("```").rpartition("```")[0]
+    text = _EMPTY_CODE_BLOCK.sub("", text, count=1)
+    text = _JSON_COMMAND_LIST.sub(r"\1…]", text, count=1)
+    name = exchange.call.name
+    if f"</{name}>" in text:
+        text = text.partition(f"<{name}>")[0] + text.rpartition(f"</{name}>")[2]
+    return text
+
+
+def _weigh_remark(text: str) -> float:
+    """Weigh text in the middle of a turn by how much it says, besides announcing the tool call that follows."""
+    length = len(text)
+    last_sentence = _SENTENCE_BREAK.split(text[-MIN_FINDING_CHARACTERS:])[-1]
+    if _ANNOUNCEMENT.search(last_sentence):
+        length -= len(last_sentence)
+    if length >= MIN_FINDING_CHARACTERS:
+        return FINDING_WEIGHT
+    if length >= MIN_REMARK_CHARACTERS:
+        return REMARK_WEIGHT
+    return MINOR_WEIGHT
+
+
+def _write_text_entry(
+    analysis: AnalyzedHistory, key: EntryKey, text: str, is_for_user: bool, max_tokens: int
+) -> LogEntry:
+    reference = usable_reference(analysis, key.message_index)
+    shown = shorten_reply(text, max_tokens, analysis.count_tokens, reference, is_for_user)
+    is_whole = shown is text
+    prefix = "You"
+    if not is_whole:
+        prefix += f" ({usable_reference(analysis, key.message_index, '{}, ')}shortened)"
+    return LogEntry(key, f"{prefix}: {_escape_body(analysis, shown)}", is_whole)
+
+
+def _write_exchange_entry(analysis: AnalyzedHistory, key: EntryKey, exchange: Exchange, max_tokens: int) -> LogEntry:
+    """Write an exchange's line, followed by as much of its output as `max_tokens` allows if the line lacks some."""
+    line = build_call_line(exchange)
+    reference = usable_reference(analysis, exchange.index)
+    is_whole = line.has_whole_result
+    body = ""
+    if _is_quoted_with_user_text(analysis, exchange):
+        line = line.without_outcome()
+        is_whole = True
+    elif max_tokens and not is_whole:
+        output = past_tool_output(exchange)
+        if exchange.spec.kind is ToolKind.AGENT:
+            output = strip_pleasantry(output)
+        shown = shorten(output, max_tokens - CALL_LINE_TOKENS, analysis.count_tokens, fill=False, reference=reference)
+        if shown:
+            line = line.without_outcome()
+            is_whole = shown is output
+            body = f"\n<onward_output>\n{_escape_body(analysis, shown)}\n</onward_output>"
+    text = f"  {reference or 'Call:'} {escape_control_tags(line.text)}{body}"
+    return LogEntry(key, text, is_whole, _hash_exchange(exchange))
+
+
+def _escape_body(analysis: AnalyzedHistory, text: str) -> str:
+    return escape_entry_prefixes(escape_trusted_tags(text, analysis.profile.markers))
+
+
+def _is_quoted_with_user_text(analysis: AnalyzedHistory, exchange: Exchange) -> bool:
+    """Return whether a result came mixed with the user's words, so that the user's entry already quotes it."""
+    if not exchange.call.is_written_as_text:
+        return False
+    first_line = past_tool_output(exchange).partition("\n")[0]
+    return bool(first_line) and first_line in analysis.provenance[exchange.index].words

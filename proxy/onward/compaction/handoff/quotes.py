@@ -1,260 +1,334 @@
-"""Shortening what a user has pasted more than once, such as the same log after each failed attempt."""
+"""Quotes the user's messages and the harness's standing notices for a handoff.
+
+Quotes are taken from the original history every time, so they do not decay over many compactions. When they exceed
+their limit, repetitive texts go first, then long texts are shortened, and only then is any other text dropped.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from itertools import groupby, takewhile
+from functools import partial
 from typing import NamedTuple
 
 from onward.analysis.analyzed_history import AnalyzedHistory
-from onward.analysis.provenance import notices
-from onward.analysis.provenance.model import Authorship
-from onward.analysis.provenance.step import VERDICT
-from onward.analysis.provenance.tool_results import QUESTION_CHARACTERS, beside_question
-from onward.analysis.recall_channel import cited
+from onward.analysis.provenance.model import MAX_QUESTION_CHARACTERS, Authorship, label_with_question
+from onward.analysis.provenance.notices import replaces_notice
+from onward.analysis.provenance.step import APPROVAL_RESPONSE
+from onward.analysis.recall_channel import usable_reference
 from onward.analysis.text.control_tags import escape_control_tags
-from onward.analysis.text.repetition import Likeness, likenesses
-from onward.analysis.text.truncation import END_CHARACTERS, ITEM, level, shorten
-from onward.compaction.handoff.relevance import is_list
-from onward.history.message import PartKind, Role
+from onward.analysis.text.repetition import RepetitionScore, replace_line_runs, score_repetition
+from onward.analysis.text.truncation import LIST_ITEM, equal_share_cap, join_nonempty, shorten
+from onward.compaction.handoff.relevance import has_list
+from onward.history.memo import memoize
+from onward.history.message import Message, PartKind, Role
+from onward.history.pairing import PartPosition
+from onward.history.tokens import CHARACTERS_PER_TOKEN
 
-MIN_REPEATED_CHARACTERS = 300  # a shorter run of lines is hardly longer than the mark that would replace it
-_CLOCK = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d:\d\d[.,\d]*")
+# A message is dropped rather than cut below this size.
+MIN_SHORTENED_TOKENS = 200
+# The label and the line break around each quote.
+QUOTE_FRAME_TOKENS = 4
+# A text that may not be the user's is this many times as expendable.
+UNCLEAR_PENALTY = 4
+# An answer of about one sentence may mean nothing without its question.
+MAX_SHORT_ANSWER_CHARACTERS = 80
+# An answer such as "yes" or "do it" accepts an offer even if that offer has no question mark.
+MAX_BARE_ANSWER_CHARACTERS = 12
+# So much at the end of a reply is searched for its last question.
+QUESTION_SEARCH_CHARACTERS = 2 * MAX_QUESTION_CHARACTERS
+MAX_OFFER_CHARACTERS = MAX_QUESTION_CHARACTERS // 2
+# A shorter run of repeated lines is hardly longer than the marker that would replace it.
+MIN_REPEATED_PASTE_CHARACTERS = 300
 
+MISSING_ATTACHMENT_NOTICE = "(Its attached image or document is not shown here.)"
+TEMPLATE_LABEL = "(The command's own text, for this request only:)"
 
-def without_repeated_pastes(messages: Mapping[int, str], references: Mapping[int, str]) -> dict[int, str]:
-    """Return the messages that repeat a later one, without those lines. Both ends of each message stay.
-
-    `messages` holds the user's words by index, oldest first. Lines count as the same if only their timestamps differ.
-    """
-    shortened = {}
-    later_lines: set[str] = set()
-    for index, text in reversed(list(messages.items())):
-        if len(text) < MIN_REPEATED_CHARACTERS:
-            continue
-        lines = text.splitlines(keepends=True)
-        keys = [_CLOCK.sub("", line).strip() for line in lines]
-        shorter = _without(lines, [key in later_lines for key in keys], references[index])
-        if len(shorter) < len(text):
-            shortened[index] = shorter
-        later_lines.update(keys)
-    return shortened
-
-
-def _without(lines: list[str], repeats: list[bool], reference: str) -> str:
-    total = sum(map(len, lines))
-    goes = []
-    start = 0
-    for line, is_repeat in zip(lines, repeats, strict=True):
-        goes.append(is_repeat and END_CHARACTERS <= start <= total - END_CHARACTERS - len(line))
-        start += len(line)
-    where = f"; {reference} has them" if reference else ""
-    kept = []
-    for is_gone, group in groupby(zip(lines, goes, strict=True), lambda each: each[1]):
-        run = [line for line, _ in group]
-        if is_gone and sum(map(len, run)) >= MIN_REPEATED_CHARACTERS:
-            kept.append(f"[... {len(run)} lines that the user pasted again later are left out{where} ...]\n")
-        else:
-            kept += run
-    return "".join(kept)
-
-
-# The parts of a handoff that quote the client: standing notices and the user's messages.
-#
-# They are taken from the original history every time, so they never decay. Over a cap, what is repetitive goes first;
-# then long texts are shortened; only then is another dropped.
-
-SHORTEST = 200  # tokens; a message is dropped rather than cut below this
-FRAMING = 4  # tokens around each quoted message
-SHORT_ANSWER = 80  # characters; about one sentence, which may mean nothing without its question
-BARE_ANSWER = 12  # characters; "yes" or "do it" answers an offer even where that has no question mark
-DOUBT = 4  # how much sooner a text goes that may not be the user's
-NOT_ATTACHED = "(Its attached image or document is not shown here.)"
-TEMPLATE = "(The command's own text, for this request only:)"
-_NUMBER = re.compile(r"\b\d{1,3}\b")
-_QUESTION = re.compile(r"^.*[?？؟][\W_]{0,4}(?:\s|$)", re.M)
+_ITEM_NUMBER = re.compile(r"\b\d{1,3}\b")
+_QUESTION_LINE = re.compile(r"^.*[?？؟][\W_]{0,4}(?:\s|$)", re.M)
+_TIMESTAMP = re.compile(r"\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d:\d\d[.,\d]*")
 
 
 class Quote(NamedTuple):
-    message: int  # its index
+    """A text that is quoted from the message at `message_index`, with its size."""
+
+    message_index: int
     text: str
     tokens: int
 
 
-def request(transcript: AnalyzedHistory, carried: Collection[tuple[int, int]] = ()) -> str:
-    """The current request as it is quoted. `carried`: the message and part of each attachment that goes with it."""
-    if (index := transcript.request_index) is None:
+class UserQuotes(NamedTuple):
+    """The quotes of the user's messages in some range, and the number of messages that did not fit."""
+
+    quotes: list[Quote]
+    omitted_count: int
+
+
+def quote_current_request(analysis: AnalyzedHistory, attachments: Collection[PartPosition] = ()) -> str:
+    """Return the current request in full, with any slash command's template.
+
+    `attachments` are the request's images and documents that the handoff carries. The quote says if others are missing.
+    """
+    index = analysis.request_index
+    if index is None:
         return ""
-    turn = transcript.provenance[index : transcript.history.step_end(index)]
-    template = "\n".join(each.template for each in turn if each.template)
-    missing = _missing(transcript, index, carried)
-    return "\n".join(filter(None, [transcript.request_text, missing, template and TEMPLATE, template]))
+    turn = analysis.provenance[index : analysis.history.step_end(index)]
+    template = join_nonempty("\n", (provenance.template for provenance in turn))
+    lines = [analysis.request_text, _missing_attachment_notice(analysis, index, attachments)]
+    if template:
+        lines += [TEMPLATE_LABEL, template]
+    return join_nonempty("\n", lines)
 
 
-def standing(transcript: AnalyzedHistory, fold: int, limit: int) -> str:
-    """The notices in force, but for those that the tail has."""
-    quotes = [quote for quote in transcript.once(_notices) if quote.message < fold]
-    if not _fit(quotes, limit):
-        alike = transcript.once(_notices_alike)
-        newest = {alike[quote.text].pattern: quote for quote in quotes}  # of a counter, only the last is true
+def quote_standing_notices(analysis: AnalyzedHistory, cut: int, max_tokens: int) -> str:
+    """Return the notices before `cut` that are still in force. The tail shows any later ones."""
+    quotes = [quote for quote in _notices_in_force(analysis) if quote.message_index < cut]
+    if not _fits(quotes, max_tokens):
+        scores = _score_notices(analysis)
+        # Of notices on one pattern, such as a counter, only the last is true. The very first notice stays in any case,
+        # since it is most likely the project's instructions.
+        newest_by_pattern = {scores[quote.text].pattern: quote for quote in quotes}
         quotes[1:] = [
             quote
             for quote in quotes[1:]
-            if not alike[quote.text].is_repetitive or newest[alike[quote.text].pattern] is quote
+            if not scores[quote.text].is_repetitive or newest_by_pattern[scores[quote.text].pattern] is quote
         ]
-        # The first is most likely the project's instructions.
-        quotes = _chosen(quotes, alike, limit, lambda quote: 2 - quote.message / fold)
-    return "\n\n".join(quote.text for quote in _levelled(transcript, quotes, limit))
+        quotes = _select(quotes, scores, max_tokens, expendability=lambda quote: 2 - quote.message_index / cut)
+    return "\n\n".join(quote.text for quote in _shorten_to_fit(analysis, quotes, max_tokens))
 
 
-def quote_dropped_messages(before: AnalyzedHistory, after: AnalyzedHistory, limit: int) -> str:
-    """What the user said in one history that is not in the one which the client has put in its place."""
-    return quoted(before, 0, len(before.history), limit, {each.words for each in after.provenance})
+def quote_user_messages(
+    analysis: AnalyzedHistory, start: int, end: int, max_tokens: int, excluded_texts: Collection[str] = ()
+) -> UserQuotes:
+    """Quote what the user said in `messages[start:end]`, within `max_tokens`."""
+    provenance = analysis.provenance
+    quotes = [
+        quote
+        for quote in _all_user_quotes(analysis)
+        if start <= quote.message_index < end and provenance[quote.message_index].words not in excluded_texts
+    ]
+    if _fits(quotes, max_tokens // 2):
+        return UserQuotes(quotes, 0)
 
-
-def quoted(transcript: AnalyzedHistory, start: int, end: int, limit: int, but: Collection[str] = ()) -> str:
-    """What the user said in messages[start:end], numbered."""
-    quotes, left_out = said(transcript, start, end, limit, but)
-    numbered = [f"[{number}] {quote.text}" for number, quote in enumerate(quotes, 1)]
-    return "\n".join([*numbered, f"({left_out} more did not fit.)"] if numbered and left_out else numbered)
-
-
-def said(
-    transcript: AnalyzedHistory, start: int, end: int, limit: int, but: Collection[str] = ()
-) -> tuple[list[Quote], int]:
-    """What the user said in messages[start:end], and how many messages did not fit."""
-    within = (quote for quote in transcript.once(_said) if start <= quote.message < end)
-    quotes = [quote for quote in within if transcript.provenance[quote.message].words not in but]
-    if _fit(quotes, limit // 2):
-        return quotes, 0
-    quotes = list({quote.text: quote for quote in quotes}.values())  # of a message said twice, the later
+    # Of a message that was said twice, the later stays. The first message keeps its place at the front regardless.
+    quotes = list({quote.text: quote for quote in quotes}.values())
     quotes[1:] = sorted(quotes[1:])
 
-    def expendable(quote: Quote) -> float:
-        age = 1 + (end - quote.message) / (end - start)
-        return age * (DOUBT if transcript.provenance[quote.message].authorship is Authorship.UNCLEAR else 1)
+    def expendability(quote: Quote) -> float:
+        age_factor = 1 + (end - quote.message_index) / (end - start)
+        if provenance[quote.message_index].authorship is Authorship.UNCLEAR:
+            return age_factor * UNCLEAR_PENALTY
+        return age_factor
 
-    chosen = quotes if _fit(quotes, limit) else _chosen(quotes, transcript.once(_said_alike), limit, expendable)
-    kept = _levelled(transcript, chosen, limit)
-    return kept, len(quotes) - len(kept)
+    selected = quotes
+    if not _fits(quotes, max_tokens):
+        selected = _select(quotes, _score_user_quotes(analysis), max_tokens, expendability)
+    kept = _shorten_to_fit(analysis, selected, max_tokens)
+    return UserQuotes(kept, len(quotes) - len(kept))
 
 
-def _fit(quotes: list[Quote], limit: int) -> bool:
-    return sum(quote.tokens + FRAMING for quote in quotes) <= max(limit, 0)
+def list_user_messages(
+    analysis: AnalyzedHistory, start: int, end: int, max_tokens: int, excluded_texts: Collection[str] = ()
+) -> str:
+    """Return `quote_user_messages` as a numbered list."""
+    quotes, omitted_count = quote_user_messages(analysis, start, end, max_tokens, excluded_texts)
+    lines = [f"[{number}] {quote.text}" for number, quote in enumerate(quotes, 1)]
+    if lines and omitted_count:
+        lines.append(f"({omitted_count} more did not fit.)")
+    return "\n".join(lines)
 
 
-def _chosen(
-    quotes: list[Quote], alike: Mapping[str, Likeness], limit: int, expendable: Callable[[Quote], float]
+def quote_dropped_messages(before: AnalyzedHistory, after: AnalyzedHistory, max_tokens: int) -> str:
+    """List the user's messages that a client dropped when it replaced the history `before` with `after`."""
+    remaining_texts = {provenance.words for provenance in after.provenance}
+    return list_user_messages(before, 0, len(before.history), max_tokens, remaining_texts)
+
+
+def find_client_summary(analysis: AnalyzedHistory, start: int, end: int) -> str:
+    """Return the newest summary in `messages[start:end]` that the client wrote when it compacted by itself."""
+    for provenance in reversed(analysis.provenance[start:end]):
+        if provenance.summary:
+            return escape_control_tags(provenance.summary)
+    return ""
+
+
+def tokens_saved_on_pastes(analysis: AnalyzedHistory, end: int) -> int:
+    """Estimate the tokens that the quotes before `end` save by leaving out repeated pastes."""
+    saved_characters = sum(
+        len(analysis.provenance[index].words) - len(text)
+        for index, text in _shorten_repeated_pastes(analysis).items()
+        if index < end
+    )
+    return saved_characters // CHARACTERS_PER_TOKEN
+
+
+def _fits(quotes: list[Quote], max_tokens: int) -> bool:
+    return sum(quote.tokens + QUOTE_FRAME_TOKENS for quote in quotes) <= max(max_tokens, 0)
+
+
+def _select(
+    quotes: list[Quote],
+    scores: Mapping[str, RepetitionScore],
+    max_tokens: int,
+    expendability: Callable[[Quote], float],
 ) -> list[Quote]:
-    """The quotes to keep, in their order. The first always stays, and a repetitive one never displaces another."""
+    """Return the quotes to keep, in their order. The first always stays, and short, novel quotes are preferred."""
 
     def rank(quote: Quote) -> tuple[bool, float]:
-        likeness = alike[quote.text]
-        return likeness.is_repetitive, min(quote.tokens, SHORTEST) ** 0.5 * expendable(quote) / likeness.novelty
+        score = scores[quote.text]
+        size_factor: float = min(quote.tokens, MIN_SHORTENED_TOKENS) ** 0.5
+        return score.is_repetitive, size_factor * expendability(quote) / score.novelty
 
-    kept, least, whole = set[Quote](), 0, 0
+    kept: set[Quote] = set()
+    tokens_if_shortened = 0
+    tokens_if_whole = 0
     for quote in [*quotes[:1], *sorted(quotes[1:], key=rank)]:
-        cost = min(quote.tokens, SHORTEST) + FRAMING
-        if not kept or (whole if alike[quote.text].is_repetitive else least) + cost <= limit:
+        cost = min(quote.tokens, MIN_SHORTENED_TOKENS) + QUOTE_FRAME_TOKENS
+        # A repetitive quote is not worth shortening other quotes for.
+        used = tokens_if_whole if scores[quote.text].is_repetitive else tokens_if_shortened
+        if not kept or used + cost <= max_tokens:
             kept.add(quote)
-            least, whole = least + cost, whole + min(quote.tokens + FRAMING, limit // 2)
+            tokens_if_shortened += cost
+            tokens_if_whole += min(quote.tokens + QUOTE_FRAME_TOKENS, max_tokens // 2)
     return [quote for quote in quotes if quote in kept]
 
 
-def _levelled(transcript: AnalyzedHistory, quotes: list[Quote], limit: int) -> list[Quote]:
-    cap = level([quote.tokens for quote in quotes], limit - FRAMING * len(quotes))
-    texts = (
-        shorten(quote.text, cap, transcript.count_tokens, quote.tokens, source=cited(transcript, quote.message))
-        for quote in quotes
-    )
-    return [
-        Quote(quote.message, text, min(quote.tokens, cap)) for quote, text in zip(quotes, texts, strict=True) if text
-    ]
+def _shorten_to_fit(analysis: AnalyzedHistory, quotes: list[Quote], max_tokens: int) -> list[Quote]:
+    """Shorten the longest quotes to one size, so that all fit `max_tokens` together."""
+    sizes = [quote.tokens for quote in quotes]
+    tokens_each = equal_share_cap(sizes, max_tokens - QUOTE_FRAME_TOKENS * len(quotes))
+    shortened = []
+    for quote in quotes:
+        reference = usable_reference(analysis, quote.message_index)
+        text = shorten(quote.text, tokens_each, analysis.count_tokens, quote.tokens, reference=reference)
+        if text:
+            shortened.append(Quote(quote.message_index, text, min(quote.tokens, tokens_each)))
+    return shortened
 
 
-def _notices(transcript: AnalyzedHistory) -> list[Quote]:
-    topics: dict[str, list[tuple[int, str]]] = {}
-    for index, provenance in enumerate(transcript.provenance):
+def _make_quote(analysis: AnalyzedHistory, index: int, text: str) -> Quote:
+    """Return a quote, reusing the token count of the message's part if the text is that very part."""
+    for part in analysis.history.messages[index].parts:
+        if part.text is text and part.tokens:
+            return Quote(index, text, part.tokens)
+    return Quote(index, text, analysis.count_tokens(text))
+
+
+@memoize
+def _notices_in_force(analysis: AnalyzedHistory) -> list[Quote]:
+    notices_by_topic: dict[str, list[tuple[int, str]]] = {}
+    for index, provenance in enumerate(analysis.provenance):
         for topic, text in provenance.notices.items():
-            earlier = [each for each in topics.pop(topic, ()) if not notices.replaces(topic, text, each[1])]
-            topics[topic] = [*earlier, (index, text)]
-    places = {text: index for each in topics.values() for index, text in each}
-    quotes = (Quote(index, text, _tokens(transcript, index, text)) for text, index in places.items())
-    return sorted(quotes, key=lambda quote: quote.message)
+            still_in_force = [
+                (earlier_index, earlier_text)
+                for earlier_index, earlier_text in notices_by_topic.pop(topic, ())
+                if not replaces_notice(topic, text, earlier_text)
+            ]
+            notices_by_topic[topic] = [*still_in_force, (index, text)]
+    indices_by_text = {text: index for notices in notices_by_topic.values() for index, text in notices}
+    quotes = (_make_quote(analysis, index, text) for text, index in indices_by_text.items())
+    return sorted(quotes, key=lambda quote: quote.message_index)
 
 
-def _notices_alike(transcript: AnalyzedHistory) -> dict[str, Likeness]:
-    return likenesses(quote.text for quote in transcript.once(_notices))
+@memoize
+def _score_notices(analysis: AnalyzedHistory) -> dict[str, RepetitionScore]:
+    return score_repetition(quote.text for quote in _notices_in_force(analysis))
 
 
-def _said(transcript: AnalyzedHistory) -> list[Quote]:
+@memoize
+def _all_user_quotes(analysis: AnalyzedHistory) -> list[Quote]:
+    shortened_pastes = _shorten_repeated_pastes(analysis)
     quotes = []
-    shortened = transcript.once(_without_repeated_pastes)
-    for index, each in enumerate(transcript.provenance):
-        if each.authorship:
-            words = beside_question(_question(transcript, index), shortened.get(index, each.words))
-            text = f"{words}\n{missing}".lstrip() if (missing := _missing(transcript, index, ())) else words
-            quotes.append(Quote(index, text, _tokens(transcript, index, text)))
+    for index, provenance in enumerate(analysis.provenance):
+        if not provenance.authorship:
+            continue
+        text = shortened_pastes.get(index, provenance.words)
+        text = label_with_question(_find_answered_question(analysis, index), text)
+        if notice := _missing_attachment_notice(analysis, index, ()):
+            text = f"{text}\n{notice}".lstrip()
+        quotes.append(_make_quote(analysis, index, text))
     return quotes
 
 
-def _without_repeated_pastes(transcript: AnalyzedHistory) -> dict[int, str]:
-    words = {index: each.words for index, each in enumerate(transcript.provenance) if each.authorship}
-    return without_repeated_pastes(words, {index: cited(transcript, index) for index in words})
+@memoize
+def _score_user_quotes(analysis: AnalyzedHistory) -> dict[str, RepetitionScore]:
+    return score_repetition(quote.text for quote in _all_user_quotes(analysis))
 
 
-def tokens_freed_from_pastes(transcript: AnalyzedHistory, end: int) -> int:
-    """Return about how many tokens the quotes before `end` save by leaving out repeated pastes."""
-    shortened = transcript.once(_without_repeated_pastes).items()
-    return sum(len(transcript.provenance[index].words) - len(text) for index, text in shortened if index < end) // 4
+@memoize
+def _shorten_repeated_pastes(analysis: AnalyzedHistory) -> dict[int, str]:
+    """Return, by index, the user's messages without the lines that they pasted again later.
+
+    A user may paste the same log after each failed attempt. Lines count as the same if only their timestamps differ.
+    """
+    shortened = {}
+    later_lines: set[str] = set()
+    for index, provenance in reversed(list(enumerate(analysis.provenance))):
+        text = provenance.words
+        if not provenance.authorship or len(text) < MIN_REPEATED_PASTE_CHARACTERS:
+            continue
+        lines = text.splitlines(keepends=True)
+        normalized_lines = [_TIMESTAMP.sub("", line).strip() for line in lines]
+        is_repeated = [line in later_lines for line in normalized_lines]
+        shorter = replace_line_runs(lines, is_repeated, partial(_mark_paste, usable_reference(analysis, index)))
+        if len(shorter) < len(text):
+            shortened[index] = shorter
+        later_lines.update(normalized_lines)
+    return shortened
 
 
-def _said_alike(transcript: AnalyzedHistory) -> dict[str, Likeness]:
-    return likenesses(quote.text for quote in transcript.once(_said))
+def _mark_paste(reference: str, lines: list[str]) -> str:
+    if sum(map(len, lines)) < MIN_REPEATED_PASTE_CHARACTERS:
+        return "".join(lines)
+    where = f"; {reference} has them" if reference else ""
+    return f"[... {len(lines)} lines that the user pasted again later are left out{where} ...]\n"
 
 
-def _question(transcript: AnalyzedHistory, index: int) -> str:
-    """The end of the reply that a short message answers, from its last question on."""
-    messages, provenance = transcript.history.messages, transcript.provenance[index]
-    if not provenance.is_request or not 0 < len(provenance.words) <= SHORT_ANSWER:
+def _find_answered_question(analysis: AnalyzedHistory, index: int) -> str:
+    """Return the part of the previous reply that a short request answers: list items, a question or an offer."""
+    provenance = analysis.provenance[index]
+    answer = provenance.words
+    if not provenance.is_request or not 0 < len(answer) <= MAX_SHORT_ANSWER_CHARACTERS:
         return ""
-    unanswered = takewhile(lambda at: not transcript.provenance[at].authorship, range(index - 1, -1, -1))
-    reply = next((messages[at] for at in unanswered if messages[at].role is Role.ASSISTANT), None)
+    reply = _find_unanswered_reply(analysis, index)
     if reply is None or reply.parts_of(PartKind.TOOL_CALL):
         return ""
-    if items := _items_named(reply.text, provenance.words):
+    if items := _find_named_items(reply.text, answer):
         return items
-    ending = reply.text[-2 * QUESTION_CHARACTERS :].strip()
-    if asked := list(_QUESTION.finditer(ending)):
-        return ending[asked[-1].start() :]
-    return ending.rpartition("\n")[2][-QUESTION_CHARACTERS // 2 :] if len(provenance.words) <= BARE_ANSWER else ""
+    ending = reply.text[-QUESTION_SEARCH_CHARACTERS:].strip()
+    if questions := list(_QUESTION_LINE.finditer(ending)):
+        return ending[questions[-1].start() :]
+    if len(answer) <= MAX_BARE_ANSWER_CHARACTERS:
+        last_line = ending.rpartition("\n")[2]
+        return last_line[-MAX_OFFER_CHARACTERS:]
+    return ""
 
 
-def _items_named(reply: str, answer: str) -> str:
+def _find_unanswered_reply(analysis: AnalyzedHistory, user_index: int) -> Message | None:
+    """Return the last reply before a user message, unless the user has said something else since that reply."""
+    for index in reversed(range(user_index)):
+        if analysis.provenance[index].authorship:
+            return None
+        if analysis.history.messages[index].role is Role.ASSISTANT:
+            return analysis.history.messages[index]
+    return None
+
+
+def _find_named_items(reply: str, answer: str) -> str:
     """Return the first line of each numbered item of the reply that the answer names, as "try 2" does."""
-    numbers = set(_NUMBER.findall(answer))
-    if not numbers or not is_list(reply):
+    numbers = set(_ITEM_NUMBER.findall(answer))
+    if not numbers or not has_list(reply):
         return ""
-    marks = (item for line in reply.split("\n") if (item := ITEM.match(line)))
-    return " ".join(mark.string.strip() for mark in marks if numbers.intersection(_NUMBER.findall(mark[0])))
+    named_lines = []
+    for line in reply.split("\n"):
+        item_marker = LIST_ITEM.match(line)
+        if item_marker and numbers.intersection(_ITEM_NUMBER.findall(item_marker[0])):
+            named_lines.append(line.strip())
+    return " ".join(named_lines)
 
 
-def _missing(transcript: AnalyzedHistory, index: int, carried: Collection[tuple[int, int]]) -> str:
-    parts = [each for each in enumerate(transcript.history.messages[index].parts) if each[1].name != VERDICT]
-    attached = (
-        number for number, part in parts if part.kind in (PartKind.IMAGE, PartKind.OPAQUE) and part.call_id is None
-    )
-    return NOT_ATTACHED if any((index, number) not in carried for number in attached) else ""
-
-
-def _tokens(transcript: AnalyzedHistory, index: int, text: str) -> int:
-    parts = transcript.history.messages[index].parts
-    return next((part.tokens for part in parts if part.text is text), None) or transcript.count_tokens(text)
-
-
-def find_client_summary(transcript: AnalyzedHistory, start: int, end: int) -> str:
-    """The newest summary in messages[start:end] that the client wrote when it compacted by itself."""
-    return next(
-        (escape_control_tags(each.summary) for each in reversed(transcript.provenance[start:end]) if each.summary), ""
-    )
+def _missing_attachment_notice(analysis: AnalyzedHistory, index: int, shown: Collection[PartPosition]) -> str:
+    for part_index, part in enumerate(analysis.history.messages[index].parts):
+        if part.is_attachment and part.name != APPROVAL_RESPONSE and (index, part_index) not in shown:
+            return MISSING_ATTACHMENT_NOTICE
+    return ""

@@ -1,67 +1,85 @@
-"""Shortening the newest step, when it cannot fit."""
+"""Shortens the newest messages, which is the last resort when they could not fit even after a compaction."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from onward.analysis.text.truncation import level, two_ends
+from onward.analysis.text.truncation import equal_share_cap, split_ends
 from onward.compaction.checkpoint import Action, Checkpoint, Trigger
 from onward.compaction.context import PlanContext
+from onward.compaction.edits import replace_parts
 from onward.compaction.invalidation import drop_stale_reasoning
-from onward.compaction.layout import with_parts
-from onward.compaction.pruning.notices import Omissions
+from onward.compaction.pruning.notices import trimmed_output
 from onward.history.message import PartKind, Role
 
-LEAST_CLIP = 80  # tokens of each part; with less, the step is folded instead
-TOO_LONG = "Too long for the context window: part of this text"
+# If each part would get less than this, the step is not clipped, and is compacted instead.
+MIN_CLIPPED_PART_TOKENS = 80
+# A pasted history is clipped only if it can keep this share of the limit. Otherwise the other messages are too large.
+MIN_PASTED_HISTORY_SHARE = 0.5
+
+CLIPPED_PART_DESCRIPTION = "Too long for the context window: part of this text"
+OMITTED_MIDDLE_NOTICE = "\n\n[The middle is left out, because the whole does not fit the context window.]\n\n"
 
 
-def clip(situation: PlanContext, draft: Checkpoint, target: int) -> Checkpoint:
-    """Brings the newest step down to `target` tokens, if shortening its results and the assistant's text can."""
-    history, start = situation.history, max(situation.history.newest_step_start, draft.fold)
-    provenance = situation.analysis.provenance
-    sizes = {
-        (index, number): part.tokens
+def clip_newest_step(context: PlanContext, draft: Checkpoint, target_tokens: int) -> Checkpoint:
+    """Bring the newest step down to `target_tokens` by shortening its longest results and assistant texts.
+
+    Return `draft` itself if that cannot be done.
+    """
+    history = context.history
+    provenance = context.analysis.provenance
+    start = max(history.newest_step_start, draft.fold)
+    clippable_tokens = {
+        (index, part_index): part.tokens
         for index, message in enumerate(history.messages[start:], start)
-        for number, part in enumerate(message.parts)
-        if number in provenance[index].outputs or (message.role is Role.ASSISTANT and part.kind is PartKind.TEXT)
+        for part_index, part in enumerate(message.parts)
+        if part_index in provenance[index].outputs or (message.role is Role.ASSISTANT and part.kind is PartKind.TEXT)
     }
-    cap = level(list(sizes.values()), target - (history.size_between(start, len(history)).tokens - sum(sizes.values())))
-    over = [at for at, size in sizes.items() if size > cap]
-    if cap < LEAST_CLIP or not over:
+    fixed_tokens = history.size_between(start, len(history)).tokens - sum(clippable_tokens.values())
+    tokens_each = equal_share_cap(list(clippable_tokens.values()), target_tokens - fixed_tokens)
+    oversized = [position for position, tokens in clippable_tokens.items() if tokens > tokens_each]
+    if tokens_each < MIN_CLIPPED_PART_TOKENS or not oversized:
         return draft
-    omissions = Omissions(situation)
-    changes = {at: omissions.trimmed(at, cap, is_harmless=False, what=TOO_LONG) for at in over}
-    return with_parts(history, draft, changes, situation.count_tokens, trimmed=changes)
+    replacements = {
+        position: trimmed_output(
+            context.analysis, position, tokens_each, can_rerun=False, description=CLIPPED_PART_DESCRIPTION
+        )
+        for position in oversized
+    }
+    return replace_parts(history, draft, replacements, context.count_tokens, trimmed=replacements)
 
 
-# An agent's own request for a summary, with its whole history pasted into one message.
-#
-# No step can be folded there, and an agent whose compaction is refused is stuck. So the middle of that text goes: its
-# start has the task, and its end the latest work and the instruction.
+def clip_pasted_history(context: PlanContext) -> Checkpoint | None:
+    """Return a checkpoint that cuts the middle out of an agent's own request for a summary.
 
-LEFT_OUT = "\n\n[The middle is left out, because the whole does not fit the context window.]\n\n"
-WORTH_KEEPING = 0.5  # of the room; where other messages take more, it is they that have to be folded
-
-
-def clip_pasted_history(situation: PlanContext) -> Checkpoint | None:
-    """None if the view fits, or if no one text is what keeps it from fitting."""
-    history, room, before = situation.history, situation.budget.limit, situation.checkpoint
-    texts = [
-        (part.tokens, index, number)
-        for index, message in enumerate(history.messages[before.fold :], before.fold)
-        for number, part in enumerate(message.parts)
+    Some agents paste their whole history into one message to have it summarised. That request has no steps to compact,
+    and an agent whose compaction is rejected is stuck. The text's start has the task, and its end has the latest work
+    and the instruction. Return None if the view fits, or if no single text is what keeps it from fitting.
+    """
+    history = context.history
+    previous = context.checkpoint
+    limit = context.budget.limit
+    user_texts = [
+        (part.tokens, (index, part_index))
+        for index, message in enumerate(history.messages[previous.fold :], previous.fold)
+        for part_index, part in enumerate(message.parts)
         if message.role is Role.USER and part.kind is PartKind.TEXT and part.call_id is None
     ]
-    if not texts or situation.view_tokens(before) <= room:
+    if not user_texts or context.view_tokens(previous) <= limit:
         return None
-    tokens, index, number = max(texts)
-    space = room - situation.view_tokens(with_parts(history, before, {(index, number): None}, situation.count_tokens))
-    if space < WORTH_KEEPING * room:
+
+    tokens, position = max(user_texts)
+    without_text = replace_parts(history, previous, {position: None}, context.count_tokens)
+    available = limit - context.view_tokens(without_text)
+    if available < MIN_PASTED_HISTORY_SHARE * limit:
         return None
-    head, tail = two_ends(history.messages[index].parts[number].text, space, situation.count_tokens, LEFT_OUT, tokens)
-    draft = with_parts(history, before, {(index, number): head + LEFT_OUT + tail}, situation.count_tokens)
-    draft = drop_stale_reasoning(situation, draft)
+    text = history.part_at(position).text
+    start, end = split_ends(text, available, context.count_tokens, OMITTED_MIDDLE_NOTICE, tokens)
+    draft = replace_parts(history, previous, {position: start + OMITTED_MIDDLE_NOTICE + end}, context.count_tokens)
     return replace(
-        draft, length=len(history), link=history.prefix_hash, actions=(Action.CLIP,), trigger=Trigger.LARGE_RESULT
+        drop_stale_reasoning(context, draft),
+        length=len(history),
+        link=history.prefix_hash,
+        actions=(Action.CLIP,),
+        trigger=Trigger.LARGE_RESULT,
     )

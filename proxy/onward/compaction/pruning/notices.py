@@ -1,61 +1,82 @@
-"""The notices that stand where a result was shortened.
+"""Writes the text that stands in a view where a result was shortened or cleared.
 
-Each says how to get the result back, if there is a way. It suggests running the tool again only where that is known to
-be harmless.
+Each notice says how to get the result back, if there is a way. It suggests running the tool again only where that is
+known to be harmless. Whatever the result held of the user's words or of standing instructions always stays.
 """
 
 from __future__ import annotations
 
-from onward.analysis.quoting import caveats, redacted_part_ends
-from onward.analysis.recall_channel import cited, find_recall_channel, format_reference
-from onward.analysis.text.truncation import two_ends, without_repeats
-from onward.compaction.context import PlanContext
+from onward.analysis.analyzed_history import AnalyzedHistory
+from onward.analysis.quoting import describe_caveats, redacted_part_ends
+from onward.analysis.recall_channel import find_recall_channel, format_reference, usable_reference
+from onward.analysis.text.repetition import drop_repetitive_lines
+from onward.analysis.text.truncation import MAX_SCANNED_CHARACTERS, join_nonempty, keep_ends, split_ends
+from onward.history.pairing import PartPosition
 
-At = tuple[int, int]  # a message, and a part of it
+# The size of a typical notice.
 NOTICE_TOKENS = 26
 
 
-class Omissions:
-    """Writes the notices for one view."""
+def cleared_output(analysis: AnalyzedHistory, position: PartPosition, can_rerun: bool) -> str:
+    """Return the replacement for an old result. `can_rerun` says that running its tool again is harmless."""
+    notice = _write_notice(analysis, position, "Old output", can_rerun)
+    return join_nonempty("\n", [_protected_text(analysis, position), notice])
 
-    def __init__(self, situation: PlanContext) -> None:
-        self._situation = situation
-        self._way = situation.analysis.once(find_recall_channel)
 
-    def cleared(self, at: At, is_harmless: bool) -> str:
-        """The notice, with whatever the result held of a person's words or of standing text."""
-        return "\n".join(filter(None, [self._kept(at), self._notice("Old output", at[0], is_harmless)]))
+def cleared_template(analysis: AnalyzedHistory, position: PartPosition) -> str:
+    """Return the replacement for the template of a finished slash command."""
+    return _write_notice(analysis, position, "The template of a finished command", can_rerun=False)
 
-    def template(self, at: At) -> str:
-        return self._notice("The template of a finished command", at[0], is_harmless=False)
 
-    def repeated(self, at: At, again: int) -> str:
-        later = cited(self._situation.analysis, again) or "a later result"
-        notice = f"[Output{self._cited(at[0])} is left out of this copy only: {later} shows it again, or newer.]"
-        return "\n".join(filter(None, [self._kept(at), notice]))
+def repeated_output(analysis: AnalyzedHistory, position: PartPosition, repeated_at: int) -> str:
+    """Return the replacement for a result that the message at `repeated_at` shows again."""
+    reference = usable_reference(analysis, position[0], " {}")
+    later_result = usable_reference(analysis, repeated_at) or "a later result"
+    notice = f"[Output{reference} is left out of this copy only: {later_result} shows it again, or newer.]"
+    return join_nonempty("\n", [_protected_text(analysis, position), notice])
 
-    def trimmed(self, at: At, tokens: int, is_harmless: bool, what: str = "Part of this output") -> str:
-        """Return a part within `tokens`. It loses its repetitive lines, and then its middle."""
-        message, count = self._situation.history.messages[at[0]], self._situation.count_tokens
-        part, notice = message.parts[at[1]], self._notice(what, at[0], is_harmless)
-        gap = f"\n{notice}\n"
-        text = redacted_part_ends(message, at[1])
-        tokens -= count(caveats(text))
-        characters = len(part.text) * (tokens - count(gap)) // max(part.tokens, 1)
-        text = without_repeats(text, characters, source=cited(self._situation.analysis, at[0]))
-        size = count(text)
-        head, tail = (text, "") if size + count(gap) <= tokens else two_ends(text, tokens, count, gap, size)
-        kept = self._kept(at)
-        lost = "" if kept in head or kept in tail else kept
-        return "\n".join(filter(None, [head, notice, tail, lost, caveats(head + tail)]))
 
-    def _kept(self, at: At) -> str:
-        return self._situation.analysis.provenance[at[0]].kept.get(at[1], "")
+def trimmed_output(
+    analysis: AnalyzedHistory,
+    position: PartPosition,
+    max_tokens: int,
+    can_rerun: bool,
+    description: str = "Part of this output",
+) -> str:
+    """Return a part within `max_tokens`, with a notice. It loses its repetitive lines first, and then its middle."""
+    index, part_index = position
+    count_tokens = analysis.count_tokens
+    part = analysis.history.part_at(position)
+    notice = _write_notice(analysis, position, description, can_rerun)
+    marker = f"\n{notice}\n"
+    marker_tokens = count_tokens(marker)
 
-    def _cited(self, index: int) -> str:
-        return cited(self._situation.analysis, index, " {}")
+    text = redacted_part_ends(analysis.history.messages[index], part_index)
+    max_tokens -= count_tokens(describe_caveats(text))
+    max_characters = len(part.text) * (max_tokens - marker_tokens) // max(part.tokens, 1)
+    text = keep_ends(text, MAX_SCANNED_CHARACTERS)
+    text = drop_repetitive_lines(text, max_characters, reference=usable_reference(analysis, index))
 
-    def _notice(self, what: str, index: int, is_harmless: bool) -> str:
-        advice = "; run the tool again to see it" if is_harmless else ""
-        advice = f"; to see it, use {self._way.asking(format_reference(index))}" if self._way else advice
-        return f"[{what}{self._cited(index)} is left out of this copy only{advice}.]"
+    start = text
+    end = ""
+    text_tokens = count_tokens(text)
+    if text_tokens + marker_tokens > max_tokens:
+        start, end = split_ends(text, max_tokens, count_tokens, marker, text_tokens)
+    protected_text = _protected_text(analysis, position)
+    if protected_text in start or protected_text in end:
+        protected_text = ""
+    return join_nonempty("\n", [start, notice, end, protected_text, describe_caveats(start + end)])
+
+
+def _protected_text(analysis: AnalyzedHistory, position: PartPosition) -> str:
+    index, part_index = position
+    return analysis.provenance[index].protected_text.get(part_index, "")
+
+
+def _write_notice(analysis: AnalyzedHistory, position: PartPosition, description: str, can_rerun: bool) -> str:
+    if channel := find_recall_channel(analysis):
+        reference = format_reference(position[0])
+        request = channel.describe_request(reference)
+        return f"[{description} {reference} is left out of this copy only; to see it, use {request}.]"
+    advice = "; run the tool again to see it" if can_rerun else ""
+    return f"[{description} is left out of this copy only{advice}.]"

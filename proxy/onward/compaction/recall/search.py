@@ -1,135 +1,212 @@
-"""Finds the passages of a history that bear on a query, and gives them whole, with their neighbours."""
+"""Finds the passages of a history that bear on a query, and returns them whole, with their neighbours.
+
+A search that the model asked for takes whatever matches best. A search on behalf of the user's message, which asked for
+none, is much stricter, because a passage that shares little with the message is only noise.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
 
-from onward.compaction.recall.index import Passage, SearchIndex, passage_text
-from onward.compaction.recall.terms import query_words
+from onward.compaction.recall.index import IndexedPassage, SearchIndex
+from onward.compaction.recall.terms import extract_query_terms
 from onward.history.history import History
 from onward.history.message import Message, Part, PartKind, Role, TokenCounter
 
-MOST_HITS = 5
-CANDIDATES = 200  # ranked rows that are looked at; most may be in view already, or repeat each other
-QUERY_WORDS = 32  # more make a search slow, and no sharper
-QUERY_CHARS = 2000  # read at each end of a long message: people ask there, and paste in the middle
-LABEL_TOKENS = 10  # before each excerpt
-REPEATED = 0.7  # of a passage's lines; with so many shown already, it is another read of the same place
+MAX_HITS = 5
+# So many of the best rows are examined, since most may already be in view or may repeat each other.
+MAX_CANDIDATES = 200
+# More terms make a search slow, and no sharper.
+MAX_QUERY_TERMS = 32
+# So much is read at each end of a long message. People ask there, and paste in the middle.
+MESSAGE_END_CHARACTERS = 2000
+# The label in front of each passage.
+LABEL_TOKENS = 10
+# If this share of a passage's lines is shown already, the passage is another read of the same place.
+MIN_REPEATED_SHARE = 0.7
 
-_SENTENCE_END = re.compile(r"(?<=[\n。！？])|(?<=[.!?])\s")
-_ASKS = re.compile(
+# With fewer terms than this, a question is searched together with the rest of its message.
+MIN_STANDALONE_QUESTION_TERMS = 3
+# A question gets its best passages if one of them holds this share of its terms.
+MIN_QUESTION_TERM_SHARE = 0.25
+# Any other message gets only the passages that hold most of its terms, and at least this many.
+MIN_STATEMENT_TERMS = 3
+
+# Outside a history, one shared term is a coincidence, unless the request has no more terms than this.
+MAX_TERMS_FOR_SINGLE_MATCH = 3
+# Texts outside a history are preselected by so many letters of each term, which roughly stands in for stemming.
+STEM_CHARACTERS = 4
+
+_SENTENCE_BREAK = re.compile(r"(?<=[\n。！？])|(?<=[.!?])\s")
+_QUESTION_SIGN = re.compile(
     r"[?？]\s*$|^\W*(?:wh(?:at|en|ere|ich|o|y)|how)\b|\b(?:remember|remind|recall)\b|什么|[谁哪吗]", re.I
 )
-_DIRECTORY = re.compile(r"(?<![\w.@~/-])[\w.@~-]{0,80}(?:/[\w.@-]{1,80}){1,20}/")  # many words, but one name
-
+# The directories of a path, which would count as many terms although the path is one name.
+_DIRECTORIES = re.compile(r"(?<![\w.@~/-])[\w.@~-]{0,80}(?:/[\w.@-]{1,80}){1,20}/")
 _LINE_NUMBER = re.compile(r"^\s*\d+\s?[\t→|:]", re.M)
 
-Worth = Callable[[Passage, str], float]  # of a passage with its text, as a factor on its score; 0 leaves it out
+# Returns a factor on the score of a passage, given the passage and its text. A factor of 0 leaves the passage out.
+PassageWeigher = Callable[[IndexedPassage, str], float]
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
-    """Passages that follow each other in one part of a message."""
+class SearchResult:
+    """The text of one or more consecutive passages in one part of a message."""
 
-    index: int
-    part: int
-    start: int  # the character at which it starts
+    message_index: int
+    part_index: int
     text: str
 
 
 def search_history(
-    index: SearchIndex, history: History, query: str, worth: Worth, limit: int, count: TokenCounter
-) -> list[Found]:
-    """For a search that the model asked for: any shared word will do. At most `limit` tokens, oldest first."""
-    words = query_words(query)[:QUERY_WORDS]
+    index: SearchIndex, history: History, query: str, weigh: PassageWeigher, max_tokens: int, count_tokens: TokenCounter
+) -> list[SearchResult]:
+    """Run a search that the model asked for, in which any shared term will do. Return the results oldest first."""
+    terms = extract_query_terms(query)[:MAX_QUERY_TERMS]
     with index.lock:
-        index.follow(history, thoroughly=True)
-        return _with_neighbours(history, index, _hits(history, index, words, worth), worth, limit, count)
+        index.update(history, include_deferred=True)
+        hits = _find_hits(index, history, terms, weigh)
+        return _collect_results(index, history, hits, weigh, max_tokens, count_tokens)
 
 
-def bearing_on(
-    index: SearchIndex, history: History, message: str, worth: Worth, limit: int, count: TokenCounter, own: int = -1
-) -> list[Found]:
-    """For a user's message, which asked for no search. A passage that shares little with it is only noise.
+def search_for_message(
+    index: SearchIndex,
+    history: History,
+    message: str,
+    weigh: PassageWeigher,
+    max_tokens: int,
+    count_tokens: TokenCounter,
+    message_index: int | None = None,
+) -> list[SearchResult]:
+    """Find the passages that clearly bear on a user's message, oldest first.
 
-    A question gets the best passages if one of them shares a quarter of its words. Any other message gets only those
-    that share most of them. `own` is the index of the message itself, which would match best.
+    `message_index` is where the message itself is in the history. It would match best, and is ignored.
     """
-    if len(message) > 2 * QUERY_CHARS:
-        message = f"{message[:QUERY_CHARS]}\n{message[-QUERY_CHARS:]}"
-    message = _DIRECTORY.sub("", message)
-    asked = " ".join(sentence for sentence in _SENTENCE_END.split(message) if _ASKS.search(sentence))
-    is_question = bool(query_words(asked))
-    words = query_words(asked if len(query_words(asked)) > 2 else message)[:QUERY_WORDS]
-    if len(words) < (1 if is_question else 3):
+    terms, is_question = _extract_message_terms(message)
+    if not terms or (not is_question and len(terms) < MIN_STATEMENT_TERMS):
         return []
     with index.lock:
-        index.follow(history, thoroughly=False)
-        hits = _hits(history, index, words, worth)
-        shared = [sum(index.holds(row, word) for word in words) for row in hits]
-        if is_question:
-            hits = hits if max(shared, default=0) >= len(words) / 4 else []
+        index.update(history, include_deferred=False)
+        hits = _find_hits(index, history, terms, weigh)
+        match_counts = {row: index.count_matching_terms(row, terms) for row in hits}
+        if not is_question:
+            hits = [
+                row for row, count in match_counts.items() if count >= MIN_STATEMENT_TERMS and 2 * count > len(terms)
+            ]
+        elif max(match_counts.values(), default=0) < MIN_QUESTION_TERM_SHARE * len(terms):
+            hits = []
         else:
-            hits = [row for row, number in zip(hits, shared, strict=True) if number >= 3 and 2 * number > len(words)]
-        # A match that is in view still points to its neighbours: the answer to a question that was asked before.
-        best = index.ranked(words, MOST_HITS + 1) if hits and is_question else {}
-        anchors = [row for row in best if index.passages[row].index != own][:MOST_HITS]
-        return _with_neighbours(history, index, list(dict.fromkeys([*anchors, *hits])), worth, limit, count)
+            # A match that is in view still leads to its neighbours, such as the answer to an earlier question.
+            best_rows = index.rank(terms, MAX_HITS + 1)
+            anchors = [row for row in best_rows if index.passages[row].message_index != message_index]
+            hits = list(dict.fromkeys([*anchors[:MAX_HITS], *hits]))
+        return _collect_results(index, history, hits, weigh, max_tokens, count_tokens)
 
 
-def find_best_texts(texts: Sequence[str], request: str, most: int) -> list[str]:
-    """Of texts that are no part of a history. One shared word is a coincidence, unless the request has few others."""
-    words, index = query_words(request[: 2 * QUERY_CHARS])[:QUERY_WORDS], SearchIndex()
-    starts = {word[:4] for word in words}
-    likely = sorted(texts, key=lambda text: -sum(map(text.lower().__contains__, starts)))[:CANDIDATES]
-    index.follow(History().extended(0, [Message(Role.USER, (Part(PartKind.TEXT, text),)) for text in likely]), False)
-    rows = index.ranked(words, CANDIDATES) if words else {}
-    needed = 1 if len(words) <= 3 else 2
-    found = (row for row in rows if sum(index.holds(row, word) for word in words) >= needed)
-    return list(dict.fromkeys(likely[index.passages[row].index] for row in found))[:most]
+def find_best_texts(texts: Sequence[str], request: str, max_count: int) -> list[str]:
+    """Return the texts that bear most on a request, best first. This is for texts outside a history, like memories."""
+    terms = extract_query_terms(request[: 2 * MESSAGE_END_CHARACTERS])[:MAX_QUERY_TERMS]
+    stems = {term[:STEM_CHARACTERS] for term in terms}
+
+    def count_stems(text: str) -> int:
+        lowered = text.lower()
+        return sum(stem in lowered for stem in stems)
+
+    candidates = sorted(texts, key=count_stems, reverse=True)[:MAX_CANDIDATES]
+    messages = [Message(Role.USER, (Part(PartKind.TEXT, text),)) for text in candidates]
+    index = SearchIndex()
+    index.update(History().extended(0, messages), include_deferred=False)
+
+    min_matches = 1 if len(terms) <= MAX_TERMS_FOR_SINGLE_MATCH else 2
+    rows = [row for row in index.rank(terms, MAX_CANDIDATES) if index.count_matching_terms(row, terms) >= min_matches]
+    best_texts = dict.fromkeys(candidates[index.passages[row].message_index] for row in rows)
+    return list(best_texts)[:max_count]
 
 
-def _hits(history: History, index: SearchIndex, words: list[str], worth: Worth) -> list[int]:
-    scores = index.ranked(words, CANDIDATES) if words else {}
-    texts = {row: passage_text(history, index.passages[row]) for row in scores}
-    scores = {row: score * worth(index.passages[row], texts[row]) for row, score in scores.items()}
-    hits, shown = list[int](), set[str]()
-    for row in sorted(scores, key=scores.__getitem__, reverse=True):
-        if len(hits) < MOST_HITS and scores[row] > 0 and _is_new(texts[row], shown):
+def _extract_message_terms(message: str) -> tuple[list[str], bool]:
+    """Return the terms to search for on behalf of a user's message, and whether the message asks a question."""
+    if len(message) > 2 * MESSAGE_END_CHARACTERS:
+        message = f"{message[:MESSAGE_END_CHARACTERS]}\n{message[-MESSAGE_END_CHARACTERS:]}"
+    message = _DIRECTORIES.sub("", message)
+    questions = [sentence for sentence in _SENTENCE_BREAK.split(message) if _QUESTION_SIGN.search(sentence)]
+    terms = extract_query_terms(" ".join(questions))
+    is_question = bool(terms)
+    if len(terms) < MIN_STANDALONE_QUESTION_TERMS:
+        terms = extract_query_terms(message)
+    return terms[:MAX_QUERY_TERMS], is_question
+
+
+class _ShownLines:
+    """Remembers the lines of the passages that were chosen, so that another read of the same place is passed over."""
+
+    def __init__(self) -> None:
+        self._lines: set[str] = set()
+
+    def add_if_new(self, text: str) -> bool:
+        lines = {line.strip() for line in _LINE_NUMBER.sub("", text).split("\n")} - {""}
+        repeated_characters = sum(map(len, lines & self._lines))
+        if repeated_characters >= MIN_REPEATED_SHARE * sum(map(len, lines)):
+            return False
+        self._lines |= lines
+        return True
+
+
+def _find_hits(index: SearchIndex, history: History, terms: list[str], weigh: PassageWeigher) -> list[int]:
+    """Return the rows of the best passages that differ from each other, best first."""
+    texts = {}
+    scores = {}
+    for row, score in index.rank(terms, MAX_CANDIDATES).items():
+        passage = index.passages[row]
+        texts[row] = passage.redacted_text(history)
+        scores[row] = score * weigh(passage, texts[row])
+
+    hits: list[int] = []
+    shown_lines = _ShownLines()
+    for row in sorted(scores, key=lambda row: scores[row], reverse=True):
+        if len(hits) < MAX_HITS and scores[row] > 0 and shown_lines.add_if_new(texts[row]):
             hits.append(row)
     return hits
 
 
-def _is_new(text: str, shown: set[str]) -> bool:
-    """If so, adds its lines to `shown`."""
-    lines = {line.strip() for line in _LINE_NUMBER.sub("", text).split("\n")} - {""}
-    is_new = sum(map(len, lines & shown)) < REPEATED * sum(map(len, lines))
-    shown |= lines if is_new else set()
-    return is_new
+def _collect_results(
+    index: SearchIndex,
+    history: History,
+    hits: list[int],
+    weigh: PassageWeigher,
+    max_tokens: int,
+    count_tokens: TokenCounter,
+) -> list[SearchResult]:
+    """Take the hits and their neighbours while they fit.
 
-
-def _with_neighbours(
-    history: History, index: SearchIndex, hits: list[int], worth: Worth, limit: int, count: TokenCounter
-) -> list[Found]:
-    """Every hit comes before any neighbour, and the passage after a hit, which may answer it, before the one before."""
-    chosen, shown = dict[int, str](), set[str]()
+    All hits come first, then the passage after each hit, which may answer it, and then the passage before each.
+    """
+    texts_by_row: dict[int, str] = {}
+    shown_lines = _ShownLines()
+    remaining_tokens = max_tokens
     for row in [hit + offset for offset in (0, 1, -1) for hit in hits]:
-        if (passage := index.passages.get(row)) is None or row in chosen:
+        passage = index.passages.get(row)
+        if passage is None or row in texts_by_row:
             continue
-        text = passage_text(history, passage)
-        if worth(passage, text) and (tokens := count(text) + LABEL_TOKENS) <= limit and _is_new(text, shown):
-            chosen[row] = text
-            limit -= tokens
-    found = []
-    for _, run in groupby(
-        enumerate(sorted(chosen)), lambda at: (at[1] - at[0], index.passages[at[1]].index, index.passages[at[1]].part)
-    ):
-        rows = [row for _, row in run]
-        first = index.passages[rows[0]]
-        found.append(
-            Found(first.index, first.part, first.start, "".join(chosen[row] for row in rows).strip("\n").rstrip())
-        )
-    return found
+        text = passage.redacted_text(history)
+        if not weigh(passage, text):
+            continue
+        tokens = count_tokens(text) + LABEL_TOKENS
+        if tokens <= remaining_tokens and shown_lines.add_if_new(text):
+            texts_by_row[row] = text
+            remaining_tokens -= tokens
+    return _merge_consecutive(index, texts_by_row)
+
+
+def _merge_consecutive(index: SearchIndex, texts_by_row: dict[int, str]) -> list[SearchResult]:
+    results: list[SearchResult] = []
+    for row in sorted(texts_by_row):
+        passage = index.passages[row]
+        result = SearchResult(passage.message_index, passage.part_index, texts_by_row[row])
+        if row - 1 in texts_by_row:
+            previous = results[-1]
+            if (previous.message_index, previous.part_index) == (result.message_index, result.part_index):
+                result = replace(result, text=results.pop().text + result.text)
+        results.append(result)
+    return [replace(result, text=result.text.strip("\n").rstrip()) for result in results]

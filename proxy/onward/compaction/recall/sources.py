@@ -1,7 +1,7 @@
-"""Where each text of a history comes from, which decides how much a match in it is worth.
+"""Finds where each text of a history comes from, which decides how much a match in that text is worth.
 
 Someone who searches the past mostly wants a reason or an outcome. The words that they use occur far more often in
-files, and most of those have been changed or read again since.
+files, and most of those files have been changed or read again since.
 """
 
 from __future__ import annotations
@@ -11,104 +11,162 @@ from enum import Enum, auto
 
 from onward.agents.tools import ToolKind
 from onward.analysis.analyzed_history import AnalyzedHistory
-from onward.analysis.recall_channel import queries
-from onward.analysis.tools.arguments import values_text
-from onward.analysis.tools.exchanges import Exchange, exchanges, per_exchange
-from onward.analysis.tools.files import base_name, paths_edited, paths_read, with_extension, words_in
-from onward.analysis.tools.results import ResultKind, nature
-from onward.history.message import PartKind, Role
+from onward.analysis.recall_channel import recall_queries
+from onward.analysis.tools.arguments import join_values
+from onward.analysis.tools.exchanges import Exchange, list_exchanges
+from onward.analysis.tools.files import base_name, names_with_extension, paths_edited, paths_read, possible_file_names
+from onward.analysis.tools.results import READ_ONLY_KINDS, ResultKind, classify_result
+from onward.history.memo import memoize
+from onward.history.message import Part, PartKind, Role
+from onward.history.pairing import PartPosition
 
-BARE_CHARACTERS = 400  # arguments up to this size are told by their call's line; longer ones hold text of their own
-_MATCH = re.compile(r"^([\w./-]{1,300}\.\w{1,8}):", re.M)
+# The tool call's one-line description tells all of arguments up to this size. Longer ones hold text of their own.
+MAX_SHORT_ARGUMENTS_CHARACTERS = 400
+
+_FILE_IN_SEARCH_HIT = re.compile(r"^([\w./-]{1,300}\.\w{1,8}):", re.M)
 
 
-class Source(Enum):
-    YOU = auto()
+class TextSource(Enum):
+    """Where a text comes from.
+
+    Attributes:
+        ASSISTANT: The assistant said it.
+        USER: The user said it.
+        OUTCOME: It is the result of a command, a sub-agent or any other tool that does more than read.
+        TOOL_CALL: It is the short arguments of such a tool.
+        FILE: It is a file's text, a search's output, or the text that a tool call wrote.
+        NOTICE: The harness said it.
+        OUTDATED_FILE: It is like FILE, but the file may have changed since.
+        NOISE: It is the arguments of a read or a search, an acknowledgement, or an earlier recall.
+    """
+
+    ASSISTANT = auto()
     USER = auto()
-    OUTCOME = auto()  # of a command, a sub-agent or any tool that does more than look
-    CALL = auto()  # the short arguments of one of those
-    FILE = auto()  # or a search, or the text that a call wrote
+    OUTCOME = auto()
+    TOOL_CALL = auto()
+    FILE = auto()
     NOTICE = auto()
-    OLD_FILE = auto()  # changed since
-    NOTHING = auto()  # the arguments of a look, an acknowledgement, an earlier search of the past
+    OUTDATED_FILE = auto()
+    NOISE = auto()
 
     @property
-    def worth(self) -> float:
-        """A factor on a passage's score. It takes a much closer match to make up for a step down."""
-        return _WORTH[self]
+    def weight(self) -> float:
+        """The factor on a passage's score. It takes a much closer match to make up for a lower weight."""
+        return _WEIGHTS[self]
 
 
-_WORTH = dict(zip(Source, (1.5, 1.5, 1.2, 1.0, 0.8, 0.6, 0.4, 0.0), strict=True))
+_WEIGHTS = {
+    TextSource.ASSISTANT: 1.5,
+    TextSource.USER: 1.5,
+    TextSource.OUTCOME: 1.2,
+    TextSource.TOOL_CALL: 1.0,
+    TextSource.FILE: 0.8,
+    TextSource.NOTICE: 0.6,
+    TextSource.OUTDATED_FILE: 0.4,
+    TextSource.NOISE: 0.0,
+}
 
 
-@per_exchange
-def _files_shown(call: Exchange) -> set[str]:
-    """Return the base names of the files whose text is in a call or its result."""
-    matched = _MATCH.findall(call.result.text) if nature(call) is ResultKind.LOOK else []
-    return set(map(base_name, [*paths_read(call), *paths_edited(call), *matched]))
+class SourceMap:
+    """Tells the source of each part of a history, and the exchange that the part belongs to. Use `map_sources`."""
 
+    def __init__(self, analysis: AnalyzedHistory) -> None:
+        # `analysis` caches this object. A reference back would keep a released history alive until a full collection.
+        self._history = analysis.history
+        self._provenance = analysis.provenance
+        # Each exchange is listed under the positions of its tool call and of its result's texts.
+        self._exchanges: dict[PartPosition, Exchange] = {}
+        # For an exchange that shows a file, the index of the next message that may have changed that file.
+        self._next_changes: dict[Exchange, int] = {}
 
-@per_exchange
-def _files_at_risk(call: Exchange) -> set[str]:
-    """Return the base names of the files that a call may have changed, because it names them and does not only look."""
-    if nature(call) in (ResultKind.FILE, ResultKind.LOOK) or call.shape.kind in (
-        ToolKind.TODO,
-        ToolKind.PLAN,
-        ToolKind.ASK,
-    ):
-        return set()
-    return set(map(base_name, paths_edited(call))) or with_extension(words_in(values_text(call.call.arguments)))
+        next_change_by_name: dict[str, int] = {}
+        for exchange in reversed(list_exchanges(analysis)):
+            if changed_names := _names_shown(exchange) & next_change_by_name.keys():
+                self._next_changes[exchange] = min(next_change_by_name[name] for name in changed_names)
+            next_change_by_name.update(dict.fromkeys(_names_possibly_changed(exchange), exchange.index))
+            self._register_positions(exchange)
 
-
-class Sources:
-    def __init__(self, transcript: AnalyzedHistory) -> None:
-        # The transcript caches this object. A reference back would keep a released history until a full collection.
-        self._history = transcript.history
-        self._provenance = transcript.provenance
-        self._exchanges: dict[tuple[int, int], Exchange] = {}  # by the message and part of its call, and of its result
-        self._changes: dict[Exchange, int] = {}  # the next message that may have changed a file whose text it holds
-        next_change: dict[str, int] = {}
-        for exchange in reversed(exchanges(transcript)):
-            if changed := _files_shown(exchange) & next_change.keys():
-                self._changes[exchange] = min(next_change[name] for name in changed)
-            next_change.update(dict.fromkeys(_files_at_risk(exchange), exchange.index))
-            self._place(exchange)
-
-    def _place(self, exchange: Exchange) -> None:
-        history = self._history
-        self._exchanges |= {(exchange.index, number): exchange for number in exchange.parts}
-        for index in range(history.step_starts[exchange.step], exchange.index):
-            for number, part in enumerate(history.messages[index].parts):
+    def _register_positions(self, exchange: Exchange) -> None:
+        for part_index in exchange.parts:
+            self._exchanges[exchange.index, part_index] = exchange
+        for index in range(self._history.step_starts[exchange.step], exchange.index):
+            for part_index, part in enumerate(self._history.messages[index].parts):
                 if part.kind is PartKind.TOOL_CALL and part.call_id == exchange.call.id:
-                    self._exchanges[index, number] = exchange
+                    self._exchanges[index, part_index] = exchange
 
-    def exchange(self, index: int, part: int) -> Exchange | None:
-        return self._exchanges.get((index, part))
+    def exchange_at(self, index: int, part_index: int) -> Exchange | None:
+        """Return the exchange whose tool call or result a part is, if any."""
+        return self._exchanges.get((index, part_index))
 
-    def change_after(self, index: int, part: int | None) -> int | None:
-        """Return the next message that may have changed a file whose text is in this part of a message, or in any."""
-        parts = range(len(self._history.messages[index].parts)) if part is None else [part]
-        held = (each for number in parts if (each := self.exchange(index, number)))
-        return next((self._changes[each] for each in held if each in self._changes), None)
+    def next_change(self, index: int, part_index: int | None) -> int | None:
+        """Return the index of the next message that may have changed a file whose text is in a part.
 
-    def of(self, index: int, number: int) -> Source:
-        message, said = self._history.messages[index], self._provenance[index]
-        part, exchange = message.parts[number], self.exchange(index, number)
-        is_call = part.kind is PartKind.TOOL_CALL
-        if message.role is Role.ASSISTANT and not is_call:
-            return Source.YOU
-        if not is_call and number not in said.outputs:
-            return Source.USER if said.words else Source.NOTICE
-        if exchange is None:
-            return Source.NOTHING if is_call else Source.OUTCOME
-        does, is_look = exchange.shape.kind, nature(exchange) in (ResultKind.FILE, ResultKind.LOOK)
-        is_receipt = does in (ToolKind.EDIT, ToolKind.TODO) and nature(exchange) is ResultKind.LOG and not is_call
-        if queries(exchange) or (is_call and is_look) or (is_receipt and not exchange.result.failed):
-            return Source.NOTHING
-        if is_call and (exchange.shape.ends_turn or does is ToolKind.PLAN):
-            return Source.YOU
-        if is_call and does is not ToolKind.EDIT and len(part.text) <= BARE_CHARACTERS:
-            return Source.CALL
-        if is_call or is_look:
-            return Source.OLD_FILE if exchange in self._changes else Source.FILE
-        return Source.OUTCOME
+        With None for `part_index`, any part of the message counts.
+        """
+        for candidate in range(len(self._history.messages[index].parts)):
+            exchange = self.exchange_at(index, candidate)
+            if part_index in (None, candidate) and exchange in self._next_changes:
+                return self._next_changes[exchange]
+        return None
+
+    def source_at(self, index: int, part_index: int) -> TextSource:
+        """Return where a part's text comes from."""
+        message = self._history.messages[index]
+        part = message.parts[part_index]
+        exchange = self.exchange_at(index, part_index)
+        if part.kind is PartKind.TOOL_CALL:
+            return self._tool_call_source(exchange, part) if exchange else TextSource.NOISE
+        if message.role is Role.ASSISTANT:
+            return TextSource.ASSISTANT
+        provenance = self._provenance[index]
+        if part_index not in provenance.outputs:
+            return TextSource.USER if provenance.words else TextSource.NOTICE
+        return self._result_source(exchange) if exchange else TextSource.OUTCOME
+
+    def _tool_call_source(self, exchange: Exchange, part: Part) -> TextSource:
+        if recall_queries(exchange) or classify_result(exchange) in READ_ONLY_KINDS:
+            return TextSource.NOISE
+        if exchange.spec.ends_turn or exchange.spec.kind is ToolKind.PLAN:
+            return TextSource.ASSISTANT
+        if exchange.spec.kind is not ToolKind.EDIT and len(part.text) <= MAX_SHORT_ARGUMENTS_CHARACTERS:
+            return TextSource.TOOL_CALL
+        return self._file_source(exchange)
+
+    def _result_source(self, exchange: Exchange) -> TextSource:
+        result_kind = classify_result(exchange)
+        is_acknowledgement = exchange.spec.kind in (ToolKind.EDIT, ToolKind.TODO) and result_kind is ResultKind.LOG
+        if recall_queries(exchange) or (is_acknowledgement and not exchange.result.failed):
+            return TextSource.NOISE
+        if result_kind in READ_ONLY_KINDS:
+            return self._file_source(exchange)
+        return TextSource.OUTCOME
+
+    def _file_source(self, exchange: Exchange) -> TextSource:
+        return TextSource.OUTDATED_FILE if exchange in self._next_changes else TextSource.FILE
+
+
+@memoize
+def map_sources(analysis: AnalyzedHistory) -> SourceMap:
+    """Return the source map of a history, which is built on first use."""
+    return SourceMap(analysis)
+
+
+@memoize
+def _names_shown(exchange: Exchange) -> set[str]:
+    """Return the base names of the files whose text is in a tool call or its result."""
+    paths = [*paths_read(exchange), *paths_edited(exchange)]
+    if classify_result(exchange) is ResultKind.SEARCH:
+        paths += _FILE_IN_SEARCH_HIT.findall(exchange.result.text)
+    return set(map(base_name, paths))
+
+
+@memoize
+def _names_possibly_changed(exchange: Exchange) -> set[str]:
+    """Return the base names of the files that a tool call may have changed: it names them, and does more than read."""
+    if classify_result(exchange) in READ_ONLY_KINDS:
+        return set()
+    if exchange.spec.kind in (ToolKind.TODO, ToolKind.PLAN, ToolKind.ASK):
+        return set()
+    if paths := paths_edited(exchange):
+        return set(map(base_name, paths))
+    return names_with_extension(possible_file_names(join_values(exchange.call.arguments)))

@@ -1,7 +1,7 @@
-"""Text as search terms.
+"""Prepares text for the full-text index, and turns a query into search terms.
 
-Scripts that are written without spaces are indexed as overlapping pairs of characters, which needs no dictionary.
-FTS5 does the stemming.
+SQLite's FTS5 splits words and stems them, but it does not split camelCase names, and it cannot split scripts that are
+written without spaces. Those scripts are indexed as overlapping pairs of characters, which needs no dictionary.
 """
 
 from __future__ import annotations
@@ -9,10 +9,13 @@ from __future__ import annotations
 import functools
 import re
 
+# The Chinese, Japanese and Korean characters, for use inside a character class.
 CJK_RANGES = "\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3"
-WORD_CHARS = 80  # a longer run is data, and no one will ask for it by name
+# A longer word is data, and no one will ask for it by name.
+MAX_WORD_CHARACTERS = 80
 
-_STOP_WORDS = """
+# Words that say nothing about a query's subject, in English and then in French, German and Spanish.
+_STOP_WORD_LIST = """
 a about above actually after again ago ah all already also alright am an and another any anyone anything anyway are
 aren around as at back be because been before being below between both btw but by can cannot could couldn curious did
 didn do does doesn doing don done down during each earlier either else even ever every exactly few for forget forgot
@@ -28,58 +31,55 @@ wonder wondering would yeah yep yes yet you your
 au aux avec ce cette dans de des du elle en est et il je la le les mais ne nous ou par pas pour que quel quelle qui
 sur tu un une vous das dem den der ein eine ich ist mit nicht und von wie zu como con del el es las los para por una
 """
-_STOP = frozenset(_STOP_WORDS.split())
-_CJK_STOP = re.compile(
+_STOP_WORDS = frozenset(_STOP_WORD_LIST.split())
+_CHINESE_STOP_WORD = re.compile(
     "为什么|什么|怎么样|怎么|怎样|如何|哪个|哪里|哪些|多少|多久|是不是|有没有|请问|一下|一个|之前|刚才|现在|可以|我们|你们"
     "|这个|那个|记得|告诉|知道|谢谢|顺便|麻烦|继续|好的|然后|还是|提到|来着|时候|[的了吗呢吧啊呀是我你他她它这那哪谁和把被就也都]"
 )
-_TOKEN = re.compile(rf"([{CJK_RANGES}]+)|[^\W_{CJK_RANGES}]+(?:_{{1,2}}[^\W_{CJK_RANGES}]+)*+")
-_PIECE = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_CAMEL = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{1,40}?[a-z0-9][A-Z][A-Za-z0-9]{0,40}")
-_HUMP = re.compile(r"[a-z0-9][A-Z]")
-_WIDE_RUN = re.compile(f"[{CJK_RANGES}]+")
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_QUERY_TOKEN = re.compile(rf"(?P<cjk>[{CJK_RANGES}]+)|[^\W_{CJK_RANGES}]+(?:_{{1,2}}[^\W_{CJK_RANGES}]+)*+")
+_IDENTIFIER_BOUNDARY = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_CASE_NAME = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{1,40}?[a-z0-9][A-Z][A-Za-z0-9]{0,40}")
+_CASE_CHANGE = re.compile(r"[a-z0-9][A-Z]")
+_CJK_RUN = re.compile(f"[{CJK_RANGES}]+")
+# SQLite cannot take a NUL or half of a surrogate pair.
+_UNSTORABLE_CHARACTER = re.compile("[\0\ud800-\udfff]")
 
 
-def searchable(text: str) -> str:
-    """`text` as it is indexed: followed by the pieces of its camelCase names, which FTS5 would not split."""
-    if _HUMP.search(text):
-        text = " ".join([text, *map(_split, _CAMEL.findall(text))])
+def prepare_for_index(text: str) -> str:
+    """Return a text followed by the pieces of its camelCase names, with CJK characters as overlapping pairs."""
+    if _CASE_CHANGE.search(text):  # This quick test spares most texts the slower pattern.
+        text = " ".join([text, *map(_split_identifier, _CAMEL_CASE_NAME.findall(text))])
     if text.isascii():
         return text
-    return _WIDE_RUN.sub(lambda run: f" {' '.join(_pairs(run[0]))} ", _UNSTORABLE.sub(" ", text))
+    text = _UNSTORABLE_CHARACTER.sub(" ", text)
+    return _CJK_RUN.sub(lambda run: f" {' '.join(_character_pairs(run[0]))} ", text)
 
 
-def query_words(text: str) -> list[str]:
-    """The distinct words to search for. A name of several pieces is one phrase, and also comes piece by piece."""
-    words: list[str] = []
-    for token in _TOKEN.finditer(text):
-        if token[1]:
-            words += _wide_terms(token[1])
-        elif len(token[0]) <= WORD_CHARS:
-            pieces = _lowered(_split(token[0])).split()
-            words += [" ".join(pieces)] if len(pieces) > 1 else []
-            words += filter(_is_telling, pieces)
-    return list(dict.fromkeys(words))
+def extract_query_terms(text: str) -> list[str]:
+    """Return the distinct terms to search for. A name of several pieces comes as a phrase and piece by piece."""
+    terms: list[str] = []
+    for token in _QUERY_TOKEN.finditer(text):
+        if token["cjk"]:
+            terms += [pair for run in _CHINESE_STOP_WORD.split(token["cjk"]) if run for pair in _character_pairs(run)]
+        elif len(token[0]) <= MAX_WORD_CHARACTERS:
+            pieces = _lower(_split_identifier(token[0])).split()
+            if len(pieces) > 1:
+                terms.append(" ".join(pieces))
+            terms += [piece for piece in pieces if len(piece) > 1 and piece not in _STOP_WORDS]
+    return list(dict.fromkeys(terms))
 
 
 @functools.lru_cache(maxsize=8192)
-def _split(word: str) -> str:
-    return _PIECE.sub(" ", word)
+def _split_identifier(name: str) -> str:
+    return _IDENTIFIER_BOUNDARY.sub(" ", name)
 
 
-def _is_telling(word: str) -> bool:
-    return len(word) > 1 and word not in _STOP
+def _character_pairs(run: str) -> list[str]:
+    if len(run) == 1:
+        return [run]
+    return [run[offset : offset + 2] for offset in range(len(run) - 1)]
 
 
-def _wide_terms(run: str) -> list[str]:
-    return [pair for piece in _CJK_STOP.split(run) if piece for pair in _pairs(piece)]
-
-
-def _pairs(run: str) -> list[str]:
-    return [run[at : at + 2] for at in range(max(len(run) - 1, 1))]
-
-
-def _lowered(text: str) -> str:
-    """One letter in Unicode would otherwise become two, of which the second is not alphanumeric."""
+def _lower(text: str) -> str:
+    """Return a text in lower case. `str.lower` alone turns İ into two characters, of which the second is no letter."""
     return text.replace("İ", "i").lower()
