@@ -6,12 +6,12 @@ import pytest
 from onward.agent_logs import saved
 from tests.support.conversation import Conversation
 
-DIALECTS = ("chat", "responses", "messages", "gemini")
+APIS = ("chat", "responses", "messages", "gemini")
 HELLO = {"role": "user", "content": "Hello."}
 
 
-def conversation(dialect, steps=3):
-    return Conversation(dialect).user("Répare 构建.\u2028Now.").work(steps, result=5, say=5)
+def conversation(api, steps=3):
+    return Conversation(api).user("Répare 构建.\u2028Now.").work(steps, result=5, say=5)
 
 
 def items(body):
@@ -27,31 +27,31 @@ def lines(values):
 
 
 FORMS = {
-    "body": lambda dialect: json.dumps(conversation(dialect).body(), indent=2).encode(),
-    "array": lambda dialect: json.dumps(items(conversation(dialect).body())).encode(),
-    "lines": lambda dialect: lines(items(conversation(dialect).body())).encode(),
-    "log of calls": lambda dialect: lines(conversation(dialect, steps).body() for steps in range(4)).encode(),
-    "gzip": lambda dialect: gzip.compress(FORMS["lines"](dialect)),
-    "windows": lambda dialect: FORMS["lines"](dialect).decode().replace("\n", "\r\n\r\n").encode("utf-16"),
+    "body": lambda api: json.dumps(conversation(api).body(), indent=2).encode(),
+    "array": lambda api: json.dumps(items(conversation(api).body())).encode(),
+    "lines": lambda api: lines(items(conversation(api).body())).encode(),
+    "log of calls": lambda api: lines(conversation(api, steps).body() for steps in range(4)).encode(),
+    "gzip": lambda api: gzip.compress(FORMS["lines"](api)),
+    "windows": lambda api: FORMS["lines"](api).decode().replace("\n", "\r\n\r\n").encode("utf-16"),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_every_form_gives_the_calls_that_the_agent_made(tmp_path, dialect, form):
-    (tmp_path / "saved").write_bytes(FORMS[form](dialect))
-    read = saved.read_saved_conversation(tmp_path / "saved")
-    assert read.adapter.name == dialect
-    calls = [sent(call.history) for call in read.threads[0].calls]
-    assert calls == [items(conversation(dialect, steps).body()) for steps in range(4)]
+@pytest.mark.parametrize("api", APIS)
+def test_every_form_gives_the_calls_that_the_agent_made(tmp_path, api, form):
+    (tmp_path / "saved").write_bytes(FORMS[form](api))
+    log = saved.read_saved_conversation(tmp_path / "saved")
+    assert log.adapter.name == api
+    calls = [sent(call.history) for call in log.threads[0].calls]
+    assert calls == [items(conversation(api, steps).body()) for steps in range(4)]
 
 
 def test_a_last_reply_is_not_a_call_and_other_fields_are_dropped(tmp_path):
     body = Conversation().user("Hello.").assistant("Hi.").body(stream=True, notes="mine")
     (tmp_path / "saved").write_text(json.dumps(body))
-    read = saved.read_saved_conversation(tmp_path / "saved")
-    assert len(read.threads[0].calls) == 1
-    assert json.loads(read.first_body).keys() == {"model", "tools", "max_tokens", "messages"}
+    log = saved.read_saved_conversation(tmp_path / "saved")
+    assert len(log.threads[0].calls) == 1
+    assert json.loads(log.first_body).keys() == {"model", "tools", "max_tokens", "messages"}
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,12 @@ from onward.settings import load_settings
 from tests.support.samples import prose
 
 MODEL = "claude-sonnet-4-5"
+DEFAULT_DIRECTORIES = {"CLAUDE_CONFIG_DIR": "", "CODEX_HOME": "", "XDG_CONFIG_HOME": ""}
 
 
 def write(path, entries, end=b""):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(b"\xef\xbb\xbf" + b"".join(json.dumps(each).encode() + b"\r\n" for each in entries) + end)
+    path.write_bytes(b"\xef\xbb\xbf" + b"".join(json.dumps(value).encode() + b"\r\n" for value in entries) + end)
     return path
 
 
@@ -30,7 +31,7 @@ def histories(log):
         if node is None:
             return []
         blocks = node.item.get("content") or [node.item]
-        said = (each.get("text") or each.get("tool_use_id") or each.get("id") or each["type"] for each in blocks)
+        said = (block.get("text") or block.get("tool_use_id") or block.get("id") or block["type"] for block in blocks)
         return [*words(node.parent), "+".join(text.split()[-1] for text in said)]
 
     return [[" ".join(words(call.history)) for call in thread.calls] for thread in log.threads if thread.calls]
@@ -121,7 +122,7 @@ def test_codexs_rollout_with_usage_on_either_side_a_rollback_a_compaction_and_a_
     assert [call.usage.prompt for call in log.threads[0].calls] == [10, 20, 30, 0]
 
 
-def test_codexs_first_format(tmp_path):
+def test_codexs_first_format_is_still_read(tmp_path):
     entries = [{"id": "s", "timestamp": "2025-08-01T00:00:00Z"}, {"record_type": "state"}]
     log = agent_logs.read_log(write(tmp_path / "old.jsonl", [*entries, item("user", "task"), item("assistant", "ok")]))
     assert histories(log) == [["task"]]
@@ -145,7 +146,7 @@ def test_pis_log_keeps_the_tail_across_its_compaction(tmp_path, is_tree):
     ]
     if is_tree:
         entries = [
-            each | {"id": f"e{n}", "parentId": f"e{n - 1}" if n > 1 else None} for n, each in enumerate(entries, 1)
+            logged | {"id": f"e{n}", "parentId": f"e{n - 1}" if n > 1 else None} for n, logged in enumerate(entries, 1)
         ]
     log = agent_logs.read_log(write(tmp_path / "s.jsonl", [{"type": "session", "cwd": "/"}, *entries]))
     assert histories(log) == [["task", "task a+b a+b", "summary done more"]]
@@ -219,22 +220,23 @@ def test_a_log_too_long_for_the_planner_is_estimated_from_sizes_to_much_the_same
     monkeypatch.setattr("onward.replay.simulation.MAX_PLANNING_EFFORT", 0)
     estimated = costs(tmp_path, 90, context_window=150_000)
     assert (planned["ended_by_sizes"], estimated["ended_by_sizes"]) == (False, True)
-    rough, exact = estimated["costs"]["dollars"], planned["costs"]["dollars"]
+    rough = estimated["costs"]["dollars"]
+    exact = planned["costs"]["dollars"]
     assert rough["save"] == pytest.approx(exact["save"], rel=0.3)
     assert exact["fit"] <= rough["fit"] < rough["paid"]  # it tries no prune, and so claims the smaller saving
 
 
 async def test_the_newest_log_is_found_and_a_total_counts_a_copied_call_once(cli):
-    env, folder = {"CLAUDE_CONFIG_DIR": "", "CODEX_HOME": "", "XDG_CONFIG_HOME": ""}, cli.home / ".claude/projects/p"
-    assert "Found no log" in (await cli("replay", "--last", env=env)).err
+    folder = cli.home / ".claude/projects/p"
+    assert "Found no log" in (await cli("replay", "--last", env=DEFAULT_DIRECTORIES)).err
     day = 86_400
     logs = {"old": long_session(5, "o", time.time() - 9 * day), "first": long_session(2), "fork": long_session(3)}
     for age, (name, entries) in zip((9 * day, 2, 1, 0), [*logs.items(), ("empty", logs["fork"][:1])], strict=True):
         os.utime(write(folder / f"{name}.jsonl", entries), (time.time() - age,) * 2)
-    last = await cli("replay", "--last", env=env)
+    last = await cli("replay", "--last", env=DEFAULT_DIRECTORIES)
     assert "fork.jsonl" in last.out and "With --policy save" in last.out
-    total = (await cli("replay", "--days", 7, "--json", env=env)).json
-    assert [each["costs"]["calls"] for each in total["sessions"]] == [2, 1]
+    total = (await cli("replay", "--days", 7, "--json", env=DEFAULT_DIRECTORIES)).json
+    assert [session["costs"]["calls"] for session in total["sessions"]] == [2, 1]
 
 
 async def test_a_file_of_no_known_kind_gets_an_error_that_names_the_kinds(cli):
@@ -324,14 +326,14 @@ def test_pis_long_writes_its_own_calls_and_its_edits_of_the_context(tmp_path):
 
 
 async def test_a_total_leads_to_a_session_and_that_to_the_next_command(cli):
-    env, id = {"CLAUDE_CONFIG_DIR": "", "CODEX_HOME": "", "XDG_CONFIG_HOME": ""}, "0a1b2c3d-0000-4000-8000-000000000001"
-    entries = [each | {"cwd": "C:\\work\\parser"} for each in long_session(40)]
+    id = "0a1b2c3d-0000-4000-8000-000000000001"
+    entries = [logged | {"cwd": "C:\\work\\parser"} for logged in long_session(40)]
     write(cli.home / f".claude/projects/p/{id}.jsonl", entries)
-    total = (await cli("replay", "--days", 1, env=env)).out
+    total = (await cli("replay", "--days", 1, env=DEFAULT_DIRECTORIES)).out
     assert re.search(rf"claude-code +parser +{id} +40 .* -\d+%", total) and f"onward replay {id}" in total
-    one = (await cli("replay", id[:8], "--summary", "off", env=env)).out
-    assert "`fit`, the default" in one and one.endswith("Next: onward run --policy save claude\n")
-    assert "placeholder" not in one
+    details = (await cli("replay", id[:8], "--summary", "off", env=DEFAULT_DIRECTORIES)).out
+    assert "`fit`, the default" in details and details.endswith("Next: onward run --policy save claude\n")
+    assert "placeholder" not in details
 
 
 def test_placeholders_for_output_are_counted_and_a_growing_history_never_falls(tmp_path):

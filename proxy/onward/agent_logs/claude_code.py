@@ -1,4 +1,9 @@
-"""Claude Code's logs: a tree of entries, one for each block of a reply and for each result."""
+"""Reads Claude Code's logs.
+
+A log is a tree of entries, each of which names its parent. There is one entry for each block of a reply and one for
+each tool result, so several entries make up one message. A sub-agent's entries, which Claude Code calls a sidechain,
+are in a file of their own, in the parent's file, or echoed there as progress reports, depending on the release.
+"""
 
 from __future__ import annotations
 
@@ -9,29 +14,76 @@ from pathlib import Path
 from onward.adapters import MESSAGES
 from onward.adapters.usage import Usage, read_service_tier
 from onward.agent_logs.log import (
+    MAIN_THREAD_NAME,
     LoggedCall,
     LoggedThread,
     LogSource,
     MessageNode,
     SessionLog,
-    entries,
-    file_sources,
-    first_entries,
-    said,
-    seconds,
-    tokens,
+    make_message,
+    sources_from_files,
+    text_block,
 )
+from onward.agent_logs.parsing import get_tokens, parse_timestamp, read_entries, read_first_entries
 from onward.agents.detection import Purpose
 from onward.json_codec import JsonObject, dig, get_list, get_str, iter_strings
 from onward.launchers.base import LaunchEnv
 
-LONGEST_TOKEN = 12  # characters, on average over a reply: three times those of ordinary text
-BOOKKEEPING = ("summary", "file-history-snapshot", "queue-operation")  # of which a log may open with any number
+# This is three times the average of ordinary text. A reply with more has only a placeholder for its output count.
+MAX_CHARACTERS_PER_TOKEN = 12
+# A log may open with any number of entries of these types.
+BOOKKEEPING_TYPES = ("summary", "file-history-snapshot", "queue-operation")
+
+
+def is_log(path: Path, first_entries: list[JsonObject]) -> bool:
+    """Return whether a file is a log of Claude Code."""
+    return any("parentUuid" in entry or entry.get("type") in BOOKKEEPING_TYPES for entry in first_entries)
+
+
+def find_sources(env: LaunchEnv) -> list[LogSource]:
+    """Find the logs of Claude Code's sessions. A sub-agent's log is read with its parent's."""
+    directories = {
+        env.config_dir("CLAUDE_CONFIG_DIR", ".claude"),
+        env.config_dir("XDG_CONFIG_HOME", ".config") / "claude",
+    }
+    paths = (path for directory in directories for path in directory.glob("projects/*/*.jsonl"))
+    return sources_from_files((path for path in paths if not path.name.startswith("agent-")), read_session)
+
+
+def read_session(path: Path) -> SessionLog:
+    """Read a session's log, with those of its sub-agents."""
+    tree = _EntryTree()
+    threads = tree.read(path)
+    for sub_agent_path in _find_sub_agent_logs(path):
+        threads += _EntryTree().read(sub_agent_path)
+
+    known_call_ids = {call.id for thread in threads for call in thread.calls}
+    for echoed_tree in tree.echoed_sub_agents.values():
+        for thread in echoed_tree.threads:
+            if any(call.id not in known_call_ids for call in thread.calls):
+                threads.append(thread)
+    return SessionLog("claude-code", path, MESSAGES, threads, id=path.stem, project=tree.project)
+
+
+def _find_sub_agent_logs(path: Path) -> list[Path]:
+    session_id = path.stem
+    paths = list((path.parent / session_id / "subagents").rglob("*.jsonl"))
+    for sibling in path.parent.glob("agent-*.jsonl"):  # Older releases put them beside the session's log.
+        if sibling != path and get_str(read_first_entries(sibling), 0, "sessionId") == session_id:
+            paths.append(sibling)
+    return sorted(paths)
 
 
 @dataclass(slots=True)
-class _Place:
-    """Where an entry leaves its conversation. All the entries of a reply and of its results share one."""
+class _Position:
+    """Where an entry leaves its thread. All the entries of a reply and of its tool results share one position.
+
+    Attributes:
+        thread: The thread that the entry belongs to.
+        tip: The last message of the history after the entry.
+        reply: The reply that the entry is a part of or answers, if any.
+        call: The call that produced that reply.
+    """
 
     thread: LoggedThread
     tip: MessageNode | None = None
@@ -39,116 +91,141 @@ class _Place:
     call: LoggedCall | None = None
 
 
-def is_log(path: Path, first: list[JsonObject]) -> bool:
-    return any("parentUuid" in entry or entry.get("type") in BOOKKEEPING for entry in first)
+class _EntryTree:
+    """Builds threads from the entries of one file."""
 
-
-def sources(around: LaunchEnv) -> list[LogSource]:
-    folders = {
-        around.config_dir("CLAUDE_CONFIG_DIR", ".claude"),
-        around.config_dir("XDG_CONFIG_HOME", ".config") / "claude",
-    }
-    paths = (path for folder in folders for path in folder.glob("projects/*/*.jsonl"))
-    return file_sources((path for path in paths if not path.name.startswith("agent-")), read)
-
-
-def read(path: Path) -> SessionLog:
-    beside = (each for each in path.parent.glob("agent-*.jsonl") if each != path)  # where older releases put them
-    children = [each for each in beside if get_str(first_entries(each), 0, "sessionId") == path.stem]
-    children += (path.parent / path.stem / "subagents").rglob("*.jsonl")
-    tree = _Tree()
-    threads = [*tree.read(path), *(thread for file in sorted(children) for thread in _Tree().read(file))]
-    filed = {call.id for thread in threads for call in thread.calls}
-    echoed = (each for agent in tree.progress.values() for each in agent.threads)
-    threads += [each for each in echoed if any(call.id not in filed for call in each.calls)]
-    return SessionLog("claude-code", path, MESSAGES, threads, id=path.stem, project=tree.project)
-
-
-class _Tree:
     def __init__(self) -> None:
-        self._main = LoggedThread("main")
-        self._threads = {"": self._main}
-        self._places: dict[str, _Place] = {}  # by the id of an entry, a reply or a tool call
-        self._latest: dict[bool, _Place] = {}  # in the main conversation, and outside it
-        self.progress: defaultdict[str, _Tree] = defaultdict(_Tree)  # of each sub-agent that this file echoes
         self.project = ""
+        # By the agent's id, the tree of each sub-agent whose steps this file echoes.
+        self.echoed_sub_agents: defaultdict[str, _EntryTree] = defaultdict(_EntryTree)
+        self._main_thread = LoggedThread(MAIN_THREAD_NAME)
+        self._threads = {"": self._main_thread}
+        # Positions are listed by the id of an entry, of a reply and of a tool call.
+        self._positions: dict[str, _Position] = {}
+        # The latest position inside a sidechain (True) and outside one (False).
+        self._latest_by_sidechain: dict[bool, _Position] = {}
 
     @property
     def threads(self) -> list[LoggedThread]:
         return list(self._threads.values())
 
     def read(self, path: Path) -> list[LoggedThread]:
-        for entry in entries(path):
+        for entry in read_entries(path):
             self.project = self.project or get_str(entry, "cwd")
-            if dig(entry, "data", "type") == "agent_progress" and isinstance(
-                step := dig(entry, "data", "message"), dict
-            ):
-                agent = get_str(entry, "data", "agentId") or get_str(entry, "parentToolUseID") or "sub-agent"
-                self.progress[agent].echo(agent, {"timestamp": entry.get("timestamp")} | step)
-            if (uuid := get_str(entry, "uuid")) and uuid not in self._places:
-                is_side = bool(entry.get("isSidechain"))
-                self._places[uuid] = self._latest[is_side] = self._add(entry, self._parent(entry, is_side))
+            if dig(entry, "data", "type") == "agent_progress":
+                self._read_progress(entry)
+            entry_id = get_str(entry, "uuid")
+            if entry_id and entry_id not in self._positions:
+                is_sidechain = bool(entry.get("isSidechain"))
+                position = self._add_entry(entry, self._find_parent(entry, is_sidechain))
+                self._positions[entry_id] = position
+                self._latest_by_sidechain[is_sidechain] = position
         return self.threads
 
-    def echo(self, agent: str, step: JsonObject) -> None:
-        """Some releases copy a sub-agent's steps into its parent's log, in order and without their parents."""
-        start = _Place(self._threads.setdefault(agent, LoggedThread(agent, Purpose.SUB_AGENT)))
-        self._latest[True] = self._add(step, self._latest.get(True, start))
+    def _read_progress(self, entry: JsonObject) -> None:
+        echoed_entry = dig(entry, "data", "message")
+        if isinstance(echoed_entry, dict):
+            agent_id = get_str(entry, "data", "agentId") or get_str(entry, "parentToolUseID") or "sub-agent"
+            echoed_entry = {"timestamp": entry.get("timestamp")} | echoed_entry
+            self.echoed_sub_agents[agent_id].add_echoed_entry(agent_id, echoed_entry)
 
-    def _parent(self, entry: JsonObject, is_side: bool) -> _Place:
-        if parent := get_str(entry, "parentUuid"):
-            known = self._places.get(parent)
-            if known is None or (known.thread is not self._main) != is_side:  # its line was damaged or left out
-                known = self._latest.get(is_side)
-            if known:
-                return known
-        if continued := self._places.get(get_str(entry, "logicalParentUuid")):
-            return _Place(continued.thread)
-        name = get_str(entry, "agentId") or get_str(entry, "uuid") if is_side else ""
-        return _Place(self._threads.setdefault(name, LoggedThread(name, Purpose.SUB_AGENT)))
+    def add_echoed_entry(self, agent_id: str, entry: JsonObject) -> None:
+        """Add a sub-agent's entry from a progress report. Those come in order, but do not name their parents."""
+        parent = self._latest_by_sidechain.get(True) or self._start_of_thread(agent_id)
+        self._latest_by_sidechain[True] = self._add_entry(entry, parent)
 
-    def _add(self, entry: JsonObject, parent: _Place) -> _Place:
+    def _start_of_thread(self, name: str) -> _Position:
+        return _Position(self._threads.setdefault(name, LoggedThread(name, Purpose.SUB_AGENT)))
+
+    def _find_parent(self, entry: JsonObject, is_sidechain: bool) -> _Position:
+        if parent_id := get_str(entry, "parentUuid"):
+            parent = self._positions.get(parent_id)
+            if parent is None or (parent.thread is not self._main_thread) != is_sidechain:
+                # The parent's line was damaged or left out.
+                parent = self._latest_by_sidechain.get(is_sidechain)
+            if parent:
+                return parent
+        # After a compaction the history starts afresh, in the same thread.
+        if before_compaction := self._positions.get(get_str(entry, "logicalParentUuid")):
+            return _Position(before_compaction.thread)
+        if is_sidechain:
+            return self._start_of_thread(get_str(entry, "agentId") or get_str(entry, "uuid"))
+        return _Position(self._main_thread)
+
+    def _add_entry(self, entry: JsonObject, parent: _Position) -> _Position:
         content = dig(entry, "message", "content")
-        blocks = said(content)["content"] if isinstance(content, str) else list(get_list(entry, "message", "content"))
+        blocks = [text_block(content)] if isinstance(content, str) else list(get_list(content))
         if entry.get("type") == "assistant":
-            is_real = get_str(entry, "message", "model") != "<synthetic>" and not entry.get("isApiErrorMessage")
-            return self._reply(entry, blocks, parent) if is_real else parent
-        if (asked := self._places.get(get_str(blocks, 0, "tool_use_id"))) and asked.tip:
-            if asked.tip is asked.reply:
-                asked.tip = MessageNode(asked.reply, {"role": "user", "content": []})
-            asked.tip.item["content"] += blocks
-            return asked
-        parent.thread.compactions += bool(entry.get("isCompactSummary"))
+            is_made_up = get_str(entry, "message", "model") == "<synthetic>" or entry.get("isApiErrorMessage")
+            return parent if is_made_up else self._add_reply_blocks(entry, blocks, parent)
+
+        caller = self._positions.get(get_str(blocks, 0, "tool_use_id"))
+        if caller and caller.tip:
+            if caller.tip is caller.reply:  # This is the first result, and the others will join its message.
+                caller.tip = MessageNode(caller.reply, make_message("user", []))
+            caller.tip.item["content"] += blocks
+            return caller
+
+        if entry.get("isCompactSummary"):
+            parent.thread.compactions += 1
         if entry.get("type") != "user":
-            texts = [get_str(each, "content") for each in get_list(entry, "rendered")]
-            texts = texts or [get_str(entry, "attachment", "prompt")]  # typed while it worked
-            blocks = [{"type": "text", "text": text} for text in texts if text]
+            blocks = _harness_blocks(entry)
+        if not blocks:
+            return parent
         role = "system" if entry.get("renderedRole") == "system" else "user"
-        return _Place(parent.thread, MessageNode(parent.tip, {"role": role, "content": blocks})) if blocks else parent
+        return _Position(parent.thread, MessageNode(parent.tip, make_message(role, blocks)))
 
-    def _reply(self, entry: JsonObject, blocks: list[JsonObject], parent: _Place) -> _Place:
-        name = get_str(entry, "message", "id") or get_str(entry, "uuid")
-        if (place := self._places.get(name)) is None or not (place.reply and place.call):
-            call = LoggedCall(name, seconds(entry.get("timestamp")), get_str(entry, "message", "model"), parent.tip)
-            reply = MessageNode(parent.tip, {"role": "assistant", "content": []})
-            place = self._places[name] = _Place(parent.thread, reply, reply, call)
-            parent.thread.calls.append(call)
-        assert place.reply and place.call
-        place.reply.item["content"] += blocks
-        self._places.update((get_str(block, "id"), place) for block in blocks if get_str(block, "id"))
-        usage = _usage(dig(entry, "message", "usage"))
-        if usage.output >= place.call.usage.output:  # it grows as it streams
-            place.call.usage = usage
-        written = ([dig(each, "text"), dig(each, "input")] for each in place.reply.item["content"])
-        characters = sum(len(text) for each in written for text in iter_strings(each))
-        place.call.has_placeholder_usage = bool(usage.prompt) and characters > LONGEST_TOKEN * (
-            place.call.usage.output + 1
-        )
-        return place
+    def _add_reply_blocks(self, entry: JsonObject, blocks: list[JsonObject], parent: _Position) -> _Position:
+        reply_id = get_str(entry, "message", "id") or get_str(entry, "uuid")
+        position = self._positions.get(reply_id)
+        if position is None or position.reply is None:
+            position = self._start_reply(reply_id, entry, parent)
+        reply = position.reply
+        call = position.call
+        assert reply and call
+
+        reply.item["content"] += blocks
+        for block in blocks:
+            if tool_call_id := get_str(block, "id"):
+                self._positions[tool_call_id] = position
+        usage = _read_usage(dig(entry, "message", "usage"))
+        if usage.output >= call.usage.output:  # The output count grows as the reply streams.
+            call.usage = usage
+        plausible_characters = MAX_CHARACTERS_PER_TOKEN * (call.usage.output + 1)
+        call.has_placeholder_usage = bool(usage.prompt) and _count_characters(reply) > plausible_characters
+        return position
+
+    def _start_reply(self, reply_id: str, entry: JsonObject, parent: _Position) -> _Position:
+        at = parse_timestamp(entry.get("timestamp"))
+        call = LoggedCall(reply_id, at, get_str(entry, "message", "model"), parent.tip)
+        parent.thread.calls.append(call)
+        reply = MessageNode(parent.tip, make_message("assistant", []))
+        position = _Position(parent.thread, tip=reply, reply=reply, call=call)
+        self._positions[reply_id] = position
+        return position
 
 
-def _usage(usage: object) -> Usage:
-    read, written = tokens(usage, "cache_read_input_tokens"), tokens(usage, "cache_creation_input_tokens")
-    for_an_hour = tokens(usage, "cache_creation", "ephemeral_1h_input_tokens")
-    prompt = tokens(usage, "input_tokens") + read + written
-    return Usage(prompt, read, tokens(usage, "output_tokens"), written, for_an_hour, tier=read_service_tier(usage))
+def _harness_blocks(entry: JsonObject) -> list[JsonObject]:
+    """Return what a harness's entry sent to the model: its rendered text, or what the user typed during a turn."""
+    texts = [get_str(block, "content") for block in get_list(entry, "rendered")]
+    if not texts:
+        texts = [get_str(entry, "attachment", "prompt")]
+    return [text_block(text) for text in texts if text]
+
+
+def _count_characters(reply: MessageNode) -> int:
+    written = [[dig(block, "text"), dig(block, "input")] for block in reply.item["content"]]
+    return sum(map(len, iter_strings(written)))
+
+
+def _read_usage(usage: object) -> Usage:
+    cache_reads = get_tokens(usage, "cache_read_input_tokens")
+    cache_writes = get_tokens(usage, "cache_creation_input_tokens")
+    return Usage(
+        prompt=get_tokens(usage, "input_tokens") + cache_reads + cache_writes,
+        cached=cache_reads,
+        output=get_tokens(usage, "output_tokens"),
+        written=cache_writes,
+        written_long=get_tokens(usage, "cache_creation", "ephemeral_1h_input_tokens"),
+        tier=read_service_tier(usage),
+    )

@@ -1,107 +1,137 @@
-"""A session as every agent's log is read: conversations, whose calls point into a tree of messages."""
+"""The common form that every agent's log is read into.
+
+A session has threads, and a thread has calls. Successive calls share nearly all of their history, so messages are kept
+in a tree, and each call points to the last message that it sent.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 from onward.adapters.base import Adapter
 from onward.adapters.usage import Usage
 from onward.agents.detection import Purpose
-from onward.files import read_text_lenient
 from onward.json_codec import JsonObject
 
-OPENING_BYTES = 1 << 20  # in which a log shows whose it is, even after a first line that holds a system prompt
-MOST_TOKENS, LATEST = 10**9, 2**32  # a larger count or time is damage
+MAIN_THREAD_NAME = "main"
 
 
 class MessageNode:
-    """A message in a wire format. With those above it, it is a history; a rewind or a fork is a second child."""
+    """A message in a tree of messages. The path from the root to a node is a history.
+
+    A rewind or a fork gives a node a second child.
+
+    Attributes:
+        parent: The message before this one, or None for the first.
+        item: The message, in the wire format of the log's adapter.
+        depth: The number of messages before this one.
+    """
 
     __slots__ = ("depth", "item", "parent")
 
     def __init__(self, parent: MessageNode | None, item: JsonObject) -> None:
-        self.parent, self.item = parent, item
+        self.parent = parent
+        self.item = item
         self.depth: int = parent.depth + 1 if parent else 0
 
 
 @dataclass(slots=True)
 class LoggedCall:
-    id: str  # the same in every log that a fork or a resumed session copied it to
+    """One call that an agent made to its model.
+
+    Attributes:
+        id: An id that is the same in every log that a fork or a resumed session copied the call to.
+        at: The time of the call in seconds since the epoch, or 0 if it is unknown.
+        model: The model that was called.
+        history: The last message that the call sent, or None if the log does not have its messages.
+        usage: The tokens that the provider reported, or all zero if the log has none.
+        has_placeholder_usage: Whether the output count is only the placeholder that a stream opens with.
+    """
+
+    id: str
     at: float
     model: str
     history: MessageNode | None
-    usage: Usage = field(default_factory=Usage)  # all zero if the log has none
-    has_placeholder_usage: bool = False  # its output count is the one that a stream opens with
+    usage: Usage = field(default_factory=Usage)
+    has_placeholder_usage: bool = False
 
 
 @dataclass(slots=True)
 class LoggedThread:
+    """The calls of one thread, in order, and the number of `compactions` that the agent itself made in it."""
+
     name: str
     purpose: Purpose = Purpose.MAIN
     calls: list[LoggedCall] = field(default_factory=list)
-    compactions: int = 0  # by the agent itself
+    compactions: int = 0
 
     @property
     def peak_prompt_tokens(self) -> int:
+        """The size of the thread's largest prompt. The thread must have a call."""
         return max(call.usage.prompt for call in self.calls)
 
 
 @dataclass(slots=True)
 class SessionLog:
-    agent: str  # the name of its profile
+    """One session, as an agent logged it or a user saved it.
+
+    Attributes:
+        agent: The name of the agent's profile, or empty for a saved conversation.
+        path: The file that was read.
+        adapter: The API in whose wire format the messages are.
+        threads: The session's threads, with the main thread first.
+        first_body: The first request of a saved conversation, which has a system prompt and tools but no usage.
+        id: The agent's own id for the session.
+        project: The directory that the agent ran in.
+        lacks_history: Whether the session continues another whose log is gone.
+    """
+
+    agent: str
     path: Path
-    adapter: Adapter  # of its nodes
+    adapter: Adapter
     threads: list[LoggedThread]
-    first_body: bytes = b""  # of a saved conversation, which has its system prompt and tools but no usage
-    id: str = ""  # the agent's own, of the session
-    project: str = ""  # the folder that it ran in
-    lacks_history: bool = False  # it continues a session whose log is gone
+    first_body: bytes = b""
+    id: str = ""
+    project: str = ""
+    lacks_history: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class LogSource:
+    """A session's log that was found on the disk, and has not been read yet.
+
+    Attributes:
+        path: The file or the database that holds the log.
+        changed_at: When the log last changed, in seconds since the epoch.
+        read: Reads the log.
+        name: A name that contains the session's id.
+    """
+
     path: Path
     changed_at: float
     read: Callable[[], SessionLog]
-    name: str  # holds the session's id
+    name: str
 
 
-def file_sources(paths: Iterable[Path], read: Callable[[Path], SessionLog]) -> list[LogSource]:
-    return [LogSource(path, path.stat().st_mtime, partial(read, path), path.stem) for path in paths if path.is_file()]
+def sources_from_files(paths: Iterable[Path], read_session: Callable[[Path], SessionLog]) -> list[LogSource]:
+    """Return a source for each file that holds one session."""
+    files = (path for path in paths if path.is_file())
+    return [LogSource(path, path.stat().st_mtime, partial(read_session, path), path.stem) for path in files]
 
 
-def entries(path: Path, most_bytes: int = -1) -> Iterator[JsonObject]:
-    """Its lines that are JSON objects. An agent that is running, or was killed, leaves one cut off."""
-    for line in read_text_lenient(path, most_bytes).split("\n"):
-        with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(entry := json.loads(line, strict=False), dict):
-                yield entry
+def text_block(text: str) -> JsonObject:
+    """Return a text block in the format of Anthropic's Messages API."""
+    return {"type": "text", "text": text}
 
 
-def first_entries(path: Path) -> list[JsonObject]:
-    """A first message with images may be longer than the opening."""
-    return list(entries(path, OPENING_BYTES)) or list(entries(path, 32 * OPENING_BYTES))
+def make_message(role: str, blocks: list[JsonObject]) -> JsonObject:
+    """Return a message in the format of Anthropic's Messages API."""
+    return {"role": role, "content": blocks}
 
 
-def seconds(stamp: object) -> float:
-    """From ISO 8601 or milliseconds; 0 from anything else."""
-    with contextlib.suppress(ValueError, OverflowError, OSError):
-        at = stamp / 1000 if isinstance(stamp, int | float) else datetime.fromisoformat(str(stamp)).timestamp()
-        return at if 0 < at < LATEST else 0
-    return 0
-
-
-def tokens(value: object, *path: str) -> int:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if type(value) is int and 0 < value < MOST_TOKENS else 0
-
-
-def said(text: str, role: str = "user") -> JsonObject:
-    return {"role": role, "content": [{"type": "text", "text": text}]}
+def user_text_message(text: str) -> JsonObject:
+    """Return a user message with one text, in the format of Anthropic's Messages API."""
+    return make_message("user", [text_block(text)])

@@ -1,161 +1,217 @@
-"""opencode's sessions: in its database, in the files of its earlier releases, or as `opencode export` prints one."""
+"""Reads opencode's sessions: from its database, from the files of its earlier releases, or from `opencode export`.
+
+All three hold the same records: a message's `info`, and its list of parts. One assistant message holds a whole turn,
+which may be several calls with their tool results. The messages are converted to Anthropic's Messages format.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onward.adapters import MESSAGES
 from onward.adapters.usage import Usage
 from onward.agent_logs.log import (
+    MAIN_THREAD_NAME,
     LoggedCall,
     LoggedThread,
     LogSource,
     MessageNode,
     SessionLog,
-    file_sources,
-    said,
-    seconds,
-    tokens,
+    make_message,
+    sources_from_files,
+    text_block,
+    user_text_message,
 )
+from onward.agent_logs.parsing import get_tokens, parse_timestamp
 from onward.agents.detection import Purpose
 from onward.files import read_text_lenient
-from onward.json_codec import JsonObject, dig, get_list, get_str
+from onward.json_codec import JsonObject, dig, get_list, get_str, try_decode_json
 from onward.launchers.base import LaunchEnv
 
-Stored = tuple[Any, list[Any]]  # a message, and its parts
-_EXPORT = re.compile(r'[^{]{0,200}\{\s*"info":\s*\{')  # it may begin with a line for the terminal
-ASKED = "What did we do so far?"  # stands before its summary
+SQLITE_HEADER = "SQLite format 3"
+# So much at the start of a file is enough to recognise a database or an export.
+OPENING_BYTES = 400
+# opencode puts this user message in front of its own summary.
+SUMMARY_QUESTION = "What did we do so far?"
+
+# An export may begin with a line that was meant for the terminal.
+_EXPORT_OPENING = re.compile(r'[^{]{0,200}\{\s*"info":\s*\{')
 
 
-def _is_database(path: Path) -> bool:
-    return read_text_lenient(path, 16).startswith("SQLite format 3")
+class _StoredMessage(NamedTuple):
+    """One of opencode's messages. Any of its values may be damaged."""
+
+    info: Any
+    parts: list[Any]
 
 
-def _is_stored_session(path: Path) -> bool:
-    return path.name.startswith("ses_") and "session" in (folder.name for folder in path.absolute().parents[:2])
+def is_log(path: Path, first_entries: list[JsonObject]) -> bool:
+    """Return whether a file is opencode's database, one of its session files, or an export."""
+    opening = read_text_lenient(path, OPENING_BYTES)
+    return opening.startswith(SQLITE_HEADER) or _is_session_file(path) or bool(_EXPORT_OPENING.match(opening))
 
 
-def is_log(path: Path, first: list[JsonObject]) -> bool:
-    return _is_database(path) or _is_stored_session(path) or bool(_EXPORT.match(read_text_lenient(path, 400)))
-
-
-def sources(around: LaunchEnv) -> list[LogSource]:
-    folder, found = around.config_dir("XDG_DATA_HOME", ".local/share") / "opencode", []
-    for path in folder.glob("opencode*.db"):
+def find_sources(env: LaunchEnv) -> list[LogSource]:
+    """Find opencode's sessions. A sub-agent's session is read with its parent."""
+    directory = env.config_dir("XDG_DATA_HOME", ".local/share") / "opencode"
+    sources = []
+    for path in directory.glob("opencode*.db"):
         with contextlib.suppress(ValueError):
-            found += _database_sources(path)
-    files = (path for path in folder.glob("storage/session/*/ses_*.json") if not get_str(_json(path), "parentID"))
-    return found or file_sources(files, read)  # the database has taken in the files
+            sources += _database_sources(path)
+    if sources:  # A database has taken in the sessions of any older files.
+        return sources
+    paths = directory.glob("storage/session/*/ses_*.json")
+    return sources_from_files((path for path in paths if not get_str(_read_object(path), "parentID")), read_session)
 
 
-def read(path: Path) -> SessionLog:
-    """Of a database, the newest session."""
-    if _is_database(path):
-        newest = _database_sources(path)[:1]
-        return newest[0].read() if newest else SessionLog("opencode", path, MESSAGES, [])
-    if exported := get_list(_json(path), "messages"):
-        return _log(path, {"": [(dig(each, "info"), get_list(each, "parts")) for each in exported]})
-    if not _is_stored_session(path):
+def read_session(path: Path) -> SessionLog:
+    """Read a session file or an export, or the newest session of a database."""
+    if read_text_lenient(path, OPENING_BYTES).startswith(SQLITE_HEADER):
+        sources = _database_sources(path)
+        return sources[0].read() if sources else SessionLog("opencode", path, MESSAGES, [])
+    if exported := get_list(_read_object(path), "messages"):
+        messages = [_StoredMessage(dig(message, "info"), get_list(message, "parts")) for message in exported]
+        return _build_log(path, {"": messages})
+    if not _is_session_file(path):
         raise ValueError("it opens as an export of opencode does, but is cut off or holds no messages")
+    return _read_from_files(path)
+
+
+def _is_session_file(path: Path) -> bool:
+    """Return whether a path has the form storage/session/PROJECT/ses_ID.json."""
+    parent_names = [directory.name for directory in path.absolute().parents[:2]]
+    return path.name.startswith("ses_") and "session" in parent_names
+
+
+def _read_object(path: Path) -> Any:
+    """Return the JSON object in a file, ignoring any text before it, or None."""
+    try:
+        text = read_text_lenient(path)
+    except ValueError:
+        return None
+    return try_decode_json("{" + text.partition("{")[2])
+
+
+def _read_from_files(path: Path) -> SessionLog:
     storage = path.absolute().parents[2]
-    children = [each.stem for each in path.parent.glob("ses_*.json") if get_str(_json(each), "parentID") == path.stem]
-    return _log(path, {name: _from_files(storage, name) for name in (path.stem, *children)})
+    siblings = path.parent.glob("ses_*.json")
+    child_ids = [sibling.stem for sibling in siblings if get_str(_read_object(sibling), "parentID") == path.stem]
+    sessions: dict[str, list[_StoredMessage]] = {}
+    for session_id in (path.stem, *child_ids):
+        sessions[session_id] = []
+        for message_path in sorted((storage / "message" / session_id).glob("*.json")):
+            part_paths = sorted((storage / "part" / message_path.stem).glob("*.json"))
+            parts = [_read_object(part_path) for part_path in part_paths]
+            sessions[session_id].append(_StoredMessage(_read_object(message_path), parts))
+    return _build_log(path, sessions)
 
 
-def _parsed(text: Any) -> Any:
-    with contextlib.suppress(ValueError, TypeError, RecursionError):
-        return json.loads(text)
-
-
-def _json(path: Path) -> Any:
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads("{" + read_text_lenient(path).partition("{")[2])
-
-
-def _from_files(storage: Path, session: str) -> Iterator[Stored]:
-    for file in sorted((storage / "message" / session).glob("*.json")):
-        yield _json(file), [_json(part) for part in sorted((storage / "part" / file.stem).glob("*.json"))]
-
-
-def _rows(path: Path, query: str, *values: str) -> list[Any]:
+def _query(path: Path, statement: str, *parameters: str) -> list[Any]:
     try:
         with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
-            return database.execute(query, values).fetchall()
+            return database.execute(statement, parameters).fetchall()
     except sqlite3.Error as error:
         raise ValueError(f"it is a database, but not one of opencode's that can be read ({error})") from None
 
 
 def _database_sources(path: Path) -> list[LogSource]:
-    rows = _rows(path, "SELECT id, time_updated FROM session WHERE parent_id IS NULL ORDER BY time_updated DESC")
-    return [LogSource(path, seconds(at), partial(_from_database, path, session), session) for session, at in rows]
-
-
-def _from_database(path: Path, session: str) -> SessionLog:
-    sessions: dict[str, Iterable[Stored]] = {}
-    for name in (session, *(row[0] for row in _rows(path, "SELECT id FROM session WHERE parent_id = ?", session))):
-        parts = defaultdict(list)
-        for message, data in _rows(path, "SELECT message_id, data FROM part WHERE session_id = ? ORDER BY id", name):
-            parts[message].append(_parsed(data))
-        rows = _rows(path, "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id", name)
-        sessions[name] = [(_parsed(data), parts[message]) for message, data in rows]
-    return _log(path, sessions)
-
-
-def _log(path: Path, sessions: dict[str, Iterable[Stored]]) -> SessionLog:
-    threads = [
-        LoggedThread(name, Purpose.SUB_AGENT) if number else LoggedThread("main")
-        for number, name in enumerate(sessions)
+    rows = _query(path, "SELECT id, time_updated FROM session WHERE parent_id IS NULL ORDER BY time_updated DESC")
+    return [
+        LogSource(path, parse_timestamp(updated_at), partial(_read_from_database, path, session_id), session_id)
+        for session_id, updated_at in rows
     ]
-    session, project = next(iter(sessions)), ""
-    for thread, stored in zip(threads, sessions.values(), strict=True):
+
+
+def _read_from_database(path: Path, session_id: str) -> SessionLog:
+    child_ids = [child_id for (child_id,) in _query(path, "SELECT id FROM session WHERE parent_id = ?", session_id)]
+    return _build_log(path, {name: _query_messages(path, name) for name in (session_id, *child_ids)})
+
+
+def _query_messages(path: Path, session_id: str) -> list[_StoredMessage]:
+    parts_by_message = defaultdict(list)
+    part_rows = _query(path, "SELECT message_id, data FROM part WHERE session_id = ? ORDER BY id", session_id)
+    for message_id, data in part_rows:
+        parts_by_message[message_id].append(_decode_column(data))
+    rows = _query(path, "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id", session_id)
+    return [_StoredMessage(_decode_column(data), parts_by_message[message_id]) for message_id, data in rows]
+
+
+def _decode_column(value: object) -> Any:
+    return try_decode_json(value) if isinstance(value, str | bytes) else None
+
+
+def _build_log(path: Path, sessions: dict[str, list[_StoredMessage]]) -> SessionLog:
+    """Build a log from opencode's sessions by id. The first is the main thread, and the others are its sub-agents."""
+    log = SessionLog("opencode", path, MESSAGES, [], id=next(iter(sessions)))
+    for session_id, messages in sessions.items():
+        thread = LoggedThread(session_id, Purpose.SUB_AGENT) if log.threads else LoggedThread(MAIN_THREAD_NAME)
+        log.threads.append(thread)
         tip = None
-        for info, parts in stored:
-            session, project = session or get_str(info, "sessionID"), project or get_str(info, "path", "cwd")
-            tip = _reply(thread, tip, info, parts) if dig(info, "role") == "assistant" else _request(tip, parts)
-    return SessionLog("opencode", path, MESSAGES, threads, id=session, project=project)
+        for message in messages:
+            log.id = log.id or get_str(message.info, "sessionID")
+            log.project = log.project or get_str(message.info, "path", "cwd")
+            if dig(message.info, "role") == "assistant":
+                tip = _add_assistant_turn(thread, tip, message)
+            elif blocks := _text_blocks(message.parts):
+                tip = MessageNode(tip, make_message("user", blocks))
+    return log
 
 
-def _texts(parts: list[Any]) -> list[JsonObject]:
-    sent = (part for part in parts if dig(part, "type") == "text" and not dig(part, "ignored"))
-    return [{"type": "text", "text": text} for part in sent if (text := get_str(part, "text"))]
+def _add_assistant_turn(thread: LoggedThread, tip: MessageNode | None, message: _StoredMessage) -> MessageNode | None:
+    """Add a call for each step of an assistant message, and return the history's last message after them."""
+    at = parse_timestamp(dig(message.info, "time", "created"))
+    for step in _split_into_steps(message.parts):
+        usage = _read_usage(step, message.info)
+        thread.calls.append(LoggedCall(f"{at} {usage}", at, get_str(message.info, "modelID"), tip, usage))
+        tool_parts = [part for part in step if dig(part, "type") == "tool"]
+        if blocks := [*_text_blocks(step), *map(_tool_use_block, tool_parts)]:
+            tip = MessageNode(tip, make_message("assistant", blocks))
+        if tool_parts:
+            tip = MessageNode(tip, make_message("user", [_tool_result_block(part) for part in tool_parts]))
+
+    summary_blocks = _text_blocks(message.parts) if dig(message.info, "summary") is True else []
+    if not summary_blocks:
+        return tip
+    thread.compactions += 1
+    question = MessageNode(None, user_text_message(SUMMARY_QUESTION))
+    return MessageNode(question, make_message("assistant", summary_blocks))
 
 
-def _request(tip: MessageNode | None, parts: list[Any]) -> MessageNode | None:
-    return MessageNode(tip, {"role": "user", "content": texts}) if (texts := _texts(parts)) else tip
-
-
-def _reply(thread: LoggedThread, tip: MessageNode | None, info: Any, parts: list[Any]) -> MessageNode | None:
-    """One message holds each of its steps in turn: a call to the model, with the results of its tools."""
-    steps: list[list[Any]] = [[]]
+def _split_into_steps(parts: list[Any]) -> list[list[Any]]:
+    steps: list[list[Any]] = []
     for part in parts:
-        steps += [[]] if dig(part, "type") == "step-start" and steps[-1] else []
+        if not steps or dig(part, "type") == "step-start":
+            steps.append([])
         steps[-1].append(part)
-    for step in filter(None, steps):
-        counted = next((dig(part, "tokens") for part in step if dig(part, "tokens")), dig(info, "tokens"))
-        read, written = tokens(counted, "cache", "read"), tokens(counted, "cache", "write")
-        output = tokens(counted, "output") + tokens(counted, "reasoning")
-        usage = Usage(tokens(counted, "input") + read + written, read, output, written)
-        at = seconds(dig(info, "time", "created"))
-        thread.calls.append(LoggedCall(f"{at} {usage}", at, get_str(info, "modelID"), tip, usage))
-        tools = [part for part in step if dig(part, "type") == "tool"]
-        if content := [*_texts(step), *map(_tool_use, tools)]:
-            tip = MessageNode(tip, {"role": "assistant", "content": content})
-        tip = MessageNode(tip, {"role": "user", "content": [*map(_tool_result, tools)]}) if tools else tip
-    if dig(info, "summary") is True and _texts(parts):
-        thread.compactions += 1
-        return MessageNode(MessageNode(None, said(ASKED)), {"role": "assistant", "content": _texts(parts)})
-    return tip
+    return steps
 
 
-def _tool_use(part: JsonObject) -> JsonObject:
+def _read_usage(step: list[Any], message_info: Any) -> Usage:
+    """Return a step's own usage, or else that of its whole message."""
+    step_counts = (dig(part, "tokens") for part in step)
+    counts = next(filter(None, step_counts), dig(message_info, "tokens"))
+    cache_reads = get_tokens(counts, "cache", "read")
+    cache_writes = get_tokens(counts, "cache", "write")
+    return Usage(
+        prompt=get_tokens(counts, "input") + cache_reads + cache_writes,
+        cached=cache_reads,
+        output=get_tokens(counts, "output") + get_tokens(counts, "reasoning"),
+        written=cache_writes,
+    )
+
+
+def _text_blocks(parts: list[Any]) -> list[JsonObject]:
+    texts = (get_str(part, "text") for part in parts if dig(part, "type") == "text" and not dig(part, "ignored"))
+    return [text_block(text) for text in texts if text]
+
+
+def _tool_use_block(part: JsonObject) -> JsonObject:
     return {
         "type": "tool_use",
         "id": part.get("callID"),
@@ -164,7 +220,7 @@ def _tool_use(part: JsonObject) -> JsonObject:
     }
 
 
-def _tool_result(part: JsonObject) -> JsonObject:
+def _tool_result_block(part: JsonObject) -> JsonObject:
     error = get_str(part, "state", "error")
     content = error or get_str(part, "state", "output")
     return {"type": "tool_result", "tool_use_id": part.get("callID"), "content": content, "is_error": bool(error)}
