@@ -5,7 +5,7 @@ import socket
 import aiohttp
 
 from onward.core.records import SessionIdentity
-from onward.inspector.event_stream import Reader
+from onward.inspector.event_stream import EventPoller
 from onward.store.models import Event, EventKind, PendingWrites, encode_record
 from tests.inspector.own_site import ADMIN, TOKEN
 
@@ -46,7 +46,7 @@ async def test_a_stream_resumes_where_it_broke_off_and_can_keep_to_one_session(s
 async def test_an_event_that_is_committed_out_of_order_is_given_once(site):
     store, identity = site.server.engine.store, SessionIdentity("scope", "work")
     await store.write_batch({identity: PendingWrites()})
-    reader, polls = Reader(store, 0, None), []
+    reader, polls = EventPoller(store, 0, None), []
     for number in (2, 1, 3):
         row = (number, identity.key, "call", encode_record(Event(EventKind.CALL, 0)))
         await store.write([("INSERT INTO onward_events VALUES (?, ?, ?, ?)", [row])])

@@ -167,3 +167,16 @@ async def test_a_call_that_a_crash_cut_off_is_no_longer_under_way(onward, start_
 
 def test_a_process_on_another_machine_is_gone_once_it_has_been_silent():
     assert [is_process_gone("1 ab elsewhere", time.time() - age) for age in (5, 60)] == [False, True]
+
+
+async def test_a_search_gives_runs_of_calls_with_the_places_of_the_first(site):
+    talk = started()
+    await site.call("work", talk)
+    for _ in range(2):
+        await site.call("work", talk.step(f"Note that {FACT}."))
+    result = await site.get(f"sessions/work/search?q={quote(FACT)}")
+    assert result.keys() == {"spans", "unknown_prompts", "records"}
+    absent, in_view = result["spans"]
+    assert absent == {"state": "absent", "first": 1, "last": 1, "places": []}
+    assert (in_view["state"], in_view["first"], in_view["last"]) == ("in", 2, 3)
+    assert [(place["match"], place["treatment"]) for place in in_view["places"]] == [(FACT, "kept")]

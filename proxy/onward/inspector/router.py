@@ -1,7 +1,11 @@
-"""Onward's own routes under /onward/, apart from health: their table, their errors and their headers."""
+"""The ASGI application for the routes under /onward/, apart from the health probes.
+
+It identifies the caller of each request, routes the request, turns errors into JSON, and adds the security headers.
+"""
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from starlette.datastructures import MutableHeaders
@@ -12,14 +16,23 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
+from onward.costs.report import CostReporter
+from onward.engine.engine import Engine
 from onward.errors import StoreError
-from onward.inspector.access import Caller
-from onward.inspector.page import assemble
-from onward.inspector.session_routes import json_response
+from onward.inspector.access import get_caller, identify_caller
+from onward.inspector.event_stream import EventStreamRoute
+from onward.inspector.page import build_page
+from onward.inspector.responses import ErrorResponse, json_response
+from onward.inspector.session_routes import SessionRoutes
+from onward.inspector.view_routes import ViewRoutes
 from onward.store.queries.paging import BadCursorError
 from onward.store.session_commands import AmbiguousSessionError
 
-HEADERS = {
+# Takes a scraper's Accept header, and returns the metrics and their content type.
+MetricsRenderer = Callable[[str], Awaitable[tuple[bytes, str]]]
+
+# These keep a response from being cached, framed, sniffed or read by another site.
+SECURITY_HEADERS = {
     "cache-control": "no-store",
     "content-security-policy": "default-src 'none'; frame-ancestors 'none'",
     "cross-origin-opener-policy": "same-origin",
@@ -27,68 +40,91 @@ HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
+_EXPECTED_ERRORS = (HTTPException, BadCursorError, AmbiguousSessionError, StoreError, ClientDisconnect)
 
 
-class OwnRoutes:
+class InspectorApp:
+    """Serves the inspector's page, the JSON API, the event stream and the metrics."""
+
     def __init__(
         self,
-        identify: Callable[[Scope], Caller],
-        routes: list[Route],
-        feed: Callable[[Request], Awaitable[Response]],
-        metrics: Callable[[str], Awaitable[tuple[bytes, str]]],
+        engine: Engine,
+        admin_token: str,
+        costs: CostReporter,
+        draining: asyncio.Event,
+        render_metrics: MetricsRenderer,
     ) -> None:
-        self._identify, self._exposition, self._page = identify, metrics, assemble()
+        self._engine = engine
+        self._admin_token = admin_token
+        self._render_metrics = render_metrics
+        self._page = build_page()
         routes = [
-            Route("/onward", self._to_inspector),
-            Route("/onward/", self._inspector),
-            Route("/onward/metrics", self._metrics),
-            Route("/onward/events", feed),
-            *routes,
+            Route("/onward", self._redirect_to_page),
+            Route("/onward/", self._get_page),
+            Route("/onward/metrics", self._get_metrics),
+            *EventStreamRoute(engine.store, engine.journal, draining).routes(),
+            *SessionRoutes(engine, costs).routes(),
+            *ViewRoutes(engine).routes(),
         ]
         self._router = Router(routes, redirect_slashes=False)
-        faults = (HTTPException, BadCursorError, AmbiguousSessionError, StoreError, ClientDisconnect)
-        self._app = ExceptionMiddleware(self._dispatch, dict.fromkeys(faults, _error))
+        self._app = ExceptionMiddleware(self._identify_and_route, dict.fromkeys(_EXPECTED_ERRORS, _error_response))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_headers(message: Message) -> None:
+        """Handle one HTTP request."""
+
+        async def send_with_security_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                for name, value in HEADERS.items():
+                for name, value in SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)
 
-        # Routed while still encoded, since a session's name may hold a slash. Given "app", the router raises its 404.
-        path = scope["raw_path"].decode(errors="replace")
-        await self._app({**scope, "path": path, "app": self}, receive, send_with_headers)
+        routing_scope = {
+            **scope,
+            # The path is routed while still percent-encoded, since a session's name may hold a slash.
+            "path": scope["raw_path"].decode(errors="replace"),
+            # With this key, Starlette's router raises its 404 and does not send one in plain text.
+            "app": self,
+        }
+        await self._app(routing_scope, receive, send_with_security_headers)
 
-    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["state"] = {"caller": self._identify(scope)}
+    async def _identify_and_route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        caller = identify_caller(self._engine.settings, self._engine.scopes, self._admin_token, scope)
+        scope["state"] = {"caller": caller}
         await self._router(scope, receive, send)
 
-    async def _to_inspector(self, _: Request) -> Response:
-        return RedirectResponse("onward/")
+    async def _redirect_to_page(self, _: Request) -> Response:
+        return RedirectResponse("onward/")  # The target is relative, so it also works behind a path prefix.
 
-    async def _inspector(self, request: Request) -> Response:
-        caller: Caller = request.state.caller
-        headers = {"content-security-policy": self._page.policy}
+    async def _get_page(self, request: Request) -> Response:
+        """Send the page. It holds no data, so it is also the body of a refusal, from which the user can sign in."""
+        caller = get_caller(request)
+        headers = {"content-security-policy": self._page.content_security_policy}
         if caller.sees_figures:
             return HTMLResponse(self._page.html, headers=headers)
-        refusal = caller.refusal()
-        return HTMLResponse(self._page.html, refusal.status_code, {**headers, **(refusal.headers or {})})
+        error = caller.access_error()
+        headers.update(error.headers or {})
+        return HTMLResponse(self._page.html, error.status_code, headers)
 
-    async def _metrics(self, request: Request) -> Response:
-        caller: Caller = request.state.caller
-        if not caller.sees_figures:
-            raise caller.refusal()
-        body, content_type = await self._exposition(request.headers.get("accept", ""))
+    async def _get_metrics(self, request: Request) -> Response:
+        get_caller(request).require_figures()
+        body, content_type = await self._render_metrics(request.headers.get("accept", ""))
         return Response(body, headers={"content-type": content_type})
 
 
-async def _error(_: Request, error: Exception) -> Response:
-    if isinstance(error, StoreError):  # whose own message names the store
-        error = HTTPException(503, "The store cannot be used just now. The log says why.")
-    elif not isinstance(error, HTTPException):
-        error = HTTPException(409 if isinstance(error, AmbiguousSessionError) else 400, str(error))
-    response = json_response({"error": {"message": error.detail}}, error.status_code)
-    response.headers.update(error.headers or {})
+async def _error_response(_: Request, error: Exception) -> Response:
+    http_error = _as_http_error(error)
+    body: ErrorResponse = {"error": {"message": http_error.detail}}
+    response = json_response(body, http_error.status_code)
+    response.headers.update(http_error.headers or {})
     return response
+
+
+def _as_http_error(error: Exception) -> HTTPException:
+    if isinstance(error, HTTPException):
+        return error
+    if isinstance(error, StoreError):  # Its own message names the store, which not every caller may learn.
+        return HTTPException(503, "The store cannot be used just now. The log says why.")
+    if isinstance(error, AmbiguousSessionError):
+        return HTTPException(409, str(error))
+    return HTTPException(400, str(error))

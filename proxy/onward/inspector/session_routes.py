@@ -1,12 +1,13 @@
-"""The JSON API of sessions and savings."""
+"""The routes for sessions, their events and checkpoints, savings, and the three writes to a session.
+
+Events and messages are written to the store in batches. So each route flushes them first, and a caller always sees the
+calls that it has just made.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import json
 from datetime import date, timedelta
-from typing import Any
-from urllib.parse import unquote
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -17,176 +18,178 @@ from onward.core.records import SessionIdentity
 from onward.costs.report import MAX_REPORT_DAYS, CostReporter
 from onward.engine.engine import Engine
 from onward.engine.intake import MAX_FOCUS_CHARACTERS
-from onward.inspector.access import Caller, no_session, session_to_read, session_to_write
-from onward.server.body import chunks
+from onward.inspector import params
+from onward.inspector.access import Caller, find_session_to_read, find_session_to_write, get_caller, no_such_session
+from onward.inspector.responses import StatusResponse, json_response
+from onward.json_codec import to_readable_json
 from onward.store.queries.checkpoints import describe_checkpoint, find_latest_handoff, handoff_to_markdown
 from onward.store.queries.events import list_events
 from onward.store.queries.listing import SessionFilter, browse_sessions
-from onward.store.queries.paging import DEFAULT_PAGE_SIZE
 from onward.store.queries.sessions import describe_session, list_sessions
 from onward.store.session_commands import request_compaction, require_single_history, set_client_state
 from onward.store.user_messages import SessionTitles
 
-MOST_PER_PAGE = 1000
-QUERY_CHARACTERS = 200
-BODY_BYTES = 64 * 1024  # more than a handoff has room for
+SESSION_PATH = "/onward/sessions/{id}"
 
 
-def json_response(content: object, status: int = 200) -> Response:
-    """ASCII, which can hold the half surrogate pairs that a conversation may."""
-    return Response(json.dumps(content, separators=(",", ":")), status, media_type="application/json")
+class SessionRoutes:
+    """Serves the JSON API, apart from views, searches and the event stream."""
 
-
-class Api:
-    def __init__(self, engine: Engine, books: CostReporter) -> None:
-        self._engine, self._books, self._titles = engine, books, SessionTitles(engine.store)
-        self._trial: asyncio.Task[None] | None = None
-        self._store, self._recorder, self._timeout = engine.store, engine.archive, engine.settings.summary_timeout
+    def __init__(self, engine: Engine, costs: CostReporter) -> None:
+        self._engine = engine
+        self._store = engine.store
+        self._costs = costs
+        self._titles = SessionTitles(engine.store)
+        self._summary_timeout = engine.settings.summary_timeout
+        self._store_probe: asyncio.Task[None] | None = None
 
     def routes(self) -> list[Route]:
-        one = "/onward/sessions/{id}"
+        """Return the routes."""
         return [
-            Route("/onward/sessions", self._sessions),
-            Route("/onward/status", self._status),
-            Route("/onward/savings", self._savings),
-            Route(one, self._session, methods=["GET", "DELETE"]),
-            Route(one + "/events", self._events),
-            Route(one + "/checkpoints/{checkpoint}", self._checkpoint),
-            Route(one + "/export", self._export),
-            Route(one + "/compact", self._compact, methods=["POST"]),
-            Route(one + "/state", self._state, methods=["PUT"]),
+            Route("/onward/status", self._get_status),
+            Route("/onward/savings", self._get_savings),
+            Route("/onward/sessions", self._list_sessions),
+            Route(SESSION_PATH, self._get_or_delete_session, methods=["GET", "DELETE"]),
+            Route(SESSION_PATH + "/events", self._list_events),
+            Route(SESSION_PATH + "/checkpoints/{checkpoint}", self._get_checkpoint),
+            Route(SESSION_PATH + "/export", self._export_handoff),
+            Route(SESSION_PATH + "/compact", self._request_compaction, methods=["POST"]),
+            Route(SESSION_PATH + "/state", self._put_state, methods=["PUT"]),
         ]
 
-    async def _readable(self, request: Request) -> SessionIdentity:
-        await self._recorder.flush()
-        return await session_to_read(self._store, request.state.caller, unquote(request.path_params["id"]))
+    # Across sessions
 
-    async def _writable(self, request: Request, *, create: bool = False) -> SessionIdentity:
-        await self._recorder.flush()
-        id = unquote(request.path_params["id"])
-        return await session_to_write(self._store, request.state.caller, id, create=create)
-
-    async def _visible_scope(self, caller: Caller) -> str | None:
-        """None for all of them."""
-        scope = None if caller.sees_figures else caller.scope
-        await self._recorder.flush()
-        # Any string passes for a credential, until it turns out to have no session.
-        if not caller.sees_figures and not (scope and (await list_sessions(self._store, 1, None, scope))["sessions"]):
-            raise caller.refusal("a session's credential or the admin token")
-        return scope
-
-    async def _status(self, request: Request) -> Response:
-        """The fault's own words name the store, so they need the token."""
-        caller: Caller = request.state.caller
-        if not caller.sees_figures:
-            raise caller.refusal()
-        is_admin, fault = caller.is_admin, self._store.fault
-        if fault and (self._trial is None or self._trial.done()):
-            self._trial = asyncio.create_task(self._store.probe_write())
-        status = {"signed_in": is_admin, "store": "faulty" if fault else "ok", "fault": fault if is_admin else None}
+    async def _get_status(self, request: Request) -> Response:
+        """Report on the store. A faulty one is probed in the background, so that its recovery shows without a call."""
+        caller = get_caller(request)
+        caller.require_figures()
+        fault = self._store.fault
+        if fault and (self._store_probe is None or self._store_probe.done()):
+            self._store_probe = asyncio.create_task(self._store.probe_write())
+        status: StatusResponse = {
+            "signed_in": caller.is_admin,
+            "store": "faulty" if fault else "ok",
+            "fault": fault if caller.is_admin else None,
+        }
         return json_response(status)
 
-    async def _sessions(self, request: Request) -> Response:
-        request.state.caller.require_admin()
-        await self._recorder.flush()
-        limit, cursor = _page(request)
-        query = query_of(request) if "q" in request.query_params else ""
-        listing = SessionFilter(limit, cursor, query, self._timeout)
-        return json_response(await browse_sessions(self._store, self._titles, listing))
-
-    async def _savings(self, request: Request) -> Response:
-        scope = await self._visible_scope(request.state.caller)
+    async def _get_savings(self, request: Request) -> Response:
+        scope = await self._visible_scope(get_caller(request))
         since = date.min
-        if "days" in request.query_params:
-            since = date.today() - timedelta(_whole(request, "days", MAX_REPORT_DAYS) - 1)
-        return json_response(await self._books.report(scope, since))
+        if days := params.read_number(request, "days", MAX_REPORT_DAYS):
+            since = date.today() - timedelta(days=days - 1)
+        return json_response(await self._costs.report(scope, since))
 
-    async def _session(self, request: Request) -> Response:
+    async def _list_sessions(self, request: Request) -> Response:
+        get_caller(request).require_admin()
+        await self._flush()
+        limit, cursor = params.read_page(request)
+        query = params.read_search_query(request) if "q" in request.query_params else ""
+        session_filter = SessionFilter(limit, cursor, query, self._summary_timeout)
+        return json_response(await browse_sessions(self._store, self._titles, session_filter))
+
+    # Reading one session
+
+    async def _get_or_delete_session(self, request: Request) -> Response:
         if request.method == "DELETE":
-            identity = await self._writable(request)
-            if request.query_params.get("all") != "true":
-                await require_single_history(self._store, identity, "Add ?all=true to forget them all.")
-            await self._engine.forget(identity.key)
-            return Response(status_code=204)
-        identity = await self._readable(request)
-        session = await describe_session(self._store, identity, summary_timeout=self._timeout)
+            return await self._delete_session(request)
+        return await self._get_session(request)
+
+    async def _get_session(self, request: Request) -> Response:
+        identity = await self._session_to_read(request)
+        session = await describe_session(self._store, identity, summary_timeout=self._summary_timeout)
         if session is None:
-            raise no_session()
+            raise no_such_session()
         titles = await self._titles.for_sessions([identity.key])
         session["title"] = titles.get(identity.key) or session["task"]
-        return json_response(session | {"savings": (await self._books.session_totals(identity.key)).savings()})
+        totals = await self._costs.session_totals(identity.key)
+        return json_response(session | {"savings": totals.savings()})
 
-    async def _events(self, request: Request) -> Response:
-        identity = await self._readable(request)
-        return json_response(await list_events(self._store, identity, *_page(request)))
+    async def _list_events(self, request: Request) -> Response:
+        identity = await self._session_to_read(request)
+        limit, cursor = params.read_page(request)
+        return json_response(await list_events(self._store, identity, limit, cursor))
 
-    async def _checkpoint(self, request: Request) -> Response:
-        identity = await self._readable(request)
-        checkpoint = await describe_checkpoint(self._store, identity, unquote(request.path_params["checkpoint"]))
+    async def _get_checkpoint(self, request: Request) -> Response:
+        identity = await self._session_to_read(request)
+        checkpoint = await describe_checkpoint(self._store, identity, params.read_path_param(request, "checkpoint"))
         if checkpoint is None:
             raise HTTPException(404, "The session has no such checkpoint.")
         return json_response(checkpoint)
 
-    async def _export(self, request: Request) -> Response:
-        identity = await self._readable(request)
-        if (checkpoint := await find_latest_handoff(self._store, identity)) is None:
+    async def _export_handoff(self, request: Request) -> Response:
+        identity = await self._session_to_read(request)
+        checkpoint = await find_latest_handoff(self._store, identity)
+        if checkpoint is None:
             raise HTTPException(409, "The session has no handoff yet. A compaction makes one.")
-        return Response(
-            handoff_to_markdown(identity.key, checkpoint).encode(errors="replace"), media_type="text/markdown"
-        )
+        markdown = handoff_to_markdown(identity.key, checkpoint)
+        return Response(markdown.encode(errors="replace"), media_type="text/markdown")
 
-    async def _compact(self, request: Request) -> Response:
-        identity = await self._writable(request)
-        options = _parsed(await _text(request) or "{}")
-        if not isinstance(options, dict) or options.keys() - {"focus"} or not isinstance(options.get("focus", ""), str):
-            raise HTTPException(400, 'The body must be empty, or `{"focus": TEXT}`.')
-        await request_compaction(self._store, identity, options.get("focus", "")[:MAX_FOCUS_CHARACTERS])
-        return Response(status_code=202)
+    # Writing to one session
 
-    async def _state(self, request: Request) -> Response:
-        identity = await self._writable(request, create=True)
-        text = await _text(request)
-        if text and request.headers.get("content-type", "").partition(";")[0].strip().lower().endswith("json"):
-            state = _parsed(text)
-            is_empty = state in (None, {}, [])
-            text = state if isinstance(state, str) else "" if is_empty else json.dumps(state, ensure_ascii=False)
-        await set_client_state(self._store, identity, text)
+    async def _delete_session(self, request: Request) -> Response:
+        identity = await self._session_to_write(request)
+        if request.query_params.get("all") != "true":
+            await require_single_history(self._store, identity, "Add ?all=true to forget them all.")
+        await self._engine.forget(identity.key)
         return Response(status_code=204)
 
+    async def _request_compaction(self, request: Request) -> Response:
+        identity = await self._session_to_write(request)
+        focus = _parse_focus(await params.read_text_body(request))
+        await request_compaction(self._store, identity, focus[:MAX_FOCUS_CHARACTERS])
+        return Response(status_code=202)
 
-def query_of(request: Request) -> str:
-    query = request.query_params.get("q", "").strip()
-    if not 0 < len(query) <= QUERY_CHARACTERS:
-        raise HTTPException(400, f"`q` must be the text to find, of at most {QUERY_CHARACTERS} characters.")
-    return query
+    async def _put_state(self, request: Request) -> Response:
+        identity = await self._session_to_write(request, create=True)
+        state = await params.read_text_body(request)
+        if state and params.has_json_body(request):
+            state = _json_state_to_text(state)
+        await set_client_state(self._store, identity, state)
+        return Response(status_code=204)
+
+    # Finding what a caller may reach
+
+    async def _flush(self) -> None:
+        await self._engine.archive.flush()
+
+    async def _session_to_read(self, request: Request) -> SessionIdentity:
+        await self._flush()
+        return await find_session_to_read(self._store, get_caller(request), params.read_path_param(request, "id"))
+
+    async def _session_to_write(self, request: Request, *, create: bool = False) -> SessionIdentity:
+        await self._flush()
+        id_or_name = params.read_path_param(request, "id")
+        return await find_session_to_write(self._store, get_caller(request), id_or_name, create=create)
+
+    async def _visible_scope(self, caller: Caller) -> str | None:
+        """Return the one scope whose figures the caller may see, or None if it may see all. Raises HTTPException."""
+        await self._flush()
+        if caller.sees_figures:
+            return None
+        # Any string passes for a credential, so it counts only if it has a session.
+        if caller.scope:
+            first_page = await list_sessions(self._store, 1, None, caller.scope)
+            if first_page["sessions"]:
+                return caller.scope
+        raise caller.access_error("a session's credential or the admin token")
 
 
-def _page(request: Request) -> tuple[int, str | None]:
-    limit = _whole(request, "limit", MOST_PER_PAGE) if "limit" in request.query_params else DEFAULT_PAGE_SIZE
-    return limit, request.query_params.get("cursor")
+def _parse_focus(body: str) -> str:
+    """Return the focus in the body of a request to compact, which may have none."""
+    options = params.parse_json_body(body) if body else {}
+    if isinstance(options, dict) and options.keys() <= {"focus"}:
+        focus = options.get("focus", "")
+        if isinstance(focus, str):
+            return focus
+    raise HTTPException(400, 'The body must be empty, or `{"focus": TEXT}`.')
 
 
-def _whole(request: Request, name: str, most: int) -> int:
-    value = request.query_params[name]
-    if not (value.isdecimal() and len(value) < 10 and 1 <= int(value) <= most):
-        raise HTTPException(400, f"`{name}` must be a whole number from 1 to {most}.")
-    return int(value)
-
-
-async def _text(request: Request) -> str:
-    body = bytearray()
-    async for chunk in chunks(request.receive):
-        body += chunk
-        if len(body) > BODY_BYTES:
-            raise HTTPException(413, f"The body is over the limit of {BODY_BYTES} bytes.")
-    try:
-        return body.decode("utf-8-sig").strip()
-    except UnicodeDecodeError:
-        raise HTTPException(400, "The body must be UTF-8.") from None
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        raise HTTPException(400, "The body is not valid JSON.") from None
+def _json_state_to_text(body: str) -> str:
+    """Return the text that a handoff shows for a state in JSON. An empty value gives none, which clears the state."""
+    state = params.parse_json_body(body)
+    if isinstance(state, str):
+        return state
+    if state in (None, {}, []):
+        return ""
+    return to_readable_json(state)

@@ -1,117 +1,165 @@
-"""The routes that tell what the model saw: any call's view, and in which calls a text was in view."""
+"""The routes that tell what the model saw: the view of any call, and on which calls a text was in view.
+
+Rebuilding and searching views takes time in proportion to the history, so that work runs in a worker thread.
+"""
 
 from __future__ import annotations
 
 import asyncio
-from typing import Any
-from urllib.parse import unquote
+from typing import NamedTuple
 
-import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint
+from onward.compaction.layout import drop_outgrown_edits
 from onward.core.parse_cache import SentView
 from onward.core.records import SessionIdentity
 from onward.engine.engine import Engine
-from onward.inspector import passages as reading
-from onward.inspector import past_views as past
-from onward.inspector.access import session_to_read
-from onward.inspector.passages import Finder
-from onward.inspector.past_views import Sources, checkpoint_id, view_of
-from onward.inspector.session_routes import json_response, query_of
+from onward.inspector import params
+from onward.inspector.access import find_session_to_read, get_caller
+from onward.inspector.passages import iter_stored_passages, iter_view_passages
+from onward.inspector.past_views import PastRequest, PastRequestReader, was_sent_unchanged
+from onward.inspector.responses import FullViewResponse, PartialViewResponse, SearchResponse, json_response
+from onward.inspector.search import ThreadSearch
 from onward.store.message_archive import MessageArchive
 from onward.store.models import Event, EventKind
 from onward.store.queries.events import iter_events
 from onward.store.queries.threads import list_threads
 
 
-class Views:
+class _RequestedThread(NamedTuple):
+    """The thread that a request asks about."""
+
+    identity: SessionIdentity
+    id: str
+    is_main: bool
+
+
+class ViewRoutes:
+    """Serves `GET sessions/ID/view` and `GET sessions/ID/search`."""
+
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._store = engine, engine.store
+        self._engine = engine
+        self._store = engine.store
+        self._is_recording = engine.settings.record
 
     def routes(self) -> list[Route]:
-        return [Route("/onward/sessions/{id}/view", self._view), Route("/onward/sessions/{id}/search", self._search)]
+        """Return the routes."""
+        return [
+            Route("/onward/sessions/{id}/view", self._get_view),
+            Route("/onward/sessions/{id}/search", self._search),
+        ]
 
-    async def _session(self, request: Request) -> tuple[SessionIdentity, str, str]:
-        """With the conversation that is asked for, and the main one."""
-        await self._engine.archive.flush()
-        id = unquote(request.path_params["id"])
-        identity = await session_to_read(self._store, request.state.caller, id)
-        main = next((each["id"] for each in await list_threads(self._store, identity)), "")
-        return identity, request.query_params.get("conversation", main), main
+    async def _get_view(self, request: Request) -> Response:
+        """Answer with the view of the call that `?call=N` names, or else with the thread's latest view."""
+        thread = await self._find_thread(request)
+        call_param = request.query_params.get("call")
+        latest = self._latest_sent_view(thread)
+        if call_param is None and latest:
+            return await asyncio.to_thread(self._render_latest_view, latest)
 
-    def _held(self, identity: SessionIdentity, conversation: str) -> SentView | None:
-        session = self._engine.sessions.find(identity.key)
-        return session.conversation.readings.shown(conversation) if session else None
-
-    async def _calls(self, identity: SessionIdentity, conversation: str, main: str) -> list[Event]:
-        """Those that were stored before conversations were told apart count as the main one's."""
-        calls = (each async for each in iter_events(self._store, identity.key) if each.kind is EventKind.CALL)
-        return [each async for each in calls if (each.conversation if each.role else main) == conversation]
-
-    async def _sources(self, identity: SessionIdentity, conversation: str, calls: list[Event]) -> Sources:
-        sources = Sources(self._held(identity, conversation), MessageArchive(self._store, identity.key))
-        if positions := [each.position for each in calls if each.position and not sources.holds(each)]:
-            await sources.recording.load((each.exact for each in positions), (each.prompt for each in positions))
-        return sources
-
-    def _answer(self, content: dict[str, Any]) -> Response:
-        return json_response(msgspec.to_builtins(content | {"records": self._engine.settings.record}))
-
-    async def _view(self, request: Request) -> Response:
-        identity, conversation, main = await self._session(request)
-        number = request.query_params.get("call")
-        if number is None and (held := self._held(identity, conversation)):
-            return await asyncio.to_thread(lambda: self._answer(_latest(held)))
-        calls = await self._calls(identity, conversation, main)
-        if number is None and not calls:
-            return self._answer({"held": False})
-        if number is not None and not (
-            number.isascii() and number.isdecimal() and len(number) < 10 and 0 < int(number) <= len(calls)
-        ):
+        calls = await self._list_calls(thread)
+        if call_param is None and not calls:
+            no_view: PartialViewResponse = {"held": False, "records": self._is_recording}
+            return json_response(no_view)
+        number = len(calls) if call_param is None else params.parse_number(call_param, len(calls))
+        if number is None:
             raise HTTPException(404, f"`call` must be from 1 to {len(calls)}, the calls of that conversation.")
-        event = calls[int(number or 0) - 1]
-        id, sources = checkpoint_id(event), await self._sources(identity, conversation, [event])
-        checkpoint = (
-            EMPTY_CHECKPOINT if id == "" else await self._store.load_checkpoint(identity.key, id) if id else None
-        )
-        return await asyncio.to_thread(lambda: self._answer(view_of(event, sources.of(event), checkpoint)))
+        call = calls[number - 1]
+        reader = await self._open_reader(thread, [call])
+        checkpoint = await self._load_checkpoint(thread, call)
+        return await asyncio.to_thread(self._render_past_view, call, reader, checkpoint)
 
     async def _search(self, request: Request) -> Response:
-        identity, conversation, main = await self._session(request)
-        finder, calls = Finder(query_of(request)), await self._calls(identity, conversation, main)
-        sources = await self._sources(identity, conversation, calls)
-        checkpoints = await self._store.load_checkpoint_layouts(identity.key)
+        """Answer with the runs of calls on which the text `?q=` was in view, or was not."""
+        thread = await self._find_thread(request)
+        query = params.read_search_query(request)
+        calls = await self._list_calls(thread)
+        reader = await self._open_reader(thread, calls)
+        checkpoints = await self._store.load_checkpoint_layouts(thread.identity.key)
 
         def search() -> Response:
-            spans = past.spans(finder, calls, sources, checkpoints)
-            prompts = {"unknown_prompts": sum(sources.prompt(each.position) is None for each in calls if each.position)}
-            return self._answer(_in_held(finder, sources.held, checkpoints) | {"spans": spans, "skipped": 0} | prompts)
+            result: SearchResponse = {
+                "spans": ThreadSearch(query, reader, checkpoints).find_spans(calls),
+                "unknown_prompts": reader.count_unknown_prompts(calls),
+                "records": self._is_recording,
+            }
+            return json_response(result)
 
         return await asyncio.to_thread(search)
 
+    # Loading
 
-def _latest(held: SentView) -> dict[str, Any]:
-    passages = list(reading.passages(held.history, held.checkpoint, held.system_prompt))
-    return {"held": True, "at": held.at, "unchanged": not held.checkpoint.changes_messages, "passages": passages}
+    async def _find_thread(self, request: Request) -> _RequestedThread:
+        """Return the thread that `?conversation=ID` names, or else the session's main thread."""
+        await self._engine.archive.flush()
+        identity = await find_session_to_read(self._store, get_caller(request), params.read_path_param(request, "id"))
+        threads = await list_threads(self._store, identity)
+        main_id = threads[0]["id"] if threads else ""
+        thread_id = request.query_params.get("conversation", main_id)
+        return _RequestedThread(identity, thread_id, is_main=thread_id == main_id)
 
+    def _latest_sent_view(self, thread: _RequestedThread) -> SentView | None:
+        """Return the thread's latest view, if this process still has it in memory."""
+        session = self._engine.sessions.find(thread.identity.key)
+        if session is None:
+            return None
+        return session.conversation.readings.shown(thread.id)
 
-def _in_held(finder: Finder, held: SentView | None, checkpoints: dict[str, Checkpoint]) -> dict[str, Any]:
-    """A checkpoint's `in_view` is null where that cannot be told, or the text had not been written yet."""
-    if held is None:
-        found = {id: finder.in_stored(each) for id, each in checkpoints.items()}
-        stored = [{"id": id, "in_view": bool(places) or None, "places": places} for id, places in found.items()]
-        return {"held": False, "history": [], "view": [], "checkpoints": stored}
-    history, prompt, listed = held.history, finder.in_prompt(held.system_prompt), []
-    for id, checkpoint in checkpoints.items():
-        if history.begins_with(checkpoint.length, checkpoint.link):
-            places = [*prompt, *finder.within(history, checkpoint, checkpoint.length)]
-            is_known = places or finder.within(history, EMPTY_CHECKPOINT, checkpoint.length)
-            listed.append({"id": id, "in_view": bool(places) if is_known else None, "places": places})
-    whole, view = (
-        [*prompt, *finder.within(history, each, len(history))] for each in (EMPTY_CHECKPOINT, held.checkpoint)
-    )
-    return {"held": True, "history": whole, "view": view, "checkpoints": listed}
+    async def _list_calls(self, thread: _RequestedThread) -> list[Event]:
+        """Return the events of a thread's calls, oldest first."""
+        calls = []
+        async for event in iter_events(self._store, thread.identity.key):
+            # An event without a role was stored before threads were told apart, and counts as the main thread's.
+            is_in_thread = event.conversation == thread.id if event.role else thread.is_main
+            if event.kind is EventKind.CALL and is_in_thread:
+                calls.append(event)
+        return calls
+
+    async def _open_reader(self, thread: _RequestedThread, calls: list[Event]) -> PastRequestReader:
+        reader = PastRequestReader(self._latest_sent_view(thread), MessageArchive(self._store, thread.identity.key))
+        await reader.load(calls)
+        return reader
+
+    async def _load_checkpoint(self, thread: _RequestedThread, call: Event) -> Checkpoint | None:
+        """Return the checkpoint that gave a call's view, or None if the call was not sent or its view was temporary."""
+        if was_sent_unchanged(call):
+            return EMPTY_CHECKPOINT
+        if not call.attempts or not call.checkpoint:
+            return None
+        return await self._store.load_checkpoint(thread.identity.key, call.checkpoint)
+
+    # Rendering, which runs in a worker thread
+
+    def _render_latest_view(self, latest: SentView) -> Response:
+        return self._full_view(latest.at, PastRequest(latest.history, latest.system_prompt), latest.checkpoint)
+
+    def _render_past_view(self, call: Event, reader: PastRequestReader, checkpoint: Checkpoint | None) -> Response:
+        past_request = reader.read(call)
+        if past_request is None or checkpoint is None or call.position is None:
+            return self._partial_view(checkpoint)
+        history = past_request.history.prefix(call.position.length)
+        checkpoint = drop_outgrown_edits(history, checkpoint)
+        return self._full_view(call.at, PastRequest(history, past_request.system_prompt), checkpoint)
+
+    def _full_view(self, sent_at: float, past_request: PastRequest, checkpoint: Checkpoint) -> Response:
+        view: FullViewResponse = {
+            "held": True,
+            "at": sent_at,
+            "unchanged": not checkpoint.changes_messages,
+            "passages": list(iter_view_passages(past_request.history, checkpoint, past_request.system_prompt)),
+            "records": self._is_recording,
+        }
+        return json_response(view)
+
+    def _partial_view(self, checkpoint: Checkpoint | None) -> Response:
+        view: PartialViewResponse = {
+            "held": False,
+            "is_temporary": checkpoint is None,
+            "stored": list(iter_stored_passages(checkpoint)) if checkpoint else [],
+            "records": self._is_recording,
+        }
+        return json_response(view)

@@ -1,21 +1,29 @@
-"""Who may use the relay when Onward holds a key that its callers do not."""
+"""Who may use the relay.
+
+While each client brings its own API key, the relay gives nothing away and is open to all. When Onward holds a key
+itself, anyone who can call the relay can spend that key. That includes any web page open in the user's browser, so
+requests from other sites are then refused, and listening beyond loopback needs the access token.
+
+Access to the routes under /onward/ is decided in `inspector.access`.
+"""
 
 from __future__ import annotations
 
-import hmac
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from onward.errors import BadRequest, SettingError
 from onward.settings import Settings
-from onward.upstream.address import is_loopback
-from onward.upstream.headers import Headers, find_credentials, get_header
+from onward.upstream.address import is_loopback, is_loopback_authority
+from onward.upstream.headers import Headers, bears_token, get_header
 
 
 def holds_upstream_key(settings: Settings) -> bool:
+    """Return whether Onward calls a provider with a credential that its clients do not have."""
     return bool(settings.api_key or settings.summary_api_key or settings.aws_sign)
 
 
 def check_exposure(settings: Settings) -> None:
+    """Raise SettingError if listening with these settings would let strangers spend Onward's key."""
     if holds_upstream_key(settings) and not settings.access_token and not is_loopback(settings.host):
         raise SettingError(
             f"With an upstream key or `aws_sign` in its settings, Onward will not listen on {settings.host} "
@@ -23,31 +31,30 @@ def check_exposure(settings: Settings) -> None:
         )
 
 
-def is_local(authority: str) -> bool:
-    """Whether a Host, or an Origin less its scheme, names this machine."""
-    try:
-        return is_loopback(urlsplit(f"//{authority}").hostname or "")
-    except ValueError:
-        return False
-
-
-def bears(headers: Headers, token: str) -> bool:
-    offered = [get_header(headers, b"x-onward-token"), *find_credentials(headers)]
-    return any(hmac.compare_digest(each.encode(), token.encode()) for each in offered)
-
-
-def admit(settings: Settings, path: str, headers: Headers) -> None:
-    """`path` is still percent-encoded, as it will be appended to the upstream's URL. Raises BadRequest."""
-    segments = unquote(path).replace("\\", "/").split("/")
-    if not path.startswith("/") or "." in segments or ".." in segments:
+def authorise_relay(settings: Settings, raw_path: str, headers: Headers) -> None:
+    """Raise BadRequest unless a request may go upstream. `raw_path` is still percent-encoded, as it will be sent."""
+    if _may_escape_base_path(raw_path):
         raise BadRequest("The request's path must be absolute, without `.` or `..` segments.")
-    if settings.access_token and not bears(headers, settings.access_token):
+    if settings.access_token and not bears_token(headers, settings.access_token):
         raise BadRequest("Onward needs its access token, as the API key or in X-Onward-Token.", 401)
     if not holds_upstream_key(settings):
         return
-    host, origin = get_header(headers, b"host"), get_header(headers, b"origin")
-    is_foreign_page = get_header(headers, b"sec-fetch-site") == "cross-site" and not origin
-    if origin and origin.partition("://")[2] != host and not is_local(origin.partition("://")[2]):
-        is_foreign_page = True
-    if is_foreign_page or (is_loopback(settings.host) and not is_local(host)):
+    # A foreign Host on a loopback socket is the sign of DNS rebinding.
+    has_foreign_host = is_loopback(settings.host) and not is_loopback_authority(get_header(headers, b"host"))
+    if has_foreign_host or _is_from_foreign_page(headers):
         raise BadRequest("Onward holds an upstream key, and refuses requests with a foreign Origin or Host.", 403)
+
+
+def _may_escape_base_path(raw_path: str) -> bool:
+    """Return whether a path could lead outside the upstream's base URL once it is appended to it."""
+    segments = unquote(raw_path).replace("\\", "/").split("/")
+    return not raw_path.startswith("/") or "." in segments or ".." in segments
+
+
+def _is_from_foreign_page(headers: Headers) -> bool:
+    """Return whether a browser sent the request for a page that is neither Onward's nor served on this machine."""
+    origin = get_header(headers, b"origin")
+    if not origin:
+        return get_header(headers, b"sec-fetch-site") == "cross-site"
+    authority = origin.partition("://")[2]
+    return authority != get_header(headers, b"host") and not is_loopback_authority(authority)

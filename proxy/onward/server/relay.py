@@ -1,4 +1,8 @@
-"""Every path outside /onward/. Plain ASGI, because it is in the way of every call."""
+"""Handling every path outside /onward/.
+
+A POST to a route that an adapter knows is *managed*: its body is read whole and handed to the engine's pipeline.
+Anything else is relayed unchanged. This is plain ASGI with no framework, because every call passes through it.
+"""
 
 from __future__ import annotations
 
@@ -6,31 +10,31 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-import orjson
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from onward.adapters import guess_error_adapter, match_route, unmanaged
-from onward.adapters.base import Adapter
+from onward.adapters import ManagedRoute, guess_error_adapter, match_route
+from onward.adapters.unmanaged import name_unmanaged_api
 from onward.engine.call import HttpRequest
 from onward.engine.pipeline import UNREPORTED, Pipeline
 from onward.errors import BadRequest
+from onward.json_codec import encode_strict
 from onward.logs import log
-from onward.server.auth import admit
-from onward.server.body import BodyReader, chunks
-from onward.server.body_budget import BodyBudget, Overloaded
+from onward.server.auth import authorise_relay
+from onward.server.body import BodyReader, ReceivedBody, iter_body
+from onward.server.body_budget import BodyBudget, OverloadedError
 from onward.settings import Settings
-from onward.upstream import encodings
 from onward.upstream.client import UpstreamError
+from onward.upstream.encodings import IDENTITY, SUPPORTED_ENCODINGS, normalise_encoding
 from onward.upstream.headers import Headers, get_header, without_headers
 from onward.upstream.reply import Reply
 
-BUFFERED_BYTES = 1 << 20  # a larger body of an unmanaged route is streamed, and so cannot be sent twice
-RETRY_AFTER_SECONDS = 5  # told to a client whose body found no room
+MAX_BUFFERED_BYTES = 1 << 20  # A larger body of an unmanaged route is streamed, and so cannot be sent twice.
+RETRY_AFTER_SECONDS = 5  # A client whose body did not fit the memory budget is told to wait this long.
 
 
-class ClientCall:
-    """One client request and its reply."""
+class RelayHandler:
+    """Serves one client request, from its first byte to the last byte of the reply."""
 
     def __init__(
         self, settings: Settings, pipeline: Pipeline, budget: BodyBudget, scope: Scope, receive: Receive, send: Send
@@ -42,37 +46,76 @@ class ClientCall:
         self._receive = receive
         self._send = send
         self._headers = scope["headers"]
-        self._path = scope["raw_path"].decode("latin-1")
+        self._raw_path = scope["raw_path"].decode("latin-1")  # This is still percent-encoded.
         self._query = scope["query_string"].decode("latin-1")
+        self._route = match_route(scope["path"])
         self._task = asyncio.current_task()
-        self._watcher: asyncio.Task[None] | None = None
-        self._has_started = self._is_sent = self._has_hung_up = False
+        self._disconnect_watcher: asyncio.Task[None] | None = None
+        self._has_reply_started = False
+        self._is_reply_complete = False
+        self._has_client_hung_up = False
 
     async def run(self) -> None:
-        managed = match_route(self._scope["path"])
-        spoken = managed[0] if managed else guess_error_adapter(self._scope["path"], dict(self._headers))
+        """Answer the request. Onward's own errors are worded as the client's API words its errors."""
         try:
-            admit(self._settings, self._path, self._headers)
-            if get_header(self._headers, b"upgrade").lower() == "websocket":
-                raise BadRequest("Onward does not relay WebSockets; use HTTP.", 426)
-            encoding = encodings.normalise_encoding(get_header(self._headers, b"content-encoding"))
-            if managed and self._scope["method"] == "POST" and encoding in encodings.SUPPORTED_ENCODINGS:
-                await self._manage(*managed, encoding)
-            else:
-                await self._relay()
+            await self._dispatch()
         except (BadRequest, UpstreamError) as error:
-            await self._fail(spoken, error.status, str(error))
-        except Overloaded as error:
+            await self._send_error(error.status, str(error))
+        except OverloadedError as error:
             self._budget.note_refusal()
-            await self._fail(spoken, 503, str(error), (b"retry-after", b"%d" % RETRY_AFTER_SECONDS))
+            await self._send_error(503, str(error), (b"retry-after", b"%d" % RETRY_AFTER_SECONDS))
         except ClientDisconnect:
             pass
         except asyncio.CancelledError:
-            if not (self._has_hung_up and self._task and not self._task.uncancel()):
+            if not self._absorb_own_cancellation():
                 raise
         finally:
-            if self._watcher:
-                self._watcher.cancel()
+            if self._disconnect_watcher:
+                self._disconnect_watcher.cancel()
+
+    async def _dispatch(self) -> None:
+        authorise_relay(self._settings, self._raw_path, self._headers)
+        if get_header(self._headers, b"upgrade").lower() == "websocket":
+            raise BadRequest("Onward does not relay WebSockets; use HTTP.", 426)
+        encoding = normalise_encoding(get_header(self._headers, b"content-encoding"))
+        if self._route and self._scope["method"] == "POST" and encoding in SUPPORTED_ENCODINGS:
+            await self._serve_managed(self._route, encoding)
+        else:
+            await self._serve_unmanaged()
+
+    # Sending the request upstream
+
+    async def _serve_managed(self, route: ManagedRoute, encoding: str) -> None:
+        """Pass a model call through the pipeline."""
+        async with self._receive_whole_body(self._settings.max_body_bytes, encoding) as body:
+            request = HttpRequest(
+                route.adapter, self._raw_path, self._query, self._headers, body.raw, body.decoded, route.is_token_count
+            )
+            async with self._pipeline.answer(request) as reply:
+                await self._send_reply(reply)
+
+    async def _serve_unmanaged(self) -> None:
+        """Relay a request that no adapter takes. A large body is streamed, unless it has to be signed."""
+        declared_bytes = self._declared_bytes
+        is_small = declared_bytes is not None and declared_bytes <= MAX_BUFFERED_BYTES
+        if not is_small and not self._pipeline.upstreams.signs(self._headers):
+            await self._relay_unchanged(self._stream_body())
+            return
+        async with self._receive_whole_body(max(self._settings.max_body_bytes, MAX_BUFFERED_BYTES)) as body:
+            await self._relay_unchanged(body.raw)
+
+    async def _relay_unchanged(self, body: bytes | AsyncIterator[bytes]) -> None:
+        """Send a request upstream as it came. Only a POST is recorded as an event."""
+        method = self._scope["method"]
+        api_name = name_unmanaged_api(self._scope["path"], body if isinstance(body, bytes) else b"")
+        report = self._pipeline.reports.relayed(self._headers, self._query, None, "relay", api_name)
+        with report if method == "POST" else UNREPORTED as record_status:
+            reply = await self._pipeline.upstreams.relay(method, self._raw_path, self._query, self._headers, body)
+            async with contextlib.aclosing(reply):
+                record_status(reply.status)
+                await self._send_reply(reply)
+
+    # Receiving from the client
 
     @property
     def _declared_bytes(self) -> int | None:
@@ -82,80 +125,67 @@ class ClientCall:
         return int(get_header(self._headers, b"content-length") or 0)
 
     @contextlib.asynccontextmanager
-    async def _whole_body(self, limit: int, encoding: str = "") -> AsyncIterator[tuple[bytes, bytes]]:
-        """Give the body as it was sent and decoded, and keep it charged to the budget while the block runs."""
-        with contextlib.closing(BodyReader(self._receive, self._budget, limit, self._settings.timeout)) as reader:
+    async def _receive_whole_body(self, max_bytes: int, encoding: str = IDENTITY) -> AsyncIterator[ReceivedBody]:
+        """Read the body into memory, and keep it charged to the budget while the block runs."""
+        reader = BodyReader(self._receive, self._budget, max_bytes, self._settings.timeout)
+        with contextlib.closing(reader):
             try:
                 body = await reader.read(self._declared_bytes, encoding)
-            except Overloaded:
+            except OverloadedError:
                 reader.close()
                 await reader.discard_rest()
                 raise
-            self._watch()
+            self._watch_for_disconnect()
             yield body
 
-    async def _manage(self, dialect: Adapter, counting: bool, encoding: str) -> None:
-        async with self._whole_body(self._settings.max_body_bytes, encoding) as (body, plain):
-            incoming = HttpRequest(dialect, self._path, self._query, self._headers, body, plain, counting)
-            async with self._pipeline.answer(incoming) as reply:
-                await self._pass_on(reply)
-
-    async def _relay(self) -> None:
-        """Send on a request that no dialect takes. A large body is streamed, unless it has to be signed."""
-        is_small = self._declared_bytes is not None and self._declared_bytes <= BUFFERED_BYTES
-        if is_small or self._pipeline.upstreams.signs(self._headers):
-            async with self._whole_body(max(self._settings.max_body_bytes, BUFFERED_BYTES)) as (body, _):
-                await self._relay_body(body)
-        else:
-            await self._relay_body(self._upload())
-
-    async def _relay_body(self, body: bytes | AsyncIterator[bytes]) -> None:
-        method = self._scope["method"]
-        name = unmanaged.name_unmanaged_api(self._scope["path"], body if isinstance(body, bytes) else b"")
-        report = self._pipeline.reports.relayed(self._headers, self._query, None, "relay", name)
-        with report if method == "POST" else UNREPORTED as replied:
-            reply = await self._pipeline.upstreams.relay(method, self._path, self._query, self._headers, body)
-            async with contextlib.aclosing(reply):
-                replied(reply.status)
-                await self._pass_on(reply)
-
-    async def _upload(self) -> AsyncIterator[bytes]:
-        async for chunk in chunks(self._receive):
+    async def _stream_body(self) -> AsyncIterator[bytes]:
+        async for chunk in iter_body(self._receive):
             yield chunk
-        self._watch()
+        self._watch_for_disconnect()
 
-    def _watch(self) -> None:
-        """A client that hangs up cancels its call."""
+    def _watch_for_disconnect(self) -> None:
+        """Cancel the call if the client hangs up. After the body, that is all that `receive` can report."""
 
-        async def watch() -> None:
+        async def cancel_on_disconnect() -> None:
             await self._receive()
-            if self._task and not self._is_sent:
-                self._has_hung_up = True
+            if self._task and not self._is_reply_complete:
+                self._has_client_hung_up = True
                 self._task.cancel()
 
-        self._watcher = asyncio.create_task(watch())
+        self._disconnect_watcher = asyncio.create_task(cancel_on_disconnect())
 
-    async def _pass_on(self, reply: Reply) -> None:
+    def _absorb_own_cancellation(self) -> bool:
+        """Undo the watcher's cancellation, and return whether it was the only one. The server's must propagate."""
+        if not self._has_client_hung_up or self._task is None:
+            return False
+        return self._task.uncancel() == 0
+
+    # Replying to the client
+
+    async def _send_reply(self, reply: Reply) -> None:
         if reply.body is not None:
             await self._send_whole(reply.status, reply.headers, reply.body)
             return
-        self._has_started = True
+        self._has_reply_started = True
         await self._send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
         async for chunk in reply.chunks():
             await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
-        self._is_sent = True
+        self._is_reply_complete = True
         await self._send({"type": "http.response.body"})
 
     async def _send_whole(self, status: int, headers: Headers, body: bytes) -> None:
         headers = [*without_headers(headers, b"content-length"), (b"content-length", b"%d" % len(body))]
-        self._has_started = self._is_sent = True
+        self._has_reply_started = True
+        self._is_reply_complete = True
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 
-    async def _fail(self, dialect: Adapter, status: int, message: str, *extra_headers: tuple[bytes, bytes]) -> None:
-        """A reply that has begun is left unfinished, so that the client cannot take it for a whole one."""
-        log.warning("%s: %s", "a reply broke off" if self._has_started else f"answered {status}", message)
-        if not self._has_started:
-            body = orjson.dumps(dialect.error_body(status, message))
-            headers = [(b"content-type", b"application/json"), *dialect.error_headers(status), *extra_headers]
-            await self._send_whole(status, headers, body)
+    async def _send_error(self, status: int, message: str, *extra_headers: tuple[bytes, bytes]) -> None:
+        """Send an error. A reply that has begun is left unfinished, so that the client cannot take it for whole."""
+        if self._has_reply_started:
+            log.warning("a reply broke off: %s", message)
+            return
+        log.warning("answered %d: %s", status, message)
+        adapter = self._route.adapter if self._route else guess_error_adapter(self._scope["path"], dict(self._headers))
+        headers = [(b"content-type", b"application/json"), *adapter.error_headers(status), *extra_headers]
+        await self._send_whole(status, headers, encode_strict(adapter.error_body(status, message)))

@@ -1,4 +1,4 @@
-"""Running the application under uvicorn."""
+"""Running the application under uvicorn: binding a socket, serving on it, and draining it."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import contextlib
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import uvicorn
 
@@ -15,143 +16,181 @@ from onward.errors import SettingError
 from onward.logs import log
 from onward.server.app import App
 from onward.server.auth import check_exposure
-from onward.server.upgrades import DecliningUpgrades
+from onward.server.upgrades import UpgradeDecliningProtocol
 from onward.settings import Settings
 from onward.summary.text_form import SummaryFunction
 from onward.upstream import tcp
 
-DRAIN_SECONDS = 600  # that open streams get to finish after SIGTERM
-WATCHER_SECONDS = 1.0  # that a stream of Onward's own events gets
-KEEP_ALIVE_SECONDS = 620  # longer than clients and load balancers keep a connection, so that they close it first
-MAX_STALL_SECONDS = 60.0  # that a client may leave a reply unread, unless `timeout` is less; nginx's default too
+if TYPE_CHECKING:
+    from onward.tracing import Tracing
+
+DRAIN_SECONDS = 600  # After SIGTERM, open calls get this long to finish.
+EVENT_STREAM_DRAIN_SECONDS = 1.0  # A stream of Onward's own events gets only this long.
+KEEP_ALIVE_SECONDS = 620  # Clients and load balancers keep a connection for less, so they are the ones to close it.
+MAX_STALL_SECONDS = 60.0  # A client may leave a reply unread this long, as with nginx, unless `timeout` is less.
 STALL_CHECK_SECONDS = 1.0
-BACKLOG = 4096
-TRACING_VARIABLES = ("OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+LISTEN_BACKLOG = 4096  # This many connections can wait to be accepted, so that a burst of agents is not refused.
+
+_LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_OTLP_ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
 def bind_listener(settings: Settings) -> socket.socket:
+    """Open the socket on which to listen. Raises SettingError if that fails, or would expose a key."""
     check_exposure(settings)
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        return socket.create_server((settings.host, settings.port), family=family, backlog=BACKLOG)
+        return socket.create_server((settings.host, settings.port), family=family, backlog=LISTEN_BACKLOG)
     except OSError as error:
-        cause = (error.strerror or str(error)).partition(" (while")[0]
+        cause = (error.strerror or str(error)).partition(" (while")[0]  # Python appends the address in brackets.
         raise SettingError(f"Cannot listen on {settings.host} port {settings.port}: {cause}.") from None
 
 
 def listener_url(listener: socket.socket) -> str:
+    """Return the URL at which a client on this machine reaches a listening socket."""
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
-class Server(uvicorn.Server):
-    """Leaves signals to its caller, who sets `should_exit` to drain it."""
-
-    def __init__(self, engine: Engine) -> None:
-        self.app = App(engine)
-        config = uvicorn.Config(
-            self.app,
-            lifespan="off",
-            http=DecliningUpgrades,
-            ws="none",
-            log_config=None,
-            access_log=False,
-            server_header=False,  # the provider's own pass through
-            date_header=False,
-            proxy_headers=False,
-            backlog=BACKLOG,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
-        )
-        super().__init__(config)
-        self.engine = engine
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
-
-    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        watchdog = asyncio.create_task(self._drop_stalled_clients())
-        try:
-            await super().serve(sockets)
-        finally:
-            watchdog.cancel()
-            for listening in getattr(self, "servers", ()):  # uvicorn leaves them open if it is cancelled
-                listening.close()
-
-    async def _drop_stalled_clients(self) -> None:
-        """Drop each client that takes nothing of its reply for too long, which also cancels its upstream call."""
-        loop = asyncio.get_running_loop()
-        max_seconds = min(MAX_STALL_SECONDS, self.engine.settings.timeout)
-        stalled_since: dict[tuple[asyncio.Transport, int, int], float] = {}  # by connection and its progress
-        while True:
-            await asyncio.sleep(min(STALL_CHECK_SECONDS, max_seconds))
-            now = loop.time()
-            stalled_since = {state: stalled_since.get(state, now) for state in self._blocked_connections()}
-            for (transport, _, _), since in stalled_since.items():
-                if now - since >= max_seconds:
-                    log.warning("dropped a client that read nothing of its reply for %g seconds", max_seconds)
-                    tcp.reset_on_close(transport.get_extra_info("socket"))
-                    transport.abort()
-
-    def _blocked_connections(self) -> Iterator[tuple[asyncio.Transport, int, int]]:
-        """Yield each connection that has unsent bytes, with their number and the bytes that its client has taken.
-
-        The second figure shows the progress of a slow reader, which the kernel's large buffer hides from the first.
-        """
-        for connection in self.server_state.connections:
-            transport = connection.transport
-            if unsent := transport.get_write_buffer_size():
-                counts = tcp.read_byte_counts(transport.get_extra_info("socket"))
-                yield transport, unsent, counts.acknowledged if counts else 0
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.app.draining.set()
-        timer = asyncio.get_running_loop().call_later(WATCHER_SECONDS, self._drop_watchers)
-        try:
-            await super().shutdown(sockets)
-        finally:
-            timer.cancel()
-
-    def _drop_watchers(self) -> None:
-        """An event stream ends by itself when draining begins, unless its client has stopped reading."""
-        for connection in list(self.server_state.connections):
-            if (getattr(connection, "scope", None) or {}).get("path") == "/onward/events":
-                connection.transport.abort()
+    host = _LOOPBACK_FOR_WILDCARD.get(host, host)
+    if ":" in host:
+        return f"http://[{host}]:{port}"
+    return f"http://{host}:{port}"
 
 
 @contextlib.asynccontextmanager
 async def run_server(
     settings: Settings, listener: socket.socket, summarise: SummaryFunction | None = None
 ) -> AsyncIterator[Server]:
-    """Serves while the block runs, and drains when it ends. Raises SettingError and Unopenable."""
+    """Serve while the block runs, and drain when it ends. Raises SettingError and IncompatibleStoreError."""
     async with Engine(settings, summarise) as engine:
         server = Server(engine)
-        task = asyncio.create_task(server.serve([listener]))
+        serving = asyncio.create_task(server.serve([listener]))
         try:
             yield server
         finally:
             server.should_exit = True
-            await task
+            await serving
+
+
+class _WriteProgress(NamedTuple):
+    """How far a connection with unsent bytes has got. A connection whose progress stays the same has stalled.
+
+    The acknowledged bytes show the progress of a slow reader, which the kernel's large buffer hides from the unsent.
+    """
+
+    transport: asyncio.Transport
+    unsent_bytes: int
+    acknowledged_bytes: int
+
+
+class Server(uvicorn.Server):
+    """A uvicorn server that drops stalled clients. It leaves signals to its caller, who sets `should_exit` to drain."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.app = App(engine)
+        config = uvicorn.Config(
+            self.app,
+            lifespan="off",
+            http=UpgradeDecliningProtocol,
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,  # The provider's own Server and Date headers pass through.
+            date_header=False,
+            proxy_headers=False,
+            backlog=LISTEN_BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        super().__init__(config)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Install no signal handlers, since one process may run several servers."""
+        yield
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        """Serve until `should_exit` is set and the open calls have ended."""
+        watchdog = asyncio.create_task(self._drop_stalled_clients())
+        try:
+            await super().serve(sockets)
+        finally:
+            watchdog.cancel()
+            for listening in getattr(self, "servers", ()):  # uvicorn leaves these open if it is cancelled.
+                listening.close()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Stop accepting connections, end the event streams, and wait for the open calls."""
+        self.app.draining.set()
+        timer = asyncio.get_running_loop().call_later(EVENT_STREAM_DRAIN_SECONDS, self._drop_event_streams)
+        try:
+            await super().shutdown(sockets)
+        finally:
+            timer.cancel()
+
+    async def _drop_stalled_clients(self) -> None:
+        """Drop each client that takes nothing of its reply for too long, which also cancels its upstream call."""
+        loop = asyncio.get_running_loop()
+        max_seconds = min(MAX_STALL_SECONDS, self.engine.settings.timeout)
+        first_seen: dict[_WriteProgress, float] = {}
+        while True:
+            await asyncio.sleep(min(STALL_CHECK_SECONDS, max_seconds))
+            now = loop.time()
+            first_seen = {progress: first_seen.get(progress, now) for progress in self._blocked_connections()}
+            for progress, since in first_seen.items():
+                if now - since >= max_seconds:
+                    log.warning("dropped a client that read nothing of its reply for %g seconds", max_seconds)
+                    tcp.reset_on_close(progress.transport.get_extra_info("socket"))
+                    progress.transport.abort()
+
+    def _blocked_connections(self) -> Iterator[_WriteProgress]:
+        """Yield the progress of each connection that has unsent bytes."""
+        for connection in self.server_state.connections:
+            transport = connection.transport
+            if unsent_bytes := transport.get_write_buffer_size():
+                counts = tcp.read_byte_counts(transport.get_extra_info("socket"))
+                yield _WriteProgress(transport, unsent_bytes, counts.acknowledged if counts else 0)
+
+    def _drop_event_streams(self) -> None:
+        """Abort the event streams that are still open. One ends by itself unless its client has stopped reading."""
+        for connection in list(self.server_state.connections):
+            scope = getattr(connection, "scope", None)
+            if scope and scope.get("path") == "/onward/events":
+                connection.transport.abort()
 
 
 @contextlib.asynccontextmanager
 async def start_tracing() -> AsyncIterator[Callable[..., None] | None]:
-    """What records spans, if the standard variables ask for any. They may be an agent's, so none stops Onward."""
-    asked = [os.environ.get(name, "").strip().lower() for name in TRACING_VARIABLES]
-    tracing = None
-    if any(asked) and asked[0] != "none" and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true":
-        try:
-            from onward.tracing import Tracing
-
-            tracing = Tracing(os.environ)
-        except ModuleNotFoundError:
-            log.warning("OTEL_* variables are set, but traces need the `otel` extra: pip install '.[otel]'")
-        except Exception as error:
-            log.warning("no traces are sent, since the SDK refuses the OTEL_* variables: %s", error)
+    """Give the function that records a span while the block runs, or None if no traces are to be sent."""
+    tracing = _create_tracing() if _is_tracing_requested() else None
+    if tracing is None:
+        yield None
+        return
     try:
-        yield tracing.record if tracing else None
+        yield tracing.record
     finally:
-        if tracing:
-            await asyncio.to_thread(tracing.close)
+        await asyncio.to_thread(tracing.close)
+
+
+def _is_tracing_requested() -> bool:
+    """Return whether OpenTelemetry's standard variables ask for traces."""
+
+    def read(name: str) -> str:
+        return os.environ.get(name, "").strip().lower()
+
+    exporter = read("OTEL_TRACES_EXPORTER")
+    if exporter == "none" or read("OTEL_SDK_DISABLED") == "true":
+        return False
+    return bool(exporter) or any(map(read, _OTLP_ENDPOINT_VARIABLES))
+
+
+def _create_tracing() -> Tracing | None:
+    """Set up the exporters. The variables may be meant for an agent, so no fault in them stops Onward."""
+    try:
+        from onward.tracing import Tracing
+
+        return Tracing(os.environ)
+    except ModuleNotFoundError:
+        log.warning("OTEL_* variables are set, but traces need the `otel` extra: pip install '.[otel]'")
+    except Exception as error:
+        log.warning("no traces are sent, since the SDK refuses the OTEL_* variables: %s", error)
+    return None
