@@ -93,7 +93,7 @@ def _span_attributes(
     """Return a span's attributes. The caller leaves out the empty ones."""
     upstream = urlsplit(event.upstream)
     provider = next((name for host, name in PROVIDER_NAMES.items() if host in upstream.netloc), details.provider)
-    reply = details.outline
+    reply = details.metadata
     finish_reason = reply.finish_reason[:MAX_ATTRIBUTE_CHARACTERS]
     error_type = None
     if event.has_failed:

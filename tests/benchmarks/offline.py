@@ -20,9 +20,9 @@ from onward.compaction.recall.index import SearchIndex
 from onward.core.budget import Window
 from onward.core.call import Call, CompactionSettings
 from onward.core.clients.identification import fingerprint_request
-from onward.core.conversation import Conversation
 from onward.core.model_state import ModelState
-from onward.core.player import Player
+from onward.core.offline import OfflineDriver
+from onward.core.session import Session
 from onward.costs.prices import PriceList
 from onward.tokenizer import load_counter
 from tests.benchmarks.scores import SHARED
@@ -59,11 +59,11 @@ class Replay:
 
     def play(self):
         """Play every call, and return the totals."""
-        player = Player(Conversation(CompactionSettings(policy=self.policy)), self._summarise)
+        player = OfflineDriver(Session.in_memory(CompactionSettings(policy=self.policy)), self._summarise)
         sent = direct = 0
         for index, call in self._calls():
-            view = player.view(call)
-            player.answered(call, view, Usage(view.tokens, cached=view.tokens))
+            view = player.prepare_view(call)
+            player.finish_call(call, view, Usage(view.tokens, cached=view.tokens))
             breaks_cache = view.is_new and "recall" not in view.checkpoint.actions
             cached = call.fixed_tokens if breaks_cache else min(sent, view.tokens)
             whole = call.fixed_tokens + call.history.cumulative_sizes[-1].tokens

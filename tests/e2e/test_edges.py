@@ -50,11 +50,11 @@ async def test_a_deleted_store_is_noticed_and_begun_again(proxy, monkeypatch):
     monkeypatch.setattr("onward.store.connection.REOPEN_INTERVAL_SECONDS", 0.01)
     conversation, path = started(12), Path(proxy.engine.settings.store)
     await proxy.send(conversation)
-    await proxy.engine.journal.flush()
+    await proxy.engine.write_buffer.flush()
     for file in path.parent.glob(path.name + "*"):
         file.unlink()
     assert (await proxy.send(conversation.work(1))).ok
-    await proxy.engine.journal.flush()
+    await proxy.engine.write_buffer.flush()
     async with asyncio.timeout(20):
         while proxy.engine.store.fault:
             await asyncio.sleep(0.01)

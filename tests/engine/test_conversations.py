@@ -21,27 +21,27 @@ def child(number):
 
 @pytest.mark.parametrize("tasks", [[f"Task {n}." for n in range(40)], [TASK] * 40], ids=["own tasks", "forks"])
 def test_interleaved_conversations_are_each_read_only_as_far_as_they_are_new(tasks):
-    readings = ParseCache()
+    cache = ParseCache()
     conversations = [started(3, task).user(f"Part {n}.").assistant(f"On part {n}.") for n, task in enumerate(tasks)]
     for turn in range(4):
         for n, conversation in enumerate(conversations):
             known = len(conversation.body()["messages"])
             body = conversation.user(f"Go on, {n}.").assistant(f"Turn {turn} of {n}.").body()
             raw = json.dumps(body).encode()
-            reading = readings.read(CHAT, raw, len, readings.closest(CHAT, raw, len)[0], 10**6)
-            assert not turn or reading.request.envelope.shared_count == known
+            cached = cache.parse(CHAT, raw, len, cache.find_closest(CHAT, raw, len)[0], 10**6)
+            assert not turn or cached.request.envelope.shared_count == known
 
 
 @pytest.mark.parametrize("restarts", [False, True])
 async def test_dozens_of_sub_agents_leave_the_main_ones_summary_and_baseline(proxies, provider, restarts, monkeypatch):
-    for module in ("store", "session"):
-        monkeypatch.setattr(f"onward.store.{module}.MOST_SUMMARIES", 4)
-    monkeypatch.setattr("onward.core.tokens.calibration.THREADS", 8)
+    for module in ("store.sql_store", "core.session"):
+        monkeypatch.setattr(f"onward.{module}.MAX_LOADED_SUMMARIES", 4)
+    monkeypatch.setattr("onward.core.eviction.MAX_THREADS", 8)
     provider.skew, proxy, main = 1.3, await proxies(), started(10)
     await proxy.send(main, MAIN | NOW)
     for number in range(12):
         await proxy.send(started(3, f"Task {number}."), child(number) | NOW)
-    await proxy.engine.journal.flush()
+    await proxy.engine.write_buffer.flush()
     proxy = await proxies(store=proxy.engine.settings.store) if restarts else proxy
     answer = await proxy.send(main.work(1), MAIN)
     assert int(answer.headers["x-onward-view-tokens"]) == pytest.approx(provider.views[-1].tokens, rel=0.03)
@@ -134,7 +134,7 @@ async def test_a_checkpoint_made_when_openais_cache_marks_were_hashed_still_matc
             "onward.adapters.base.message_digest", lambda item, *_: message_digest(item, (ANTHROPIC_BREAKPOINT,))
         )
         before = await post(proxy.root, "responses", marked(conversation))
-    await proxy.engine.journal.flush()
+    await proxy.engine.write_buffer.flush()
     await proxy.engine.store.write([("UPDATE onward_sessions SET is_former = 1", [()])])  # as its migration does
     after = await post(
         (await proxies(store=proxy.engine.settings.store)).root, "responses", marked(conversation.work(1))

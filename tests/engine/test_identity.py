@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from onward.engine.identity import ScopeResolver, credential_hash
+from onward.engine.identity import ScopeResolver, hash_credentials
 from tests.support.client import post
 from tests.support.rig import NOW, TASK, Gate, extends, started
 
@@ -116,6 +116,6 @@ def test_a_gateways_headers_tell_users_apart_and_leave_other_scopes_as_they_were
     )
     for name in (b"cf-aig-authorization", b"x-auth-token", b"x-team"):
         assert scopes.resolve([key, (name, b"first")]) != scopes.resolve([key, (name, b"second")])
-    assert scopes.resolve([key, (b"x-other", b"a"), (b"proxy-authorization", b"b")])[1] == credential_hash(
+    assert scopes.resolve([key, (b"x-other", b"a"), (b"proxy-authorization", b"b")])[1] == hash_credentials(
         b"s", ["shared"]
     )

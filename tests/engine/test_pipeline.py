@@ -18,10 +18,10 @@ def broken(*_, **__):
 @pytest.mark.parametrize(
     "stage",
     [
-        "onward.engine.parser.Reader.read",
-        "onward.engine.planner.Planner.view",
-        "onward.core.tokens.estimator.Meter.measure",
-        "onward.core.conversation.Conversation.decide",
+        "onward.engine.parser.RequestParser.parse",
+        "onward.core.driver.Driver.prepare_view",
+        "onward.core.tokens.estimator.TokenEstimator.estimate",
+        "onward.core.driver.plan",
         "onward.adapters.request.Request.render_view",
         "onward.adapters.request.Request.build_body",
     ],
@@ -37,16 +37,20 @@ async def test_a_bug_before_forwarding_sends_the_original_request(proxy, provide
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    "stage", ["onward.core.tokens.calibration.Counts.believe", "onward.engine.summaries.jobs.summarise"]
+    "stage",
+    [
+        "onward.core.tokens.calibration.Calibration.accept",
+        "onward.engine.summaries.upstream_calls.UpstreamSummary.write",
+    ],
 )
-async def test_a_bug_in_the_ledger_or_the_summariser_fails_no_call(proxy, monkeypatch, caplog, stage, stream):
+async def test_a_bug_in_the_usage_observer_or_the_summariser_fails_no_call(proxy, monkeypatch, caplog, stage, stream):
     monkeypatch.setattr(stage, broken)
     answer = await proxy.send(started(40), stream=stream)
     assert (answer.ok, answer.action, "RuntimeError" in caplog.text) == (True, "compact", True)
 
 
 async def test_a_bug_in_recovery_passes_the_providers_error_back(proxies, monkeypatch):
-    monkeypatch.setattr("onward.engine.retry.overflow.Recovery.learn", broken)
+    monkeypatch.setattr("onward.engine.retry.overflow.OverflowHandler.learn_from_error", broken)
     answer = await (await proxies(context_window=None)).send(started(40))
     assert (answer.status, answer.json["error"]["code"]) == (400, "context_length_exceeded")
 

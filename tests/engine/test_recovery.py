@@ -169,7 +169,7 @@ async def test_an_overflow_too_late_to_retry_teaches_the_next_call(proxies, prov
         await response.write(b"data: %s\n\n" % json.dumps(bodies.overflow("chat", 16_384, seen.tokens, 1024)).encode())
         await Gate(bool)(seen)
 
-    monkeypatch.setattr(forwarding, "LONG_HOLD", 0.01)
+    monkeypatch.setattr(forwarding, "LONG_HOLD_SECONDS", 0.01)
     provider.intercept, error_due, proxy = late, Gate(bool), await proxies(context_window=None)
     url, headers = proxy.root + "/v1/chat/completions", {"authorization": "Bearer k"}
     async with aiohttp.request("POST", url, json=started(40).body(stream=True), headers=headers) as response:

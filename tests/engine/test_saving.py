@@ -25,7 +25,7 @@ async def saver(proxies, provider):
 @pytest.fixture
 def short_pause(monkeypatch):
     """The summary is due as soon as a reply has ended."""
-    monkeypatch.setattr("onward.core.conversation.EXPIRY_SHARE", 0)
+    monkeypatch.setattr("onward.core.driver.CACHE_EXPIRY_SHARE", 0)
 
 
 def young_but_large():
@@ -55,7 +55,7 @@ async def test_a_pause_brings_one_summary_which_the_first_cold_call_uses(saver, 
 @pytest.mark.parametrize("end", ["a later call", "forgetting"])
 async def test_a_wait_holds_its_credential_only_until(saver, provider, end):
     def waiting():
-        return [task for task in asyncio.all_tasks() if "Planner._wake" in repr(task)]
+        return [task for task in asyncio.all_tasks() if "_summarise_when_idle" in repr(task)]
 
     conversation = young_but_large()
     await saver.send(conversation, SESSION)

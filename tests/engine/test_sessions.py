@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from onward.adapters import CHAT
+from onward.compaction.planner import plan
 from onward.core.call import CompactionSettings
-from onward.core.conversation import Conversation
 from onward.core.parse_cache import ParseCache
 from onward.core.records import SessionIdentity
 from onward.engine.scheduling import HEAVY_BYTES, WorkScheduler
@@ -25,11 +25,11 @@ BODY = json.dumps(started(50).body()).encode()
 
 def is_cold(sessions, name):
     session = sessions.get(SessionIdentity("scope", name))
-    readings = session.conversation.readings
-    earlier, _ = readings.closest(CHAT, BODY, count)
-    readings.read(CHAT, BODY, count, earlier, 10**6)
-    sessions.settle(session)
-    assert sessions.size <= sessions.budget
+    cache = session.parse_cache
+    earlier, _ = cache.find_closest(CHAT, BODY, count)
+    cache.parse(CHAT, BODY, count, earlier, 10**6)
+    sessions.enforce_budget(session)
+    assert sessions.memory_bytes <= sessions.max_bytes
     return earlier is None
 
 
@@ -37,7 +37,7 @@ def is_cold(sessions, name):
 def twenty():
     """A budget that holds twenty sessions."""
     is_cold(one := SessionCache(None, CompactionSettings(), 1 << 40), "one")
-    return SessionCache(None, CompactionSettings(), int(20.5 * one.size))
+    return SessionCache(None, CompactionSettings(), int(20.5 * one.memory_bytes))
 
 
 def test_a_few_sessions_too_many_make_only_a_few_calls_cold(twenty):
@@ -53,13 +53,13 @@ def test_sessions_that_have_ended_make_way_for_new_ones(twenty):
 
 def size_after(*histories: list[str]) -> int:
     """Return the size that is counted for a conversation whose client sent these histories, one after the other."""
-    readings = ParseCache()
+    cache = ParseCache()
     for texts in histories:
         messages = [{"role": ("user", "assistant")[number % 2], "content": text} for number, text in enumerate(texts)]
         body = json.dumps({"model": "m", "messages": messages}).encode()
-        earlier, _ = readings.closest(CHAT, body, len)
-        readings.read(CHAT, body, len, earlier, 10**6)
-    return readings.size
+        earlier, _ = cache.find_closest(CHAT, body, len)
+        cache.parse(CHAT, body, len, earlier, 10**6)
+    return cache.memory_bytes
 
 
 def test_a_text_that_an_emoji_widens_counts_with_the_memory_that_it_takes():
@@ -82,7 +82,7 @@ async def test_a_released_session_gets_the_same_view_and_holds_no_request_over_i
     before = provider.views[-1].messages
     for n in range(4):
         await proxy.send(started().work(8, say=12_000), {"x-session-id": f"other-{n}"})
-    await until(lambda: sum("Planner._wake" in repr(task) for task in asyncio.all_tasks()) == 1)
+    await until(lambda: sum("_summarise_when_idle" in repr(task) for task in asyncio.all_tasks()) == 1)
     assert (await proxy.send(first, {"x-session-id": "first"})).action == "reuse"
     assert provider.views[-1].messages == before
     async with httpx.AsyncClient() as http:
@@ -91,24 +91,33 @@ async def test_a_released_session_gets_the_same_view_and_holds_no_request_over_i
 
 
 async def test_light_work_passes_a_queue_of_heavy_work_which_runs_in_order():
-    turns, go, begun = WorkScheduler(), threading.Event(), []
+    scheduler = WorkScheduler()
+    go = threading.Event()
+    begun = []
 
     def heavy(n):
         incoming = SimpleNamespace(new_bytes=HEAVY_BYTES + 1, received=n)
-        return asyncio.create_task(turns.run(incoming, lambda: (begun.append(n), go.wait())))
+        return asyncio.create_task(scheduler.submit(incoming, lambda: (begun.append(n), go.wait())))
 
     tasks = [heavy(n) for n in (0, 1, *range(50, 1, -1))]
     await until(lambda: begun)
     tasks.pop(5).cancel()
-    assert await turns.run(SimpleNamespace(new_bytes=1), lambda: len(begun)) == 1
+    assert await scheduler.submit(SimpleNamespace(new_bytes=1), lambda: len(begun)) == 1
     go.set()
     await asyncio.gather(*tasks)
     assert len(begun) == 50 and begun == sorted(begun)
 
 
 async def test_a_retry_after_a_hang_up_joins_the_plan_in_flight(proxies, monkeypatch):
-    go, plans, decide = threading.Event(), [], Conversation.decide
-    monkeypatch.setattr(Conversation, "decide", lambda *given: (plans.append(1), go.wait(), decide(*given))[-1])
+    go = threading.Event()
+    plans = []
+
+    def slow_plan(*arguments):
+        plans.append(arguments)
+        go.wait()
+        return plan(*arguments)
+
+    monkeypatch.setattr("onward.core.driver.plan", slow_plan)
     proxy, conversation = await proxies(summary=False), started(60)
     first = asyncio.create_task(proxy.send(conversation))
     await until(lambda: plans)
@@ -123,7 +132,7 @@ async def test_what_another_process_forgets_leaves_this_ones_memory_too(proxy, p
     await proxy.send(started(0, RULE), CLAUDE)
     await proxy.send(compacted := started(0, SUMMARY), CLAUDE)
     assert RULE in provider.views[-1].text
-    await proxy.engine.journal.flush()
+    await proxy.engine.write_buffer.flush()
     assert (await cli("forget", "s", "--store", proxy.engine.settings.store)).code == 0
     await proxy.send(compacted.work(1), CLAUDE)
     assert RULE not in provider.views[-1].text

@@ -67,9 +67,9 @@ def test_a_rough_count_needs_more_proof_of_truncation():
 
 
 def test_a_constant_is_told_from_a_limit_by_a_prompt_well_under_it():
-    assert not RepeatedCount().after(4096, 3000).after(4096, 9000).is_constant
-    assert not RepeatedCount().after(4096, 500).after(4096, 500).is_constant
-    assert RepeatedCount().after(4096, 500).after(4096, 900).is_constant
+    assert not RepeatedCount().update(4096, 3000).update(4096, 9000).is_constant
+    assert not RepeatedCount().update(4096, 500).update(4096, 500).is_constant
+    assert RepeatedCount().update(4096, 500).update(4096, 900).is_constant
 
 
 def test_a_huge_text_is_counted_from_a_bounded_sample():

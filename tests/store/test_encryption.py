@@ -47,7 +47,7 @@ async def use_every_feature(proxy, provider):
     conversation = started(3, task=f"Go to {MARK}.")
     provider.intercept = summaries_get(lambda _: Reply(f"{summary(1, 300)} About {MARK}."))
     await proxy.send(conversation.work(12), headers | NOW)
-    [identity] = [session.identity for session in proxy.engine.sessions._live.values()]
+    [identity] = [session.identity for session in proxy.engine.sessions._in_use.values()]
     await proxy.send(started(task="This session is being continued from a previous conversation. On."), headers)
     provider.intercept = when(lambda seen: True, lambda _: refusal(f"No {MARK} here."))
     await proxy.send(conversation, headers)

@@ -40,7 +40,13 @@ TITLES = [
 
 
 def judge(reply, *, cut_off=False, target=2000, replaces=50_000):
-    return find_flaw(reply, cut_off=cut_off, target=target, replaces=replaces, count=lambda text: len(text) // 4)
+    return find_flaw(
+        reply,
+        is_cut_off=cut_off,
+        target_tokens=target,
+        replaced_tokens=replaces,
+        count_tokens=lambda text: len(text) // 4,
+    )
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ async def test_the_providers_own_compaction_is_not_asked_for_again(proxy, provid
 @pytest.mark.parametrize("steps", [12, 200])
 async def test_no_more_is_asked_for_than_the_cap_holds(proxies, provider, steps, monkeypatch):
     asked = []
-    monkeypatch.setattr("onward.summary.calls.SummaryTask.size", 5000)
+    monkeypatch.setattr("onward.summary.writer.SummaryTask.target_tokens", 5000)
     monkeypatch.setattr(
         "onward.summary.prompt.build_instruction", lambda n, *_: asked.append(n) or "<onward_summary_request>"
     )
@@ -81,7 +81,7 @@ async def test_no_more_is_asked_for_than_the_cap_holds(proxies, provider, steps,
 
 @pytest.mark.parametrize(("message", "stops"), [("Error", True), ("Limit of 50 requests per minute", False)])
 async def test_a_provider_that_keeps_refusing_is_no_longer_asked(proxy, provider, monkeypatch, caplog, message, stops):
-    monkeypatch.setattr("onward.summary.calls.BACK_OFF_SECONDS", 0)
+    monkeypatch.setattr("onward.summary.writer.FIRST_RETRY_SECONDS", 0)
     provider.intercept = summaries_get(lambda _: refusal(message, 429))
     for number in range(4):
         await proxy.work(started(40, f"Task {number}."), 1)

@@ -72,7 +72,7 @@ async def test_a_server_with_one_slot_gets_no_background_summary(proxies, provid
     async def one_slot(*_):
         return DiscoveredLimits(provider.window, slots=1, is_local=True)
 
-    monkeypatch.setattr("onward.limits.registry.discover", one_slot)
+    monkeypatch.setattr("onward.limits.registry.discover_limits", one_slot)
     proxy = await proxies(context_window=None)
     await proxy.work_until(started(10), "compact")
     assert [seen.is_summary for seen in provider.seen[-2:]] == [True, False]
@@ -224,7 +224,7 @@ async def test_a_client_that_also_rewrites_its_opening_now_and_then_stops_costin
 
 
 async def test_a_process_that_is_overtaken_by_a_longer_summary_makes_none(proxies, provider, monkeypatch):
-    monkeypatch.setattr("onward.engine.summaries.jobs.HEAD_START_SECONDS", 60)
+    monkeypatch.setattr("onward.engine.summaries.jobs.MAX_HEAD_START_SECONDS", 60)
     slow = await proxies()
     quick = await proxies(store=slow.engine.settings.store)
     provider.intercept = gate = Gate(lambda seen: seen is provider.seen[0])

@@ -15,7 +15,7 @@ def llama(request, provider, monkeypatch):
 
         return await discover_limits(fetching, *rest)
 
-    monkeypatch.setattr("onward.limits.registry.discover", with_props)
+    monkeypatch.setattr("onward.limits.registry.discover_limits", with_props)
 
 
 async def test_after_one_summary_that_had_to_be_dropped_no_more_are_waited_for(llama, proxies, provider, caplog):

@@ -1,6 +1,6 @@
 import re
 
-from onward.summary.prompt import LEFT_OUT, MAX_CHUNKS, build_instruction, quote_user_requests, split_transcript
+from onward.summary.prompt import MAX_CHUNKS, OMISSION_NOTICE, build_instruction, quote_user_requests, split_transcript
 from tests.support.conversation import Conversation
 from tests.support.desk import Desk, count
 from tests.support.samples import png, prose
@@ -39,9 +39,9 @@ def test_chunks_fit_are_in_order_and_bounded_in_number():
     texts = as_text(conversation, 1000)
     numbers = [int(n) for n in re.findall(r"Result (\d+)\.", "".join(texts))]
     assert len(texts) == MAX_CHUNKS
-    assert all(count(text) <= 1000 + count(LEFT_OUT) for text in texts)
+    assert all(count(text) <= 1000 + count(OMISSION_NOTICE) for text in texts)
     assert numbers == list(range(numbers[0], 300))
-    assert texts[0].startswith(LEFT_OUT)
+    assert texts[0].startswith(OMISSION_NOTICE)
     assert "The task." in quote_user_requests(Desk().situation(conversation.body()).analysis, 100)
 
 

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from aiohttp import web
 
-from onward.summary import calls
+from onward.summary import writer
 from tests.support.clouds import Cloud, frame, frames
 from tests.support.rig import NOW, form, started, when
 
@@ -14,7 +14,7 @@ GEMINI = "/v1beta/models/gemini-2.5-pro:generateContent"
 
 @pytest.fixture
 async def provider(monkeypatch):
-    monkeypatch.setattr(calls, "BACK_OFF_SECONDS", 0)
+    monkeypatch.setattr(writer, "FIRST_RETRY_SECONDS", 0)
     async with Cloud() as cloud:
         yield cloud
 

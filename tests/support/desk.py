@@ -1,7 +1,9 @@
 """A conversation driven without I/O: a body goes in, and the body of its view comes out."""
 
+import contextlib
 import json
 from dataclasses import replace
+from unittest import mock
 
 from onward.adapters import ADAPTERS
 from onward.adapters.envelope import split_body
@@ -10,12 +12,13 @@ from onward.agents import MERGED_PROFILE
 from onward.analysis.analyzed_history import AnalyzedHistory
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint, Summary
 from onward.compaction.context import ViewBudget
-from onward.compaction.planner import Plan, plan
+from onward.compaction.planner import Plan, draft_plan, needs_no_plan
 from onward.compaction.policy import SummaryNeed
+from onward.core import planning
 from onward.core.call import Call, CompactionSettings
-from onward.core.conversation import Conversation
-from onward.core.player import Player
-from onward.core.situations import NO_DEMAND
+from onward.core.driver import find_current_view
+from onward.core.offline import OfflineDriver, run_inline
+from onward.core.session import Session
 from onward.store.models import decode_record, encode_record
 from tests.support.samples import prose
 
@@ -58,65 +61,73 @@ def result(call_id, content="ok"):
     return {"role": "tool", "tool_call_id": call_id, "content": content}
 
 
-class _AtDesk(Conversation):
-    """Its room and the rest of its situation are set by the test, and not worked out from a window."""
-
-    def situation(self, call, view, demand=NO_DEMAND):
-        return replace(super().situation(call, view, demand), **self.set_by_test)
-
-    def _planned(self, call, situation):
-        """Without the remedy for an invalid view, which would hide one from the test."""
-        return plan(situation)
-
-    def decide(self, look, chances):
-        self.needs.append((decision := super().decide(look, chances)).need)
-        return decision
-
-
 class Desk:
-    """Drives one conversation. With `summaries`, one is written whenever it asks."""
+    """Drives one in-memory session within a budget that the test sets. With `summaries`, one is written on request.
+
+    Further options override fields of the `PlanContext`, for all calls or for one.
+    """
 
     def __init__(self, room=8000, dialect="chat", summaries=False, **options):
         self.room = room if isinstance(room, ViewBudget) else ViewBudget(room, room)
-        self.dialect, self.summaries, self.options = dialect, summaries, options
-        self.checkpoint, self.summary, self.request = EMPTY_CHECKPOINT, None, None
-        self.actions, self.needs = (), []
-        self._conversation = _AtDesk(CompactionSettings())
-
-    def _call(self, body, options):
-        self.request, options = request_of(body, self.dialect, self.request), self.options | options
-        request, tools = self.request, self.request.tool_names or (None if options.pop("native_tools", True) else ())
-        self._conversation.rules = CompactionSettings(summary=self.summaries)
-        self._conversation.set_by_test, self._conversation.needs = {"budget": self.room} | options, []
-        return Call(
-            history=request.history,
-            profile=MERGED_PROFILE,
-            count_tokens=count,
-            received_at=0,
-            request=request,
-            tool_names=tools,
-        )
+        self.dialect = dialect
+        self.summaries = summaries
+        self.options = options
+        self.checkpoint = EMPTY_CHECKPOINT
+        self.summary = None
+        self.request = None
+        self.actions = ()
+        self.needs = []
+        self._session = Session.in_memory(CompactionSettings())
 
     def situation(self, body, **options):
-        call = self._call(body, options)
-        return self._conversation.look(call, self._conversation.match(call)).situation
+        """Return the context in which the body would be planned."""
+        with self._prepare_call(body, options) as call:
+            return self._find_context(call)
 
     def view(self, body, **options):
-        call = self._call(body, options)
-        look = self._conversation.look(call, self._conversation.match(call))
-        assert not look.is_quiet or plan(look.situation) == Plan()
-        view = Player(self._conversation, self._write).view(call)
-        self.needs.append(next(iter(self._conversation.needs), SummaryNeed.NONE))
+        """Return the body that would be sent in the place of `body`."""
+        plans = []
+
+        def draft(context):
+            plans.append(draft_plan(context))
+            return plans[-1]
+
+        with self._prepare_call(body, options) as call:
+            context = self._find_context(call)
+            assert not needs_no_plan(context) or draft_plan(context) == Plan()
+            view = OfflineDriver(self._session, self._write_summary, drafter=draft).prepare_view(call)
+        self.needs.append(next((plan.need for plan in plans if plan.need is not SummaryNeed.NONE), SummaryNeed.NONE))
         self.actions = view.checkpoint.actions if view.is_new else ()
         self.checkpoint = decode_record(encode_record(view.checkpoint), Checkpoint)
         assert not view.is_new or self.request.is_valid_view(self.checkpoint)
         return json.loads(self.request.build_body(self.request.render_view(self.checkpoint), {}))
 
-    def _write(self, call, situation, end):
-        self.summary = Summary(
-            end, call.history.prefix_hash_at(end), f"SUMMARY-{end}. {prose(self.room.target // 25, end)}"
+    @contextlib.contextmanager
+    def _prepare_call(self, body, options):
+        self.request = request_of(body, self.dialect, self.request)
+        self._session.settings = CompactionSettings(summary=self.summaries)
+        # The planner's own check is left out, since its remedy would hide an invalid view from the test.
+        overrides = {"budget": self.room, "is_valid_view": None} | self.options | options
+        has_native_tools = overrides.pop("native_tools", True)
+        call = Call(
+            history=self.request.history,
+            profile=MERGED_PROFILE,
+            count_tokens=count,
+            received_at=0,
+            request=self.request,
+            tool_names=self.request.tool_names or (None if has_native_tools else ()),
         )
-        return self.summary.text
+        build_context = planning.build_context
+        with mock.patch.object(planning, "build_context", lambda *args: replace(build_context(*args), **overrides)):
+            yield call
+
+    def _find_context(self, call):
+        return run_inline(find_current_view(self._session, call, planning.NO_CONSTRAINTS))[1]
+
+    def _write_summary(self, call, context, end):
+        text = f"SUMMARY-{end}. {prose(self.room.target // 25, end)}"
+        self.summary = Summary(end, call.history.prefix_hash_at(end), text)
+        return text
 
     def section(self, name):
         return next((each.text for each in self.checkpoint.handoff.sections if each.name == name), None)

@@ -62,7 +62,7 @@ class Proxy:
 
     async def events(self, kind: str = "call") -> list[Json]:
         """As stored."""
-        await self.engine.journal.flush()
+        await self.engine.write_buffer.flush()
         query = "SELECT data FROM onward_events WHERE kind = ? ORDER BY number"
         return [json.loads(data) for (data,) in rows(self.engine.settings.store, query, kind)]
 

@@ -45,8 +45,8 @@ async def _host(order: Order) -> None:
             listener = stack.enter_context(bind_listener(settings))
             server = await stack.enter_async_context(run_server(settings, listener))
             server.config.timeout_graceful_shutdown = DRAIN_SECONDS
-            server.engine.journal.tracer = tracer
-            server.engine.journal.listeners.append(tally.add)
+            server.engine.write_buffer.tracer = tracer
+            server.engine.write_buffer.listeners.append(tally.add)
             origins.append(listener_url(listener))
             logs.log.info("listening on %s for %s", origins[-1], settings.upstream)
         _tell(origins)

@@ -49,7 +49,7 @@ class Record:
         self._engine = engine
         self._key = ""
         self.events: dict[EventKind, list[Event]] = {kind: [] for kind in EventKind}
-        engine.journal.listeners.append(lambda identity, event: self._add(identity.key, event))
+        engine.write_buffer.listeners.append(lambda identity, event: self._add(identity.key, event))
 
     def _add(self, key: str, event: Event) -> None:
         self._key = key

@@ -74,7 +74,7 @@ def _announce(engine: Engine, listener: socket.socket) -> None:
 async def _serve(settings: Settings, listener: socket.socket, announces: bool) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     async with start_tracing() as tracer, run_server(settings, listener) as server:
-        server.engine.journal.tracer = tracer
+        server.engine.write_buffer.tracer = tracer
 
         def on_signal(number: int, _: object) -> None:
             server.force_exit = stop.is_set() and number == signal.SIGINT  # a second Ctrl-C does not wait

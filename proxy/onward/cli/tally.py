@@ -8,10 +8,10 @@ from collections import Counter
 from onward.cli.figures import NO_COMPARISON, amount
 from onward.cli.output import counted
 from onward.core.records import SessionIdentity
+from onward.core.view import CallWarning
 from onward.costs.prices import PriceList
 from onward.costs.session_costs import SessionCosts
 from onward.costs.totals import CostTotals
-from onward.engine.intake import CLIENT_COMPACTED
 from onward.errors import StoreError
 from onward.store.models import MAIN_ROLE, Event, EventKind
 from onward.store.queries.events import iter_events
@@ -53,7 +53,7 @@ class Tally:
         made = counted(len(calls), "call") + (f" ({failed} failed)" if failed else "")
         done = f"{counted(actions['prune'], 'prune')}, {counted(actions['compact'], 'compaction')}"
         history, view = max(each.history_tokens for each in calls), max(each.view_tokens for each in calls)
-        agents = {each.agent for each in calls if each.warning == CLIENT_COMPACTED}
+        agents = {each.agent for each in calls if each.warning == CallWarning.CLIENT_COMPACTED}
         unmanaged = dict.fromkeys(each.unmanaged for each in calls if each.unmanaged)
         return [
             *(f"{agent} compacted its history itself; Onward put your earlier words back." for agent in agents),

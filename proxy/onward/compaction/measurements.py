@@ -1,98 +1,128 @@
-"""Measures a draft view for the policy."""
+"""Reduces a draft view to the numbers that `policy.decide` works with."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint
 from onward.compaction.compact import COMPACTED_VIEW_SHARE, has_fresh_summary
 from onward.compaction.context import PlanContext, SummaryMode
-from onward.compaction.policy import COMPACT_AT, LEAD_STEPS, PRUNE_AT, Facts, Outlook, level
+from onward.compaction.policy import (
+    COMPACT_AT,
+    PRUNE_AT,
+    SUMMARY_LEAD_STEPS,
+    CostOutlook,
+    PolicyInput,
+    threshold_tokens,
+)
 from onward.compaction.pruning.prune import estimate_freeable_tokens
 from onward.history.history import History
 
-OUTLOOK_STEPS = 100  # the recent steps whose average size is taken for the growth until the next checkpoint
-NOTCH = 0.01  # of the room
-FRAME_TOKENS = 100  # around the current request in a handoff
+# The newest steps whose average size predicts the next few.
+RECENT_STEPS = 4 * SUMMARY_LEAD_STEPS
+# The newest steps whose average size predicts the growth until the next checkpoint.
+OUTLOOK_STEPS = 100
+# A share of the budget's target. Far from a compaction, a prune is estimated again only after this much growth.
+PRUNE_ESTIMATE_INTERVAL = 0.01
+# What a handoff writes around the user's current request.
+REQUEST_FRAME_TOKENS = 100
 
 
-def facts(situation: PlanContext, draft: Checkpoint, *, weighs_prunes: bool = True) -> Facts:
-    history, summary = situation.history, situation.summary
-    growth = _growth(history, 4 * LEAD_STEPS)
-    is_cold = situation.pricing is not None and situation.pricing.is_cold
-    may_prune = weighs_prunes and (is_cold or _may_prune(situation, draft, growth))
-    return Facts(
-        room=situation.budget,
-        used=situation.view_tokens(draft),
-        newest_step=situation.tokens_from(draft, history.newest_step_start),
+def measure_view(context: PlanContext, draft: Checkpoint, *, estimates_prunes: bool = True) -> PolicyInput:
+    """Measure the view that `draft` gives. Without `estimates_prunes`, no text is read and nothing seems prunable."""
+    history = context.history
+    growth = _average_step_tokens(history, RECENT_STEPS)
+    prunable_tokens: Mapping[int, int] = defaultdict(int)
+    if estimates_prunes and _is_prune_estimate_due(context, draft, growth):
+        prunable_tokens = estimate_freeable_tokens(context, draft)
+    return PolicyInput(
+        budget=context.budget,
+        view_tokens=context.view_tokens(draft),
+        newest_step_tokens=context.tokens_from(draft, history.newest_step_start),
         growth=growth,
-        foldable=_foldable(situation, draft, draft.fold),
-        unsummarised=_foldable(situation, EMPTY_CHECKPOINT, summary.length if summary else 0),
-        freeable=estimate_freeable_tokens(situation, draft) if may_prune else defaultdict(int),
+        compactable_tokens=_compactable_tokens(context, draft, draft.fold),
+        unsummarised_tokens=_compactable_tokens(context, EMPTY_CHECKPOINT, context.summarised_length),
+        prunable_tokens=prunable_tokens,
         has_steps=bool(history.step_starts),
-        request_fits=_request_fits(situation),
-        has_fresh_summary=has_fresh_summary(situation, draft),
-        lacks_summary=lacks_summary(situation, draft),
-        summaries=situation.summary_mode,
-        may_wait=situation.may_wait,
-        forced=situation.forced_trigger,
-        outlook=outlook(situation, draft),
+        request_fits=_request_fits(context),
+        has_fresh_summary=has_fresh_summary(context, draft),
+        lacks_summary=lacks_summary(context, draft),
+        summary_mode=context.summary_mode,
+        may_wait=context.may_wait,
+        forced_trigger=context.forced_trigger,
+        outlook=build_cost_outlook(context, draft),
     )
 
 
-def _may_prune(situation: PlanContext, draft: Checkpoint, growth: float) -> bool:
-    """Weighing a prune reads the whole view. So until compaction is near, it is done once per notch of growth."""
-    room, used = situation.budget, situation.view_tokens(draft)
-    if used <= min(level(room, PRUNE_AT), room.limit):
-        return False
-    before, notch = (
-        used - situation.tokens_from(draft, situation.history.newest_step_start),
-        room.share_of_target(NOTCH) or 1,
-    )
-    is_near = used + LEAD_STEPS * growth > min(level(room, COMPACT_AT), room.limit)
-    return is_near or used // notch != before // notch
-
-
-def outlook(situation: PlanContext, draft: Checkpoint) -> Outlook | None:
-    """None unless the policy is to save money. It is cheap enough for every call."""
-    if situation.pricing is None:
+def build_cost_outlook(context: PlanContext, draft: Checkpoint) -> CostOutlook | None:
+    """Return the figures for the policy `save`, or None under `fit`. This is cheap enough for every call."""
+    if context.pricing is None:
         return None
-    history = situation.history
-    return Outlook(
-        situation.pricing, size_after(situation, draft), _growth(history, OUTLOOK_STEPS), len(history.step_starts)
+    return CostOutlook(
+        pricing=context.pricing,
+        tokens_after=estimate_compacted_tokens(context, draft),
+        growth=_average_step_tokens(context.history, OUTLOOK_STEPS),
+        steps=len(context.history.step_starts),
     )
 
 
-def size_after(situation: PlanContext, draft: Checkpoint) -> int:
-    """About what a compaction would leave. The last handoff shows when the user's words alone make that more."""
-    handoff = draft.handoff.weight.tokens if draft.handoff else 0
-    newest = situation.tokens_from(draft, max(situation.history.newest_step_start, draft.fold))
-    return max(situation.share_of_working_size(COMPACTED_VIEW_SHARE), handoff + newest)
+def estimate_compacted_tokens(context: PlanContext, draft: Checkpoint) -> int:
+    """Estimate the size of the view after a compaction.
+
+    The current handoff shows when the user's messages alone would make that view larger than usual.
+    """
+    handoff_tokens = draft.handoff.weight.tokens if draft.handoff else 0
+    newest_step_tokens = context.tokens_from(draft, max(context.history.newest_step_start, draft.fold))
+    return max(context.share_of_working_size(COMPACTED_VIEW_SHARE), handoff_tokens + newest_step_tokens)
 
 
-def _growth(history: History, steps: int) -> float:
-    recent = history.step_starts[-steps:]
-    return history.size_between(recent[0], len(history)).tokens / len(recent) if recent else 0
-
-
-def lacks_summary(situation: PlanContext, draft: Checkpoint) -> bool:
-    """Whether the handoff was made without a summary that could now be had."""
+def lacks_summary(context: PlanContext, draft: Checkpoint) -> bool:
+    """Return whether the draft's handoff was made without a summary, and a summary could now be had."""
     if not (draft.handoff and draft.handoff.makeshift):
         return False
-    has_newer = situation.summary is not None and situation.summary.length > draft.summarised
-    return situation.summary_mode is SummaryMode.BACKGROUND or has_newer
+    return context.summary_mode is SummaryMode.BACKGROUND or context.summarised_length > draft.summarised
 
 
-def _foldable(situation: PlanContext, draft: Checkpoint, start: int) -> int:
-    """Tokens from `start` up to the newest step, less the current request, which folding does not shrink."""
-    history, request = situation.history, situation.analysis.request_index
-    newest = max(history.newest_step_start, start)
-    tokens = situation.tokens_from(draft, start) - situation.tokens_from(draft, newest)
-    if request is not None and start <= request < newest:
-        tokens -= history.messages[request].tokens
+def _is_prune_estimate_due(context: PlanContext, draft: Checkpoint, growth: float) -> bool:
+    """Return whether to estimate a prune.
+
+    Doing so reads the whole view, so it is rationed until a compaction is near.
+    """
+    if context.pricing and context.pricing.is_cold:
+        return True
+    budget = context.budget
+    tokens = context.view_tokens(draft)
+    if tokens <= min(threshold_tokens(budget, PRUNE_AT), budget.limit):
+        return False
+    if tokens + SUMMARY_LEAD_STEPS * growth > min(threshold_tokens(budget, COMPACT_AT), budget.limit):
+        return True
+    previous_tokens = tokens - context.tokens_from(draft, context.history.newest_step_start)
+    interval = budget.share_of_target(PRUNE_ESTIMATE_INTERVAL) or 1
+    return tokens // interval != previous_tokens // interval
+
+
+def _average_step_tokens(history: History, steps: int) -> float:
+    starts = history.step_starts[-steps:]
+    if not starts:
+        return 0
+    return history.size_between(starts[0], len(history)).tokens / len(starts)
+
+
+def _compactable_tokens(context: PlanContext, draft: Checkpoint, start: int) -> int:
+    """Return the tokens from `start` up to the newest step, less the current request, which a handoff quotes whole."""
+    history = context.history
+    end = max(history.newest_step_start, start)
+    tokens = context.tokens_from(draft, start) - context.tokens_from(draft, end)
+    request_index = context.analysis.request_index
+    if request_index is not None and start <= request_index < end:
+        tokens -= history.messages[request_index].tokens
     return tokens
 
 
-def _request_fits(situation: PlanContext) -> bool:
-    words, spare = situation.analysis.request_text, situation.budget.limit - FRAME_TOKENS
-    return spare > 0 and (len(words) <= spare or situation.count_tokens(words) <= spare)
+def _request_fits(context: PlanContext) -> bool:
+    request = context.analysis.request_text
+    available = context.budget.limit - REQUEST_FRAME_TOKENS
+    if available <= 0:
+        return False
+    return len(request) <= available or context.count_tokens(request) <= available

@@ -1,9 +1,9 @@
-"""When to act. `decide` is a pure function of a few numbers, and chooses the cheapest remedy that is enough.
+"""Decides when to prune, compact or summarise. `decide` is a pure function of a few numbers.
 
 Every new checkpoint makes the provider cache the view afresh, so it is better to act seldom and free a lot. A prune
-needs no model, and comes first. A compaction needs a summary, which is started a few steps early so that it is ready
-in time. If it is late, calls go on while the view fits, then prune what they can, and wait for it only if
-the handoff's record would lose something that matters.
+needs no model, and is tried first. A compaction needs a summary, which is started a few steps early so that it is ready
+in time. If the summary is late, calls go on while the view fits, then prune what they can, and wait for the summary
+only if the handoff's action log would lose something that matters.
 """
 
 from __future__ import annotations
@@ -17,170 +17,248 @@ from onward.compaction.context import SummaryMode, ViewBudget
 from onward.compaction.economics import CachePricing, checkpoint_pays
 from onward.compaction.pruning.prune import PROTECTED_STEPS
 
-# Shares of the room. A checkpoint leaves about half of it in use, so these give each a third of the room to grow in.
-COMPACT_AT = 0.85  # leaves room for a few ordinary steps, should the summary be late
-PRUNE_AT = 0.65  # nothing is done below this
-PRUNE_FREES = 0.35  # a prune that frees this much is worth a broken cache at once
-PRUNE_LEAVES = 0.5  # when compaction is due, a prune that leaves no more than a compaction would will do instead
-LEAN = 0.8  # scales those levels in a lean room: its checkpoints hold no files, and so start lower
-WORTH_FOLDING = 0.2  # a compaction that would fold less is not worth a broken cache
-COLD_PRUNE_FREES = 0.1  # of the view; a prune costs nothing once the cache has expired, but it does lose detail
-LEAD_STEPS = 4  # about what a summary takes; it starts when the session's growth would reach COMPACT_AT within them
+# The thresholds are shares of the budget's target. A checkpoint leaves about half of the target in use, so the view can
+# grow by a third of the target between compactions.
+COMPACT_AT = 0.85  # This leaves space for a few ordinary steps, should the summary be late.
+PRUNE_AT = 0.65  # Nothing is done to a smaller view.
+# A prune that frees this share is worth a cache miss at once.
+WORTHWHILE_PRUNE_SHARE = 0.35
+# When a compaction is due, a prune that leaves no more than this share will do instead.
+MAX_SHARE_AFTER_PRUNE = 0.5
+# A compaction that would replace less than this share is not worth a cache miss.
+MIN_COMPACTED_SHARE = 0.2
+# Scales the thresholds of a cost-capped budget, whose checkpoints quote no files and therefore start smaller.
+COST_CAPPED_SCALE = 0.8
+# A share of the view. A prune costs nothing once the cache has expired, but it does lose detail.
+MIN_COLD_PRUNE_SHARE = 0.1
+# A summary takes about this many steps, so it is started when the view would reach COMPACT_AT within them.
+SUMMARY_LEAD_STEPS = 4
+# A prune that stands in for a late summary must leave space for this many steps.
+HEADROOM_STEPS = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Outlook:
-    """The further facts that the policy `save` needs to tell whether a compaction pays."""
+class CostOutlook:
+    """The further figures that the policy `save` needs to tell whether a compaction lowers the bill.
 
-    terms: CachePricing
-    after: int  # tokens that a compaction would leave
-    growth: float  # of a step, over the longer run
-    steps: int  # of the history so far
+    Attributes:
+        pricing: The provider's prices.
+        tokens_after: The size of the view that a compaction would leave.
+        growth: The average size of a step, over the longer run.
+        steps: The number of steps in the history.
+    """
 
-    def pays(self, used: int, needs_summary: bool) -> bool:
-        return checkpoint_pays(self.terms, used, self.after, self.growth, self.steps, needs_summary)
+    pricing: CachePricing
+    tokens_after: int
+    growth: float
+    steps: int
+
+    def compaction_pays(self, view_tokens: int, needs_summary: bool) -> bool:
+        """Return whether compacting a view of this size lowers the bill."""
+        return checkpoint_pays(self.pricing, view_tokens, self.tokens_after, self.growth, self.steps, needs_summary)
 
 
 @dataclass(frozen=True, slots=True)
-class Facts:
-    """All that the policy knows about a view. Sizes are in tokens."""
+class PolicyInput:
+    """All that the policy knows about a view. `measurements.measure_view` builds it.
 
-    room: ViewBudget
-    used: int  # by the view after the lead
-    newest_step: int  # its size, not its index
-    growth: float  # of a recent step, on average
-    foldable: int  # what a compaction could take out of the view
-    unsummarised: int  # the part of the history that no summary covers, less the newest step and the current request
-    freeable: Mapping[int, int]  # by a prune, for each number of newest steps that it leaves whole
+    Attributes:
+        budget: The limits on the view.
+        view_tokens: The size of the view, without the system messages.
+        newest_step_tokens: The size of the newest step.
+        growth: The average size of a recent step.
+        compactable_tokens: What a compaction could take out of the view.
+        unsummarised_tokens: The part of the history that no summary covers, less the newest step and the user's
+            current request.
+        prunable_tokens: What a prune would free, by the number of newest steps that it leaves whole.
+        has_steps: The history holds at least one reply.
+        request_fits: The user's current request would fit the budget by itself.
+        has_fresh_summary: A summary ends close enough to the newest step for a compaction to use it.
+        lacks_summary: The handoff was made without a summary, and a summary could now be had.
+        summary_mode: How a summary can be obtained.
+        may_wait: The call may still wait for a summary.
+        forced_trigger: The reason to compact now, however full the view is.
+        outlook: None under the policy `fit`, which acts only to stay inside the window.
+    """
+
+    budget: ViewBudget
+    view_tokens: int
+    newest_step_tokens: int
+    growth: float
+    compactable_tokens: int
+    unsummarised_tokens: int
+    prunable_tokens: Mapping[int, int]
     has_steps: bool
-    request_fits: bool  # the user's current request, alone in the room
-    has_fresh_summary: bool  # a summary ends close enough to the newest step for a compaction to use it
-    lacks_summary: bool  # the handoff was made without one, and one could now be had
-    summaries: SummaryMode
-    may_wait: bool  # for a summary
-    forced: Trigger | None  # why it must compact now, however full the view is
-    outlook: Outlook | None = None  # None under `fit`, which acts only to stay inside the window
+    request_fits: bool
+    has_fresh_summary: bool
+    lacks_summary: bool
+    summary_mode: SummaryMode
+    may_wait: bool
+    forced_trigger: Trigger | None
+    outlook: CostOutlook | None = None
 
 
 class SummaryNeed(Enum):
-    """What the planner has to do about a summary."""
+    """What the driver has to do about a summary."""
 
     NONE = auto()
-    SOON = auto()  # start one, and go on
-    NOW = auto()  # unless the handoff's record can do without: wait for one, then plan again
+    SOON = auto()  # Start a summary, and send the view without waiting.
+    NOW = auto()  # Wait for a summary and plan again, unless the handoff's action log holds all that matters.
 
 
 @dataclass(frozen=True, slots=True)
-class Prune:
-    whole_steps: int  # the newest, which it leaves alone
-    target: int  # tokens; it is kept only if it brings the view down to this
-    spares_a_wait: bool = False  # it only makes the view fit until the summary is there
+class PruneAttempt:
+    """A prune that the policy wants tried.
+
+    Attributes:
+        protected_steps: How many of the newest steps the prune leaves whole.
+        target_tokens: The prune is kept only if it brings the view down to this size.
+        avoids_waiting: Its only purpose is to make the view fit until the summary arrives.
+    """
+
+    protected_steps: int
+    target_tokens: int
+    avoids_waiting: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    prune: Prune | None = None  # try this, then ask again
+    """The policy's answer.
+
+    Attributes:
+        prune: A prune to try, after which the policy must be asked again.
+        compact: The reason to compact, if there is one.
+        need: What to do about a summary.
+    """
+
+    prune: PruneAttempt | None = None
     compact: Trigger | None = None
     need: SummaryNeed = SummaryNeed.NONE
 
 
-def level(room: ViewBudget, share: float) -> int:
-    """The size of a view that has reached this share of the room."""
-    return room.share_of_target(share * LEAN if room.is_cost_capped else share)
+def threshold_tokens(budget: ViewBudget, share: float) -> int:
+    """Return the size at which a view reaches a threshold such as PRUNE_AT."""
+    if budget.is_cost_capped:
+        share *= COST_CAPPED_SCALE
+    return budget.share_of_target(share)
 
 
-def decide(facts: Facts, tried: Mapping[Prune, bool]) -> Decision:
-    """`tried` holds the prunes already tried for this call, and whether each reached its target."""
-    if any(worked and prune.spares_a_wait for prune, worked in tried.items()):
+def decide(view: PolicyInput, tried: Mapping[PruneAttempt, bool]) -> Decision:
+    """Choose the cheapest action that is enough.
+
+    `tried` holds the prunes that were already tried for this call, and whether each reached its target.
+    """
+    if any(succeeded and attempt.avoids_waiting for attempt, succeeded in tried.items()):
         return Decision(need=SummaryNeed.SOON)
-    if not tried and _is_pruning_enough(facts):
-        return Decision(Prune(PROTECTED_STEPS, level(facts.room, COMPACT_AT)))
-    trigger = _compaction_trigger(facts)
-    need = _summary_need(facts, trigger)
-    if facts.outlook and trigger is None and need is SummaryNeed.NONE:
-        return _to_save(facts, facts.outlook, has_pruned=bool(tried))
+    if not tried and _is_pruning_enough(view):
+        return Decision(prune=PruneAttempt(PROTECTED_STEPS, threshold_tokens(view.budget, COMPACT_AT)))
+
+    trigger = _find_compaction_trigger(view)
+    need = _find_summary_need(view, trigger)
     if need is SummaryNeed.NONE:
+        if view.outlook and trigger is None:
+            return _decide_by_cost(view, view.outlook, has_pruned=bool(tried))
         return Decision(compact=trigger)
     if need is SummaryNeed.SOON:
         return Decision(need=need)
-    if prune := next((each for each in _prunes_that_spare_a_wait(facts) if each not in tried), None):
-        return Decision(prune)
-    return Decision(compact=trigger, need=need if facts.may_wait else SummaryNeed.SOON)
+
+    for attempt in _prunes_that_avoid_waiting(view):
+        if attempt not in tried:
+            return Decision(prune=attempt)
+    return Decision(compact=trigger, need=SummaryNeed.NOW if view.may_wait else SummaryNeed.SOON)
 
 
-def _to_save(facts: Facts, outlook: Outlook, has_pruned: bool) -> Decision:
-    """What to do only because it lowers the bill. The view already fits, so no call waits for a summary."""
-    needs_summary = facts.summaries is not SummaryMode.UNAVAILABLE and not facts.has_fresh_summary
-    can_fold = facts.foldable >= (facts.used - outlook.after) / 2 and not (
-        needs_summary and facts.summaries is SummaryMode.BLOCKING
-    )
-    if can_fold and not needs_summary and outlook.pays(facts.used, needs_summary=False):
+def _decide_by_cost(view: PolicyInput, outlook: CostOutlook, has_pruned: bool) -> Decision:
+    """Choose what to do only because it lowers the bill. The view already fits, so no call waits for a summary."""
+    needs_summary = view.summary_mode is not SummaryMode.UNAVAILABLE and not view.has_fresh_summary
+    would_wait = needs_summary and view.summary_mode is SummaryMode.BLOCKING
+    expected_saving = view.view_tokens - outlook.tokens_after
+    can_compact = view.compactable_tokens >= expected_saving / 2 and not would_wait
+    if can_compact and not needs_summary and outlook.compaction_pays(view.view_tokens, needs_summary=False):
         return Decision(compact=Trigger.SAVING)
-    is_worth_pruning = facts.used > outlook.after and facts.freeable[PROTECTED_STEPS] >= COLD_PRUNE_FREES * facts.used
-    if outlook.terms.is_cold and not has_pruned and is_worth_pruning:
-        return Decision(Prune(PROTECTED_STEPS, facts.used))
-    warm = replace(outlook, terms=replace(outlook.terms, is_cold=False))  # as it will be when the summary is there
-    return Decision(need=SummaryNeed.SOON if can_fold and warm.pays(facts.used, needs_summary) else SummaryNeed.NONE)
+
+    frees_enough = view.prunable_tokens[PROTECTED_STEPS] >= MIN_COLD_PRUNE_SHARE * view.view_tokens
+    if outlook.pricing.is_cold and not has_pruned and expected_saving > 0 and frees_enough:
+        return Decision(prune=PruneAttempt(PROTECTED_STEPS, view.view_tokens))
+
+    # By the time that a summary arrives, this call will have filled the cache again.
+    warm = replace(outlook, pricing=replace(outlook.pricing, is_cold=False))
+    if can_compact and warm.compaction_pays(view.view_tokens, needs_summary):
+        return Decision(need=SummaryNeed.SOON)
+    return Decision()
 
 
-def _is_pruning_enough(facts: Facts) -> bool:
-    used, share = facts.used, facts.room.share_of_target
+def _is_pruning_enough(view: PolicyInput) -> bool:
+    """Return whether a prune would free so much that no compaction is needed."""
+    budget = view.budget
     # A fresh summary has been paid for, so the compaction that uses it is better than a prune.
-    if facts.forced or used <= level(facts.room, PRUNE_AT) or facts.has_fresh_summary:
+    if view.forced_trigger or view.has_fresh_summary or view.view_tokens <= threshold_tokens(budget, PRUNE_AT):
         return False
-    enough = share(PRUNE_FREES)
-    if used > level(facts.room, COMPACT_AT):
-        enough = min(enough, used - level(facts.room, PRUNE_LEAVES))
-    return facts.freeable[PROTECTED_STEPS] >= max(enough, used - level(facts.room, COMPACT_AT))
+    required = budget.share_of_target(WORTHWHILE_PRUNE_SHARE)
+    excess = view.view_tokens - threshold_tokens(budget, COMPACT_AT)
+    if excess > 0:
+        required = min(required, view.view_tokens - threshold_tokens(budget, MAX_SHARE_AFTER_PRUNE))
+    return view.prunable_tokens[PROTECTED_STEPS] >= max(required, excess)
 
 
-def _prunes_that_spare_a_wait(facts: Facts) -> Iterator[Prune]:
-    """Prunes that make the view fit without a summary, mildest first. Each must leave room for the next steps."""
-    target = facts.room.limit - int(min(2 * facts.growth, facts.room.share_of_target(1 - COMPACT_AT)))
-    if not facts.forced and facts.summaries is SummaryMode.BACKGROUND:
-        for whole in (PROTECTED_STEPS, 1):
-            if facts.used - facts.freeable[whole] <= target:
-                yield Prune(whole, target, spares_a_wait=True)
+def _prunes_that_avoid_waiting(view: PolicyInput) -> Iterator[PruneAttempt]:
+    """Yield the prunes that would make the view fit without a summary, mildest first."""
+    if view.forced_trigger or view.summary_mode is not SummaryMode.BACKGROUND:
+        return
+    headroom = int(min(HEADROOM_STEPS * view.growth, view.budget.share_of_target(1 - COMPACT_AT)))
+    target_tokens = view.budget.limit - headroom
+    for protected_steps in (PROTECTED_STEPS, 1):
+        if view.view_tokens - view.prunable_tokens[protected_steps] <= target_tokens:
+            yield PruneAttempt(protected_steps, target_tokens, avoids_waiting=True)
 
 
-def _compaction_trigger(facts: Facts) -> Trigger | None:
-    used, room = facts.used, facts.room
-    if facts.forced:
-        return facts.forced if facts.has_steps or used > room.limit else None
-    if used > room.limit:
-        return Trigger.LARGE_RESULT if used - facts.newest_step <= COMPACT_AT * room.limit else Trigger.THRESHOLD
-    # Behind one large step, a compaction would only have to be repeated on the next call.
-    if used > level(facts.room, COMPACT_AT) and facts.foldable >= max(
-        room.share_of_target(WORTH_FOLDING), facts.newest_step
-    ):
+def _find_compaction_trigger(view: PolicyInput) -> Trigger | None:
+    """Return the reason why the view must be compacted, or None if it need not be."""
+    budget = view.budget
+    is_over_limit = view.view_tokens > budget.limit
+    if view.forced_trigger:
+        return view.forced_trigger if view.has_steps or is_over_limit else None
+    if is_over_limit:
+        fitted_before_newest_step = view.view_tokens - view.newest_step_tokens <= COMPACT_AT * budget.limit
+        return Trigger.LARGE_RESULT if fitted_before_newest_step else Trigger.THRESHOLD
+    # In front of one large step, a compaction would only have to be repeated on the next call.
+    frees_enough = view.compactable_tokens >= max(budget.share_of_target(MIN_COMPACTED_SHARE), view.newest_step_tokens)
+    if view.view_tokens > threshold_tokens(budget, COMPACT_AT) and frees_enough:
         return Trigger.THRESHOLD
-    return Trigger.LATE_SUMMARY if facts.lacks_summary and facts.has_fresh_summary else None
+    if view.lacks_summary and view.has_fresh_summary:
+        return Trigger.LATE_SUMMARY
+    return None
 
 
-def _summary_need(facts: Facts, trigger: Trigger | None) -> SummaryNeed:
-    if facts.summaries is SummaryMode.UNAVAILABLE:
+def _find_summary_need(view: PolicyInput, trigger: Trigger | None) -> SummaryNeed:
+    """Return whether a summary is needed, and how urgently."""
+    if view.summary_mode is SummaryMode.UNAVAILABLE:
         return SummaryNeed.NONE
     if trigger is Trigger.MANUAL:
         return SummaryNeed.NOW
-    if (
-        facts.has_fresh_summary
-        or facts.unsummarised < facts.room.share_of_target(WORTH_FOLDING)
-        or not facts.request_fits
-    ):
+    has_little_to_summarise = view.unsummarised_tokens < view.budget.share_of_target(MIN_COMPACTED_SHARE)
+    if view.has_fresh_summary or has_little_to_summarise or not view.request_fits:
         return SummaryNeed.NONE
-    background = facts.summaries is SummaryMode.BACKGROUND
+    runs_in_background = view.summary_mode is SummaryMode.BACKGROUND
     if trigger:
-        can_go_on = background and not facts.forced and facts.used <= facts.room.limit
+        can_go_on = runs_in_background and not view.forced_trigger and view.view_tokens <= view.budget.limit
         return SummaryNeed.SOON if can_go_on else SummaryNeed.NOW
-    return SummaryNeed.SOON if background and (facts.lacks_summary or _nears_compaction(facts)) else SummaryNeed.NONE
+    if runs_in_background and (view.lacks_summary or _is_compaction_near(view)):
+        return SummaryNeed.SOON
+    return SummaryNeed.NONE
 
 
-def _nears_compaction(facts: Facts) -> bool:
-    """Whether compaction is a few steps away, at the recent rate of growth, and pruning will not put it off."""
-    used, share, prunable = facts.used, facts.room.share_of_target, facts.freeable[PROTECTED_STEPS]
-    if used <= level(facts.room, PRUNE_AT) or facts.freeable[0] >= share(PRUNE_FREES):
+def _is_compaction_near(view: PolicyInput) -> bool:
+    """Return whether a compaction is a few steps away at the recent rate of growth, and no prune will put it off."""
+    budget = view.budget
+    if view.view_tokens <= threshold_tokens(budget, PRUNE_AT):
         return False
-    if prunable >= share(COMPACT_AT - PRUNE_LEAVES) // 2 and used - prunable <= level(facts.room, PRUNE_LEAVES):
+    if view.prunable_tokens[0] >= budget.share_of_target(WORTHWHILE_PRUNE_SHARE):
         return False
-    lead = 1 if facts.room.is_tiny else LEAD_STEPS  # the steps that follow a summary all stay in view
-    return used + lead * facts.growth > level(facts.room, COMPACT_AT)
+    prunable = view.prunable_tokens[PROTECTED_STEPS]
+    frees_much = prunable >= budget.share_of_target(COMPACT_AT - MAX_SHARE_AFTER_PRUNE) // 2
+    if frees_much and view.view_tokens - prunable <= threshold_tokens(budget, MAX_SHARE_AFTER_PRUNE):
+        return False
+    # All the steps that follow a summary stay in the view, and a tiny budget has space for few.
+    lead_steps = 1 if budget.is_tiny else SUMMARY_LEAD_STEPS
+    return view.view_tokens + lead_steps * view.growth > threshold_tokens(budget, COMPACT_AT)

@@ -1,115 +1,157 @@
-"""From a model's limits to the room that a view may use."""
+"""Works out how large a prompt may be.
+
+A limit passes through three forms. A `Window` is what the model can take. A `Budget` is what one call's whole prompt
+may use, after the reply has been allowed for. Both are in the provider's tokens. A `ViewBudget` is what the planner
+works with: the part that is left for the messages, in Onward's own tokens.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from onward.compaction.context import UNLIMITED, ViewBudget
-from onward.core.records import LearnedLimits
 
-DEFAULT_REPLY_TOKENS = 4096  # tokens kept free for the reply of a request that sets no cap
-SAFETY = 0.96  # of the budget; the rest absorbs the error of the estimate
-ESTIMATE_ERROR = 0.02  # of a prompt; about how far off a calibrated estimate can be
-TIGHT_SAFETY = 0.88  # of the room, if that leaves more: a large system prompt never changes, so it needs no margin
-TRANSPARENT = 0.4  # of the budget; below it a request is left alone
-BLIND_RETRY = 32_000  # tokens; the most that a retry uses when nothing hints at the limit
-BUNDLED_SOURCE, GUESSED = "bundled table", "guessed"  # sources of a window
+# Kept free for the reply of a request that sets no output cap.
+DEFAULT_REPLY_TOKENS = 4096
+# The reply is given at most one part in this many of the window, however large the client's cap.
+REPLY_DIVISOR = 4
+# The share of the budget that a view may fill. The rest absorbs the error of the token estimate.
+SAFE_SHARE = 0.96
+# The same as a share of the messages alone. It applies if it leaves more, since a system prompt needs no margin.
+SAFE_MESSAGE_SHARE = 0.88
+# About how far off a calibrated estimate can be, as a share of the prompt.
+ESTIMATE_ERROR = 0.02
+# However large the system prompt is, the messages get one part in this many of `max_context`.
+MAX_CONTEXT_DIVISOR = 4
+# The largest budget of a retry when nothing hints at the model's limit.
+MAX_BLIND_RETRY_TOKENS = 32_000
+# An accepted prompt hints at the limit only if the rejected prompt was at most this many times as large.
+MAX_REJECTED_RATIO = 4
+
+# An output cap is lowered if it would not fit were the unconfirmed tokens larger by one part in this many.
+CAP_CHECK_DIVISOR = 10
+# A lowered cap leaves one part in so many of the unconfirmed tokens and of the prompt free, and a few tokens more.
+CAP_UNCONFIRMED_DIVISOR = 5
+CAP_PROMPT_DIVISOR = 100
+CAP_MARGIN_TOKENS = 32
+
+# Values of `Window.source`, which is shown to the user. Discovery adds the names of the servers that it knows.
+BUNDLED_SOURCE = "bundled table"
+GUESSED_SOURCE = "guessed"
+LEARNED_SOURCE = "learned"
 
 
-def smallest_limit(*values: int | None) -> int | None:
-    """The smallest limit. None and 0 both stand for no limit."""
-    return min(filter(None, values), default=None)
+def smallest_limit(*limits: int | None) -> int | None:
+    """Return the smallest of these limits, where None and 0 both stand for no limit."""
+    return min(filter(None, limits), default=None)
 
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """A model's limits in tokens, and where they come from. None is unknown."""
+    """A model's context window.
 
-    total: int | None = None  # prompt and reply together
+    Attributes:
+        total: The limit on prompt and reply together, or None if that is unknown.
+        input: The limit on the prompt alone, or None if that is unknown.
+        source: Where the figures come from.
+    """
+
+    total: int | None = None
     input: int | None = None
     source: str = "unknown"
 
     @property
     def prompt_limit(self) -> int | None:
+        """The size that no prompt may exceed."""
         return smallest_limit(self.total, self.input)
 
     @property
     def is_stated(self) -> bool:
-        """Whether the user or the server itself gave it. If so, no guess may lower it."""
-        return self.prompt_limit is not None and self.source not in (BUNDLED_SOURCE, GUESSED)
+        """Whether the user or the server itself gave the window, in which case no guess may lower it."""
+        return self.prompt_limit is not None and self.source not in (BUNDLED_SOURCE, GUESSED_SOURCE)
 
-    def lowered(self, total: int | None, input: int | None, source: str) -> Window:
-        lower = Window(smallest_limit(self.total, total), smallest_limit(self.input, input), source)
-        return self if (lower.total, lower.input) == (self.total, self.input) else lower
+    def lower_to(self, total: int | None, input: int | None, source: str) -> Window:
+        """Return the window with these further limits applied. The source changes only if a limit does."""
+        total = smallest_limit(self.total, total)
+        input = smallest_limit(self.input, input)
+        if total == self.total and input == self.input:
+            return self
+        return Window(total, input, source)
 
-    def budget(self, cap: int | None, fixed: int = 0) -> int | None:
-        """The input limit less room for the reply, which gives way to a system prompt and tools of `fixed` tokens."""
+    def prompt_budget(self, max_output_tokens: int | None, fixed_tokens: int = 0) -> int | None:
+        """Return the tokens that a prompt may use beside the reply.
+
+        A very large system prompt shrinks the reply's part.
+        """
         if self.total is None:
             return self.input
-        left = max(0, self.total - fixed)
-        reply = min(cap or DEFAULT_REPLY_TOKENS, self.total // 4 if left > fixed else left // 4)
-        return smallest_limit(self.total - reply, self.input)
+        after_fixed = max(0, self.total - fixed_tokens)
+        shared = self.total if after_fixed > fixed_tokens else after_fixed
+        reply_tokens = min(max_output_tokens or DEFAULT_REPLY_TOKENS, shared // REPLY_DIVISOR)
+        return smallest_limit(self.total - reply_tokens, self.input)
 
-    def holds(self, prompt: int, cap: int | None) -> bool:
+    def may_fit(self, prompt_tokens: int, max_output_tokens: int | None) -> bool:
         """Return whether a prompt of about this size and its output cap may fit. An error will tell if they do not."""
-        prompt = int(prompt * (1 - ESTIMATE_ERROR))
-        return prompt + (cap or 0) <= (self.total or UNLIMITED) and prompt <= (self.input or UNLIMITED)
+        prompt_tokens = int(prompt_tokens * (1 - ESTIMATE_ERROR))
+        fits_total = prompt_tokens + (max_output_tokens or 0) <= (self.total or UNLIMITED)
+        return fits_total and prompt_tokens <= (self.input or UNLIMITED)
 
-    def fitted_cap(self, cap: int | None, prompt: int, unsure: int) -> int | None:
-        """`cap`, or what fits beside a prompt of which `unsure` tokens are not yet confirmed by the provider."""
-        if cap is None or self.total is None or prompt + unsure // 10 + cap <= self.total:
+    def fit_output_cap(self, cap: int | None, prompt_tokens: int, unconfirmed_tokens: int) -> int | None:
+        """Return the output cap, lowered if it would not fit beside the prompt.
+
+        `unconfirmed_tokens` is the part of the prompt that the provider has not counted yet, and which needs a margin.
+        """
+        if cap is None or self.total is None:
             return cap
-        free = self.total - prompt
-        return cap if free <= 0 else max(1, free // 2, free - unsure // 5 - prompt // 100 - 32)
+        free = self.total - prompt_tokens
+        if free <= 0 or unconfirmed_tokens // CAP_CHECK_DIVISOR + cap <= free:
+            return cap
+        margin = unconfirmed_tokens // CAP_UNCONFIRMED_DIVISOR + prompt_tokens // CAP_PROMPT_DIVISOR + CAP_MARGIN_TOKENS
+        return max(1, free // 2, free - margin)
 
 
-UNKNOWN: Window = Window()
-
-
-def build_view_budget(budget: int | None, max_context: int | None, fixed: int, scale: float) -> ViewBudget:
-    """`fixed` is the local count of system prompt and tools; `scale` is provider tokens per local token."""
-    soft = int(budget / scale) - fixed if budget else UNLIMITED
-    real = max(int(budget * SAFETY / scale) - fixed, int(soft * TIGHT_SAFETY)) if budget else UNLIMITED
-    if max_context:
-        soft = min(soft, max(int(max_context / scale) - fixed, max_context // 4))
-    return ViewBudget(max(soft, 1), max(real, 1))
-
-
-def guess_retry_budget(refused: int, accepted: Iterable[int]) -> int:
-    """The size of the retry after a context error that states no limit."""
-    known = max((size for size in accepted if size < refused), default=0)
-    return known if known * 4 >= refused else min(refused // 2, BLIND_RETRY)
-
-
-# How large one call's prompt may be.
-
-LEAST_ROOM = 4000  # tokens; a client's limit that leaves less is not worth keeping under
+UNKNOWN_WINDOW = Window()
 
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """Limits on the whole prompt, by the provider's count. `room_for` turns them into limits on the view, by ours."""
+    """The limits on one call's whole prompt, by the provider's count.
 
-    window: Window = UNKNOWN
-    tokens: int | None = None  # what fits beside the reply; None if the window is not known
-    soft: int | None = None  # the same, or less where `max_context` asks for less
-    size: int | None = None  # bytes of the body, where an error has stated a limit
-    is_clients: bool = False  # `tokens` is where the agent compacts by itself, which is short of the window
+    Attributes:
+        window: The model's window, lowered by any learned limit.
+        tokens: What fits beside the reply, or None if the window is unknown.
+        target: The same, or less where the setting `max_context` asks for less.
+        max_bytes: The limit on the request body, if an error has stated one.
+        is_client_limit: `tokens` is the size at which the agent compacts by itself, which is short of the window.
+    """
 
-    def fullness(self, tokens: int) -> float:
-        return tokens / (self.soft or UNLIMITED)
+    window: Window = UNKNOWN_WINDOW
+    tokens: int | None = None
+    target: int | None = None
+    max_bytes: int | None = None
+    is_client_limit: bool = False
 
 
-def budget_for(call: Any, declared: Window, learned: LearnedLimits, max_context: int | None) -> Budget:
-    window = declared.lowered(learned.total, learned.input, "learned")
-    if not (window.is_stated or learned.total or learned.input):
-        window = window.lowered(learned.guessed_total, learned.guessed, GUESSED)
-    tokens = window.budget(call.max_output_tokens, call.fixed_tokens)
-    own = call.client_limit(window.prompt_limit)  # past it, the agent would compact by itself
-    if own and learned.agent == call.profile.name and not call.has_stated_limit:
-        own = smallest_limit(own, learned.agents_limit)
-    if own and call.fixed_tokens + LEAST_ROOM < own < (tokens or UNLIMITED):
-        return Budget(window, own, smallest_limit(own, max_context), learned.size, is_clients=True)
-    return Budget(window, tokens, smallest_limit(tokens, max_context), learned.size)
+def build_view_budget(budget: int | None, max_context: int | None, fixed_tokens: int, scale: float) -> ViewBudget:
+    """Convert a prompt's budget in the provider's tokens to a budget for its messages in Onward's tokens.
+
+    `fixed_tokens` is Onward's count of the system prompt and tools. `scale` is the provider's tokens for each of
+    Onward's.
+    """
+    target = UNLIMITED
+    limit = UNLIMITED
+    if budget:
+        target = int(budget / scale) - fixed_tokens
+        limit = max(int(budget * SAFE_SHARE / scale) - fixed_tokens, int(target * SAFE_MESSAGE_SHARE))
+    if max_context:
+        target = min(target, max(int(max_context / scale) - fixed_tokens, max_context // MAX_CONTEXT_DIVISOR))
+    return ViewBudget(max(target, 1), max(limit, 1))
+
+
+def guess_retry_budget(rejected_tokens: int, accepted_sizes: Iterable[int]) -> int:
+    """Return the budget of the retry after a context error that states no limit."""
+    largest_accepted = max((size for size in accepted_sizes if size < rejected_tokens), default=0)
+    if largest_accepted * MAX_REJECTED_RATIO >= rejected_tokens:
+        return largest_accepted
+    return min(rejected_tokens // 2, MAX_BLIND_RETRY_TOKENS)

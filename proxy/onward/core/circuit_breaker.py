@@ -1,93 +1,149 @@
-"""Every reason not to ask for a summary that is otherwise wanted."""
+"""Decides when to stop asking for summaries, because they fail or would be wasted.
+
+Every reason for a pause is checked in `SummaryCircuitBreaker.find_pause`. The reasons differ in what they apply to:
+
+- A failed summary pauses its thread for a number of calls, which doubles with each failure in a row.
+- A provider that keeps refusing summary calls, or a server that a summary has held up, pauses every session that uses
+  the model. That pause is kept in the model's `ModelState`.
+- A client that keeps rewriting its history gets no summaries while they would not match its later calls.
+"""
 
 from __future__ import annotations
 
+import math
+
 from onward.compaction.checkpoint import find_longest_match
-from onward.compaction.policy import WORTH_FOLDING
+from onward.compaction.policy import MIN_COMPACTED_SHARE
 from onward.core.budget import Budget
 from onward.core.call import Call
-from onward.core.clients.rewriting import Rewriting
-from onward.core.records import Backoff, FailureReason, SessionRecord
-from onward.core.tokens.calibration import THREADS
-from onward.history.history import History
+from onward.core.clients.rewriting import RewriteDetector
+from onward.core.eviction import MAX_THREADS
+from onward.core.model_state import ModelPause
+from onward.core.records import Backoff, FailureReason, PauseReason, SessionRecord
 
-FIRST_BACK_OFF = 4  # calls of the conversation; doubles with each failure in a row
-LONGEST_BACK_OFF = 1024
-OF_THE_CREDENTIAL = (FailureReason.AUTH, FailureReason.QUOTA)
-# A provider may take a credential from its own client only, as it does a subscription's token. Onward does not imitate
-# that client. After so many summaries refused in a row, while the agent's calls went through, it stops asking.
-MOST_TURNED_AWAY, TURNED_AWAY_SECONDS = 2, 24 * 3600.0
+FIRST_BACKOFF_CALLS = 4
+MAX_BACKOFF_CALLS = 1024
+# A provider may accept a credential only from its own client, as with a subscription's token, and Onward does not
+# imitate that client. After this many summaries are refused in a row while the agent's calls succeed, it stops asking.
+MAX_REFUSALS = 2
+REFUSAL_PAUSE_SECONDS = 24 * 3600.0
+
+_CREDENTIAL_FAILURES = (FailureReason.AUTH, FailureReason.QUOTA)
+_HISTORY_FAILURES = (FailureReason.SIZE, FailureReason.SCHEMA)
 
 
-class Brakes:
+class SummaryCircuitBreaker:
+    """Tracks the outcomes of one session's summaries."""
+
     def __init__(self) -> None:
-        self._suppressions: dict[str, Backoff] = {}  # by thread, oldest first
-        self._rewriting = Rewriting()
+        self._thread_backoffs: dict[str, Backoff] = {}  # By thread id, oldest first.
+        self._rewrite_detector = RewriteDetector()
 
-    def holding(self, call: Call, number: int, state: SessionRecord, budget: Budget) -> str:
-        """Why no summary may be tried on the conversation's call of this number; empty if one may."""
-        if held := self.suppression(call, number, state):
-            return held.reason.value
-        credential, times, at = call.model_state.turned_away
-        if credential == call.credential and times >= MOST_TURNED_AWAY and call.received_at < at + TURNED_AWAY_SECONDS:
-            return "refused"
-        if call.model_state.is_too_slow:
-            return "slow"
-        history, lasting = call.history, self.rewriting(call).lasting(call.history)
-        if lasting == len(history):
-            return ""
-        summary = find_longest_match(state.summaries, history)
-        uncovered = history.size_between(summary.length if summary else 0, lasting).tokens
-        return "" if uncovered > WORTH_FOLDING * (budget.soft or 0) else "rewriting"
+    def find_pause(self, call: Call, call_number: int, record: SessionRecord, budget: Budget) -> PauseReason | None:
+        """Return the reason why no summary may be tried on the session's call of this number, or None if one may."""
+        if backoff := self.find_backoff(call, call_number, record):
+            return PauseReason(backoff.reason.value)
+        pause = call.model_state.summary_pause
+        if pause and pause.applies_to(call.credential, call.received_at) and pause.failures >= MAX_REFUSALS:
+            return pause.reason
+        if self._would_be_wasted(call, record, budget):
+            return PauseReason.REWRITING
+        return None
 
-    def rewriting(self, call: Call) -> Rewriting:
-        return call.model_state.rewriting if call.is_guessed else self._rewriting
+    def find_backoff(self, call: Call, call_number: int, record: SessionRecord) -> Backoff | None:
+        """Return the back-off that is in force for this call, if any."""
+        for backoff in self._candidate_backoffs(call, record):
+            if is_backoff_in_force(backoff, call, call_number):
+                return backoff
+        return None
 
-    def suppression(self, call: Call, number: int, state: SessionRecord) -> Backoff | None:
-        asked = (number, call.model, call.credential, call.history)
-        return next((held for held in self._that_may_apply(call, state) if holds(held, *asked)), None)
+    def record_success(self, call: Call) -> None:
+        """End the thread's back-off, and the count of refusals."""
+        self._thread_backoffs.pop(call.thread.id, None)
+        pause = call.model_state.summary_pause
+        if pause and pause.reason is PauseReason.REFUSED:
+            call.model_state.summary_pause = None
 
-    def fail(self, call: Call, number: int, state: SessionRecord, reason: FailureReason) -> Backoff | None:
-        """Returns the suppression, if it is one to store."""
-        before = next(iter(self._that_may_apply(call, state)), None)
-        held = suppress(before, reason, number, call.model, call.credential, call.history)
-        self.succeed(call)
-        self._suppressions = dict([*self._suppressions.items(), (call.thread.id, held)][-THREADS:])
-        return held if call.thread.is_main or reason in OF_THE_CREDENTIAL else None
+    def record_failure(
+        self, call: Call, call_number: int, record: SessionRecord, reason: FailureReason
+    ) -> Backoff | None:
+        """Start or lengthen the thread's back-off. Return the back-off if other processes should observe it too."""
+        previous = next(iter(self._candidate_backoffs(call, record)), None)
+        backoff = build_backoff(previous, reason, call, call_number)
+        self._thread_backoffs.pop(call.thread.id, None)
+        self._thread_backoffs[call.thread.id] = backoff
+        if len(self._thread_backoffs) > MAX_THREADS:
+            del self._thread_backoffs[next(iter(self._thread_backoffs))]
+        return backoff if _is_session_wide(backoff, call) else None
 
-    def succeed(self, call: Call) -> None:
-        self._suppressions.pop(call.thread.id, None)
+    def rewrite_detector(self, call: Call) -> RewriteDetector:
+        """Return the detector that follows the call's client.
 
-    def _that_may_apply(self, call: Call, state: SessionRecord) -> list[Backoff]:
-        """The stored one binds only the main thread, unless the credential was at fault.
-
-        A summary of any thread clears it, which is why each thread keeps its own as well.
+        A guessed session's name changes as its client rewrites.
         """
-        stored = state.backoff
-        shared = stored if stored and (call.thread.is_main or stored.reason in OF_THE_CREDENTIAL) else None
-        return [*filter(None, [shared, self._suppressions.get(call.thread.id)])]
+        return call.model_state.rewrite_detector if call.is_guessed else self._rewrite_detector
+
+    def _candidate_backoffs(self, call: Call, record: SessionRecord) -> list[Backoff]:
+        """Return the stored back-off if it concerns this thread, followed by the thread's own.
+
+        A summary of any thread clears the stored back-off, which is why each thread keeps its own as well.
+        """
+        candidates = []
+        if record.backoff and _is_session_wide(record.backoff, call):
+            candidates.append(record.backoff)
+        if own := self._thread_backoffs.get(call.thread.id):
+            candidates.append(own)
+        return candidates
+
+    def _would_be_wasted(self, call: Call, record: SessionRecord, budget: Budget) -> bool:
+        """Return whether too little of the unsummarised history will survive the client's rewriting."""
+        history = call.history
+        length = self.rewrite_detector(call).find_summarisable_length(history)
+        if length == len(history):
+            return False
+        summary = find_longest_match(record.summaries, history)
+        unsummarised = history.size_between(summary.length if summary else 0, length)
+        return unsummarised.tokens <= MIN_COMPACTED_SHARE * (budget.target or 0)
 
 
-def turn_away(call: Call, now: float) -> bool:
-    """Counts a summary that the provider refused. Returns whether that was the last one to be asked for."""
-    credential, times, at = call.model_state.turned_away
-    times = times + 1 if credential == call.credential and now < at + TURNED_AWAY_SECONDS else 1
-    call.model_state.turned_away = call.credential, times, now
-    return times == MOST_TURNED_AWAY
-
-
-def holds(held: Backoff, call: int, model: str, credential: str, history: History) -> bool:
-    """Whether `held` still forbids a summary on the session's call of this number."""
-    if held.reason in (FailureReason.SIZE, FailureReason.SCHEMA):
-        return model == held.model and history.begins_with(held.length, held.link)
-    if held.reason in OF_THE_CREDENTIAL and credential != held.credential:
+def record_refusal(call: Call, now: float) -> bool:
+    """Count a summary call that the provider refused. Return whether this refusal starts a pause."""
+    previous = call.model_state.summary_pause
+    if previous and previous.reason is PauseReason.SLOW:
         return False
-    return call <= held.until
+    failures = 1
+    if previous and previous.applies_to(call.credential, now):
+        failures += previous.failures
+    call.model_state.summary_pause = ModelPause(
+        PauseReason.REFUSED, failures, now + REFUSAL_PAUSE_SECONDS, call.credential
+    )
+    return failures == MAX_REFUSALS
 
 
-def suppress(
-    previous: Backoff | None, reason: FailureReason, call: int, model: str, credential: str, history: History
-) -> Backoff:
+def record_blocked_server(call: Call) -> None:
+    """Pause the model's summaries until the process ends, because a summary held up a server with a single slot."""
+    call.model_state.summary_pause = ModelPause(PauseReason.SLOW, MAX_REFUSALS, math.inf)
+
+
+def build_backoff(previous: Backoff | None, reason: FailureReason, call: Call, call_number: int) -> Backoff:
+    """Return the back-off after a failure, which lasts twice as long as the `previous` back-off."""
     failures = previous.failures + 1 if previous else 1
-    back_off = min(FIRST_BACK_OFF * 2 ** (failures - 1), LONGEST_BACK_OFF)
-    return Backoff(reason, failures, call + back_off, model, credential, len(history), history.prefix_hash)
+    calls = min(FIRST_BACKOFF_CALLS * 2 ** (failures - 1), MAX_BACKOFF_CALLS)
+    history = call.history
+    return Backoff(
+        reason, failures, call_number + calls, call.model, call.credential, len(history), history.prefix_hash
+    )
+
+
+def is_backoff_in_force(backoff: Backoff, call: Call, call_number: int) -> bool:
+    """Return whether a back-off still rules out a summary on the session's call of this number."""
+    if backoff.reason in _HISTORY_FAILURES:  # Waiting does not help. Only another model or a rewind does.
+        return call.model == backoff.model and call.history.begins_with(backoff.length, backoff.link)
+    if backoff.reason in _CREDENTIAL_FAILURES and call.credential != backoff.credential:
+        return False
+    return call_number <= backoff.until
+
+
+def _is_session_wide(backoff: Backoff, call: Call) -> bool:
+    """Return whether this call shares the session's stored back-off, which is the main thread's or the credential's."""
+    return call.thread.is_main or backoff.reason in _CREDENTIAL_FAILURES

@@ -1,134 +1,201 @@
-"""A conversation's latest requests, so that each message is parsed, hashed, counted and indexed once."""
+"""Keeps a session's latest parsed requests, so that each message is parsed, hashed, counted and indexed only once.
+
+A client's next request mostly repeats the bytes of its previous request. The cache finds that request, and only the
+messages that follow the shared bytes are parsed. There is one entry for each thread.
+"""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onward.adapters.base import Adapter
-from onward.adapters.envelope import split_body
-from onward.adapters.request import Request, parse_request
+from onward.adapters.request import Request, parse_body
 from onward.agents.profile import Profile
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.recall.index import SearchIndex
-from onward.core.tokens.calibration import thinned
+from onward.core.clients.guessed_sessions import choose_hash_chain
+from onward.core.eviction import evict_if_full
 from onward.history.history import History
 from onward.history.message import TokenCounter
 
-GLANCE_BYTES = 256
-MESSAGE_BYTES = 1500  # of memory, for the objects and memos of one message, as measured
+# How much of a reply is compared to tell quickly whether a body may continue a cached request.
+PROBE_BYTES = 256
+# The memory that the objects and memos of one message take, as measured.
+MESSAGE_OVERHEAD_BYTES = 1500
+# Shrinking the cache leaves at least the newest entry and the largest.
+MIN_ENTRIES = 2
+# A history continues another if it still has one of so many of the other's latest replies.
+COMPARED_REPLIES = 2
 
 
 @dataclass(frozen=True, slots=True)
 class SentView:
-    """The view that a thread's latest call was given."""
+    """The view that a thread's latest call was given, kept for the inspector.
+
+    Attributes:
+        thread: The thread's id.
+        at: The time of the call's event.
+        history: The messages that the client sent.
+        checkpoint: How they were changed.
+        system_prompt: The call's system prompt.
+        system_prompt_digest: A hash of the system prompt and tools.
+        profile: The agent's profile.
+    """
 
     thread: str
     at: float
     history: History
     checkpoint: Checkpoint
-    system_prompt: str  # the system prompt
+    system_prompt: str
     system_prompt_digest: str
     profile: Profile
 
 
 @dataclass(slots=True, eq=False)
-class Reading:
+class CachedRequest:
+    """A thread's latest request, with what the thread's next call inherits from it.
+
+    Attributes:
+        request: The parsed request.
+        count_tokens: The function with which its messages were counted.
+        text_bytes: Entry n is the memory that the texts of the request's first n messages take.
+        search_index: The full-text index of the thread's history.
+        sent_view: The view that was last sent in this thread.
+    """
+
     request: Request
-    count: TokenCounter
-    text_sums: Sequence[int]  # text_sums[n] is the memory that the texts of the request's first n messages take
-    index: SearchIndex = field(default_factory=SearchIndex)
-    shown: SentView | None = None
+    count_tokens: TokenCounter
+    text_bytes: Sequence[int]
+    search_index: SearchIndex = field(default_factory=SearchIndex)
+    sent_view: SentView | None = None
 
     @property
-    def size(self) -> int:
-        """About the bytes that it keeps alive: the body, its texts, the objects of each message, and the index."""
-        body_bytes = len(self.request.envelope.body)
-        text_bytes = max(body_bytes, self.text_sums[-1])
-        return body_bytes + text_bytes + MESSAGE_BYTES * len(self.request.history) + self.index.size
+    def memory_bytes(self) -> int:
+        """About how much memory the body, its texts, the objects of its messages and the index take."""
+        body_bytes = len(self.request.body)
+        text_bytes = max(body_bytes, self.text_bytes[-1])
+        return body_bytes + text_bytes + MESSAGE_OVERHEAD_BYTES * len(self.request.history) + self.search_index.size
+
+    def choose_hash_chain(self, profile: Profile, is_shared: bool) -> Request:
+        """Switch the history to the hash chain that suits its client, for later calls too, and return the request."""
+        history = choose_hash_chain(self.request.history, profile, is_shared)
+        if history is not self.request.history:
+            self.request = replace(self.request, history=history)
+        return self.request
 
 
 class ParseCache:
+    """The latest request of each of one session's threads."""
+
     def __init__(self) -> None:
-        self._recent: list[Reading] = []  # oldest first
+        self._entries: list[CachedRequest] = []  # Oldest first.
 
     @property
-    def size(self) -> int:
-        return sum(each.size for each in self._recent)
+    def memory_bytes(self) -> int:
+        """About how much memory the cache takes."""
+        return sum(entry.memory_bytes for entry in self._entries)
 
-    def closest(self, dialect: Adapter, body: bytes, count: TokenCounter) -> tuple[Reading | None, int]:
-        """The reading that shares most with `body`, and how many bytes of `body` are new."""
-        best, most = None, -1
-        for each in [each for each in self._recent if _may_repeat(body, each.request)] or self._recent:
-            envelope = each.request.envelope
-            if each.request.adapter is dialect and each.count is count:
-                shared = envelope.count_shared_messages(body)
-                if (size := envelope.ends[shared - 1] if shared else 0) > most:
-                    best, most = each, size
-        return best, len(body) - max(most, 0)
+    def find_closest(
+        self, adapter: Adapter, body: bytes, count_tokens: TokenCounter
+    ) -> tuple[CachedRequest | None, int]:
+        """Return the entry that shares most with `body`, and how many bytes of `body` are new."""
+        candidates = [entry for entry in self._entries if _may_continue(body, entry.request)] or self._entries
+        closest = None
+        most_shared_bytes = 0
+        for entry in candidates:
+            if entry.request.adapter is not adapter or entry.count_tokens is not count_tokens:
+                continue
+            shared_bytes = entry.request.count_shared_bytes(body)
+            if closest is None or shared_bytes > most_shared_bytes:
+                closest = entry
+                most_shared_bytes = shared_bytes
+        return closest, len(body) - most_shared_bytes
 
-    def read(self, dialect: Adapter, body: bytes, count: TokenCounter, earlier: Reading | None, most: int) -> Reading:
-        """With `earlier` from `closest`. Raises BadRequest, also past `most` messages, and Unreadable."""
-        before = earlier.request if earlier else None
-        request = parse_request(
-            dialect, split_body(body, dialect.messages_field, most, before.envelope if before else None), count, before
-        )
-        reading = Reading(request, count, _text_sums(request, earlier))
-        history = request.history
-        if earlier and history.messages[:1] == earlier.request.history.messages[:1]:
-            reading.index = earlier.index
-        replaced = earlier if earlier and _carries_on(history, earlier.request.history) else None
-        reading.shown = replaced.shown if replaced else None
-        kept = [each for each in self._recent if each is not replaced and each.count is count]
-        self._recent = thinned([*kept, reading], lambda each: each.size)
-        return reading
+    def parse(
+        self,
+        adapter: Adapter,
+        body: bytes,
+        count_tokens: TokenCounter,
+        closest: CachedRequest | None,
+        max_messages: int,
+    ) -> CachedRequest:
+        """Parse a body and cache the result. `closest` comes from `find_closest`.
 
-    def adopt(self, reading: Reading) -> None:
-        """One that another conversation has read."""
-        kept = [each for each in self._recent if not _carries_on(reading.request.history, each.request.history)]
-        self._recent = thinned([*kept, reading], lambda each: each.size)
+        Raises BadRequest, also for more than `max_messages` messages, and UnknownRequestShape.
+        """
+        request = parse_body(adapter, body, count_tokens, max_messages, closest.request if closest else None)
+        parsed = CachedRequest(request, count_tokens, _measure_texts(request, closest))
 
-    def shrink(self, most: int) -> None:
-        """Towards so many bytes. The newest stays, and so does the largest, which costs most to read again."""
-        while len(kept := self._recent) > 2 and self.size > most:
-            gone = kept[1] if kept[0] is max(kept, key=lambda each: each.size) else kept[0]
-            self._recent = [each for each in kept if each is not gone]
+        kept = [entry for entry in self._entries if entry.count_tokens is count_tokens]
+        if closest:
+            if request.history.messages[:1] == closest.request.history.messages[:1]:
+                parsed.search_index = closest.search_index
+            if _continues(request.history, closest.request.history):
+                parsed.sent_view = closest.sent_view
+                kept = [entry for entry in kept if entry is not closest]
+        self._entries = evict_if_full([*kept, parsed], lambda entry: entry.memory_bytes)
+        return parsed
 
-    def shown(self, thread: str) -> SentView | None:
-        return next((each for each in self.all_shown() if each.thread == thread), None)
+    def adopt(self, parsed: CachedRequest) -> None:
+        """Add a request that another cache has parsed."""
+        history = parsed.request.history
+        kept = [entry for entry in self._entries if not _continues(history, entry.request.history)]
+        self._entries = evict_if_full([*kept, parsed], lambda entry: entry.memory_bytes)
 
-    def all_shown(self) -> list[SentView]:
-        """Return the latest view of each history, newest first."""
-        return [each.shown for each in reversed(self._recent) if each.shown]
+    def shrink(self, max_bytes: int) -> None:
+        """Drop the oldest entries to get within `max_bytes`. The largest stays, since it costs most to parse again."""
+        while len(self._entries) > MIN_ENTRIES and self.memory_bytes > max_bytes:
+            entries = self._entries
+            largest = max(entries, key=lambda entry: entry.memory_bytes)
+            dropped = entries[1] if entries[0] is largest else entries[0]
+            self._entries = [entry for entry in entries if entry is not dropped]
+
+    def find_sent_view(self, thread_id: str) -> SentView | None:
+        """Return the latest view that was sent in a thread."""
+        return next((view for view in self.list_sent_views() if view.thread == thread_id), None)
+
+    def list_sent_views(self) -> list[SentView]:
+        """Return the latest view of each cached history, newest first."""
+        return [entry.sent_view for entry in reversed(self._entries) if entry.sent_view]
 
 
-def _text_sums(request: Request, earlier: Reading | None) -> list[int]:
-    """Return the running total of the memory that the messages' texts take, measuring only the new ones.
+def _measure_texts(request: Request, closest: CachedRequest | None) -> list[int]:
+    """Return the running total of the memory that the messages' texts take, measuring only the new messages.
 
     The body's size does not tell: one emoji makes Python keep its whole text at four bytes a character.
     """
     shared = request.envelope.shared_count
-    sums = list(earlier.text_sums[: shared + 1]) if earlier else [0]
+    totals = list(closest.text_bytes[: shared + 1]) if closest else [0]
     for position in range(shared, len(request.envelope.starts)):
-        sums.append(sums[-1] + sum(sys.getsizeof(part.text) for part in request.message_at(position).parts))
-    return sums
+        totals.append(totals[-1] + sum(sys.getsizeof(part.text) for part in request.message_at(position).parts))
+    return totals
 
 
-def _may_repeat(body: bytes, earlier: Request) -> bool:
-    """A quick look for the start of its newest reply in the same place, which tells conversations apart."""
-    if not earlier.history.step_starts:
+def _may_continue(body: bytes, cached: Request) -> bool:
+    """Return whether `body` has the start of the cached request's newest reply at the same offset."""
+    history = cached.history
+    if not history.step_starts:
         return False
-    envelope, index = earlier.envelope, len(earlier.history.system_messages) + earlier.history.step_starts[-1]
-    start = envelope.starts[index]
-    return body.startswith(envelope.body[start : min(start + GLANCE_BYTES, envelope.ends[index])], start)
+    envelope = cached.envelope
+    position = len(history.system_messages) + history.step_starts[-1]
+    start = envelope.starts[position]
+    end = min(start + PROBE_BYTES, envelope.ends[position])
+    return body.startswith(envelope.body[start:end], start)
 
 
-def _carries_on(history: History, earlier: History) -> bool:
-    """Whether it opens as `earlier` does, and has one of its latest replies. Clients rewrite what lies between."""
-    opening = earlier.step_starts[0] if earlier.step_starts else len(earlier)
-    latest = (cut for cut in earlier.step_starts[-2:] if cut < len(history))
-    is_continued = not earlier.step_starts or any(
-        history.messages[n].digest == earlier.messages[n].digest for n in latest
+def _continues(history: History, earlier: History) -> bool:
+    """Return whether a history opens as `earlier` does and has one of its latest replies.
+
+    Clients rewrite what lies between.
+    """
+    if not earlier.step_starts:
+        return history.begins_with(len(earlier), earlier.prefix_hashes[-1])
+    opening_length = earlier.step_starts[0]
+    if not history.begins_with(opening_length, earlier.prefix_hashes[opening_length]):
+        return False
+    return any(
+        index < len(history) and history.messages[index].digest == earlier.messages[index].digest
+        for index in earlier.step_starts[-COMPARED_REPLIES:]
     )
-    return is_continued and history.begins_with(opening, earlier.prefix_hashes[opening])

@@ -1,60 +1,107 @@
-"""The view chosen for a call."""
+"""The view that the driver chose for a call: the checkpoint to render, its size, and how it came about."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 
 from onward.adapters.request import Request
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint
-from onward.core.budget import TRANSPARENT, Budget
-from onward.core.tokens.estimator import Estimate
+from onward.compaction.context import UNLIMITED
+from onward.core.budget import Budget
+from onward.core.records import PauseReason
+from onward.core.tokens.estimator import TokenEstimate
 from onward.history.history import Size
+
+# A share of the budget. An unchanged request below it goes upstream byte for byte.
+SMALL_VIEW_SHARE = 0.4
+
+
+class CallWarning(StrEnum):
+    """The values of the header X-Onward-Warning."""
+
+    NO_ROOM = "no-room"  # The system prompt and tools alone exceed the window.
+    SMALL_WINDOW = "small-window"  # They leave too little of it for useful work.
+    STORE = "store"  # The store could not be read or written.
+    INTERNAL = "internal"  # A bug in Onward was logged and contained.
+    TRUNCATED = "truncated"  # The provider silently cut the prompt.
+    TOKEN_CHANGED = "token-changed"  # The session came back with another credential.
+    CLIENT_COMPACTED = "client-compacted"  # The client has replaced its history with a summary of its own.
+    FOCUS_IGNORED = "focus-ignored"  # The session may be shared, so its summary takes no focus.
+
+
+class FallbackKind(StrEnum):
+    """What is sent in place of a view that the provider rejected. These are the values of X-Onward-Fallback."""
+
+    ORIGINAL = "original"  # The client's own request.
+    HANDOFF = "handoff"  # A handoff with no tail.
+    UNSIGNED = "unsigned"  # The same view without its signed reasoning.
 
 
 @dataclass(frozen=True, slots=True)
 class View:
+    """What to send upstream for one call.
+
+    Attributes:
+        checkpoint: How the client's messages are to be changed.
+        estimate: The size of the resulting prompt.
+        budget: The limits that the view was made for.
+        hidden_tokens: The tokens of the history that the view leaves out.
+        is_new: The checkpoint was made for this call.
+        is_stored: False if the checkpoint has not been committed, so that no later call will build on it.
+        is_planned: False after a bug. The client's own request is then sent, and nothing is learned from the reply.
+        is_left_alone: The client's own request fits, and a checkpoint would not match the client's next request.
+        max_output_tokens: A lower output cap, where the client's would not fit.
+        waited_seconds: How long the call has waited for summaries.
+        summary_pause: The reason why no summary could be tried.
+        warning: What the client should be told.
+        fallback: What kind of view this is, if it replaces a view that the provider rejected.
+    """
+
     checkpoint: Checkpoint
-    estimate: Estimate
+    estimate: TokenEstimate
     budget: Budget
-    hidden_tokens: int = 0  # of the history, left out
-    is_new: bool = False  # its checkpoint was made for this call
-    is_stored: bool = True  # False if that checkpoint could not be committed
-    is_planned: bool = True  # False after a bug: the client's own request goes out, and nothing is learned from it
-    is_left_alone: bool = False  # the client's own request fits, and no checkpoint would match its next one
-    max_output_tokens: int | None = None  # the output cap, where it has to be lowered
-    waited_seconds: float = 0.0  # for summaries, by this call so far
-    suppressed: str = ""  # why no summary could be tried
-    warning: str = ""
-    fallback: str = ""  # what it is, if it is sent in the place of a view that was refused
+    hidden_tokens: int = 0
+    is_new: bool = False
+    is_stored: bool = True
+    is_planned: bool = True
+    is_left_alone: bool = False
+    max_output_tokens: int | None = None
+    waited_seconds: float = 0.0
+    summary_pause: PauseReason | None = None
+    warning: CallWarning | None = None
+    fallback: FallbackKind | None = None
 
     @property
     def tokens(self) -> int:
+        """The provider's expected count of the whole prompt."""
         return self.estimate.tokens
 
     @property
     def size(self) -> Size:
-        return self.estimate.weight
+        """The size of the whole prompt by Onward's own count."""
+        return self.estimate.size
 
     @property
     def fullness(self) -> float:
-        return self.budget.fullness(self.tokens)
+        """The share of the budget's target that the prompt takes."""
+        return self.tokens / (self.budget.target or UNLIMITED)
 
     @property
     def is_small(self) -> bool:
-        """Whether it is so far from the window that its request should go upstream byte for byte."""
-        return not self.checkpoint.changes_messages and self.fullness < TRANSPARENT
+        """Whether the view is unchanged, and so far from the window that it should go upstream byte for byte."""
+        return not self.checkpoint.changes_messages and self.fullness < SMALL_VIEW_SHARE
 
-    def body(self, request: Request, fields: Mapping[str, bytes]) -> bytes | None:
-        """With those fields changed too. None where the client's own bytes will do."""
-        if not (fields or self.max_output_tokens or self.checkpoint.changes_messages):
+    def build_body(self, request: Request, changed_fields: Mapping[str, bytes]) -> bytes | None:
+        """Return the body to send, with these fields changed too, or None if the client's own bytes will do."""
+        if not (changed_fields or self.max_output_tokens or self.checkpoint.changes_messages):
             return None
-        capped = (
-            request.adapter.output_cap_changes(request.envelope, self.max_output_tokens)
-            if self.max_output_tokens
-            else {}
-        )
-        return request.build_body(request.render_view(self.checkpoint), {**fields, **capped})
+        changes = dict(changed_fields)
+        if self.max_output_tokens:
+            changes |= request.output_cap_changes(self.max_output_tokens)
+        return request.build_body(request.render_view(self.checkpoint), changes)
 
 
-UNPLANNED = View(EMPTY_CHECKPOINT, Estimate(Size(), 0, 0), Budget(), is_planned=False)
+# The view of a call whose planning failed on a bug.
+UNPLANNED_VIEW = View(EMPTY_CHECKPOINT, TokenEstimate(Size(), 0, 0), Budget(), is_planned=False)

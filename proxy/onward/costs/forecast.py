@@ -12,9 +12,9 @@ from onward.compaction.context import PlanContext
 from onward.compaction.economics import EXPECTED_SUMMARY_TOKENS
 from onward.compaction.size_only import draft_by_size
 from onward.core.call import Call, CompactionSettings, Thread
-from onward.core.conversation import Conversation
 from onward.core.model_state import ModelState
-from onward.core.player import Player, stand_in
+from onward.core.offline import OfflineDriver, write_placeholder_summary
+from onward.core.session import Session
 from onward.costs.agent_compaction import resized
 from onward.costs.baseline import CallCost
 from onward.history.history import History
@@ -27,7 +27,7 @@ class _Forecast:
 
     def __init__(self) -> None:
         self._player, self._known = (
-            Player(Conversation(CompactionSettings("save"), draft_by_size), self._write),
+            OfflineDriver(Session.in_memory(CompactionSettings("save")), self._write, drafter=draft_by_size),
             ModelState(),
         )
         self._history, self._whole, self._size, self._summaries = History(), 0, 0, 0
@@ -49,18 +49,18 @@ class _Forecast:
             model_state=self._known,
             pricing=prices.cache_pricing,
         )
-        view = self._player.view(call)
+        view = self._player.prepare_view(call)
         size = round(view.size.tokens * scale) if view.checkpoint.length else whole.prompt
         cached = 0 if view.is_new else whole.cached - (self._whole - self._size)
         usage = resized(whole, size, max(cached, min(whole.cached, fixed)))
-        self._player.answered(call, view, usage)
+        self._player.finish_call(call, view, usage)
         summaries = self._summaries * prices.cost(prices.summary_usage(self._size, EXPECTED_SUMMARY_TOKENS))
         self._whole, self._size, self._summaries, self.is_ahead = whole.prompt, size, 0, size < cost.view_tokens
         return summaries + (cost.prices.cost(usage) if self.is_ahead else cost.through)
 
     def _write(self, call: Call, situation: PlanContext, end: int) -> str:
         self._summaries += 1
-        return stand_in(situation)
+        return write_placeholder_summary(situation)
 
     def follows(self, cost: CallCost) -> bool:
         """False once the client has rewound or compacted its history."""

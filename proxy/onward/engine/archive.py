@@ -1,7 +1,7 @@
-"""Storing a call's text for people to look at later.
+"""Stores a call's text for people to look at later.
 
-Under the setting `record`, every message is stored. Otherwise no text is stored until a handoff is, and then only the
-user's words that the handoff quotes, so that the session can still be titled and found after a restart.
+Under the setting `record`, every message is stored. Otherwise no text is stored until a handoff is, and then only those
+of the user's lines that the handoff quotes, so that the session can still be titled and found after a restart.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from bisect import bisect_left
 
 from onward.core.parse_cache import SentView
 from onward.engine.call import ProxyCall
-from onward.engine.parser import INLINE_BYTES
-from onward.engine.user_words import task_of, user_turns, words_at
+from onward.engine.live_messages import list_user_indices, read_task, read_user_text
+from onward.engine.scheduling import MAX_INLINE_BYTES
 from onward.logs import log_bug
 from onward.store.backends.base import Statement
 from onward.store.message_archive import archive_statements
@@ -21,102 +21,113 @@ from onward.store.sql_store import SqlStore
 from onward.store.user_messages import user_message_statement
 from onward.store.write_buffer import WriteBehindBuffer
 
-# Of the user's turns in a history that arrives all at once, so many at each end are stored.
-EARLIEST_TURNS = 10
-LATEST_TURNS = 100
+# Of the user's messages in a history that arrives all at once, so many at each end are stored.
+EARLIEST_USER_MESSAGES = 10
+LATEST_USER_MESSAGES = 100
 
 
 class ArchiveWriter:
-    """Queues text for the journal. Large histories are prepared in a thread."""
+    """Queues text in the write buffer. A large history is prepared in a worker thread."""
 
-    def __init__(self, store: SqlStore, journal: WriteBehindBuffer, records: bool, retention_seconds: float) -> None:
+    def __init__(
+        self, store: SqlStore, write_buffer: WriteBehindBuffer, stores_everything: bool, retention_seconds: float
+    ) -> None:
         self._store = store
-        self._journal = journal
-        self._records = records
+        self._write_buffer = write_buffer
+        self._stores_everything = stores_everything
         self._retention_seconds = retention_seconds
         self._pending: set[asyncio.Task[None]] = set()
-        self._last_fault = 0.0
-        store.fault_listeners.append(self._note_fault)
+        self._last_fault_at = 0.0
+        store.fault_listeners.append(self._on_store_fault)
 
-    def _note_fault(self) -> None:
-        self._last_fault = time.time()
-
-    def note(self, call: ProxyCall, previous: SentView | None) -> None:
+    def add_call(self, call: ProxyCall, previous: SentView | None) -> None:
         """Queue this call's text for storage, skipping what was stored for the thread's `previous` call."""
-        shown = call.reading.shown
-        if shown is None or shown is previous:  # nothing was sent
+        sent = call.cached.sent_view
+        if sent is None or sent is previous:  # Nothing was sent.
             return
-        if previous and previous.at <= max(self._last_fault, time.time() - self._retention_seconds):
-            previous = None  # its rows may have been lost, or have expired
-        start, end = self._new_range(shown, previous)
-        has_prompt = previous is not None and previous.system_prompt_digest == shown.system_prompt_digest
-        if start >= end and (has_prompt or not self._records):
+        if previous and previous.at <= max(self._last_fault_at, time.time() - self._retention_seconds):
+            previous = None  # Its rows may have been lost, or have expired.
+        new_indices = self._find_new_indices(sent, previous)
+        has_new_prompt = previous is None or previous.system_prompt_digest != sent.system_prompt_digest
+        if not new_indices and not (has_new_prompt and self._stores_everything):
             return
-        if start == 0:
-            self._note_task(call, shown)
-        if shown.history.size_between(start, end).wire_bytes <= INLINE_BYTES:
-            self._queue(call, self._statements(call, shown, range(start, end), has_prompt))
+        if new_indices.start == 0:
+            self._add_task(call, sent)
+        if sent.history.size_between(new_indices.start, new_indices.stop).wire_bytes <= MAX_INLINE_BYTES:
+            self._queue(call, self._build_statements(call, sent, new_indices, has_new_prompt))
             return
-        task = asyncio.create_task(self._note_in_thread(call, shown, range(start, end), has_prompt))
+        task = asyncio.create_task(self._add_in_worker_thread(call, sent, new_indices, has_new_prompt))
         self._pending.add(task)
         task.add_done_callback(self._pending.discard)
 
     async def flush(self) -> None:
-        """Wait until all that was noted is in the store."""
+        """Wait until all that was added is in the store."""
         if self._pending:
             await asyncio.wait(self._pending)
-        await self._journal.flush()
+        await self._write_buffer.flush()
 
-    def _new_range(self, shown: SentView, previous: SentView | None) -> tuple[int, int]:
-        """Return the range of messages whose text may be stored, and is not yet."""
-        end = len(shown.history) if self._records else shown.checkpoint.fold
+    def _on_store_fault(self) -> None:
+        self._last_fault_at = time.time()
+
+    def _find_new_indices(self, sent: SentView, previous: SentView | None) -> range:
+        """Return the messages whose text may be stored, and is not yet."""
+        end = self._storable_length(sent)
         if previous is None or not end:
-            return 0, end
-        stored = len(previous.history) if self._records else previous.checkpoint.fold
-        return min(stored, _shared_length(shown, previous)), end
+            return range(end)
+        return range(min(self._storable_length(previous), _count_shared_messages(sent, previous)), end)
 
-    def _note_task(self, call: ProxyCall, shown: SentView) -> None:
+    def _storable_length(self, sent: SentView) -> int:
+        return len(sent.history) if self._stores_everything else sent.checkpoint.fold
+
+    def _add_task(self, call: ProxyCall, sent: SentView) -> None:
         try:
-            self._journal.pending_for(call.session.identity).tasks[shown.thread] = self._storable(shown, task_of(shown))
+            task = self._select_storable_lines(sent, read_task(sent))
+            self._write_buffer.pending_for(call.session.identity).tasks[sent.thread] = task
         except Exception as error:
             log_bug("reading a task", error)
 
-    async def _note_in_thread(self, call: ProxyCall, shown: SentView, new: range, has_prompt: bool) -> None:
-        conversation = call.conversation
-        statements = await asyncio.to_thread(self._statements, call, shown, new, has_prompt)
-        if conversation is call.conversation:  # otherwise the session has been forgotten
+    async def _add_in_worker_thread(
+        self, call: ProxyCall, sent: SentView, indices: range, has_new_prompt: bool
+    ) -> None:
+        generation = call.session.generation
+        statements = await asyncio.to_thread(self._build_statements, call, sent, indices, has_new_prompt)
+        if generation == call.session.generation:
             self._queue(call, statements)
 
     def _queue(self, call: ProxyCall, statements: list[Statement]) -> None:
-        if statements := [(sql, rows) for sql, rows in statements if rows]:
-            self._journal.pending_for(call.session.identity).text_statements += statements
+        statements = [(sql, rows) for sql, rows in statements if rows]
+        if statements:
+            self._write_buffer.pending_for(call.session.identity).text_statements += statements
 
-    def _statements(self, call: ProxyCall, shown: SentView, new: range, has_prompt: bool) -> list[Statement]:
+    def _build_statements(
+        self, call: ProxyCall, sent: SentView, indices: range, has_new_prompt: bool
+    ) -> list[Statement]:
         key = call.session.identity.key
         try:
-            turns = user_turns(shown, new.start, new.stop)
-            said = []
-            for index in sorted({*turns[:EARLIEST_TURNS], *turns[-LATEST_TURNS:]}):
-                if text := self._storable(shown, words_at(shown, index)):
-                    said.append((shown.history.messages[index].digest.hex(), text))
-            statements = [user_message_statement(self._store, key, shown.thread, said)]
-            if self._records:
-                statements += archive_statements(self._store, key, call.request, new.start, not has_prompt)
+            user_indices = list_user_indices(sent, indices.start, indices.stop)
+            user_texts = []
+            for index in sorted({*user_indices[:EARLIEST_USER_MESSAGES], *user_indices[-LATEST_USER_MESSAGES:]}):
+                if text := self._select_storable_lines(sent, read_user_text(sent, index)):
+                    user_texts.append((sent.history.messages[index].digest.hex(), text))
+            statements = [user_message_statement(self._store, key, sent.thread, user_texts)]
+            if self._stores_everything:
+                statements += archive_statements(self._store, key, call.request, indices.start, has_new_prompt)
             return statements
         except Exception as error:
             log_bug("recording a call", error)
             return []
 
-    def _storable(self, shown: SentView, text: str) -> str:
+    def _select_storable_lines(self, sent: SentView, text: str) -> str:
         """Return all of `text` under `record`, and otherwise only the lines that the stored handoff holds too."""
-        if self._records:
+        if self._stores_everything:
             return text
-        handoff = shown.checkpoint.handoff.text if shown.checkpoint.handoff else ""
+        handoff = sent.checkpoint.handoff.text if sent.checkpoint.handoff else ""
         return "\n".join(line for line in text.split("\n") if line in handoff).strip()
 
 
-def _shared_length(shown: SentView, previous: SentView) -> int:
+def _count_shared_messages(sent: SentView, previous: SentView) -> int:
     """Return how many messages the two histories have in common at their start."""
-    ours, theirs = shown.history.prefix_hashes, previous.history.prefix_hashes
-    lengths = range(1, min(len(ours), len(theirs)))
-    return bisect_left(lengths, True, key=lambda length: ours[length] != theirs[length])
+    hashes = sent.history.prefix_hashes
+    previous_hashes = previous.history.prefix_hashes
+    lengths = range(1, min(len(hashes), len(previous_hashes)))
+    return bisect_left(lengths, True, key=lambda length: hashes[length] != previous_hashes[length])

@@ -1,4 +1,4 @@
-"""A call that came over the wire."""
+"""The forms that a call takes inside the proxy."""
 
 from __future__ import annotations
 
@@ -9,12 +9,9 @@ from dataclasses import dataclass, field
 from onward.adapters.base import Adapter, ReplyMetadata
 from onward.adapters.request import Request
 from onward.core.call import Call
-from onward.core.conversation import Conversation
-from onward.core.parse_cache import Reading
-from onward.core.view import View
-from onward.errors import StoreError
-from onward.store.models import hash_names
-from onward.store.session import Session
+from onward.core.parse_cache import CachedRequest
+from onward.core.session import Session
+from onward.core.view import CallWarning, View
 from onward.upstream.client import Target
 from onward.upstream.headers import Headers
 from onward.upstream.reply import InspectedReply
@@ -22,76 +19,99 @@ from onward.upstream.reply import InspectedReply
 
 @dataclass(slots=True)
 class HttpRequest:
-    """A request as the client sent it."""
+    """A request to a model as the client sent it, before its body is parsed.
+
+    Attributes:
+        adapter: The API that its path belongs to.
+        path: The path, still percent-encoded.
+        query: The query string.
+        headers: The headers, with their names in lower case.
+        body: The body as it arrived.
+        decoded_body: The body without its content encoding.
+        is_token_count: The client asks only for a token count.
+        received: The reading of the performance counter when the request arrived.
+        new_bytes: How much of the decoded body Onward had not seen before. The parser fills this in.
+    """
 
     adapter: Adapter
-    path: str  # still percent-encoded
+    path: str
     query: str
     headers: Headers
     body: bytes
-    decoded_body: bytes  # the body without its content encoding
-    is_token_count: bool = False  # asks only for a token count
+    decoded_body: bytes
+    is_token_count: bool = False
     received: float = field(default_factory=time.perf_counter)
-    new_bytes: int = 0  # of `plain`, that Onward had not seen before
+    new_bytes: int = 0
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class ProxyCall(Call):
-    """With whose it is and where it goes."""
+    """A call that was received over HTTP, with its session and its upstream target.
+
+    Attributes:
+        request: The parsed request, which a call in the proxy always has.
+        cached: The request's entry in the session's parse cache.
+        http: The request as it arrived.
+        session: The session that the call belongs to.
+        target: Where the call goes, and with which headers.
+        is_streamed: The client asked for a streamed reply.
+        warning: What the client should be told of its request.
+    """
 
     request: Request
-    reading: Reading
-    incoming: HttpRequest
+    cached: CachedRequest
+    http: HttpRequest
     session: Session
     target: Target
     is_streamed: bool
-    bank: str  # of memories; empty if it uses none
-    warning: str = ""  # for X-Onward-Warning
+    warning: CallWarning | None = None
 
-    @property
-    def conversation(self) -> Conversation:
-        return self.session.conversation
 
-    async def catch_up(self) -> bool:
-        """With other processes, under the session's lock. False if the store cannot be read."""
-        try:
-            self.model_state.catch_up(await self.session.refresh(self.target.model_key))
-        except StoreError:
-            return False
-        return True
+@dataclass(slots=True)
+class Attempt:
+    """One request that was sent upstream for a call, with the beginning of its reply.
 
-    @property
-    def fingerprint(self) -> str:
-        """Names this history, as put to this model."""
-        return hash_names(self.history.prefix_hash.hex(), self.model)
+    Attributes:
+        view: What was sent. In shadow mode and after a bug, that is the whole history.
+        body_bytes: The size of the request body.
+        reply: The reply, which has been read far enough to tell whether it is an error.
+        is_retry: The reply is an error of a kind for which the call has already been retried.
+    """
+
+    view: View
+    body_bytes: int
+    reply: InspectedReply
+    is_retry: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class SpanDetails:
-    """What a span needs besides the event."""
+    """What a tracing span needs to know besides the call's event.
+
+    Attributes:
+        headers: The client's headers, which carry the parent span.
+        provider: The API's provider, as OpenTelemetry names it.
+        operation: The API's operation, as OpenTelemetry names it.
+        metadata: The reply's id, model and finish reason.
+        max_output_tokens: The request's output cap.
+        is_streamed: The reply was streamed.
+        is_compacted: The provider received something other than the client's own messages.
+        first_chunk_seconds: How long a stream took to begin.
+    """
 
     headers: Sequence[tuple[bytes, bytes]]
     provider: str
     operation: str
-    outline: ReplyMetadata
+    metadata: ReplyMetadata
     max_output_tokens: int | None = None
     is_streamed: bool = False
     is_compacted: bool = False
     first_chunk_seconds: float = 0.0
 
 
-def traced(call: ProxyCall, outline: ReplyMetadata, cap: int | None) -> SpanDetails:
-    dialect = call.request.adapter
+def describe_span(call: ProxyCall, metadata: ReplyMetadata) -> SpanDetails:
+    """Return the span details that a call shares with its summary calls."""
+    adapter = call.request.adapter
     return SpanDetails(
-        call.incoming.headers, dialect.otel_provider, dialect.otel_operation, outline, cap, call.is_streamed
+        call.http.headers, adapter.otel_provider, adapter.otel_operation, metadata, is_streamed=call.is_streamed
     )
-
-
-@dataclass(slots=True)
-class Attempt:
-    """At sending one view."""
-
-    view: View  # as it was sent: the whole history, in a shadow or after a bug
-    size: int  # of the body, in bytes
-    reply: InspectedReply
-    is_retry: bool = False

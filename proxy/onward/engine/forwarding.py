@@ -1,89 +1,137 @@
-"""Sending one view upstream."""
+"""Renders a view and sends it upstream."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-import httpx
-
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT
-from onward.core.tokens.usage_checks import SMALLEST_WINDOW
-from onward.core.view import UNPLANNED, View
+from onward.core.parse_cache import SentView
+from onward.core.tokens.usage_checks import MIN_WINDOW_TOKENS
+from onward.core.view import UNPLANNED_VIEW, View
 from onward.engine.call import Attempt, ProxyCall
-from onward.engine.report import Report
+from onward.engine.report import CallReport
 from onward.upstream.errors import ErrorKind
 from onward.upstream.headers import BODY_HEADERS, without_headers
 from onward.upstream.reply import InspectedReply
 
-# Seconds that a stream's opening is held in case an overflow follows: longer where one is likelier.
-SHORT_HOLD, LONG_HOLD = 1.5, 20.0
-PRICED_FROM = 8000  # tokens; under `save`, usage shows from here on whether the provider has a cache
+# Some providers send a context error as an event of a stream. The opening of a stream is therefore held back, so that
+# the call can still be retried. It is held for longer where an overflow is likelier.
+SHORT_HOLD_SECONDS = 1.5
+LONG_HOLD_SECONDS = 20.0
+# Under the policy `save`, usage is requested from this size on, since it shows whether the provider has a cache.
+MIN_PRICED_TOKENS = 8000
 
 
-async def send(call: ProxyCall, view: View, report: Report) -> Attempt:
-    """Raises UpstreamError."""
+async def send_view(call: ProxyCall, view: View, report: CallReport) -> Attempt:
+    """Send a view, and return when the reply has begun. Raises UpstreamError.
+
+    In shadow mode, and after a bug in planning or rendering, the client's own request is sent instead.
+    """
     if view.is_planned and call.is_shadow:
-        report.sending(view)
-        return await _post(call, _unchanged(call, view, report), None, hold=_hold(view))
-    if view.is_planned and (rendered := _render(call, view, report)):
-        report.sending(view)
-        return await _post_view(call, view, *rendered)
-    view = replace(_unchanged(call, view, report), is_planned=False)
-    report.sending(view)
-    return await _post(call, view, None, _hold(view))
+        _record_view(call, view, report)
+        return await _post(call, _measure_whole_history(call, view, report), None, _hold_seconds(view))
 
+    rendered = _render(call, view, report) if view.is_planned else None
+    if rendered is None:
+        view = replace(_measure_whole_history(call, view, report), is_planned=False)
+        _record_view(call, view, report)
+        return await _post(call, view, None, _hold_seconds(view))
 
-def _render(call: ProxyCall, view: View, report: Report) -> tuple[bytes | None, bool] | None:
-    """The body to send, and whether it asks for usage that the client did not. None after a bug."""
-    with report.containing_bugs("rendering a view"):
-        is_wanted = not view.is_small or (call.conversation.rules.policy == "save" and view.tokens >= PRICED_FROM)
-        is_refused = call.model_state.takes_stream_options is False
-        may_ask = is_wanted and not (view.fallback or call.is_token_count or is_refused)
-        fields = call.request.adapter.usage_request_changes(call.request.envelope) if may_ask else {}
-        return view.body(call.request, fields), bool(fields)
-    return None
-
-
-async def _post_view(call: ProxyCall, view: View, body: bytes | None, asks_usage: bool) -> Attempt:
-    """A stream that is refused over the usage which Onward asked for is sent again without."""
-    attempt = await _post(call, view, body, _hold(view), asks_usage)
-    if not asks_usage:
-        return attempt
-    known, refusal = call.model_state, attempt.reply.error
-    if refusal is None:
-        known.takes_stream_options = True
-    elif refusal.about_stream_options or (refusal.kind is ErrorKind.OTHER and not known.takes_stream_options):
-        await attempt.reply.aclose()  # not every upstream names the field that it does not know
-        attempt = await _post(call, view, view.body(call.request, {}), _hold(view))
-        if refusal.about_stream_options or attempt.reply.error is None:
-            known.takes_stream_options = False
+    body, requests_usage = rendered
+    _record_view(call, view, report)
+    attempt = await _post(call, view, body, _hold_seconds(view), hide_usage=requests_usage)
+    if requests_usage:
+        return await _resend_if_usage_request_failed(call, attempt)
     return attempt
 
 
-def _unchanged(call: ProxyCall, planned: View, report: Report) -> View:
-    """The whole history, as a view."""
-    with report.containing_bugs("measuring a history"):
-        return View(EMPTY_CHECKPOINT, call.conversation.counts.meter(call).measure(EMPTY_CHECKPOINT), planned.budget)
-    return UNPLANNED
+def _render(call: ProxyCall, view: View, report: CallReport) -> tuple[bytes | None, bool] | None:
+    """Return the changed body, if any, and whether it requests usage that the client did not.
+
+    Return None after a bug.
+    """
+    with report.contain_bugs("rendering a view"):
+        changed_fields = {}
+        if _should_request_usage(call, view):
+            changed_fields = call.request.usage_request_changes()
+        return view.build_body(call.request, changed_fields), bool(changed_fields)
+    return None
 
 
-def _hold(view: View) -> float:
-    may_overflow_unknown_window = view.budget.window.prompt_limit is None and view.tokens > SMALLEST_WINDOW
-    return LONG_HOLD if may_overflow_unknown_window or not view.is_small else SHORT_HOLD
+def _should_request_usage(call: ProxyCall, view: View) -> bool:
+    """Return whether to ask a stream for its usage, which some APIs report only on request."""
+    if view.fallback or call.is_token_count or call.model_state.takes_stream_options is False:
+        return False
+    return not view.is_small or (call.session.settings.saves_money and view.tokens >= MIN_PRICED_TOKENS)
 
 
-async def _post(call: ProxyCall, view: View, changed: bytes | None, hold: float, hide_usage: bool = False) -> Attempt:
-    target, body = call.target, changed or call.incoming.body
-    headers = without_headers(target.headers, *BODY_HEADERS) if changed else target.headers
+async def _resend_if_usage_request_failed(call: ProxyCall, attempt: Attempt) -> Attempt:
+    """Send the view again without Onward's request for usage, if that request may be what the provider rejected."""
+    model_state = call.model_state
+    error = attempt.reply.error
+    if error is None:
+        model_state.takes_stream_options = True
+        return attempt
+    # Not every upstream names the field that it does not know.
+    is_suspect = error.kind is ErrorKind.OTHER and not model_state.takes_stream_options
+    if not (error.about_stream_options or is_suspect):
+        return attempt
+
+    await attempt.reply.aclose()
+    view = attempt.view
+    attempt = await _post(call, view, view.build_body(call.request, {}), _hold_seconds(view))
+    if error.about_stream_options or attempt.reply.error is None:
+        model_state.takes_stream_options = False
+    return attempt
+
+
+def _record_view(call: ProxyCall, view: View, report: CallReport) -> None:
+    """Note in the call's event, and for the inspector, which view is being sent."""
+    report.add_attempt(view)
+    if call.is_token_count:
+        return
+    sent = SentView(
+        thread=call.thread.id,
+        at=report.started_at,
+        history=call.history,
+        checkpoint=EMPTY_CHECKPOINT if call.is_shadow else view.checkpoint,
+        system_prompt=call.request.system_prompt,
+        system_prompt_digest=call.request.system_prompt_digest,
+        profile=call.profile,
+    )
+    call.session.record_sent_view(call.cached, sent)
+
+
+def _measure_whole_history(call: ProxyCall, planned: View, report: CallReport) -> View:
+    """Return the view that leaves the client's request unchanged."""
+    with report.contain_bugs("measuring a history"):
+        estimate = call.session.build_estimator(call).estimate(EMPTY_CHECKPOINT)
+        return View(EMPTY_CHECKPOINT, estimate, planned.budget)
+    return UNPLANNED_VIEW
+
+
+def _hold_seconds(view: View) -> float:
+    may_overflow_unknown_window = view.budget.window.prompt_limit is None and view.tokens > MIN_WINDOW_TOKENS
+    if may_overflow_unknown_window or not view.is_small:
+        return LONG_HOLD_SECONDS
+    return SHORT_HOLD_SECONDS
+
+
+async def _post(
+    call: ProxyCall, view: View, changed_body: bytes | None, hold_seconds: float, *, hide_usage: bool = False
+) -> Attempt:
+    """Send the changed body, or else the client's own, and read the reply far enough to tell whether it is an error."""
+    target = call.target
+    body = call.http.body
+    headers = target.headers
+    if changed_body:
+        body = changed_body
+        headers = without_headers(headers, *BODY_HEADERS)
     response = await target.upstream.send("POST", target.url, headers, body)
-    return Attempt(view, len(body), await _opened(call, response, hold, hide_usage))
-
-
-async def _opened(call: ProxyCall, response: httpx.Response, hold: float, hide_usage: bool = False) -> InspectedReply:
-    reply = InspectedReply(response, call.target.upstream.address, call.request.adapter, hide_usage)
+    reply = InspectedReply(response, target.upstream.address, call.request.adapter, hide_usage)
     try:
-        await reply.open(call.is_streamed, hold)
+        await reply.open(call.is_streamed, hold_seconds)
     except BaseException:
         await reply.aclose()
         raise
-    return reply
+    return Attempt(view, len(body), reply)

@@ -1,133 +1,167 @@
-"""One request, from the client's bytes to the provider's reply."""
+"""Takes one request from the client's bytes to the provider's reply. `Pipeline.answer` lists the stages.
+
+A bug in Onward must not fail a call that the provider could answer. Each stage therefore runs inside
+`CallReport.contain_bugs`, and after a bug the client's own request is sent or the provider's own error is returned.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from onward.core.view import UNPLANNED, View
+from onward.core.driver import Driver
+from onward.core.view import UNPLANNED_VIEW, CallWarning, View
 from onward.engine import forwarding
 from onward.engine.archive import ArchiveWriter
 from onward.engine.call import Attempt, HttpRequest, ProxyCall
 from onward.engine.identity import ScopeResolver
 from onward.engine.intake import Bypass, Intake
-from onward.engine.planner import Planner
-from onward.engine.report import Report, Reports
-from onward.engine.retry.fallback import Fallback
-from onward.engine.retry.overflow import Recovery
+from onward.engine.report import CallReport, Reporter, log_small_window
+from onward.engine.retry.fallback import choose_fallback, remember_fallback
+from onward.engine.retry.overflow import OverflowHandler
 from onward.engine.session_cache import SessionCache
 from onward.engine.summaries.jobs import SummaryJobs
 from onward.engine.upstreams import Upstreams
-from onward.engine.usage_observer import Ledger
+from onward.engine.usage_observer import UsageObserver
 from onward.upstream.errors import SIZE_ERRORS, ProviderError
 from onward.upstream.reply import Reply
 
-UNREPORTED = contextlib.nullcontext(lambda status: None)  # stands in for `Reports.relayed` where no event is recorded
+# Stands in for `Reporter.report_relayed` where no event is recorded.
+UNREPORTED = contextlib.nullcontext(lambda status: None)
 
 
 @dataclass(slots=True)
 class Pipeline:
+    """The stages of a call. `Engine` builds them."""
+
     scopes: ScopeResolver
     sessions: SessionCache
     intake: Intake
-    planner: Planner
-    recovery: Recovery
-    fallback: Fallback
-    ledger: Ledger
-    summariser: SummaryJobs
+    driver: Driver[ProxyCall]
+    overflow: OverflowHandler
+    usage_observer: UsageObserver
+    summary_jobs: SummaryJobs
     upstreams: Upstreams
-    recorder: ArchiveWriter
-    reports: Reports
+    archive: ArchiveWriter
+    reporter: Reporter
 
     @contextlib.asynccontextmanager
-    async def answer(self, incoming: HttpRequest) -> AsyncIterator[Reply]:
-        """The reply to pass on. Raises BadRequest and UpstreamError."""
-        call = await self.intake.read(incoming, self.scopes.sender(incoming))
+    async def answer(self, http: HttpRequest) -> AsyncIterator[Reply]:
+        """Yield the provider's reply, for the caller to pass on. Raises BadRequest and UpstreamError."""
+        call = await self.intake.read(http, self.scopes.identify_sender(http))
         if isinstance(call, Bypass):
-            async with self._relayed(incoming, call) as relayed:
-                yield relayed
+            async with self._relay(http, call) as relayed_reply:
+                yield relayed_reply
             return
-        with self.reports.of(call) as report, contextlib.ExitStack() as afterwards:
-            if not call.is_token_count:
-                afterwards.callback(self.recorder.note, call, call.reading.shown)
-            report.warn(call.warning)
-            attempt = await self._send_with_retries(call, report)
-            report.watch(attempt.reply)
-            async with contextlib.aclosing(attempt.reply) as reply:
-                await self.ledger.on_reply_start(call, attempt, report)
-                reply.headers += report.headers()
-                yield reply
-                self.ledger.on_reply_end(call, attempt, report)
-                with report.containing_bugs("preparing for the next call"):
-                    self.planner.after(call, attempt)
-                    self.sessions.settle(call.session)
 
-    async def _send_with_retries(self, call: ProxyCall, report: Report) -> Attempt:
-        """Plans a view and sends it. A refusal for its size gets one more request, and so does one for its form."""
+        previous_view = call.cached.sent_view
+        with self.reporter.report_call(call) as report:
+            try:
+                attempt = await self._send_with_retries(call, report)
+                report.watch(attempt.reply)
+                async with contextlib.aclosing(attempt.reply) as reply:
+                    await self.usage_observer.on_reply_start(call, attempt, report)
+                    reply.headers += report.build_headers()
+                    yield reply
+                    self.usage_observer.on_reply_end(call, attempt, report)
+                    with report.contain_bugs("preparing for the next call"):
+                        self._start_idle_timer(call, attempt)
+                        self.sessions.enforce_budget(call.session)
+            finally:
+                if not call.is_token_count:
+                    self.archive.add_call(call, previous_view)
+
+    async def _send_with_retries(self, call: ProxyCall, report: CallReport) -> Attempt:
+        """Plan a view and send it. Retry once if the provider rejects its size, and once if it rejects its form."""
         try:
-            attempt = await forwarding.send(call, await self._plan(call, report), report)
-            has_shrunk = has_fallen_back = False
-            while (refusal := attempt.reply.error) and attempt.view.is_planned and not call.is_shadow:
-                is_size = refusal.kind in SIZE_ERRORS
-                is_tried = has_shrunk if is_size else has_fallen_back
-                if (
-                    is_tried
-                    or call.is_token_count
-                    or not (remedy := await self._remedy(call, attempt, refusal, report))
-                ):
-                    return replace(attempt, is_retry=is_tried)
-                has_shrunk, has_fallen_back = has_shrunk or is_size, has_fallen_back or not is_size
-                attempt = await self._resend(call, remedy, report)
+            attempt = await forwarding.send_view(call, await self._prepare_view(call, report), report)
+            retried_for_size: set[bool] = set()
+            while attempt.reply.error and attempt.view.is_planned and not call.is_shadow:
+                error = attempt.reply.error
+                is_about_size = error.kind in SIZE_ERRORS
+                attempt.is_retry = is_about_size in retried_for_size
+                if attempt.is_retry or call.is_token_count:
+                    break
+                view = await self._choose_retry_view(call, attempt, error, report)
+                if view is None:
+                    break
+                retried_for_size.add(is_about_size)
+                attempt = await self._resend(call, view, report)
             return attempt
         finally:
-            self.summariser.let_begin(call)
-            self.sessions.settle(call.session)
+            self.summary_jobs.release(call)
+            self.sessions.enforce_budget(call.session)
 
-    async def _resend(self, call: ProxyCall, view: View, report: Report) -> Attempt:
+    async def _prepare_view(self, call: ProxyCall, report: CallReport) -> View:
+        with report.contain_bugs("planning a view"):
+            view = await self.driver.prepare_view(call.session, call)
+            log_small_window(call, view)
+            return view
+        return UNPLANNED_VIEW
+
+    async def _choose_retry_view(
+        self, call: ProxyCall, attempt: Attempt, error: ProviderError, report: CallReport
+    ) -> View | None:
+        """Return the view to send next and close the error reply, or return None and leave that reply open."""
+        view = None
+        async with _closing_on_failure(attempt):
+            with report.contain_bugs("recovering from a provider's error"):
+                if error.kind in SIZE_ERRORS:
+                    view = await self.overflow.choose_retry_view(call, attempt, error)
+                else:
+                    view = await choose_fallback(call, attempt.view, error)
+        if view:
+            await attempt.reply.aclose()
+        return view
+
+    async def _resend(self, call: ProxyCall, view: View, report: CallReport) -> Attempt:
         if not view.fallback:
-            return await forwarding.send(call, view, report)
-        report.fell_back(view.fallback)
-        self.summariser.abandon(call)
-        attempt = await forwarding.send(call, view, report)
-        async with _closed_unless_kept(attempt) as stack:
-            with report.containing_bugs("remembering a fallback"):
-                attempt = await self.fallback.remember(call, attempt)
-            stack.pop_all()
+            return await forwarding.send_view(call, view, report)
+        report.set_fallback(view.fallback)
+        self.summary_jobs.abandon(call)
+        attempt = await forwarding.send_view(call, view, report)
+        async with _closing_on_failure(attempt):
+            with report.contain_bugs("remembering a fallback"):
+                attempt.view = await remember_fallback(call, attempt)
         return attempt
 
-    async def _plan(self, call: ProxyCall, report: Report) -> View:
-        with report.containing_bugs("planning a view"):
-            return await self.planner.view(call)
-        return UNPLANNED
+    def _start_idle_timer(self, call: ProxyCall, attempt: Attempt) -> None:
+        """Arrange for a summary shortly before the provider's cache expires, if the driver asks for that."""
+        idle_seconds = self.driver.finish_call(call.session, call, attempt.view, attempt.reply.usage)
+        if idle_seconds is not None:
+            delay = call.received_at + idle_seconds - time.time()
+            call.session.set_idle_timer(asyncio.create_task(self._summarise_when_idle(call, delay)))
 
-    async def _remedy(self, call: ProxyCall, attempt: Attempt, refusal: ProviderError, report: Report) -> View | None:
-        """The view to send next. Without one, the refusal stays open to be passed on."""
-        async with _closed_unless_kept(attempt) as stack:
-            with report.containing_bugs("recovering from a refusal"):
-                if refusal.kind in SIZE_ERRORS:
-                    view = await self.recovery.retry(call, attempt, refusal)
-                else:
-                    view = await self.fallback.view(call, attempt.view, refusal)
-                if view:
-                    return view
-            stack.pop_all()
-        return None
+    async def _summarise_when_idle(self, call: ProxyCall, delay: float) -> None:
+        await asyncio.sleep(delay)
+        await self.driver.summarise_before_cache_expiry(call.session, call)
+        self.summary_jobs.release(call)
+        call.session.stop_idling()
 
     @contextlib.asynccontextmanager
-    async def _relayed(self, incoming: HttpRequest, why: Bypass) -> AsyncIterator[Reply]:
-        path, query, headers, dialect = incoming.path, incoming.query, incoming.headers, incoming.adapter
-        report = self.reports.relayed(headers, query, dialect, why.action, why.unmanaged)
-        with UNREPORTED if incoming.is_token_count else report as replied:
-            reply = await self.upstreams.relay("POST", path, query, headers, incoming.body, dialect)
+    async def _relay(self, http: HttpRequest, bypass: Bypass) -> AsyncIterator[Reply]:
+        """Send the request on as it came, and yield the reply."""
+        reporting = self.reporter.report_relayed(
+            http.headers, http.query, http.adapter, bypass.action, bypass.unmanaged_api
+        )
+        with UNREPORTED if http.is_token_count else reporting as set_status:
+            reply = await self.upstreams.relay("POST", http.path, http.query, http.headers, http.body, http.adapter)
             async with contextlib.aclosing(reply):
-                replied(reply.status)
-                reply.headers.append((b"x-onward-action", why.action.encode()))
-                reply.headers += [(b"x-onward-warning", b"internal")] if why.is_bug else []
+                set_status(reply.status)
+                reply.headers.append((b"x-onward-action", bypass.action.encode()))
+                if bypass.is_bug:
+                    reply.headers.append((b"x-onward-warning", CallWarning.INTERNAL.encode()))
                 yield reply
 
 
-def _closed_unless_kept(attempt: Attempt) -> contextlib.AsyncExitStack:
-    stack = contextlib.AsyncExitStack()
-    stack.push_async_callback(attempt.reply.aclose)
-    return stack
+@contextlib.asynccontextmanager
+async def _closing_on_failure(attempt: Attempt) -> AsyncIterator[None]:
+    """Close the attempt's reply if the block raises or is cancelled, so that no upstream connection is left open."""
+    try:
+        yield
+    except BaseException:
+        await attempt.reply.aclose()
+        raise

@@ -1,7 +1,8 @@
-"""Heavy work takes turns, so that the rest does not wait for it.
+"""Keeps slow work from holding up other calls.
 
-Threads share one interpreter, so fifty cold histories read at once all finish late, and slow every other call. They
-queue for one thread instead, the earliest call first. Work for a call that brings little new never joins that queue.
+Worker threads share one interpreter, so fifty new histories that are parsed at once all finish late, and slow every
+other call meanwhile. Heavy work therefore queues for a single thread, with the earliest call first. Work for a call
+that brings little that is new never joins that queue.
 """
 
 from __future__ import annotations
@@ -13,72 +14,95 @@ import itertools
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from onward.engine.call import HttpRequest
+from onward.engine.call import HttpRequest, ProxyCall
 
 T = TypeVar("T")
-HEAVY_BYTES = 128 << 10  # that are new: some 30,000 tokens, which take 50 ms to read and plan
-GIANT_BYTES = 2 << 20  # these take seconds, and have a queue of their own
+
+# Up to this many new bytes are handled on the event loop, where that is quicker than changing threads.
+MAX_INLINE_BYTES = 24 * 1024
+# More new bytes than this, some 30,000 tokens, take over 50 ms to parse and plan.
+HEAVY_BYTES = 128 * 1024
+# More new bytes than this take seconds, and have a queue of their own.
+GIANT_BYTES = 2 * 1024 * 1024
 
 
 class WorkScheduler:
-    def __init__(self) -> None:
-        self._heavy, self._giant = _Queue(), _Queue()
+    """Runs a call's CPU-bound work in a worker thread.
 
-    async def run(self, incoming: HttpRequest, work: Callable[[], T]) -> T:
-        """In a thread."""
-        if incoming.new_bytes <= HEAVY_BYTES:
+    This is the proxy's implementation of the driver's `Executor`.
+    """
+
+    def __init__(self) -> None:
+        self._heavy = _WorkQueue()
+        self._giant = _WorkQueue()
+
+    async def submit(self, http: HttpRequest, work: Callable[[], T]) -> T:
+        """Run work for a request, after earlier requests' work if the request brings much that is new."""
+        if http.new_bytes <= HEAVY_BYTES:
             return await asyncio.to_thread(work)
-        return await (self._giant if incoming.new_bytes > GIANT_BYTES else self._heavy).run(incoming.received, work)
+        queue = self._giant if http.new_bytes > GIANT_BYTES else self._heavy
+        return await queue.run(http.received, work)
 
+    async def run(self, call: ProxyCall, work: Callable[[], T]) -> T:
+        """Run work for a call, as `submit` does for its request."""
+        return await self.submit(call.http, work)
 
-class _Queue:
-    def __init__(self) -> None:
-        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []  # a heap
-        self._numbers, self._is_busy = itertools.count(), False
-
-    async def run(self, arrived: float, work: Callable[[], T]) -> T:
-        turn = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiting, (arrived, next(self._numbers), turn))
+    async def run_to_completion(self, work: Awaitable[T]) -> T:
+        """Await `work`, and let it finish even if the caller is cancelled. A client that retries then finds it done."""
+        task = asyncio.ensure_future(work)
         try:
-            self._start_next()
-            await turn
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            with contextlib.suppress(Exception):
+                await task
+            raise
+
+
+class _WorkQueue:
+    """Runs one function at a time in a worker thread, in the order in which the calls arrived.
+
+    A call's planning thus goes ahead of a later call's parsing, which a first-in, first-out executor would not allow.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []  # A heap.
+        self._tie_breaker = itertools.count()
+        self._is_busy = False
+
+    async def run(self, arrived_at: float, work: Callable[[], T]) -> T:
+        permit = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (arrived_at, next(self._tie_breaker), permit))
+        try:
+            self._admit_next()
+            await permit
             return await asyncio.to_thread(work)
         finally:
-            if not turn.cancelled():
+            if not permit.cancelled():
                 self._is_busy = False
-                self._start_next()
+                self._admit_next()
 
-    def _start_next(self) -> None:
+    def _admit_next(self) -> None:
         while self._waiting and not self._is_busy:
-            if not (turn := heapq.heappop(self._waiting)[2]).cancelled():
+            _, _, permit = heapq.heappop(self._waiting)
+            if not permit.cancelled():
                 self._is_busy = True
-                turn.set_result(None)
+                permit.set_result(None)
 
 
-async def finishing(work: Awaitable[T]) -> T:
-    """If the caller is cancelled, the work ends first. So a client that hangs up and retries finds it done."""
-    task = asyncio.ensure_future(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        with contextlib.suppress(Exception):
-            await task
-        raise
+class BackgroundTasks:
+    """Holds the tasks that no call waits for, so that they can be cancelled at shutdown."""
 
-
-# Work that no call waits for.
-
-
-class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, Any]) -> None:
+        """Run a coroutine in the background."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def cancel(self) -> None:
+        """Cancel all tasks, and wait for them to end."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)

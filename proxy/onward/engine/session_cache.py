@@ -1,8 +1,9 @@
-"""The sessions that this process holds, within one budget of bytes.
+"""Holds this process's sessions within one budget of memory.
 
-Past the budget a conversation is released: it keeps its small state, and its next call is read afresh. Were the least
-recently used always to go, sessions that take turns would each be released just before its turn. So one makes way only
-if it has been idle for longer than the caller was between its own calls. Otherwise the caller is the one to go.
+Past the budget, a session is released: it keeps its small state, and its next request is parsed afresh. Plain LRU
+eviction would release each of a group of sessions that take turns just before its turn. So the least recently used
+session makes way only if it has been idle for longer than the calling session was between its own calls. Otherwise the
+calling session is the one to be released.
 """
 
 from __future__ import annotations
@@ -13,86 +14,131 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from onward.core.call import CompactionSettings
+from onward.core.parse_cache import SentView
 from onward.core.records import SessionIdentity
-from onward.store.session import Session
-from onward.store.sql_store import SqlStore
+from onward.core.session import Session
+from onward.core.store import Store
 
-MOST_SESSIONS = 4096
-RELEASED_SHARE = 0.2  # of the budget, for the small state of released conversations
-SESSION_SHARE = 0.5  # for the threads of one
+MAX_SESSIONS = 4096
+# The share of the budget that the small state of released sessions may take.
+MAX_RELEASED_SHARE = 0.2
+# The share of the budget that one session's parse cache may take.
+MAX_SESSION_SHARE = 0.5
 
 
 @dataclass(slots=True)
-class _Held:
+class _Entry:
+    """A session in the cache.
+
+    Attributes:
+        session: The session.
+        last_call: The number of its latest call, among all the calls to this process.
+        interval: How many calls to this process lay between its last two.
+        memory_bytes: Its size when it was last measured.
+    """
+
     session: Session
-    used: int  # the number of its latest call, among all of this process
-    gap: int = 0  # calls between its last two
-    size: int = 0
+    last_call: int
+    interval: int = 0
+    memory_bytes: int = 0
 
 
 class SessionCache:
-    def __init__(self, store: SqlStore, rules: CompactionSettings, budget: int) -> None:
-        self._store, self._rules, self.budget = store, rules, budget
-        self._live: WeakValueDictionary[str, Session] = WeakValueDictionary()  # one lock, whatever is dropped
-        self._whole: OrderedDict[str, _Held] = OrderedDict()  # least recently used first
-        self._released: OrderedDict[str, _Held] = OrderedDict()
-        self._calls = self._released_size = self.size = 0
+    """Maps identities to sessions.
+
+    Attributes:
+        max_bytes: The budget.
+        memory_bytes: About how much memory the sessions take.
+        release_listeners: Functions to call whenever a session is released.
+    """
+
+    def __init__(self, store: Store, settings: CompactionSettings, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self.memory_bytes = 0
         self.release_listeners: list[Callable[[], None]] = []
+        self._store = store
+        self._settings = settings
+        # A session that a call still uses is found here even after it has left the cache, so that it has one lock.
+        self._in_use: WeakValueDictionary[str, Session] = WeakValueDictionary()
+        # Both have the least recently used session first.
+        self._active: OrderedDict[str, _Entry] = OrderedDict()
+        self._released: OrderedDict[str, _Entry] = OrderedDict()
+        self._released_bytes = 0
+        self._calls = 0
 
-    def find(self, key: str) -> Session | None:
-        return self._live.get(key)
+    def find_sent_view(self, key: str, thread_id: str) -> SentView | None:
+        """Return the view that was last sent in a session's thread, if that is in memory."""
+        session = self._in_use.get(key)
+        return session.parse_cache.find_sent_view(thread_id) if session else None
 
-    def newest_first(self) -> list[Session]:
-        """Return the sessions whose histories are in memory."""
-        return [held.session for held in reversed(self._whole.values())]
+    def list_active(self) -> list[Session]:
+        """Return the sessions whose histories are in memory, with the most recently used first."""
+        return [entry.session for entry in reversed(self._active.values())]
 
     def get(self, identity: SessionIdentity) -> Session:
-        """For a call."""
-        session = self._live.get(identity.key) or Session(identity, self._store, self._rules)
-        before, self._calls = self._take(identity.key), self._calls + 1
-        held = _Held(session, self._calls, self._calls - before.used if before else 0, before.size if before else 0)
-        self._live[identity.key], self._whole[identity.key], self.size = session, held, self.size + held.size
+        """Return the session for a new call, creating it if necessary."""
+        session = self._in_use.get(identity.key) or Session(identity, self._store, self._settings)
+        self._in_use[identity.key] = session
+        self._calls += 1
+        entry = _Entry(session, self._calls)
+        if previous := self._remove(identity.key):
+            entry.interval = self._calls - previous.last_call
+            entry.memory_bytes = previous.memory_bytes
+        self._active[identity.key] = entry
+        self.memory_bytes += entry.memory_bytes
         return session
 
-    def settle(self, session: Session) -> None:
-        """Takes note of its size after a call, and brings the whole within the budget."""
+    def enforce_budget(self, session: Session) -> None:
+        """Measure a session that may have grown, and release sessions until all fit the budget."""
         key = session.identity.key
-        if (held := self._whole.get(key)) is None:  # it was released during its call
-            session.end_pause()
-            session.conversation.release()
+        entry = self._active.get(key)
+        if entry is None:  # The session was released during its call.
+            session.release_memory()
             return
-        session.conversation.readings.shrink(int(SESSION_SHARE * self.budget))
-        self.size, held.size = self.size - held.size + (size := session.conversation.size), size
-        while len(self._whole) > 1 and (self.size > self.budget or len(self._whole) > MOST_SESSIONS):
-            oldest = next(each for each in self._whole.values() if each is not held)
-            is_idler = self._calls - oldest.used >= held.gap or key not in self._whole
-            self._release(oldest if is_idler else held)
-        most_released = max(MOST_SESSIONS - len(self._whole), 0)
-        while len(self._released) > most_released or self._released_size > RELEASED_SHARE * self.budget:
-            self._take(next(iter(self._released)))
+        session.parse_cache.shrink(int(MAX_SESSION_SHARE * self.max_bytes))
+        self.memory_bytes -= entry.memory_bytes
+        entry.memory_bytes = session.memory_bytes
+        self.memory_bytes += entry.memory_bytes
 
-    def drop(self, key: str) -> None:
-        self._take(key)
-        if session := self._live.get(key):
+        while len(self._active) > 1 and (self.memory_bytes > self.max_bytes or len(self._active) > MAX_SESSIONS):
+            oldest = next(other for other in self._active.values() if other is not entry)
+            if self._calls - oldest.last_call >= entry.interval or key not in self._active:
+                self._release(oldest)
+            else:
+                self._release(entry)
+
+        max_released = max(MAX_SESSIONS - len(self._active), 0)
+        while len(self._released) > max_released or self._released_bytes > MAX_RELEASED_SHARE * self.max_bytes:
+            self._remove(next(iter(self._released)))
+
+    def forget(self, key: str) -> None:
+        """Drop all that is in memory of a session."""
+        self._remove(key)
+        if session := self._in_use.get(key):
             session.forget()
 
     def close(self) -> None:
-        for session in self._live.values():
-            session.end_pause()
+        """Cancel every session's idle timer."""
+        for session in self._in_use.values():
+            session.stop_idling()
 
-    def _release(self, held: _Held) -> None:
-        self._take(held.session.identity.key)
-        held.session.end_pause()
-        held.session.conversation.release()
-        self._released[held.session.identity.key], held.size = held, held.session.conversation.size
-        self.size += held.size
-        self._released_size += held.size
+    def _release(self, entry: _Entry) -> None:
+        key = entry.session.identity.key
+        self._remove(key)
+        entry.session.release_memory()
+        entry.memory_bytes = entry.session.memory_bytes
+        self._released[key] = entry
+        self.memory_bytes += entry.memory_bytes
+        self._released_bytes += entry.memory_bytes
         for listener in self.release_listeners:
             listener()
 
-    def _take(self, key: str) -> _Held | None:
-        if held := self._released.pop(key, None):
-            self._released_size -= held.size
-        if held := held or self._whole.pop(key, None):
-            self.size -= held.size
-        return held
+    def _remove(self, key: str) -> _Entry | None:
+        entry = self._released.pop(key, None)
+        if entry:
+            self._released_bytes -= entry.memory_bytes
+        else:
+            entry = self._active.pop(key, None)
+        if entry:
+            self.memory_bytes -= entry.memory_bytes
+        return entry

@@ -1,4 +1,4 @@
-"""The configured upstreams: which one a request goes to, and with what headers."""
+"""Chooses which configured upstream a request goes to, and which credentials go with it."""
 
 from __future__ import annotations
 
@@ -25,50 +25,56 @@ from onward.upstream.reply import Reply
 
 
 class Upstreams:
+    """The connections to the main upstream, and to any separate upstreams for Anthropic's API and for summaries.
+
+    Attributes:
+        for_summaries: The upstream that writes all summaries, or None if each call's own upstream does.
+    """
+
     def __init__(self, settings: Settings) -> None:
-        main, anthropic = settings.upstream or settings.anthropic_upstream, settings.anthropic_upstream
-        if main is None:
+        main_address = settings.upstream or settings.anthropic_upstream
+        if main_address is None:
             raise SettingError("No upstream is set. Give --upstream the base URL that your agent used until now.")
-        addresses = filter(None, {main, anthropic, settings.summary_upstream})
-        self._all = {
-            address: Upstream(address, settings.timeout, signs=settings.aws_sign and address == (anthropic or main))
+        anthropic_address = settings.anthropic_upstream or main_address
+        addresses = filter(None, {main_address, anthropic_address, settings.summary_upstream})
+        self._by_address = {
+            address: Upstream(address, settings.timeout, signs=settings.aws_sign and address == anthropic_address)
             for address in addresses
         }
-        self._main, self._anthropic = self._all[main], self._all[anthropic or main]
-        self._api_key, self._access_token = settings.api_key, settings.access_token
-        self.for_summaries = self._all[settings.summary_upstream] if settings.summary_upstream else None
+        self._main = self._by_address[main_address]
+        self._anthropic = self._by_address[anthropic_address]
+        self.for_summaries = self._by_address[settings.summary_upstream] if settings.summary_upstream else None
+        self._api_key = settings.api_key
+        self._access_token = settings.access_token
 
     @property
-    def suffix(self) -> str:
+    def base_url_suffix(self) -> str:
+        """The path, such as `/v1`, that a client adds to Onward's address to make its base URL."""
         return self._main.address.base_url_suffix
 
     async def close(self) -> None:
-        for upstream in self._all.values():
+        """Close all connections."""
+        for upstream in self._by_address.values():
             await upstream.close()
 
-    def would_break_signature(self, incoming: HttpRequest) -> bool:
-        if not is_aws_signed(incoming.headers):
+    def would_break_signature(self, http: HttpRequest) -> bool:
+        """Return whether the request is signed for AWS, and Onward could not authenticate a changed request."""
+        if not is_aws_signed(http.headers):
             return False
-        upstream = self._choose(incoming.headers, incoming.adapter)
+        upstream = self._choose(http.headers, http.adapter)
         return not (upstream.signer or (self._api_key and upstream is self._main))
 
     def signs(self, headers: Headers) -> bool:
-        """Return whether a request that no dialect takes would be signed for AWS, which needs its whole body."""
+        """Return whether a request that no adapter takes would be signed for AWS, which needs its whole body."""
         return self._choose(headers, None).signer is not None
 
-    def target(self, incoming: HttpRequest, scope: str, model: str) -> Target:
-        upstream = self._choose(incoming.headers, incoming.adapter)
-        query, headers = self._outgoing(incoming.query, incoming.headers, upstream, incoming.adapter)
-        subject = hash_names(scope, str(upstream.address), model)
-        return Target(
-            upstream,
-            incoming.path,
-            query,
-            with_decodable_encodings(headers),
-            model,
-            subject,
-            incoming.adapter.has_model_listing,
-        )
+    def build_target(self, http: HttpRequest, scope: str, model: str) -> Target:
+        """Return where a parsed call goes."""
+        upstream = self._choose(http.headers, http.adapter)
+        query, headers = self._apply_credentials(http.query, http.headers, upstream, http.adapter)
+        model_key = build_model_key(scope, upstream, model)
+        headers = with_decodable_encodings(headers)
+        return Target(upstream, http.path, query, headers, model, model_key, http.adapter.has_model_listing)
 
     async def relay(
         self,
@@ -77,28 +83,49 @@ class Upstreams:
         query: str,
         headers: Headers,
         body: bytes | AsyncIterable[bytes],
-        dialect: Adapter | None = None,
+        adapter: Adapter | None = None,
     ) -> Reply:
-        """Sends a request on as it came."""
-        upstream = self._choose(headers, dialect)
-        length = [] if isinstance(body, bytes) else [each for each in headers if each[0] == b"content-length"]
-        query, outgoing = self._outgoing(query, headers, upstream, dialect)
-        return Reply(
-            await upstream.send(method, upstream.address.url(path, query), outgoing + length, body), upstream.address
-        )
+        """Send a request on as it came, and return its reply unread. Raises UpstreamError."""
+        upstream = self._choose(headers, adapter)
+        query, outgoing_headers = self._apply_credentials(query, headers, upstream, adapter)
+        if not isinstance(body, bytes):  # The length of a streamed body is known only from the client's header.
+            outgoing_headers += [(name, value) for name, value in headers if name == b"content-length"]
+        response = await upstream.send(method, upstream.address.url(path, query), outgoing_headers, body)
+        return Reply(response, upstream.address)
 
-    def _choose(self, headers: Headers, dialect: Adapter | None) -> Upstream:
-        is_anthropic = dialect.name == MESSAGES.name if dialect else bool(get_header(headers, b"anthropic-version"))
-        return self._anthropic if is_anthropic else self._main
+    def _choose(self, headers: Headers, adapter: Adapter | None) -> Upstream:
+        if adapter:
+            return self._anthropic if adapter.name == MESSAGES.name else self._main
+        return self._anthropic if get_header(headers, b"anthropic-version") else self._main
 
-    def _outgoing(
-        self, query: str, headers: Headers, upstream: Upstream, dialect: Adapter | None
+    def _apply_credentials(
+        self, query: str, headers: Headers, upstream: Upstream, adapter: Adapter | None
     ) -> tuple[str, Headers]:
-        """The configured key goes to the main upstream alone, and the access token to none."""
+        """Return the query and headers to send.
+
+        The configured key goes only to the main upstream, the access token to none.
+        """
         headers = forwardable_headers(headers)
         if self._api_key and upstream is self._main:
-            usual = dialect.api_key_header if dialect else GEMINI.api_key_header if find_credentials([], query) else b""
-            query, headers = without_query_key(query), with_api_key(headers, self._api_key, usual)
+            headers = with_api_key(headers, self._api_key, _choose_key_header(query, adapter))
+            query = without_query_key(query)
         if self._access_token:
-            headers = [each for each in headers if self._access_token not in find_credentials([each])]
+            headers = [header for header in headers if self._access_token not in find_credentials([header])]
         return query, headers
+
+
+def build_model_key(scope: str, upstream: Upstream, model: str) -> str:
+    """Return the key under which a model's state is kept.
+
+    One user's errors teach nothing about another user's limits.
+    """
+    return hash_names(scope, str(upstream.address), model)
+
+
+def _choose_key_header(query: str, adapter: Adapter | None) -> bytes:
+    """Return the header in which the request's API usually takes its key, or nothing if the API is not known."""
+    if adapter:
+        return adapter.api_key_header
+    if find_credentials([], query):  # Only Gemini takes a key in the query.
+        return GEMINI.api_key_header
+    return b""

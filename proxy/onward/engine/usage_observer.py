@@ -1,95 +1,101 @@
-"""What a reply teaches: the provider's count of the view, and whether the view fitted."""
+"""Learns from a provider's reply: how the provider counted the view, and whether the view fitted."""
 
 from __future__ import annotations
 
-import functools
 import time
 from dataclasses import dataclass, replace
+from functools import partial
+from http import HTTPStatus
 
 from onward.adapters.usage import Usage
 from onward.compaction.policy import PRUNE_AT
 from onward.core.records import LearnedLimits
-from onward.core.tokens.calibration import Finding
-from onward.core.view import View
+from onward.core.tokens.calibration import UsageVerdict
+from onward.core.view import CallWarning, View
 from onward.engine.call import Attempt, ProxyCall
-from onward.engine.report import Report
-from onward.engine.retry.overflow import Recovery, is_about_window
-from onward.engine.scheduling import Background
+from onward.engine.report import CallReport
+from onward.engine.retry.overflow import OverflowHandler, is_about_window
+from onward.engine.scheduling import BackgroundTasks
 from onward.limits.registry import ModelRegistry
 from onward.logs import log
 from onward.store.sql_store import SqlStore
 from onward.store.write_buffer import WriteBehindBuffer
 from onward.upstream.errors import ProviderError
 
-DURABLE_FROM = 0.9 * PRUNE_AT  # of the budget; past it a crash must not lose the fact that a history was answered
+# A share of the budget. For a fuller view, a crash must not lose the fact that its call was answered.
+DURABLE_FULLNESS = 0.9 * PRUNE_AT
 
 
 @dataclass(slots=True)
-class Ledger:
+class UsageObserver:
+    """Passes what each reply shows to the call's report, its session and its model."""
+
     models: ModelRegistry
     store: SqlStore
-    journal: WriteBehindBuffer
-    recovery: Recovery
-    background: Background
+    write_buffer: WriteBehindBuffer
+    overflow: OverflowHandler
+    background: BackgroundTasks
 
-    async def on_reply_start(self, call: ProxyCall, attempt: Attempt, report: Report) -> None:
-        """Notes how the provider took the view, before the client can send its next call."""
-        view, reply = attempt.view, attempt.reply
-        report.replied(reply.status, reply.error or reply.interruption)
-        reply.on_error = reply.on_interruption = functools.partial(report.replied, reply.status)
+    async def on_reply_start(self, call: ProxyCall, attempt: Attempt, report: CallReport) -> None:
+        """Note how the provider took the view, before the client can send its next call."""
+        view = attempt.view
+        reply = attempt.reply
+        report.set_outcome(reply.status, reply.error or reply.interruption)
+        reply.on_interruption = partial(report.set_outcome, reply.status)
+        reply.on_error = reply.on_interruption
         if call.is_token_count or not view.is_planned:
             return
-        with report.containing_bugs("settling a call"):
+        with report.contain_bugs("settling a call"):
             if reply.error:
-                if is_about_window(reply.error) and (attempt.is_retry or call.is_shadow):  # else recovery has learned
-                    await self.recovery.learn(call, view, reply.error)
-            elif reply.status == 200:
-                reply.on_usage = functools.partial(self._note_usage, call, view, report)
-                reply.on_error = functools.partial(self._refused_late, call, view, report)
-                self._note_usage(call, view, report, reply.usage, Usage())
+                # The overflow handler has already learned from any error for which it was asked to plan a retry.
+                if is_about_window(reply.error) and (attempt.is_retry or call.is_shadow):
+                    await self.overflow.learn_from_error(call, view, reply.error)
+            elif reply.status == HTTPStatus.OK:
+                reply.on_usage = partial(self._on_usage, call, view, report)
+                reply.on_error = partial(self._on_late_error, call, view, report)
+                self._on_usage(call, view, report, reply.usage, Usage())
                 await self._mark_answered(call, view)
 
-    def on_reply_end(self, call: ProxyCall, attempt: Attempt, report: Report) -> None:
-        """Without usage, only the end of a reply shows that its prompt was accepted."""
-        reply, view = attempt.reply, attempt.view
-        if reply.status != 200 or reply.error or call.is_token_count or not view.is_planned:
+    def on_reply_end(self, call: ProxyCall, attempt: Attempt, report: CallReport) -> None:
+        """Note that the reply is complete. If it has no usage, only this shows that the prompt was accepted."""
+        view = attempt.view
+        reply = attempt.reply
+        if reply.status != HTTPStatus.OK or reply.error or call.is_token_count or not view.is_planned:
             return
         if not reply.usage.prompt:
-            call.model_state.accept(view.tokens)
+            call.model_state.record_accepted_prompt(view.tokens)
         elif not reply.usage.is_final:
-            self._note_usage(call, view, report, replace(reply.usage, is_final=True), reply.usage)
+            self._on_usage(call, view, report, replace(reply.usage, is_final=True), reply.usage)
 
     async def _mark_answered(self, call: ProxyCall, view: View) -> None:
-        """The write is waited for only where planning the same history again might give another view."""
+        """Mark the call, and wait for the write only if planning the same history again might give another view."""
         if view.is_stored:
-            self.journal.pending_for(call.session.identity).answered_fingerprints.append(call.fingerprint)
+            call.session.mark_answered(call)
         handoff = view.checkpoint.handoff
-        may_change = view.fullness > DURABLE_FROM or (handoff and handoff.makeshift)
+        may_change = view.fullness > DURABLE_FULLNESS or (handoff and handoff.makeshift)
         if may_change and not self.store.fault:
-            await self.journal.flush()
+            await self.write_buffer.flush()
 
-    def _refused_late(self, call: ProxyCall, view: View, report: Report, refusal: ProviderError) -> None:
-        """Too late for a retry, but it teaches the next call, even if the client hangs up on reading it."""
-        report.replied(200, refusal)
-        if is_about_window(refusal):
-            self.background.start(self.recovery.learn(call, view, refusal))
+    def _on_late_error(self, call: ProxyCall, view: View, report: CallReport, error: ProviderError) -> None:
+        """Learn from an error in the middle of a stream. It is too late for a retry, but the next call gains."""
+        report.set_outcome(HTTPStatus.OK.value, error)
+        if is_about_window(error):  # In the background, since the client may hang up as soon as it reads the error.
+            self.background.start(self.overflow.learn_from_error(call, view, error))
 
-    def _note_usage(self, call: ProxyCall, view: View, report: Report, usage: Usage, before: Usage) -> None:
-        report.used(usage)
-        call.model_state.withholds_stale_reasoning |= usage.has_stale_reasoning
-        if usage.is_final and (usage.prompt != before.prompt or not before.is_final):
-            with report.containing_bugs("reading usage"):
-                self._weigh(call, view, report, usage)
+    def _on_usage(self, call: ProxyCall, view: View, report: CallReport, usage: Usage, previous: Usage) -> None:
+        report.set_usage(usage)
+        if usage.has_stale_reasoning:
+            call.model_state.withholds_stale_reasoning = True
+        is_repeat = previous.is_final and usage.prompt == previous.prompt
+        if usage.is_final and usage.sent_tokens and not is_repeat:
+            with report.contain_bugs("reading usage"):
+                self._calibrate(call, view, report, usage)
 
-    def _weigh(self, call: ProxyCall, view: View, report: Report, usage: Usage) -> None:
-        if not usage.sent_tokens:
-            return
-        finding, tokens = call.conversation.counts.weigh(call, view, usage, time.time())
-        if finding is Finding.BELIEVED:
-            self.journal.pending_for(call.session.identity).baselines = call.conversation.counts.to_store
-        elif finding is Finding.TRUNCATED:
-            report.warn("truncated")
+    def _calibrate(self, call: ProxyCall, view: View, report: CallReport, usage: Usage) -> None:
+        verdict, tokens = call.session.observe_usage(call, view, usage, time.time())
+        if verdict is UsageVerdict.TRUNCATED:
+            report.warn(CallWarning.TRUNCATED)
             log.warning("the upstream silently cut a prompt of about %d tokens to %d", view.tokens, usage.sent_tokens)
             self.background.start(self.models.learn_limits(call.target, LearnedLimits(guessed=tokens)))
-        elif finding is Finding.CONSTANT and call.model_state.limits.guessed == tokens:
+        elif verdict is UsageVerdict.CONSTANT and call.model_state.limits.guessed == tokens:
             self.background.start(self.models.forget_guessed_limit(call.target))

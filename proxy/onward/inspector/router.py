@@ -62,7 +62,7 @@ class InspectorApp:
             Route("/onward", self._redirect_to_page),
             Route("/onward/", self._get_page),
             Route("/onward/metrics", self._get_metrics),
-            *EventStreamRoute(engine.store, engine.journal, draining).routes(),
+            *EventStreamRoute(engine.store, engine.write_buffer, draining).routes(),
             *SessionRoutes(engine, costs).routes(),
             *ViewRoutes(engine).routes(),
         ]

@@ -104,10 +104,7 @@ class ViewRoutes:
 
     def _latest_sent_view(self, thread: _RequestedThread) -> SentView | None:
         """Return the thread's latest view, if this process still has it in memory."""
-        session = self._engine.sessions.find(thread.identity.key)
-        if session is None:
-            return None
-        return session.conversation.readings.shown(thread.id)
+        return self._engine.sessions.find_sent_view(thread.identity.key, thread.id)
 
     async def _list_calls(self, thread: _RequestedThread) -> list[Event]:
         """Return the events of a thread's calls, oldest first."""

@@ -1,4 +1,4 @@
-"""Views without a proxy."""
+"""`Compactor` makes views in the caller's own process, with the proxy's driver and an in-memory session."""
 
 from __future__ import annotations
 
@@ -10,25 +10,25 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from onward.adapters import ADAPTERS, detect_adapter
 from onward.adapters.usage import Usage
 from onward.agents import ProfileRegistry
 from onward.compaction.context import PlanContext
-from onward.core.budget import BUNDLED_SOURCE, Window
+from onward.core.budget import BUNDLED_SOURCE, UNKNOWN_WINDOW, Window
 from onward.core.call import Call
-from onward.core.clients.guessed_sessions import keyed
-from onward.core.clients.identification import fingerprint_request, identify_thread
-from onward.core.conversation import Conversation
+from onward.core.clients.identification import describe_request, fingerprint_request
 from onward.core.model_state import ModelState
-from onward.core.parse_cache import Reading
-from onward.core.player import Player
+from onward.core.offline import OfflineDriver
+from onward.core.parse_cache import CachedRequest
+from onward.core.session import Session
 from onward.costs.prices import PriceList
 from onward.errors import BadRequest, InputError, UnknownRequestShape
-from onward.library.options import AnySummarise, blocking, checked, settings_of
-from onward.limits import table
-from onward.summary.text_form import written_by
+from onward.library.options import SyncOrAsyncSummariser, check_summariser, make_blocking, parse_keyword_settings
+from onward.limits.table import lookup_window
+from onward.summary.writer import SummaryTask, summarise_with_function
 from onward.tokenizer import load_counter
 
 
@@ -37,122 +37,142 @@ class Compactor:
 
     `settings` are the proxy's, by name: `context_window=32_000`, `max_context=20_000` and so on. `summarise` takes a
     prompt and returns a model's reply, and may be a coroutine function. Without it, handoffs have no summary.
-    One compactor may serve several conversations, from several threads. Raises InputError.
+
+    One compactor may serve several users' histories, and may be called from several threads. A bad setting or request
+    raises InputError.
     """
 
-    def __init__(self, *, summarise: AnySummarise | None = None, **settings: object) -> None:
-        self._settings = own = settings_of({"tokenizer": "estimate", **settings})  # a vocabulary may need a download
-        self._summarise, self._count = checked(summarise), load_counter(own.tokenizer)
-        self._agents, self._prices, self._known = ProfileRegistry(own.tools), PriceList(own.prices_for), ModelState()
-        self._conversation = Conversation(replace(own.rules, summary=own.summary and summarise is not None))
+    def __init__(self, *, summarise: SyncOrAsyncSummariser | None = None, **settings: object) -> None:
+        # The default is the estimate, because a vocabulary may need a download.
+        self._settings = parse_keyword_settings({"tokenizer": "estimate", **settings})
+        self._summarise = check_summariser(summarise)
+        self._count_tokens = load_counter(self._settings.tokenizer)
+        self._profiles = ProfileRegistry(self._settings.tools)
+        self._prices = PriceList(self._settings.prices_for)
+        self._model_state = ModelState()
+        has_summaries = self._settings.summary and summarise is not None
+        self._session = Session.in_memory(replace(self._settings.rules, summary=has_summaries))
         self._lock = threading.Lock()
 
     def view(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        """The request to send in place of `request`, which holds the whole history and is not changed."""
-        if not (self._summarise and _runs_event_loop()):
-            return self._view(request, None)
-        with ThreadPoolExecutor(1) as thread:  # `summarise` may need a loop, and this thread's is held up
-            return thread.submit(self._view, request, None).result()
+        """Return the request to send in place of `request`, which holds the whole history and is not changed."""
+        if not (self._summarise and _is_event_loop_running()):
+            return self._build_view(request, None)
+        # An async `summarise` needs an event loop, and this call is blocking the loop of the current thread.
+        with ThreadPoolExecutor(1) as worker:
+            return worker.submit(self._build_view, request, None).result()
 
     async def aview(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        """`view`, without holding up the event loop."""
-        thread, loop = ThreadPoolExecutor(1), asyncio.get_running_loop()  # `summarise` may need the loop's own threads
+        """Do the same as `view`, without blocking the event loop."""
+        loop = asyncio.get_running_loop()
+        worker = ThreadPoolExecutor(1)  # Not the loop's default executor, whose threads `summarise` may need.
         try:
-            return await loop.run_in_executor(thread, self._view, request, loop)
+            return await loop.run_in_executor(worker, self._build_view, request, loop)
         finally:
-            thread.shutdown(wait=False)
+            worker.shutdown(wait=False)
 
-    def _view(self, request: Mapping[str, Any], loop: asyncio.AbstractEventLoop | None) -> dict[str, Any]:
-        def write(call: Call, situation: PlanContext, end: int) -> str | None:
-            assert self._summarise
-            self._lock.release()  # other views go on meanwhile, and `summarise` may ask for one itself
-            try:
-                return written_by(blocking(self._summarise, loop), situation, end, self._settings.summary_prompt)
-            finally:
-                self._lock.acquire()
-
-        body, unread = _encoded(request)
-        request = json.loads(body)  # a copy, in plain values
+    def _build_view(self, request: Mapping[str, Any], loop: asyncio.AbstractEventLoop | None) -> dict[str, Any]:
+        body, sdk_arguments = _encode_request(request)
+        fields: dict[str, Any] = json.loads(body)  # A deep copy, in plain values.
         with self._lock:
-            read = (reading := self._read(request, body)).request
-            if read.history.messages and not read.adapter.unmanaged_reason(read.envelope):
-                player, call = Player(self._conversation, write, must_wait=True), self._call(reading)
-                view = player.view(call)
-                player.answered(call, view, Usage(view.tokens, cached=view.tokens))
-                if changed := view.body(read, {}):
-                    request = json.loads(changed)
-        return {**request, **unread}
+            cached = self._parse(fields, body)
+            parsed = cached.request
+            if parsed.history.messages and not parsed.unmanaged_reason:
+                call = self._build_call(cached)
+                driver = OfflineDriver(self._session, partial(self._write_summary, loop), must_block=True)
+                view = driver.prepare_view(call)
+                # No reply is ever seen, so the estimate stands in for the provider's count.
+                driver.finish_call(call, view, Usage(view.tokens, cached=view.tokens))
+                if changed_body := view.build_body(parsed, {}):
+                    fields = json.loads(changed_body)
+        return fields | sdk_arguments
 
-    def _read(self, request: Mapping[str, Any], body: bytes) -> Reading:
-        readings = self._conversation.readings
-        if "modelId" in request:  # its messages would pass for another API's
-            raise InputError("This is a request of Bedrock's Converse, which Onward does not manage.")
-        dialect = detect_adapter(request)
+    def _write_summary(
+        self, loop: asyncio.AbstractEventLoop | None, call: Call, context: PlanContext, length: int
+    ) -> str | None:
+        """Run the caller's function without the lock, so that other views, even the function's own, can go on."""
+        assert self._summarise
+        task = SummaryTask(context, length, custom_prompt=self._settings.summary_prompt)
+        self._lock.release()
         try:
-            body = (isinstance(request.get(dialect.messages_field), str) and dialect.expand_shorthand(body)) or body
-            earlier = readings.closest(dialect, body, self._count)[0]
-            readings.shrink(self._settings.memory_bytes)
-            return readings.read(dialect, body, self._count, earlier, self._settings.max_messages)
+            return summarise_with_function(make_blocking(self._summarise, loop), task)
+        finally:
+            self._lock.acquire()
+
+    def _parse(self, fields: Mapping[str, Any], body: bytes) -> CachedRequest:
+        if "modelId" in fields:  # Its messages would pass for another API's.
+            raise InputError("This is a request of Bedrock's Converse, which Onward does not manage.")
+        adapter = detect_adapter(fields)
+        cache = self._session.parse_cache
+        try:
+            if isinstance(fields.get(adapter.messages_field), str):
+                body = adapter.expand_shorthand(body) or body
+            closest, _ = cache.find_closest(adapter, body, self._count_tokens)
+            cache.shrink(self._settings.memory_bytes)
+            return cache.parse(adapter, body, self._count_tokens, closest, self._settings.max_messages)
         except BadRequest as error:
             raise InputError(str(error)) from None
         except UnknownRequestShape as error:
             raise InputError(f"This is not a request of an API that Onward knows: {error}.") from None
 
-    def _call(self, reading: Reading) -> Call:
-        request, settings = reading.request, self._settings
-        model = request.adapter.read_model("", request.envelope)
-        window = settings.window_for(model) or Window(
-            *table.lookup_window(model) or (None, None), source=BUNDLED_SOURCE
-        )
-        if not (window.prompt_limit or settings.max_context):
-            raise InputError(f"The window of the model {model!r} is not known. Give `context_window`.")
-        profile = self._agents.detect(clues := fingerprint_request(request))
-        history = keyed(request.history, profile, is_shared=not settings.single_user)
-        reading.request = request = replace(request, history=history)
-        return Call(
-            history=request.history,
-            profile=profile,
-            count_tokens=self._count,
+    def _build_call(self, cached: CachedRequest) -> Call:
+        adapter = cached.request.adapter
+        model = cached.request.read_model()
+        window = self._find_window(model)
+        fingerprint = fingerprint_request(cached.request)
+        profile = self._profiles.detect(fingerprint)
+        request = cached.choose_hash_chain(profile, is_shared=not self._settings.single_user)
+        call = Call(
+            **describe_request(request, profile, fingerprint),
+            count_tokens=self._count_tokens,
             received_at=time.time(),
-            request=request,
-            search_index=reading.index,
-            tool_names=request.tool_names,
-            fixed_tokens=request.fixed_tokens,
-            thread=identify_thread(request.history, profile, clues),
+            search_index=cached.search_index,
             model=model,
-            model_state=self._known,
+            model_state=self._model_state,
             window=window,
-            pricing=self._prices.lookup(model, "", request.adapter.name).cache_pricing
-            if settings.policy == "save"
-            else None,
-            max_output_tokens=request.adapter.max_output_tokens(request.envelope),
         )
+        if self._session.settings.saves_money:
+            call.pricing = self._prices.lookup(model, "", adapter.name).cache_pricing
+        return call
+
+    def _find_window(self, model: str) -> Window:
+        window = self._settings.window_for(model)
+        if window is None:
+            listed = lookup_window(model)
+            window = Window(*listed, source=BUNDLED_SOURCE) if listed else UNKNOWN_WINDOW
+        if not (window.prompt_limit or self._settings.max_context):
+            raise InputError(f"The window of the model {model!r} is not known. Give `context_window`.")
+        return window
 
 
-def _runs_event_loop() -> bool:
+def _is_event_loop_running() -> bool:
     try:
-        return bool(asyncio.get_running_loop())
+        asyncio.get_running_loop()
     except RuntimeError:
         return False
+    return True
 
 
-def _encoded(request: object) -> tuple[bytes, dict[str, Any]]:
-    """The body, and the arguments that only an SDK can read, such as a time-out or a class for the reply."""
+def _encode_request(request: object) -> tuple[bytes, dict[str, Any]]:
+    """Return the request as JSON, and apart from it the arguments that only an SDK can read, such as a time-out."""
     if not isinstance(request, Mapping):
         raise InputError(f"A request must be a dict, not a {type(request).__name__}.")
-    fields, unread = [], {}
+    members = []
+    sdk_arguments = {}
     for name, value in request.items():
         try:
-            fields.append(json.dumps({name: value}, allow_nan=False, default=_plain)[1:-1])
+            encoded_object = json.dumps({name: value}, allow_nan=False, default=_to_plain_value)
         except (TypeError, ValueError, RecursionError) as error:
-            if any(name == each.messages_field for each in ADAPTERS):
+            if any(name == adapter.messages_field for adapter in ADAPTERS):
                 raise InputError(f"The request cannot be written as JSON: {error}.") from None
-            unread[name] = value
-    return f"{{{', '.join(fields)}}}".encode(), unread
+            sdk_arguments[name] = value
+        else:
+            members.append(encoded_object.removeprefix("{").removesuffix("}"))
+    return ("{" + ", ".join(members) + "}").encode(), sdk_arguments
 
 
-def _plain(value: Any) -> object:
-    """Tool loops put the SDKs' own objects into their histories."""
+def _to_plain_value(value: Any) -> object:
+    """Convert bytes and the SDKs' own objects, which tool loops put into their histories, to values that JSON has."""
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if hasattr(value, "model_dump"):

@@ -1,4 +1,4 @@
-"""What `Compactor` and `serving` are given: settings by name, and a function that writes summaries."""
+"""Checks and converts the arguments of `Compactor` and `serving`: settings, and a function for summaries."""
 
 from __future__ import annotations
 
@@ -9,32 +9,44 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from onward.errors import InputError
 from onward.settings import Settings, parse_settings
-from onward.summary.text_form import SummaryFunction
+from onward.summary.writer import SummaryFunction
 
-AnySummarise = Callable[[str], str] | Callable[[str], Awaitable[str]]
-
-
-def settings_of(given: Mapping[str, object]) -> Settings:
-    """Neither variables nor a file are read: the program says what it wants. None leaves the default."""
-    values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in given.items()}
-    return parse_settings((name, f"`{name}`", value) for name, value in values.items() if value is not None)
+SyncOrAsyncSummariser = Callable[[str], str] | Callable[[str], Awaitable[str]]
 
 
-def checked(summarise: AnySummarise | None) -> AnySummarise | None:
+def parse_keyword_settings(keywords: Mapping[str, object]) -> Settings:
+    """Return the settings that these keywords give. None leaves the default, and no variable or file is read."""
+    values = []
+    for name, value in keywords.items():
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if value is not None:
+            values.append((name, f"`{name}`", value))
+    return parse_settings(values)
+
+
+def check_summariser(summarise: SyncOrAsyncSummariser | None) -> SyncOrAsyncSummariser | None:
+    """Return the argument `summarise`, or raise InputError if it is not a function."""
     if summarise is not None and not callable(summarise):
         raise InputError("`summarise` must be a function that takes a prompt and returns the model's reply.")
     return summarise
 
 
-def blocking(summarise: AnySummarise, loop: asyncio.AbstractEventLoop | None) -> SummaryFunction:
-    """For a thread that runs no event loop. A coroutine runs on `loop`, where its client's connections belong."""
+def make_blocking(summarise: SyncOrAsyncSummariser, loop: asyncio.AbstractEventLoop | None) -> SummaryFunction:
+    """Return `summarise` as an ordinary function, for a thread that runs no event loop.
 
-    async def awaited(reply: Awaitable[str]) -> str:
+    A coroutine runs on `loop`, where the connections of its HTTP client belong, or else on a new loop.
+    """
+
+    async def wait_for(reply: Awaitable[str]) -> str:
         return await reply
 
     def call(prompt: str) -> str:
-        if not inspect.isawaitable(reply := summarise(prompt)):
+        reply = summarise(prompt)
+        if not inspect.isawaitable(reply):
             return reply
-        return asyncio.run_coroutine_threadsafe(awaited(reply), loop).result() if loop else asyncio.run(awaited(reply))
+        if loop:
+            return asyncio.run_coroutine_threadsafe(wait_for(reply), loop).result()
+        return asyncio.run(wait_for(reply))
 
     return call

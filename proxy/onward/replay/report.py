@@ -27,7 +27,7 @@ from onward.replay.simulation import Effort, Outcome, Simulation
 from onward.replay.stored_sessions import RecordedSession, count_unrecorded
 from onward.settings import Settings
 from onward.store.models import Event, EventKind
-from onward.summary.text_form import SummaryFunction
+from onward.summary.writer import SummaryFunction
 from onward.tokenizer import load_counter
 
 POLICIES = ("fit", "save")

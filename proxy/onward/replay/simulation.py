@@ -12,16 +12,16 @@ from onward.adapters.usage import Usage
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Action, Checkpoint
 from onward.compaction.context import PlanContext
 from onward.compaction.layout import view_size_from
-from onward.compaction.planner import Plan, plan
+from onward.compaction.planner import Plan, draft_plan
 from onward.compaction.size_only import draft_by_size
 from onward.core.call import Call, CompactionSettings
-from onward.core.conversation import Conversation
 from onward.core.model_state import ModelState
-from onward.core.player import Player, stand_in
+from onward.core.offline import OfflineDriver, write_placeholder_summary
+from onward.core.session import Session
 from onward.core.view import View
 from onward.costs.prices import Prices
 from onward.replay.logged_calls import Step
-from onward.summary.text_form import SummaryFunction, written_by
+from onward.summary.writer import SummaryFunction, SummaryTask, summarise_with_function
 
 # In plans. A prune or a compaction takes as long as some thirty others; a thousand take about ten seconds.
 MAX_PLANNING_EFFORT, REWRITE_EFFORT = 1000, 30
@@ -47,7 +47,7 @@ class Effort:
     def plan(self, situation: PlanContext) -> Plan:
         if self.is_spent:
             return draft_by_size(situation)
-        planned = plan(situation)
+        planned = draft_plan(situation)
         is_rewrite = planned.checkpoint and {Action.PRUNE, Action.COMPACT} & {*planned.checkpoint.actions}
         self._spent += REWRITE_EFFORT if is_rewrite else 1
         return planned
@@ -59,22 +59,29 @@ class Simulation:
     def __init__(
         self, rules: CompactionSettings, effort: Effort, summarise: SummaryFunction | None, prompt: str | None
     ) -> None:
-        self._player, self._known = Player(Conversation(rules, effort.plan), self._write), ModelState()
+        self._player, self._known = (
+            OfflineDriver(Session.in_memory(rules), self._write, drafter=effort.plan),
+            ModelState(),
+        )
         self._summarise, self._prompt = summarise, prompt
         self._written: list[int] = []  # the tokens of each summary of this step
         self._checkpoint, self._last_view = EMPTY_CHECKPOINT, 0
 
     def take(self, step: Step, prices: Prices) -> Outcome:
         call = replace(step.call, model_state=self._known, pricing=prices.cache_pricing)
-        view = self._player.view(call)
+        view = self._player.prepare_view(call)
         usage = _usage(step, self._checkpoint, view, prices)
-        self._player.answered(call, view, usage)
+        self._player.finish_call(call, view, usage)
         summaries = tuple((prices.summary_usage(self._last_view, tokens), tokens > 0) for tokens in self._written)
         self._written, self._checkpoint, self._last_view = [], view.checkpoint, usage.prompt
         return Outcome(view, usage, summaries)
 
     def _write(self, call: Call, situation: PlanContext, end: int) -> str | None:
-        text = written_by(self._summarise, situation, end, self._prompt) if self._summarise else stand_in(situation)
+        text = (
+            summarise_with_function(self._summarise, SummaryTask(situation, end, custom_prompt=self._prompt))
+            if self._summarise
+            else write_placeholder_summary(situation)
+        )
         self._written.append(call.count_tokens(text or ""))
         return text
 

@@ -8,7 +8,7 @@ import contextlib
 from onward.adapters.base import Adapter
 from onward.json_codec import encode_json
 from onward.summary import prompt
-from onward.summary.calls import JSON, SAFE_CAP
+from onward.summary.client import JSON_CONTENT_TYPE, SAFE_OUTPUT_TOKENS
 from onward.upstream.address import Address
 from onward.upstream.client import Upstream, UpstreamError
 from onward.upstream.headers import with_api_key
@@ -18,7 +18,7 @@ from onward.upstream.reply import InspectedReply
 class Summariser:
     def __init__(self, address: Address, key: str | None, dialect: Adapter, model: str, timeout: float) -> None:
         self._address, self._dialect, self._model, self._timeout = address, dialect, model, timeout
-        headers = [JSON, *dialect.required_headers]
+        headers = [JSON_CONTENT_TYPE, *dialect.required_headers]
         self._headers = with_api_key(headers, key, dialect.api_key_header) if key else headers
         self.failures: set[str] = set()
 
@@ -34,7 +34,7 @@ class Summariser:
         dialect, upstream = self._dialect, Upstream(self._address, self._timeout)
         fields, messages = dialect.standalone_prompt(prompt.SYSTEM_PROMPT, text)
         fields |= dialect.model_fields(self._model) | {dialect.messages_field: b""}
-        fields |= {dialect.output_cap_fields[0]: b"%d" % SAFE_CAP} if dialect.requires_output_cap else {}
+        fields |= {dialect.output_cap_fields[0]: b"%d" % SAFE_OUTPUT_TOKENS} if dialect.requires_output_cap else {}
         body = dialect.assemble_body(fields, map(encode_json, messages))
         try:
             response = await upstream.send(

@@ -46,7 +46,7 @@ class App:
         self._body_budget = BodyBudget(engine.settings.in_flight_bytes, engine.settings.timeout)
         self._metrics = Metrics(engine.store, engine.sessions, self._body_budget)
         self._cost_update: asyncio.Task[None] | None = None
-        engine.journal.listeners.append(self._metrics.observe)
+        engine.write_buffer.listeners.append(self._metrics.observe)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Handle one HTTP request."""
@@ -91,7 +91,7 @@ class App:
         return self._metrics.render(accept)
 
     async def _update_cost_metrics(self, costs: CostReporter) -> None:
-        await self._engine.journal.flush()
+        await self._engine.write_buffer.flush()
         if self._engine.store.fault:
             return
         with contextlib.suppress(StoreError):

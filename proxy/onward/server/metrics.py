@@ -110,8 +110,10 @@ class Metrics:
         self._live_gauge("store_up", "0 while the store is faulty.", lambda: store.fault is None)
 
     def _watch_sessions(self, sessions: SessionCache) -> None:
-        self._live_gauge("memory_bytes", "Estimated bytes that conversations take in memory.", lambda: sessions.size)
-        self._live_gauge("memory_budget_bytes", "The setting `memory_bytes`.", lambda: sessions.budget)
+        self._live_gauge(
+            "memory_bytes", "Estimated bytes that conversations take in memory.", lambda: sessions.memory_bytes
+        )
+        self._live_gauge("memory_budget_bytes", "The setting `memory_bytes`.", lambda: sessions.max_bytes)
         releases = self._counter("memory_releases", "Conversations let go to keep the budget.")
         sessions.release_listeners.append(releases.inc)
 

@@ -108,7 +108,7 @@ class RelayHandler:
         """Send a request upstream as it came. Only a POST is recorded as an event."""
         method = self._scope["method"]
         api_name = name_unmanaged_api(self._scope["path"], body if isinstance(body, bytes) else b"")
-        report = self._pipeline.reports.relayed(self._headers, self._query, None, "relay", api_name)
+        report = self._pipeline.reporter.report_relayed(self._headers, self._query, None, "relay", api_name)
         with report if method == "POST" else UNREPORTED as record_status:
             reply = await self._pipeline.upstreams.relay(method, self._raw_path, self._query, self._headers, body)
             async with contextlib.aclosing(reply):

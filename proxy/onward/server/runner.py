@@ -18,7 +18,7 @@ from onward.server.app import App
 from onward.server.auth import check_exposure
 from onward.server.upgrades import UpgradeDecliningProtocol
 from onward.settings import Settings
-from onward.summary.text_form import SummaryFunction
+from onward.summary.writer import SummaryFunction
 from onward.upstream import tcp
 
 if TYPE_CHECKING:

@@ -103,6 +103,7 @@ class EventOutcome(StrEnum):
 
     PENDING = ""  # No reply has arrived.
     OK = "ok"
+    UPSTREAM = "upstream"  # The upstream could not be reached, or broke off.
     DISCONNECTED = "disconnected"  # The client hung up.
     UNANSWERED = "unanswered"  # The client hung up before any content. This is stored as `Event.unanswered`.
     CANCELLED = "cancelled"  # The summary was no longer wanted.

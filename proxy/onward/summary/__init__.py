@@ -1,1 +1,5 @@
-"""The summary that a model writes: its prompt, its calls, its cleaning and its jobs."""
+"""Gets a summary of a history from a model.
+
+`writer` is the one place that asks, checks the reply and asks again. `prompt` builds what the model is shown,
+`cleaning` judges what it wrote, and `client` sends one request over HTTP. The instruction itself is in `prompt.txt`.
+"""

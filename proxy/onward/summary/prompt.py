@@ -1,7 +1,9 @@
-"""What the summariser is shown: the instruction, and the transcript as text in chunks that fit."""
+"""Builds what the summariser is shown: the instruction, and the history as plain text in chunks that fit its window."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
@@ -11,89 +13,168 @@ from onward.analysis.text.control_tags import escape_control_tags
 from onward.analysis.text.secrets import redact
 from onward.analysis.text.truncation import keep_ends, shorten
 from onward.analysis.tools.results import irreplaceable_exchanges
+from onward.compaction.context import PlanContext
+from onward.compaction.handoff.quotes import find_client_summary
 from onward.history.message import PartKind, Role, TokenCounter
 
-MAX_CHUNKS = 4  # bounds the calls of a cold start, however long the history
-WORDS_PER_TOKEN = 0.45  # notes are dense with paths and code
-RESULT_CHARACTERS, CALL_CHARACTERS, TEXT_CHARACTERS = 1500, 600, 6000
 SYSTEM_PROMPT = (
     "You write handover notes from the transcript of an assistant's work. You never continue the transcript."
 )
-OWN_PROMPT_FORMAT = "Put your whole reply inside one <summary>...</summary> block."
-LEFT_OUT = "[Older steps are left out here.]"
+CUSTOM_PROMPT_SUFFIX = "Put your whole reply inside one <summary>...</summary> block."
+OMISSION_NOTICE = "[Older steps are left out here.]"
+
+# Bounds the requests for one summary, however long the history.
+MAX_CHUNKS = 4
+MIN_CHUNK_TOKENS = 100
+# Summaries are dense with paths and code, and so have few words for their size.
+WORDS_PER_TOKEN = 0.45
+MIN_SUMMARY_WORDS = 40
+# How much of the two ends of each kind of text the transcript keeps.
+RESULT_CHARACTERS = 1500
+TOOL_CALL_CHARACTERS = 600
+MESSAGE_CHARACTERS = 6000
+# No ordinary text has more characters for each token, so a longer result could never fit a chunk.
+MAX_CHARACTERS_PER_TOKEN = 8
+# The user's requests get one part in this many of a prompt.
+REQUESTS_DIVISOR = 10
+# The earlier summary gets a quarter of a prompt, or up to a third if a summary is meant to be that large.
+EARLIER_SUMMARY_DIVISOR = 4
+LARGE_EARLIER_SUMMARY_DIVISOR = 3
+# What roles and delimiters add to a prompt.
+MESSAGE_FRAME_TOKENS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    """The unsummarised part of a history as plain text.
+
+    Attributes:
+        earlier_summary: The summary that the first chunk follows on from.
+        chunks: The text, oldest first, in pieces that each fit one prompt.
+        user_requests: The user's first and current request, which are shown with every chunk.
+        max_summary_tokens: The space that each prompt has for the summary so far.
+        count_tokens: The token counter.
+    """
+
+    earlier_summary: str
+    chunks: Sequence[str]
+    user_requests: str
+    max_summary_tokens: int
+    count_tokens: TokenCounter
+
+    def build_prompt(self, earlier_summary: str, chunk: str, instruction: str) -> str:
+        """Return the prompt for one chunk."""
+        earlier_summary = shorten(earlier_summary, self.max_summary_tokens, self.count_tokens)
+        return _join_prompt(earlier_summary, self.user_requests, chunk, instruction)
+
+
+def build_instruction(target_tokens: int, focus: str = "", custom_prompt: str | None = None) -> str:
+    """Return the request for a summary of this size. An operator's `custom_prompt` takes the place of Onward's text."""
+    template = f"{custom_prompt}\n\n{CUSTOM_PROMPT_SUFFIX}" if custom_prompt else _read_default_prompt()
+    words = max(MIN_SUMMARY_WORDS, int(target_tokens * WORDS_PER_TOKEN))
+    text = template.replace("{words}", str(words))
+    if focus:
+        text += f"\n\nThe user asks that the notes dwell on this: {escape_control_tags(focus)}"
+    return f"<onward_summary_request>\n{text}\n</onward_summary_request>"
+
+
+def build_transcript(
+    context: PlanContext, end: int, max_prompt_tokens: int, target_tokens: int, instruction: str
+) -> Transcript | None:
+    """Return the messages from the previous summary up to `end` as text, or None if a prompt has no space for any."""
+    analysis = context.analysis
+    count_tokens = context.count_tokens
+    start = context.summarised_length
+    summaries = [context.summary.text if context.summary else "", find_client_summary(analysis, start, end)]
+    earlier_summary = "\n\n".join(filter(None, summaries))
+    user_requests = quote_user_requests(analysis, max_prompt_tokens // REQUESTS_DIVISOR)
+    max_summary_tokens = max(
+        max_prompt_tokens // EARLIER_SUMMARY_DIVISOR,
+        min(target_tokens, max_prompt_tokens // LARGE_EARLIER_SUMMARY_DIVISOR),
+    )
+    empty_prompt = SYSTEM_PROMPT + _join_prompt("-", user_requests, OMISSION_NOTICE, instruction)
+    chunk_tokens = max_prompt_tokens - max_summary_tokens - count_tokens(empty_prompt) - MESSAGE_FRAME_TOKENS
+    if chunk_tokens < MIN_CHUNK_TOKENS:
+        return None
+
+    # A single chunk follows a summary whose size is known, and can take the space that this summary leaves.
+    unused_tokens = max(0, max_summary_tokens - count_tokens(earlier_summary))
+    chunks = split_transcript(analysis, start, end, chunk_tokens + unused_tokens, max_chunks=1)
+    if chunks[0].startswith(OMISSION_NOTICE):
+        chunks = split_transcript(analysis, start, end, chunk_tokens)
+    return Transcript(earlier_summary, chunks, user_requests, max_summary_tokens, count_tokens)
+
+
+def quote_user_requests(analysis: AnalyzedHistory, max_tokens: int) -> str:
+    """Return the user's first and current request, each with a label. If they are the same, it is quoted once."""
+    first = next((provenance.words for provenance in analysis.provenance if provenance.is_request), "")
+    labels = {first: "The user first asked", analysis.request_text: "The user's latest request"}
+    lines = []
+    for text, label in labels.items():
+        if text:
+            lines.append(f"{label}: {escape_control_tags(shorten(text, max_tokens // 2, analysis.count_tokens))}")
+    return "\n".join(lines)
+
+
+def split_transcript(
+    analysis: AnalyzedHistory, start: int, end: int, chunk_tokens: int, max_chunks: int = MAX_CHUNKS
+) -> list[str]:
+    """Return messages[start:end] as text, in chunks of up to `chunk_tokens`.
+
+    If there are too many, the oldest is dropped.
+    """
+    irreplaceable = {
+        (exchange.index, part_index)
+        for exchange in irreplaceable_exchanges(analysis, start, end)
+        for part_index in exchange.parts
+    }
+    chunks: list[list[str]] = [[]]  # Filled from the newest message backwards.
+    free_tokens = chunk_tokens
+    for index in reversed(range(start, end)):
+        text = _render_message(analysis, index, irreplaceable, MAX_CHARACTERS_PER_TOKEN * chunk_tokens)
+        tokens = analysis.count_tokens(text) + 1
+        if tokens > chunk_tokens:
+            text = shorten(text, chunk_tokens - 1, analysis.count_tokens, tokens)
+            tokens = chunk_tokens
+        if tokens > free_tokens:
+            if len(chunks) == max_chunks:
+                chunks[-1].append(OMISSION_NOTICE)
+                break
+            chunks.append([])
+            free_tokens = chunk_tokens
+        chunks[-1].append(text)
+        free_tokens -= tokens
+    return ["\n".join(filter(None, reversed(texts))) for texts in reversed(chunks)]
 
 
 @cache
-def _prompt() -> str:
+def _read_default_prompt() -> str:
     return files("onward.summary").joinpath("prompt.txt").read_text("utf-8").strip()
 
 
-def build_instruction(target: int, focus: str = "", own: str | None = None) -> str:
-    """`own` is the operator's text, which takes the place of Onward's."""
-    text = (f"{own}\n\n{OWN_PROMPT_FORMAT}" if own else _prompt()).replace(
-        "{words}", str(max(40, int(target * WORDS_PER_TOKEN)))
-    )
-    guidance = f"\n\nThe user asks that the notes dwell on this: {escape_control_tags(focus)}" if focus else ""
-    return f"<onward_summary_request>\n{text}{guidance}\n</onward_summary_request>"
+def _join_prompt(earlier_summary: str, user_requests: str, chunk: str, instruction: str) -> str:
+    texts = {"onward_earlier_summary": earlier_summary, "onward_task": user_requests, "onward_transcript": chunk}
+    blocks = [f"<{tag}>\n{text}\n</{tag}>" for tag, text in texts.items() if text]
+    return "\n\n".join([*blocks, instruction])
 
 
-def text_request(earlier: str, task: str, chunk: str, ask: str) -> str:
-    blocks = {"onward_earlier_summary": earlier, "onward_task": task, "onward_transcript": chunk}
-    return "\n\n".join([*(f"<{tag}>\n{text}\n</{tag}>" for tag, text in blocks.items() if text), ask])
-
-
-def quote_user_requests(transcript: AnalyzedHistory, limit: int) -> str:
-    """The first and the current request, which every chunk is shown with."""
-    first = next((provenance.words for provenance in transcript.provenance if provenance.is_request), "")
-    current = transcript.request_text
-    labelled = {first: "The user first asked", current: "The user's latest request"}
-    quoted = (
-        f"{label}: {escape_control_tags(shorten(text, limit // 2, transcript.count_tokens))}"
-        for text, label in labelled.items()
-        if text
-    )
-    return "\n".join(quoted)
-
-
-def split_transcript(transcript: AnalyzedHistory, start: int, end: int, size: int, most: int = MAX_CHUNKS) -> list[str]:
-    """messages[start:end] as at most `most` texts of `size` tokens. The oldest steps are what is dropped."""
-    whole = {(each.index, number) for each in irreplaceable_exchanges(transcript, start, end) for number in each.parts}
-    packed: list[list[str]] = [[]]
-    left = size
-    for index in reversed(range(start, end)):
-        entry = _entry(transcript, index, whole, 8 * size)
-        tokens = transcript.count_tokens(entry) + 1
-        if tokens > size:
-            entry, tokens = shorten(entry, size - 1, transcript.count_tokens, tokens), size
-        if tokens > left:
-            if len(packed) == most:
-                packed[-1].append(LEFT_OUT)
-                break
-            packed.append([])
-            left = size
-        packed[-1].append(entry)
-        left -= tokens
-    return ["\n".join(filter(None, reversed(entries))) for entries in reversed(packed)]
-
-
-def text_overhead(earlier_tokens: int, task: str, ask: str, count: TokenCounter) -> int:
-    return earlier_tokens + count(SYSTEM_PROMPT + text_request("-", task, LEFT_OUT, ask)) + 16
-
-
-def _entry(transcript: AnalyzedHistory, index: int, whole: set[tuple[int, int]], longest: int) -> str:
-    """The results in `whole` cannot be had again, so they are cut only at `longest` characters."""
-    message, provenance = transcript.history.messages[index], transcript.provenance[index]
+def _render_message(
+    analysis: AnalyzedHistory, index: int, irreplaceable: set[tuple[int, int]], max_result_characters: int
+) -> str:
+    """Return one message as lines of text. A result that cannot be had again is cut only at `max_result_characters`."""
+    message = analysis.history.messages[index]
+    provenance = analysis.provenance[index]
     lines = []
-    for number, part in enumerate(message.parts):
+    for part_index, part in enumerate(message.parts):
         if part.kind is PartKind.TOOL_CALL:
-            lines.append(f"(The assistant called {part.name}: {keep_ends(redact(part.text), CALL_CHARACTERS)})")
+            lines.append(f"(The assistant called {part.name}: {keep_ends(redact(part.text), TOOL_CALL_CHARACTERS)})")
         elif part.kind is PartKind.IMAGE:
             lines.append("[image]")
-        elif number in provenance.outputs:
-            characters = longest if (index, number) in whole else RESULT_CHARACTERS
-            lines.append(f"Result: {keep_ends(redacted_part_ends(message, number), characters)}")
+        elif part_index in provenance.outputs:
+            characters = max_result_characters if (index, part_index) in irreplaceable else RESULT_CHARACTERS
+            lines.append(f"Result: {keep_ends(redacted_part_ends(message, part_index), characters)}")
         elif part.kind is PartKind.TEXT and message.role is Role.ASSISTANT and part.text:
-            lines.append(f"Assistant: {keep_ends(redacted_part_ends(message, number), TEXT_CHARACTERS)}")
+            lines.append(f"Assistant: {keep_ends(redacted_part_ends(message, part_index), MESSAGE_CHARACTERS)}")
     if provenance.words:
-        lines.append(f"User: {keep_ends(redact(provenance.words), TEXT_CHARACTERS)}")
+        lines.append(f"User: {keep_ends(redact(provenance.words), MESSAGE_CHARACTERS)}")
     return escape_control_tags("\n".join(lines))

@@ -1,9 +1,9 @@
-"""Keeping users apart in a session that no client named.
+"""Keeps users apart in a session that no client named.
 
-Such a session holds every history that opens alike, and those may be different people's. Checkpoints and summaries are
-looked up by a hash of the messages, so users stay apart as long as nothing else goes into them. In a shared session
-the summariser therefore sees no system prompt, tools or focus, the hash covers every tool result, and a client cannot
-supply state.
+Such a session holds every history that opens with the same messages, and those histories may be different people's.
+Checkpoints and summaries are looked up by a hash of the messages, so users stay apart as long as nothing else goes into
+a checkpoint or summary. In a shared session the summariser therefore sees no system prompt, tools or focus, the hash
+covers every tool result, and a client cannot supply state.
 """
 
 from __future__ import annotations
@@ -16,46 +16,52 @@ from onward.core.call import Call
 from onward.core.records import HistoryRef, SessionRecord
 from onward.history.history import MIN_MASKING_CALLS, History
 
-MIN_PINNED_MESSAGES = 3  # an opening, a reply and what followed
+# It takes an opening, a reply and what followed to tell one user's history from another's.
+MIN_IDENTIFYING_MESSAGES = 3
 
 
-def keyed(history: History, profile: Profile, is_shared: bool) -> History:
+def choose_hash_chain(history: History, profile: Profile, is_shared: bool) -> History:
     """Return the history with the hash chain that suits its client.
 
-    The chain for clients that mask old results leaves out the text of results, which may be all that tells two users
-    apart. A shared session never uses that chain.
+    The chain for clients that mask old tool results leaves out the text of results, which may be all that tells two
+    users apart. A shared session never uses that chain.
     """
-    maskings = history.masking_calls
+    masking_calls = history.masking_calls
     if is_shared:
-        maskings = 0
+        masking_calls = 0
     elif profile.masks_results:
-        maskings = max(maskings, MIN_MASKING_CALLS)
-    if maskings == history.masking_calls:
+        masking_calls = max(masking_calls, MIN_MASKING_CALLS)
+    if masking_calls == history.masking_calls:
         return history
-    return replace(history, masking_calls=maskings)
+    return replace(history, masking_calls=masking_calls)
 
 
-def supplied_to(call: Call, state: SessionRecord) -> str:
+def find_supplied_state(call: Call, record: SessionRecord) -> str:
     """Return the state that the client supplied for this call's history.
 
-    A guessed session has such state only if an earlier release stored it, pinned to one history.
+    A guessed session has such state only if an earlier release stored it, together with the history that it was for.
     """
-    if call.is_guessed and not _may_carry_text(call.history, state.supplied_state_for):
+    if call.is_guessed and not _identifies(record.supplied_state_for, call.history):
         return ""
-    return state.supplied_state
+    return record.supplied_state
 
 
-def compaction_for(call: Call, state: SessionRecord) -> str | None:
+def find_pending_compaction(call: Call, record: SessionRecord) -> str | None:
     """Return the focus of the manual compaction that is pending for this history, or None if there is none."""
-    if not call.is_guessed:
-        return state.pending_compaction
-    applies = _may_carry_text if state.pending_compaction else _matches
-    return state.pending_compaction if applies(call.history, state.pending_compaction_for) else None
+    focus = record.pending_compaction
+    if focus is None or not call.is_guessed:
+        return focus
+    if not _matches(record.pending_compaction_for, call.history):
+        return None
+    if focus and not _identifies(record.pending_compaction_for, call.history):
+        return None
+    return focus
 
 
-def _may_carry_text(history: History, pins: Sequence[HistoryRef]) -> bool:
-    return any(pin.length >= MIN_PINNED_MESSAGES for pin in pins) and _matches(history, pins)
+def _identifies(refs: Sequence[HistoryRef], history: History) -> bool:
+    """Return whether the references match so much of the history that text meant for them may be shown in it."""
+    return any(ref.length >= MIN_IDENTIFYING_MESSAGES for ref in refs) and _matches(refs, history)
 
 
-def _matches(history: History, pins: Sequence[HistoryRef]) -> bool:
-    return all(history.begins_with(pin.length, pin.link) for pin in pins)
+def _matches(refs: Sequence[HistoryRef], history: History) -> bool:
+    return all(history.begins_with(ref.length, ref.link) for ref in refs)

@@ -1,115 +1,160 @@
-"""When a client compacts its history itself, its summary takes the place of the user's words. This puts them back.
+"""Restores the user's messages after a client has compacted its history by itself.
 
-They go at the start of the new history's first user message, the same on every call, and from there on are the
-user's words like any others. Only a client that names its session can be followed across a compaction.
+The client's summary takes the place of what the user said, including any standing rules. Onward quotes the dropped
+messages at the start of the new history's first user message, in the same way on every call, and from then on treats
+them like any other words of the user's. Only a client that names its session can be followed across a compaction.
+
+The quotation is held as a `Summary`, since it too is text that belongs to a prefix of a history.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onward.adapters.request import Request
 from onward.analysis.analyzed_history import AnalyzedHistory
 from onward.analysis.provenance.history import classify_opening
 from onward.compaction.checkpoint import Summary, find_longest_match
-from onward.compaction.handoff import quotes
+from onward.compaction.context import UNLIMITED
+from onward.compaction.handoff.quotes import quote_dropped_messages
 from onward.core.call import Call, CompactionSettings
-from onward.core.tokens.calibration import Counts
 from onward.history.history import History
 from onward.history.message import PartKind, Role
-from onward.json_codec import decode_lossless, encode_json
+from onward.history.tokens import UsageSample
 
-CARRIED = "What I said before this conversation was summarised, oldest first. The rules in it still hold.\n{}\n\n"
-CARRIED_TOKENS = 4000  # a hundred ordinary messages, and an eighth of the smallest window that these agents run in
-LEAST_THRESHOLD = 24_000  # tokens; no agent of ours compacts so early
-MOST_KEPT = 8  # earlier openings, to which a rewind may go back
+RESTORED_TEXT_TEMPLATE = (
+    "What I said before this conversation was summarised, oldest first. The rules in it still hold.\n{}\n\n"
+)
+# About a hundred ordinary messages.
+MAX_RESTORED_TOKENS = 4000
+# The restored text takes at most one part in this many of a configured window.
+WINDOW_DIVISOR = 8
+# No known agent compacts a smaller prompt by itself, so a person must have asked for it.
+MIN_THRESHOLD_TOKENS = 24_000
+# How many earlier quotations are kept, since a rewind may go back to the history that one of them opened.
+MAX_KEPT_TEXTS = 8
 
 
 @dataclass(slots=True)
-class _Last:
-    """The last call of the main thread."""
+class _PreviousCall:
+    """The main thread's previous call.
 
-    sent: History  # as the client sent it
-    read: AnalyzedHistory  # with any words that were put back
-    asked_for_summary: bool = False  # since then
+    Attributes:
+        sent: The history as the client sent it.
+        restored: The history with any restored text.
+        was_summary_requested: The agent has asked for a summary of its own since that call.
+    """
+
+    sent: History
+    restored: AnalyzedHistory
+    was_summary_requested: bool = False
 
 
-class Carrier:
-    def __init__(self, rules: CompactionSettings) -> None:
-        self._tokens = min(CARRIED_TOKENS, (rules.max_context or rules.context_window or 1 << 30) // 8)
-        self._words: list[Summary] = []
-        self._last: _Last | None = None
+class UserTextRestorer:
+    """Follows one session's main thread, and keeps what the user said across the client's compactions."""
 
-    def has_compacted(self, call: Call) -> bool:
-        """Whether the client has replaced its history since its last call."""
-        if (last := self._last) is None:
+    def __init__(self, settings: CompactionSettings) -> None:
+        window = settings.max_context or settings.context_window or UNLIMITED
+        self._max_tokens = min(MAX_RESTORED_TOKENS, window // WINDOW_DIVISOR)
+        self._texts: list[Summary] = []
+        self._previous: _PreviousCall | None = None
+
+    def observe_compaction(self, call: Call) -> bool:
+        """Return whether the client has replaced its history since its previous call."""
+        previous = self._previous
+        if previous is None:
             return False
-        last.asked_for_summary |= call.thread.is_compaction
-        same = min(_through_summary(call), len(last.sent))
-        is_new = call.thread.is_main and not last.sent.begins_with(same, call.history.prefix_hashes[same])
-        return is_new and (last.asked_for_summary or _opens_with_summary(call))
+        if call.thread.is_compaction:
+            previous.was_summary_requested = True
+        if not call.thread.is_main:
+            return False
+        length = min(_length_through_summary(call), len(previous.sent))
+        if previous.sent.begins_with(length, call.history.prefix_hashes[length]):
+            return False
+        return previous.was_summary_requested or _opens_with_summary(call)
 
-    def threshold(self, call: Call, counts: Counts) -> int | None:
-        """After `has_compacted`: the last prompt before it, unless a person may have asked for the compaction.
+    def find_threshold(self, call: Call, samples: Sequence[UsageSample]) -> int | None:
+        """Return the size of the last prompt before a compaction, unless a person may have asked for the compaction.
 
-        One who does is the next to speak, while an agent that compacts by itself goes straight on.
+        After a compaction that a person asked for, that person speaks next. An agent that compacted by itself goes on.
         """
-        said = zip(
-            call.history.messages,
-            AnalyzedHistory(call.history, call.profile, call.count_tokens).provenance,
-            strict=True,
-        )
-        last = [each for message, each in said if message.role is not Role.SYSTEM][-1]
-        if last.is_request or self._last is None:
+        previous = self._previous
+        classified = zip(call.history.messages, _analyze(call).provenance, strict=True)
+        last_message = [provenance for message, provenance in classified if message.role is not Role.SYSTEM][-1]
+        if last_message.is_request or previous is None:
             return None
-        before = find_longest_match(
-            (each for each in counts.baselines if each.model == call.model), self._last.read.history
-        )
-        return before.reported if before and before.reported >= LEAST_THRESHOLD else None
+        of_model = (sample for sample in samples if sample.model == call.model)
+        latest = find_longest_match(of_model, previous.restored.history)
+        if latest and latest.reported >= MIN_THRESHOLD_TOKENS:
+            return latest.reported
+        return None
 
-    def words(self, call: Call, stored: Summary | None) -> Summary | None:
-        """Those that belong before this history."""
-        if stored and stored not in self._words:
-            self._words = [*self._words, stored][-MOST_KEPT:]
-        return find_longest_match(self._words, call.history)
+    def find_text(self, call: Call, stored: Summary | None) -> Summary | None:
+        """Return the quotation that belongs in front of the call's history, considering the `stored` quotation too."""
+        if stored:
+            self.add_text(stored)
+        return find_longest_match(self._texts, call.history)
 
-    def rescue(self, call: Call) -> Summary | None:
-        """The words that the client has just dropped."""
-        now, length = AnalyzedHistory(call.history, call.profile, call.count_tokens), _through_summary(call)
-        lost = quotes.quote_dropped_messages(self._last.read, now, self._tokens) if self._last else ""
-        return self.words(call, Summary(length, call.history.prefix_hashes[length], lost)) if lost else None
+    def add_text(self, text: Summary) -> None:
+        """Keep a quotation for later calls."""
+        if text not in self._texts:
+            self._texts = [*self._texts, text][-MAX_KEPT_TEXTS:]
+
+    def quote_dropped_text(self, call: Call) -> Summary | None:
+        """Return the user's messages that the previous call had and this call lacks. This reads both histories."""
+        previous = self._previous
+        if previous is None:
+            return None
+        text = quote_dropped_messages(previous.restored, _analyze(call), self._max_tokens)
+        if not text:
+            return None
+        length = _length_through_summary(call)
+        return Summary(length, call.history.prefix_hashes[length], text)
 
     def remember(self, sent: History, call: Call) -> None:
-        if call.thread.is_main and not call.is_token_count:
-            self._last = _Last(sent, AnalyzedHistory(call.history, call.profile, call.count_tokens))
+        """Remember a call of the main thread. `sent` is its history before any text was restored."""
+        if call.continues_main_thread:
+            self._previous = _PreviousCall(sent, _analyze(call))
 
-    def release(self) -> None:
-        self._last = None
+    def release_memory(self) -> None:
+        """Drop the previous call's history."""
+        self._previous = None
 
 
-def _through_summary(call: Call) -> int:
-    """How many messages it takes to know a history by its summary. Where none is marked, it may be the first reply."""
-    history, opening = call.history, classify_opening(call.history, call.profile)
-    marked = (length for length, each in enumerate(opening, 1) if each.summary)
-    return next(marked, history.step_starts[0] + 1 if history.step_starts else len(history))
+def insert_restored_text(request: Request, restored: Summary) -> bytes | None:
+    """Return the request's body with the quotation at the start of its first user message, or None if it has none."""
+    history = request.history
+    user_indices = (
+        index for index, message in enumerate(history.messages) if message.role is Role.USER and message.text
+    )
+    first_index = next(user_indices, None)
+    if first_index is None:
+        return None
+    return request.build_body_with_prefix(first_index, RESTORED_TEXT_TEMPLATE.format(restored.text))
+
+
+def _analyze(call: Call) -> AnalyzedHistory:
+    return AnalyzedHistory(call.history, call.profile, call.count_tokens)
+
+
+def _length_through_summary(call: Call) -> int:
+    """Return how many messages it takes to include the client's summary.
+
+    If none is marked, it may be the first reply.
+    """
+    history = call.history
+    for length, provenance in enumerate(classify_opening(history, call.profile), 1):
+        if provenance.summary:
+            return length
+    if history.step_starts:
+        return history.step_starts[0] + 1
+    return len(history)
 
 
 def _opens_with_summary(call: Call) -> bool:
+    """Return whether the history opens with a summary that the provider or the client wrote."""
     history = call.history
-    by_provider = any(history.messages[index].parts_of(PartKind.RESET) for index in history.pinned_indices)
-    return by_provider or any(each.summary for each in classify_opening(history, call.profile))
-
-
-def opened_with(request: Request, words: Summary) -> bytes | None:
-    history, envelope, dialect = request.history, request.envelope, request.adapter
-    first = next((index for index, each in enumerate(history.messages) if each.role is Role.USER and each.text), None)
-    if first is None:
-        return None
-    at, end = len(history.system_messages) + first, len(envelope.starts)
-    item = decode_lossless(envelope.raw_message(at))
-    item = dialect.with_blocks(item, [dialect.text_block(CARRIED.format(words.text)), *dialect.content_blocks(item)])
-    before, after = (
-        [envelope.message_span(0, at)] if at else [],
-        [envelope.message_span(at + 1, end)] if at + 1 < end else [],
-    )
-    return request.build_body([*before, encode_json(item), *after], {})
+    if any(history.messages[index].parts_of(PartKind.RESET) for index in history.pinned_indices):
+        return True
+    return any(provenance.summary for provenance in classify_opening(history, call.profile))

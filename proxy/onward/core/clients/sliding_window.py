@@ -1,10 +1,10 @@
-"""Detecting a client that keeps inside the window by dropping its own oldest messages.
+"""Notices a client that keeps inside the window by dropping its own oldest messages.
 
 Checkpoints and summaries are keyed on a history's prefix, which such a client changes on nearly every call. Nothing
-that Onward made for one call would match the next, so its requests are best left alone while they fit.
+that Onward made for one call would match the next, so the client's requests are best left alone while they fit.
 
-The client's session id may change with its opening, but its recent steps do not. A step therefore serves as an anchor:
-if the newest step of one call comes back at an earlier position, the messages before it were dropped.
+The session's name may change with the history's opening, but the recent steps do not. If the newest step of one call
+comes back at an earlier position, the messages before that step were dropped.
 """
 
 from __future__ import annotations
@@ -14,19 +14,30 @@ from dataclasses import dataclass
 
 from onward.history.history import History
 
-SEARCHED_STEPS = 8  # the newest of a history, among which the previous call's newest step is looked for
-MAX_ANCHORS = 4096  # the latest calls to one model
-# Of the tokens before the anchor. A client that keeps less has compacted, and has room to grow again.
+# How many of a history's newest steps are searched for the previous call's newest step.
+SEARCHED_STEPS = 8
+# How many of the latest calls to one model are remembered.
+MAX_SIGHTINGS = 4096
+# A share of the tokens before the step. A client that keeps less has compacted, and has space to grow again.
 MIN_KEPT_SHARE = 0.5
+# A step is identified together with this many messages before it, since replies such as "Done." recur.
+CONTEXT_MESSAGES = 2
 
 
 @dataclass(frozen=True, slots=True)
 class _Sighting:
-    """Where a step stood when it was the newest of its history."""
+    """Where a step stood when it was the newest of its history.
+
+    Attributes:
+        position: The index of the step's first message.
+        tokens_before: The size of the messages before the step.
+        midpoint_hash: The prefix hash of the first half of those messages.
+        is_sliding: The client had already been seen to drop messages.
+    """
 
     position: int
     tokens_before: int
-    midpoint_link: bytes  # the hash of the first half of the messages before the step
+    midpoint_hash: bytes
     is_sliding: bool
 
 
@@ -40,28 +51,32 @@ class SlidingWindowDetector:
         """Record this history, and return whether its client has been seen to drop old messages."""
         if not history.step_starts:
             return False
-        is_sliding = self._follow(history)
+        is_sliding = self._has_dropped_messages(history)
         position = history.newest_step_start
-        sighting = _Sighting(
-            position, history.cumulative_sizes[position].tokens, history.prefix_hashes[position // 2], is_sliding
+        self._sightings[fingerprint_step(history, position)] = _Sighting(
+            position=position,
+            tokens_before=history.cumulative_sizes[position].tokens,
+            midpoint_hash=history.prefix_hashes[position // 2],
+            is_sliding=is_sliding,
         )
-        self._sightings[anchor(history, position)] = sighting
-        if len(self._sightings) > MAX_ANCHORS:
+        if len(self._sightings) > MAX_SIGHTINGS:
             self._sightings.popitem(last=False)
         return is_sliding
 
-    def _follow(self, history: History) -> bool:
+    def _has_dropped_messages(self, history: History) -> bool:
         """Find the call that this history continues, and judge what became of the older messages."""
         for position in reversed(history.step_starts[-SEARCHED_STEPS:]):
-            if (seen := self._sightings.get(anchor(history, position))) is None:
+            sighting = self._sightings.get(fingerprint_step(history, position))
+            if sighting is None:
                 continue
-            if history.cumulative_sizes[position].tokens < MIN_KEPT_SHARE * seen.tokens_before:
+            if history.cumulative_sizes[position].tokens < MIN_KEPT_SHARE * sighting.tokens_before:
                 return False
-            has_lost_opening = not history.begins_with(seen.position // 2, seen.midpoint_link)
-            return seen.is_sliding or (position < seen.position and has_lost_opening)
+            has_lost_opening = not history.begins_with(sighting.position // 2, sighting.midpoint_hash)
+            return sighting.is_sliding or (position < sighting.position and has_lost_opening)
         return False
 
 
-def anchor(history: History, position: int) -> bytes:
-    """Identify the step that starts at `position` by its first message and the two before, wherever it stands."""
-    return b"".join(message.digest for message in history.messages[max(0, position - 2) : position + 1])
+def fingerprint_step(history: History, position: int) -> bytes:
+    """Identify the step that starts at `position` by its content, wherever in a history it stands."""
+    messages = history.messages[max(0, position - CONTEXT_MESSAGES) : position + 1]
+    return b"".join(message.digest for message in messages)

@@ -1,4 +1,4 @@
-"""Estimates the provider's count of a view, from its counts of earlier ones."""
+"""Estimates the provider's count of a view from its counts of earlier views."""
 
 from __future__ import annotations
 
@@ -12,56 +12,95 @@ from onward.history.tokens import UsageSample, estimate_provider_tokens
 
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
-    weight: Size  # by our count, with system prompt and tools
-    tokens: int  # by the provider's count, as we expect it
-    unsure: int  # of those, how many the provider has not yet counted
+class TokenEstimate:
+    """The size of a whole prompt, including the system prompt and tools.
+
+    Attributes:
+        size: The size by Onward's own count.
+        tokens: The count that the provider is expected to report.
+        unconfirmed_tokens: The part of `tokens` that the provider has not counted in an earlier call.
+    """
+
+    size: Size
+    tokens: int
+    unconfirmed_tokens: int
 
     @property
     def scale(self) -> float:
-        """The provider's tokens for each of ours."""
-        return self.tokens / self.weight.tokens if self.weight.tokens else 1.0
+        """The provider's tokens for each of Onward's."""
+        return self.tokens / self.size.tokens if self.size.tokens else 1.0
 
 
 @dataclass(frozen=True, slots=True)
-class Meter:
-    """Measures the views of one history, for one model."""
+class TokenEstimator:
+    """Estimates views of one history, for one model.
+
+    Attributes:
+        history: The messages that the client sent.
+        model: The model's name.
+        fixed_tokens: Onward's count of the system prompt and tools.
+        samples: The session's usage samples that apply, oldest first.
+        default_sample: Another session's sample, which lends its ratio until this session has a sample.
+        is_main: The history is its session's main thread.
+    """
 
     history: History
     model: str
-    fixed_tokens: int  # system prompt and tools
-    baselines: Sequence[UsageSample]  # the session's for this model, oldest first
-    fallback: UsageSample | None  # another session's, which lends its ratio until this one has a baseline
-    is_main: bool = True  # the history is its session's main thread
+    fixed_tokens: int
+    samples: Sequence[UsageSample]
+    default_sample: UsageSample | None
+    is_main: bool = True
 
-    def measure(self, checkpoint: Checkpoint) -> Estimate:
-        weight = layout.view_size(self.history, checkpoint).plus(Size(self.fixed_tokens))
-        extended = next((each for each in reversed(self.baselines) if each.precedes(self.history, checkpoint.id)), None)
-        baseline = extended or max(self.baselines, key=lambda each: each.local, default=self.fallback)
-        tokens = estimate_provider_tokens(weight.tokens, baseline, extends=extended is not None)
-        return Estimate(weight, tokens, max(0, tokens - extended.reported) if extended else tokens)
+    def estimate(self, checkpoint: Checkpoint) -> TokenEstimate:
+        """Estimate the view that a checkpoint gives.
 
-    def hidden(self, checkpoint: Checkpoint, view: Estimate) -> tuple[int, int]:
-        """Tokens of the history that a view leaves out, by the provider's count and by ours.
+        If it extends a counted view, only the new messages are uncertain.
+        """
+        size = layout.view_size(self.history, checkpoint).plus(Size(self.fixed_tokens))
+        for sample in reversed(self.samples):
+            if sample.precedes(self.history, checkpoint.id):
+                tokens = estimate_provider_tokens(size.tokens, sample, extends=True)
+                return TokenEstimate(size, tokens, max(0, tokens - sample.reported))
+        largest = max(self.samples, key=lambda sample: sample.local, default=self.default_sample)
+        tokens = estimate_provider_tokens(size.tokens, largest, extends=False)
+        return TokenEstimate(size, tokens, tokens)
+
+    def count_hidden_tokens(self, checkpoint: Checkpoint, estimate: TokenEstimate) -> tuple[int, int]:
+        """Return the tokens of the history that a view leaves out, by the provider's count and by Onward's.
 
         What was left out earlier keeps the ratio of its time, so that a history does not seem to shrink.
         """
         if not checkpoint.length:
             return 0, 0
-        local = layout.view_size(self.history, EMPTY_CHECKPOINT).tokens + self.fixed_tokens - view.weight.tokens
-        last = next(
-            (each for each in reversed(self.baselines) if self.history.begins_with(each.length, each.link)), None
-        )
-        if last is None:
-            return round(local * view.scale), local
-        return last.hidden + round((local - last.hidden_local) * last.ratio), local
+        local = layout.view_size(self.history, EMPTY_CHECKPOINT).tokens + self.fixed_tokens - estimate.size.tokens
+        for sample in reversed(self.samples):
+            if self.history.begins_with(sample.length, sample.link):
+                return sample.hidden + round((local - sample.hidden_local) * sample.ratio), local
+        return round(local * estimate.scale), local
 
-    def baseline(
-        self, checkpoint: Checkpoint, view: Estimate, reported: int, budget: int | None, at: float, withheld: int = 0
+    def build_sample(
+        self,
+        checkpoint: Checkpoint,
+        estimate: TokenEstimate,
+        reported: int,
+        budget: int | None,
+        now: float,
+        withheld: int = 0,
     ) -> UsageSample:
-        """Pairs our count of a view with the one that the provider `reported`."""
-        of_view = (self.model, checkpoint.id, len(self.history), self.history.prefix_hashes[-1], view.weight.tokens)
-        hidden = self.hidden(checkpoint, view)
+        """Pair Onward's count of a view with the count that the provider `reported`."""
+        hidden, hidden_local = self.count_hidden_tokens(checkpoint, estimate)
         return UsageSample(
-            *of_view, reported, view.weight.text_tokens, budget or 0, at, *hidden, self.is_main, withheld
+            model=self.model,
+            checkpoint=checkpoint.id,
+            length=len(self.history),
+            link=self.history.prefix_hashes[-1],
+            local=estimate.size.tokens,
+            reported=reported,
+            plain=estimate.size.text_tokens,
+            budget=budget or 0,
+            at=now,
+            hidden=hidden,
+            hidden_local=hidden_local,
+            is_main=self.is_main,
+            withheld=withheld,
         )

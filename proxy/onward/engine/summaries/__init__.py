@@ -1,1 +1,4 @@
-"""TODO."""
+"""Summary calls in the proxy.
+
+`jobs` runs them in the background, and `upstream_calls` builds and sends the requests.
+"""

@@ -1,8 +1,9 @@
-"""Summaries as background jobs: one in flight for each stretch of a conversation, across all processes.
+"""Runs summaries as background jobs, with at most one in flight for each stretch of a history across all processes.
 
-The planner starts a job, but the job holds back until the agent's own call has been answered, because only then has
-the provider cached the view that the summary call repeats. It then takes a claim in the store, which keeps other
-processes from paying for the same summary. It stores the summary and changes no view: a later plan finds it there.
+The driver starts a job, but the job holds back until the client's own call has been answered, because only then has
+the provider cached the view that the summary call repeats. The job then takes a claim in the store, which keeps other
+processes from paying for the same summary. It adds the summary to the session and changes no view: a later plan finds
+the summary there.
 """
 
 from __future__ import annotations
@@ -13,114 +14,152 @@ import math
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from urllib.parse import quote
+from dataclasses import dataclass, field
 
-from onward.adapters import ADAPTERS_BY_NAME
-from onward.adapters.base import Adapter
 from onward.compaction.checkpoint import Summary, find_longest_match
-from onward.compaction.policy import SummaryNeed
-from onward.core.circuit_breaker import turn_away
-from onward.core.conversation import Chances, Conversation, Decision
+from onward.core.circuit_breaker import record_blocked_server, record_refusal
+from onward.core.driver import SummaryRequest
 from onward.core.records import FailureReason
-from onward.engine.call import ProxyCall, traced
+from onward.engine.call import ProxyCall, describe_span
+from onward.engine.summaries.upstream_calls import UpstreamSummary, build_summary_target
 from onward.errors import StoreError
 from onward.limits.registry import ModelRegistry
 from onward.logs import log, log_bug, redact_credentials
 from onward.settings import Settings
-from onward.store import memories
-from onward.store.models import Event, EventKind, hash_names
+from onward.store.models import Event, EventKind, EventOutcome, hash_names
 from onward.store.sql_store import SqlStore
 from onward.store.write_buffer import WriteBehindBuffer
-from onward.summary.calls import JSON, Failed, SummaryTask, Writer, by_function, summarise
-from onward.summary.text_form import SummaryFunction
-from onward.upstream.client import Target, Upstream
+from onward.summary.writer import SummaryError, SummaryFunction, SummaryTask
+from onward.upstream.client import Upstream
 from onward.upstream.errors import ErrorKind
-from onward.upstream.headers import BODY_HEADERS, find_credentials, with_api_key, without_headers, without_query_key
+from onward.upstream.headers import find_credentials
 
-POLL_SECONDS = 0.1  # while another process is at work
-HEAD_START_SECONDS = 30.0  # the longest that a job waits for the agent's own call to fill the provider's cache
-PER_REQUEST = (b"idempotency-key", b"x-request-id", b"x-client-request-id", b"content-type", *BODY_HEADERS)
+# How often a job tries for its claim while another process holds it.
+CLAIM_POLL_SECONDS = 0.1
+# The longest that a job waits for the client's own call to fill the provider's cache.
+MAX_HEAD_START_SECONDS = 30.0
+DURATION_DECIMALS = 3
+
+# A true rate limit names a figure or a period.
+_NAMES_RATE = re.compile(r"(?i)\d|per (sec|min|hour|day)")
 
 
 @dataclass(eq=False)
-class Job:
-    wanted: SummaryTask
-    length: int  # messages to cover
-    is_urgent: bool  # its own call waits for it
-    conversation: Conversation
-    go: asyncio.Event = field(default_factory=asyncio.Event)  # set when it may begin
+class SummaryJob:
+    """One summary that is being written. This is the proxy's implementation of the driver's `PendingSummary`.
+
+    Attributes:
+        call: The call that started the job.
+        request: What the driver asked for.
+        length: How many messages the summary is to cover.
+        generation: The session's generation when the job started.
+        known_summaries: The session's summaries when the job started.
+        runner: The `SummaryJobs` that runs the job.
+        released: Is set when the job may begin.
+        task: The task that runs the job.
+        deadline: When calls stop waiting for the job. The first call to wait sets it, so a client's retries share one
+            wait.
+        has_blocked_server: The job was cancelled for holding up a server that runs one call at a time.
+    """
+
+    call: ProxyCall
+    request: SummaryRequest
+    length: int
+    generation: int
+    known_summaries: Sequence[Summary]
+    runner: SummaryJobs
+    released: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] = field(init=False)
-    deadline: float = math.inf  # set by the first call that waits, so that a client's retries share one wait
-    blocks_server: bool = False  # it was cancelled for holding up a server that runs one call at a time
+    deadline: float = math.inf
+    has_blocked_server: bool = False
 
     @property
-    def call(self) -> ProxyCall:
-        return self.wanted.call
+    def is_forgotten(self) -> bool:
+        """Whether the session has been deleted since the job started."""
+        return self.generation != self.call.session.generation
+
+    async def wait(self, timeout: float) -> float:
+        """Let the job begin, and wait until it ends or its deadline passes. Return the seconds waited."""
+        started = time.monotonic()
+        self.released.set()
+        self.deadline = min(self.deadline, started + timeout)
+        await asyncio.wait([self.task], timeout=max(self.deadline - started, 0))
+        self.deadline = 0.0  # A timer can fire a little early, and the job must count as overdue all the same.
+        if not self.task.done():
+            await self.runner.cancel_if_blocking(self)
+        return time.monotonic() - started
 
 
 class SummaryJobs:
+    """Starts and tracks summary jobs. This is the proxy's implementation of the driver's `Summariser`.
+
+    Summaries are written by `function` if it is given, or else by `upstream`, or else by each call's own upstream.
+    """
+
     def __init__(
         self,
         settings: Settings,
         store: SqlStore,
-        journal: WriteBehindBuffer,
+        write_buffer: WriteBehindBuffer,
         models: ModelRegistry,
         upstream: Upstream | None,
         function: SummaryFunction | None,
     ) -> None:
-        self._settings, self._store, self._journal, self._models = settings, store, journal, models
-        self._upstream, self._function = upstream, function  # if summaries have one of their own
-        self._jobs: dict[str, list[Job]] = {}
+        self._settings = settings
+        self._store = store
+        self._write_buffer = write_buffer
+        self._models = models
+        self._upstream = upstream
+        self._function = function
+        self._jobs: dict[str, list[SummaryJob]] = {}  # By the session's key.
 
     @property
     def in_flight(self) -> int:
+        """The number of jobs that have not ended."""
         return sum(map(len, self._jobs.values()))
 
-    async def chances(self, call: ProxyCall) -> Chances:
-        if not self._settings.summary:
-            return Chances()
-        job = self._running(call)
-        return Chances(await self._has_one_slot(call), is_overdue=bool(job and time.monotonic() >= job.deadline))
+    async def must_block(self, call: ProxyCall) -> bool:
+        """Return whether summaries go to the call's own server, and that server runs one call at a time."""
+        if self._upstream or self._function:
+            return False
+        server = await self._models.discovered_limits(call.target)
+        return server.slots == 1 or server.shares_buffer
 
-    def start(self, call: ProxyCall, decision: Decision, focus: str | None) -> Job:
-        """The job for this history: one already in flight, or a new one that begins once `go` is set."""
-        if focus is None and (job := self._running(call)):
-            return job
-        view, conversation = decision.view, call.conversation
-        wanted = SummaryTask(
-            call, decision.situation, view.checkpoint, view.budget.window, focus, self._settings.summary_prompt
-        )
-        is_urgent = decision.need is SummaryNeed.NOW
-        job = Job(wanted, conversation.to_summarise(call, focus), is_urgent, conversation)
-        self._jobs.setdefault(call.session.identity.key, []).append(job)
-        job.task = asyncio.create_task(self._run(job, conversation.state.summaries))
+    def is_overdue(self, call: ProxyCall) -> bool:
+        """Return whether this history's job has been waited for as long as any call may wait."""
+        job = self._find_job(call)
+        return job is not None and time.monotonic() >= job.deadline
+
+    def start(self, call: ProxyCall, request: SummaryRequest) -> SummaryJob:
+        """Return this history's running job, or a new job that begins when it is released or waited for."""
+        if request.focus is None and (running := self._find_job(call)):
+            return running
+        session = call.session
+        length = session.begin_summary(call, request.focus)
+        job = SummaryJob(call, request, length, session.generation, session.record.summaries, self)
+        self._jobs.setdefault(session.identity.key, []).append(job)
+        job.task = asyncio.create_task(self._run(job))
         job.task.add_done_callback(lambda _: self._remove(job))
         return job
 
-    def let_begin(self, call: ProxyCall) -> None:
-        """Lets the jobs that `call` started begin, now that the provider has its prompt in the cache."""
+    def release(self, call: ProxyCall) -> None:
+        """Let the jobs that this call started begin, now that the provider has its prompt in the cache."""
         for job in self._jobs.get(call.session.identity.key, ()):
             if job.call is call:
-                job.go.set()
+                job.released.set()
 
     def abandon(self, call: ProxyCall) -> None:
-        """Drops the jobs that `call` started and that have not begun: they would ride on a view that was refused."""
+        """Cancel the jobs that this call started and that have not begun, since they would repeat a rejected view."""
         for job in self._jobs.get(call.session.identity.key, ()):
-            if job.call is call and not job.go.is_set():
+            if job.call is call and not job.released.is_set():
                 job.task.cancel()
 
-    async def wait(self, job: Job, seconds: float) -> None:
-        job.go.set()
-        job.deadline = min(job.deadline, time.monotonic() + seconds)
-        await asyncio.wait([job.task], timeout=max(job.deadline - time.monotonic(), 0))
-        job.deadline = 0.0  # a timer can fire a little early
-        if not job.task.done() and await self._has_one_slot(job.call):
-            await self._drop(job)
-
-    async def _drop(self, job: Job) -> None:
-        """On a one-slot server, the agent's call would have to queue behind it."""
-        job.blocks_server = job.call.model_state.is_too_slow = True
+    async def cancel_if_blocking(self, job: SummaryJob) -> None:
+        """Cancel an overdue job if the client's call would have to queue behind it, and pause the model's summaries."""
+        if not await self.must_block(job.call):
+            return
+        job.has_blocked_server = True
+        record_blocked_server(job.call)
         job.task.cancel()
         await asyncio.wait([job.task])
         log.warning(
@@ -129,129 +168,86 @@ class SummaryJobs:
             self._settings.summary_wait,
         )
 
-    async def cancel(self, key: str | None = None) -> None:
-        """The jobs of one session, or all."""
-        tasks = [job.task for held, jobs in self._jobs.items() if key in (None, held) for job in jobs]
+    async def cancel(self, session_key: str | None = None) -> None:
+        """Cancel the jobs of one session, or of all sessions, and wait for them to end."""
+        tasks = [job.task for key, jobs in self._jobs.items() if session_key in (None, key) for job in jobs]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _running(self, call: ProxyCall) -> Job | None:
-        jobs = reversed(self._jobs.get(call.session.identity.key, ()))
-        ours = (
-            job for job in jobs if call.history.begins_with(job.length, job.call.history.prefix_hash_at(job.length))
-        )
-        return next(ours, None)
+    def _find_job(self, call: ProxyCall) -> SummaryJob | None:
+        """Return the newest job whose summary would cover a prefix of the call's history."""
+        for job in reversed(self._jobs.get(call.session.identity.key, ())):
+            if call.history.begins_with(job.length, job.call.history.prefix_hash_at(job.length)):
+                return job
+        return None
 
-    def _remove(self, job: Job) -> None:
+    def _remove(self, job: SummaryJob) -> None:
         key = job.call.session.identity.key
         self._jobs[key].remove(job)
         if not self._jobs[key]:
             del self._jobs[key]
 
-    async def _has_one_slot(self, call: ProxyCall) -> bool:
-        if self._upstream or self._function:
-            return False
-        found = await self._models.discovered_limits(call.target)
-        return found.slots == 1 or found.shares_buffer
-
-    def _target(self, call: ProxyCall) -> Target:
-        settings, own = self._settings, call.target
-        model, upstream = settings.summary_model or own.model, self._upstream or own.upstream
-        subject = hash_names(call.session.identity.scope, str(upstream.address), model)
-        dialect = self._dialect(call)
-        if self._upstream:  # none of the caller's headers, nor its query, may reach another upstream
-            versions = [each for each in own.headers if each[0] == b"anthropic-version"] or dialect.required_headers
-            target = Target(
-                upstream, dialect.path_for_model(quote(model, errors="replace")), "", [*versions, JSON], model, subject
-            )
-        else:
-            headers = [*without_headers(own.headers, *PER_REQUEST), JSON]
-            target = replace(
-                own, path=dialect.summary_path(own.path, model), headers=headers, model=model, model_key=subject
-            )
-        is_second_provider = not self._upstream and settings.upstream not in (None, upstream.address)
-        key = None if is_second_provider else settings.summary_api_key
-        if not key:
-            return target
-        headers = with_api_key(target.headers, key, dialect.api_key_header)
-        return replace(target, headers=headers, query=without_query_key(target.query))
-
-    def _dialect(self, call: ProxyCall) -> Adapter:
-        """Another upstream is called as the API's maker is, without a cloud's envelope."""
-        return ADAPTERS_BY_NAME[call.request.adapter.name] if self._upstream else call.request.adapter
-
-    async def _run(self, job: Job, known: Sequence[Summary]) -> None:
-        call, history = job.call, job.call.history
+    async def _run(self, job: SummaryJob) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(job.go.wait(), HEAD_START_SECONDS)
-        earlier = job.wanted.situation.summary
-        covered = earlier.length if earlier else 0
-        opening = history.step_starts[0] + 1 if history.step_starts else len(history)  # sub-agents may begin alike
-        stretch = hash_names(call.session.identity.key, history.prefix_hash_at(max(covered, opening)).hex())
+            await asyncio.wait_for(job.released.wait(), MAX_HEAD_START_SECONDS)
         try:
-            while True:
-                async with contextlib.AsyncExitStack() as stack:
-                    is_ours = True  # without a store, each process is on its own
-                    with contextlib.suppress(StoreError):
-                        is_ours = await stack.enter_async_context(self._store.database.claim(stretch))
-                    if is_ours:
-                        if await self._is_still_wanted(job, known):
-                            await self._make(job)
-                        return
-                await asyncio.sleep(POLL_SECONDS)
+            while not await self._try_with_claim(job):
+                await asyncio.sleep(CLAIM_POLL_SECONDS)
         except Exception as error:
             log_bug("the summariser", error)
-            await self._suppress(job, FailureReason.OTHER)
+            await _back_off(job, FailureReason.OTHER)
 
-    async def _is_still_wanted(self, job: Job, earlier: Sequence[Summary]) -> bool:
-        """False if, while this job waited for its claim, another made the summary or failed and suppressed it.
+    async def _try_with_claim(self, job: SummaryJob) -> bool:
+        """Write the summary if it is still wanted. Return False if another process holds the claim on it."""
+        async with contextlib.AsyncExitStack() as stack:
+            has_claim = True  # While the store fails, each process is on its own.
+            with contextlib.suppress(StoreError):
+                has_claim = await stack.enter_async_context(self._store.database.claim(_claim_name(job)))
+            if has_claim and await _is_still_wanted(job):
+                await self._write(job)
+            return has_claim
 
-        A summary made for a later call is longer than this history, so its link cannot be checked here. It is assumed
-        to be this conversation's. If it is not, the next call starts this job again.
-        """
-        call, conversation = job.call, job.conversation
-        async with call.session.lock:
-            await call.catch_up()
-        summaries = conversation.state.summaries
-        is_made = find_longest_match(summaries, call.history) != job.wanted.situation.summary
-        is_overtaken = not job.is_urgent and any(s.length > job.length and s not in earlier for s in summaries)
-        is_held = conversation.brakes.suppression(call, conversation.calls, conversation.state)
-        is_wanted = job.wanted.focus is not None or not (is_held or is_made or is_overtaken)
-        return is_wanted and conversation is call.conversation  # or it has been forgotten
+    async def _write(self, job: SummaryJob) -> None:
+        """Write the summary, add it to the session, and record an event however that ends."""
+        call = job.call
+        identity = call.session.identity
+        adapter, target = build_summary_target(call, self._settings, self._upstream)
+        started_at = time.time()
+        started = Event(EventKind.SUMMARY_STARTED, started_at, model=target.model, dialect=call.request.adapter.name)
+        self._write_buffer.add_event(identity, started)
+        await self._write_buffer.flush()  # A summary is stored only for a session that the store knows.
 
-    async def _make(self, job: Job) -> None:
-        wanted, call, target = job.wanted, job.call, self._target(job.call)
-        identity, dialect, started = call.session.identity, call.request.adapter.name, time.time()
-        outcome, characters = "cancelled", 0
-        self._journal.add_event(identity, Event(EventKind.SUMMARY_STARTED, started, target.model, dialect))
-        await self._journal.flush()  # a summary is stored only for a session that the store knows
-        known, meter = self._models.known_model(target), call.conversation.counts.meter(call)
-        writer = Writer(wanted, job.length, self._dialect(call), target, known, meter, self._settings.summary_timeout)
+        task = SummaryTask(job.request.context, job.length, job.request.focus, self._settings.summary_prompt)
+        model_state = self._models.known_model(target)
+        calls = UpstreamSummary(
+            task, call, job.request.view, adapter, target, model_state, self._settings.summary_timeout
+        )
+        outcome: str = EventOutcome.CANCELLED
+        characters = 0
         try:
-            if (
-                target.model_key != call.target.model_key
-                and (window := await self._models.declared_window(target)).prompt_limit
-            ):
-                writer.task = replace(wanted, window=window)
-            summary = await (by_function(writer, self._function) if self._function else summarise(writer))
-            outcome, characters = "ok", len(summary.text)
-            await self._keep(job, summary)
-        except Failed as failure:
-            outcome = failure.outcome
-            await self._suppress(job, failure.reason)
+            if target.model_key != call.target.model_key:
+                calls.use_window(await self._models.declared_window(target))
+            summary = await (calls.delegate_to(self._function) if self._function else calls.write())
+            outcome = EventOutcome.OK
+            characters = len(summary.text)
+            if not job.is_forgotten:
+                await call.session.add_summary(call, summary)
+        except SummaryError as error:
+            outcome = error.outcome
+            await _back_off(job, error.reason)
         except asyncio.CancelledError:
-            if job.blocks_server:
+            if job.has_blocked_server:
                 outcome = "timeout"
-                await self._suppress(job, FailureReason.OTHER)
+                await _back_off(job, FailureReason.OTHER)
             raise
         finally:
-            self._journal.add_event(identity, event := _ended(writer, started, outcome, characters))
-            if self._journal.tracer:
-                self._journal.tracer(identity, event, traced(call, writer.outline, cap=None))
-        if outcome == "ok":
-            call.model_state.turned_away = "", 0, 0.0
-        elif _is_turned_away(writer) and turn_away(call, time.time()):
+            event = _build_event(call, calls, started_at, outcome, characters)
+            self._write_buffer.add_event(identity, event)
+            if self._write_buffer.tracer:
+                self._write_buffer.tracer(identity, event, describe_span(call, calls.metadata))
+
+        if outcome != EventOutcome.OK and _was_refused(calls) and record_refusal(call, time.time()):
             log.warning(
                 "%s keeps refusing Onward's summary calls on this credential, so handoffs are made without them "
                 "for a day. To give summaries a key of their own, set ONWARD_SUMMARY_API_KEY (and "
@@ -259,48 +255,74 @@ class SummaryJobs:
                 target.upstream.address,
             )
 
-    async def _keep(self, job: Job, summary: Summary) -> None:
-        call, identity = job.call, job.call.session.identity
-        if job.conversation is call.conversation:
-            thread = call.history.prefix_hashes[1].hex()
-            also = (
-                memories.memory_statements(self._store, identity, call.bank, thread, summary.text) if call.bank else []
-            )
-            with contextlib.suppress(StoreError):  # it is held in memory all the same, or each call would pay again
-                await self._store.add_summary(identity.key, summary, also)
-            job.conversation.summarised(call, summary)
 
-    async def _suppress(self, job: Job, reason: FailureReason) -> None:
-        if job.wanted.focus is None and (held := job.conversation.summary_failed(job.call, reason)):
-            with contextlib.suppress(StoreError):
-                await self._store.set_session_field(job.call.session.identity, "suppression", held)
+def _claim_name(job: SummaryJob) -> str:
+    """Name the stretch of history that begins where the previous summary ends."""
+    history = job.call.history
+    # The first reply is included, since sub-agents may open with the same messages.
+    opening_length = history.step_starts[0] + 1 if history.step_starts else len(history)
+    start = max(job.request.context.summarised_length, opening_length)
+    return hash_names(job.call.session.identity.key, history.prefix_hash_at(start).hex())
 
 
-def _is_turned_away(writer: Writer) -> bool:
-    """A true rate limit names a figure or a period, and will pass."""
-    if (refusal := writer.refusal) and refusal.kind is ErrorKind.RATE_LIMIT:
-        return not (writer.retry_after or re.search(r"(?i)\d|per (sec|min|hour|day)", refusal.message))
-    return bool(refusal and refusal.kind in (ErrorKind.AUTH, ErrorKind.OTHER))
+async def _is_still_wanted(job: SummaryJob) -> bool:
+    """Return False if, while this job waited for its claim, another job wrote the summary or failed and backed off.
+
+    A summary that was written for a later call is longer than this history, so its hash cannot be checked here. That
+    summary is assumed to be of this thread. If it is not, the thread's next call starts this job again.
+    """
+    call = job.call
+    session = call.session
+    async with session.lock:
+        await session.refresh(call)
+    if job.is_forgotten:
+        return False
+    if job.request.focus is not None:
+        return True
+    summaries = session.record.summaries
+    if session.is_backing_off(call) or find_longest_match(summaries, call.history) != job.request.context.summary:
+        return False
+    is_overtaken = any(summary.length > job.length and summary not in job.known_summaries for summary in summaries)
+    return job.request.is_urgent or not is_overtaken
 
 
-def _ended(writer: Writer, started: float, outcome: str, characters: int) -> Event:
-    secrets = find_credentials(writer.target.headers, writer.target.query)
+async def _back_off(job: SummaryJob, reason: FailureReason) -> None:
+    """Pause the thread's summaries after a failure, unless the user asked for this summary."""
+    if job.request.focus is None and not job.is_forgotten:
+        await job.call.session.record_summary_failure(job.call, reason)
+
+
+def _was_refused(calls: UpstreamSummary) -> bool:
+    """Return whether the provider turned the last summary call away for a reason that will not pass by itself."""
+    error = calls.error
+    if error is None:
+        return False
+    if error.kind is ErrorKind.RATE_LIMIT:
+        return not (calls.retry_after or _NAMES_RATE.search(error.message))
+    return error.kind in (ErrorKind.AUTH, ErrorKind.OTHER)
+
+
+def _build_event(call: ProxyCall, calls: UpstreamSummary, started_at: float, outcome: str, characters: int) -> Event:
+    target = calls.target
+    message = ""
+    if calls.error:
+        message = redact_credentials(calls.error.message, find_credentials(target.headers, target.query))
     event = Event(
         EventKind.SUMMARY,
         time.time(),
-        writer.target.model,
-        writer.task.call.request.adapter.name,
+        model=target.model,
+        dialect=call.request.adapter.name,
         outcome=outcome,
-        status=writer.status,
-        cause=writer.cause,
+        status=calls.status,
+        cause=calls.network_error,
         summary_characters=characters,
-        form=writer.form.value if writer.form else "",
-        attempts=writer.attempts,
-        seconds=round(time.time() - started, 3),
-        upstream=writer.target.upstream.address.origin,
-        cache_seconds=writer.task.call.request.cache_seconds,
-        conversation=writer.task.call.thread.id,
-        message=redact_credentials(writer.refusal.message, secrets) if writer.refusal else "",
+        form=calls.form.value if calls.form else "",
+        attempts=calls.attempts,
+        seconds=round(time.time() - started_at, DURATION_DECIMALS),
+        upstream=target.upstream.address.origin,
+        cache_seconds=call.request.cache_seconds,
+        conversation=call.thread.id,
+        message=message,
     )
-    event.set_usage(writer.usage)
+    event.set_usage(calls.usage)
     return event

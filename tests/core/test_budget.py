@@ -17,21 +17,21 @@ from onward.core.budget import Window, build_view_budget, guess_retry_budget
     ],
 )
 def test_the_budget(window, cap, fixed, budget):
-    assert window.budget(cap, fixed) == budget
+    assert window.prompt_budget(cap, fixed) == budget
 
 
 def test_a_cap_is_lowered_only_when_it_cannot_fit():
     window = Window(10_000)
-    assert window.fitted_cap(2000, prompt=8000, unsure=0) == 2000
-    assert 1500 < window.fitted_cap(10_000, prompt=8000, unsure=500) < 2000
-    assert window.fitted_cap(None, prompt=9999, unsure=0) is None
-    assert Window(input=10_000).fitted_cap(50_000, prompt=8000, unsure=0) == 50_000
+    assert window.fit_output_cap(2000, prompt_tokens=8000, unconfirmed_tokens=0) == 2000
+    assert 1500 < window.fit_output_cap(10_000, prompt_tokens=8000, unconfirmed_tokens=500) < 2000
+    assert window.fit_output_cap(None, prompt_tokens=9999, unconfirmed_tokens=0) is None
+    assert Window(input=10_000).fit_output_cap(50_000, prompt_tokens=8000, unconfirmed_tokens=0) == 50_000
 
 
 def test_an_error_can_lower_a_window_but_not_raise_it():
     window = Window(8000, source="settings")
-    assert window.lowered(16_000, None, "learned") is window
-    assert window.lowered(4000, None, "learned") == Window(4000, source="learned")
+    assert window.lower_to(16_000, None, "learned") is window
+    assert window.lower_to(4000, None, "learned") == Window(4000, source="learned")
 
 
 def test_the_room_is_in_our_tokens_after_system_prompt_and_tools():
