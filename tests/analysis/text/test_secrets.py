@@ -4,7 +4,7 @@ import string
 
 import pytest
 
-from onward.analysis.text.secrets import REDACTED, redact
+from onward.analysis.text.secrets import REDACTED, redact, redact_field
 
 
 def made_up(length, alphabet=string.ascii_letters + string.digits):
@@ -78,3 +78,7 @@ def test_a_secret_goes_and_its_surroundings_stay(around, secret):
 )
 def test_code_hashes_and_ids_stay(text):
     assert redact(text) == text
+
+
+def test_a_password_field_of_nothing_but_brackets_stays():
+    assert redact_field("password", "[[[[]]]]") == "password=[[[[]]]]"

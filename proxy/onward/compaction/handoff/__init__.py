@@ -3,6 +3,7 @@
 Apart from the summary, which a model writes, all of a handoff is quoted from the history by code.
 
 - `builder`: divides the tokens among the handoff's sections, and assembles them. Start here.
+- `sections`: the sections' names and order, and the fixed text around each.
 - `quotes`: the user's messages, and the harness's standing instructions.
 - `relevance`: what the current request refers to, and how relevance fades with age.
 - `action_log` and `log_candidates`: the list of what was said and done, and the ranking of what could go into it.
