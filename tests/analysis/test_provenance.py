@@ -46,7 +46,7 @@ def parts(*texts):
 def test_a_persons_words_are_found(text, words):
     for native_tools in (True, False):
         first, _, later = provenance(user(text), assistant("Yes."), user(text), native_tools=native_tools)
-        assert (first.words, first.is_request) == (later.words, later.is_request) == (words, True)
+        assert (first.user_text, first.is_request) == (later.user_text, later.is_request) == (words, True)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +82,9 @@ def test_words_among_tool_output_are_a_request_and_the_output_can_be_pruned():
     message = parts("[read_file for 'a.py'] Result:", prose(3000), "<user_message>Use the other file.</user_message>")
     [found] = provenance(message)
     assert found.is_request
-    assert "Use the other file." in found.words
-    assert found.words.startswith(WITH_OUTPUT_LABEL)
-    assert len(found.words) < 1000
+    assert "Use the other file." in found.user_text
+    assert found.user_text.startswith(WITH_OUTPUT_LABEL)
+    assert len(found.user_text) < 1000
     assert found.outputs == (0, 1)
 
 
@@ -112,7 +112,7 @@ def answer_to(name, arguments, text):
 def test_a_denial_that_is_not_flagged_counts_as_far_as_the_tool_could_not_have_printed_it(name, arguments, authorship):
     found = answer_to(name, arguments, DENIAL)
     assert found.authorship is authorship
-    assert found.words.endswith(f"refused this call: {name} {next(iter(arguments.values()))})\nUse uv.") == bool(
+    assert found.user_text.endswith(f"refused this call: {name} {next(iter(arguments.values()))})\nUse uv.") == bool(
         authorship
     )
 
@@ -121,13 +121,13 @@ def test_a_flagged_denial_is_the_users_whatever_the_tool():
     call = {"type": "tool_use", "id": "a", "name": "Read", "input": {"file_path": ".env"}}
     denial = {"type": "tool_result", "tool_use_id": "a", "content": DENIAL, "is_error": True}
     found = transcript_of([user("Go."), assistant([call]), user([denial])], "messages").provenance[2]
-    assert (found.words, found.outputs) == ("(The user refused this call: Read .env)\nUse uv.", ())
+    assert (found.user_text, found.outputs) == ("(The user refused this call: Read .env)\nUse uv.", ())
 
 
 @pytest.mark.parametrize("name", ["AskUserQuestion", "request_user_input", "question", "mcp__desk__ask_the_user"])
 def test_an_answer_is_kept_with_its_question_and_is_never_pruned(name):
     found = answer_to(name, {"questions": [{"question": "Where?"}]}, '{"answers": {"to": ["\\u6771\\u4eac"]}}')
-    assert (found.words, found.authorship, found.outputs) == (
+    assert (found.user_text, found.authorship, found.outputs) == (
         "(You asked: Where?)\nanswers.to: 東京",
         Authorship.ASIDE,
         (),
@@ -148,20 +148,20 @@ def test_an_answer_is_kept_with_its_question_and_is_never_pruned(name):
 def test_an_unknown_tool_asks_a_person_only_as_far_as_its_name_says_so(names, authorship):
     found = {name: answer_to(name, {"question": "Which?"}, "The blue one.") for name in names.split()}
     assert {name: answer.authorship for name, answer in found.items()} == dict.fromkeys(found, authorship)
-    assert all(answer.words.endswith("Which?)\nThe blue one.") == bool(authorship) for answer in found.values())
+    assert all(answer.user_text.endswith("Which?)\nThe blue one.") == bool(authorship) for answer in found.values())
 
 
 def test_feedback_on_a_completion_is_the_new_request():
     assert answer_to(
         "attempt_completion", {"result": "Done."}, "<user_message>\nAdd tests.\n</user_message>"
     ).is_request
-    assert not answer_to("attempt_completion", {"result": "Done."}, "Task completed.").words
+    assert not answer_to("attempt_completion", {"result": "Done."}, "Task completed.").user_text
 
 
 def test_words_relayed_at_the_end_of_a_result_are_kept_as_unclear_and_outlast_pruning():
     relayed = "<system-reminder>\nThe user sent a new message while you were working:\nStop.\n</system-reminder>"
     found = answer_to("Bash", {"command": "make"}, f"built\n{relayed}\n{REMINDER}")
-    assert (found.words, found.is_request, found.protected_text) == (
+    assert (found.user_text, found.is_request, found.protected_text) == (
         f"{UNCLEAR_LABEL}Stop.",
         False,
         {1: f"{UNCLEAR_LABEL}Stop."},
@@ -171,7 +171,7 @@ def test_words_relayed_at_the_end_of_a_result_are_kept_as_unclear_and_outlast_pr
 def test_words_relayed_in_a_system_message_are_the_users():
     relayed = {"role": "system", "content": "The user sent a new message while you were working:\nStop."}
     found = provenance(user("Go."), assistant(None, "a"), result("a"), relayed)[3]
-    assert (found.words, found.notices) == ("Stop.", {})
+    assert (found.user_text, found.notices) == ("Stop.", {})
 
 
 def command(name, arguments=""):
@@ -183,7 +183,7 @@ def test_a_slash_command_is_a_request_whose_template_is_not_the_users_and_ends_w
     analysis = transcript_of([expanded, assistant("Done."), user("Yes."), assistant("Done.")])
     first = analysis.provenance[0]
     assert (first.is_request, first.template, first.notices) == (True, "Always read every file.", {})
-    assert "Always" not in first.words
+    assert "Always" not in first.user_text
     assert not analysis.finished_templates
     assert transcript_of([expanded, assistant("Done."), expanded]).finished_templates == {(0, 1)}
 
@@ -191,7 +191,7 @@ def test_a_slash_command_is_a_request_whose_template_is_not_the_users_and_ends_w
 def test_a_local_command_is_no_request_and_what_follows_it_is():
     local = [command("model", "large"), "<local-command-stdout>Set.</local-command-stdout>"]
     assert current_request(user("Go."), assistant("Done."), *map(user, local)) == 0
-    assert provenance(parts(*local, "Fix it."))[0].words.endswith("Fix it.")
+    assert provenance(parts(*local, "Fix it."))[0].user_text.endswith("Fix it.")
 
 
 def test_a_call_reads_only_its_new_steps_and_finds_what_a_fresh_reading_does(monkeypatch):
@@ -218,9 +218,9 @@ def test_an_unmarked_answer_to_a_command_is_output_only_without_native_tools():
 
 @pytest.mark.parametrize("words", ["No, never run that in production.", "不要在生产环境运行", "Use uv."])
 def test_a_persons_answer_to_a_command_is_still_kept(words):
-    assert provenance(user("Go."), COMMAND, user(words), native_tools=False)[2].words == words
+    assert provenance(user("Go."), COMMAND, user(words), native_tools=False)[2].user_text == words
     assert (
-        provenance(user("Go."), COMMAND, user(f"{words}\n{prose(900)}"), native_tools=False)[2].words
+        provenance(user("Go."), COMMAND, user(f"{words}\n{prose(900)}"), native_tools=False)[2].user_text
         == UNCLEAR_LABEL + words
     )
 
@@ -237,7 +237,7 @@ def test_reminders_are_kept_by_topic():
         parts(*(f"<system-reminder>{text}</system-reminder>" for text in (plan, rules)), REMINDER, "Go.")
     )
     assert list(found.notices) == ["plan mode", "/r/CLAUDE.md: Contents of /r/CLAUDE.md"]
-    assert found.words == "Go."
+    assert found.user_text == "Go."
 
 
 def loop(reply, *answers):
@@ -250,7 +250,7 @@ def loop(reply, *answers):
 def test_a_chat_whose_replies_end_in_code_keeps_every_request(language):
     asked = ["add types", "Now make it work on Windows too.", "thanks!", f"Here is the spec.\n{prose(500)}", "$ x"]
     found = loop(assistant(f"Like this:\n```{language}\nx = 1\n```"), *asked)
-    assert [(message.words, message.is_request) for message in found] == [(text, True) for text in asked]
+    assert [(message.user_text, message.is_request) for message in found] == [(text, True) for text in asked]
 
 
 def test_code_that_is_answered_by_output_is_being_run():
@@ -265,7 +265,7 @@ def test_a_giant_answer_to_a_command_is_output_even_in_a_chat():
 def test_a_remark_around_pasted_output_is_kept():
     before = "No, that is the wrong folder.\n\nNever list the home folder again."
     after = "Can you see the cause?"
-    words = loop(COMMAND, "a.py", "b.py", "\n".join([before, *["E 1042 /var/x"] * 99, after]))[-1].words
+    words = loop(COMMAND, "a.py", "b.py", "\n".join([before, *["E 1042 /var/x"] * 99, after]))[-1].user_text
     assert before in words
     assert after in words
     assert "1042" not in words
@@ -273,7 +273,7 @@ def test_a_remark_around_pasted_output_is_kept():
 
 def test_a_label_marks_output_after_a_call_or_as_the_rule():
     answer = "Observation: Paris is the capital of France."
-    assert [message.words for message in loop(assistant("Hm.\nAction: search[Paris]"), answer)] == [""]
+    assert [message.user_text for message in loop(assistant("Hm.\nAction: search[Paris]"), answer)] == [""]
     assert [message.outputs for message in loop(assistant("Searching."), answer, answer)] == [(0,), (0,)]
 
 
@@ -302,7 +302,7 @@ def test_what_a_harness_read_or_ran_is_neither_a_request_nor_a_notice(text):
 
 def test_words_that_a_gateway_joined_to_an_attached_file_are_kept():
     text = f"<system-reminder>Result of calling the Read tool: a</system-reminder>\nExplain it.\n{REMINDER}"
-    assert provenance(user(text))[0].words == "Explain it."
+    assert provenance(user(text))[0].user_text == "Explain it."
 
 
 def test_a_file_in_a_system_message_is_unclear():
@@ -322,7 +322,7 @@ def test_a_file_in_a_system_message_is_unclear():
 def test_a_denial_of_a_hosted_tools_call_is_the_users(decision, words):
     asked = {"type": "mcp_approval_request", "id": "a", "server_label": "db", "name": "drop", "arguments": "{}"}
     answer = {"type": "mcp_approval_response", "approval_request_id": "a"} | decision
-    assert transcript_of({"input": [user("Go."), asked, answer]}, "responses").provenance[2].words == words
+    assert transcript_of({"input": [user("Go."), asked, answer]}, "responses").provenance[2].user_text == words
 
 
 def test_a_sub_agents_report_is_known_by_its_author():

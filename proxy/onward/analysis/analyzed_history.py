@@ -63,7 +63,7 @@ class AnalyzedHistory:
         """The text of the user's current request."""
         if self.request_index is None:
             return ""
-        return self.provenance[self.request_index].words
+        return self.provenance[self.request_index].user_text
 
     @property
     @memoize

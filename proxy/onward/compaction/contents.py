@@ -20,7 +20,7 @@ def list_contents(context: PlanContext, draft: Checkpoint) -> tuple[MessageTreat
     start = max(context.checkpoint.fold, len(history) - MAX_LISTED_MESSAGES)
     exchanges_by_message = defaultdict(list)
     for exchange in list_exchanges(context.analysis, min([start, *draft.recalled])):
-        exchanges_by_message[exchange.index].append(exchange)
+        exchanges_by_message[exchange.result_index].append(exchange)
         exchanges_by_message[history.step_starts[exchange.step]].append(exchange)
 
     def describe(index: int, treatment: Treatment, shown_tokens: int) -> MessageTreatment:

@@ -68,7 +68,7 @@ def read_user_text(sent: SentView, index: int) -> str:
     provenance = classify_step(step_messages, sent.profile, is_opening=not step)[index - step_start]
     if provenance.authorship < Authorship.ASIDE:
         return ""
-    searched = keep_ends(provenance.words, SECRET_SEARCH_FACTOR * MAX_STORED_CHARACTERS)
+    searched = keep_ends(provenance.user_text, SECRET_SEARCH_FACTOR * MAX_STORED_CHARACTERS)
     return keep_ends(redact(searched), MAX_STORED_CHARACTERS)
 
 

@@ -107,7 +107,7 @@ def build_transcript(
 
 def quote_user_requests(analysis: AnalyzedHistory, max_tokens: int) -> str:
     """Return the user's first and current request, each with a label. If they are the same, it is quoted once."""
-    first = next((provenance.words for provenance in analysis.provenance if provenance.is_request), "")
+    first = next((provenance.user_text for provenance in analysis.provenance if provenance.is_request), "")
     labels = {first: "The user first asked", analysis.request_text: "The user's latest request"}
     lines = []
     for text, label in labels.items():
@@ -124,9 +124,9 @@ def split_transcript(
     If there are too many, the oldest is dropped.
     """
     irreplaceable = {
-        (exchange.index, part_index)
+        (exchange.result_index, part_index)
         for exchange in irreplaceable_exchanges(analysis, start, end)
-        for part_index in exchange.parts
+        for part_index in exchange.result_parts
     }
     chunks: list[list[str]] = [[]]  # Filled from the newest message backwards.
     free_tokens = chunk_tokens
@@ -175,6 +175,6 @@ def _render_message(
             lines.append(f"Result: {keep_ends(redacted_part_ends(message, part_index), characters)}")
         elif part.kind is PartKind.TEXT and message.role is Role.ASSISTANT and part.text:
             lines.append(f"Assistant: {keep_ends(redacted_part_ends(message, part_index), MESSAGE_CHARACTERS)}")
-    if provenance.words:
-        lines.append(f"User: {keep_ends(redact(provenance.words), MESSAGE_CHARACTERS)}")
+    if provenance.user_text:
+        lines.append(f"User: {keep_ends(redact(provenance.user_text), MESSAGE_CHARACTERS)}")
     return escape_control_tags("\n".join(lines))

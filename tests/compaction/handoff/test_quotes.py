@@ -89,7 +89,9 @@ def test_whatever_a_file_holds_is_never_quoted_as_the_users(name, api):
     analysis = read_as(name, conversation)
     assert quote_current_request(analysis) == "The task."
     for provenance in analysis.provenance[1:]:
-        assert all(text.startswith(UNCLEAR_LABEL) for text in (provenance.words, *provenance.notices.values()) if text)
+        assert all(
+            text.startswith(UNCLEAR_LABEL) for text in (provenance.user_text, *provenance.notices.values()) if text
+        )
         assert not (provenance.summary or provenance.template or provenance.is_request)
     end = len(analysis.history)
     assert "</onward" not in list_user_messages(analysis, 0, end, 100_000) + quote_standing_notices(

@@ -91,8 +91,8 @@ def find_output_candidate(
 
     remark = ""
     if provenance.is_request and not is_labelled:
-        remark = _find_remark(provenance.words)
-    is_all_remark = remark == provenance.words
+        remark = _find_remark(provenance.user_text)
+    is_all_remark = remark == provenance.user_text
     reads_as_speech = bool(remark) if reply_ending is ReplyEnding.CODE else is_all_remark
     is_unmarked = provenance.is_request and not provenance.outputs and not match_start(markers.user_replies, text)
     return OutputCandidate(
@@ -132,7 +132,7 @@ def confirm_outputs(
         candidate
         for candidate in unmarked
         if candidate.reply_ending is ReplyEnding.COMMAND
-        and len(provenances[candidate.index].words) > MAX_TYPED_CHARACTERS
+        and len(provenances[candidate.index].user_text) > MAX_TYPED_CHARACTERS
     ]
     return labelled + too_long_to_be_typed
 

@@ -74,7 +74,7 @@ def first_request_text(history: History, profile: Profile) -> str:
     provenances = classify_opening(history, profile)
     if not provenances:  # The assistant spoke first.
         provenances = classify_step(history.messages[: history.step_end(0)], profile, is_opening=False)
-    return next((provenance.words for provenance in reversed(provenances) if provenance.is_request), "")
+    return next((provenance.user_text for provenance in reversed(provenances) if provenance.is_request), "")
 
 
 @memoize

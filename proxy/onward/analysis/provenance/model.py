@@ -68,7 +68,7 @@ class Provenance:
     """Who said what in one message."""
 
     # These are the person's words, verbatim, after any label that they need: a speaker, a question or a doubt.
-    words: str = ""
+    user_text: str = ""
     # This says how far the message is the user's.
     authorship: Authorship = Authorship.NONE
     # These are the harness's standing notices, by topic.

@@ -153,7 +153,7 @@ def _combine_parts(message: Message, parts: dict[int, PartProvenance], follows_t
 
     protected_texts = {part_index: _protected_text(parts[part_index]) for part_index in outputs}
     return Provenance(
-        words=user_text,
+        user_text=user_text,
         authorship=authorship,
         notices={topic: text for part in parts.values() for topic, text in part.notices},
         summary=join_nonempty("\n", (part.summary for part in parts.values())),

@@ -74,9 +74,9 @@ class Exchange:
     # This is the number of the exchange's step, counting from 0.
     step: int
     # This is the index of the message that holds the result.
-    index: int
+    result_index: int
     # These are the indices of the result's text parts in that message.
-    parts: tuple[int, ...]
+    result_parts: tuple[int, ...]
     memo: Memo = field(default_factory=dict, repr=False)
 
     @property

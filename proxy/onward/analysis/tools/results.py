@@ -109,7 +109,7 @@ def irreplaceable_exchanges(analysis: AnalyzedHistory, start: int, end: int) -> 
     return [
         exchange
         for exchange in list_exchanges(analysis, start)
-        if start <= exchange.index < end and classify_result(exchange) is ResultKind.IRREPLACEABLE
+        if start <= exchange.result_index < end and classify_result(exchange) is ResultKind.IRREPLACEABLE
     ]
 
 

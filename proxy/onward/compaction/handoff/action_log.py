@@ -231,9 +231,9 @@ def render_action_log(analysis: AnalyzedHistory, user_quotes: UserQuotes, entrie
 def _user_entry(analysis: AnalyzedHistory, quote: Quote, follows_shown_reply: bool) -> LogEntry:
     provenance = analysis.provenance[quote.message_index]
     text = quote.text
-    has_question_label = provenance.is_request and text.endswith(f")\n{provenance.words}")
+    has_question_label = provenance.is_request and text.endswith(f")\n{provenance.user_text}")
     if has_question_label and follows_shown_reply:  # The entry above already shows the question.
-        text = provenance.words
+        text = provenance.user_text
     prefix = "Unclear" if provenance.authorship is Authorship.UNCLEAR else "User"
     return LogEntry(EntryKey(quote.message_index, EntryKind.USER), f"{prefix}: {escape_entry_prefixes(text)}")
 

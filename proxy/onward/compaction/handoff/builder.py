@@ -28,11 +28,7 @@ from onward.compaction.handoff.action_log import (
     build_action_log,
     render_action_log,
 )
-from onward.compaction.handoff.excerpts import (
-    MAX_CHARACTERS_PER_TOKEN,
-    build_excerpts,
-    estimate_excerpt_tokens,
-)
+from onward.compaction.handoff.excerpts import MAX_CHARACTERS_PER_TOKEN, build_excerpts, estimate_excerpt_tokens
 from onward.compaction.handoff.quotes import (
     UserQuotes,
     find_client_summary,
@@ -45,11 +41,7 @@ from onward.compaction.handoff.relevance import names_under_discussion, quote_re
 from onward.compaction.handoff.sections import FRAMES, MIN_SECTION_TOKENS, SEPARATOR_TOKENS, SectionName, SectionSet
 from onward.compaction.handoff.snapshot import build_snapshot
 from onward.compaction.layout import attachment_size
-from onward.compaction.recall.insertion import (
-    format_memories,
-    recall_for_request,
-    unasked_recall_tokens,
-)
+from onward.compaction.recall.insertion import format_memories, recall_for_request, unasked_recall_tokens
 from onward.compaction.sticky_parts import describe_dropped_parts, find_redundant_pins, select_sticky_parts
 from onward.history.history import Size
 from onward.history.pairing import PartPosition
@@ -378,7 +370,7 @@ class _HandoffBuilder:
         """Add file excerpts in all but `tokens_to_leave` of the remaining space, or in `min_tokens` if that is more."""
 
         def is_in_view(exchange: Exchange) -> bool:
-            return compacted.shows_unchanged(exchange.index, exchange.parts)
+            return compacted.shows_unchanged(exchange.result_index, exchange.result_parts)
 
         def write_body(max_tokens: int) -> str:
             return build_excerpts(self._analysis, is_in_view, names_under_discussion(self._analysis), max_tokens)

@@ -136,7 +136,7 @@ def find_quotable_evidence(analysis: AnalyzedHistory) -> list[Evidence]:
     start = bisect_left(sizes, sizes[-1].tokens - MAX_SEARCHED_TOKENS, key=lambda size: size.tokens)
     exchanges = list_exchanges(analysis, start)
     known_names = {base_name(path) for exchange in exchanges for path in paths_read(exchange) + paths_edited(exchange)}
-    events: list[tuple[int, Exchange | str]] = [(exchange.index, exchange) for exchange in exchanges]
+    events: list[tuple[int, Exchange | str]] = [(exchange.result_index, exchange) for exchange in exchanges]
     events += _find_other_texts(analysis, exchanges, start)
     events.sort(key=lambda event: event[0])
 
@@ -214,11 +214,11 @@ def _find_other_texts(analysis: AnalyzedHistory, exchanges: list[Exchange], star
     These are what a harness has said between the exchanges or added to a result, and the tool calls without a result.
     """
     history = analysis.history
-    result_parts = {(exchange.index, part) for exchange in exchanges for part in exchange.parts}
+    result_parts = {(exchange.result_index, part) for exchange in exchanges for part in exchange.result_parts}
     answered_calls = {(exchange.step, exchange.call.id) for exchange in exchanges}
     for index, message in enumerate(history.messages[start:], start):
         step = bisect_right(history.step_starts, index) - 1
-        user_text = analysis.provenance[index].words
+        user_text = analysis.provenance[index].user_text
         for part_index, part in enumerate(message.parts):
             if part.kind is PartKind.TOOL_CALL and (step, part.call_id) not in answered_calls:
                 yield history.step_end(index) - 1, argument_text(part)

@@ -95,7 +95,7 @@ def build_excerpts(
     `is_in_view` tells whether the tail already shows an exchange. `named_files` are the names under discussion.
     """
     blocks = _select_blocks(analysis, _cut_into_blocks(analysis, is_in_view, named_files), max_tokens)
-    blocks.sort(key=lambda block: (block.evidence.exchange.index, block.evidence.exchange.parts))
+    blocks.sort(key=lambda block: (block.evidence.exchange.result_index, block.evidence.exchange.result_parts))
     excerpts = [
         _render_excerpt(analysis, exchange, list(exchange_blocks), is_in_view(exchange))
         for exchange, exchange_blocks in groupby(blocks, lambda block: block.evidence.exchange)
@@ -105,7 +105,7 @@ def build_excerpts(
 
 def estimate_excerpt_tokens(analysis: AnalyzedHistory, cut: int) -> int:
     """Estimate the tokens that the excerpts from before `cut` would take without a limit."""
-    blocks_by_evidence = _cut_into_blocks(analysis, lambda exchange: exchange.index >= cut, set())
+    blocks_by_evidence = _cut_into_blocks(analysis, lambda exchange: exchange.result_index >= cut, set())
     characters = sum(block.characters for blocks in blocks_by_evidence.values() for block in blocks if block.value)
     return characters // CHARACTERS_PER_TOKEN
 
@@ -294,7 +294,7 @@ def _render_heading(analysis: AnalyzedHistory, exchange: Exchange, is_in_view: b
         line = line.without_outcome()  # The output's lines about these files follow.
     elif is_script(exchange):
         line = line._replace(call=exchange.call.name)  # The script follows in full.
-    reference = usable_reference(analysis, exchange.index) or "Call:"
+    reference = usable_reference(analysis, exchange.result_index) or "Call:"
     note = "this call is also in the messages after this note" if is_in_view else "may have changed since"
     return f"=== {reference} {escape_control_tags(line.text)} ({note})"
 

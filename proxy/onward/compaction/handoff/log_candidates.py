@@ -208,7 +208,7 @@ class CandidateFinder:
         self._summarised_count = summarised_count
         self._max_entry_tokens = max_entry_tokens
         self._quoted_elsewhere = quoted_elsewhere
-        self._exchanges = [exchange for exchange in list_exchanges(analysis) if exchange.index < cut]
+        self._exchanges = [exchange for exchange in list_exchanges(analysis) if exchange.result_index < cut]
         self._unusual_exchanges = _find_unusual_outcomes(self._exchanges)
         self._error_under_discussion = find_error_under_discussion(analysis)
         self._later_exchange_hashes: set[int] = set()
@@ -233,13 +233,13 @@ class CandidateFinder:
         """Return whether an exchange needs no entry: it is a recall, or is quoted as a reply or as the user's words."""
         if exchange.spec.ends_turn or recall_queries(exchange):
             return True
-        if not self._analysis.provenance[exchange.index].words:
+        if not self._analysis.provenance[exchange.result_index].user_text:
             return False
         asks_user = exchange.spec.kind in (ToolKind.ASK, ToolKind.PLAN)
         return asks_user or is_denial(exchange.result.text, self._analysis.profile)
 
     def _exchange_candidates(self, exchange: Exchange, call_number: int) -> Iterator[LogCandidate]:
-        key = EntryKey(exchange.index, EntryKind.TOOL_CALL, call_number)
+        key = EntryKey(exchange.result_index, EntryKind.TOOL_CALL, call_number)
         write = partial(_write_exchange_entry, self._analysis, key, exchange)
         candidate = partial(LogCandidate, key, exchange.step, write=write)
         short_candidate = partial(candidate, expected_tokens=CALL_LINE_TOKENS)
@@ -257,7 +257,7 @@ class CandidateFinder:
 
         # The exchange may have had a side effect. Its result matters too, unless a summary has already read it.
         tool_kind = exchange.spec.kind
-        needs_result = exchange.index >= self._summarised_count and self._max_entry_tokens > 0
+        needs_result = exchange.result_index >= self._summarised_count and self._max_entry_tokens > 0
         polls_command = tool_kind is ToolKind.POLL and exchange.result.exit_status is not None
         if exchange.command or polls_command:
             yield short_candidate(COMMAND_WEIGHT, max_tokens=0, is_essential=True)
@@ -423,7 +423,7 @@ def _write_text_entry(
 def _write_exchange_entry(analysis: AnalyzedHistory, key: EntryKey, exchange: Exchange, max_tokens: int) -> LogEntry:
     """Write an exchange's line, followed by as much of its output as `max_tokens` allows if the line lacks some."""
     line = build_call_line(exchange)
-    reference = usable_reference(analysis, exchange.index)
+    reference = usable_reference(analysis, exchange.result_index)
     is_whole = line.has_whole_result
     body = ""
     if _is_quoted_with_user_text(analysis, exchange):
@@ -451,4 +451,4 @@ def _is_quoted_with_user_text(analysis: AnalyzedHistory, exchange: Exchange) -> 
     if not exchange.call.is_written_as_text:
         return False
     first_line = past_tool_output(exchange).partition("\n")[0]
-    return bool(first_line) and first_line in analysis.provenance[exchange.index].words
+    return bool(first_line) and first_line in analysis.provenance[exchange.result_index].user_text

@@ -105,7 +105,7 @@ def quote_user_messages(
     quotes = [
         quote
         for quote in _all_user_quotes(analysis)
-        if start <= quote.message_index < end and provenance[quote.message_index].words not in excluded_texts
+        if start <= quote.message_index < end and provenance[quote.message_index].user_text not in excluded_texts
     ]
     if _fits(quotes, max_tokens // 2):
         return UserQuotes(quotes, 0)
@@ -140,7 +140,7 @@ def list_user_messages(
 
 def quote_dropped_messages(before: AnalyzedHistory, after: AnalyzedHistory, max_tokens: int) -> str:
     """List the user's messages that a client dropped when it replaced the history `before` with `after`."""
-    remaining_texts = {provenance.words for provenance in after.provenance}
+    remaining_texts = {provenance.user_text for provenance in after.provenance}
     return list_user_messages(before, 0, len(before.history), max_tokens, remaining_texts)
 
 
@@ -155,7 +155,7 @@ def find_client_summary(analysis: AnalyzedHistory, start: int, end: int) -> str:
 def tokens_saved_on_pastes(analysis: AnalyzedHistory, end: int) -> int:
     """Estimate the tokens that the quotes before `end` save by leaving out repeated pastes."""
     saved_characters = sum(
-        len(analysis.provenance[index].words) - len(text)
+        len(analysis.provenance[index].user_text) - len(text)
         for index, text in _shorten_repeated_pastes(analysis).items()
         if index < end
     )
@@ -242,7 +242,7 @@ def _all_user_quotes(analysis: AnalyzedHistory) -> list[Quote]:
     for index, provenance in enumerate(analysis.provenance):
         if not provenance.authorship:
             continue
-        text = shortened_pastes.get(index, provenance.words)
+        text = shortened_pastes.get(index, provenance.user_text)
         text = label_with_question(_find_answered_question(analysis, index), text)
         if notice := _missing_attachment_notice(analysis, index, ()):
             text = f"{text}\n{notice}".lstrip()
@@ -264,7 +264,7 @@ def _shorten_repeated_pastes(analysis: AnalyzedHistory) -> dict[int, str]:
     shortened = {}
     later_lines: set[str] = set()
     for index, provenance in reversed(list(enumerate(analysis.provenance))):
-        text = provenance.words
+        text = provenance.user_text
         if not provenance.authorship or len(text) < MIN_REPEATED_PASTE_CHARACTERS:
             continue
         lines = text.splitlines(keepends=True)
@@ -287,7 +287,7 @@ def _mark_paste(reference: str, lines: list[str]) -> str:
 def _find_answered_question(analysis: AnalyzedHistory, index: int) -> str:
     """Return the part of the previous reply that a short request answers: list items, a question or an offer."""
     provenance = analysis.provenance[index]
-    answer = provenance.words
+    answer = provenance.user_text
     if not provenance.is_request or not 0 < len(answer) <= MAX_SHORT_ANSWER_CHARACTERS:
         return ""
     reply = _find_unanswered_reply(analysis, index)

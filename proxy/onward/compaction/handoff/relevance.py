@@ -109,7 +109,7 @@ def _find_referred_texts(analysis: AnalyzedHistory) -> Iterator[_ReferredText]:
     messages = analysis.history.messages
 
     later_indices = range(request_index + 1, len(provenance))
-    last_aside = next((index for index in reversed(later_indices) if provenance[index].words), None)
+    last_aside = next((index for index in reversed(later_indices) if provenance[index].user_text), None)
     if last_aside is not None:
         reply_index = _find_reply_before(analysis, last_aside)
         if reply_index is not None:
@@ -124,7 +124,7 @@ def _find_referred_texts(analysis: AnalyzedHistory) -> Iterator[_ReferredText]:
 def _find_answered_replies(analysis: AnalyzedHistory, requests: list[int]) -> Iterator[_ReferredText]:
     """Yield the reply that the current request answers, and a list that the last few brief requests have discussed."""
     for index in reversed(requests):
-        request_length = len(analysis.provenance[index].words)
+        request_length = len(analysis.provenance[index].user_text)
         is_short = request_length <= MAX_SHORT_REQUEST_CHARACTERS
         reply_index = _find_reply_before(analysis, index)
         if reply_index is not None:
@@ -149,7 +149,7 @@ def _find_last_plan(analysis: AnalyzedHistory, start: int) -> Iterator[_Referred
             continue
         # Some clients pass the plan in the tool call, and some give it back in the result.
         texts = [*as_strings(subject_value(exchange.spec, exchange.call.arguments)), exchange.result.text]
-        yield _ReferredText(exchange.index, "The plan that you last proposed", max(texts, key=len))
+        yield _ReferredText(exchange.result_index, "The plan that you last proposed", max(texts, key=len))
         return
 
 
@@ -185,8 +185,8 @@ def find_error_under_discussion(analysis: AnalyzedHistory) -> Exchange | None:
     latest_runs = {
         exchange.command or exchange: exchange for exchange in list_exchanges(analysis) if _may_show_error(exchange)
     }
-    candidates = [exchange for exchange in latest_runs.values() if exchange.index < request_index]
-    candidates.sort(key=lambda exchange: exchange.index)
+    candidates = [exchange for exchange in latest_runs.values() if exchange.result_index < request_index]
+    candidates.sort(key=lambda exchange: exchange.result_index)
     candidates = candidates[-MAX_SEARCHED_COMMANDS:]
     if not candidates:
         return None
@@ -214,7 +214,7 @@ def _find_best_match(text: str, exchanges: Sequence[Exchange]) -> Exchange | Non
     shared_counts = {exchange: len(words & _distinctive_words(exchange.result.text)) for exchange in exchanges}
     if not any(shared_counts.values()):
         return None
-    return max(exchanges, key=lambda exchange: (shared_counts[exchange], exchange.index))
+    return max(exchanges, key=lambda exchange: (shared_counts[exchange], exchange.result_index))
 
 
 def _distinctive_words(text: str) -> set[str]:

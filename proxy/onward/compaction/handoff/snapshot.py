@@ -117,7 +117,7 @@ def _build_lists(analysis: AnalyzedHistory, cut: int) -> list[_ItemList]:
 
 def _list_directory_changes(analysis: AnalyzedHistory, state: TaskState) -> _ItemList:
     items = [
-        build_call_line(exchange).text + usable_reference(analysis, exchange.index, " ({})")
+        build_call_line(exchange).text + usable_reference(analysis, exchange.result_index, " ({})")
         for exchange in reversed(state.directory_changes[-MAX_DIRECTORY_CHANGES:])
     ]
     title = "Your latest calls about the working directory, newest first"
@@ -189,7 +189,7 @@ def _describe_job(analysis: AnalyzedHistory, label: str, job: AgentJob) -> str:
     if not job.started_by.command:  # The last answer about a command is only old output, and is not shown.
         line = build_call_line(last_exchange)
         text += " -> " + join_nonempty(": ", [line.verdict, abbreviate(line.outcome, MAX_SUB_AGENT_ANSWER_CHARACTERS)])
-    reference = usable_reference(analysis, last_exchange.index)
+    reference = usable_reference(analysis, last_exchange.result_index)
     return _with_details(text, [reference, _describe_age(analysis, last_exchange.step)])
 
 

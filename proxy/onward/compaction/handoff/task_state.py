@@ -100,7 +100,7 @@ def gather_task_state(analysis: AnalyzedHistory) -> TaskState:
             _note_user_message(state, messages[index].text, index)
 
     for exchange in list_exchanges(analysis):
-        note_user_messages_before(exchange.index)
+        note_user_messages_before(exchange.result_index)
         # A denied tool call did nothing, and the denial is quoted among the user's words.
         if not is_denial(exchange.result.text, analysis.profile):
             _note_exchange(state, exchange)
@@ -125,7 +125,7 @@ def _note_success(state: TaskState, exchange: Exchange) -> None:
     for path in paths_read(exchange):
         if path.endswith(SKILL_FILE_SUFFIX):
             skill_name = path.removesuffix(SKILL_FILE_SUFFIX).rpartition("/")[2]
-            _set_most_recent(state.skills, skill_name, exchange.index)
+            _set_most_recent(state.skills, skill_name, exchange.result_index)
     if _DIRECTORY_CHANGE.match(exchange.command.strip()) or "worktree" in exchange.call.name.lower():
         state.directory_changes.append(exchange)
 
@@ -135,7 +135,7 @@ def _note_success(state: TaskState, exchange: Exchange) -> None:
         state.background_commands.append(_start_job(state, exchange))
     elif tool_kind is ToolKind.SKILL:
         for skill_name in as_strings(subject_value(exchange.spec, arguments)):
-            _set_most_recent(state.skills, skill_name, exchange.index)
+            _set_most_recent(state.skills, skill_name, exchange.result_index)
     elif tool_kind is ToolKind.TODO:
         todo_number = _TODO_NUMBER.search(exchange.result.text, 0, MAX_REPORT_CHARACTERS)
         new_id = todo_number[1] if todo_number else _find_new_id(exchange)
@@ -180,7 +180,7 @@ def _note_job_reports(state: TaskState, exchange: Exchange) -> None:
         if report is None:
             continue
         job.last_polled_by = exchange
-        job.outcome_index = exchange.index
+        job.outcome_index = exchange.result_index
         if len(job_ids) == 1 and result.exit_status is not None:
             job.outcome = f"exit {result.exit_status}"
         elif final_status := _find_final_status(report):

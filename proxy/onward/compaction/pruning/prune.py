@@ -16,13 +16,7 @@ from onward.compaction.context import PlanContext
 from onward.compaction.edits import replace_parts
 from onward.compaction.pruning import notices
 from onward.compaction.pruning.images import EVICTED_IMAGE_NOTICE
-from onward.compaction.pruning.rules import (
-    TRIMMED_TOKENS,
-    PruneAction,
-    PruneCandidate,
-    PruneDecision,
-    apply_rules,
-)
+from onward.compaction.pruning.rules import TRIMMED_TOKENS, PruneAction, PruneCandidate, PruneDecision, apply_rules
 from onward.history.history import History
 from onward.history.message import PartKind
 from onward.history.tokens import CHARACTERS_PER_TOKEN
@@ -92,9 +86,9 @@ def _find_candidates(context: PlanContext, draft: Checkpoint) -> Iterator[PruneC
     finished_templates = context.analysis.finished_templates
     start = max(draft.fold, history.first_read_index)
     exchanges = {
-        (exchange.index, part_index): exchange
+        (exchange.result_index, part_index): exchange
         for exchange in list_exchanges(context.analysis, start)
-        for part_index in exchange.parts
+        for part_index in exchange.result_parts
     }
     for index in reversed(range(start, len(history))):
         replacements = draft.replaced_parts(index)

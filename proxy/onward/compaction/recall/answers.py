@@ -117,7 +117,7 @@ def quote_search_results(analysis: AnalyzedHistory, results: list[SearchResult])
         separator = "\n" if "\n" in text else " "
         text = _escape_forged_labels(separator + escape_trusted_tags(text, analysis.profile.markers))
         # The action log refers to an exchange by its result, so this does too.
-        index = exchange.index if exchange else result.message_index
+        index = exchange.result_index if exchange else result.message_index
         quotes.append(f"{usable_reference(analysis, index, '{} ')}{escape_control_tags(label)}:{text}")
         tokens_by_message[index] += analysis.count_tokens(text)
     return RecalledText("\n".join(dict.fromkeys(quotes)), dict(tokens_by_message))
@@ -156,7 +156,7 @@ def _describe_source(
         return "you"
     if source is TextSource.USER:
         # A user message may also hold the harness's text.
-        if result.text.partition(REDACTED)[0] not in analysis.provenance[result.message_index].words:
+        if result.text.partition(REDACTED)[0] not in analysis.provenance[result.message_index].user_text:
             return "notice"
         return message.speaker or "user"
     if part.kind is PartKind.TOOL_CALL:
@@ -171,14 +171,14 @@ def _answer_range(
     analysis: AnalyzedHistory, first: int, last: int, channel: RecallChannel, max_tokens: int
 ) -> RecalledText:
     """List what was said in a range of messages, with a line for each exchange, as far as that fits."""
-    exchanges = [exchange for exchange in list_exchanges(analysis, first) if first <= exchange.index <= last]
+    exchanges = [exchange for exchange in list_exchanges(analysis, first) if first <= exchange.result_index <= last]
     texts = []
     tokens_by_message: dict[int, int] = {}
     continuation = ""
     for index in range(first, last + 1):
         reference = format_reference(index)
         lines = _spoken_lines(analysis, index)
-        lines += [build_call_line(exchange).text for exchange in exchanges if exchange.index == index]
+        lines += [build_call_line(exchange).text for exchange in exchanges if exchange.result_index == index]
         text = escape_trusted_tags("\n".join(f"{reference} {line}" for line in lines), analysis.profile.markers)
         text = shorten(text, max_tokens, analysis.count_tokens, reference=reference)
         tokens = analysis.count_tokens(text)
@@ -200,7 +200,7 @@ def _spoken_lines(analysis: AnalyzedHistory, index: int) -> list[str]:
     """Return what the assistant or the user said in a message as one labelled item, or nothing."""
     message = analysis.history.messages[index]
     speaker = "user"
-    text = analysis.provenance[index].words
+    text = analysis.provenance[index].user_text
     if message.role is Role.ASSISTANT:
         speaker = "you"
         text = redact(message.text).strip()
@@ -250,16 +250,16 @@ def _message_with_exchanges(analysis: AnalyzedHistory, index: int, end: int) -> 
     # An empty result has no part of its own, and neither has a tool call that was written as text.
     for exchange in list_exchanges(analysis, index):
         is_written_here = exchange.call.is_written_as_text and analysis.history.step_starts[exchange.step] == index
-        if is_written_here or exchange.index == index:
+        if is_written_here or exchange.result_index == index:
             exchanges.append(exchange)
-    texts += [_format_exchange(analysis, found) for found in dict.fromkeys(exchanges) if found.index < end]
+    texts += [_format_exchange(analysis, found) for found in dict.fromkeys(exchanges) if found.result_index < end]
     return join_nonempty("\n", texts)
 
 
 def _format_exchange(analysis: AnalyzedHistory, exchange: Exchange) -> str:
     """Return a tool call and its result. Long arguments follow a shorter result, so that the first page shows both."""
-    result_message = analysis.history.messages[exchange.index]
-    result_text = "\n".join(redacted_part(result_message, part_index) for part_index in exchange.parts)
+    result_message = analysis.history.messages[exchange.result_index]
+    result_text = "\n".join(redacted_part(result_message, part_index) for part_index in exchange.result_parts)
     tool_call = f"(call of {exchange.call.name})\n{format_arguments(exchange.call.arguments)}"
     result = f"(result of {exchange.call.name})\n{result_text}"
     if len(tool_call) <= max(len(result_text), MAX_SHORT_ARGUMENTS_CHARACTERS):

@@ -72,7 +72,9 @@ def answer_recall_requests(context: PlanContext, draft: Checkpoint) -> Checkpoin
     """Replace the new results that ask for hidden text: those of recall queries, and those that say "unchanged"."""
     start = _first_new_index(context, draft)
     new_exchanges = [
-        exchange for exchange in list_exchanges(context.analysis, start) if exchange.index >= start and exchange.parts
+        exchange
+        for exchange in list_exchanges(context.analysis, start)
+        if exchange.result_index >= start and exchange.result_parts
     ]
     query_count = sum(len(recall_queries(exchange)) for exchange in new_exchanges)
     tokens_per_query = min(context.share_of_working_size(ANSWER_SHARE), MAX_ANSWER_TOKENS) // max(query_count, 1)
@@ -80,9 +82,9 @@ def answer_recall_requests(context: PlanContext, draft: Checkpoint) -> Checkpoin
     replacements = {}
     tokens_by_message: dict[int, int] = {}
     for exchange in new_exchanges:
-        outputs = context.analysis.provenance[exchange.index].outputs
-        output_parts = [part_index for part_index in exchange.parts if part_index in outputs]
-        position = (exchange.index, (output_parts or exchange.parts)[-1])
+        outputs = context.analysis.provenance[exchange.result_index].outputs
+        output_parts = [part_index for part_index in exchange.result_parts if part_index in outputs]
+        position = (exchange.result_index, (output_parts or exchange.result_parts)[-1])
         recalled: RecalledText | None
         # A result without any output is the user's own reply to the tool call, which no answer may replace.
         if output_parts and recall_queries(exchange):
@@ -106,7 +108,7 @@ def _first_new_index(context: PlanContext, draft: Checkpoint) -> int:
 def _answer_queries(context: PlanContext, asking: Exchange, own_output: str, tokens_per_query: int) -> RecalledText:
     """Return the answers to an exchange's queries, after whatever of its own output still matters."""
     if only_requests_recall(asking):
-        texts = list(context.analysis.provenance[asking.index].protected_text.values())
+        texts = list(context.analysis.provenance[asking.result_index].protected_text.values())
     else:
         texts = [redact(own_output)]
     tokens_by_message: dict[int, int] = {}
@@ -121,17 +123,17 @@ def _show_original_again(context: PlanContext, draft: Checkpoint, repeat: Exchan
     """Return a result that says "unchanged" with the earlier result that it refers to, if that has left the view."""
     analysis = context.analysis
     originals = find_unchanged_originals(analysis, repeat)
-    hidden = [found for found in originals if not draft.shows_unchanged(found.index, found.parts)]
+    hidden = [found for found in originals if not draft.shows_unchanged(found.result_index, found.result_parts)]
     if not hidden:
         return None
     original = hidden[0]
 
-    reference = usable_reference(analysis, original.index)
+    reference = usable_reference(analysis, original.result_index)
     max_tokens = context.share_of_working_size(ORIGINAL_RESULT_SHARE)
     text = shorten(redacted_ends(original.result.text), max_tokens, context.count_tokens, reference=reference)
     text = with_caveats(text)
 
-    details = reference + describe_later_change(analysis, original.index, original.parts[0])
+    details = reference + describe_later_change(analysis, original.result_index, original.result_parts[0])
     if original is not originals[0]:
         details += "; later calls may have changed what it shows"
     subject = original.call.name
@@ -139,7 +141,7 @@ def _show_original_again(context: PlanContext, draft: Checkpoint, repeat: Exchan
         subject += f" ({details.lstrip('; ')})"
     notice = f"[The earlier result of {subject} has left this copy of the conversation, so here it is again.]"
     shown = f"{repeat.result.text.strip()}\n{notice}\n{text}"
-    return RecalledText(shown, {original.index: context.count_tokens(text)})
+    return RecalledText(shown, {original.result_index: context.count_tokens(text)})
 
 
 def attach_recalled_text(context: PlanContext, draft: Checkpoint) -> Checkpoint:

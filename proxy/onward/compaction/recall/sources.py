@@ -83,13 +83,13 @@ class SourceMap:
         for exchange in reversed(list_exchanges(analysis)):
             if changed_names := _names_shown(exchange) & next_change_by_name.keys():
                 self._next_changes[exchange] = min(next_change_by_name[name] for name in changed_names)
-            next_change_by_name.update(dict.fromkeys(_names_possibly_changed(exchange), exchange.index))
+            next_change_by_name.update(dict.fromkeys(_names_possibly_changed(exchange), exchange.result_index))
             self._register_positions(exchange)
 
     def _register_positions(self, exchange: Exchange) -> None:
-        for part_index in exchange.parts:
-            self._exchanges[exchange.index, part_index] = exchange
-        for index in range(self._history.step_starts[exchange.step], exchange.index):
+        for part_index in exchange.result_parts:
+            self._exchanges[exchange.result_index, part_index] = exchange
+        for index in range(self._history.step_starts[exchange.step], exchange.result_index):
             for part_index, part in enumerate(self._history.messages[index].parts):
                 if part.kind is PartKind.TOOL_CALL and part.call_id == exchange.call.id:
                     self._exchanges[index, part_index] = exchange
@@ -120,7 +120,7 @@ class SourceMap:
             return TextSource.ASSISTANT
         provenance = self._provenance[index]
         if part_index not in provenance.outputs:
-            return TextSource.USER if provenance.words else TextSource.NOTICE
+            return TextSource.USER if provenance.user_text else TextSource.NOTICE
         return self._result_source(exchange) if exchange else TextSource.OUTCOME
 
     def _tool_call_source(self, exchange: Exchange, part: Part) -> TextSource:

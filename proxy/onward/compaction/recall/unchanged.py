@@ -29,7 +29,7 @@ def find_unchanged_originals(analysis: AnalyzedHistory, repeat: Exchange) -> lis
     newest_first = [
         exchange
         for exchange in reversed(list_exchanges(analysis))
-        if exchange.index < repeat.index and _has_content(exchange)
+        if exchange.result_index < repeat.result_index and _has_content(exchange)
     ]
     if paths := paths_read(repeat):
         matches = [other for other in newest_first if _is_same_call(other, repeat) or _reads_path(other, paths[0])]
@@ -46,7 +46,7 @@ def _is_unchanged_note(exchange: Exchange) -> bool:
 
 
 def _has_content(exchange: Exchange) -> bool:
-    return bool(exchange.parts) and not exchange.result.failed and not says_unchanged(exchange.result.text)
+    return bool(exchange.result_parts) and not exchange.result.failed and not says_unchanged(exchange.result.text)
 
 
 def _find_screens(newest_first: list[Exchange], tool_name: str) -> list[Exchange]:
