@@ -1,3 +1,5 @@
+"""Splitting a stream of server-sent events."""
+
 from itertools import pairwise
 
 from hypothesis import given, settings
@@ -23,3 +25,10 @@ def test_events_are_the_same_however_the_stream_is_chunked(events, newline, cuts
 def test_an_events_data_lines_are_joined_and_comments_have_none():
     assert [framing.event_data(event) for event in EVENTS] == [b'{"a":1}', b"", b"{}", b"one\n two"]
     assert decode_json(framing.event_data(b'error: {"code":400}')) == {"error": {"code": 400}}
+
+
+def test_geminis_error_without_a_field_name_is_an_event():
+    error = b'{\n  "error": {\n    "code": 429\n  }\n}\n'
+    framer = framing.EventFramer()
+    payloads = framer.feed(b'data: {"a":1}\r\n\r\n' + error) + framer.feed(b"")
+    assert list(map(decode_json, payloads)) == [{"a": 1}, {"error": {"code": 429}}]

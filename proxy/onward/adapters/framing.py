@@ -140,6 +140,8 @@ def split_events(stream: bytes) -> list[bytes]:
 
 def event_data(event: bytes) -> bytes:
     """Return the data of one server-sent event, which is empty for a comment."""
+    if event.lstrip().startswith((b"{", b"[")):  # Gemini writes an error into the stream with no field name.
+        return event
     lines = []
     for line in event.splitlines():
         name, _, value = line.partition(b":")

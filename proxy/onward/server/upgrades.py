@@ -60,6 +60,7 @@ class _ReplayingParser:
         return method
 
     def feed_data(self, data: bytes) -> None:
+        """Parse some bytes from the client, going on past any offer of an upgrade."""
         while True:
             try:
                 self._parser.feed_data(data)
