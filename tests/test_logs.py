@@ -1,3 +1,5 @@
+"""Keys and providers' messages stay out of the log."""
+
 import json
 import logging
 
@@ -21,6 +23,6 @@ def test_a_providers_words_are_not_logged(caplog):
     log_event(
         SessionIdentity("scope", "work"), Event(EventKind.CALL, 1.0, outcome="other", message="It quotes the user.")
     )
-    [record] = [each for each in caplog.records if each.levelno == logging.WARNING]
+    [record] = [record for record in caplog.records if record.levelno == logging.WARNING]
     line = JsonFormatter().format(record)
     assert json.loads(line)["outcome"] == "other" and "quotes" not in line

@@ -15,7 +15,8 @@ from tests.support.client import send
 from tests.support.provider import MODEL
 from tests.support.rig import NOW, TASK, refusal, started, when
 
-TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+PARENT = "00f067aa0ba902b7"
 
 
 class Receiver(otlp_grpc.TraceServiceServicer):
@@ -33,10 +34,12 @@ class Receiver(otlp_grpc.TraceServiceServicer):
 
 @pytest.fixture(params=["http/protobuf", "grpc"])
 async def receiver(request):
-    receiver, app = Receiver(), web.Application()
+    receiver = Receiver()
+    app = web.Application()
     app.router.add_post("/v1/traces", receiver.post)
     with ThreadPoolExecutor(1) as threads:
-        otlp_grpc.add_TraceServiceServicer_to_server(receiver, by_grpc := grpc.server(threads))
+        by_grpc = grpc.server(threads)
+        otlp_grpc.add_TraceServiceServicer_to_server(receiver, by_grpc)
         port = by_grpc.add_insecure_port("127.0.0.1:0")
         by_grpc.start()
         async with Server(app) as by_http:
@@ -47,7 +50,9 @@ async def receiver(request):
 
 
 def attributes(holder):
-    return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in holder.attributes}
+    return {
+        attribute.key: getattr(attribute.value, attribute.value.WhichOneof("value")) for attribute in holder.attributes
+    }
 
 
 async def test_calls_and_summaries_are_spans_in_the_callers_trace_without_content(start_onward, provider, receiver):
@@ -61,7 +66,7 @@ async def test_calls_and_summaries_are_spans_in_the_callers_trace_without_conten
     await onward.stop()
 
     spans = [span for batch in receiver.batches for scope in batch.scope_spans for span in scope.spans]
-    assert [(each.name, each.trace_id.hex(), each.parent_span_id.hex()) for each in spans] == [
+    assert [(span.name, span.trace_id.hex(), span.parent_span_id.hex()) for span in spans] == [
         (f"chat {MODEL}", TRACE, PARENT)
     ] * 3
     summary, call, failed = map(attributes, spans)

@@ -1,3 +1,5 @@
+"""The digest of a message, which is a stored format."""
+
 import hashlib
 
 from onward.adapters.digest import message_digest

@@ -1,3 +1,5 @@
+"""Telling the agent, the purpose and the agent's own limit from a request."""
+
 import pytest
 
 from onward.agents import ProfileRegistry

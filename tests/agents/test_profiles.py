@@ -1,3 +1,5 @@
+"""What must hold across all the agents' profiles."""
+
 from onward.agents import MERGED_PROFILE, PROFILES, load_profiles, profiles
 from onward.engine.identity import SESSION_HEADERS
 

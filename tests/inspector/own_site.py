@@ -41,9 +41,9 @@ class Site:
         assert answer.status == 200, answer.raw
         return answer.json
 
-    async def call(self, name: str, talk: Conversation | None = None, key: str = KEY, **headers: str) -> Answer:
+    async def call(self, name: str, conversation: Conversation | None = None, key: str = KEY, **headers: str) -> Answer:
         sent = {"x-session-id": name} | {header.replace("_", "-"): value for header, value in headers.items()}
-        return await send(self.root, talk or Conversation().user("Hello."), sent, key)
+        return await send(self.root, conversation or Conversation().user("Hello."), sent, key)
 
     async def compact(self, name: str, request: str = "Fix the parser.", **headers: str) -> str:
         """Makes a session with a handoff, and gives the id of its checkpoint."""

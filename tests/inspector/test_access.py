@@ -1,3 +1,5 @@
+"""Who may see and change what under /onward/."""
+
 import pytest
 
 from tests.inspector.own_site import ADMIN, OWNER, STRANGER, TOKEN
@@ -33,7 +35,7 @@ async def test_a_setting_closes_the_figures_on_loopback(start_site):
 async def test_names_and_text_need_the_admin_token_even_with_the_sessions_own_key(site):
     texts = [f"checkpoints/{await site.compact('work')}", "view", "search?q=parser", "export"]
     callers = [None, STRANGER, OWNER, {"x-api-key": KEY}, ADMIN, {"x-onward-token": TOKEN}]
-    for path in (*SESSIONS, *(f"sessions/work/{each}" for each in texts)):
+    for path in (*SESSIONS, *(f"sessions/work/{route}" for route in texts)):
         assert [(await site.ask("HEAD", path, headers)).status for headers in callers] == [401, 403, 403, 403, 200, 200]
 
 
@@ -43,7 +45,7 @@ async def test_every_write_needs_the_sessions_credential_and_its_own_site(site):
     foreign = [{"origin": "https://example.com"}, {"origin": "null"}, {"sec-fetch-site": "same-site"}]
     for method, path in WRITES:
         assert (await site.ask(method, session + path)).status == 401
-        for headers in [STRANGER, *(ADMIN | each for each in foreign)]:
+        for headers in [STRANGER, *(ADMIN | extra for extra in foreign)]:
             assert (await site.ask(method, session + path, headers)).status == 403
         assert (await site.ask(method, session + path, OWNER | {"origin": site.root})).status in (202, 204)
 
@@ -53,7 +55,7 @@ async def test_one_name_is_a_different_session_for_each_credential(site, provide
     assert (await site.ask("PUT", "sessions/work/state", STRANGER, data="Planted.")).status == 204
     await site.compact("work")
     assert "Planted." not in provider.views[-1].text
-    assert [each["calls"] for each in (await site.get("sessions"))["sessions"]] == [2, 0]
+    assert [session["calls"] for session in (await site.get("sessions"))["sessions"]] == [2, 0]
     assert (await site.ask("DELETE", "sessions/work", ADMIN)).status == 409
 
 

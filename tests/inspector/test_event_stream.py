@@ -1,3 +1,5 @@
+"""The stream of events at /onward/events."""
+
 import asyncio
 import json
 import socket
@@ -23,7 +25,7 @@ async def take(response, count):
     return events
 
 
-async def test_a_replica_tells_of_a_compaction_from_start_to_end(site, start_site):
+async def test_a_replica_streams_a_compaction_from_start_to_end(site, start_site):
     replica = await start_site()
     await replica.call("earlier")
     async with site.http.get(f"{replica.root}/onward/events", headers=ADMIN) as response:
@@ -44,13 +46,15 @@ async def test_a_stream_resumes_where_it_broke_off_and_can_keep_to_one_session(s
 
 
 async def test_an_event_that_is_committed_out_of_order_is_given_once(site):
-    store, identity = site.server.engine.store, SessionIdentity("scope", "work")
+    store = site.server.engine.store
+    identity = SessionIdentity("scope", "work")
     await store.write_batch({identity: PendingWrites()})
-    reader, polls = EventPoller(store, 0, None), []
+    poller = EventPoller(store, 0, None)
+    polls = []
     for number in (2, 1, 3):
         row = (number, identity.key, "call", encode_record(Event(EventKind.CALL, 0)))
         await store.write([("INSERT INTO onward_events VALUES (?, ?, ?, ?)", [row])])
-        polls.append([event["number"] async for batch in reader.poll() for event in batch])
+        polls.append([event["number"] async for batch in poller.poll() for event in batch])
     assert polls == [[2], [1], [3]]
 
 

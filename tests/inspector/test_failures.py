@@ -41,9 +41,11 @@ async def test_an_error_in_mid_stream_is_a_failure_with_its_words(site, provider
 
 @pytest.mark.parametrize("hangs", ["before its headers", "before content", "after content"])
 async def test_giving_up_on_a_provider_that_has_said_nothing_is_a_failure(site, provider, caplog, hangs):
-    gate, has_content = Gate(lambda _: True), hangs == "after content"
+    gate = Gate(lambda _: True)
+    has_content = hangs == "after content"
     provider.intercept = gate if "headers" in hangs else streaming(*[CHUNK] * has_content, then=gate)
-    headers, body = OWNER | {"x-session-id": "work"}, Conversation().user("Hello.").body(stream=True)
+    headers = OWNER | {"x-session-id": "work"}
+    body = Conversation().user("Hello.").body(stream=True)
     asking = asyncio.ensure_future(site.http.post(f"{site.root}/v1/chat/completions", json=body, headers=headers))
     await gate.reached()
     assert (await site.get("sessions/work"))["unfinished_calls"] == 1
@@ -60,6 +62,8 @@ async def test_relayed_calls_are_listed_and_cost_nothing(site):
     await site.call("work", x_onward_compact="off")
     async with site.http.post(f"{site.root}/api/chat", json={}, headers=OWNER) as response:
         await response.read()
-    listed = {each["name"]: (each["calls"], each["action"]) for each in (await site.get("sessions"))["sessions"]}
+    listed = {
+        session["name"]: (session["calls"], session["action"]) for session in (await site.get("sessions"))["sessions"]
+    }
     assert listed == {"work": (1, "off"), "relayed": (1, "relay")}
     assert (await site.get("savings"))["total"]["calls"] == 0

@@ -1,3 +1,5 @@
+"""The metrics at /onward/metrics."""
+
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -8,13 +10,14 @@ from tests.support.conversation import Conversation
 async def scrape(site):
     """Each sample's value, by its name and the values of its labels."""
     families = text_string_to_metric_families((await site.ask("GET", "metrics")).raw.decode())
-    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
 
 
 async def test_calls_and_summaries_are_counted_once_each(site, provider):
     await site.call("work")
     await site.compact("work")
-    samples, events = await scrape(site), (await site.get("sessions/work/events"))["events"]
+    samples = await scrape(site)
+    events = (await site.get("sessions/work/events"))["events"]
     assert samples["onward_calls_total", "pass", "ok"] == samples["onward_calls_total", "compact", "ok"] == 1
     assert samples["onward_added_seconds_count",] == samples["onward_added_seconds_bucket", "60.0"] == 2
     assert samples["onward_summaries_total", "ok"] == samples["onward_summary_seconds_count",] == 1
@@ -26,7 +29,8 @@ async def test_calls_and_summaries_are_counted_once_each(site, provider):
 
 async def test_the_bill_matches_the_savings(site):
     await site.call("work", Conversation(model="gpt-5.4").user("Hello."))
-    samples, total = await scrape(site), (await site.get("savings?days=1"))["total"]
+    samples = await scrape(site)
+    total = (await site.get("savings?days=1"))["total"]
     assert samples["onward_cost_dollars", "paid"] == total["dollars"]["paid"] > 0
     assert samples["onward_cost_tokens", "direct"] == total["tokens"]["direct"]
     assert samples["onward_usage_tokens", "prompt"] == total["usage"]["prompt"] > 0
@@ -48,9 +52,9 @@ async def test_failed_summaries_and_their_suppression_are_counted(site, provider
         return web.json_response({"error": {"message": "Invalid API key"}}, status=401) if seen.is_summary else None
 
     provider.intercept = refuse
-    talk = Conversation().user("Go.").work(30)
+    conversation = Conversation().user("Go.").work(30)
     for _ in range(2):
-        assert (await site.call("work", talk.work(30))).ok
+        assert (await site.call("work", conversation.work(30))).ok
     samples = await scrape(site)
     assert (samples["onward_summaries_total", "auth"], samples["onward_suppressed_total", "auth"]) == (1, 2)
 

@@ -34,7 +34,8 @@ async def page():
         (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)("Chromium is not on PATH")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=executable, args=["--disable-gpu", "--disable-quic"])
-        page, faults = await (await browser.new_context()).new_page(), []
+        page = await (await browser.new_context()).new_page()
+        faults = []
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: faults.append(error.message))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
@@ -46,7 +47,8 @@ async def page():
 
 
 async def test_from_the_list_to_a_handoff_that_holds_markup(site, page):
-    name, requested = "<b>work</b>", []
+    name = "<b>work</b>"
+    requested = []
     page.on("request", lambda request: requested.append(request.url))
     await page.goto(f"{site.root}/onward/#token={TOKEN}")
     await expect(page.get_by_text("No sessions yet")).to_be_visible()
@@ -140,11 +142,11 @@ async def store_calls(site, name, count, **fields):
 async def test_a_fact_is_followed_out_of_the_view_and_back(site, start_site, page):
     fact = f"The night shift restarts the payment gateway whenever the queue stalls, says {MARKUP}."
     call = Call("bash", {"command": MARKUP})
-    talk = started(3).step(f"{prose(400, 1)}\n{fact}\n{prose(400, 2)}", call=call).work(4)
-    await site.call("work", talk)
-    await site.call("work", talk.work(12), x_onward_compact="now")
+    conversation = started(3).step(f"{prose(400, 1)}\n{fact}\n{prose(400, 2)}", call=call).work(4)
+    await site.call("work", conversation)
+    await site.call("work", conversation.work(12), x_onward_compact="now")
     question = "Who restarts the payment gateway when the queue stalls?"
-    assert (await site.call("work", talk.assistant("Done.").user(question))).action == "recall"
+    assert (await site.call("work", conversation.assistant("Done.").user(question))).action == "recall"
 
     await sign_in(page, site, "work")
     await page.get_by_text("Newly folded", exact=True).click()
@@ -228,8 +230,8 @@ async def test_a_failure_marks_its_row_and_shows_its_message_until_the_reader_si
 
 async def test_a_session_is_compacted_exported_and_forgotten_from_its_first_call_on(site, provider, page):
     provider.intercept = gate = Gate(lambda seen: not seen.is_summary)
-    talk = started(12)
-    first = asyncio.create_task(site.call("work", talk))
+    conversation = started(12)
+    first = asyncio.create_task(site.call("work", conversation))
     await sign_in(page, site, "work")
     await expect(page.get_by_text("a call began, and has not ended")).to_be_visible()
     await page.get_by_role("slider").click()
@@ -241,14 +243,14 @@ async def test_a_session_is_compacted_exported_and_forgotten_from_its_first_call
     await page.get_by_label("Focus").fill(MARKUP)
     await page.get_by_role("button", name="Compact", exact=True).click()
     await expect(page.get_by_text("compacts on its next call")).to_be_visible()
-    await site.call("work", talk.work(1))
+    await site.call("work", conversation.work(1))
     assert "window.ran" in provider.summaries[0].text
     async with page.expect_download() as download:
         await page.get_by_role("button", name="Export").click()
     assert (await (await download.value).path()).read_text().startswith("# Handoff")
 
     provider.intercept = gate = Gate(lambda _: True)
-    in_flight = asyncio.create_task(site.call("work", talk.work(1)))
+    in_flight = asyncio.create_task(site.call("work", conversation.work(1)))
     await gate.reached()
     for answer in ("Cancel", "Forget it"):
         assert (await site.get("sessions", ADMIN))["sessions"]
@@ -314,9 +316,10 @@ async def test_a_view_stands_clear_of_the_axis_under_a_far_longer_history(site, 
 
 async def test_on_a_phone_a_tap_shows_what_the_provider_got_at_that_call(start_site, provider, page):
     task = "Find out why the nightly import of supplier invoices drops rows."
-    site, talk = await start_site(record=True), started(task=task)
+    site = await start_site(record=True)
+    conversation = started(task=task)
     for _ in range(40):
-        await site.call("work", talk.work(1))
+        await site.call("work", conversation.work(1))
     await site.get("sessions", ADMIN)
     phone = await page.context.browser.new_page(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
     await sign_in(phone, await start_site())
@@ -353,8 +356,9 @@ async def test_a_session_is_found_by_the_users_later_words(site, page):
 
 async def test_failing_summaries_show_their_cause_and_their_pause_and_updates_keep_the_focus(start_site, page, caplog):
     site = await start_site(summary_upstream=f"http://127.0.0.1:{free_port()}")
-    await site.call("work", talk := started(90))
-    await site.call("work", talk.work(12))
+    conversation = started(90)
+    await site.call("work", conversation)
+    await site.call("work", conversation.work(12))
     await sign_in(page, site)
     await expect(page.get_by_role("row", name="work")).to_contain_text(re.compile("summaries (paused|failing)"))
     await page.get_by_role("link", name="work").click()
@@ -365,7 +369,7 @@ async def test_failing_summaries_show_their_cause_and_their_pause_and_updates_ke
     assert "ClientConnectorError" in caplog.text and "transient" not in await failures.inner_text()
     await failures.locator("ol").focus()
     before = await failures.inner_text()
-    await site.call("work", talk.work(12))
+    await site.call("work", conversation.work(12))
     await expect(failures).not_to_have_text(before, use_inner_text=True)
     await expect(failures.locator("ol")).to_be_focused()
 

@@ -1,3 +1,5 @@
+"""The routes for sessions, checkpoints and health."""
+
 import asyncio
 
 import pytest
@@ -21,11 +23,11 @@ async def test_sessions_and_events_come_in_pages(site):
         await site.get("sessions")
     first = await site.get("sessions?limit=2")
     rest = await site.get(f"sessions?limit=2&cursor={first['next']}")
-    assert [each["name"] for each in first["sessions"] + rest["sessions"]] == ["c", "b", "a"]
-    one = await site.get("sessions/c/events?limit=1")
-    other = await site.get(f"sessions/c/events?limit=1&cursor={one['next']}")
-    assert one["events"][0]["number"] < other["events"][0]["number"]
-    assert rest["next"] is other["next"] is None
+    assert [session["name"] for session in first["sessions"] + rest["sessions"]] == ["c", "b", "a"]
+    earlier = await site.get("sessions/c/events?limit=1")
+    later = await site.get(f"sessions/c/events?limit=1&cursor={earlier['next']}")
+    assert earlier["events"][0]["number"] < later["events"][0]["number"]
+    assert rest["next"] is later["next"] is None
 
 
 async def test_a_checkpoint_gives_the_exact_handoff_that_the_model_saw(site, provider):
@@ -66,11 +68,11 @@ async def test_an_empty_body_clears_the_state(site, provider):
 
 
 async def test_a_compaction_that_is_asked_for_happens_on_the_next_call(site, provider):
-    talk = Conversation().user("Go.").work(8)
-    await site.call("work", talk)
+    conversation = Conversation().user("Go.").work(8)
+    await site.call("work", conversation)
     assert (await site.ask("POST", "sessions/work/compact", ADMIN, json={"focus": "the lexer"})).status == 202
     assert (await site.get("sessions/work"))["compact_requested"]
-    assert "compact" in (await site.call("work", talk.work(1))).action
+    assert "compact" in (await site.call("work", conversation.work(1))).action
     assert "the lexer" in provider.summaries[-1].text
     assert not (await site.get("sessions/work"))["compact_requested"]
 
@@ -109,7 +111,9 @@ async def test_bad_requests_are_explained_and_never_relayed(site, provider):
 
 
 async def test_any_replica_shows_a_summary_that_is_under_way(site, start_site, provider):
-    replica, begun, finish = await start_site(), asyncio.Event(), asyncio.Event()
+    replica = await start_site()
+    begun = asyncio.Event()
+    finish = asyncio.Event()
 
     async def hold(seen):
         if seen.is_summary:

@@ -1,3 +1,5 @@
+"""Finding each agent's upstreams, and pointing the agent at Onward."""
+
 import json
 import sys
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""How long learned limits hold."""
+
 import time
 from types import SimpleNamespace
 

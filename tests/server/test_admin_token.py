@@ -1,3 +1,5 @@
+"""Where the admin token comes from and is kept."""
+
 import stat
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ def test_the_setting_wins_and_leaves_no_file(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_those_that_start_together_get_one_private_token(tmp_path):
+def test_processes_that_start_together_get_one_private_token(tmp_path):
     with ThreadPoolExecutor(16) as pool:
         [token] = set(pool.map(load_admin_token, [Settings(store=str(tmp_path / "new" / "onward.db"))] * 64))
     [file] = (tmp_path / "new").iterdir()
@@ -27,7 +29,7 @@ def test_an_empty_file_is_not_an_empty_token(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="XDG_DATA_HOME names the data directory on Linux")
-def test_for_postgresql_it_is_kept_in_the_users_data_directory(tmp_path, monkeypatch):
+def test_for_postgresql_the_token_is_kept_in_the_users_data_directory(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     token = load_admin_token(Settings(store="postgresql://127.0.0.1/onward"))
     assert (tmp_path / "onward" / "admin.token").read_text().strip() == token

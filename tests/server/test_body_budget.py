@@ -64,8 +64,9 @@ async def partial_upload(proxy, declared, sent):
         writer.transport.abort()
 
 
-async def test_a_large_body_waits_for_room_while_small_ones_pass(proxies):
-    async with raw.raw_upstream(streams := OpenStreams()) as server:
+async def test_a_large_body_waits_for_memory_while_small_ones_pass(proxies):
+    streams = OpenStreams()
+    async with raw.raw_upstream(streams) as server:
         proxy = await proxies(upstream=server.url, in_flight_bytes=4 * MIB)
         calls = [asyncio.create_task(post(proxy.root, "chat", LARGE)) for _ in range(2)]
         await until(lambda: len(server.posts) == 1)
@@ -79,11 +80,12 @@ async def test_a_large_body_waits_for_room_while_small_ones_pass(proxies):
 
 
 @pytest.mark.parametrize("encoding", ["identity", "gzip"])
-async def test_a_body_that_finds_no_room_gets_a_503_with_retry_after(proxies, monkeypatch, encoding):
+async def test_a_body_that_finds_no_memory_gets_a_503_with_retry_after(proxies, monkeypatch, encoding):
     monkeypatch.setattr(budget, "MAX_WAIT_SECONDS", 0.05)
     content = gzip.compress(LARGE) if encoding == "gzip" else LARGE
     headers = {"content-encoding": encoding, "connection": "close"}
-    async with raw.raw_upstream(streams := OpenStreams()) as server:
+    streams = OpenStreams()
+    async with raw.raw_upstream(streams) as server:
         proxy = await proxies(upstream=server.url, in_flight_bytes=4 * MIB)
         first = asyncio.create_task(post(proxy.root, "chat", content, headers))
         await until(lambda: server.posts)
@@ -110,7 +112,7 @@ async def test_interleaved_uploads_of_unknown_length_all_finish(proxies):
         assert await asyncio.gather(*(upload() for _ in range(12))) == [200] * 12
 
 
-async def test_a_declared_length_takes_no_room(proxies):
+async def test_a_declared_length_takes_no_memory(proxies):
     proxy = await proxies(in_flight_bytes=4 * MIB)
     async with contextlib.AsyncExitStack() as stack:
         for _ in range(20):
@@ -134,14 +136,15 @@ async def test_an_upload_that_stops_gets_a_408(proxies):
         assert (await stalled.readline()).startswith(b"HTTP/1.1 408")
 
 
-async def test_a_client_that_hangs_up_gives_back_its_room(proxy):
+async def test_a_client_that_hangs_up_gives_back_its_memory(proxy):
     async with partial_upload(proxy, declared=9 * MIB, sent=MIB):
         await until_metric(proxy, "bytes", MIB)
     await until_metric(proxy, "bytes", 0)
 
 
 async def test_small_streams_never_wait(proxies):
-    async with raw.raw_upstream(streams := OpenStreams()) as server:
+    streams = OpenStreams()
+    async with raw.raw_upstream(streams) as server:
         proxy = await proxies(upstream=server.url, in_flight_bytes=MIB)
         calls = [asyncio.create_task(post(proxy.root, "chat", request_of(50_000))) for _ in range(100)]
         await until(lambda: len(server.posts) == 100)

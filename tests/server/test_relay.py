@@ -198,13 +198,15 @@ async def test_azure_deployments_name_the_model_and_its_key_names_the_scope(prox
         async with http.post(provider.root + CHAT, json=body) as response:
             return web.json_response(await response.json(), status=response.status)
 
-    paths, app = [], web.Application()
+    paths = []
+    app = web.Application()
     app.router.add_post("/openai/deployments/{name}/chat/completions", deployment)
     async with test_utils.TestServer(app) as azure:
         proxy = await proxies(
             upstream=str(azure.make_url("")), context_window=None, windows={"prod-*": 16_384}, single_user=True
         )
-        path, body = "/openai/deployments/prod-4o/chat/completions?api-version=2024-10-21", started(20, model="").body()
+        path = "/openai/deployments/prod-4o/chat/completions?api-version=2024-10-21"
+        body = started(20, model="").body()
         async with http.post(proxy.root + path, json=body, headers={"api-key": "one", **NOW}) as response:
             assert response.headers["x-onward-action"] == "compact"
         async with http.post(proxy.root + path, json=body, headers={"api-key": "two"}) as response:

@@ -1,3 +1,5 @@
+"""Parsing an upstream's URL, and mapping a client's path onto it."""
+
 import pytest
 
 from onward.upstream.address import Address
