@@ -28,7 +28,7 @@ def test_a_variable_can_name_the_file(tmp_path):
     assert load_settings({}, {"ONWARD_CONFIG": str(tmp_path / "mine.toml")}).port == 1
 
 
-def test_sections_and_other_spellings(from_toml):
+def test_sections_and_other_spellings_are_read(from_toml):
     settings = from_toml('Max-Context = "32,000"\n[summary]\nenabled = false\napi-key = "k"\n[images]\nmax_count = 3')
     assert (settings.max_context, settings.summary, settings.summary_api_key) == (32_000, False, "k")
     assert settings.images_max_count == 3
@@ -37,10 +37,10 @@ def test_sections_and_other_spellings(from_toml):
 def test_the_most_specific_window_wins(from_toml):
     settings = from_toml('context_window = 1000\n[windows]\n"q*" = 2000\n"Qwen2.5*" = {total = 4000, input = 3000}')
     windows = map(settings.window_for, ("other", "qwq", "QWEN2.5-coder"))
-    assert [(each.total, each.input) for each in windows] == [(1000, None), (2000, None), (4000, 3000)]
+    assert [(window.total, window.input) for window in windows] == [(1000, None), (2000, None), (4000, 3000)]
 
 
-def test_tools_are_given_shapes(from_toml):
+def test_tools_are_given_specs(from_toml):
     tools = from_toml('[tools.Store]\ndoes = "edit"\npath = "where"').tools
     assert tools == {"Store": ToolSpec(ToolKind.EDIT, "where")}
 
@@ -64,8 +64,8 @@ def test_tools_are_given_shapes(from_toml):
         ("[windows]\ngpt-4.1 = 9000", "name with a dot in quotes"),
         ('[tools.x]\ndoes = "fly"', "tools.x.does"),
         ("port = 1\nhost = localhost", "line 2"),
-        ("port =\u00a01", "line 1.* no-break space"),
-        ("```toml\nport = 1\n```", "Markdown fence"),
+        ("port =\u00a01", "line 1, column 7"),
+        ("```toml\nport = 1\n```", "line 1, column 1"),
     ],
 )
 def test_a_mistake_is_named(from_toml, text, message):
@@ -113,3 +113,20 @@ def test_credential_headers_are_names_in_any_case():
     )
     with pytest.raises(SettingError, match="names of headers"):
         load_settings({}, {"ONWARD_CREDENTIAL_HEADERS": "X-Team-Key: secret"})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_that_were_saved_on_windows_load(tmp_path, encoding):
+    (tmp_path / "prompt.txt").write_bytes("Résumé:\r\n{words} words.\r\n".encode(encoding))
+    (tmp_path / "onward.toml").write_bytes("# café\r\nport = 1\r\n".encode(encoding))
+    environment = {"ONWARD_SUMMARY_PROMPT": str(tmp_path / "prompt.txt")}
+    settings = load_settings({"config": tmp_path / "onward.toml"}, environment)
+    assert (settings.port, settings.summary_prompt) == (1, "Résumé:\n{words} words.")
+
+
+@pytest.mark.parametrize("flag", ["config", "summary_prompt"])
+@pytest.mark.parametrize(("name", "cause"), [("legacy", "save the file as UTF-8"), ("absent", "No such file")])
+def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, flag, name, cause):
+    (tmp_path / "legacy").write_bytes("# café\n".encode("cp1252"))
+    with pytest.raises(SettingError, match=f"{name}.*{cause}"):
+        load_settings({flag: str(tmp_path / name)}, {})

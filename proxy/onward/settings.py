@@ -1,6 +1,11 @@
 """Every setting, and where it comes from: flags beat ONWARD_* variables, which beat the TOML file.
 
-A setting `summary_model` is `model` under `[summary]` in the file and ONWARD_SUMMARY_MODEL in the environment.
+A setting has one name here and a spelling for each source. For example, `summary_model` is ONWARD_SUMMARY_MODEL in the
+environment, and `model` under `[summary]` in the file.
+
+Each field of `Settings` names its own *parser*, which checks a value from any of those sources. A parser raises
+`ValueError` with the rest of a sentence, such as "must be on or off", and `parse_settings` puts the setting's spelling
+in front. A parser for a secret never quotes the value.
 """
 
 from __future__ import annotations
@@ -24,311 +29,393 @@ import platformdirs
 from onward.agents.tools import ToolSpecs, parse_tool_settings
 from onward.core.budget import Window
 from onward.core.call import CompactionSettings
-from onward.costs.prices import COUNT_FIELDS, PRICE_FIELDS, PriceQuote
+from onward.costs.price_table import PriceQuote
+from onward.costs.prices import COUNT_FIELDS, PRICE_FIELDS
 from onward.errors import SettingError
+from onward.files import read_text
 from onward.store.encryption import KEY_BYTES
 from onward.store.models import IN_MEMORY
 from onward.upstream.address import Address
 
 T = TypeVar("T")
+Parser = Callable[[object], T]
+GivenValue = tuple[str, str, object]  # A setting's name, its spelling where it was given, and its unchecked value.
+
+KIB = 1 << 10
 MIB = 1 << 20
-LONGEST_PROMPT = 20_000  # characters; it is sent beside a view that nearly fills the window
-NO_STORE = ("none", "off", "memory", "no", "false", "null")
-SECTIONS = ("summary", "images")
-_PASTED = (("\u00a0", "a no-break space"), ("```", "a Markdown fence"), ("\u201c", "a curly quote"))
-NO_SUCH_FILE = (errno.ENOENT, errno.ENAMETOOLONG)
-_KEY = re.compile(rb"([\w+/-]{43})=?")
-_MOVE_UP = "put it above the first [section] of the file"
-# Kubernetes sets these in every pod beside a Service named onward.
-_SERVICE_LINK = re.compile(r"ONWARD_(?:\w+_)?(?:SERVICE_(?:HOST|PORT)\w*=|PORT_\d+_[A-Z]+\w*=|PORT=tcp://)")
+DAY_SECONDS = 86_400
+MAX_INTEGER = 1 << 50  # This bounds a setting that has no limit of its own, so that arithmetic on it stays exact.
+MIN_WINDOW_TOKENS = 256
+MAX_PRICE_DOLLARS = 1e6
+MAX_PROMPT_CHARACTERS = 20_000  # The summary's prompt is sent beside a view that nearly fills the window.
+MAX_KEY_FILE_BYTES = 1000  # A key's file is far smaller, so no more of a wrong file is read.
+
+FILE_SECTIONS = ("summary", "images")
+WORDS_FOR_ON = ("on", "true", "yes", "1")
+WORDS_FOR_OFF = ("off", "false", "no", "0")
+WORDS_FOR_NO_STORE = ("none", "off", "memory", "no", "false", "null")
+
+_GROUPED_DIGITS = re.compile(r"\s*\d+(?:[,_]\d{3})*\s*")
+_HEADER_NAME = re.compile(r"\s*[\w-]+\s*", re.ASCII)
+_BASE64_KEY = re.compile(r"([\w+/-]{43})=?", re.ASCII)
+# Kubernetes sets these variables in every pod that runs beside a Service named onward.
+_KUBERNETES_SERVICE_LINK = re.compile(r"ONWARD_(?:\w+_)?(?:SERVICE_(?:HOST|PORT)\w*=|PORT_\d+_[A-Z]+\w*=|PORT=tcp://)")
+_MOVE_ABOVE_SECTIONS = "put it above the first [section] of the file"
 
 
-def _whole(least: int, most: int = 1 << 50) -> Callable[[object], int]:
+def _integer_parser(minimum: int, maximum: int = MAX_INTEGER) -> Parser[int]:
+    """Return a parser for a whole number in a range. As text, the number may be grouped, as in 32,000 or 32_000."""
+    bounds = f"of at least {minimum}" if maximum == MAX_INTEGER else f"from {minimum} to {maximum}"
+
     def parse(value: object) -> int:
-        digits = isinstance(value, str) and re.fullmatch(r"\s*\d+(?:[,_]\d{3})*\s*", value)
-        number = int(re.sub("[,_]", "", digits[0])) if digits else value
-        if type(number) is not int or not least <= number <= most:
-            bounds = f"from {least} to {most}" if most < 1 << 50 else f"of at least {least}"
+        number = value
+        if isinstance(value, str) and _GROUPED_DIGITS.fullmatch(value):
+            number = int(re.sub("[,_]", "", value))
+        if type(number) is not int or not minimum <= number <= maximum:  # `isinstance` would let a boolean through.
             raise ValueError(f"must be a whole number {bounds}, not {value!r}")
         return number
 
     return parse
 
 
-def _number(least: float, most: float) -> Callable[[object], float]:
+def _number_parser(minimum: float, maximum: float) -> Parser[float]:
     def parse(value: object) -> float:
         try:
             number = float(str(value))
         except ValueError:
             number = math.nan
-        if not least <= number <= most:
-            raise ValueError(f"must be a number from {least:g} to {most:g}, not {value!r}")
+        if not minimum <= number <= maximum:
+            raise ValueError(f"must be a number from {minimum:g} to {maximum:g}, not {value!r}")
         return number
 
     return parse
 
 
-def _choice(*choices: str) -> Callable[[object], str]:
+def _choice_parser(*choices: str) -> Parser[str]:
     def parse(value: object) -> str:
-        if str(value).strip().lower() not in choices:
+        word = str(value).strip().lower()
+        if word not in choices:
             raise ValueError(f"must be {' or '.join(choices)}, not {value!r}")
-        return str(value).strip().lower()
+        return word
 
     return parse
 
 
-def _switch(value: object) -> bool:
+_parse_token_count = _integer_parser(MIN_WINDOW_TOKENS)
+
+
+def _parse_switch(value: object) -> bool:
     word = str(value).strip().lower()
-    if word not in ("on", "true", "yes", "1", "off", "false", "no", "0"):
-        raise ValueError(f"must be on or off, not {value!r}")
-    return word in ("on", "true", "yes", "1")
+    if word in WORDS_FOR_ON:
+        return True
+    if word in WORDS_FOR_OFF:
+        return False
+    raise ValueError(f"must be on or off, not {value!r}")
 
 
-def _text(value: object) -> str:
-    if not isinstance(value, str) or not value.strip().isprintable() or not value.strip():
+def _parse_line(value: object) -> str:
+    line = value.strip() if isinstance(value, str) else ""
+    if not line or not line.isprintable():
         raise ValueError("must be one line of text")
-    return value.strip()
+    return line
 
 
-def _header_names(value: object) -> tuple[str, ...]:
+def _parse_header_names(value: object) -> tuple[str, ...]:
     names = value.split(",") if isinstance(value, str) else value
-    if not isinstance(names, list) or not all(re.fullmatch(r"\s*[\w-]+\s*", str(name), re.ASCII) for name in names):
+    if not isinstance(names, list) or not all(_HEADER_NAME.fullmatch(str(name)) for name in names):
         raise ValueError("must be the names of headers, in a list or separated by commas")
     return tuple(str(name).strip().lower() for name in names)
 
 
-def _address(value: object) -> Address:
-    return Address.parse(_text(value))
+def _parse_address(value: object) -> Address:
+    return Address.parse(_parse_line(value))
 
 
-def _store(value: object) -> str:
-    if "://" in _text(value) and not _text(value).startswith(("postgresql://", "postgres://")):
+def _parse_store_location(value: object) -> str:
+    location = _parse_line(value)
+    if "://" in location and not location.startswith(("postgresql://", "postgres://")):
         raise ValueError("must be a file's path or a postgresql:// URL")
-    if os.path.expanduser(_text(value)).startswith("~"):
+    if os.path.expanduser(location).startswith("~"):
         raise ValueError("starts with a home directory that does not exist")
-    return IN_MEMORY if _text(value).lower() == IN_MEMORY else _text(value)
+    if location.lower() == IN_MEMORY:
+        return IN_MEMORY
+    return location
 
 
-def _key(value: object) -> bytes:
-    """No error quotes the value, which may be a key with a slip in it."""
-    if not (found := _KEY.fullmatch(_text(value).encode())):
-        try:
-            with open(os.path.expanduser(_text(value)), "rb") as file:
-                held = file.read(1000)
-        except OSError as error:
-            cause = "must be 32 bytes in URL-safe base64, as `onward key` prints, or a file that holds them"
-            raise ValueError(
-                cause if error.errno in NO_SUCH_FILE else f"names a file that cannot be read: {error.strerror}"
-            ) from None
-        if len(held) == KEY_BYTES and not held.isascii():
-            return held
-        if not (found := _KEY.fullmatch(held.decode(json.detect_encoding(held), "replace").strip().encode())):
-            raise ValueError("names a file that does not hold 32 bytes in URL-safe base64, as `onward key` prints")
-    return base64.urlsafe_b64decode(found[1] + b"=")
+def _default_store_location() -> str:
+    return str(platformdirs.user_data_path("onward") / "onward.db")
 
 
-def _prompt(value: object) -> str:
-    path = Path(os.path.expanduser(_text(value)))
+def _parse_store_key(value: object) -> bytes:
+    """Parse a key, or the name of a file that holds a key. No error quotes the value, which may be a mistyped key."""
+    text = _parse_line(value)
+    return _decode_base64_key(text) or _read_key_file(text)
+
+
+def _decode_base64_key(text: str) -> bytes | None:
+    match = _BASE64_KEY.fullmatch(text)
+    if match is None:
+        return None
+    return base64.urlsafe_b64decode(match[1] + "=")
+
+
+def _read_key_file(path: str) -> bytes:
+    """Read a file that holds a key's own bytes, or the key in base64 as a shell saved the output of `onward key`."""
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(LONGEST_PROMPT + 1)
+        with open(os.path.expanduser(path), "rb") as file:
+            data = file.read(MAX_KEY_FILE_BYTES)
     except OSError as error:
-        raise ValueError(f"names {path}, which cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"names {path}, which is not UTF-8; save the file as UTF-8") from None
-    if not text.strip() or len(text) > LONGEST_PROMPT:
-        raise ValueError(f"names {path}, which must hold from 1 to {LONGEST_PROMPT:,} characters of instructions")
+        if error.errno not in (errno.ENOENT, errno.ENAMETOOLONG):
+            raise ValueError(f"names a file that cannot be read: {error.strerror}") from None
+        raise ValueError(
+            "must be 32 bytes in URL-safe base64, as `onward key` prints, or a file that holds them"
+        ) from None
+    if len(data) == KEY_BYTES and not data.isascii():
+        return data
+    key = _decode_base64_key(data.decode(json.detect_encoding(data), "replace").strip())
+    if key is None:
+        raise ValueError("names a file that does not hold 32 bytes in URL-safe base64, as `onward key` prints")
+    return key
+
+
+def _read_prompt_file(value: object) -> str:
+    path = Path(os.path.expanduser(_parse_line(value)))
+    try:
+        text = read_text(path, MAX_PROMPT_CHARACTERS + 1)
+    except ValueError as error:
+        raise ValueError(f"names {path}, which cannot be read: {error}") from None
+    if not text.strip() or len(text) > MAX_PROMPT_CHARACTERS:
+        raise ValueError(
+            f"names {path}, which must hold from 1 to {MAX_PROMPT_CHARACTERS:,} characters of instructions"
+        )
     return text.strip()
 
 
-def _table(value: object) -> Mapping[str, object]:
+def _parse_table(value: object) -> Mapping[str, object]:
     if not isinstance(value, dict):
         raise ValueError("must be a table in the TOML file")
     return value
 
 
-_tokens = _whole(256)
+def _parse_tools(value: object) -> ToolSpecs:
+    return parse_tool_settings(_parse_table(value))
 
 
-def _windows(value: object) -> dict[str, Window]:
-    windows = {}
-    for pattern, limits in _table(value).items():
-        table = limits if isinstance(limits, dict) else {"total": limits}
-        try:
+def _model_table_parser(parse_entry: Parser[T]) -> Parser[dict[str, T]]:
+    """Return a parser for a table whose keys are glob patterns of models' names."""
+
+    def parse(value: object) -> dict[str, T]:
+        entries = {}
+        for pattern, entry in _parse_table(value).items():
             if pattern in SETTING_NAMES:
-                raise ValueError(f"is a setting, not a model; {_MOVE_UP}")
-            if not table or table.keys() - {"total", "input"}:
-                raise ValueError("takes a number, or `total` and `input`; put a name with a dot in quotes")
-            windows[pattern.lower()] = Window(**{key: _tokens(size) for key, size in table.items()}, source="settings")
-        except ValueError as error:
-            raise ValueError(f"entry {pattern!r} {error}") from None
-    return windows
+                raise ValueError(f"entry {pattern!r} is a setting, not a model; {_MOVE_ABOVE_SECTIONS}")
+            try:
+                entries[pattern.lower()] = parse_entry(entry)
+            except ValueError as error:
+                raise ValueError(f"entry {pattern!r} {error}") from None
+        return entries
+
+    return parse
 
 
-def _prices(value: object) -> dict[str, PriceQuote]:
-    prices: dict[str, PriceQuote] = {}
-    for pattern, quote in _table(value).items():
-        try:
-            if pattern in SETTING_NAMES:
-                raise ValueError(f"is a setting, not a model; {_MOVE_UP}")
-            if not isinstance(quote, dict) or not quote or quote.keys() - {*PRICE_FIELDS, *COUNT_FIELDS}:
-                raise ValueError(f"takes {', '.join((*PRICE_FIELDS, *COUNT_FIELDS))}; put a name with a dot in quotes")
-            if "input" not in quote and quote.keys() & set(PRICE_FIELDS):
-                raise ValueError("needs `input` beside its other prices")
-            prices[pattern.lower()] = {
-                key: (_whole(0) if key in COUNT_FIELDS else _number(0, 1e6))(number) for key, number in quote.items()
-            }
-        except ValueError as error:
-            raise ValueError(f"entry {pattern!r} {error}") from None
-    return prices
+def _parse_window(entry: object) -> Window:
+    limits = entry if isinstance(entry, dict) else {"total": entry}
+    if not limits or limits.keys() - {"total", "input"}:
+        raise ValueError("takes a number, or `total` and `input`; put a name with a dot in quotes")
+    return Window(**{name: _parse_token_count(tokens) for name, tokens in limits.items()}, source="settings")
 
 
-def _most_specific(patterns: Mapping[str, T], model: str) -> T | None:
-    matching = [pattern for pattern in patterns if fnmatch.fnmatchcase(model.lower(), pattern)]
-    return patterns[max(matching, key=lambda pattern: len(pattern.replace("*", "")))] if matching else None
+def _parse_price_quote(entry: object) -> PriceQuote:
+    known_keys = (*PRICE_FIELDS, *COUNT_FIELDS)
+    if not isinstance(entry, dict) or not entry or entry.keys() - known_keys:
+        raise ValueError(f"takes {', '.join(known_keys)}; put a name with a dot in quotes")
+    if "input" not in entry and entry.keys() & PRICE_FIELDS:
+        raise ValueError("needs `input` beside its other prices")
+    quote: dict[str, float] = {}
+    for key, number in entry.items():
+        parse = _integer_parser(0) if key in COUNT_FIELDS else _number_parser(0, MAX_PRICE_DOLLARS)
+        quote[key] = parse(number)
+    return quote
 
 
-def _setting(parse: Callable[[object], Any], default: Any = None, *, secret: bool = False) -> Any:
-    factory = default if callable(default) else lambda: default
-    return field(default_factory=factory, repr=not secret, metadata={"parse": parse})
+def _setting(parse: Parser[Any], default: Any = None, *, secret: bool = False) -> Any:
+    """Declare a field of `Settings`. A default that is callable is called. A secret is left out of the `repr`."""
+    if callable(default):
+        return field(default_factory=default, repr=not secret, metadata={"parse": parse})
+    return field(default=default, repr=not secret, metadata={"parse": parse})
 
 
 @dataclass(frozen=True)
 class Settings:
-    upstream: Address | None = _setting(_address)
-    anthropic_upstream: Address | None = _setting(_address)
-    host: str = _setting(_text, "127.0.0.1")
-    port: int = _setting(_whole(0, 65535), 8787)
-    workers: int = _setting(_whole(1, 256), 1)
-    store: str = _setting(_store, lambda: str(platformdirs.user_data_path("onward") / "onward.db"), secret=True)
-    store_key: bytes | None = _setting(_key, secret=True)
-    record: bool = _setting(_switch, False)
-    retention_days: float = _setting(_number(0.0001, 36500), 30)
-    scope: str = _setting(_choice("credential", "shared"), "credential")
-    single_user: bool = _setting(_switch, False)
-    credential_headers: tuple[str, ...] = _setting(_header_names, ())
-    shadow: bool = _setting(_switch, False)
-    log_format: str = _setting(_choice("text", "json"), "text")
+    """The value of every setting. docs/configuration.md says what each setting means."""
 
-    context_window: int | None = _setting(_tokens)
-    windows: Mapping[str, Window] = _setting(_windows, dict)
-    policy: str = _setting(_choice("fit", "save"), "fit")
-    prices: Mapping[str, PriceQuote] = _setting(_prices, dict)
-    max_context: int | None = _setting(_tokens)
-    keep_recent: float = _setting(_number(0, 0.5), 0.1)
-    unasked_recall: bool = _setting(_switch, True)
-    tokenizer: str = _setting(_choice("tiktoken", "estimate"), "tiktoken")
-    tools: ToolSpecs = _setting(lambda value: parse_tool_settings(_table(value)), dict)
+    # Serving and storage.
+    upstream: Address | None = _setting(_parse_address)
+    anthropic_upstream: Address | None = _setting(_parse_address)
+    host: str = _setting(_parse_line, "127.0.0.1")
+    port: int = _setting(_integer_parser(0, 65535), 8787)
+    workers: int = _setting(_integer_parser(1, 256), 1)
+    store: str = _setting(_parse_store_location, _default_store_location, secret=True)  # A URL may hold a password.
+    store_key: bytes | None = _setting(_parse_store_key, secret=True)
+    record: bool = _setting(_parse_switch, False)
+    retention_days: float = _setting(_number_parser(0.0001, 36500), 30)
+    scope: str = _setting(_choice_parser("credential", "shared"), "credential")
+    single_user: bool = _setting(_parse_switch, False)
+    credential_headers: tuple[str, ...] = _setting(_parse_header_names, ())
+    shadow: bool = _setting(_parse_switch, False)
+    log_format: str = _setting(_choice_parser("text", "json"), "text")
 
-    summary: bool = _setting(_switch, True)
-    summary_model: str | None = _setting(_text)
-    summary_upstream: Address | None = _setting(_address)
-    summary_api_key: str | None = _setting(_text, secret=True)
-    summary_prompt: str | None = _setting(_prompt)  # the text of the file that is named
-    summary_wait: float = _setting(_number(0, 3600), 20)
-    summary_timeout: float = _setting(_number(0.1, 86400), 300)
-    images_max_bytes: int | None = _setting(_whole(1024))
-    images_max_count: int | None = _setting(_whole(1))
+    # When and how to compact.
+    context_window: int | None = _setting(_parse_token_count)
+    windows: Mapping[str, Window] = _setting(_model_table_parser(_parse_window), dict)
+    policy: str = _setting(_choice_parser("fit", "save"), "fit")
+    prices: Mapping[str, PriceQuote] = _setting(_model_table_parser(_parse_price_quote), dict)
+    max_context: int | None = _setting(_parse_token_count)
+    keep_recent: float = _setting(_number_parser(0, 0.5), 0.1)
+    unasked_recall: bool = _setting(_parse_switch, True)
+    tokenizer: str = _setting(_choice_parser("tiktoken", "estimate"), "tiktoken")
+    tools: ToolSpecs = _setting(_parse_tools, dict)
 
-    api_key: str | None = _setting(_text, secret=True)
-    aws_sign: bool = _setting(_switch, False)
-    access_token: str | None = _setting(_text, secret=True)
-    admin_token: str | None = _setting(_text, secret=True)
-    open_figures: bool = _setting(_switch, True)
-    timeout: float = _setting(_number(0.1, 86400), 900)
-    max_body_bytes: int = _setting(_whole(1024), 128 * MIB)
-    in_flight_bytes: int = _setting(_whole(MIB), 256 * MIB)
-    max_messages: int = _setting(_whole(1), 200_000)
-    memory_bytes: int = _setting(_whole(MIB), 192 * MIB)
+    # Summaries and images, which have their own sections in the file. Times are in seconds.
+    summary: bool = _setting(_parse_switch, True)
+    summary_model: str | None = _setting(_parse_line)
+    summary_upstream: Address | None = _setting(_parse_address)
+    summary_api_key: str | None = _setting(_parse_line, secret=True)
+    summary_prompt: str | None = _setting(_read_prompt_file)  # The user gives a file's path, and this holds its text.
+    summary_wait: float = _setting(_number_parser(0, 3600), 20)
+    summary_timeout: float = _setting(_number_parser(0.1, DAY_SECONDS), 300)
+    images_max_bytes: int | None = _setting(_integer_parser(KIB))
+    images_max_count: int | None = _setting(_integer_parser(1))
+
+    # Credentials, and limits on resources.
+    api_key: str | None = _setting(_parse_line, secret=True)
+    aws_sign: bool = _setting(_parse_switch, False)
+    access_token: str | None = _setting(_parse_line, secret=True)
+    admin_token: str | None = _setting(_parse_line, secret=True)
+    open_figures: bool = _setting(_parse_switch, True)
+    timeout: float = _setting(_number_parser(0.1, DAY_SECONDS), 900)
+    max_body_bytes: int = _setting(_integer_parser(KIB), 128 * MIB)
+    in_flight_bytes: int = _setting(_integer_parser(MIB), 256 * MIB)
+    max_messages: int = _setting(_integer_parser(1), 200_000)
+    memory_bytes: int = _setting(_integer_parser(MIB), 192 * MIB)
 
     @property
     def rules(self) -> CompactionSettings:
-        return CompactionSettings(**{each.name: getattr(self, each.name) for each in fields(CompactionSettings)})
+        """The settings that decide when and how a history is compacted."""
+        names = [setting.name for setting in fields(CompactionSettings)]
+        return CompactionSettings(**{name: getattr(self, name) for name in names})
 
     def window_for(self, model: str) -> Window | None:
-        general = Window(self.context_window, source="settings") if self.context_window else None
-        return _most_specific(self.windows, model) or general
+        """Return a model's window from `windows`, or else from `context_window`, or None if neither is set."""
+        if window := _find_most_specific(self.windows, model):
+            return window
+        if self.context_window:
+            return Window(self.context_window, source="settings")
+        return None
 
     def prices_for(self, model: str) -> PriceQuote:
-        return _most_specific(self.prices, model) or {}
+        """Return a model's entry in `prices`, which is empty if no entry matches."""
+        return _find_most_specific(self.prices, model) or {}
 
 
-_PARSERS: dict[str, Callable[[object], Any]] = {each.name: each.metadata["parse"] for each in fields(Settings)}
+_PARSERS: dict[str, Parser[Any]] = {setting.name: setting.metadata["parse"] for setting in fields(Settings)}
 SETTING_NAMES = tuple(_PARSERS)
 
 
 def load_settings(flags: Mapping[str, object], environment: Mapping[str, str]) -> Settings:
-    """`flags` holds the command line's values by setting name, and `config` for the file. None means not given."""
-    config = flags.get("config") or environment.get("ONWARD_CONFIG")
-    given = [
-        *(_from_file(Path(str(config))) if config else ()),
-        *_from_environment(environment),
-        *((name, "--" + name.replace("_", "-"), flags[name]) for name in SETTING_NAMES if flags.get(name) is not None),
-    ]
+    """Read the settings from the file, the environment and the command line. Raises `SettingError`.
+
+    `flags` has the command line's values by setting name, and the file's path as `config`. None means not given.
+    """
+    given: list[GivenValue] = []
+    if config_path := flags.get("config") or environment.get("ONWARD_CONFIG"):
+        given += _read_file(Path(str(config_path)))
+    given += _read_environment(environment)
+    given += _read_flags(flags)
     return parse_settings(given)
 
 
-def parse_settings(given: Iterable[tuple[str, str, object]]) -> Settings:
-    """From each setting's name, where it was given, and its value. Later ones win."""
+def parse_settings(given: Iterable[GivenValue]) -> Settings:
+    """Check the given values, of which a later value beats an earlier value. Raises `SettingError`."""
     values = {}
-    for name, where, value in given:
+    for name, spelling, value in given:
         if name not in _PARSERS:
-            raise SettingError(f"{where} is not a setting{_hint(name)}")
+            raise SettingError(f"{spelling} is not a setting{_suggest_correction(name)}")
         try:
             values[name] = _PARSERS[name](value)
         except ValueError as error:
-            raise SettingError(f"{where}{':' if name == 'tools' else ''} {error}.") from None
-    if values.get("store") == IN_MEMORY and values.get("workers", 1) > 1:
+            # An error about a tool is a whole sentence, which names the tool.
+            separator = ": " if name == "tools" else " "
+            raise SettingError(f"{spelling}{separator}{error}.") from None
+    settings = Settings(**values)
+    if settings.store == IN_MEMORY and settings.workers > 1:
         raise SettingError("Workers cannot share a store in memory. Give one worker, or a file for the store.")
-    return Settings(**values)
+    return settings
 
 
 def store_warning(settings: Settings) -> str:
-    """For a word that is about to become a file's name, though it was surely meant to ask for no file."""
-    is_misread = settings.store.strip(":").lower() in NO_STORE and settings.store != IN_MEMORY
-    if is_misread and not os.path.exists(settings.store):
-        return (
-            f"the store will be a new file named {settings.store}. To write nothing to disk, give --store {IN_MEMORY}"
-        )
-    return ""
+    """Return a warning if a word such as "none" is about to become the store's file name, or else an empty string."""
+    location = settings.store
+    if location == IN_MEMORY or location.strip(":").lower() not in WORDS_FOR_NO_STORE or os.path.exists(location):
+        return ""
+    return f"the store will be a new file named {location}. To write nothing to disk, give --store {IN_MEMORY}"
 
 
-def _hint(name: str) -> str:
-    section, _, inner = name.partition("_")
-    if section in SECTIONS and inner in SETTING_NAMES:
-        return f"; for `{inner}`, {_MOVE_UP}."
-    close = difflib.get_close_matches(name, SETTING_NAMES, 1)
-    return f". Did you mean {_dotted(close[0])}?" if close else "."
+def _find_most_specific(entries: Mapping[str, T], model: str) -> T | None:
+    """Return the entry whose glob pattern matches a model with the most literal characters."""
+    matching = [pattern for pattern in entries if fnmatch.fnmatchcase(model.lower(), pattern)]
+    if not matching:
+        return None
+    return entries[max(matching, key=lambda pattern: len(pattern.replace("*", "")))]
 
 
-def _dotted(name: str) -> str:
-    return name.replace("_", ".", 1) if name.partition("_")[0] in SECTIONS else name
+def _suggest_correction(unknown_name: str) -> str:
+    """Return the end of the error message about an unknown setting."""
+    section, _, key = unknown_name.partition("_")
+    if section in FILE_SECTIONS and key in SETTING_NAMES:
+        return f"; for `{key}`, {_MOVE_ABOVE_SECTIONS}."
+    close_names = difflib.get_close_matches(unknown_name, SETTING_NAMES, n=1)
+    if not close_names:
+        return "."
+    [suggestion] = close_names
+    if suggestion.partition("_")[0] in FILE_SECTIONS:
+        suggestion = suggestion.replace("_", ".", 1)
+    return f". Did you mean {suggestion}?"
 
 
-def _from_environment(environment: Mapping[str, str]) -> Iterator[tuple[str, str, object]]:
+def _read_flags(flags: Mapping[str, object]) -> Iterator[GivenValue]:
+    for name in SETTING_NAMES:
+        if flags.get(name) is not None:
+            yield name, "--" + name.replace("_", "-"), flags[name]
+
+
+def _read_environment(environment: Mapping[str, str]) -> Iterator[GivenValue]:
     for variable, value in environment.items():
-        is_ours = variable.startswith("ONWARD_") and variable != "ONWARD_CONFIG"
-        if is_ours and value and not _SERVICE_LINK.match(f"{variable}={value}"):
+        if not variable.startswith("ONWARD_") or variable == "ONWARD_CONFIG" or not value:
+            continue
+        if not _KUBERNETES_SERVICE_LINK.match(f"{variable}={value}"):
             yield variable.removeprefix("ONWARD_").lower(), variable, value
 
 
-def _from_file(path: Path) -> Iterator[tuple[str, str, object]]:
-    text = ""
+def _read_file(path: Path) -> Iterator[GivenValue]:
     try:
-        text = Path(os.path.expanduser(path)).read_text("utf-8-sig")
-        document = tomllib.loads(text)
-    except OSError as error:
-        raise SettingError(f"Cannot read the settings in {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SettingError(f"Cannot read the settings in {path}: it is not UTF-8; save the file as UTF-8.") from None
+        document = tomllib.loads(read_text(path))
     except ValueError as error:
-        pasted = "".join(f" It holds {what}, which TOML does not take." for mark, what in _PASTED if mark in text)
-        raise SettingError(f"Cannot read the settings in {path}: {error}.{pasted}") from None
+        raise SettingError(f"Cannot read the settings in {path}: {error}.") from None
     for key, value in document.items():
-        name = key.lower().replace("-", "_")
-        if name not in SECTIONS or not isinstance(value, dict):
-            yield name, f"`{key}` in {path}", value
-            continue
-        for inner, item in value.items():
-            full = f"{name}_{inner.lower().replace('-', '_')}"
-            yield "summary" if full == "summary_enabled" else full, f"`{key}.{inner}` in {path}", item
+        if _normalise_key(key) in FILE_SECTIONS and isinstance(value, dict):
+            yield from _read_section(path, key, value)
+        else:
+            yield _normalise_key(key), f"`{key}` in {path}", value
+
+
+def _read_section(path: Path, section: str, table: Mapping[str, object]) -> Iterator[GivenValue]:
+    for key, value in table.items():
+        name = _normalise_key(f"{section}_{key}")
+        if name == "summary_enabled":  # In TOML, `summary` cannot be both a switch and a section.
+            name = "summary"
+        yield name, f"`{section}.{key}` in {path}", value
+
+
+def _normalise_key(key: str) -> str:
+    return key.lower().replace("-", "_")

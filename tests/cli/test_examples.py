@@ -19,7 +19,9 @@ async def output(*command, onward, cwd=None):
 
 async def test_curl_shows_the_reply_and_what_onward_did(provider, onward):
     shown = await output("sh", EXAMPLES / "curl.sh", MODEL, onward=onward)
-    assert "x-onward-action: pass" in shown and "x-onward-session: curl-example" in shown and "Done." in shown
+    assert "x-onward-action: pass" in shown
+    assert "x-onward-session: curl-example" in shown
+    assert "Done." in shown
 
 
 async def test_the_tool_loop_reads_only_below_its_folder(provider, onward, tmp_path):
@@ -32,7 +34,9 @@ async def test_the_tool_loop_reads_only_below_its_folder(provider, onward, tmp_p
     command = (sys.executable, EXAMPLES / "tool_loop.py", MODEL, "Look.")
     assert (await output(*command, onward=onward, cwd=tmp_path / "project")).endswith("Over.\n")
     listing, inside, outside, absent = (message["content"] for message in provider.views[-1].messages[-4:])
-    assert (listing, inside) == ("inside", "welcome") and outside.startswith("Error") and absent.startswith("Error")
+    assert (listing, inside) == ("inside", "welcome")
+    assert outside.startswith("Error")
+    assert absent.startswith("Error")
 
 
 def test_the_settings_file_loads_with_its_suggestions_switched_on(tmp_path):
@@ -40,4 +44,6 @@ def test_the_settings_file_loads_with_its_suggestions_switched_on(tmp_path):
     assert load_settings({"config": EXAMPLES / "onward.toml"}, {}).upstream
     (tmp_path / "all.toml").write_text(re.sub(r'(?m)^# (?=[\w"*.-]+ = |\[)', "", text))
     settings = load_settings({"config": tmp_path / "all.toml"}, {})
-    assert settings.max_context and settings.summary_model and settings.window_for("qwen3-coder")
+    assert settings.max_context
+    assert settings.summary_model
+    assert settings.window_for("qwen3-coder")

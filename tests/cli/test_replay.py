@@ -6,7 +6,8 @@ from aiohttp import web
 from tests.support.conversation import Conversation
 from tests.support.samples import prose
 
-TASK, STEPS = "Fix the \x1b[31mbuild.", 30
+TASK = "Fix the \x1b[31mbuild."
+STEPS = 30
 REPLAY = ("replay", "saved.json", "--context-window", 8000)
 
 
@@ -21,10 +22,14 @@ async def test_only_summary_calls_reach_a_given_upstream(cli, provider, dialect)
     report = done.json
     assert (done.code, report["dialect"], len(report["calls"])) == (0, dialect, STEPS + 1)
     assert max(call["view_tokens"] for call in report["calls"]) < 8000 < report["calls"][-1]["history_tokens"]
-    assert not provider.calls and not provider.faults and report["totals"]["summaries"]
+    assert not provider.calls
+    assert not provider.faults
+    assert report["totals"]["summaries"]
     assert all("sk-mine" in str(seen.headers) for seen in provider.summaries)
-    assert TASK in report["handoffs"][-1]["text"] and "<onward_summary>" in report["handoffs"][-1]["text"]
-    assert report["savings"]["summary_calls"] > 0
+    assert TASK in report["handoffs"][-1]["text"]
+    assert "<onward_summary>" in report["handoffs"][-1]["text"]
+    without_summaries = (await cli(*REPLAY, "--json")).json
+    assert report["costs"]["tokens"]["fit"] > without_summaries["costs"]["tokens"]["fit"]
 
 
 async def test_without_the_flag_no_configured_upstream_or_store_is_touched(cli, provider):
@@ -32,15 +37,19 @@ async def test_without_the_flag_no_configured_upstream_or_store_is_touched(cli, 
     upstreams = ("ONWARD_UPSTREAM", "ONWARD_ANTHROPIC_UPSTREAM", "ONWARD_SUMMARY_UPSTREAM", "OPENAI_BASE_URL")
     done = await cli(*REPLAY, env=dict.fromkeys(upstreams, provider.url) | {"TMPDIR": str(cli.home)})
     assert (done.code, done.err) == (0, "")
-    assert "compact" in done.out and "With --policy fit" in done.out and "Fix the \\x1b[31mbuild." in done.out
-    assert not provider.seen and not provider.others
+    assert "compact" in done.out
+    assert "With --policy fit" in done.out
+    assert "Fix the \\x1b[31mbuild." in done.out
+    assert not provider.seen
+    assert not provider.others
     assert [path.name for path in cli.home.iterdir()] == ["saved.json"]
 
 
 async def test_a_saved_history_past_the_window_is_not_priced_as_if_it_had_been_sent(cli):
     save(cli)
     report = (await cli(*REPLAY, "--json")).json
-    assert report["costs"]["tokens"]["paid"] is None and report["savings"]["saved_share"] is None
+    assert report["costs"]["tokens"]["paid"] is None
+    assert "savings" not in report
     assert "no saving is claimed" in (await cli(*REPLAY)).out
 
 
@@ -52,26 +61,31 @@ async def test_a_key_for_another_upstream_stays_behind_and_the_failure_is_told(c
     provider.intercept = refuse
     env = {"ONWARD_UPSTREAM": provider.root + "/other", "ONWARD_API_KEY": "sk-a", "ONWARD_SUMMARY_API_KEY": "sk-b"}
     done = await cli(*REPLAY, "--upstream", provider.url, env=env)
-    assert done.code == 1 and "a summary failed: auth" in done.err
-    assert provider.seen and not any("authorization" in seen.headers for seen in provider.seen + provider.others)
+    assert done.code == 1
+    assert "a summary failed: auth" in done.err
+    assert provider.seen
+    assert not any("authorization" in seen.headers for seen in provider.seen + provider.others)
 
 
 async def test_the_window_comes_from_the_model_or_is_asked_for(cli):
     save(cli)
     unknown = await cli("replay", "saved.json")
-    assert unknown.code == 2 and "--context-window" in unknown.err
+    assert unknown.code == 2
+    assert "--context-window" in unknown.err
     assert (await cli("replay", "saved.json", "--model", "gpt-4o", "--json")).json["window"] == 128_000
 
 
 async def test_a_view_that_cannot_fit_is_a_failure(cli):
     (cli.home / "saved.json").write_text(json.dumps([{"role": "user", "content": prose(20_000, "long")}]))
     done = await cli(*REPLAY)
-    assert done.code == 1 and "1 view would not fit" in done.err
+    assert done.code == 1
+    assert "1 view would not fit" in done.err
 
 
 async def test_an_unknown_id_is_named(cli):
     done = await cli("replay", "zzzzzzzz")
-    assert done.code == 1 and "no session's id has it" in done.err
+    assert done.code == 1
+    assert "no session's id has it" in done.err
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from onward.cli.tally import Tally
+from onward.cli.commands.run.summary import RunRecorder
 from onward.core.records import SessionIdentity
 from onward.costs.prices import PriceList
 from onward.store.backends.factory import create_database
@@ -39,11 +39,11 @@ def write_log(cli, prompts=PROMPTS):
 def events(prompts=PROMPTS, **fields):
     now = time.time()
     common = {"outcome": "ok", "status": 200, "upstream": "http://a", "policy": "save", "window": 200_000} | fields
-    made = [Event(EventKind.SUMMARY, now, MODEL, prompt_tokens=20_000, output_tokens=100, **common)]
+    stored_events = [Event(EventKind.SUMMARY, now, MODEL, prompt_tokens=20_000, output_tokens=100, **common)]
     for number, prompt in enumerate(prompts, 1):
         sizes = {"history_tokens": number * STEP, "view_tokens": prompt, "prompt_tokens": prompt}
-        made.append(Event(EventKind.CALL, now, MODEL, checkpoint=str(number), role="main", **sizes, **common))
-    return made
+        stored_events.append(Event(EventKind.CALL, now, MODEL, checkpoint=str(number), role="main", **sizes, **common))
+    return stored_events
 
 
 async def record(cli, recorded, name=NAME):
@@ -89,7 +89,9 @@ async def test_without_a_record_a_shortened_session_gets_only_what_was_paid(cli)
     assert report["costs"]["dollars"] == {"paid": 0.213, "fit": None, "save": None}
     for words in (("--last",), ("--days", 1)):
         printed = (await cli("replay", *words, env=ENVIRONMENT)).out
-        assert "$0.21" in printed and "no saving is claimed" in printed and "%" not in printed
+        assert "$0.21" in printed
+        assert "no saving is claimed" in printed
+        assert "%" not in printed
     assert not (cli.home / "onward.db").exists()
 
 
@@ -97,10 +99,12 @@ async def test_past_the_window_every_command_prints_what_was_paid_and_no_saving(
     write_log(cli)
     recorded = events(window=22_000)
     await record(cli, recorded)
-    tally = Tally()
+    recorder = RunRecorder()
     for event in recorded:
-        tally.add(SessionIdentity("shared", NAME), event)
+        recorder.add_event(SessionIdentity("shared", NAME), event)
     commands = (("savings",), ("show", NAME), ("replay", "--last"), ("replay", "--days", 1))
     outputs = [(await cli(*words, env=ENVIRONMENT)).out for words in commands]
-    for printed in [*outputs, "\n".join(tally.lines(PriceList()))]:
-        assert "$0.27" in printed and "No saving is claimed" in printed and "%" not in printed
+    for printed in [*outputs, "\n".join(recorder.summarise(PriceList()).notes)]:
+        assert "$0.27" in printed
+        assert "No saving is claimed" in printed
+        assert "%" not in printed

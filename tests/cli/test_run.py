@@ -34,8 +34,9 @@ sys.exit(7)
 """
 
 
-async def test_it_carries_a_real_sdk_program_past_its_window_with_no_other_set_up(cli, provider):
-    steps, provider.window = 30, 6000
+async def test_run_carries_a_real_sdk_program_past_its_window_with_no_other_set_up(cli, provider):
+    steps = 30
+    provider.window = 6000
     provider.models[0]["max_model_len"] = provider.window
     (cli.home / "notes.txt").write_text(prose(100, "notes"))
 
@@ -46,15 +47,20 @@ async def test_it_carries_a_real_sdk_program_past_its_window_with_no_other_set_u
     provider.reply = reply
     env = {"OPENAI_BASE_URL": provider.url, "OPENAI_API_KEY": "sk-mine"}
     done = await cli("run", "--", sys.executable, EXAMPLES / "tool_loop.py", MODEL, "Study the notes.", env=env)
-    assert done.code == 0 and done.out.endswith("Over.\n")
-    assert provider.summaries and not provider.faults and not provider.overflows
-    assert "Study the notes." in provider.views[-1].text and "sk-mine" in provider.views[-1].headers["authorization"]
+    assert done.code == 0
+    assert done.out.endswith("Over.\n")
+    assert provider.summaries
+    assert not provider.faults
+    assert not provider.overflows
+    assert "Study the notes." in provider.views[-1].text
+    assert "sk-mine" in provider.views[-1].headers["authorization"]
     start, line = done.err.splitlines()
     assert re.fullmatch(r"onward: policy fit. Inspector: http://127.0.0.1:\d+/onward/", start)
     assert f"{steps + 1} calls" in line
     session, log = re.search(r"Session: (\w+)\. Log: (.+)", line).groups()
     shown = (await cli("show", session, "--json")).json
-    assert shown["history_tokens"] > 2 * provider.window and shown["totals"]["compactions"]
+    assert shown["history_tokens"] > 2 * provider.window
+    assert shown["totals"]["compactions"]
     assert "action=compact" in (cli.home / log).read_text()
 
 
@@ -84,9 +90,10 @@ async def test_each_variable_leads_to_its_own_provider_and_path(cli, provider):
     assert [seen.request.path for seen in other.others] == ["/ANTHROPIC_BASE_URL"]
 
 
-async def test_without_an_upstream_it_says_how_to_give_one_and_runs_nothing(cli):
+async def test_without_an_upstream_run_says_how_to_give_one_and_runs_nothing(cli):
     done = await cli("run", "--", "touch", "ran", env={"OPENAI_API_KEY": "sk-mine"})
-    assert done.code == 2 and "--upstream" in done.err
+    assert done.code == 2
+    assert "--upstream" in done.err
     assert not list(cli.home.iterdir())
 
 
@@ -132,7 +139,7 @@ for url in (given, re.sub(r"/with-token/\\w+", "", given), re.sub(r"/with-token/
 
 
 @pytest.mark.parametrize("variable", ["ONWARD_API_KEY", "ONWARD_SUMMARY_API_KEY"])
-async def test_a_key_that_it_holds_can_be_spent_only_by_its_command(cli, provider, variable):
+async def test_a_key_that_the_proxy_holds_can_be_spent_only_by_its_command(cli, provider, variable):
     done = await cli(
         "run", "--upstream", provider.url, *PYTHON, CALL_WITH_AND_WITHOUT_THE_TOKEN, env={variable: "sk-held"}
     )

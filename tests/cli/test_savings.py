@@ -13,7 +13,8 @@ async def test_savings_are_totalled_by_day_and_model(cli):
         usage["window"] = 272_000
         return Event(EventKind.CALL, time.time() - days_ago * 86400, model, outcome="ok", status=200, **usage)
 
-    store, flags = SqlStore(create_database(str(cli.home / "onward.db"))), ("--store", "onward.db")
+    store = SqlStore(create_database(str(cli.home / "onward.db")))
+    flags = ("--store", "onward.db")
     await store.open()
     await store.write_batch(
         {SessionIdentity("scope", "work"): PendingWrites(2, events=[call(3, "\x1b[31mlocal"), call(0, "gpt-5.4")])}

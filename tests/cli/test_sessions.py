@@ -31,9 +31,12 @@ async def test_a_stopped_proxys_session_is_listed_shown_and_exported(cli, onward
     assert (session["name"], session["calls"]) == (NAME, 1)
     assert (await cli("sessions", *store)).out.splitlines()[1].split()[:2] == [session["id"], NAME]
     shown = await cli("show", session["id"], *store)
-    assert "compactions 1" in shown.out and "Checkpoint" in shown.out and "No saving is claimed" in shown.out
+    assert "compactions 1" in shown.out
+    assert "Checkpoint" in shown.out
+    assert "No saving is claimed" in shown.out
     exported = await cli("export", NAME, *store)
-    assert exported.out.startswith("# Handoff") and "Keep [bold]this[/] \\x1b[31m名前." in exported.out
+    assert exported.out.startswith("# Handoff")
+    assert "Keep [bold]this[/] \\x1b[31m名前." in exported.out
     parts = (await cli("export", NAME, "--json", *store)).json["handoff"]["parts"]
     assert any("\x1b[31m名前" in part["text"] for part in parts)
     assert (await cli("export", NAME, *store, env={"PYTHONIOENCODING": "ascii"})).code == 0
@@ -73,7 +76,8 @@ async def test_a_name_that_is_unknown_or_shared_changes_nothing(cli, onward):
 @pytest.mark.parametrize("words", COMMANDS, ids=lambda words: words[0])
 async def test_no_command_creates_a_store(cli, words):
     done = await cli(*words)
-    assert done.code == 1 and "There is no store" in done.err
+    assert done.code == 1
+    assert "There is no store" in done.err
     assert not list(cli.home.iterdir())
 
 
@@ -81,7 +85,9 @@ async def test_postgres_is_read_but_never_set_up(cli, start_onward):
     server = running_server()
     url = server.new_database()
     done = await cli("sessions", "--store", url)
-    assert done.code == 1 and "There is no store" in done.err and ESCAPED not in done.err
+    assert done.code == 1
+    assert "There is no store" in done.err
+    assert ESCAPED not in done.err
     assert server.sql(url, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == "0"
     onward = await start_onward(store=url)
     await send(onward.root, Conversation().user("Hello."), NAMED)

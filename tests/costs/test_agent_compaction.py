@@ -6,9 +6,12 @@ from onward.costs.prices import PriceList
 from onward.costs.session_costs import SessionCosts
 from onward.store.models import Event, EventKind, HistoryPosition
 
-FIXED, STEP, VIEW = 10_000, 10_000, 15_000
+FIXED = 10_000
+STEP = 10_000
+VIEW = 15_000
 CLAUDE_CODE = {"agent": "claude-code", "model": "claude-sonnet-4-6", "window": 200_000, "client_limit": 45_000}
-INSTRUCTION, SUMMARY = 1400, 2500
+INSTRUCTION = 1400
+SUMMARY = 2500
 OUTPUT_PRICE = 5
 
 
@@ -41,14 +44,14 @@ def session(steps, **fields):
     return [call(step, **fields) for step in range(steps + 1)]
 
 
-def bill(events):
-    account = SessionCosts(PriceList())
-    account.add(events)
-    return account.total().savings()
+def savings(events):
+    costs = SessionCosts(PriceList())
+    costs.add(events)
+    return costs.total().savings()
 
 
 def direct(events):
-    return bill(events)["tokens"]["direct"]
+    return savings(events)["tokens"]["direct"]
 
 
 def added_by(events, last):
@@ -73,17 +76,17 @@ def test_a_history_within_the_window_is_priced_whole():
     ],
 )
 def test_no_saving_is_claimed_where_the_bill_without_onward_is_unknown(fields):
-    found = bill(session(4, **fields))
-    assert found["tokens"]["paid"] == 10_000 + 20_000 + 3 * VIEW
-    assert found["uncompared_calls"] > 0
-    claims = ("saved_share", "saved_share_under_save", "without_onward", "shorter_views", "net", "share")
-    assert [found[name] for name in claims] == [None] * len(claims)
-    assert found["tokens"]["direct"] is None
-    assert (found["dollars"] or {}).get("direct") is None
+    figures = savings(session(4, **fields))
+    assert figures["tokens"]["paid"] == 10_000 + 20_000 + 3 * VIEW
+    assert figures["uncompared_calls"] > 0
+    claims = ("saved_share", "saved_share_under_save", "net", "share")
+    assert [figures[name] for name in claims] == [None] * len(claims)
+    assert figures["tokens"]["direct"] is None
+    assert (figures["dollars"] or {}).get("direct") is None
 
 
 def test_a_call_that_went_unchanged_needs_no_known_window():
-    assert bill(session(1))["saved_share"] == 0
+    assert savings(session(1))["saved_share"] == 0
 
 
 def test_at_its_threshold_the_agent_pays_for_a_summary_and_continues_from_it():
@@ -136,7 +139,7 @@ def test_a_history_that_is_first_seen_past_the_threshold_is_not_compared():
 
 def test_a_resumed_run_is_priced_as_the_rest_of_its_session():
     events = session(9, **CLAUDE_CODE)
-    account = SessionCosts(PriceList())
-    account.skip(events[:6])
-    account.add(events[6:])
-    assert account.total().figures()["tokens"]["direct"] == direct(events) - direct(events[:6])
+    costs = SessionCosts(PriceList())
+    costs.skip(events[:6])
+    costs.add(events[6:])
+    assert costs.total().figures()["tokens"]["direct"] == direct(events) - direct(events[:6])

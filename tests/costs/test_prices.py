@@ -34,7 +34,8 @@ def configured(tmp_path, text):
 def test_the_table_agrees_with_the_vendors_pages(model, upstream, asked, read, miss, seconds):
     prices = PriceList().lookup(model, upstream, "chat", asked)
     assert (prices.read, prices.miss, prices.cache_seconds) == (pytest.approx(read, abs=0.001), miss, seconds)
-    assert prices.source == "table" and prices.dollars > 0
+    assert prices.source == "table"
+    assert prices.dollars > 0
 
 
 def test_a_long_prompt_pays_the_surcharge_on_all_its_tokens():
@@ -44,10 +45,8 @@ def test_a_long_prompt_pays_the_surcharge_on_all_its_tokens():
 
 
 def test_a_new_version_takes_the_price_of_the_one_before():
-    new, listed = (
-        PriceList().lookup("claude-sonnet-4-9-20270101", GATEWAY),
-        PriceList().lookup("claude-sonnet-4-6", GATEWAY),
-    )
+    new = PriceList().lookup("claude-sonnet-4-9-20270101", GATEWAY)
+    listed = PriceList().lookup("claude-sonnet-4-6", GATEWAY)
     assert (new.dollars, new.source, listed.source) == (listed.dollars, "family", "table")
 
 
@@ -67,15 +66,15 @@ def test_an_unknown_model_behind_anthropics_api_pays_for_writes():
 
 def test_without_a_cache_every_token_is_plain_input():
     prices = PriceList().lookup("claude-opus-4-6", GATEWAY).without_cache()
-    assert prices.cost(prices.usage(1000, 900)) == 1000
+    assert prices.cost(prices.expected_usage(1000, 900)) == 1000
 
 
 async def test_settings_beat_the_table_and_leave_the_other_ratios(tmp_path):
     prices = configured(tmp_path, '"GPT-*" = { input = 1, cache_read = 0.5, cache_seconds = 60 }\n"*" = { input = 0 }')
-    found = await prices.find("gpt-5.4", GATEWAY)
+    found = await prices.lookup_async("gpt-5.4", GATEWAY)
     assert (found.dollars, found.read, found.output, found.cache_seconds, found.source) == (1, 0.5, 6, 60, "settings")
-    assert prices.of("gpt-5.4", GATEWAY, "chat", 1800).cache_seconds == 1800
-    assert prices.of("free").dollars == 0
+    assert prices.lookup("gpt-5.4", GATEWAY, "chat", 1800).cache_seconds == 1800
+    assert prices.lookup("free").dollars == 0
 
 
 @pytest.mark.parametrize(
@@ -95,5 +94,5 @@ def test_a_bad_price_is_named(tmp_path, text, complaint):
 
 
 def test_the_table_is_not_imported_at_start():
-    code = "import sys, onward.web.app; sys.exit('genai_prices' in sys.modules)"
+    code = "import sys, onward.server.app; sys.exit('genai_prices' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,4 +1,4 @@
-"""The bill follows what each reply says, at the prices of its own time."""
+"""The bill follows what speed reply says, at the prices of its own time."""
 
 from datetime import UTC, datetime
 
@@ -6,30 +6,31 @@ import pytest
 from genai_prices import Usage, calc_price
 
 from onward.adapters import CHAT, GEMINI, MESSAGES, RESPONSES
-from onward.cli.figures import amount
+from onward.cli.formatting import format_amount
 from onward.costs.prices import PriceList
 from onward.costs.session_costs import SessionCosts
 from onward.store.models import RELAYED_ROLE, Event, EventKind, decode_record, encode_record
 
 NOON = datetime(2026, 12, 1, 12, tzinfo=UTC)
-OPENAI, OPENROUTER = "https://api.openai.com", "https://openrouter.ai"
+OPENAI = "https://api.openai.com"
+OPENROUTER = "https://openrouter.ai"
 USAGE = {"prompt_tokens": 20_000, "completion_tokens": 1000}
 
 
-def answered(model, reply, dialect=CHAT, at=NOON, upstream=OPENAI, **fields):
-    event = Event(EventKind.CALL, at.timestamp(), model, dialect.name, outcome="ok", upstream=upstream, **fields)
-    event.set_usage(dialect.read_usage(reply))
+def answered(model, reply, adapter=CHAT, at=NOON, upstream=OPENAI, **fields):
+    event = Event(EventKind.CALL, at.timestamp(), model, adapter.name, outcome="ok", upstream=upstream, **fields)
+    event.set_usage(adapter.read_usage(reply))
     return decode_record(encode_record(event), Event)
 
 
-def bill(*events):
-    account = SessionCosts(PriceList())
-    account.add(events)
-    return account.total().figures()
+def figures(*events):
+    costs = SessionCosts(PriceList())
+    costs.add(events)
+    return costs.total().figures()
 
 
 def paid(*arguments, **options):
-    return bill(answered(*arguments, **options))["dollars"]["paid"]
+    return figures(answered(*arguments, **options))["dollars"]["paid"]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,9 @@ def test_a_stated_cost_is_what_was_paid(stated, dollars):
 
 def test_a_stated_cost_prices_an_unknown_model_and_its_direct_call():
     usage = {"prompt_tokens": 1000, "cost": 0.1}
-    dollars = bill(answered("house", {"usage": usage}, history_tokens=3000, view_tokens=1000, window=8000))["dollars"]
+    dollars = figures(answered("house", {"usage": usage}, history_tokens=3000, view_tokens=1000, window=8000))[
+        "dollars"
+    ]
     assert (dollars["paid"], dollars["direct"]) == (0.1, 0.3)
 
 
@@ -58,7 +61,7 @@ def test_the_tier_of_service_counts_on_each_api():
     usage = {"input_tokens": 20_000, "output_tokens": 1000}
     assert paid("gpt-5", {"response": {"usage": usage, "service_tier": "priority"}}, RESPONSES) == 0.07
     usual, fast = (
-        paid("claude-opus-4-8", {"usage": usage | {"speed": each}}, MESSAGES) for each in ("standard", "fast")
+        paid("claude-opus-4-8", {"usage": usage | {"speed": speed}}, MESSAGES) for speed in ("standard", "fast")
     )
     assert fast > 1.5 * usual
 
@@ -108,7 +111,8 @@ def test_reasoning_is_output_whether_or_not_the_completion_holds_it(more, output
     ],
 )
 def test_every_size_and_hour_costs_what_the_table_itself_reckons(model, upstream, prompt, hour):
-    at, usage = NOON.replace(hour=hour), USAGE | {"prompt_tokens": prompt, "cached_tokens": 9000}
+    at = NOON.replace(hour=hour)
+    usage = USAGE | {"prompt_tokens": prompt, "cached_tokens": 9000}
     counts = Usage(input_tokens=prompt, output_tokens=1000, cache_read_tokens=9000)
     reckoned = calc_price(counts, model, provider_api_url=upstream + "/", genai_request_timestamp=at).total_price
     assert paid(model, {"usage": usage}, at=at, upstream=upstream) == pytest.approx(float(reckoned), abs=1e-6)
@@ -116,5 +120,5 @@ def test_every_size_and_hour_costs_what_the_table_itself_reckons(model, upstream
 
 def test_calls_without_a_price_are_counted_beside_the_dollars():
     relayed = Event(EventKind.CALL, NOON.timestamp(), outcome="ok", status=200, role=RELAYED_ROLE)
-    total = bill(answered("gpt-5", {"usage": USAGE}), answered("house", {"usage": USAGE}), relayed)
-    assert (amount(total, "paid"), total["unpriced_calls"], total["relayed_calls"]) == ("$0.0350", 1, 1)
+    total = figures(answered("gpt-5", {"usage": USAGE}), answered("house", {"usage": USAGE}), relayed)
+    assert (format_amount(total, "paid"), total["unpriced_calls"], total["relayed_calls"]) == ("$0.0350", 1, 1)

@@ -1,3 +1,5 @@
+"""Runs the command line for `python -m onward.cli`."""
+
 import sys
 
 from onward.cli.main import main

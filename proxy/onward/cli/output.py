@@ -1,4 +1,8 @@
-"""What commands print. Names and excerpts come from conversations, so they are never markup or terminal escapes."""
+"""How commands print and how they end.
+
+Names and excerpts come from users' histories, and may hold anything. So nothing that is printed here is ever
+interpreted as markup or as a terminal's escape sequence.
+"""
 
 from __future__ import annotations
 
@@ -6,58 +10,86 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 
-# Control characters other than tab and new line, half surrogate pairs, and the marks that reorder a line.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-PIPE_COLUMNS = 10_000  # so that no cell is wrapped for a program that reads lines
+PIPE_WIDTH_COLUMNS = 10_000  # A table for a pipe is this wide, so that no cell wraps for a program that reads lines.
+RIGHT_ALIGN_MARK = ">"
+
+# Control characters other than tab and newline, the marks that reorder a line, and lone surrogates.
+_UNSAFE_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-class Failure(Exception):
-    """Ends a command with a message and an exit code."""
+class ExitCode(IntEnum):
+    """The exit codes of commands. From 126 on, they mean what they do in a shell."""
 
-    def __init__(self, message: str, code: int = 1) -> None:
+    OK = 0
+    FAILURE = 1
+    BAD_INPUT = 2
+    NOT_EXECUTABLE = 126
+    NOT_FOUND = 127
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
+
+
+class CommandError(Exception):
+    """Ends a command with a message for the user and an exit code."""
+
+    def __init__(self, message: str, exit_code: ExitCode = ExitCode.FAILURE) -> None:
         super().__init__(message)
-        self.code = code
+        self.exit_code = exit_code
 
 
-def printable(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+def escape_control_characters(text: str) -> str:
+    """Return the text with each unsafe character spelled out as Python would write it."""
+    return _UNSAFE_CHARACTER.sub(lambda match: ascii(match[0]).strip("'"), text.replace("\r\n", "\n"))
 
 
-def say(text: str = "") -> None:
-    print(printable(text), flush=True)
+def echo(text: str = "") -> None:
+    """Print a line to standard output."""
+    print(escape_control_characters(text), flush=True)
 
 
-def remark(text: str) -> None:
-    print(printable(f"onward: {text}"), file=sys.stderr)
+def warn(text: str) -> None:
+    """Print a line to standard error, after the program's name."""
+    print(escape_control_characters(f"onward: {text}"), file=sys.stderr)
 
 
-def say_json(value: object) -> None:
+def echo_json(value: object) -> None:
+    """Print a value as indented JSON. It is ASCII, so it is exact and safe without further escaping."""
     print(json.dumps(value, indent=2))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def say_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A title that starts with `>` heads a column of figures. None is an empty cell."""
+def echo_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table. A title that starts with `>` makes its column right-aligned, and None makes an empty cell."""
+    # These are slow to import, and most commands print no table.
     from rich.console import Console
-    from rich.table import Column, Table
+    from rich.table import Table
     from rich.text import Text
 
-    columns = [
-        Column(title.lstrip(">"), justify="right" if ">" in title else "left", overflow="fold") for title in titles
-    ]
-    table = Table(*columns, box=None, pad_edge=False)
+    table = Table(box=None, pad_edge=False)
+    for title in titles:
+        is_right_aligned = title.startswith(RIGHT_ALIGN_MARK)
+        table.add_column(
+            title.removeprefix(RIGHT_ALIGN_MARK), justify="right" if is_right_aligned else "left", overflow="fold"
+        )
     for row in rows:
-        table.add_row(*(Text(_cell(value)) for value in row))
-    console = Console(width=None if sys.stdout.isatty() else PIPE_COLUMNS)
-    with console.capture() as captured:
+        table.add_row(*(Text(_format_cell(value)) for value in row))
+    console = Console(width=None if sys.stdout.isatty() else PIPE_WIDTH_COLUMNS)
+    with console.capture() as capture:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()), flush=True)
 
 
-def _cell(value: object) -> str:
-    text = "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
-    return " ".join(printable(text).splitlines())
+def pluralise(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 call" or "1,200 calls"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
+
+
+def _format_cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, int):
+        return f"{value:,}"
+    return " ".join(escape_control_characters(str(value)).splitlines())

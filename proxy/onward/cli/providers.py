@@ -1,4 +1,8 @@
-"""Which upstream belongs to which provider's environment variables, so that a key reaches only its own provider."""
+"""Matches upstreams to the environment variables of providers' SDKs, for `onward run -- COMMAND` and `onward doctor`.
+
+A program may use both OpenAI's SDK and Anthropic's. Each gets its own route to its own upstream, so that an API key can
+reach only the provider that it is meant for.
+"""
 
 from __future__ import annotations
 
@@ -11,58 +15,91 @@ from onward.upstream.address import Address
 
 
 @dataclass(frozen=True, slots=True)
-class Provider:
-    name: str  # also the short name of its own API
+class ProviderSdk:
+    """The environment variables that one provider's SDK reads.
+
+    Attributes:
+        name: The provider's short name, which also stands for the address of its own API.
+        flag: Onward's flag for this provider's upstream.
+        url_variables: The variables from which the SDK takes its base URL.
+        key_variable: The variable from which the SDK takes its API key.
+    """
+
+    name: str
     flag: str
     url_variables: tuple[str, ...]
     key_variable: str
 
     @property
-    def home(self) -> Address:
+    def default_address(self) -> Address:
+        """The provider's own API, which the SDK uses if no variable names another."""
         return Address.parse(self.name)
 
-    def named_in(self, environment: Mapping[str, str]) -> Address | None:
-        given = {name: environment[name] for name in self.url_variables if environment.get(name, "").strip()}
+    def read_address(self, environment: Mapping[str, str]) -> Address | None:
+        """Return the upstream that the SDK's variables name, if any. Raises `SettingError` for a bad or unclear URL."""
+        urls = {name: environment[name] for name in self.url_variables if environment.get(name, "").strip()}
         try:
-            addresses = {Address.parse(url) for url in given.values()}
+            addresses = {Address.parse(url) for url in urls.values()}
         except ValueError as error:
-            raise SettingError(f"{' or '.join(given)} {error}.") from None
+            raise SettingError(f"{' or '.join(urls)} {error}.") from None
         if len(addresses) > 1:
-            raise SettingError(f"{' and '.join(given)} name different upstreams. Choose one with {self.flag}.")
+            raise SettingError(f"{' and '.join(urls)} name different upstreams. Choose one with {self.flag}.")
         return next(iter(addresses), None)
 
 
-OPENAI = Provider("openai", "--upstream", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "OPENAI_API_KEY")
-ANTHROPIC = Provider("anthropic", "--anthropic-upstream", ("ANTHROPIC_BASE_URL",), "ANTHROPIC_API_KEY")
+OPENAI = ProviderSdk("openai", "--upstream", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), "OPENAI_API_KEY")
+ANTHROPIC = ProviderSdk("anthropic", "--anthropic-upstream", ("ANTHROPIC_BASE_URL",), "ANTHROPIC_API_KEY")
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
-    provider: Provider
+class ProviderRoute:
+    """The upstream for one provider's SDK.
+
+    Attributes:
+        is_from_environment: Whether the address came from the SDK's own variable, and not from Onward's settings.
+        settings: The settings for a proxy with this upstream alone, and with only the keys that are meant for it.
+    """
+
+    provider: ProviderSdk
     address: Address
-    is_inherited: bool  # from the provider's own variable, not from Onward's settings
-    settings: Settings  # with this upstream alone, and only the keys that are meant for it
+    is_from_environment: bool
+    settings: Settings
 
     @property
-    def suffix(self) -> str:
-        """What follows Onward's origin in the base URL, so that calls reach the paths that they did before."""
-        had_no_version = self.is_inherited and self.address.path_for("/v1") != self.address.path
-        return "" if self.provider is ANTHROPIC or had_no_version else "/v1"
+    def base_url_suffix(self) -> str:
+        """What follows Onward's origin in the SDK's base URL, so that calls reach the paths that they did before."""
+        if self.provider is ANTHROPIC:
+            return ""
+        if self.is_from_environment:
+            return self.address.base_url_suffix
+        return "/v1"
 
 
-def routes(settings: Settings, environment: Mapping[str, str]) -> list[Route]:
-    """One for each provider whose upstream is known."""
-    configured = {OPENAI: settings.upstream, ANTHROPIC: settings.anthropic_upstream}
-    if settings.upstream and settings.upstream.host == ANTHROPIC.home.host:
-        configured = {OPENAI: None, ANTHROPIC: settings.anthropic_upstream or settings.upstream}
-    main = settings.upstream or settings.anthropic_upstream
-    found = []
-    for provider, given in configured.items():
-        if address := given or provider.named_in(environment):
-            main = main or address
-            own = replace(settings, upstream=address, anthropic_upstream=None)
-            if address != main:
-                summary_key = settings.summary_api_key if settings.summary_upstream else None
-                own = replace(own, api_key=None, summary_api_key=summary_key)
-            found.append(Route(provider, address, given is None, own))
-    return found
+def find_routes(settings: Settings, environment: Mapping[str, str]) -> list[ProviderRoute]:
+    """Return a route for each provider whose upstream is known, from the settings or else from the environment."""
+    # The configured API keys belong to the configured upstream or, if there is none, to the first upstream found.
+    key_owner = settings.upstream or settings.anthropic_upstream
+    routes = []
+    for provider, configured in _configured_addresses(settings).items():
+        address = configured or provider.read_address(environment)
+        if address is None:
+            continue
+        if key_owner is None:
+            key_owner = address
+        route_settings = replace(settings, upstream=address, anthropic_upstream=None)
+        if address != key_owner:
+            route_settings = _without_upstream_keys(route_settings)
+        routes.append(ProviderRoute(provider, address, configured is None, route_settings))
+    return routes
+
+
+def _configured_addresses(settings: Settings) -> dict[ProviderSdk, Address | None]:
+    if settings.upstream and settings.upstream.host == ANTHROPIC.default_address.host:
+        return {OPENAI: None, ANTHROPIC: settings.anthropic_upstream or settings.upstream}
+    return {OPENAI: settings.upstream, ANTHROPIC: settings.anthropic_upstream}
+
+
+def _without_upstream_keys(settings: Settings) -> Settings:
+    """Remove the keys that would go to the proxy's upstream. A key for a separate summary upstream is kept."""
+    summary_api_key = settings.summary_api_key if settings.summary_upstream else None
+    return replace(settings, api_key=None, summary_api_key=summary_api_key)

@@ -1,182 +1,265 @@
-"""Prices each call twice: as it went through Onward, and as it would have gone without.
+"""Prices each recorded call twice: as it went through Onward, and as it would have gone without Onward.
 
-The provider's usage gives one side, and the other is inferred in two steps. This module works out the usage of the
-whole history, and `direct` then applies the window and the agent's own compaction to it.
+The provider's usage gives the first cost. The second, the *baseline*, is inferred in two steps. This module works out
+the usage that the full history would have had, and `agent_compaction` then applies the window and the agent's own
+compaction.
 
-The whole prompt is the reported one plus what the view left out. Whether it would have hit the cache is read from the
-same usage: a view that only extends the one before it hits and misses exactly when the whole history would. That fails
+The full prompt is the reported prompt plus what the view left out. Whether it would have hit the cache is read from the
+same usage: a view that only extends the previous view hits and misses exactly when the full history would. That fails
 in two cases, in which Onward has itself disturbed the cache: it rewrote the view, or a summary call kept the cache
-alive. There the clock decides, provided that the conversation has been getting cache hits at all.
+alive. There the clock decides, provided that the thread has been getting cache hits at all.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass
+from http import HTTPStatus
 
 from onward.adapters.usage import Usage
 from onward.compaction.checkpoint import Action
-from onward.costs.agent_compaction import DirectRun, resized
+from onward.costs.agent_compaction import DirectRequestEstimator
+from onward.costs.cache_model import estimate_cached_tokens, resize_usage
 from onward.costs.prices import PriceList, Prices
-from onward.store.models import Event, EventKind
+from onward.history.tokens import CHARACTERS_PER_TOKEN
+from onward.store.models import Event, EventKind, EventOutcome
 
-CHARACTERS_PER_TOKEN = 4  # for a summary whose provider reported no usage
-REWRITES = frozenset(action.value for action in Action) - {Action.RECALL.value}  # recall only extends a view
-HIT = 0.9  # of a prefix; providers cache in blocks, and up to the client's last mark
+MIN_HIT_SHARE = 0.9  # Of a prefix. Providers cache in blocks, and only up to the client's last breakpoint.
+MIN_WORKING_CACHE_SHARE = 0.5  # A cache works if it has served this share of the tokens that it could have served.
+MAX_MEASUREMENT_DEVIATION = 0.5  # A measurement that differs from Onward's estimate by a larger share is not trusted.
+REWRITING_ACTIONS = frozenset(Action) - {Action.RECALL}  # A recall only extends a view.
+
+_NO_USAGE = Usage()
 
 
 @dataclass(slots=True)
 class CallCost:
-    """One call, in tokens of its model's plain input."""
+    """The costs of one call or summary, in tokens of its model's plain input.
+
+    Attributes:
+        with_onward: The cost with Onward's view. In shadow mode, this is what the view would have cost.
+        without_onward: The baseline, or None if it cannot be estimated. It is zero for a summary.
+        full_usage: The usage with the entire history, in a window without a limit.
+        view_tokens: The size of Onward's view, by the provider's count.
+        has_cache: False if the provider has shown that it caches nothing for this thread.
+    """
 
     event: Event
     prices: Prices
-    through: float  # with Onward's view; in a shadow, what that would have cost
-    direct: float | None = 0.0  # without Onward; None if that cannot be estimated
-    lost_cache: float = 0.0  # the part of `through` that is due to rewriting the view
-    whole: Usage = field(default_factory=Usage)  # with the entire history, in a window without a limit
+    with_onward: float
+    without_onward: float | None = 0.0
+    full_usage: Usage = _NO_USAGE
     view_tokens: int = 0
     has_cache: bool = True
 
     @property
-    def is_own(self) -> bool:
+    def is_summary(self) -> bool:
+        """Whether this is one of Onward's own calls."""
         return self.event.kind is EventKind.SUMMARY
 
     @property
     def paid(self) -> float:
-        return self.prices.cost(self.whole) if self.event.shadow and not self.is_own else self.through
+        """What the provider charged. In shadow mode, the provider got the full history."""
+        if self.event.shadow and not self.is_summary:
+            return self.prices.cost(self.full_usage)
+        return self.with_onward
 
     @property
     def is_estimate(self) -> bool:
-        """Whether even `paid` rests on more than the provider's usage."""
+        """Whether even `paid` is an estimate, because the provider's usage was not recorded in full."""
         return not (self.event.prompt_tokens and self.event.upstream)
 
 
 @dataclass(slots=True)
-class _Last:
-    """One thread with one model, as of its last call."""
+class _ThreadCache:
+    """What the calls of one thread with one model have shown of the provider's cache.
 
-    at: float
-    sent: int = 0  # tokens that the provider got
-    whole: int = 0  # tokens of the prompt with the entire history
-    checkpoint: str = ""
-    head: int = 0  # tokens of the view when it was last rewritten
-    offered: int = 0  # tokens that a working cache would have served
-    served: int = 0
+    Attributes:
+        last_call_at: The time of the latest call.
+        sent_tokens: The size of the prompt that the provider got at that call.
+        full_tokens: The size of that call's prompt with the entire history.
+        checkpoint_id: The checkpoint that that call was built on.
+        rewritten_tokens: The size of the view when it was last rewritten.
+        cacheable_tokens: The sum of the tokens that a working cache would have served.
+        served_tokens: How many of those the cache did serve.
+        has_used_cache: Whether the provider has ever reported a cache read or write.
+        longest_hit_seconds: The longest pause that was followed by a hit. Caches often outlive their stated lifetime.
+    """
+
+    last_call_at: float
+    sent_tokens: int = 0
+    full_tokens: int = 0
+    checkpoint_id: str = ""
+    rewritten_tokens: int = 0
+    cacheable_tokens: int = 0
+    served_tokens: int = 0
     has_used_cache: bool = False
-    longest_hit: float = 0.0  # seconds; caches often outlive what their provider promises
+    longest_hit_seconds: float = 0.0
 
     @property
-    def is_cached(self) -> bool:
-        return 2 * self.served >= self.offered if self.offered else self.has_used_cache
+    def is_working(self) -> bool:
+        """Whether the thread has been getting cache hits."""
+        if not self.cacheable_tokens:
+            return self.has_used_cache
+        return self.served_tokens >= MIN_WORKING_CACHE_SHARE * self.cacheable_tokens
+
+    def is_alive_at(self, at: float, prices: Prices) -> bool:
+        """Return whether the previous call's prompt would still be in the cache at this time."""
+        return at - self.last_call_at <= max(prices.cache_seconds, self.longest_hit_seconds)
+
+    def observe_hits(self, sent: Usage, at: float, prices: Prices) -> None:
+        """Learn from the usage of a call for which Onward did not disturb the cache."""
+        cacheable = min(self.sent_tokens, sent.prompt)
+        if self.is_alive_at(at, prices):
+            self.cacheable_tokens += cacheable
+            self.served_tokens += min(sent.cached, cacheable)
+        elif sent.cached >= MIN_HIT_SHARE * cacheable:
+            self.longest_hit_seconds = at - self.last_call_at
+
+    def record_call(self, event: Event, sent: Usage, full: Usage, view: Usage) -> None:
+        """Make this call the thread's latest."""
+        self.last_call_at = event.at
+        self.sent_tokens = sent.prompt
+        self.full_tokens = full.prompt
+        self.checkpoint_id = event.checkpoint
+        if _rewrites_view(event):
+            self.rewritten_tokens = view.prompt
+        if sent.cached or sent.written:
+            self.has_used_cache = True
 
 
 class BaselineEstimator:
-    """Takes one session's events in order."""
+    """Takes one session's events in order, and gives the costs of each."""
 
-    def __init__(self, prices: PriceList) -> None:
-        self._prices = prices
-        self._threads: dict[tuple[str, str], _Last] = {}
-        self._own_call_at = float("-inf")
-        self._view = 0
-        self._direct_run = DirectRun()
+    def __init__(self, price_list: PriceList) -> None:
+        self._price_list = price_list
+        self._threads: dict[tuple[str, str], _ThreadCache] = {}  # The keys are a thread's id and a model.
+        self._last_summary_at = -math.inf
+        self._last_view_tokens = 0
+        self._direct_requests = DirectRequestEstimator()
 
     def add(self, event: Event) -> CallCost | None:
-        """None for an event that cost nothing."""
+        """Return the costs of the next event, or None if the event cost nothing."""
         if event.kind is not EventKind.CALL:
-            self._own_call_at = event.at
+            self._last_summary_at = event.at
         if not _was_billed(event):
             return None
-        prices = self._prices.lookup(
+        prices = self._price_list.lookup(
             event.model, event.upstream, event.dialect, event.cache_seconds, at=event.at, tier=event.service_tier
         )
-        prices = prices.as_stated(event.usage)
+        reported = event.usage
+        prices = prices.with_stated_cost(reported)
+        if not event.upstream:  # The event is of format 1, which recorded no cache writes.
+            reported = prices.expected_usage(reported.prompt, reported.cached, reported.output)
         if event.kind is EventKind.SUMMARY:
-            self._direct_run.note_summary(event)
-            return CallCost(event, prices, prices.cost(self._summary_usage(event, prices)))
-        self._view = event.view_tokens
-        return self._call(event, prices)
+            return self._price_summary(event, reported, prices)
+        return self._price_call(event, reported, prices)
 
-    def _summary_usage(self, event: Event, prices: Prices) -> Usage:
-        if event.prompt_tokens:
-            return _reported(event, prices)
-        return Usage(self._view, output=event.output_tokens or event.summary_characters // CHARACTERS_PER_TOKEN)
+    def _price_summary(self, event: Event, reported: Usage, prices: Prices) -> CallCost:
+        self._direct_requests.note_summary(event)
+        usage = reported
+        if not event.prompt_tokens:
+            output_tokens = event.output_tokens or event.summary_characters // CHARACTERS_PER_TOKEN
+            usage = Usage(self._last_view_tokens, output=output_tokens)
+        return CallCost(event, prices, with_onward=prices.cost(usage))
 
-    def _call(self, event: Event, prices: Prices) -> CallCost:
-        thread = self._threads.setdefault((event.conversation, event.model), _Last(event.at))
-        is_rewritten = not REWRITES.isdisjoint(event.actions)
-        is_fresh = event.at - thread.at <= max(prices.cache_seconds, thread.longest_hit)
-        is_warmed = self._own_call_at >= thread.at
-        if not event.prompt_tokens:  # a cache is assumed, which claims the smaller saving
-            whole = prices.usage(event.history_tokens, thread.whole if is_fresh else 0, event.output_tokens)
-            view = sent = _view_of(whole, event, is_rewritten)
+    def _price_call(self, event: Event, reported: Usage, prices: Prices) -> CallCost:
+        self._last_view_tokens = event.view_tokens
+        thread = self._threads.setdefault((event.conversation, event.model), _ThreadCache(event.at))
+        follows_summary = self._last_summary_at >= thread.last_call_at
+
+        if not event.prompt_tokens:
+            # With no usage, a cache is assumed, because that claims the smaller saving.
+            cached = thread.full_tokens if thread.is_alive_at(event.at, prices) else 0
+            full = prices.expected_usage(event.history_tokens, cached, event.output_tokens)
+            view = _estimate_view_usage(event, full)
+            sent = view
         elif event.shadow:
-            whole = sent = _reported(event, prices)
-            view = _view_of(whole, event, is_rewritten)
+            full = reported
+            view = _estimate_view_usage(event, full)
+            sent = reported
+            thread.observe_hits(sent, event.at, prices)
         else:
-            view = sent = _reported(event, prices)
-            hidden = _hidden(thread, event)
-            if (is_rewritten or is_warmed) and (hidden or not is_fresh) and thread.is_cached:
-                cached = thread.whole if is_fresh else 0 if is_warmed else view.cached
-            else:
-                is_hit = not is_rewritten and view.cached >= max(HIT * min(thread.head, view.prompt), 1)
-                cached = view.cached + hidden if is_hit else view.cached
-            whole = resized(view, view.prompt + hidden, cached)
-        if event.prompt_tokens and (event.shadow or not (is_rewritten or is_warmed)):
-            _observe(thread, sent, event.at - thread.at, is_fresh)
-        thread.at, thread.sent, thread.whole = event.at, sent.prompt, whole.prompt
-        thread.checkpoint = event.checkpoint
-        thread.head = view.prompt if is_rewritten else thread.head
-        thread.has_used_cache |= bool(sent.cached or sent.written)
+            full = _estimate_full_usage(event, reported, thread, prices, follows_summary=follows_summary)
+            view = reported
+            sent = reported
+            if not (_rewrites_view(event) or follows_summary):
+                thread.observe_hits(sent, event.at, prices)
+        thread.record_call(event, sent, full, view)
 
-        lost = cost_of_rewrite(prices, view, whole) if is_rewritten else 0.0
-        has_cache = thread.is_cached or not thread.offered
-        requests = self._direct_run.requests(event, whole, is_shortened=whole.prompt > sent.prompt)
-        direct = None if requests is None else sum(map(prices.cost, requests))
-        return CallCost(event, prices, prices.cost(view), direct, lost, whole, view.prompt, has_cache)
-
-
-def cost_of_rewrite(prices: Prices, view: Usage, direct: Usage) -> float:
-    """What a new view costs over one of its size that missed the cache no more than the direct call did."""
-    unbroken = resized(view, view.prompt, view.prompt - (direct.prompt - direct.cached))
-    return max(prices.cost(view) - prices.cost(unbroken), 0.0)
+        direct_requests = self._direct_requests.estimate(event, full, was_shortened=full.prompt > sent.prompt)
+        return CallCost(
+            event,
+            prices,
+            with_onward=prices.cost(view),
+            without_onward=None if direct_requests is None else sum(map(prices.cost, direct_requests)),
+            full_usage=full,
+            view_tokens=view.prompt,
+            has_cache=thread.is_working or not thread.cacheable_tokens,
+        )
 
 
 def _was_billed(event: Event) -> bool:
-    if event.kind is EventKind.CALL:
-        is_answered = event.status == 200 and event.outcome in ("ok", "disconnected")
-        return bool(event.prompt_tokens or (is_answered and event.history_tokens))
-    return event.kind is EventKind.SUMMARY and bool(event.prompt_tokens or event.outcome == "ok")
+    if event.kind is EventKind.SUMMARY_STARTED:
+        return False
+    if event.prompt_tokens:
+        return True
+    if event.kind is EventKind.SUMMARY:
+        return event.outcome == EventOutcome.OK
+    return event.status == HTTPStatus.OK and event.was_accepted and bool(event.history_tokens)
 
 
-def _reported(event: Event, prices: Prices) -> Usage:
-    """An event of format 1 has no upstream, and no figure for cache writes."""
-    usage = event.usage
-    return usage if event.upstream else prices.usage(usage.prompt, usage.cached, usage.output)
+def _rewrites_view(event: Event) -> bool:
+    return not REWRITING_ACTIONS.isdisjoint(event.actions)
 
 
-def _hidden(thread: _Last, event: Event) -> int:
-    """Tokens that the view left out. The fall in the provider's own count tells them better than our estimate.
+def _estimate_view_usage(event: Event, full: Usage) -> Usage:
+    """Return the usage that Onward's view would have had, for a call of which only the full usage is known."""
+    prompt = full.prompt
+    if event.history_tokens:
+        prompt = round(full.prompt * event.view_tokens / event.history_tokens)
+    unchanged_tokens = 0 if _rewrites_view(event) else None
+    cached = estimate_cached_tokens(
+        full, removed_tokens=full.prompt - prompt, fixed_tokens=0, unchanged_tokens=unchanged_tokens
+    )
+    return resize_usage(full, prompt, cached)
 
-    Where the two are far apart, the call does not follow on from the last one, or its usage is not its prompt's size.
+
+def _estimate_full_usage(
+    event: Event, view: Usage, thread: _ThreadCache, prices: Prices, *, follows_summary: bool
+) -> Usage:
+    """Return the usage that the entire history would have had, for a call of which the view's usage is known."""
+    hidden_tokens = _estimate_hidden_tokens(event, thread)
+    is_rewritten = _rewrites_view(event)
+    is_cache_alive = thread.is_alive_at(event.at, prices)
+    cached = view.cached
+
+    if (is_rewritten or follows_summary) and thread.is_working:
+        # Onward disturbed the cache, so the clock decides.
+        if is_cache_alive and hidden_tokens:
+            return resize_usage(view, view.prompt + hidden_tokens, thread.full_tokens)
+        if not is_cache_alive:
+            return resize_usage(view, view.prompt + hidden_tokens, 0 if follows_summary else view.cached)
+
+    # The hidden messages come early, so they would have hit the cache if the view's rewritten part did.
+    min_hit_tokens = max(MIN_HIT_SHARE * min(thread.rewritten_tokens, view.prompt), 1)
+    if not is_rewritten and view.cached >= min_hit_tokens:
+        cached += hidden_tokens
+    return resize_usage(view, view.prompt + hidden_tokens, cached)
+
+
+def _estimate_hidden_tokens(event: Event, thread: _ThreadCache) -> int:
+    """Return how many tokens the view left out.
+
+    The fall in the provider's own count at each checkpoint measures this better than Onward's estimate does. Where the
+    two are far apart, the call does not follow on from the previous call, or its usage is not the size of its prompt.
     """
     estimated = event.history_tokens - event.view_tokens
-    measured = thread.whole - thread.sent
+    measured = thread.full_tokens - thread.sent_tokens
     if event.trigger and event.attempts == 1:
         measured += event.tokens_before - event.prompt_tokens
-    elif event.checkpoint != thread.checkpoint or event.trigger:
+    elif event.trigger or event.checkpoint != thread.checkpoint_id:
         return estimated
-    return measured if abs(measured - estimated) <= abs(estimated) / 2 else estimated
-
-
-def _observe(thread: _Last, sent: Usage, idle: float, is_fresh: bool) -> None:
-    offered = min(thread.sent, sent.prompt)
-    if is_fresh:
-        thread.offered += offered
-        thread.served += min(sent.cached, offered)
-    elif sent.cached >= HIT * offered:
-        thread.longest_hit = idle
-
-
-def _view_of(whole: Usage, event: Event, is_rewritten: bool) -> Usage:
-    prompt = round(whole.prompt * event.view_tokens / event.history_tokens) if event.history_tokens else whole.prompt
-    return resized(whole, prompt, 0 if is_rewritten else whole.cached - (whole.prompt - prompt))
+    if abs(measured - estimated) <= MAX_MEASUREMENT_DEVIATION * abs(estimated):
+        return measured
+    return estimated

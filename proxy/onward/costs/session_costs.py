@@ -1,4 +1,4 @@
-"""One session's bills, by day and model."""
+"""Turns one session's events into its costs, by day and by model."""
 
 from __future__ import annotations
 
@@ -6,48 +6,62 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date
 
-from onward.costs.baseline import BaselineEstimator
-from onward.costs.forecast import Forecast
+from onward.costs.baseline import BaselineEstimator, CallCost
+from onward.costs.forecast import SaveForecast
 from onward.costs.prices import PriceList
-from onward.costs.totals import CostTotals
-from onward.store.models import RELAYED_ROLE, Event
+from onward.costs.totals import Amount, CostTotals
+from onward.store.models import RELAYED_ROLE, Event, EventOutcome
+
+TotalsByDayAndModel = dict[tuple[date, str], CostTotals]
 
 
 class SessionCosts:
-    def __init__(self, prices: PriceList) -> None:
-        self.bills: defaultdict[tuple[date, str], CostTotals] = defaultdict(CostTotals)
-        self._comparison = BaselineEstimator(prices)
-        self._forecast, self.is_closed = Forecast(), False
+    """Adds up one session's costs as its events arrive. Adding the first event may block while the price table loads.
+
+    Attributes:
+        by_day_and_model: The totals so far. Days are in this machine's time zone.
+    """
+
+    def __init__(self, price_list: PriceList) -> None:
+        self.by_day_and_model: TotalsByDayAndModel = defaultdict(CostTotals)
+        self._baseline = BaselineEstimator(price_list)
+        self._forecast = SaveForecast()
 
     def add(self, events: Iterable[Event]) -> None:
-        """In the order in which they happened. Blocks while the price table loads."""
+        """Add the session's next events, in the order in which they happened."""
         for event in events:
-            if cost := self._comparison.add(event):
-                bill = self.bills[date.fromtimestamp(event.at), event.model]
-                amounts = {
-                    "paid": cost.paid,
-                    # `Bill` weighs models by this amount, and reports no sum of it once a call is uncompared.
-                    "direct": cost.paid if cost.direct is None else cost.direct,
-                    "own_calls": cost.paid if cost.is_own else 0.0,
-                    "through": cost.through,
-                    "lost_cache": cost.lost_cache,
-                    "under_save": self._forecast.add(cost),
-                }
-                bill.add(cost.prices, amounts, event.usage, is_estimate=cost.is_estimate, calls=0 if cost.is_own else 1)
-                bill.counts.update(calls_past_window=0 < event.window < event.history_tokens, shadow_calls=event.shadow)
-                bill.counts.update(uncompared_calls=cost.direct is None)
-            elif event.role == RELAYED_ROLE and event.outcome == "ok":
-                self.bills[date.fromtimestamp(event.at), event.model].counts["relayed_calls"] += 1
+            if cost := self._baseline.add(event):
+                self._add_cost(cost)
+            elif event.role == RELAYED_ROLE and event.outcome == EventOutcome.OK:
+                self._totals_for(event).relayed_calls += 1
 
     def skip(self, events: Iterable[Event]) -> None:
         """Follow earlier events without billing them, since they decide what later calls cost without Onward."""
         for event in events:
-            self._comparison.add(event)
-
-    def close(self) -> None:
-        """Keeps only the bills, since a forecast takes memory for every call. Nothing can be added after this."""
-        self._forecast, self.is_closed = Forecast(), True
+            self._baseline.add(event)
 
     def total(self, since: date = date.min) -> CostTotals:
-        """Add up the bills of that day and of all later days."""
-        return CostTotals.total(bill for (day, _), bill in self.bills.items() if day >= since)
+        """Return the total for the day `since` and all later days."""
+        return CostTotals.combine(totals for (day, _), totals in self.by_day_and_model.items() if day >= since)
+
+    def _add_cost(self, cost: CallCost) -> None:
+        event = cost.event
+        paid = cost.paid
+        amounts = {
+            Amount.PAID: paid,
+            # `CostTotals` weighs models by this amount, so it needs a value. No sum of it is reported once a call is
+            # uncompared.
+            Amount.DIRECT: paid if cost.without_onward is None else cost.without_onward,
+            Amount.WITH_VIEWS: cost.with_onward,
+            Amount.UNDER_SAVE: self._forecast.add(cost),
+        }
+        if cost.is_summary:
+            amounts[Amount.OWN_CALLS] = paid
+        totals = self._totals_for(event)
+        totals.add_call(cost.prices, amounts, event.usage, is_estimate=cost.is_estimate, is_summary=cost.is_summary)
+        totals.calls_past_window += 0 < event.window < event.history_tokens
+        totals.shadow_calls += event.shadow
+        totals.uncompared_calls += cost.without_onward is None
+
+    def _totals_for(self, event: Event) -> CostTotals:
+        return self.by_day_and_model[date.fromtimestamp(event.at), event.model]

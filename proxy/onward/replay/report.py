@@ -1,262 +1,328 @@
-"""Adds up logs: what was paid, and what each policy would have done and cost. The reports' keys are a public format."""
+"""Reports on logs: what was paid, and what each policy would have done and cost.
+
+A report has one of three bases; see `Basis`. Normally both policies are simulated over the log. A session that went
+through Onward is reported from the store instead, and a log whose prompts were shortened in an unknown way is only
+priced.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
-from enum import StrEnum
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
-from onward.adapters import MESSAGES
-from onward.agent_logs.log import LoggedCall, LoggedThread, SessionLog
+from onward.agent_logs.log import LoggedThread, SessionLog
 from onward.agents import ProfileRegistry
-from onward.agents.detection import compaction_threshold
+from onward.agents.detection import Purpose
 from onward.compaction.checkpoint import Action
 from onward.core.budget import Window
-from onward.costs.baseline import cost_of_rewrite
-from onward.costs.prices import LONG_SECONDS, PriceList, Prices
+from onward.core.view import View
+from onward.costs.prices import PriceList, Prices
 from onward.costs.session_costs import SessionCosts
-from onward.costs.totals import CostTotals
+from onward.costs.simulation import SimulatedCall, SimulatedRequest
+from onward.costs.totals import Amount, CostTotals
 from onward.history.tokens import estimate_tokens
-from onward.limits import table
-from onward.replay.logged_calls import Step, steps
-from onward.replay.simulation import Effort, Outcome, Simulation
-from onward.replay.stored_sessions import RecordedSession, count_unrecorded
+from onward.limits.table import lookup_window
+from onward.replay.logged_calls import RebuiltCall, RequestBuilder, rebuild_calls
+from onward.replay.responses import (
+    Basis,
+    PolicyAmounts,
+    ReplayCallInfo,
+    ReplayCosts,
+    ReplayHandoffInfo,
+    ReplayReport,
+    ReplayTotals,
+)
+from onward.replay.simulation import BoundedPlanner, ThreadReplay
+from onward.replay.stored_sessions import StoredSession, count_unrecorded_calls
 from onward.settings import Settings
 from onward.store.models import Event, EventKind
+from onward.store.stats import SessionStats
 from onward.summary.writer import SummaryFunction
 from onward.tokenizer import load_counter
 
-POLICIES = ("fit", "save")
-Played = tuple[Step, Prices, Mapping[str, Outcome]]  # by policy
-Watch = Callable[[SessionLog, Iterable[Played]], Iterable[Played]]
+POLICY_AMOUNTS = {"fit": Amount.UNDER_FIT, "save": Amount.UNDER_SAVE}  # The policies that are simulated.
 
 
-class Basis(StrEnum):
-    """What a report's figures rest on."""
+class ReplayedCall(NamedTuple):
+    """One logged call, with what each policy would have done for it."""
 
-    REPLAY = "replay"  # the session went directly, and each policy was played over it
-    STORE = "store"  # the session went through Onward, and the figures are those of `onward savings`
-    USAGE = "usage"  # the prompts were shortened and there is no record of how, so only the log's usage is priced
+    call: RebuiltCall
+    request: SimulatedRequest
+    results: Mapping[str, SimulatedCall]
+
+
+# It wraps the calls of a log as they are replayed, in order to show progress.
+ProgressWrapper = Callable[[SessionLog, Iterable[ReplayedCall]], Iterable[ReplayedCall]]
 
 
 @dataclass(slots=True)
-class _Findings:
+class _LogFindings:
     """The part of a report that depends on its basis."""
 
     basis: Basis
     policy: str
-    bill: CostTotals = field(default_factory=CostTotals)
-    calls: list[dict[str, Any]] = field(default_factory=list)
-    handoffs: list[dict[str, Any]] = field(default_factory=list)
-    done: Counter[str] = field(default_factory=Counter)
+    costs: CostTotals = field(default_factory=CostTotals)
+    stats: SessionStats = field(default_factory=SessionStats)
+    calls: list[ReplayCallInfo] = field(default_factory=list)
+    handoffs: list[ReplayHandoffInfo] = field(default_factory=list)
     ended_by_sizes: bool = False
+
+    def add_stored_call(self, event: Event) -> None:
+        """List a call as Onward recorded it."""
+        self.stats.add(event)
+        info = ReplayCallInfo(
+            number=len(self.calls) + 1,
+            messages=event.position.length if event.position else 0,
+            action=event.action,
+            trigger=event.trigger,
+            history_tokens=event.history_tokens,
+            view_tokens=event.view_tokens,
+            at=event.at,
+            conversation=event.conversation,
+            role=event.role,
+        )
+        self.calls.append(info)
+
+    def add_logged_call(self, call: RebuiltCall, prices: Prices) -> None:
+        """Add a call at the cost of its logged usage, and compare it with nothing."""
+        cost = prices.cost(call.usage)
+        self._add_amounts(call, prices, {Amount.PAID: cost, Amount.DIRECT: cost})
+        self.costs.uncompared_calls += 1
+        self._list_call(call, view_tokens=call.usage.prompt, action="", trigger="")
+
+    def add_simulated_call(self, replayed: ReplayedCall, *, has_real_summaries: bool) -> None:
+        """Add a call's cost under every policy, and list what the report's own policy did for the call."""
+        prices = replayed.request.prices
+        amounts = {Amount.DIRECT: prices.cost(replayed.call.usage)}
+        for policy, result in replayed.results.items():
+            amounts[POLICY_AMOUNTS[policy]] = prices.cost(result.usage) + result.summary_cost
+        self._add_amounts(replayed.call, prices, amounts)
+
+        result = replayed.results[self.policy]
+        view = result.view
+        trigger = view.checkpoint.trigger.value if view.is_new else ""
+        self._list_call(replayed.call, result.usage.prompt, _describe_action(view), trigger)
+        for summary in result.summaries:
+            if summary.tokens:
+                self.stats.summaries += 1
+            else:
+                self.stats.failed_summaries += 1
+        if view.is_new and Action.PRUNE in view.checkpoint.actions:
+            self.stats.prunes += 1
+        if view.is_new and Action.COMPACT in view.checkpoint.actions:
+            self.stats.compactions += 1
+            self._list_handoff(view, with_summary=has_real_summaries)
+
+    def _add_amounts(self, call: RebuiltCall, prices: Prices, amounts: Mapping[Amount, float]) -> None:
+        logged = call.logged
+        self.costs.add_call(prices, amounts, logged.usage, is_estimate=not logged.usage.prompt)
+        self.costs.placeholder_calls += logged.has_placeholder_usage
+
+    def _list_call(self, call: RebuiltCall, view_tokens: int, action: str, trigger: str) -> None:
+        info = ReplayCallInfo(
+            number=len(self.calls) + 1,
+            messages=len(call.history.system_messages) + len(call.history),
+            action=action,
+            trigger=trigger,
+            history_tokens=call.history_tokens,
+            view_tokens=view_tokens,
+            at=call.logged.at,
+            conversation=call.client.thread.id,
+            role=call.client.thread.purpose.value,
+        )
+        self.calls.append(info)
+
+    def _list_handoff(self, view: View, *, with_summary: bool) -> None:
+        sections = view.checkpoint.handoff.sections if view.checkpoint.handoff else ()
+        texts = [section.text for section in sections if with_summary or section.name != "summary"]
+        if texts:
+            self.handoffs.append(ReplayHandoffInfo(call=len(self.calls), text="\n\n".join(texts)))
 
 
 class Replayer:
-    """A call counts once, however many logs it was copied to, and only from `since` on."""
+    """Reports on one log after another. A call counts only once, however many logs it was copied to.
+
+    Args:
+        model: The model to assume, in place of the models that the logs name.
+        since: The time before which calls are not counted.
+        summarise: The function that writes real summaries, for the policy in `settings`.
+
+    Attributes:
+        simulated_total: The total of the logs that were simulated.
+        stored_total: The total of the logs that were reported from the store.
+    """
 
     def __init__(
         self, settings: Settings, model: str | None = None, since: float = 0, summarise: SummaryFunction | None = None
     ) -> None:
-        self._settings, self._model, self._since, self._summarise = settings, model, since, summarise
-        self._agents, self._prices = ProfileRegistry(settings.tools), PriceList(settings.prices_for)
-        self._seen: set[str] = set()
-        self.total = CostTotals()  # of the sessions that were replayed
-        self.recorded_total = CostTotals()  # of the sessions that went through Onward
+        self.simulated_total = CostTotals()
+        self.stored_total = CostTotals()
+        self._settings = settings
+        self._model = model
+        self._since = since
+        self._summarise = summarise
+        self._profiles = ProfileRegistry(settings.tools)
+        self._price_list = PriceList(settings.prices_for)
+        self._counted_call_ids: set[str] = set()
 
     def report(
-        self, log: SessionLog, watch: Watch = lambda _, played: played, recorded: Sequence[RecordedSession] = ()
-    ) -> dict[str, Any]:
-        """Describe one log. `recorded` holds its sessions in Onward's store, if it went through Onward."""
-        found = self._from_store(log, recorded) if recorded else self._replayed(log, watch)
-        longest = max(log.threads, key=lambda thread: len(thread.calls))
-        model = self._model or longest.calls[-1].model
-        counted = ("retries", "failed_calls", "summaries", "failed_summaries")
-        return {
-            "agent": log.agent,
-            "id": log.id,
-            "project": log.project,
-            "lacks_history": log.lacks_history,
-            "file": str(log.path),
-            "basis": found.basis.value,
-            "stored_sessions": [session.id for session in recorded],
-            "unrecorded_calls": count_unrecorded(log, recorded) if recorded else 0,
-            "model": model,
-            "dialect": log.adapter.name,
-            "window": self.window(model, longest).prompt_limit,
-            "policy": found.policy,
-            "sub_agents": sum(thread.purpose == "sub-agent" for thread in log.threads if thread.calls),
-            "own_compactions": sum(thread.compactions for thread in log.threads),
-            "totals": {"compactions": found.done["compact"], "prunes": found.done["prune"]}
-            | {each: found.done[each] for each in counted},
-            "ended_by_sizes": found.ended_by_sizes,
-            "costs": costs(found.bill, found.basis, found.policy),
-            "savings": found.bill.savings(),
-            "calls": [{"number": number, **call} for number, call in enumerate(found.calls, 1)],
-            "handoffs": found.handoffs,
-        }
+        self,
+        log: SessionLog,
+        show_progress: ProgressWrapper = lambda log, calls: calls,
+        stored_sessions: Sequence[StoredSession] = (),
+    ) -> ReplayReport:
+        """Report on one log. `stored_sessions` has the log's sessions in the store, if it went through Onward."""
+        if stored_sessions:
+            findings = self._read_from_store(log, stored_sessions)
+        else:
+            findings = self._simulate(log, show_progress)
+        longest_thread = max(log.threads, key=lambda thread: len(thread.calls))
+        model = self._model or longest_thread.calls[-1].model
+        stats = findings.stats
+        report = ReplayReport(
+            agent=log.agent,
+            id=log.id,
+            project=log.project,
+            lacks_history=log.lacks_history,
+            file=str(log.path),
+            basis=findings.basis,
+            stored_sessions=[session.key for session in stored_sessions],
+            unrecorded_calls=count_unrecorded_calls(log, stored_sessions) if stored_sessions else 0,
+            model=model,
+            dialect=log.adapter.name,
+            window=self.find_window(model, longest_thread).prompt_limit,
+            policy=findings.policy,
+            sub_agents=sum(thread.purpose is Purpose.SUB_AGENT for thread in log.threads if thread.calls),
+            own_compactions=sum(thread.compactions for thread in log.threads),
+            totals=ReplayTotals(
+                compactions=stats.compactions,
+                prunes=stats.prunes,
+                summaries=stats.summaries,
+                failed_summaries=stats.failed_summaries,
+            ),
+            ended_by_sizes=findings.ended_by_sizes,
+            costs=describe_costs(findings.costs, findings.basis, findings.policy),
+            calls=findings.calls,
+            handoffs=findings.handoffs,
+        )
+        if findings.basis is Basis.STORE:
+            report["savings"] = findings.costs.savings()
+        return report
 
-    def _from_store(self, log: SessionLog, recorded: Sequence[RecordedSession]) -> _Findings:
-        """Price the session's stored events exactly as `onward savings` does."""
-        self._seen.update(call.id for thread in log.threads for call in thread.calls)
-        calls = sorted((call for session in recorded for call in session.calls), key=lambda call: call.at)
-        found = _Findings(Basis.STORE, "save" if any(call.policy == "save" for call in calls) else "fit")
-        for call in (call for call in calls if call.at >= self._since):
-            found.calls.append(_recorded_call(call))
-            found.done.update(call.actions, retries=call.attempts > 1, failed_calls=call.has_failed)
-        for session in recorded:
-            account = SessionCosts(self._prices)
-            account.add(session.events)
-            found.bill = CostTotals.total([found.bill, account.total(date.fromtimestamp(self._since))])
+    def find_window(self, model: str, thread: LoggedThread) -> Window:
+        """Return a model's window from the settings, or else from the table unless the thread itself outgrew that."""
+        if configured := self._settings.window_for(model):
+            return configured
+        listed = Window(*lookup_window(model) or ())
+        if thread.peak_prompt_tokens <= (listed.prompt_limit or 0):
+            return listed
+        return Window()
+
+    def _read_from_store(self, log: SessionLog, sessions: Sequence[StoredSession]) -> _LogFindings:
+        """Price the sessions' stored events exactly as `onward savings` does."""
+        self._counted_call_ids.update(call.id for thread in log.threads for call in thread.calls)
+        calls = sorted((call for session in sessions for call in session.calls), key=lambda call: call.at)
+        policy = "save" if any(call.policy == "save" for call in calls) else "fit"
+        findings = _LogFindings(Basis.STORE, policy)
+        for call in calls:
+            if call.at >= self._since:
+                findings.add_stored_call(call)
+        for session in sessions:
+            costs = SessionCosts(self._price_list)
+            costs.add(session.events)
+            findings.costs.merge(costs.total(date.fromtimestamp(self._since)))
             for event in session.events:
                 if event.kind is EventKind.SUMMARY and event.at >= self._since:
-                    found.done.update(summaries=event.outcome == "ok", failed_summaries=event.has_failed)
-        self.recorded_total = CostTotals.total([self.recorded_total, found.bill])
-        return found
+                    findings.stats.add(event)
+        self.stored_total.merge(findings.costs)
+        return findings
 
-    def _replayed(self, log: SessionLog, watch: Watch) -> _Findings:
-        """Play each policy over the log, or price only its usage if that shows that its prompts were shortened."""
-        policy = self._settings.policy
-        found = _Findings(Basis.REPLAY, policy)
-        as_logged = _Findings(Basis.USAGE, policy)
-        efforts = {name: Effort(is_bounded=not log.first_body) for name in POLICIES}
+    def _simulate(self, log: SessionLog, show_progress: ProgressWrapper) -> _LogFindings:
+        """Simulate each policy over the log, or price only its usage if that shows that its prompts were shortened."""
+        simulated = _LogFindings(Basis.REPLAY, self._settings.policy)
+        as_logged = _LogFindings(Basis.USAGE, self._settings.policy)
+        is_saved_request = bool(log.first_body)
+        planners = {policy: BoundedPlanner(is_bounded=not is_saved_request) for policy in POLICY_AMOUNTS}
         was_shortened = False
-        for step, prices, outcomes in watch(log, self._played(log, efforts)):
-            was_shortened |= step.was_shortened
-            if step.logged.id in self._seen or step.logged.at < self._since:
+        for replayed in show_progress(log, self._replay_threads(log, planners)):
+            call = replayed.call
+            was_shortened |= call.was_shortened
+            if call.logged.id in self._counted_call_ids or call.logged.at < self._since:
                 continue
-            self._seen.add(step.logged.id)
-            _add(found.bill, step, prices, outcomes, policy)
-            if log.first_body:  # unlike the calls in an agent's log, those of a saved request may never have been sent
-                found.bill.counts["uncompared_calls"] += _is_past_window(step)
-            self._note_outcome(found, step, outcomes[policy])
-            _add_as_logged(as_logged, step, prices)
+            self._counted_call_ids.add(call.logged.id)
+            simulated.add_simulated_call(replayed, has_real_summaries=self._summarise is not None)
+            as_logged.add_logged_call(call, replayed.request.prices)
+            # Unlike the calls in an agent's log, the calls in a saved request may never have been sent.
+            if is_saved_request and _exceeds_window(replayed):
+                simulated.costs.uncompared_calls += 1
         if was_shortened:
             return as_logged
-        found.ended_by_sizes = any(effort.is_spent for effort in efforts.values())
-        self.total = CostTotals.total([self.total, found.bill])
-        return found
+        simulated.ended_by_sizes = any(planner.is_exhausted for planner in planners.values())
+        self.simulated_total.merge(simulated.costs)
+        return simulated
 
-    def _note_outcome(self, found: _Findings, step: Step, outcome: Outcome) -> None:
-        view = outcome.view
-        action = ",".join(view.checkpoint.actions) if view.is_new else "reuse" if view.checkpoint.length else "pass"
-        trigger = view.checkpoint.trigger.value if view.is_new else ""
-        found.calls.append(_call(step, outcome.usage.prompt, action, trigger))
-        found.done.update("summaries" if is_good else "failed_summaries" for _, is_good in outcome.summaries)
-        found.done.update(view.checkpoint.actions if view.is_new else ())
-        if view.is_new and Action.COMPACT in view.checkpoint.actions and (made := view.checkpoint.handoff):
-            written = [each.text for each in made.sections if self._summarise or each.name != "summary"]
-            found.handoffs += [{"call": len(found.calls), "text": "\n\n".join(written)}] if written else []
+    def _replay_threads(self, log: SessionLog, planners: Mapping[str, BoundedPlanner]) -> Iterator[ReplayedCall]:
+        # An agent's log has the provider's usage, which corrects a quick estimate. A saved request has none.
+        count_tokens = load_counter(self._settings.tokenizer) if log.first_body else estimate_tokens
+        for thread in log.threads:
+            if not thread.calls:
+                continue
+            replays = {policy: self._start_replay(policy, planner) for policy, planner in planners.items()}
+            requests = RequestBuilder(log, thread, self._model, self._price_list, self.find_window)
+            first_prices = requests.find_prices(thread.calls[0])
+            for call in rebuild_calls(log, thread, self._profiles, count_tokens, first_prices):
+                request = requests.build(call)
+                results = {policy: replay.simulate(call, request) for policy, replay in replays.items()}
+                yield ReplayedCall(call, request, results)
 
-    def window(self, model: str, thread: LoggedThread) -> Window:
-        """One that the log itself outgrew is not believed."""
-        listed = Window(*table.lookup_window(model) or ())
-        return self._settings.window_for(model) or (
-            listed if thread.peak_prompt_tokens <= (listed.prompt_limit or 0) else Window()
+    def _start_replay(self, policy: str, planner: BoundedPlanner) -> ThreadReplay:
+        settings = self._settings
+        summarise = self._summarise if policy == settings.policy else None
+        return ThreadReplay(replace(settings.rules, policy=policy), planner, summarise, settings.summary_prompt)
+
+
+def describe_costs(totals: CostTotals, basis: Basis = Basis.REPLAY, policy: str = "") -> ReplayCosts:
+    """Return what was paid and what each policy costs, as far as the basis allows an estimate."""
+    paid: Amount | None = Amount.PAID
+    fit = None
+    save = None
+    if basis is Basis.REPLAY:
+        paid = Amount.DIRECT if totals.is_comparable else None
+        fit = Amount.UNDER_FIT
+        save = Amount.UNDER_SAVE
+    elif basis is Basis.STORE:
+        fit = Amount.PAID if policy == "fit" else None
+        save = Amount.UNDER_SAVE
+
+    def describe(in_unit: Callable[[Amount], float]) -> PolicyAmounts:
+        return PolicyAmounts(
+            paid=in_unit(paid) if paid else None,
+            fit=in_unit(fit) if fit else None,
+            save=in_unit(save) if save else None,
         )
 
-    def _played(self, log: SessionLog, efforts: Mapping[str, Effort]) -> Iterator[Played]:
-        settings = self._settings
-        count = load_counter(settings.tokenizer) if log.first_body else estimate_tokens  # a log's usage corrects it
-        for thread in (each for each in log.threads if each.calls):
-            models = {call.model: self._model or call.model for call in thread.calls}
-            prices_of = self._pricing(log, thread)
-            windows, peak = (
-                {logged: self.window(model, thread) for logged, model in models.items()},
-                thread.peak_prompt_tokens,
-            )
-            plays = {
-                name: Simulation(
-                    replace(settings.rules, policy=name),
-                    efforts[name],
-                    self._summarise if name == settings.policy else None,
-                    settings.summary_prompt,
-                )
-                for name in POLICIES
-            }
-            for step in steps(log, thread, self._agents, count, prices_of(thread.calls[0])):
-                call, model = step.call, step.logged.model
-                call.model, call.window = models[model], windows[model]
-                own = None if log.first_body else call.profile.compaction
-                if own and own.window and peak <= (compaction_threshold(own, call.model, None) or 0) + own.reserve:
-                    call.client_limit = partial(compaction_threshold, own, call.model)
-                prices = prices_of(step.logged)
-                yield step, prices, {name: play.take(step, prices) for name, play in plays.items()}
-
-    def _pricing(self, log: SessionLog, thread: LoggedThread) -> Callable[[LoggedCall], Prices]:
-        """The log's usage shows which cache, if any, the agent asked for."""
-        usages = [call.usage for call in thread.calls if call.usage.prompt]
-        is_long = 2 * sum(each.written_long for each in usages) > sum(each.written for each in usages)
-        api = "chat" if log.adapter is MESSAGES and not any(each.written for each in usages) else log.adapter.name
-        has_cache, seconds = len(usages) < 2 or any(each.cached for each in usages), LONG_SECONDS if is_long else None
-
-        def of(call: LoggedCall) -> Prices:
-            prices = self._prices.lookup(self._model or call.model, "", api, seconds, at=call.at, tier=call.usage.tier)
-            return prices if has_cache else prices.without_cache()
-
-        return of
+    return ReplayCosts(
+        calls=totals.calls,
+        estimated_calls=totals.estimated_calls,
+        unpriced_calls=totals.unpriced_calls,
+        placeholder_calls=totals.placeholder_calls,
+        calls_priced_by_family=totals.calls_priced_by_family,
+        tokens=describe(totals.tokens),
+        dollars=describe(totals.dollars) if totals.has_dollars else None,
+    )
 
 
-def costs(bill: CostTotals, basis: Basis = Basis.REPLAY, policy: str = "") -> dict[str, Any]:
-    """Return what was paid and what each policy costs. An amount that cannot be estimated is None."""
-    amounts: dict[str, str | None]
-    if basis is Basis.REPLAY:
-        amounts = {"paid": "direct" if bill.is_comparable else None, "fit": "under_fit", "save": "under_save"}
-    elif basis is Basis.STORE:
-        amounts = {"paid": "paid", "fit": "paid" if policy == "fit" else None, "save": "under_save"}
-    else:
-        amounts = {"paid": "paid", "fit": None, "save": None}
-    counts = ("calls", "estimated_calls", "unpriced_calls", "placeholder_calls", "calls_priced_by_family")
-    tokens = {name: amount and bill.tokens(amount) for name, amount in amounts.items()}
-    dollars = None
-    if bill.dollars:
-        dollars = {name: amount and round(bill.dollars[amount], 6) for name, amount in amounts.items()}
-    return {**{name: int(bill.counts[name]) for name in counts}, "tokens": tokens, "dollars": dollars}
+def _describe_action(view: View) -> str:
+    """Return what the header X-Onward-Action would have said about a view."""
+    if view.is_new:
+        return ",".join(view.checkpoint.actions)
+    if view.checkpoint.length:
+        return "reuse"
+    return "pass"
 
 
-def _add_as_logged(found: _Findings, step: Step, prices: Prices) -> None:
-    """Add a call at the cost of its logged usage, and compare it with nothing."""
-    amounts = dict.fromkeys(("paid", "direct", "through", "under_save"), prices.cost(step.usage))
-    found.bill.add(prices, amounts, step.logged.usage, is_estimate=not step.logged.usage.prompt)
-    found.bill.counts.update(uncompared_calls=1, placeholder_calls=step.logged.has_placeholder_usage)
-    found.calls.append(_call(step, step.usage.prompt, action="", trigger=""))
-
-
-def _add(bill: CostTotals, step: Step, prices: Prices, outcomes: Mapping[str, Outcome], policy: str) -> None:
-    own = {name: sum(prices.cost(usage) for usage, _ in each.summaries) for name, each in outcomes.items()}
-    amounts = {f"under_{name}": prices.cost(each.usage) + own[name] for name, each in outcomes.items()}
-    chosen, through = outcomes[policy], amounts[f"under_{policy}"]
-    lost = cost_of_rewrite(prices, chosen.usage, step.usage) if chosen.view.is_new else 0.0
-    amounts |= {"direct": prices.cost(step.usage), "paid": through, "through": through, "lost_cache": lost}
-    bill.add(prices, amounts | {"own_calls": own[policy]}, step.logged.usage, is_estimate=not step.logged.usage.prompt)
-    bill.counts["placeholder_calls"] += step.logged.has_placeholder_usage
-    bill.counts["calls_past_window"] += _is_past_window(step)
-
-
-def _is_past_window(step: Step) -> bool:
-    return step.usage.prompt > (step.call.window.prompt_limit or step.usage.prompt)
-
-
-def _recorded_call(event: Event) -> dict[str, Any]:
-    fields = ("action", "trigger", "history_tokens", "view_tokens", "at", "conversation", "role")
-    return {"messages": event.position.length if event.position else 0} | {
-        name: getattr(event, name) for name in fields
-    }
-
-
-def _call(step: Step, view_tokens: int, action: str, trigger: str) -> dict[str, Any]:
-    call = step.call
-    return {
-        "messages": len(call.history.system_messages) + len(call.history),
-        "action": action,
-        "trigger": trigger,
-        "history_tokens": step.history_tokens,
-        "view_tokens": view_tokens,
-        "at": call.received_at,
-        "conversation": call.thread.id,
-        "role": call.thread.purpose.value,
-    }
+def _exceeds_window(replayed: ReplayedCall) -> bool:
+    limit = replayed.request.window.prompt_limit
+    return bool(limit and replayed.call.usage.prompt > limit)

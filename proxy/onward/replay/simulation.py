@@ -1,103 +1,115 @@
-"""What a logged thread would have cost under a policy.
+"""Runs a policy over a logged thread.
 
-A conversation makes each view, at the log's own times. The log's usage then gives the view's size and what the cache
-held, so a call that the policy leaves alone costs what was paid.
+The real planner makes each view. The log's usage then gives the view's size and what the cache held, so a call that the
+policy leaves alone costs exactly what was paid.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
 from onward.adapters.usage import Usage
-from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Action, Checkpoint
+from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Action
 from onward.compaction.context import PlanContext
 from onward.compaction.layout import view_size_from
 from onward.compaction.planner import Plan, draft_plan
 from onward.compaction.size_only import draft_by_size
-from onward.core.call import Call, CompactionSettings
-from onward.core.model_state import ModelState
-from onward.core.offline import OfflineDriver, write_placeholder_summary
-from onward.core.session import Session
+from onward.core.call import CompactionSettings
+from onward.core.offline import write_placeholder_summary
 from onward.core.view import View
+from onward.costs.cache_model import estimate_cached_tokens
 from onward.costs.prices import Prices
-from onward.replay.logged_calls import Step
+from onward.costs.simulation import PolicySimulation, SimulatedCall, SimulatedRequest, SimulatedSummary
+from onward.replay.logged_calls import RebuiltCall
 from onward.summary.writer import SummaryFunction, SummaryTask, summarise_with_function
 
-# In plans. A prune or a compaction takes as long as some thirty others; a thousand take about ten seconds.
-MAX_PLANNING_EFFORT, REWRITE_EFFORT = 1000, 30
+# Effort is counted in plans that change nothing. A thousand of those take about ten seconds.
+MAX_PLANNING_EFFORT = 1000
+REWRITE_EFFORT = 30  # A prune or a compaction takes about as long as this many.
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    view: View
-    usage: Usage
-    summaries: tuple[tuple[Usage, bool], ...]  # each with whether it came out well
-
-
-class Effort:
-    """The real planner, for as long as a person would wait for it. After that, a log is compacted by sizes alone."""
+class BoundedPlanner:
+    """The real planner, for as long as a person would wait for it. After that, it compacts by sizes alone."""
 
     def __init__(self, *, is_bounded: bool) -> None:
-        self._spent, self._is_bounded = 0, is_bounded
+        self._is_bounded = is_bounded
+        self._effort = 0
 
     @property
-    def is_spent(self) -> bool:
-        return self._is_bounded and self._spent >= MAX_PLANNING_EFFORT
+    def is_exhausted(self) -> bool:
+        """Whether the planner has gone over to sizes alone."""
+        return self._is_bounded and self._effort >= MAX_PLANNING_EFFORT
 
-    def plan(self, situation: PlanContext) -> Plan:
-        if self.is_spent:
-            return draft_by_size(situation)
-        planned = draft_plan(situation)
-        is_rewrite = planned.checkpoint and {Action.PRUNE, Action.COMPACT} & {*planned.checkpoint.actions}
-        self._spent += REWRITE_EFFORT if is_rewrite else 1
-        return planned
+    def draft(self, context: PlanContext) -> Plan:
+        """Draft a plan for one call, and count the effort."""
+        if self.is_exhausted:
+            return draft_by_size(context)
+        result = draft_plan(context)
+        actions = result.checkpoint.actions if result.checkpoint else ()
+        if Action.PRUNE in actions or Action.COMPACT in actions:
+            self._effort += REWRITE_EFFORT
+        else:
+            self._effort += 1
+        return result
 
 
-class Simulation:
-    """Without `summarise`, a stand-in takes the place of each summary."""
+class ThreadReplay:
+    """One policy's run over one logged thread.
+
+    `summarise` writes the summaries, with `summary_prompt` as its instruction. Without it, a placeholder of the usual
+    size stands for each summary.
+    """
 
     def __init__(
-        self, rules: CompactionSettings, effort: Effort, summarise: SummaryFunction | None, prompt: str | None
+        self,
+        settings: CompactionSettings,
+        planner: BoundedPlanner,
+        summarise: SummaryFunction | None,
+        summary_prompt: str | None,
     ) -> None:
-        self._player, self._known = (
-            OfflineDriver(Session.in_memory(rules), self._write, drafter=effort.plan),
-            ModelState(),
+        self._simulation = PolicySimulation(settings, planner.draft, self._write_summary)
+        self._summarise = summarise
+        self._summary_prompt = summary_prompt
+        self._previous_checkpoint = EMPTY_CHECKPOINT
+
+    def simulate(self, call: RebuiltCall, request: SimulatedRequest) -> SimulatedCall:
+        """Return what the policy would have done for the thread's next call."""
+        result = self._simulation.simulate(request, lambda view: self._estimate_usage(call, view, request.prices))
+        self._previous_checkpoint = result.view.checkpoint
+        return result
+
+    def _write_summary(self, context: PlanContext, length: int) -> SimulatedSummary:
+        text: str | None
+        if self._summarise:
+            task = SummaryTask(context, length, custom_prompt=self._summary_prompt)
+            text = summarise_with_function(self._summarise, task)
+        else:
+            text = write_placeholder_summary(context)
+        return SimulatedSummary(text, context.count_tokens(text or ""))
+
+    def _estimate_usage(self, call: RebuiltCall, view: View, prices: Prices) -> Usage:
+        logged = call.usage
+        if not view.checkpoint.length:
+            return logged
+        message_tokens = view.size.tokens - call.fixed_tokens
+        hidden_tokens = int(call.scale * (call.history.cumulative_sizes[-1].tokens - message_tokens))
+        # Scaling must not make the view smaller than Onward's own count of it, unless the logged prompt was.
+        prompt = max(logged.prompt - hidden_tokens, min(view.size.tokens, logged.prompt))
+        cached = estimate_cached_tokens(
+            logged,
+            removed_tokens=logged.prompt - prompt,
+            fixed_tokens=call.fixed_tokens,
+            unchanged_tokens=self._count_unchanged_tokens(call, view, prompt),
         )
-        self._summarise, self._prompt = summarise, prompt
-        self._written: list[int] = []  # the tokens of each summary of this step
-        self._checkpoint, self._last_view = EMPTY_CHECKPOINT, 0
+        return prices.expected_usage(prompt, cached, logged.output)
 
-    def take(self, step: Step, prices: Prices) -> Outcome:
-        call = replace(step.call, model_state=self._known, pricing=prices.cache_pricing)
-        view = self._player.prepare_view(call)
-        usage = _usage(step, self._checkpoint, view, prices)
-        self._player.finish_call(call, view, usage)
-        summaries = tuple((prices.summary_usage(self._last_view, tokens), tokens > 0) for tokens in self._written)
-        self._written, self._checkpoint, self._last_view = [], view.checkpoint, usage.prompt
-        return Outcome(view, usage, summaries)
-
-    def _write(self, call: Call, situation: PlanContext, end: int) -> str | None:
-        text = (
-            summarise_with_function(self._summarise, SummaryTask(situation, end, custom_prompt=self._prompt))
-            if self._summarise
-            else write_placeholder_summary(situation)
-        )
-        self._written.append(call.count_tokens(text or ""))
-        return text
-
-
-def _usage(step: Step, before: Checkpoint, view: View, prices: Prices) -> Usage:
-    logged, history, fixed, made = step.usage, step.call.history, step.call.fixed_tokens, view.checkpoint
-    if not made.length:
-        return logged
-    used = view.size.tokens - fixed
-    size = max(
-        logged.prompt - int(step.scale * (history.cumulative_sizes[-1].tokens - used)), min(fixed + used, logged.prompt)
-    )
-    # What the log paid in full is new, or had expired; so is all after a checkpoint's first change.
-    uncached = logged.prompt - logged.cached
-    if view.is_new and made.handoff is not before.handoff:
-        uncached = max(uncached, size - fixed)
-    elif view.is_new and (changed := [index for index, edit in made.edits.items() if before.edits.get(index) != edit]):
-        uncached = max(uncached, int(step.scale * view_size_from(history, made, min(changed)).tokens))
-    return prices.usage(size, max(size - uncached, min(logged.cached, fixed)), logged.output)
+    def _count_unchanged_tokens(self, call: RebuiltCall, view: View, prompt: int) -> int | None:
+        """Return the size of the prompt before a new checkpoint's first change, or None if nothing changed."""
+        if not view.is_new:
+            return None
+        checkpoint = view.checkpoint
+        previous = self._previous_checkpoint
+        if checkpoint.handoff is not previous.handoff:
+            return call.fixed_tokens
+        changed_indices = [index for index, edit in checkpoint.edits.items() if previous.edits.get(index) != edit]
+        if not changed_indices:
+            return None
+        return prompt - int(call.scale * view_size_from(call.history, checkpoint, min(changed_indices)).tokens)

@@ -1,51 +1,68 @@
-"""A model that writes a replay's summaries. The agent's own calls are never sent."""
+"""Has a real model write the summaries of a replay, for `--upstream`. The agent's own calls are never sent."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 
-from onward.adapters.base import Adapter
+from onward.adapters.base import Adapter, Completion
 from onward.json_codec import encode_json
-from onward.summary import prompt
-from onward.summary.client import JSON_CONTENT_TYPE, SAFE_OUTPUT_TOKENS
+from onward.summary.client import JSON_CONTENT_TYPE, SAFE_OUTPUT_TOKENS, request_completion
+from onward.summary.prompt import SYSTEM_PROMPT
 from onward.upstream.address import Address
-from onward.upstream.client import Upstream, UpstreamError
+from onward.upstream.client import Target, Upstream, UpstreamError
+from onward.upstream.errors import ErrorKind, ProviderError
 from onward.upstream.headers import with_api_key
-from onward.upstream.reply import InspectedReply
 
 
-class Summariser:
-    def __init__(self, address: Address, key: str | None, dialect: Adapter, model: str, timeout: float) -> None:
-        self._address, self._dialect, self._model, self._timeout = address, dialect, model, timeout
-        headers = [JSON_CONTENT_TYPE, *dialect.required_headers]
-        self._headers = with_api_key(headers, key, dialect.api_key_header) if key else headers
-        self.failures: set[str] = set()
+class UpstreamSummariser:
+    """A `SummaryFunction` that sends its prompt to a model, in the API of the conversation that is being replayed.
 
-    def __call__(self, text: str) -> str:
-        """Empty after a failure."""
+    Attributes:
+        failures: The cause of each kind of failure so far: a provider's error, or a message about the connection.
+    """
+
+    def __init__(self, address: Address, api_key: str | None, adapter: Adapter, model: str, timeout: float) -> None:
+        self.failures: set[ErrorKind | str] = set()
+        self._address = address
+        self._adapter = adapter
+        self._model = model
+        self._timeout = timeout
+        self._headers = [JSON_CONTENT_TYPE, *adapter.required_headers]
+        if api_key:
+            self._headers = with_api_key(self._headers, api_key, adapter.api_key_header)
+
+    def __call__(self, prompt: str) -> str:
+        """Return the model's reply to a prompt, or an empty string if there is no complete reply."""
         try:
-            return asyncio.run(self._ask(text.removeprefix(prompt.SYSTEM_PROMPT).lstrip()))
+            result = asyncio.run(self._send(self._build_body(prompt)))
         except UpstreamError as error:
             self.failures.add(str(error))
             return ""
+        except TimeoutError:
+            self.failures.add(f"{self._address} gave no answer in time")
+            return ""
+        if isinstance(result, ProviderError):
+            self.failures.add(result.kind)
+            return ""
+        return "" if result.is_cut_off else result.text
 
-    async def _ask(self, text: str) -> str:
-        dialect, upstream = self._dialect, Upstream(self._address, self._timeout)
-        fields, messages = dialect.standalone_prompt(prompt.SYSTEM_PROMPT, text)
-        fields |= dialect.model_fields(self._model) | {dialect.messages_field: b""}
-        fields |= {dialect.output_cap_fields[0]: b"%d" % SAFE_OUTPUT_TOKENS} if dialect.requires_output_cap else {}
-        body = dialect.assemble_body(fields, map(encode_json, messages))
+    def _build_body(self, prompt: str) -> bytes:
+        adapter = self._adapter
+        # A summary function gets the system prompt at the start of its text, but a request has a place for it.
+        user_text = prompt.removeprefix(SYSTEM_PROMPT).lstrip()
+        fields, messages = adapter.standalone_prompt(SYSTEM_PROMPT, user_text)
+        fields |= adapter.model_fields(self._model)
+        fields[adapter.messages_field] = b""  # This marks the place for the messages.
+        if adapter.requires_output_cap:
+            fields[adapter.output_cap_fields[0]] = encode_json(SAFE_OUTPUT_TOKENS)
+        return adapter.assemble_body(fields, map(encode_json, messages))
+
+    async def _send(self, body: bytes) -> Completion | ProviderError:
+        upstream = Upstream(self._address, self._timeout)
+        path = self._adapter.path_for_model(self._model)
+        target = Target(upstream, path, query="", headers=self._headers, model=self._model, model_key="")
         try:
-            response = await upstream.send(
-                "POST", self._address.url(dialect.path_for_model(self._model)), self._headers, body
-            )
-            async with contextlib.aclosing(InspectedReply(response, self._address, dialect)) as reply:
-                await reply.open(streamed=False, hold=self._timeout)
-                if reply.error:
-                    self.failures.add(reply.error.kind.value)
-                    return ""
-                completion = await reply.read_completion()
-                return "" if completion.is_cut_off else completion.text
+            _, result = await request_completion(target, self._adapter, body, is_streamed=False, timeout=self._timeout)
+            return result
         finally:
             await upstream.close()

@@ -3,6 +3,7 @@
 Start at `sql_store`, which loads and saves sessions, checkpoints and summaries.
 
     backends/          the `Database` protocol and its implementations
+    session_store      the driver's `Store` interface, on top of `sql_store` and `write_buffer`
     connection         opening a database, checking its key, and surviving its faults
     models             events and the other stored records, and their encoding
     write_buffer       batches the writes that a call need not wait for; `batch_statements` has their SQL

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from onward.core.records import FailureReason
+from onward.core.records import PauseReason
 from onward.store.models import EventOutcome
 
 # The keys are the values of `Event.outcome`, apart from the flaws that can be found in a summary.
@@ -18,11 +18,11 @@ OUTCOME_EXPLANATIONS = {
     "transient": "the provider was down or busy",
     "other": "the provider refused the request",
     "rejected": "the provider refused the request",
-    "upstream": "the provider could not be reached, or broke off",
     "timeout": "it took too long",
     "no room": "the window has no room for one",
     "tool call": "the model called a tool instead",
     "short": "the model's reply was too short for a summary",
+    EventOutcome.UPSTREAM: "the provider could not be reached, or broke off",
     EventOutcome.DISCONNECTED: "the client hung up",
     EventOutcome.UNANSWERED: "the client gave up before any answer",
     EventOutcome.INTERRUPTED: "Onward stopped during the call",
@@ -40,16 +40,17 @@ class _PauseWording(NamedTuple):
 
 
 _UNTIL_SOMETHING_CHANGES = "until the model or the history changes"
-# The keys are the values of `Event.suppressed`.
-_PAUSE_WORDINGS = {
-    FailureReason.SIZE: _PauseWording("the history was too long for the summariser", _UNTIL_SOMETHING_CHANGES),
-    FailureReason.SCHEMA: _PauseWording("the provider refused the request for a summary", _UNTIL_SOMETHING_CHANGES),
-    FailureReason.AUTH: _PauseWording("the key was refused for summaries"),
-    FailureReason.QUOTA: _PauseWording("the account is out of credit or quota"),
-    FailureReason.OTHER: _PauseWording("the last summary failed"),
-    "refused": _PauseWording("the provider keeps refusing summaries on this credential", "for a day"),
-    "slow": _PauseWording("a summary held up a server that runs one call at a time", "until Onward is restarted"),
-    "rewriting": _PauseWording("the client keeps rewriting its history", "until it stops"),
+_PAUSE_WORDINGS: dict[str, _PauseWording] = {
+    PauseReason.SIZE: _PauseWording("the history was too long for the summariser", _UNTIL_SOMETHING_CHANGES),
+    PauseReason.SCHEMA: _PauseWording("the provider refused the request for a summary", _UNTIL_SOMETHING_CHANGES),
+    PauseReason.AUTH: _PauseWording("the key was refused for summaries"),
+    PauseReason.QUOTA: _PauseWording("the account is out of credit or quota"),
+    PauseReason.OTHER: _PauseWording("the last summary failed"),
+    PauseReason.REFUSED: _PauseWording("the provider keeps refusing summaries on this credential", "for a day"),
+    PauseReason.SLOW: _PauseWording(
+        "a summary held up a server that runs one call at a time", "until Onward is restarted"
+    ),
+    PauseReason.REWRITING: _PauseWording("the client keeps rewriting its history", "until it stops"),
 }
 
 
@@ -66,7 +67,7 @@ def explain_summary_pause(reason: str, calls_left: int, last_failure: str) -> st
     wording = _PAUSE_WORDINGS.get(reason, _PauseWording(reason))
     duration = wording.duration or _describe_calls_left(calls_left)
     cause = wording.cause
-    if reason == FailureReason.OTHER and last_failure:
+    if reason == PauseReason.OTHER and last_failure:
         cause += f": {last_failure.rstrip('.')}"
     return f"Summaries are paused {duration}, because {cause}. Handoffs go on without them."
 

@@ -16,12 +16,12 @@ from onward.adapters.request import Request
 from onward.errors import BadRequest, UnknownRequestShape
 from onward.history.history import EMPTY_PREFIX_HASH, History
 from onward.history.message import Message
+from onward.history.tokens import CHARACTERS_PER_TOKEN
 from onward.store.backends.base import Statement
 from onward.store.connection import placeholders
 from onward.store.sql_store import SqlStore
 
 READ_BATCH_MESSAGES = 200
-CHARACTERS_PER_TOKEN = 4  # Archived messages are only shown and searched, so a rough token count is enough.
 
 _INSERT_MESSAGE = "INSERT INTO onward_messages VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
 _INSERT_NODE = "INSERT INTO onward_links VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
@@ -129,4 +129,5 @@ class MessageArchive:
 
 
 def _count_roughly(text: str) -> int:
+    """Count tokens by length alone, which is enough for messages that are only shown and searched."""
     return len(text) // CHARACTERS_PER_TOKEN

@@ -7,7 +7,6 @@ field needs a default, so that older records can still be read.
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -19,6 +18,7 @@ from onward.adapters.usage import Usage
 from onward.compaction.checkpoint import Checkpoint, Handoff, MessageEdit
 from onward.core.records import LearnedLimits
 from onward.history.tokens import UsageSample
+from onward.json_codec import decode_json, encode_ascii
 from onward.store.backends.base import Statement
 from onward.store.encryption import Cipher
 
@@ -31,18 +31,16 @@ MAIN_ROLE = "main"  # The role of the thread that a session is about.
 RELAYED_ROLE = "relayed"  # The role of calls that were relayed unread, and their session's name if they give none.
 NAME_HASH_DIGITS = 32
 
-_COMPACT_JSON = json.JSONEncoder(separators=(",", ":"))
-
 
 def encode_record(record: Any) -> str:
     """Encode a record as ASCII JSON, which can hold the NULs and lone surrogates that a database would refuse."""
-    return _COMPACT_JSON.encode(msgspec.to_builtins(record))
+    return encode_ascii(msgspec.to_builtins(record))
 
 
 def decode_record(text: str, kind: type[T]) -> T:
     """Reverse `encode_record`. Raises `ValueError` if the text is not a record of this kind."""
     try:
-        return msgspec.convert(json.loads(text), kind, str_keys=True)
+        return msgspec.convert(decode_json(text), kind, str_keys=True)
     except msgspec.ValidationError as error:
         raise ValueError(f"not a {kind.__name__}") from error
 
@@ -65,7 +63,7 @@ def decode_checkpoint_layout(text: str) -> Checkpoint:
 
 def hash_names(*names: str) -> str:
     """Return a key of fixed size and plain characters for names that a client chose."""
-    return hashlib.sha256(_COMPACT_JSON.encode(names).encode()).hexdigest()[:NAME_HASH_DIGITS]
+    return hashlib.sha256(encode_ascii(names).encode()).hexdigest()[:NAME_HASH_DIGITS]
 
 
 @dataclass(frozen=True, slots=True)

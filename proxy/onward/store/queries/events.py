@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple, cast
 
 import msgspec
 
 from onward.core.records import SessionIdentity
+from onward.store.connection import placeholders
 from onward.store.explanations import explain_outcome
 from onward.store.models import Event, EventOutcome
 from onward.store.queries.paging import DEFAULT_PAGE_SIZE, BadCursorError
@@ -32,6 +34,28 @@ async def iter_events(store: SqlStore, key: str) -> AsyncIterator[Event]:
         for _, event in batch:
             yield event
         last_number = batch[-1].number
+
+
+async def iter_events_by_session(
+    store: SqlStore, keys: Sequence[str], after_number: int
+) -> AsyncIterator[dict[str, list[NumberedEvent]]]:
+    """Yield the events of several sessions that follow a number, in batches that are keyed by session.
+
+    The sessions come one after another, each with its events oldest first. So only the last session of a batch can
+    continue in the next batch.
+    """
+    query = (
+        f"SELECT session, number, data FROM onward_events WHERE session IN ({placeholders(len(keys))}) "
+        "AND number > ? AND (session, number) > (?, ?) ORDER BY session, number LIMIT ?"
+    )
+    last_key = ""
+    last_number = 0
+    while rows := await store.fetch(query, *keys, after_number, last_key, last_number, EVENT_BATCH_SIZE):
+        batch = defaultdict[str, list[NumberedEvent]](list)
+        for key, number, data in rows:
+            batch[key].append(NumberedEvent(number, store.decode_event(data, key)))
+        yield batch
+        last_key, last_number, _ = rows[-1]
 
 
 async def list_events(

@@ -1,0 +1,306 @@
+"""`onward doctor`: checks whether the proxy would work with these settings. It calls no model and creates nothing."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import os
+import re
+import sqlite3
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import asdict, astuple, dataclass, field
+from enum import StrEnum
+from http import HTTPStatus
+from pathlib import Path
+
+from onward.agents import PROFILES
+from onward.agents.detection import compaction_threshold
+from onward.cli.commands.run.command import run_log_path
+from onward.cli.commands.store_admin import LearnedLimitsInfo, describe_learned_limits, echo_learned_limits
+from onward.cli.output import ExitCode, echo, echo_json, echo_table, pluralise
+from onward.cli.providers import ANTHROPIC, ProviderRoute, find_routes
+from onward.cli.store_access import NoStoreError, open_existing_store
+from onward.compaction.recall.search import find_best_texts
+from onward.errors import SettingError, StoreError
+from onward.json_codec import get_list, get_str
+from onward.limits.registry import ModelRegistry
+from onward.server.auth import check_exposure
+from onward.server.path_token import redact_path_token
+from onward.settings import Settings, load_settings
+from onward.store.backends.factory import create_database, is_postgres
+from onward.store.errors import IncompatibleStoreError
+from onward.store.models import IN_MEMORY
+from onward.store.sql_store import SqlStore
+from onward.tokenizer import load_vocabulary
+from onward.upstream.client import NETWORK_ERRORS, Target, Upstream, UpstreamError
+from onward.upstream.headers import Headers, find_credentials, with_api_key
+from onward.upstream.reply import read_json
+
+TIMEOUT_SECONDS = 15  # This applies to the upstream, and to the download of the tokenizer's vocabulary.
+MAX_REPORTED_MODELS = 20  # Finding the window of each model in a listing takes requests.
+# An agent's own threshold is worth a mention below this share of the window. Above it, the reply's space limits a view.
+MAX_NOTABLE_THRESHOLD_SHARE = 0.9
+
+
+class CheckStatus(StrEnum):
+    """The result of a check. Only a failure changes the exit code."""
+
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, slots=True)
+class CheckResult:
+    """The result of one check, with the check's name and an explanation."""
+
+    check: str
+    status: CheckStatus
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class ModelWindow:
+    """The window that a model would get, and the source of that knowledge."""
+
+    model: str
+    upstream: str
+    total: int | None
+    input: int | None
+    source: str
+
+
+@dataclass(slots=True)
+class Diagnosis:
+    """Everything that the checks found. This is also the form of the JSON output."""
+
+    checks: list[CheckResult] = field(default_factory=list)
+    models: list[ModelWindow] = field(default_factory=list)
+    learned: list[LearnedLimitsInfo] = field(default_factory=list)
+
+    def add(self, check: str, status: CheckStatus, detail: str) -> None:
+        """Record the result of a check. Within `onward run`, an upstream's URL has a token, which is hidden."""
+        self.checks.append(CheckResult(check, status, redact_path_token(detail)))
+
+
+def diagnose(options: argparse.Namespace) -> int:
+    """Run every check and print the results."""
+    diagnosis = asyncio.run(_run_checks(options))
+    if options.json:
+        echo_json(asdict(diagnosis))
+    else:
+        _echo_diagnosis(diagnosis)
+    if any(result.status is CheckStatus.FAILED for result in diagnosis.checks):
+        return ExitCode.FAILURE
+    return ExitCode.OK
+
+
+async def _run_checks(options: argparse.Namespace) -> Diagnosis:
+    diagnosis = Diagnosis()
+    try:
+        settings = load_settings(vars(options), os.environ)
+        check_exposure(settings)
+        routes = find_routes(settings, os.environ)
+    except SettingError as error:
+        diagnosis.add("settings", CheckStatus.FAILED, str(error))
+        return diagnosis
+    if config_path := options.config or os.environ.get("ONWARD_CONFIG"):
+        diagnosis.add("settings", CheckStatus.OK, f"read from flags, variables and {config_path}")
+    else:
+        diagnosis.add("settings", CheckStatus.OK, "no settings file given")
+
+    try:
+        await _check_store(settings, diagnosis)
+    except (StoreError, IncompatibleStoreError, SettingError) as error:
+        diagnosis.add("store", CheckStatus.FAILED, str(error))
+    diagnosis.add("log", CheckStatus.OK, f"`onward run` writes {run_log_path()}")
+    _check_search(diagnosis)
+    await _check_tokenizer(settings, diagnosis)
+    if not routes:
+        detail = "none is set; give --upstream the base URL that your agent used until now"
+        diagnosis.add("upstream", CheckStatus.FAILED, detail)
+    for route in routes:
+        await _check_upstream(route, options.model, diagnosis)
+    return diagnosis
+
+
+async def _check_store(settings: Settings, diagnosis: Diagnosis) -> None:
+    location = settings.store
+    if location == IN_MEMORY:
+        diagnosis.add("store", CheckStatus.OK, "in memory; nothing outlasts the process")
+        return
+    description = create_database(location).description
+    if settings.store_key:
+        description += " (encrypted)"
+    try:
+        async with open_existing_store(settings) as store:
+            [(session_count,)] = await store.fetch("SELECT count(*) FROM onward_sessions")
+            diagnosis.learned = [describe_learned_limits(limits) for limits in await store.load_limits()]
+            # This write changes nothing, and shows that the store is writable.
+            await store.write([("UPDATE onward_meta SET value = value WHERE name = ?", [("salt",)])])
+    except NoStoreError:
+        if is_postgres(location) or _can_create_file(Path(location).expanduser().absolute()):
+            diagnosis.add("store", CheckStatus.OK, f"{description} will be set up at the first start")
+        else:
+            diagnosis.add("store", CheckStatus.FAILED, f"{description} cannot be created: its folder is not writable")
+    else:
+        diagnosis.add("store", CheckStatus.OK, f"{description}, with {pluralise(session_count, 'session')}")
+
+
+def _can_create_file(path: Path) -> bool:
+    nearest_existing = next(parent for parent in path.parents if parent.exists())
+    return nearest_existing.is_dir() and os.access(nearest_existing, os.W_OK | os.X_OK)
+
+
+def _check_search(diagnosis: Diagnosis) -> None:
+    try:
+        find_best_texts(["word"], "word", 1)
+    except sqlite3.OperationalError:
+        advice = "so no history can be compacted; use the Python of python.org or of `uv python install`"
+        diagnosis.add("search", CheckStatus.FAILED, f"this Python's SQLite lacks FTS5, {advice}")
+    else:
+        diagnosis.add("search", CheckStatus.OK, f"SQLite {sqlite3.sqlite_version} has FTS5")
+
+
+async def _check_tokenizer(settings: Settings, diagnosis: Diagnosis) -> None:
+    if settings.tokenizer == "estimate":
+        diagnosis.add("tokenizer", CheckStatus.OK, "counts by estimate, as configured")
+    elif fault := await _try_loading_vocabulary():
+        advice = "the estimate serves; TIKTOKEN_CACHE_DIR can name a folder that holds it"
+        diagnosis.add("tokenizer", CheckStatus.WARNING, f"the vocabulary cannot be had ({fault}), so {advice}")
+    else:
+        diagnosis.add("tokenizer", CheckStatus.OK, "tiktoken's vocabulary is loaded")
+
+
+async def _try_loading_vocabulary() -> str | None:
+    """Return a short name for whatever keeps the vocabulary from loading, or None if it loads."""
+    fault: Future[str | None] = Future()
+
+    def load() -> None:
+        try:
+            load_vocabulary()
+        except Exception as error:
+            fault.set_result(type(error).__name__)
+        else:
+            fault.set_result(None)
+
+    threading.Thread(target=load, daemon=True).start()  # A download that hangs must not hold up the exit.
+    try:
+        return await asyncio.to_thread(fault.result, TIMEOUT_SECONDS)
+    except TimeoutError:
+        return "timed out"
+
+
+async def _check_upstream(route: ProviderRoute, chosen_models: list[str] | None, diagnosis: Diagnosis) -> None:
+    """Ask an upstream for its models, and find the windows of the chosen models or else of the first that it lists."""
+    headers = _build_headers(route, os.environ)
+    async with contextlib.AsyncExitStack() as stack:
+        upstream = Upstream(route.address, TIMEOUT_SECONDS)
+        stack.push_async_callback(upstream.close)
+        try:
+            status, listed_models = await _list_models(upstream, route, headers)
+        except UpstreamError as error:
+            diagnosis.add("upstream", CheckStatus.FAILED, str(error))
+            return
+        check_status, detail = _judge_listing(status, listed_models, headers, has_chosen_models=bool(chosen_models))
+        diagnosis.add("upstream", check_status, f"{_describe_route(route)} {detail}")
+
+        # The registry needs a store only for learned limits, which play no part here, so the store is never opened.
+        registry = ModelRegistry(route.settings.window_for, SqlStore(create_database(IN_MEMORY)))
+        address = redact_path_token(str(route.address))
+        for model in chosen_models or listed_models[:MAX_REPORTED_MODELS]:
+            window = await registry.declared_window(Target(upstream, "", "", headers, model, model))
+            diagnosis.models.append(ModelWindow(model, address, window.total, window.input, window.source))
+            _check_agent_thresholds(model, window.prompt_limit, diagnosis)
+
+
+def _build_headers(route: ProviderRoute, environment: Mapping[str, str]) -> Headers:
+    headers: Headers = []
+    if route.provider is ANTHROPIC:
+        headers = [(b"anthropic-version", b"2023-06-01")]
+    api_key = route.settings.api_key or _read_sdk_key(route, environment)
+    if api_key and api_key.isprintable():
+        return with_api_key(headers, api_key)
+    return headers
+
+
+def _read_sdk_key(route: ProviderRoute, environment: Mapping[str, str]) -> str:
+    """Return the key in the provider's own variable, but only if the provider's SDK would send it to this upstream."""
+    provider = route.provider
+    try:
+        sdk_address = provider.read_address(environment) or provider.default_address
+    except SettingError:
+        return ""
+    if sdk_address != route.address:
+        return ""
+    return environment.get(provider.key_variable, "").strip()
+
+
+async def _list_models(upstream: Upstream, route: ProviderRoute, headers: Headers) -> tuple[int, list[str]]:
+    """Return the HTTP status of the upstream's model listing, and the models in it. Raises `UpstreamError`."""
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS):
+            response = await upstream.send("GET", route.address.url("/v1/models"), headers, b"")
+            async with contextlib.aclosing(response):
+                listing = await read_json(response)
+    except UpstreamError:
+        raise
+    except NETWORK_ERRORS as error:
+        raise UpstreamError(route.address, error) from None
+    entries = get_list(listing) or get_list(listing, "data") or get_list(listing, "models")
+    names = [get_str(entry, "id") or get_str(entry, "name") for entry in entries]
+    return response.status_code, [name for name in names if name]
+
+
+def _judge_listing(
+    status: int, models: Sequence[str], headers: Headers, *, has_chosen_models: bool
+) -> tuple[CheckStatus, str]:
+    """Return the result of the upstream's check, and the rest of a sentence about the upstream."""
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        if find_credentials(headers):
+            return CheckStatus.FAILED, f"refuses the key ({status})"
+        return CheckStatus.WARNING, "answers, but lists models only for a key; set ONWARD_API_KEY"
+    if not models:
+        check_status = CheckStatus.FAILED if status >= HTTPStatus.INTERNAL_SERVER_ERROR else CheckStatus.WARNING
+        return check_status, f"lists no models ({status}); check the URL, and name models with --model"
+    detail = f"lists {pluralise(len(models), 'model')}"
+    if len(models) > MAX_REPORTED_MODELS and not has_chosen_models:
+        detail += "; name others than those below with --model"
+    return CheckStatus.OK, detail
+
+
+def _describe_route(route: ProviderRoute) -> str:
+    if route.is_from_environment:
+        return f"{route.address} (from the environment, which only `onward run` reads)"
+    return str(route.address)
+
+
+def _check_agent_thresholds(model: str, window: int | None, diagnosis: Diagnosis) -> None:
+    """Mention each agent that compacts this model's history by itself, well before the window is full."""
+    if not window:
+        return
+    for agent, profile in PROFILES.items():
+        compaction = profile.compaction
+        if not (compaction and compaction.models and re.search(compaction.models, model)):
+            continue
+        threshold = compaction_threshold(compaction, model, window)
+        if threshold and threshold < MAX_NOTABLE_THRESHOLD_SHARE * window:
+            sizes = f"{threshold:,} of {window:,} tokens"
+            detail = f"{agent} compacts {model} by itself at {sizes}, so its views stay below that"
+            diagnosis.add("agent", CheckStatus.OK, detail)
+
+
+def _echo_diagnosis(diagnosis: Diagnosis) -> None:
+    echo_table(("Check", "Status", "Detail"), [astuple(result) for result in diagnosis.checks])
+    if diagnosis.learned:
+        echo()
+        echo_learned_limits(diagnosis.learned)
+    if not diagnosis.models:
+        return
+    echo()
+    echo_table(("Model", "Upstream", ">Window", ">Input limit", "From"), [astuple(model) for model in diagnosis.models])
+    if any(not (model.total or model.input) for model in diagnosis.models):
+        echo("\nAn unknown window is learned from the first context error. --context-window or [windows] states it.")

@@ -1,0 +1,1 @@
+"""`onward replay`. `command` finds the logs and passes them to `onward.replay`, and `text` words the reports."""

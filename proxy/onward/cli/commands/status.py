@@ -1,0 +1,130 @@
+"""`onward status`: one short line about a session.
+
+An agent's status line runs this command often, so it imports little and makes a single query.
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import os
+import queue
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from onward.cli.output import ExitCode, echo, echo_json, pluralise
+from onward.errors import StoreError
+from onward.json_codec import get_str, try_decode_json
+from onward.settings import Settings, load_settings
+from onward.store.backends.base import Row
+from onward.store.backends.factory import is_postgres
+from onward.store.backends.sqlite import query_file
+from onward.store.models import IN_MEMORY, MAIN_ROLE, Event, decode_record
+
+STDIN_TIMEOUT_SECONDS = 0.2  # The time that a status line's JSON gets to arrive.
+MAX_STDIN_BYTES = 1 << 20
+
+_SELECT_LAST_CALL = (
+    "SELECT s.session, c.last_call, (SELECT count(*) FROM onward_checkpoints k WHERE k.session = s.session) "
+    "FROM onward_sessions s JOIN onward_conversations c ON c.session = s.session WHERE c.last_call IS NOT NULL"
+)
+_MAIN_AND_LATEST_FIRST = f"ORDER BY c.role = '{MAIN_ROLE}' DESC, c.updated DESC LIMIT 1"
+
+
+class _SessionStatus(NamedTuple):
+    key: str
+    last_call: Event
+    checkpoint_count: int
+
+
+def print_status(options: argparse.Namespace) -> int:
+    """Print the status of the session that the arguments or standard input name, or else of the latest session."""
+    key_or_name = options.id or _read_session_name_from_stdin()
+    settings = load_settings(vars(options), os.environ)
+    if settings.store == IN_MEMORY and not options.json:
+        echo("onward: the store is in memory; see the inspector")
+        return ExitCode.OK
+    status = asyncio.run(_load_status(settings, key_or_name))
+    if options.json:
+        echo_json(_to_json(status))
+    elif status:
+        echo(_format_line(status))
+    else:
+        echo("onward: no calls yet")
+    return ExitCode.OK
+
+
+def _read_session_name_from_stdin() -> str:
+    """Return the `session_id` of the JSON that Claude Code gives a status line, or an empty string.
+
+    Any other input may never end, so it is read in a worker thread that the command does not wait for.
+    """
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
+    received = queue.SimpleQueue[bytes]()
+    descriptor = sys.stdin.fileno()
+    threading.Thread(target=lambda: received.put(os.read(descriptor, MAX_STDIN_BYTES)), daemon=True).start()
+    try:
+        return get_str(try_decode_json(received.get(timeout=STDIN_TIMEOUT_SECONDS)), "session_id")
+    except queue.Empty:
+        return ""
+
+
+async def _load_status(settings: Settings, key_or_name: str) -> _SessionStatus | None:
+    if key_or_name:
+        query = f"{_SELECT_LAST_CALL} AND (s.name = ? OR s.session = ?) {_MAIN_AND_LATEST_FIRST}"
+        rows = await _query_store(settings, query, key_or_name, key_or_name)
+    else:
+        rows = await _query_store(settings, f"{_SELECT_LAST_CALL} {_MAIN_AND_LATEST_FIRST}")
+    if not rows:
+        return None
+    [(key, stored_call, checkpoint_count)] = rows
+    try:
+        return _SessionStatus(key, decode_record(stored_call, Event), checkpoint_count)
+    except ValueError:
+        raise StoreError("a damaged record") from None
+
+
+async def _query_store(settings: Settings, query: str, *values: str) -> Sequence[Row]:
+    if not is_postgres(settings.store):
+        # Opening a file as a store would check all of it for damage, which takes too long.
+        return await query_file(Path(settings.store).expanduser(), query, *values)
+    from onward.cli.store_access import open_existing_store  # It is slow to import.
+
+    async with open_existing_store(settings) as store:
+        return await store.fetch(query, *values)
+
+
+def _to_json(status: _SessionStatus | None) -> dict[str, object]:
+    if status is None:
+        return {"id": None}
+    call = status.last_call
+    return {
+        "id": status.key,
+        "policy": call.policy,
+        "view_tokens": call.view_tokens,
+        "history_tokens": call.history_tokens,
+        "budget": call.budget,
+        "checkpoints": status.checkpoint_count,
+    }
+
+
+def _format_line(status: _SessionStatus) -> str:
+    call = status.last_call
+    view = _format_thousands(call.view_tokens)
+    history = _format_thousands(call.history_tokens)
+    parts = [f"{view} in view" if view == history else f"{view} of {history} in view"]
+    if call.budget:
+        parts.append(f"limit {_format_thousands(call.budget)}")
+    if status.checkpoint_count:
+        parts.append(pluralise(status.checkpoint_count, "checkpoint"))
+    if call.has_failed:
+        parts.append("the last call failed")
+    return f"onward {call.policy}: {', '.join(parts)}"
+
+
+def _format_thousands(tokens: int) -> str:
+    return f"{round(tokens / 1000):,}k"

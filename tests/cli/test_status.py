@@ -1,0 +1,46 @@
+import json
+import time
+
+import pytest
+
+from onward.core.records import SessionIdentity
+from onward.store.backends.factory import create_database
+from onward.store.models import Event, EventKind, PendingWrites
+from onward.store.sql_store import SqlStore
+from tests.cli.command import finish
+from tests.support.postgres import running_server
+
+
+async def record_two_sessions(location):
+    store = SqlStore(create_database(location))
+    await store.open()
+    for name, view_tokens in (("older", 41_000), ("newer", 212_000)):
+        sizes = {"view_tokens": view_tokens, "history_tokens": 212_000, "budget": 967_000}
+        call = Event(EventKind.CALL, time.time(), outcome="ok", policy="save", role="main", **sizes)
+        await store.write_batch({SessionIdentity("scope", name): PendingWrites(1, events=[call])})
+    await store.close()
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+async def test_the_line_is_about_the_named_session_or_else_the_latest(cli, database):
+    location = running_server().new_database() if database == "postgres" else str(cli.home / "onward.db")
+    await record_two_sessions(location)
+    assert (await cli("status", "--store", location)).out == "onward save: 212k in view, limit 967k\n"
+    assert (await cli("status", "older", "--store", location)).out == "onward save: 41k of 212k in view, limit 967k\n"
+    assert (await cli("status", "older", "--json", "--store", location)).json["view_tokens"] == 41_000
+
+
+async def test_json_on_standard_input_names_the_session(cli):
+    await record_two_sessions(str(cli.home / "onward.db"))
+    (cli.home / "input").write_text(json.dumps({"session_id": "older"}))
+    with open(cli.home / "input") as stdin:
+        done = await finish(cli.start("status", "--store", "onward.db", stdin=stdin))
+    assert "41k of 212k" in done.out
+
+
+@pytest.mark.parametrize("store", ["absent.db", "junk.db", "."])
+async def test_a_store_that_cannot_be_read_gives_a_quiet_line_and_is_left_alone(cli, store):
+    (cli.home / "junk.db").write_text("not a database " * 100)
+    done = await cli("status", "--store", store)
+    assert (done.code, done.out, done.err) == (0, "onward: no calls yet\n", "")
+    assert [path.name for path in cli.home.iterdir()] == ["junk.db"]
