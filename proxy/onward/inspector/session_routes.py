@@ -78,7 +78,8 @@ class SessionRoutes:
         since = date.min
         if days := params.read_number(request, "days", MAX_REPORT_DAYS):
             since = date.today() - timedelta(days=days - 1)
-        return json_response(await self._costs.report(scope, since))
+        limit, cursor = params.read_page(request)
+        return json_response(await self._costs.report(scope, since, limit, cursor))
 
     async def _list_sessions(self, request: Request) -> Response:
         get_caller(request).require_admin()

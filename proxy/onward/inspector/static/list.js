@@ -99,11 +99,21 @@ class ListView {
     }
     if (!this.bills) this.draw({}); // the first totals of a large store take seconds
     const state = `${sessions.size} ${this.sessions[0]?.updated}`; // the bills are dear to total, and change with this
-    if (state !== this.billed) Object.assign(this, { bills: await get("savings"), billed: state });
+    if (state !== this.billed) Object.assign(this, { bills: await this.readBills(), billed: state });
     const bills = new Map(this.bills.sessions.map((bill) => [bill.id, bill]));
     for (const session of this.sessions) session.bill = bills.get(session.id);
     redraw(this.tiles, totalTiles(this.bills.total));
     this.draw({});
+  }
+
+  /** The totals, and the bills of the sessions that have been read. Bills are paged in the same order as sessions. */
+  async readBills() {
+    const bills = { sessions: [], next: "" };
+    for (let page = 0; page < this.pages && bills.next !== null; page++) {
+      const answer = await get(`savings?limit=${READ_AT_ONCE}&cursor=${encodeURIComponent(bills.next)}`);
+      Object.assign(bills, answer, { sessions: [...bills.sessions, ...answer.sessions] });
+    }
+    return bills;
   }
 
   get typed() {
