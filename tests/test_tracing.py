@@ -85,5 +85,7 @@ async def test_variables_that_the_sdk_refuses_cost_only_the_traces(start_onward)
 
 
 def test_without_the_variables_none_of_it_is_imported():
-    check = "import sys, onward.cli.commands.serve; sys.exit(any(name.startswith('opentelemetry') for name in sys.modules))"
+    check = (
+        "import sys, onward.cli.commands.serve; sys.exit(any(name.startswith('opentelemetry') for name in sys.modules))"
+    )
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

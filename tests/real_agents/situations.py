@@ -163,7 +163,8 @@ async def claude_in_the_background(user):
     await user.type("claude daemon stop --any")
     assert "stays up" in said
     await eventually(
-        lambda: subprocess.run(["pgrep", "-f", "onward.cli.commands.run.host"], stdout=2).returncode, "it stays for ever"
+        lambda: subprocess.run(["pgrep", "-f", "onward.cli.commands.run.host"], stdout=2).returncode,
+        "it stays for ever",
     )
 
 
