@@ -11,9 +11,10 @@ from google.genai import errors, types
 from google.oauth2.credentials import Credentials
 
 import onward
-from onward.adapters.envelope import split_body
+from onward.adapters import GEMINI
 from onward.adapters.framing import ArrayFramer
 from onward.adapters.media import estimate_image_tokens
+from onward.adapters.request import parse_body
 from onward.adapters.summary_fields import standalone_fields
 from onward.compaction.checkpoint import Trigger
 from onward.compaction.planner import compact_everything
@@ -184,8 +185,8 @@ async def test_hundreds_of_images_that_fit_are_kept(start):
 
 def test_a_summary_as_text_leaves_thinking_off():
     config = {"thinkingConfig": {"thinkingBudget": 0}}
-    envelope = split_body(json.dumps({"contents": history(0), "generationConfig": config}).encode(), "contents", 9)
-    assert json.loads(standalone_fields(envelope, is_same_model=True)["generationConfig"]) == config
+    request = parse_body(GEMINI, json.dumps({"contents": history(0), "generationConfig": config}).encode(), len)
+    assert json.loads(standalone_fields(request, is_same_model=True)["generationConfig"]) == config
 
 
 def test_an_image_in_the_sdks_alphabet_is_sized():

@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 
 from onward.adapters import media, prompt_cache
 from onward.adapters.digest import TEXT_BLOCK_TYPES, message_digest
-from onward.adapters.envelope import BytesLike, Envelope, decode_request_json, join_body
+from onward.adapters.envelope import BytesLike, Envelope, decode_field, decode_request_json, join_body
 from onward.adapters.framing import EventFramer, Framer
 from onward.adapters.prompt_fields import iter_tool_names
 from onward.adapters.usage import Usage
@@ -380,24 +380,24 @@ class Adapter(ABC):
         """Join encoded fields and encoded items into a request body."""
         return join_body(fields, self.messages_field, messages)
 
-    def output_cap_changes(self, envelope: Envelope, cap: int) -> dict[str, bytes]:
+    def output_cap_changes(self, fields: Mapping[str, bytes], cap: int) -> dict[str, bytes]:
         """Return the fields to change for an output cap of `cap` tokens. A thinking budget has to stay below it."""
         changes = {}
-        thinking = envelope.field_value("thinking")
+        thinking = decode_field(fields, "thinking")
         if get_count(thinking, "budget_tokens") >= cap:
             cap = max(cap, MIN_THINKING_TOKENS + 1)
             thinking_tokens = max(MIN_THINKING_TOKENS, int(cap * THINKING_SHARE))
             changes["thinking"] = encode_json(thinking | {"budget_tokens": thinking_tokens})
         for name in self.output_cap_fields:
-            if get_count(envelope.field_value(name)):
+            if get_count(decode_field(fields, name)):
                 changes[name] = b"%d" % cap
         return changes
 
     def thinking_budget(self, fields: Mapping[str, bytes]) -> int:
         """Return the tokens of the output cap that thinking may take, or 0 if the fields set no such budget."""
-        return get_count(decode_request_json(fields.get("thinking", b"null")), "budget_tokens")
+        return get_count(decode_field(fields, "thinking"), "budget_tokens")
 
-    def usage_request_changes(self, envelope: Envelope) -> dict[str, bytes]:
+    def usage_request_changes(self, fields: Mapping[str, bytes]) -> dict[str, bytes]:
         """Return the fields to change so that a streamed reply reports its usage."""
         return {}
 

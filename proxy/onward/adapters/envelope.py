@@ -64,8 +64,7 @@ class Envelope:
 
     def field_value(self, name: str) -> Any:
         """Parse a top-level field. Return None if the body does not have it."""
-        raw = self.fields.get(name)
-        return decode_request_json(raw) if raw else None
+        return decode_field(self.fields, name)
 
     def raw_message(self, position: int) -> bytes:
         """Return the bytes of one message."""
@@ -93,6 +92,12 @@ class Envelope:
             distance *= _SEARCH_GROWTH
             low = max(high - distance, 0)
         return bisect_left(range(high), True, low + 1, key=differs_by)
+
+
+def decode_field(fields: Mapping[str, bytes], name: str) -> Any:
+    """Parse one of some encoded top-level fields. Return None if it is not among them."""
+    raw = fields.get(name)
+    return decode_request_json(raw) if raw else None
 
 
 def decode_request_json(raw: bytes) -> Any:

@@ -13,6 +13,7 @@ import hashlib
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from onward.adapters import prompt_cache
 from onward.adapters.base import Adapter
@@ -137,6 +138,20 @@ class Request:
         """The body that was parsed."""
         return self.envelope.body
 
+    @property
+    def encoded_fields(self) -> Mapping[str, bytes]:
+        """The JSON of every top-level field, in order. That of the field with the messages is empty."""
+        return self.envelope.fields
+
+    def field_value(self, name: str) -> Any:
+        """Parse a top-level field. Return None if the request does not have it."""
+        return self.envelope.field_value(name)
+
+    @property
+    def new_positions(self) -> range:
+        """The positions of the messages after those that this request shared with the one parsed before it."""
+        return range(self.envelope.shared_count, self.envelope.message_count)
+
     def message_at(self, position: int) -> Message:
         """Return the message at a position in the body, where the leading system messages count too."""
         system_messages = self.history.system_messages
@@ -157,6 +172,13 @@ class Request:
         shared_count = self.envelope.count_shared_messages(other_body)
         return self.envelope.ends[shared_count - 1] if shared_count else 0
 
+    def repeats_message_start(self, other_body: bytes, index: int, max_bytes: int) -> bool:
+        """Return whether `other_body` has the first bytes of the message at an index, at the very same offset."""
+        position = len(self.history.system_messages) + index
+        start = self.envelope.starts[position]
+        end = min(start + max_bytes, self.envelope.ends[position])
+        return other_body.startswith(self.body[start:end], start)
+
     # Building bodies to send upstream
 
     def build_body(self, messages: list[BytesLike], changes: Mapping[str, bytes]) -> bytes:
@@ -165,11 +187,11 @@ class Request:
 
     def output_cap_changes(self, cap: int) -> dict[str, bytes]:
         """Return the `changes` for `build_body` that set the output cap to `cap` tokens."""
-        return self.adapter.output_cap_changes(self.envelope, cap)
+        return self.adapter.output_cap_changes(self.encoded_fields, cap)
 
     def usage_request_changes(self) -> dict[str, bytes]:
         """Return the `changes` for `build_body` that make a streamed reply report its usage."""
-        return self.adapter.usage_request_changes(self.envelope)
+        return self.adapter.usage_request_changes(self.encoded_fields)
 
     def build_body_with_prefix(self, index: int, text: str) -> bytes:
         """Build the client's body again, with `text` at the start of the message at an index of the history."""

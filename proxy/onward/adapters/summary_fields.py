@@ -14,7 +14,7 @@ from typing import Any
 
 from onward.adapters.apis.gemini import snake_case
 from onward.adapters.base import Adapter
-from onward.adapters.envelope import Envelope
+from onward.adapters.request import Request
 from onward.json_codec import JsonObject, decode_lossless, dig, encode_json, get_list, get_object, get_str
 
 EncodedFields = dict[str, bytes]
@@ -83,10 +83,10 @@ _OFF_VALUES = ("none", "minimal", "MINIMAL", "disabled", False)  # False also eq
 _GEMINI_FORCES_TOOL = re.compile(rb'"mode"\s*:\s*"(?i:any)"')
 
 
-def cache_sharing_fields(envelope: Envelope) -> EncodedFields:
+def cache_sharing_fields(request: Request) -> EncodedFields:
     """Return the fields of a summary call that repeats the view, so that the provider's cache serves it."""
     kept = {}
-    for name, raw in envelope.fields.items():
+    for name, raw in request.encoded_fields.items():
         if name in DROPPED_FIELDS:
             continue
         if cleaned := _clean_field(name, raw):
@@ -94,36 +94,36 @@ def cache_sharing_fields(envelope: Envelope) -> EncodedFields:
     return kept
 
 
-def standalone_fields(envelope: Envelope, *, is_same_model: bool) -> EncodedFields:
+def standalone_fields(request: Request, *, is_same_model: bool) -> EncodedFields:
     """Return the fields of a summary call that sends the history as text to the client's own provider."""
-    kept = {name: raw for name, raw in cache_sharing_fields(envelope).items() if not _may_be_in_prompt(name, raw)}
+    kept = {name: raw for name, raw in cache_sharing_fields(request).items() if not _may_be_in_prompt(name, raw)}
     if TEMPLATE_ARGUMENTS_FIELD in kept:
-        switches = _template_switches(envelope.field_value(TEMPLATE_ARGUMENTS_FIELD))
+        switches = _template_switches(request.field_value(TEMPLATE_ARGUMENTS_FIELD))
         kept[TEMPLATE_ARGUMENTS_FIELD] = encode_json(switches)
     if not is_same_model:
         return {name: raw for name, raw in kept.items() if name not in MODEL_SPECIFIC_FIELDS}
     return {
         name: raw
         for name, raw in kept.items()
-        if name not in EFFORT_FIELDS or _turns_effort_off(envelope.field_value(name))
+        if name not in EFFORT_FIELDS or _turns_effort_off(request.field_value(name))
     }
 
 
-def other_provider_fields(envelope: Envelope, adapter: Adapter) -> EncodedFields:
+def other_provider_fields(request: Request, adapter: Adapter) -> EncodedFields:
     """Return the fields of a summary call to another provider.
 
     That provider would not know the client's fields, and must not learn who the user is.
     """
     names = ("model", "stream", "stream_options", *adapter.output_cap_fields)
-    return {name: envelope.fields[name] for name in names if name in envelope.fields}
+    return {name: request.encoded_fields[name] for name in names if name in request.encoded_fields}
 
 
-def has_prompt_fields(envelope: Envelope) -> bool:
+def has_prompt_fields(request: Request) -> bool:
     """Return whether any field besides the messages adds to the prompt, as a system prompt or a tool does."""
-    template_arguments = envelope.field_value(TEMPLATE_ARGUMENTS_FIELD)
+    template_arguments = request.field_value(TEMPLATE_ARGUMENTS_FIELD)
     if template_arguments and template_arguments != _template_switches(template_arguments):
         return True
-    return any(_may_be_in_prompt(name, raw) for name, raw in cache_sharing_fields(envelope).items())
+    return any(_may_be_in_prompt(name, raw) for name, raw in cache_sharing_fields(request).items())
 
 
 def _may_be_in_prompt(name: str, raw: bytes) -> bool:

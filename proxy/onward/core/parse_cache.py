@@ -166,23 +166,17 @@ def _measure_texts(request: Request, closest: CachedRequest | None) -> list[int]
 
     The body's size does not tell: one emoji makes Python keep its whole text at four bytes a character.
     """
-    shared = request.envelope.shared_count
-    totals = list(closest.text_bytes[: shared + 1]) if closest else [0]
-    for position in range(shared, len(request.envelope.starts)):
+    new_positions = request.new_positions
+    totals = list(closest.text_bytes[: new_positions.start + 1]) if closest else [0]
+    for position in new_positions:
         totals.append(totals[-1] + sum(sys.getsizeof(part.text) for part in request.message_at(position).parts))
     return totals
 
 
 def _may_continue(body: bytes, cached: Request) -> bool:
     """Return whether `body` has the start of the cached request's newest reply at the same offset."""
-    history = cached.history
-    if not history.step_starts:
-        return False
-    envelope = cached.envelope
-    position = len(history.system_messages) + history.step_starts[-1]
-    start = envelope.starts[position]
-    end = min(start + PROBE_BYTES, envelope.ends[position])
-    return body.startswith(envelope.body[start:end], start)
+    step_starts = cached.history.step_starts
+    return bool(step_starts) and cached.repeats_message_start(body, step_starts[-1], PROBE_BYTES)
 
 
 def _continues(history: History, earlier: History) -> bool:

@@ -37,7 +37,7 @@ def archive_statements(store: SqlStore, key: str, request: Request, start: int, 
     node_rows = []
     for index in range(start, len(history)):
         digest = history.messages[index].digest.hex()
-        texts_by_digest[digest] = request.envelope.raw_message(len(history.system_messages) + index).decode()
+        texts_by_digest[digest] = request.raw_message(index).decode()
         node_rows.append((key, history.prefix_hashes[index + 1].hex(), history.prefix_hashes[index].hex(), digest))
     if with_prompt:
         texts_by_digest[request.system_prompt_digest] = request.system_prompt

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from onward.adapters.base import Adapter, Completion, PartChanges, tool_call_part
-from onward.adapters.envelope import Envelope
+from onward.adapters.envelope import decode_field
 from onward.adapters.media import estimate_signature_tokens
 from onward.adapters.reasoning import REASONING_PLACEHOLDER, claude_signature
 from onward.adapters.usage import Usage, parse_usage
@@ -107,10 +107,10 @@ class ChatAdapter(Adapter):
         """Put both texts into one user message, because some chat templates have no system role."""
         return {}, [{"role": "user", "content": f"{system}\n\n{text}"}]
 
-    def usage_request_changes(self, envelope: Envelope) -> dict[str, bytes]:
+    def usage_request_changes(self, fields: Mapping[str, bytes]) -> dict[str, bytes]:
         """Turn on `stream_options.include_usage`, if the request streams without it."""
-        options = envelope.field_value("stream_options") or {}
-        if envelope.field_value("stream") is not True or not isinstance(options, dict) or options.get("include_usage"):
+        options = decode_field(fields, "stream_options") or {}
+        if fields.get("stream") != b"true" or not isinstance(options, dict) or options.get("include_usage"):
             return {}
         return {"stream_options": encode_json(options | {"include_usage": True})}
 

@@ -237,10 +237,10 @@ class GeminiAdapter(Adapter):
             return b'{"%s":%s}' % (COUNT_WRAPPER_FIELD.encode(), body)
         return body
 
-    def output_cap_changes(self, envelope: Envelope, cap: int) -> dict[str, bytes]:
+    def output_cap_changes(self, fields: Mapping[str, bytes], cap: int) -> dict[str, bytes]:
         """Set the cap in `generationConfig`, in the client's own spelling."""
-        name = _spelling_in(envelope.fields, "generationConfig")
-        config = decode_lossless(envelope.fields.get(name, b"{}")) or {}
+        name = _spelling_in(fields, "generationConfig")
+        config = decode_lossless(fields.get(name, b"{}")) or {}
         return {name: encode_json(config | {_spelling_in(config, "maxOutputTokens"): cap})}
 
     # Reading a reply

@@ -185,7 +185,7 @@ class UpstreamSummary:
             return None
         history, checkpoint, free_tokens = fitted
         request = self._call.request
-        fields = summary_fields.cache_sharing_fields(request.envelope)
+        fields = summary_fields.cache_sharing_fields(request)
 
         async def send(target_tokens: int) -> Completion:
             instruction = self._task.build_instruction(target_tokens)
@@ -209,9 +209,7 @@ class UpstreamSummary:
         if checkpoint.handoff and checkpoint.summarised < checkpoint.fold and not checkpoint.handoff.is_recorded:
             return False
         # A summary is keyed on the messages, so in a shared session its author may read nothing else.
-        has_system_prompt = bool(call.history.system_messages) or summary_fields.has_prompt_fields(
-            call.request.envelope
-        )
+        has_system_prompt = bool(call.history.system_messages) or summary_fields.has_prompt_fields(call.request)
         return not (call.is_shared and has_system_prompt)
 
     def _fit_view(self) -> tuple[History, Checkpoint, int] | None:
@@ -289,8 +287,8 @@ class UpstreamSummary:
         call = self._call
         is_same_provider = self.target.upstream.address.origin == call.target.upstream.address.origin
         if not is_same_provider or self._adapter is not call.request.adapter:
-            return summary_fields.other_provider_fields(call.request.envelope, self._adapter)
-        return summary_fields.standalone_fields(call.request.envelope, is_same_model=self.target.model == call.model)
+            return summary_fields.other_provider_fields(call.request, self._adapter)
+        return summary_fields.standalone_fields(call.request, is_same_model=self.target.model == call.model)
 
     def _is_same_model(self) -> bool:
         return self.target.model == self._call.model and self._adapter is self._call.request.adapter
@@ -313,24 +311,23 @@ class UpstreamSummary:
         """
         call = self._call
         adapter = self._adapter
-        envelope = call.request.envelope
         fields = dict(fields)
         if not self._is_same_model():
             fields |= adapter.model_fields(self.target.model)
         fields[adapter.messages_field] = b""
         cap = self._choose_output_cap(free_tokens)
         if call.max_output_tokens:
-            fields |= adapter.output_cap_changes(replace(envelope, fields=fields), cap)
+            fields |= adapter.output_cap_changes(fields, cap)
         elif self._model_state.is_local and adapter.output_cap_fields:  # Without a cap, a small model fills the window.
             fields[adapter.output_cap_fields[-1]] = b"%d" % cap
         if self._model_state.takes_stream_options and self.target.model_key == call.target.model_key:
-            fields |= adapter.usage_request_changes(envelope)
+            fields |= adapter.usage_request_changes(call.request.encoded_fields)
         return adapter.assemble_body(fields, messages)
 
     async def _send(self, build_body: Callable[[], bytes]) -> Completion:
         """Send one request and return the model's reply. Raises SummaryError and TransientError."""
         body = await asyncio.to_thread(build_body)
-        is_streamed = self._adapter.is_streamed(self.target.path, self._call.request.envelope.fields)
+        is_streamed = self._adapter.is_streamed(self.target.path, self._call.request.encoded_fields)
         self.attempts += 1
         self.status = 0
         self.error = None
