@@ -14,7 +14,7 @@ from onward.analysis.text.secrets import REDACTED, redact
 from onward.core.records import SessionIdentity
 from onward.json_codec import encode_ascii
 from onward.store.explanations import explain_outcome
-from onward.store.models import Event, EventKind
+from onward.store.models import Event, EventKind, EventOutcome
 
 log = logging.getLogger("onward")
 
@@ -57,7 +57,7 @@ def log_event(identity: SessionIdentity, event: Event) -> None:
     details = _call_fields(event) if event.kind is EventKind.CALL else _summary_fields(event)
     fields = {"session": identity.name, "model": event.model, **details}
     line = " ".join(f"{name}={_format_value(value)}" for name, value in fields.items() if value)
-    level = logging.INFO if event.outcome == "ok" and not event.warning else logging.WARNING
+    level = logging.INFO if event.outcome == EventOutcome.OK and not event.warning else logging.WARNING
     log.log(level, "%s %s took=%.2fs", event.kind.value, line, event.seconds, extra={"call": (identity, event)})
 
 
@@ -94,7 +94,7 @@ def _call_fields(event: Event) -> dict[str, object]:
         "warning": event.warning,
         "shadow": event.shadow,
         "fallback": event.fallback,
-        "outcome": None if event.outcome == "ok" else event.outcome,
+        "outcome": None if event.outcome == EventOutcome.OK else event.outcome,
         "added": f"{event.added_seconds * 1000:.1f}ms",
     }
 

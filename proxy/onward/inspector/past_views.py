@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from onward.core.parse_cache import SentView
+from onward.core.view import FallbackKind
 from onward.history.history import History
 from onward.store.message_archive import MessageArchive
 from onward.store.models import Event, HistoryPosition
@@ -35,7 +36,7 @@ def was_sent_unchanged(call: Event) -> bool:
     """Return whether a call went upstream with the client's own messages."""
     if not call.attempts:
         return False
-    if call.shadow or call.fallback == "original":
+    if call.shadow or call.fallback == FallbackKind.ORIGINAL:
         return True
     return not call.checkpoint and _UNCHANGING_ACTIONS.issuperset(call.actions)
 

@@ -12,9 +12,10 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.exposition import choose_encoder
 
 from onward.core.records import SessionIdentity
+from onward.core.view import CallWarning, FallbackKind
 from onward.engine.session_cache import SessionCache
 from onward.server.body_budget import BodyBudget
-from onward.store.models import Event, EventKind
+from onward.store.models import Event, EventKind, EventOutcome
 from onward.store.sql_store import SqlStore
 
 # A call that did several things is counted once, under the first of them in this list.
@@ -131,15 +132,15 @@ class Metrics:
     def _create_zero_series(self) -> None:
         """Create the usual series at zero, because a rate can be taken only of a series that existed before it rose."""
         for action in ACTIONS_BY_RANK:
-            self._calls.labels(action, "ok")
+            self._calls.labels(action, EventOutcome.OK)
         for kind in ("history", "view"):
             self._tokens.labels(kind)
         for kind in ("prompt", "cached", "output"):
             self._summary_tokens.labels(kind)
-        for fallback in ("original", "handoff", "unsigned"):
+        for fallback in FallbackKind:
             self._fallbacks.labels(fallback)
-        self._summaries.labels("ok")
-        self._warnings.labels("store")
+        self._summaries.labels(EventOutcome.OK)
+        self._warnings.labels(CallWarning.STORE)
 
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(f"onward_{name}", description, labels, registry=self._registry)

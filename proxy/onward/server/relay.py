@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 from onward.adapters import ManagedRoute, guess_error_adapter, match_route
 from onward.adapters.unmanaged import name_unmanaged_api
 from onward.engine.call import HttpRequest
+from onward.engine.intake import BypassAction
 from onward.engine.pipeline import UNREPORTED, Pipeline
 from onward.errors import BadRequest
 from onward.json_codec import encode_strict
@@ -108,7 +109,7 @@ class RelayHandler:
         """Send a request upstream as it came. Only a POST is recorded as an event."""
         method = self._scope["method"]
         api_name = name_unmanaged_api(self._scope["path"], body if isinstance(body, bytes) else b"")
-        report = self._pipeline.reporter.report_relayed(self._headers, self._query, None, "relay", api_name)
+        report = self._pipeline.reporter.report_relayed(self._headers, self._query, None, BypassAction.RELAY, api_name)
         with report if method == "POST" else UNREPORTED as record_status:
             reply = await self._pipeline.upstreams.relay(method, self._raw_path, self._query, self._headers, body)
             async with contextlib.aclosing(reply):
