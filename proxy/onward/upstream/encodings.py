@@ -1,7 +1,7 @@
 """Decompressing HTTP bodies in bounded steps, whatever their compression ratio.
 
-A few kilobytes can expand to gigabytes. So a decoder yields small pieces, and its caller may stop at any point. The
-decoders of httpx and aiohttp do not serve here, because they return all that a chunk expands to at once.
+A few kilobytes can expand to gigabytes. So a decoder yields small pieces, and its caller may stop at any point. httpx's
+own decoders do not serve here, because they return all that a chunk expands to at once.
 """
 
 from __future__ import annotations

@@ -130,11 +130,11 @@ class InspectedReply(Reply):
         self._held = bytearray()  # This is the output that `open` has read, and the client has not yet been given.
         self._pending_read: asyncio.Future[bytes | None] | None = None  # This was under way when `open` gave up.
 
-    async def open(self, streamed: bool, hold: float) -> None:
-        """Read a plain reply whole, and a stream up to its first content or for at most `hold` seconds."""
+    async def open(self, is_streamed: bool, max_hold_seconds: float) -> None:
+        """Read a plain reply whole, and a stream up to its first content or for at most `max_hold_seconds`."""
         framer = None
         if self.status == 200:
-            framer = self._adapter.create_framer(get_header(self.headers, b"content-type").lower(), streamed)
+            framer = self._adapter.create_framer(get_header(self.headers, b"content-type").lower(), is_streamed)
         if framer is None:
             await self._hold_document()
             return
@@ -145,7 +145,7 @@ class InspectedReply(Reply):
             self._encoding = IDENTITY
         else:
             self._output = self._relay_unchanged()
-        await self._hold_opening(self._output, hold)
+        await self._hold_opening(self._output, max_hold_seconds)
 
     async def chunks(self) -> AsyncIterator[bytes]:
         """Yield the body for the client, beginning with what `open` held back. Raises UpstreamError."""
