@@ -212,7 +212,9 @@ def test_results_pair_by_id_and_else_by_name_and_order(ids, theirs, order):
     calls = [call(id=ids[n : n + 1], path=path) for n, path in enumerate("ab")]
     results = [result(path.upper(), **({"id": theirs[n]} if theirs else {})) for n, path in enumerate(order)]
     read = history_of({"contents": [user({"text": "Go."}), model(calls[0]), model(calls[1]), user(*results)]}, "gemini")
-    assert not read.faults and [read.messages[3].output(each.parts[0].call_id) for each in read.messages[1:3]] == [
+    assert not read.unpaired_steps and [
+        read.messages[3].result_text(each.parts[0].call_id) for each in read.messages[1:3]
+    ] == [
         "A",
         "B",
     ]

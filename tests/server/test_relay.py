@@ -110,7 +110,9 @@ async def test_a_redirect_is_passed_back_and_not_followed(proxy, provider, http)
 async def test_a_compressed_reply_passes_as_it_is_and_its_usage_is_read(proxy, provider, http):
     packed = gzip.compress(json.dumps(bodies.whole("chat", {"model": "m"}, Reply("Hi."), 77)).encode())
     provider.intercept = when(bool, lambda _: web.Response(body=packed, headers={"content-encoding": "gzip"}))
-    async with http.post(proxy.root + CHAT, json=started().body(), headers={"accept-encoding": "br, gzip"}) as response:
+    async with http.post(
+        proxy.root + CHAT, json=started().body(), headers={"accept-encoding": "br, deflate, gzip"}
+    ) as response:
         assert (await response.read(), response.headers["content-encoding"]) == (packed, "gzip")
     assert provider.calls[0].headers["accept-encoding"] == "gzip"
     assert (await proxy.events())[0]["prompt_tokens"] == 77

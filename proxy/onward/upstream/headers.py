@@ -26,7 +26,8 @@ _HOP_BY_HOP_HEADERS = frozenset(
     }
 )
 _UNFORWARDED_HEADERS = (b"host", b"content-length", b"expect")
-_DECODABLE_ENCODINGS = (b"gzip", b"deflate", b"zstd", b"identity")
+# `deflate` is left out, because servers disagree on its format.
+_DECODABLE_ENCODINGS = (b"gzip", b"zstd", b"identity")
 _GATEWAY_CREDENTIAL_SUFFIXES = (
     b"-authorization",
     b"auth-token",
