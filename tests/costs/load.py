@@ -53,10 +53,14 @@ async def fill_store(path: Path, session_count: int, calls_per_session: int) -> 
     store = SqlStore(create_database(str(path)))
     await store.open()
     batch = {}
+    times = []
     for number in range(session_count):
         calls = build_calls(number, time.time() - PERIOD_SECONDS * (1 - number / session_count), calls_per_session)
-        batch[SessionIdentity("scope", f"session-{number}")] = PendingWrites(len(calls), events=calls)
+        identity = SessionIdentity("scope", f"session-{number}")
+        batch[identity] = PendingWrites(len(calls), events=calls)
+        times.append((calls[0].at, calls[-1].at, identity.key))
     await store.write_batch(batch)
+    await store.write([("UPDATE onward_sessions SET created = ?, updated = ? WHERE session = ?", times)])
     await store.close()
 
 

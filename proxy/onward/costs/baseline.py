@@ -37,6 +37,7 @@ class CallCost:
     """The costs of one call or summary, in tokens of its model's plain input.
 
     Attributes:
+        reported: The usage that the provider reported.
         with_onward: The cost with Onward's view. In shadow mode, this is what the view would have cost.
         without_onward: The baseline, or None if it cannot be estimated. It is zero for a summary.
         full_usage: The usage with the entire history, in a window without a limit.
@@ -46,6 +47,7 @@ class CallCost:
 
     event: Event
     prices: Prices
+    reported: Usage
     with_onward: float
     without_onward: float | None = 0.0
     full_usage: Usage = _NO_USAGE
@@ -107,6 +109,23 @@ class _ThreadCache:
         """Return whether the previous call's prompt would still be in the cache at this time."""
         return at - self.last_call_at <= max(prices.cache_seconds, self.longest_hit_seconds)
 
+    def estimate_full_hits(
+        self, view: Usage, hidden_tokens: int, *, is_alive: bool, is_rewritten: bool, follows_summary: bool
+    ) -> int:
+        """Return how much the cache would have served to the entire history, given the usage of the view."""
+        if (is_rewritten or follows_summary) and self.is_working:
+            # Onward has disturbed the cache, so the clock decides.
+            if is_alive and hidden_tokens:
+                return self.full_tokens
+            if not is_alive and follows_summary:
+                return 0
+        if is_rewritten:
+            return view.cached
+        # The hidden messages come early, so they would have hit the cache if the view's rewritten part did.
+        if view.cached >= max(MIN_HIT_SHARE * min(self.rewritten_tokens, view.prompt), 1):
+            return view.cached + hidden_tokens
+        return view.cached
+
     def observe_hits(self, sent: Usage, at: float, prices: Prices) -> None:
         """Learn from the usage of a call for which Onward did not disturb the cache."""
         cacheable = min(self.sent_tokens, sent.prompt)
@@ -116,14 +135,12 @@ class _ThreadCache:
         elif sent.cached >= MIN_HIT_SHARE * cacheable:
             self.longest_hit_seconds = at - self.last_call_at
 
-    def record_call(self, event: Event, sent: Usage, full: Usage, view: Usage) -> None:
+    def record_call(self, event: Event, sent: Usage, full: Usage) -> None:
         """Make this call the thread's latest."""
         self.last_call_at = event.at
         self.sent_tokens = sent.prompt
         self.full_tokens = full.prompt
         self.checkpoint_id = event.checkpoint
-        if _rewrites_view(event):
-            self.rewritten_tokens = view.prompt
         if sent.cached or sent.written:
             self.has_used_cache = True
 
@@ -149,48 +166,56 @@ class BaselineEstimator:
         )
         reported = event.usage
         prices = prices.with_stated_cost(reported)
-        if not event.upstream:  # The event is of format 1, which recorded no cache writes.
-            reported = prices.expected_usage(reported.prompt, reported.cached, reported.output)
         if event.kind is EventKind.SUMMARY:
             return self._price_summary(event, reported, prices)
         return self._price_call(event, reported, prices)
 
     def _price_summary(self, event: Event, reported: Usage, prices: Prices) -> CallCost:
         self._direct_requests.note_summary(event)
-        usage = reported
-        if not event.prompt_tokens:
+        if event.prompt_tokens:
+            usage = _with_cache_writes(event, reported, prices)
+        else:
             output_tokens = event.output_tokens or event.summary_characters // CHARACTERS_PER_TOKEN
             usage = Usage(self._last_view_tokens, output=output_tokens)
-        return CallCost(event, prices, with_onward=prices.cost(usage))
+        return CallCost(event, prices, reported, with_onward=prices.cost(usage))
 
     def _price_call(self, event: Event, reported: Usage, prices: Prices) -> CallCost:
         self._last_view_tokens = event.view_tokens
         thread = self._threads.setdefault((event.conversation, event.model), _ThreadCache(event.at))
+        is_rewritten = not REWRITING_ACTIONS.isdisjoint(event.actions)
         follows_summary = self._last_summary_at >= thread.last_call_at
 
         if not event.prompt_tokens:
             # With no usage, a cache is assumed, because that claims the smaller saving.
             cached = thread.full_tokens if thread.is_alive_at(event.at, prices) else 0
             full = prices.expected_usage(event.history_tokens, cached, event.output_tokens)
-            view = _estimate_view_usage(event, full)
+            view = _estimate_view_usage(event, full, is_rewritten=is_rewritten)
             sent = view
         elif event.shadow:
-            full = reported
-            view = _estimate_view_usage(event, full)
-            sent = reported
+            sent = _with_cache_writes(event, reported, prices)
+            full = sent
+            view = _estimate_view_usage(event, full, is_rewritten=is_rewritten)
             thread.observe_hits(sent, event.at, prices)
         else:
-            full = _estimate_full_usage(event, reported, thread, prices, follows_summary=follows_summary)
-            view = reported
-            sent = reported
-            if not (_rewrites_view(event) or follows_summary):
+            sent = _with_cache_writes(event, reported, prices)
+            view = sent
+            hidden_tokens = _estimate_hidden_tokens(event, thread)
+            is_alive = thread.is_alive_at(event.at, prices)
+            cached = thread.estimate_full_hits(
+                view, hidden_tokens, is_alive=is_alive, is_rewritten=is_rewritten, follows_summary=follows_summary
+            )
+            full = resize_usage(view, view.prompt + hidden_tokens, cached)
+            if not (is_rewritten or follows_summary):
                 thread.observe_hits(sent, event.at, prices)
-        thread.record_call(event, sent, full, view)
+        thread.record_call(event, sent, full)
+        if is_rewritten:
+            thread.rewritten_tokens = view.prompt
 
         direct_requests = self._direct_requests.estimate(event, full, was_shortened=full.prompt > sent.prompt)
         return CallCost(
             event,
             prices,
+            reported,
             with_onward=prices.cost(view),
             without_onward=None if direct_requests is None else sum(map(prices.cost, direct_requests)),
             full_usage=full,
@@ -209,43 +234,23 @@ def _was_billed(event: Event) -> bool:
     return event.status == HTTPStatus.OK and event.was_accepted and bool(event.history_tokens)
 
 
-def _rewrites_view(event: Event) -> bool:
-    return not REWRITING_ACTIONS.isdisjoint(event.actions)
+def _with_cache_writes(event: Event, reported: Usage, prices: Prices) -> Usage:
+    """Return the reported usage. An event of format 1 has no upstream and no cache writes, so those are estimated."""
+    if event.upstream:
+        return reported
+    return prices.expected_usage(reported.prompt, reported.cached, reported.output)
 
 
-def _estimate_view_usage(event: Event, full: Usage) -> Usage:
+def _estimate_view_usage(event: Event, full: Usage, *, is_rewritten: bool) -> Usage:
     """Return the usage that Onward's view would have had, for a call of which only the full usage is known."""
     prompt = full.prompt
     if event.history_tokens:
         prompt = round(full.prompt * event.view_tokens / event.history_tokens)
-    unchanged_tokens = 0 if _rewrites_view(event) else None
+    unchanged_tokens = 0 if is_rewritten else None
     cached = estimate_cached_tokens(
         full, removed_tokens=full.prompt - prompt, fixed_tokens=0, unchanged_tokens=unchanged_tokens
     )
     return resize_usage(full, prompt, cached)
-
-
-def _estimate_full_usage(
-    event: Event, view: Usage, thread: _ThreadCache, prices: Prices, *, follows_summary: bool
-) -> Usage:
-    """Return the usage that the entire history would have had, for a call of which the view's usage is known."""
-    hidden_tokens = _estimate_hidden_tokens(event, thread)
-    is_rewritten = _rewrites_view(event)
-    is_cache_alive = thread.is_alive_at(event.at, prices)
-    cached = view.cached
-
-    if (is_rewritten or follows_summary) and thread.is_working:
-        # Onward disturbed the cache, so the clock decides.
-        if is_cache_alive and hidden_tokens:
-            return resize_usage(view, view.prompt + hidden_tokens, thread.full_tokens)
-        if not is_cache_alive:
-            return resize_usage(view, view.prompt + hidden_tokens, 0 if follows_summary else view.cached)
-
-    # The hidden messages come early, so they would have hit the cache if the view's rewritten part did.
-    min_hit_tokens = max(MIN_HIT_SHARE * min(thread.rewritten_tokens, view.prompt), 1)
-    if not is_rewritten and view.cached >= min_hit_tokens:
-        cached += hidden_tokens
-    return resize_usage(view, view.prompt + hidden_tokens, cached)
 
 
 def _estimate_hidden_tokens(event: Event, thread: _ThreadCache) -> int:

@@ -29,6 +29,8 @@ def estimate_cached_tokens(
 
 def resize_usage(known: Usage, prompt: int, cached: int) -> Usage:
     """Return the usage of a prompt of another size, whose uncached tokens keep their mix of plain input and writes."""
+    if prompt == known.prompt and cached == known.cached and cached < prompt:
+        return known  # Most calls go unchanged.
     prompt = max(prompt, 0)
     cached = min(max(cached, 0), prompt)
     scale = (prompt - cached) / max(known.prompt - known.cached, 1)

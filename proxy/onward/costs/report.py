@@ -26,7 +26,7 @@ from onward.store.sql_store import SqlStore
 
 MAX_REPORT_DAYS = 36_500  # This is the longest retention.
 IDLE_SECONDS = 3600  # A session that has been idle for this long seldom goes on.
-SESSIONS_PER_QUERY = 500
+SESSIONS_PER_QUERY = 400  # This is less than a batch of events, so that sessions of one call need only one query.
 
 _SELECT_SESSIONS = "SELECT session, created, updated FROM onward_sessions"
 
@@ -113,6 +113,7 @@ class CostReporter:
     async def _load_sessions(self, query: str, *values: str) -> list[_CachedSession]:
         """Return the sessions that a query selects, after reading any of their events that are new."""
         rows = [_SessionTimes(*row) for row in await self._store.fetch(query, *values)]
+        rows.sort(key=lambda row: row.created)  # Prices are cached by the half hour, so this order reuses them.
         unread = []
         partly_read = []
         for row in rows:

@@ -58,7 +58,7 @@ class SessionCosts:
         if cost.is_summary:
             amounts[Amount.OWN_CALLS] = paid
         totals = self._totals_for(event)
-        totals.add_call(cost.prices, amounts, event.usage, is_estimate=cost.is_estimate, is_summary=cost.is_summary)
+        totals.add_call(cost.prices, amounts, cost.reported, is_estimate=cost.is_estimate, is_summary=cost.is_summary)
         totals.calls_past_window += 0 < event.window < event.history_tokens
         totals.shadow_calls += event.shadow
         totals.uncompared_calls += cost.without_onward is None

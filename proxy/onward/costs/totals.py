@@ -190,6 +190,9 @@ class CostTotals:
 
 
 def _add_amounts(sums: dict[Amount, float], amounts: Mapping[Amount, float]) -> None:
+    if not sums:  # Copying is much quicker, and most totals of a large store have a single call.
+        sums.update(amounts)
+        return
     for amount, value in amounts.items():
         sums[amount] = sums.get(amount, 0.0) + value
 

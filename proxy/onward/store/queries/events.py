@@ -55,6 +55,8 @@ async def iter_events_by_session(
         for key, number, data in rows:
             batch[key].append(NumberedEvent(number, store.decode_event(data, key)))
         yield batch
+        if len(rows) < EVENT_BATCH_SIZE:
+            return
         last_key, last_number, _ = rows[-1]
 
 
