@@ -3,9 +3,13 @@ import json
 import os
 import pty
 import re
+import signal
 import socket
+import sys
+from pathlib import Path
 
 import aiohttp
+import pytest
 
 from tests.cli.command import finish
 from tests.support.client import KEY, post, send
@@ -88,3 +92,31 @@ async def test_json_logs_are_one_object_a_line_without_text_or_keys(start_onward
     assert call["view_tokens"] < call["history_tokens"]
     assert "private matter" not in onward.log
     assert KEY not in onward.log
+
+
+def worker_pids(supervisor_pid):
+    children = Path(f"/proc/{supervisor_pid}/task/{supervisor_pid}/children").read_text().split()
+    return {int(pid) for pid in children if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes()}
+
+
+def is_running(pid):
+    try:
+        return "zombie" not in Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+async def test_a_dead_worker_is_replaced_and_no_worker_outlives_its_supervisor(start_onward):
+    onward = await start_onward("--workers", 2)
+    supervisor_pid = onward.process.pid
+    await until(lambda: len(worker_pids(supervisor_pid)) == 2)
+    victim = min(worker_pids(supervisor_pid))
+    os.kill(victim, signal.SIGKILL)
+    await until(lambda: "1 of the workers died" in onward.log)
+    await until(lambda: len(worker_pids(supervisor_pid) - {victim}) == 2)
+    assert (await send(onward.root, Conversation().user("Hello."))).ok
+
+    workers = worker_pids(supervisor_pid)
+    os.kill(supervisor_pid, signal.SIGKILL)
+    await until(lambda: not any(map(is_running, workers)))

@@ -24,8 +24,7 @@ from onward.inspector.responses import StatusResponse, json_response
 from onward.json_codec import to_readable_json
 from onward.store.queries.checkpoints import describe_checkpoint, find_latest_handoff, handoff_to_markdown
 from onward.store.queries.events import list_events
-from onward.store.queries.listing import SessionFilter, browse_sessions
-from onward.store.queries.sessions import describe_session, list_sessions
+from onward.store.queries.sessions import SessionFilter, browse_sessions, describe_session, list_sessions
 from onward.store.session_commands import request_compaction, require_single_history, set_client_state
 from onward.store.user_messages import SessionTitles
 

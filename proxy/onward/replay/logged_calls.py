@@ -64,13 +64,13 @@ def rebuild_calls(
 ) -> Iterator[RebuiltCall]:
     """Yield a thread's calls in order. `prices` serves to estimate the usage of calls for which the log has none."""
     client, fixed_tokens = _describe_client(log, thread, profiles, count_tokens)
-    builder = _HistoryBuilder(log.adapter, count_tokens)
+    parser = _LogHistoryParser(log.adapter, count_tokens)
     scale = 1.0
     previous_prompt = 0
     peak_prompt = 0
     for logged in thread.calls:
-        has_only_grown = builder.move_to(logged.history)
-        size = builder.history.cumulative_sizes[-1]
+        has_only_grown = parser.move_to(logged.history)
+        size = parser.history.cumulative_sizes[-1]
 
         usage = logged.usage
         if usage.prompt:
@@ -87,7 +87,7 @@ def rebuild_calls(
         yield RebuiltCall(
             logged=logged,
             client=client,
-            history=builder.history,
+            history=parser.history,
             fixed_tokens=known_fixed_tokens,
             usage=usage,
             scale=scale,
@@ -118,7 +118,7 @@ def _clamp_scale(scale: float) -> float:
     return min(max(scale, lowest), highest)
 
 
-class _HistoryBuilder:
+class _LogHistoryParser:
     """Follows a log's tree of messages from call to call, and parses only the messages that each call adds.
 
     Attributes:

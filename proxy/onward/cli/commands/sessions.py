@@ -20,9 +20,8 @@ from onward.costs.responses import SessionWithSavings
 from onward.errors import SettingError
 from onward.settings import Settings, load_settings
 from onward.store.queries.checkpoints import find_latest_handoff, handoff_to_markdown
-from onward.store.queries.listing import SessionFilter, browse_sessions
 from onward.store.queries.responses import CheckpointInfo, SessionInfo, SessionPage, SessionTotals, ThreadInfo
-from onward.store.queries.sessions import describe_session, find_sessions
+from onward.store.queries.sessions import SessionFilter, browse_sessions, describe_session, find_sessions
 from onward.store.session_commands import AmbiguousSessionError, request_compaction, require_single_history
 from onward.store.sql_store import SqlStore
 from onward.store.user_messages import SessionTitles

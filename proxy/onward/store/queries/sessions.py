@@ -1,4 +1,4 @@
-"""Lists sessions, finds a session by its id or name, and describes one session in detail."""
+"""Lists and searches sessions, finds a session by its id or name, and describes one session in detail."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ from onward.store.queries.responses import SessionDetail, SessionInfo, SessionPa
 from onward.store.queries.threads import MAIN_THREAD_FIRST, list_threads
 from onward.store.sql_store import SqlStore
 from onward.store.stats import SessionStats
+from onward.store.user_messages import SessionTitles, search_sessions
 
 # A summary that has not ended after this long is taken to have died with its process.
 DEFAULT_SUMMARY_TIMEOUT_SECONDS = 300.0
+MAX_SEARCH_RESULTS = 200
 
 _LATEST_EVENT = "SELECT data FROM onward_events e WHERE e.session = s.session AND {} ORDER BY number DESC LIMIT 1"
 _SELECT_SESSIONS = f"""
@@ -35,6 +37,22 @@ FROM onward_sessions s
 LEFT JOIN onward_conversations m ON m.session = s.session
     AND m.id = (SELECT c.id FROM onward_conversations c WHERE c.session = s.session {MAIN_THREAD_FIRST} LIMIT 1)
 """
+
+
+class SessionFilter(NamedTuple):
+    """Which sessions to list.
+
+    Attributes:
+        limit: The size of the page.
+        cursor: The `next` of the previous page, or None for the first page.
+        query: Words that the user must have written. It is empty to list all sessions.
+        summary_timeout: The seconds after which an unfinished summary no longer counts as running.
+    """
+
+    limit: int
+    cursor: str | None
+    query: str
+    summary_timeout: float
 
 
 class _SessionColumns(NamedTuple):
@@ -91,6 +109,18 @@ async def list_sessions(
     return SessionPage(sessions=sessions, next=next_cursor)
 
 
+async def browse_sessions(store: SqlStore, titles: SessionTitles, wanted: SessionFilter) -> SessionPage:
+    """Return a page of sessions, each with its title and, after a search, the text that matched."""
+    if not wanted.query:
+        return await _list_with_titles(store, titles, wanted, keys=None)
+    matches = await search_sessions(store, wanted.query, MAX_SEARCH_RESULTS)
+    page = await _list_with_titles(store, titles, wanted, keys=list(matches.excerpts))
+    for session in page["sessions"]:
+        session["match"] = matches.excerpts[session["id"]]
+    page["complete"] = matches.is_complete
+    return page
+
+
 async def find_sessions(store: SqlStore, key_or_name: str, scope: str | None = None) -> list[SessionIdentity]:
     """Return the session that has this key, or else all sessions with this name, the most recently active first."""
     if not key_or_name.isprintable():  # Every name is printable, and a database may refuse other text.
@@ -127,6 +157,16 @@ async def describe_session(
         "unfinished": [describe_unfinished_call(call) for call in unfinished_calls],
         "checkpoints": await list_checkpoints(store, identity, creating_calls),
     }
+
+
+async def _list_with_titles(
+    store: SqlStore, titles: SessionTitles, wanted: SessionFilter, keys: list[str] | None
+) -> SessionPage:
+    page = await list_sessions(store, wanted.limit, wanted.cursor, summary_timeout=wanted.summary_timeout, keys=keys)
+    titles_by_key = await titles.for_sessions([session["id"] for session in page["sessions"]])
+    for session in page["sessions"]:
+        session["title"] = titles_by_key.get(session["id"]) or session["task"]
+    return page
 
 
 async def _build_session_info(store: SqlStore, row: _SessionColumns, summary_timeout: float) -> SessionInfo:
