@@ -214,6 +214,33 @@ async def test_a_summary_ends_the_backoff_and_does_not_revive_a_forgotten_sessio
     assert await rows_held(store) == 0
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda store: store.write_batch({SESSION: PendingWrites(1)}),
+        lambda store: store.commit_checkpoint(SESSION, "", CHECKPOINT),
+        lambda store: store.set_session_field(SESSION, "carried", SUMMARY),
+    ],
+    ids=["batch", "checkpoint", "field"],
+)
+async def test_a_call_does_not_revive_a_session_that_is_forgotten_just_before_its_write(store, monkeypatch, write):
+    store.note_call_started(SESSION.key, time.time())
+    await store.write_batch({SESSION: PendingWrites(1)})
+
+    async def forget_and_write(*arguments, **options):
+        monkeypatch.undo()
+        assert await store.forget(SESSION.key)
+        return await store.write(*arguments, **options)
+
+    monkeypatch.setattr(store, "write", forget_and_write)
+    await write(store)
+    assert await rows_held(store) == 0
+
+    store.note_call_started(SESSION.key, time.time())
+    await write(store)
+    assert await rows_held(store) > 0
+
+
 async def test_forgetting_removes_every_row_of_that_session_alone(store):
     await store_samples(store)
     await store.write_batch({OTHER_SESSION: PendingWrites(1)})

@@ -163,8 +163,8 @@ class SessionRecord:
         pending_compaction_for: In a guessed session, the histories that `pending_compaction` is meant for.
     """
 
-    checkpoint_refs: Sequence[CheckpointRef] = ()
-    summaries: Sequence[Summary] = ()
+    checkpoint_refs: Sequence[CheckpointRef] = field(default_factory=list)
+    summaries: Sequence[Summary] = field(default_factory=list)
     backoff: Backoff | None = None
     supplied_state: str = ""
     pending_compaction: str | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -36,23 +35,23 @@ _UPSERT_THREAD = (
 )
 
 
-def touch_session_statement(identity: SessionIdentity) -> Statement:
+def touch_session_statement(identity: SessionIdentity, now: float) -> Statement:
     """Return a statement that creates a session's row if it is missing, and marks the session as active now."""
-    return _UPSERT_SESSION, [_build_session_row(identity, PendingWrites())]
+    return _UPSERT_SESSION, [_build_session_row(identity, PendingWrites(), now)]
 
 
 def build_batch_statements(
-    batch: Sequence[tuple[SessionIdentity, PendingWrites]], cipher: Cipher, encode_event: EventEncoder
+    batch: Sequence[tuple[SessionIdentity, PendingWrites]], cipher: Cipher, encode_event: EventEncoder, now: float
 ) -> list[Statement]:
     """Return the statements that store a batch. The sessions' rows come first, since all other rows refer to them."""
     rows_by_sql = defaultdict[str, list[Row]](list)
     for identity, writes in batch:
         key = identity.key
-        rows_by_sql[_UPSERT_SESSION].append(_build_session_row(identity, writes))
+        rows_by_sql[_UPSERT_SESSION].append(_build_session_row(identity, writes, now))
         rows_by_sql[_INSERT_ANSWERED] += [(key, fingerprint) for fingerprint in writes.answered_fingerprints]
         rows_by_sql[_INSERT_EVENT] += [(key, event.kind.value, encode_event(event, key)) for event in writes.events]
         rows_by_sql[_INSERT_UNFINISHED] += [
-            (key, began, encode_event(event, key), current_process_name(), time.time())
+            (key, began, encode_event(event, key), current_process_name(), now)
             for began, event in writes.begun_calls.items()
         ]
         rows_by_sql[_DELETE_UNFINISHED] += [(key, began) for began in writes.ended_call_times]
@@ -62,8 +61,7 @@ def build_batch_statements(
     return [(sql, rows) for sql, rows in rows_by_sql.items() if rows]
 
 
-def _build_session_row(identity: SessionIdentity, writes: PendingWrites) -> Row:
-    now = time.time()
+def _build_session_row(identity: SessionIdentity, writes: PendingWrites, now: float) -> Row:
     baselines = encode_record(writes.baselines) if writes.baselines else None
     return identity.key, identity.scope, identity.name, now, now, writes.calls, baselines
 

@@ -77,6 +77,10 @@ _SELECT_TOMBSTONES = (
 _UPSERT_TOMBSTONE = (
     "INSERT INTO onward_forgotten VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET forgotten = excluded.forgotten"
 )
+_DELETE_IF_REVIVED = (
+    "DELETE FROM onward_sessions WHERE session = ? AND created = ? "
+    "AND EXISTS (SELECT 1 FROM onward_forgotten f WHERE f.session = ? AND f.forgotten >= ?)"
+)
 _INSERT_CHECKPOINT = (
     "INSERT INTO onward_checkpoints (session, id, length, link, budget, created, has_handoff, data) "
     "VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
@@ -165,9 +169,13 @@ class SqlStore(StoreConnection):
             updates[f"{column}_for"] = encode_record(pins) if pins else None
         assignments = ", ".join(f"{name} = ?" for name in updates)
         update = f"UPDATE onward_sessions SET {assignments} WHERE session = ?"
-        await self.write([touch_session_statement(identity), (update, [(*updates.values(), identity.key)])])
+        now = time.time()
+        statements = [touch_session_statement(identity, now), (update, [(*updates.values(), identity.key)])]
         if column == "supplied":  # Unlike everything else in the store, no later call could restore it.
+            await self.write(statements)
             await self.sync()
+        else:
+            await self.write([*statements, *self._undo_revival([identity.key], now)])
 
     async def forget(self, key: str) -> bool:
         """Delete everything that is stored of a session, and return whether the session existed.
@@ -228,22 +236,24 @@ class SqlStore(StoreConnection):
             raise StoreError("the session has been forgotten")
         data = await asyncio.to_thread(self.encrypt_record, checkpoint, "checkpoint", key, checkpoint.id)
         has_handoff = int(checkpoint.handoff is not None)
+        now = time.time()
         row = (
             key,
             checkpoint.id,
             checkpoint.length,
             checkpoint.link.hex(),
             checkpoint.budget,
-            time.time(),
+            now,
             has_handoff,
             data,
         )
         new_revision = _new_revision()
         compare_and_swap = "UPDATE onward_sessions SET revision = ? WHERE session = ? AND revision = ?"
         statements: list[Statement] = [
-            touch_session_statement(identity),
+            touch_session_statement(identity, now),
             (compare_and_swap, [(new_revision, key, revision)]),
             (_INSERT_CHECKPOINT, [row]),
+            *self._undo_revival([key], now),
         ]
         if await self.write(statements, guard=1):
             return new_revision
@@ -282,7 +292,9 @@ class SqlStore(StoreConnection):
         forgotten = await self._forgotten_during_calls()
         entries = [(identity, writes) for identity, writes in batch.items() if identity.key not in forgotten]
         entries.sort(key=lambda entry: entry[0].key)  # Replicas lock rows in the same order, and so cannot deadlock.
-        await self.write(build_batch_statements(entries, self.cipher, self._encode_event))
+        now = time.time()
+        statements = build_batch_statements(entries, self.cipher, self._encode_event, now)
+        await self.write([*statements, *self._undo_revival([identity.key for identity, _ in entries], now)])
 
     async def was_answered(self, key: str, fingerprint: str) -> bool:
         """Return whether the provider has answered the history that has this fingerprint."""
@@ -383,6 +395,15 @@ class SqlStore(StoreConnection):
         """Return the sessions that were forgotten after this process began their latest call, and are still absent."""
         rows = await self.lookup(_SELECT_TOMBSTONES)
         return {key for key, forgotten_at in rows if forgotten_at >= self._last_call_times.get(key, math.inf)}
+
+    def _undo_revival(self, keys: Sequence[str], created: float) -> list[Statement]:
+        """Return the statements that must end a transaction which writes for calls, and creates sessions at this time.
+
+        A session can be forgotten between `_forgotten_during_calls` and the transaction. The transaction then creates
+        the session's row anew, and these statements delete that row again, with everything that refers to it.
+        """
+        rows = [(key, created, key, self._last_call_times[key]) for key in keys if key in self._last_call_times]
+        return [(_DELETE_IF_REVIVED, rows)] if rows else []
 
     async def _delete(self, sql: str, *values: Any) -> bool:
         """Run a deletion, and return whether it deleted any row."""
