@@ -88,3 +88,10 @@ async def test_a_masking_clients_checkpoint_is_found_under_another_credential(sq
     prefix_hash = replace(HISTORY, masking_calls=MIN_MASKING_CALLS).prefix_hash_at(2)
     await sql_store.commit_checkpoint(SessionIdentity("old", "one"), "", replace(CHECKPOINT, link=prefix_hash))
     assert await sql_store.has_checkpoint_in_other_scope(SessionIdentity("new", "one"), HISTORY)
+
+
+async def test_damaged_usage_samples_do_not_hide_the_rest_of_a_session(store, sql_store):
+    revision = await sql_store.commit_checkpoint(IDENTITY, "", CHECKPOINT)
+    await store.write([("UPDATE onward_sessions SET baselines = ?", [('[{"x":1}]',)])])
+    header = await sql_store.load_header(IDENTITY, "")
+    assert (header.revision, header.usage_samples) == (revision, ())

@@ -5,12 +5,14 @@ Writes that decide a view go to the database at once. Writes that a call need no
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
 from onward.compaction.checkpoint import Checkpoint, Summary
 from onward.core.call import Call
 from onward.core.records import Backoff, SessionHeader, SessionIdentity, SessionRecord
 from onward.core.store import Store
+from onward.errors import StoreError
 from onward.history.history import History
 from onward.history.tokens import UsageSample
 from onward.store.memories import find_memories, memory_statements
@@ -34,7 +36,10 @@ class SqlSessionStore(Store):
     async def load_header(self, identity: SessionIdentity, model_key: str) -> SessionHeader:
         """Read the header in one query."""
         row = await self._store.load_session_row(identity, model_key)
-        samples = self._store.read_record(row.baselines, list[UsageSample]) if row.baselines else ()
+        samples: Sequence[UsageSample] = ()
+        if row.baselines:
+            with contextlib.suppress(StoreError):  # The next reply replaces damaged samples.
+                samples = self._store.read_record(row.baselines, list[UsageSample])
         return SessionHeader(row.revision, row.calls, samples, row.limits, row.forgotten)
 
     async def load_record(self, identity: SessionIdentity) -> SessionRecord:
