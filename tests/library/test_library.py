@@ -190,3 +190,11 @@ def test_calls_whose_summaries_overlap_get_their_own_checkpoints():
     for number, conversation in enumerate(conversations):
         view = view_text(compactor.view(conversation.work(1).body()))
         assert set(re.findall(r"PERSON_\d", view)) == {f"PERSON_{number}"}
+
+
+def test_the_same_messages_are_compacted_when_the_rest_of_the_request_has_grown():
+    compactor = onward.Compactor(context_window=16_384)
+    assert compactor.view(started(14).body()) == started(14).body()
+    view = compactor.view(started(14, system=samples.prose(6000), cap=4000).body())
+    assert view["max_tokens"] == 4000
+    assert "<onward_current_request>" in view_text(view)

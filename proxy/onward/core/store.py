@@ -84,7 +84,7 @@ class MemoryStore(Store):
         self._record = SessionRecord()
         self._checkpoints: list[Checkpoint] = []
         self._summaries: deque[Summary] = deque(maxlen=MAX_LOADED_SUMMARIES + MAX_THREADS)
-        self._answered: deque[tuple[bytes, str]] = deque(maxlen=MAX_ANSWERED_CALLS)
+        self._answered: deque[tuple[object, ...]] = deque(maxlen=MAX_ANSWERED_CALLS)
 
     async def load_header(self, identity: SessionIdentity, model_key: str) -> SessionHeader:
         """Return the header. It has no learned limits, since only the proxy sees a provider's errors."""
@@ -134,11 +134,11 @@ class MemoryStore(Store):
 
     def mark_answered(self, identity: SessionIdentity, call: Call) -> None:
         """Note that this call was answered."""
-        self._answered.append((call.history.prefix_hash, call.model))
+        self._answered.append(_identify_request(call))
 
     async def was_answered(self, identity: SessionIdentity, call: Call) -> bool:
-        """Return whether one of the latest answered calls had the same history and model."""
-        return (call.history.prefix_hash, call.model) in self._answered
+        """Return whether one of the latest answered calls had the same history, model and limits."""
+        return _identify_request(call) in self._answered
 
     async def has_checkpoint_in_other_scope(self, identity: SessionIdentity, history: History) -> bool:
         """Return False, since this store has no other session."""
@@ -156,3 +156,8 @@ class MemoryStore(Store):
 def make_checkpoint_ref(checkpoint: Checkpoint) -> CheckpointRef:
     """Return the reference by which a session's record lists a checkpoint."""
     return CheckpointRef(checkpoint.id, checkpoint.length, checkpoint.link, checkpoint.budget)
+
+
+def _identify_request(call: Call) -> tuple[object, ...]:
+    """Return what a repeated call must share. A larger system prompt or output cap may call for another view."""
+    return call.history.prefix_hash, call.model, call.fixed_tokens, call.max_output_tokens
