@@ -95,8 +95,10 @@ class DirectRequestEstimator:
         return requests
 
     def _update_thread(self, event: Event, full: Usage) -> _DirectThread:
-        opening_tokens = min(full.prompt, event.fixed_tokens + MAX_OPENING_TOKENS)
-        thread = self._threads.setdefault(event.conversation, _DirectThread(opening_tokens))
+        thread = self._threads.get(event.conversation)
+        if thread is None:
+            thread = _DirectThread(opening_tokens=min(full.prompt, event.fixed_tokens + MAX_OPENING_TOKENS))
+            self._threads[event.conversation] = thread
         thread.rewind_to(_history_length(event))
         if Action.EVICT in event.actions:
             thread.exceeds_media_limit = True

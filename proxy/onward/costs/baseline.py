@@ -181,7 +181,7 @@ class BaselineEstimator:
 
     def _price_call(self, event: Event, reported: Usage, prices: Prices) -> CallCost:
         self._last_view_tokens = event.view_tokens
-        thread = self._threads.setdefault((event.conversation, event.model), _ThreadCache(event.at))
+        thread = self._find_thread(event)
         is_rewritten = not REWRITING_ACTIONS.isdisjoint(event.actions)
         follows_summary = self._last_summary_at >= thread.last_call_at
 
@@ -220,8 +220,14 @@ class BaselineEstimator:
             without_onward=None if direct_requests is None else sum(map(prices.cost, direct_requests)),
             full_usage=full,
             view_tokens=view.prompt,
-            has_cache=thread.is_working or not thread.cacheable_tokens,
+            has_cache=not thread.cacheable_tokens or thread.is_working,
         )
+
+    def _find_thread(self, event: Event) -> _ThreadCache:
+        key = (event.conversation, event.model)
+        if key not in self._threads:
+            self._threads[key] = _ThreadCache(event.at)
+        return self._threads[key]
 
 
 def _was_billed(event: Event) -> bool:

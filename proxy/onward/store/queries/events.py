@@ -42,7 +42,7 @@ async def iter_events_by_session(
     """Yield the events of several sessions that follow a number, in batches that are keyed by session.
 
     The sessions come one after another, each with its events oldest first. So only the last session of a batch can
-    continue in the next batch.
+    continue in the next batch. This serves to add up figures, so an event's `message` is not decrypted.
     """
     query = (
         f"SELECT session, number, data FROM onward_events WHERE session IN ({placeholders(len(keys))}) "
@@ -52,8 +52,10 @@ async def iter_events_by_session(
     last_number = 0
     while rows := await store.fetch(query, *keys, after_number, last_key, last_number, EVENT_BATCH_SIZE):
         batch = defaultdict[str, list[NumberedEvent]](list)
-        for key, number, data in rows:
-            batch[key].append(NumberedEvent(number, store.decode_event(data, key)))
+        # One JSON array decodes much faster than its items do one by one.
+        events = store.read_record(f"[{','.join(data for _, _, data in rows)}]", list[Event])
+        for (key, number, _), event in zip(rows, events, strict=True):
+            batch[key].append(NumberedEvent(number, event))
         yield batch
         if len(rows) < EVENT_BATCH_SIZE:
             return
