@@ -55,6 +55,9 @@ def names_with_extension(names: Iterable[str]) -> set[str]:
 
 def normalize_line(line: str) -> str:
     """Return a line of a file without its line number and indentation, so that two copies can be compared."""
+    stripped = line.strip()
+    if not stripped[:1].isdigit():  # This quick test spares most lines the pattern.
+        return stripped
     return _LINE_NUMBER.sub("", line).strip()
 
 

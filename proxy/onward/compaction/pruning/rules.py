@@ -16,7 +16,7 @@ A rule need not protect the newest steps or skip small results, since `prune` do
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from onward.analysis.tools.results import ResultKind, classify_result
 from onward.compaction.context import PlanContext, SummaryMode
 from onward.compaction.handoff.relevance import names_under_discussion
 from onward.history.history import History
+from onward.history.memo import Memo, memoize
 from onward.history.message import Part, PartKind
 from onward.history.pairing import PartPosition
 
@@ -263,9 +264,19 @@ def _start_of_last_steps(history: History, step_count: int) -> int:
     return history.step_starts[-step_count]
 
 
-class _LaterRead(NamedTuple):
+@dataclass(slots=True)
+class _FileRead:
+    """The text of a read, and the index of the message that holds it."""
+
     message_index: int
-    lines: set[str]
+    text: str
+    memo: Memo = field(default_factory=dict)
+
+    @property
+    @memoize
+    def lines(self) -> set[str]:
+        """The distinct lines. Most files are read only once, and their lines are never needed."""
+        return set(map(normalize_line, self.text.split("\n"))) - {""}
 
 
 class RepeatFinder:
@@ -273,7 +284,7 @@ class RepeatFinder:
 
     def __init__(self) -> None:
         self._index_by_text: dict[str, int] = {}
-        self._reads_by_paths: dict[tuple[str, ...], list[_LaterRead]] = {}
+        self._reads_by_paths: dict[tuple[str, ...], list[_FileRead]] = {}
 
     def find_or_remember(self, candidate: PruneCandidate) -> int | None:
         """Return the index of the later message that makes a candidate redundant, or else remember the candidate."""
@@ -286,11 +297,13 @@ class RepeatFinder:
             return None
 
         # Reads of one file are compared by their lines, since the ranges and the line numbers may differ.
-        lines = set(map(normalize_line, text.split("\n"))) - {""}
+        read = _FileRead(candidate.message_index, text)
         later_reads = self._reads_by_paths.setdefault(paths, [])
-        nearest_reads = later_reads[-MAX_COMPARED_READS:]
-        repeated_lines = lines & set[str]().union(*(read.lines for read in nearest_reads))
-        if lines and len(repeated_lines) >= MIN_REPEATED_LINE_SHARE * len(lines):
-            return max(nearest_reads, key=lambda read: len(lines & read.lines)).message_index
-        later_reads.append(_LaterRead(candidate.message_index, lines))
+        if later_reads and read.lines:
+            shared_lines = [(later, read.lines & later.lines) for later in later_reads[-MAX_COMPARED_READS:]]
+            repeated_lines = set[str]().union(*(lines for _, lines in shared_lines))
+            if len(repeated_lines) >= MIN_REPEATED_LINE_SHARE * len(read.lines):
+                closest, _ = max(shared_lines, key=lambda pair: len(pair[1]))
+                return closest.message_index
+        later_reads.append(read)
         return None
