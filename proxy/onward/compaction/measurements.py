@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
-
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint
 from onward.compaction.compact import COMPACTED_VIEW_SHARE, has_fresh_summary
 from onward.compaction.context import PlanContext, SummaryMode
@@ -33,9 +30,13 @@ def measure_view(context: PlanContext, draft: Checkpoint, *, estimates_prunes: b
     """Measure the view that `draft` gives. Without `estimates_prunes`, no text is read and nothing seems prunable."""
     history = context.history
     growth = _average_step_tokens(history, RECENT_STEPS)
-    prunable_tokens: Mapping[int, int] = defaultdict(int)
-    if estimates_prunes and _is_prune_estimate_due(context, draft, growth):
-        prunable_tokens = estimate_freeable_tokens(context, draft)
+    freeable_tokens: dict[int, int] = {}
+
+    def estimate_prune(protected_steps: int) -> int:
+        if not freeable_tokens and estimates_prunes and _is_prune_estimate_due(context, draft, growth):
+            freeable_tokens.update(estimate_freeable_tokens(context, draft))
+        return freeable_tokens.get(protected_steps, 0)
+
     return PolicyInput(
         budget=context.budget,
         view_tokens=context.view_tokens(draft),
@@ -43,7 +44,7 @@ def measure_view(context: PlanContext, draft: Checkpoint, *, estimates_prunes: b
         growth=growth,
         compactable_tokens=_compactable_tokens(context, draft, draft.fold),
         unsummarised_tokens=_compactable_tokens(context, EMPTY_CHECKPOINT, context.summarised_length),
-        prunable_tokens=prunable_tokens,
+        estimate_prune=estimate_prune,
         has_steps=bool(history.step_starts),
         request_fits=_request_fits(context),
         has_fresh_summary=has_fresh_summary(context, draft),

@@ -8,7 +8,7 @@ only if the handoff's action log would lose something that matters.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
@@ -70,7 +70,8 @@ class PolicyInput:
         compactable_tokens: What a compaction could take out of the view.
         unsummarised_tokens: The part of the history that no summary covers, less the newest step and the user's
             current request.
-        prunable_tokens: What a prune would free, by the number of newest steps that it leaves whole.
+        estimate_prune: Returns the tokens that a prune would free if it left so many of the newest steps whole. Its
+            first use reads the whole view, so the policy asks only where the answer matters.
         has_steps: The history holds at least one reply.
         request_fits: The user's current request would fit the budget by itself.
         has_fresh_summary: A summary ends close enough to the newest step for a compaction to use it.
@@ -87,7 +88,7 @@ class PolicyInput:
     growth: float
     compactable_tokens: int
     unsummarised_tokens: int
-    prunable_tokens: Mapping[int, int]
+    estimate_prune: Callable[[int], int]
     has_steps: bool
     request_fits: bool
     has_fresh_summary: bool
@@ -177,7 +178,7 @@ def _decide_by_cost(view: PolicyInput, outlook: CostOutlook, has_pruned: bool) -
     if can_compact and not needs_summary and outlook.compaction_pays(view.view_tokens, needs_summary=False):
         return Decision(compact=Trigger.SAVING)
 
-    frees_enough = view.prunable_tokens[PROTECTED_STEPS] >= MIN_COLD_PRUNE_SHARE * view.view_tokens
+    frees_enough = view.estimate_prune(PROTECTED_STEPS) >= MIN_COLD_PRUNE_SHARE * view.view_tokens
     if outlook.pricing.is_cold and not has_pruned and expected_saving > 0 and frees_enough:
         return Decision(prune=PruneAttempt(PROTECTED_STEPS, view.view_tokens))
 
@@ -198,7 +199,7 @@ def _is_pruning_enough(view: PolicyInput) -> bool:
     excess = view.view_tokens - threshold_tokens(budget, COMPACT_AT)
     if excess > 0:
         required = min(required, view.view_tokens - threshold_tokens(budget, MAX_SHARE_AFTER_PRUNE))
-    return view.prunable_tokens[PROTECTED_STEPS] >= max(required, excess)
+    return view.estimate_prune(PROTECTED_STEPS) >= max(required, excess)
 
 
 def _prunes_that_avoid_waiting(view: PolicyInput) -> Iterator[PruneAttempt]:
@@ -208,7 +209,7 @@ def _prunes_that_avoid_waiting(view: PolicyInput) -> Iterator[PruneAttempt]:
     headroom = int(min(HEADROOM_STEPS * view.growth, view.budget.share_of_target(1 - COMPACT_AT)))
     target_tokens = view.budget.limit - headroom
     for protected_steps in (PROTECTED_STEPS, 1):
-        if view.view_tokens - view.prunable_tokens[protected_steps] <= target_tokens:
+        if view.view_tokens - view.estimate_prune(protected_steps) <= target_tokens:
             yield PruneAttempt(protected_steps, target_tokens, avoids_waiting=True)
 
 
@@ -253,9 +254,9 @@ def _is_compaction_near(view: PolicyInput) -> bool:
     budget = view.budget
     if view.view_tokens <= threshold_tokens(budget, PRUNE_AT):
         return False
-    if view.prunable_tokens[0] >= budget.share_of_target(WORTHWHILE_PRUNE_SHARE):
+    if view.estimate_prune(0) >= budget.share_of_target(WORTHWHILE_PRUNE_SHARE):
         return False
-    prunable = view.prunable_tokens[PROTECTED_STEPS]
+    prunable = view.estimate_prune(PROTECTED_STEPS)
     frees_much = prunable >= budget.share_of_target(COMPACT_AT - MAX_SHARE_AFTER_PRUNE) // 2
     if frees_much and view.view_tokens - prunable <= threshold_tokens(budget, MAX_SHARE_AFTER_PRUNE):
         return False
