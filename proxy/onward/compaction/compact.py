@@ -48,8 +48,8 @@ def compact(context: PlanContext, draft: Checkpoint) -> Checkpoint:
     draft, cut = _choose_tail(context, draft)
     if cut < len(context.history) and _may_lengthen_tail(context):
         # Space that the file excerpts do not need goes to a longer tail.
-        handoff_tokens = estimate_full_handoff_tokens(context, draft, cut)
-        spare_tokens = context.share_of_working_size(COMPACTED_VIEW_SHARE) - handoff_tokens
+        view_tokens = context.share_of_working_size(COMPACTED_VIEW_SHARE)
+        spare_tokens = view_tokens - estimate_full_handoff_tokens(context, draft, cut, max_excerpt_tokens=view_tokens)
         cut = min(cut, _longest_tail_within(context, draft, spare_tokens))
 
     compacted = _compact_at(context, draft, cut)

@@ -63,8 +63,10 @@ def normalize_line(line: str) -> str:
 
 def drop_implied_line_numbers(lines: Sequence[str]) -> Sequence[str]:
     """Return consecutively numbered lines with only the first line's number. Other lines are returned unchanged."""
+    if not lines or not _NUMBERED_LINE.fullmatch(lines[0]):
+        return lines
     matches = [match for match in map(_NUMBERED_LINE.fullmatch, lines) if match]
-    if not lines or len(matches) < len(lines):
+    if len(matches) < len(lines):
         return lines
     first_number = int(matches[0][1])
     if any(int(match[1]) != number for number, match in enumerate(matches, first_number)):

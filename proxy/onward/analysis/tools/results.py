@@ -31,6 +31,8 @@ _FOOTER = re.compile(
     r"|\n\(Open file: [^\n]*\n\(Current directory: [^\n]*\nbash-\$\s*\Z",
     re.S,
 )
+# Every match of `_FOOTER` ends in one of these, apart from white space.
+_FOOTER_ENDINGS = ("</system-reminder>", "</environment_details>", "bash-$")
 # These two hold the exit status, so they are removed only if that has been read from them.
 _STATUS_HEADER = re.compile(
     r"\A(?:(?:(?:Chunk ID|Wall time|Process exited|Original token count|Exit code|Total output)[^\n]*\n)+Output:\n"
@@ -117,7 +119,7 @@ def irreplaceable_exchanges(analysis: AnalyzedHistory, start: int, end: int) -> 
 def tool_output(exchange: Exchange) -> str:
     """Return an exchange's result without secrets and without the harness's wrapping."""
     text = _HEADER.sub("", redacted_ends(exchange.result.text))
-    text = _strip_footer(_FOOTER, text)
+    text = _strip_notices(text)
     if exchange.result.exit_status is not None:
         text = _STATUS_HEADER.sub("", _unwrap_json_output(text))
         text = _strip_footer(_STATUS_FOOTER, text)
@@ -132,7 +134,7 @@ def past_tool_output(exchange: Exchange) -> str:
 
 def harness_footer(result_text: str) -> str:
     """Return the notices that a harness has added to the end of a result."""
-    return result_text[len(_strip_footer(_FOOTER, result_text)) :]
+    return result_text[len(_strip_notices(result_text)) :]
 
 
 def says_unchanged(output: str) -> bool:
@@ -140,6 +142,12 @@ def says_unchanged(output: str) -> bool:
     if len(output) >= UNCHANGED_NOTE_CHARACTER_LIMIT or output.strip().count("\n") >= UNCHANGED_NOTE_LINE_BREAK_LIMIT:
         return False
     return bool(_UNCHANGED_PHRASE.search(output))
+
+
+def _strip_notices(text: str) -> str:
+    if not text.rstrip().endswith(_FOOTER_ENDINGS):  # The pattern would be tried at every character.
+        return text
+    return _strip_footer(_FOOTER, text)
 
 
 def _strip_footer(pattern: re.Pattern[str], text: str) -> str:

@@ -148,8 +148,8 @@ def count_essential_tokens(context: PlanContext, draft: Checkpoint, cut: int) ->
     return context.budget.limit - builder.remaining_tokens + attachment_size(context.history, attachments).tokens
 
 
-def estimate_full_handoff_tokens(context: PlanContext, draft: Checkpoint, cut: int) -> int:
-    """Estimate the size of a handoff at `cut` that holds every excerpt which may be quoted."""
+def estimate_full_handoff_tokens(context: PlanContext, draft: Checkpoint, cut: int, max_excerpt_tokens: int) -> int:
+    """Estimate the size of a handoff at `cut` that holds every quotable excerpt, up to `max_excerpt_tokens`."""
     max_log_tokens, _ = action_log_limits(context, cut)
     complete_log_tokens = int(COMPLETE_ACTION_LOG_SHARE * context.history.size_between(0, cut).tokens)
     max_snapshot_tokens = min(context.share_of_working_size(SNAPSHOT_SHARE), MAX_SNAPSHOT_TOKENS)
@@ -159,7 +159,7 @@ def estimate_full_handoff_tokens(context: PlanContext, draft: Checkpoint, cut: i
         + summary_tokens
         + min(max_log_tokens, complete_log_tokens)
         + max_snapshot_tokens // 2
-        + estimate_excerpt_tokens(context.analysis, cut)
+        + estimate_excerpt_tokens(context.analysis, cut, max_excerpt_tokens)
     )
 
 

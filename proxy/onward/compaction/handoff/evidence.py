@@ -47,7 +47,7 @@ from onward.compaction.handoff.search_hits import (
     find_search_hits,
     strip_diagnostic_positions,
 )
-from onward.history.memo import memoize
+from onward.history.memo import Memo, memoize
 from onward.history.message import PartKind, Role
 
 # Only so much at the end of a history is searched. Nothing earlier would be worth its space.
@@ -92,6 +92,7 @@ class EvidenceText:
         order: The text's position among the labelled texts of its tool call.
         is_divisible: Whether a part of the text may be quoted alone. A part of a script could mislead.
         is_old_text: Whether this is the text that an edit replaces.
+        memo: Values that `memoize` has cached on the text.
     """
 
     label: str
@@ -100,6 +101,7 @@ class EvidenceText:
     order: int = 0
     is_divisible: bool = True
     is_old_text: bool = False
+    memo: Memo = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(eq=False, slots=True)
@@ -135,7 +137,7 @@ def find_quotable_evidence(analysis: AnalyzedHistory) -> list[Evidence]:
     sizes = analysis.history.cumulative_sizes
     start = bisect_left(sizes, sizes[-1].tokens - MAX_SEARCHED_TOKENS, key=lambda size: size.tokens)
     exchanges = list_exchanges(analysis, start)
-    known_names = {base_name(path) for exchange in exchanges for path in paths_read(exchange) + paths_edited(exchange)}
+    known_names = set[str]().union(*map(_own_names, exchanges))
     events: list[tuple[int, Exchange | str]] = [(exchange.result_index, exchange) for exchange in exchanges]
     events += _find_other_texts(analysis, exchanges, start)
     events.sort(key=lambda event: event[0])
@@ -176,7 +178,8 @@ class _EvidenceCollector:
 
     def __init__(self, known_names: Set[str]) -> None:
         self.quotable: list[Evidence] = []
-        self._known_names = known_names
+        # These are the known names that have not been invalidated.
+        self._tracked_names = set(known_names)
         self._next_evidence: dict[str, Evidence] = {}
         self._invalidated_names: set[str] = set()
         self._paths_read_whole_later: set[str] = set()
@@ -184,6 +187,7 @@ class _EvidenceCollector:
     def invalidate(self, names: Set[str]) -> None:
         """Rule out all earlier evidence about these files."""
         self._invalidated_names.update(names)
+        self._tracked_names.difference_update(names)
 
     def add_exchange(self, exchange: Exchange) -> None:
         paths = _own_paths(exchange)
@@ -192,18 +196,19 @@ class _EvidenceCollector:
             # must not be quoted without this edit.
             self.invalidate({base_name(path) for path in paths_edited(exchange)})
             return
-        for evidence in reversed(_find_evidence(exchange, self._known_names - self._invalidated_names)):
+        for evidence in reversed(_find_evidence(exchange, self._tracked_names)):
             self._add_evidence(evidence)
-        self.invalidate(_names_invalidated_by(exchange))
+        if _may_change_files_unseen(exchange):
+            self.invalidate(_names_invalidated_by(exchange))
         if _reads_whole_file(exchange):
             self._paths_read_whole_later.update(paths_read(exchange))
 
     def _add_evidence(self, evidence: Evidence) -> None:
-        if evidence.names & self._invalidated_names:
+        if not self._invalidated_names.isdisjoint(evidence.names):
             self.invalidate(evidence.names)  # This cannot be shown, and so neither can what came before it.
             return
-        successors = (self._next_evidence[name] for name in evidence.names & self._next_evidence.keys())
-        evidence.successors = list(dict.fromkeys(successors))
+        if shown_later := evidence.names & self._next_evidence.keys():
+            evidence.successors = list(dict.fromkeys(self._next_evidence[name] for name in shown_later))
         self._next_evidence.update(dict.fromkeys(evidence.names, evidence))
         self.quotable.append(evidence)
 
@@ -214,11 +219,12 @@ def _find_other_texts(analysis: AnalyzedHistory, exchanges: list[Exchange], star
     These are what a harness has said between the exchanges or added to a result, and the tool calls without a result.
     """
     history = analysis.history
+    provenance = analysis.provenance
     result_parts = {(exchange.result_index, part) for exchange in exchanges for part in exchange.result_parts}
     answered_calls = {(exchange.step, exchange.call.id) for exchange in exchanges}
     for index, message in enumerate(history.messages[start:], start):
         step = bisect_right(history.step_starts, index) - 1
-        user_text = analysis.provenance[index].user_text
+        user_text = provenance[index].user_text
         for part_index, part in enumerate(message.parts):
             if part.kind is PartKind.TOOL_CALL and (step, part.call_id) not in answered_calls:
                 yield history.step_end(index) - 1, argument_text(part)
@@ -232,6 +238,11 @@ def _own_paths(exchange: Exchange) -> list[str]:
     return paths_read(exchange) or paths_edited(exchange)
 
 
+@memoize
+def _own_names(exchange: Exchange) -> frozenset[str]:
+    return frozenset(map(base_name, _own_paths(exchange)))
+
+
 def _is_check(exchange: Exchange) -> bool:
     return bool(exchange.command) and exchange.command_kind is CommandKind.CHECK
 
@@ -243,6 +254,7 @@ def _is_plain_read_or_edit(exchange: Exchange) -> bool:
     return len(exchange.result.text) + len(join_values(exchange.call.arguments)) <= MAX_QUOTED_CHARACTERS
 
 
+@memoize
 def _reads_whole_file(exchange: Exchange) -> bool:
     """Return whether a tool call asked for all of a file, and got more than an error or a note that it is unchanged."""
     if not paths_read(exchange) or exchange.result.failed or says_unchanged(tool_output(exchange)):
@@ -254,16 +266,21 @@ def _reads_whole_file(exchange: Exchange) -> bool:
     return len(given_keys - {"command"}) == 1
 
 
-def _names_invalidated_by(exchange: Exchange) -> set[str]:
-    """Return the names of the files that an exchange may have changed in a way that cannot be quoted."""
+@memoize
+def _may_change_files_unseen(exchange: Exchange) -> bool:
+    """Return whether an exchange may have changed files in a way that cannot be quoted."""
     if recall_queries(exchange) or exchange.spec.kind in (ToolKind.TODO, ToolKind.PLAN, ToolKind.ASK):
-        return set()
+        return False
     if _is_plain_read_or_edit(exchange):
-        return set()
+        return False
+    is_quotable = len(exchange.result.text) <= MAX_QUOTED_CHARACTERS
+    return not (is_quotable and classify_result(exchange) in READ_ONLY_KINDS and not paths_read(exchange))
+
+
+def _names_invalidated_by(exchange: Exchange) -> set[str]:
+    """Return the names of the files that an exchange may have changed unseen."""
     output = exchange.result.text
     is_quotable = len(output) <= MAX_QUOTED_CHARACTERS
-    if is_quotable and classify_result(exchange) in READ_ONLY_KINDS and not paths_read(exchange):
-        return set()
     if only_commits(exchange.command):  # A hook that rewrites a file says so in the output.
         return possible_file_names(_GIT_LISTING.sub("", output))
     if is_quotable and _is_check(exchange):  # The diagnostics themselves are quoted as evidence.
@@ -322,7 +339,7 @@ def _own_evidence(exchange: Exchange) -> list[_OwnEvidence]:
     """Return what a read, an edit or a script shows of the files that it names."""
     if not _is_plain_read_or_edit(exchange):
         return _script_evidence(exchange)
-    names = frozenset(map(base_name, _own_paths(exchange)))
+    names = _own_names(exchange)
     if paths_read(exchange):
         kind = EvidenceKind.SEARCH if says_unchanged(tool_output(exchange)) else EvidenceKind.READ
         return [_OwnEvidence(kind, names, [_whole_output(exchange)])]

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from onward.analysis.analyzed_history import AnalyzedHistory
 from onward.analysis.recall_channel import usable_reference
@@ -32,6 +33,7 @@ from onward.compaction.handoff.evidence import (
 )
 from onward.compaction.handoff.log_candidates import INDENT_PATTERN, LINE_START_PATTERN
 from onward.compaction.handoff.relevance import recency_weight
+from onward.history.memo import memoize
 from onward.history.tokens import CHARACTERS_PER_TOKEN
 
 OMITTED_LINES = "⋮"
@@ -61,6 +63,22 @@ FACTOR_BY_KIND = {EvidenceKind.EDIT: 3.0, EvidenceKind.READ: 1.0, EvidenceKind.S
 _BEFORE_FORGED_HEADING = re.compile(rf"{LINE_START_PATTERN}(?={INDENT_PATTERN}=== (?:@\d|Call:))")
 
 
+class _LineRange(NamedTuple):
+    """Where a block lies in its text, with all about the block that stays the same from one handoff to the next.
+
+    Attributes:
+        start: The index of the block's first line among the text's lines.
+        end: The index just past its last line.
+        characters: The block's size as it is quoted.
+        has_distinctive_line: Whether any of its lines could identify a place in a file.
+    """
+
+    start: int
+    end: int
+    characters: int
+    has_distinctive_line: bool
+
+
 @dataclass(eq=False, slots=True)
 class _Block:
     """Lines that are quoted together or not at all.
@@ -68,20 +86,24 @@ class _Block:
     Attributes:
         evidence: The evidence that the lines belong to.
         text: The argument or result that the lines are from.
-        start_line: The index of the first line within that whole argument or result.
-        lines: The lines as they are quoted.
+        line_range: Which of that text's lines the block has.
         value: The block's value for each character. A block without value is quoted only if another block needs it.
     """
 
     evidence: Evidence
     text: EvidenceText
-    start_line: int
-    lines: Sequence[str]
+    line_range: _LineRange
     value: float
 
     @property
-    def characters(self) -> int:
-        return sum(map(len, self.lines)) + len(self.lines)
+    def start_line(self) -> int:
+        """The index of the first line within the whole argument or result."""
+        return self.text.start_line + self.line_range.start
+
+    @property
+    def lines(self) -> Sequence[str]:
+        """The lines as they are quoted."""
+        return _quote_lines(self.evidence, self.text, self.line_range.start, self.line_range.end)
 
 
 _BlocksByEvidence = dict[Evidence, list[_Block]]
@@ -94,7 +116,7 @@ def build_excerpts(
 
     `is_in_view` tells whether the tail already shows an exchange. `named_files` are the names under discussion.
     """
-    blocks = _select_blocks(analysis, _cut_into_blocks(analysis, is_in_view, named_files), max_tokens)
+    blocks = _select_blocks(analysis, dict(_cut_into_blocks(analysis, is_in_view, named_files)), max_tokens)
     blocks.sort(key=lambda block: (block.evidence.exchange.result_index, block.evidence.exchange.result_parts))
     excerpts = [
         _render_excerpt(analysis, exchange, list(exchange_blocks), is_in_view(exchange))
@@ -103,42 +125,63 @@ def build_excerpts(
     return "\n".join(excerpts)
 
 
-def estimate_excerpt_tokens(analysis: AnalyzedHistory, cut: int) -> int:
-    """Estimate the tokens that the excerpts from before `cut` would take without a limit."""
-    blocks_by_evidence = _cut_into_blocks(analysis, lambda exchange: exchange.result_index >= cut, set())
-    characters = sum(block.characters for blocks in blocks_by_evidence.values() for block in blocks if block.value)
+def estimate_excerpt_tokens(analysis: AnalyzedHistory, cut: int, max_tokens: int) -> int:
+    """Estimate the tokens that all the excerpts from before `cut` would take, counting only up to `max_tokens`."""
+    characters = 0
+    for _, blocks in _cut_into_blocks(analysis, lambda exchange: exchange.result_index >= cut, set()):
+        characters += sum(block.line_range.characters for block in blocks if block.value)
+        if characters >= max_tokens * CHARACTERS_PER_TOKEN:
+            return max_tokens
     return characters // CHARACTERS_PER_TOKEN
 
 
 def _cut_into_blocks(
     analysis: AnalyzedHistory, is_in_view: Callable[[Exchange], bool], named_files: Set[str]
-) -> _BlocksByEvidence:
-    """Cut the evidence that is not in view into blocks. What later evidence shows again or replaces has no value."""
+) -> Iterator[tuple[Evidence, list[_Block]]]:
+    """Yield each piece of evidence, newest first, with those of its blocks that are not in view.
+
+    What later evidence shows again or replaces has no value.
+    """
     all_evidence = find_quotable_evidence(analysis)
     newest_step = len(analysis.history.step_starts) - 1
     file_values = _value_files(all_evidence, named_files, newest_step)
-    lines_shown_later: defaultdict[str, set[str]] = defaultdict(set)
-    lines_replaced_later: defaultdict[str, set[str]] = defaultdict(set)
-    blocks: _BlocksByEvidence = {}
+    # Lines are compared only among evidence about the same file, and most files are shown just once.
+    has_predecessor = {successor for evidence in all_evidence for successor in evidence.successors}
+    later_lines = _LaterLines()
     for evidence in all_evidence:
-        shown = set.intersection(*(lines_shown_later[name] for name in evidence.names))
-        stale_lines = shown.union(*(lines_replaced_later[name] for name in evidence.names))
         if not is_in_view(evidence.exchange):
-            value = max(file_values[name] for name in evidence.names)
+            value = max([file_values[name] for name in evidence.names])
             value *= FACTOR_BY_KIND[evidence.kind] * recency_weight(newest_step - evidence.exchange.step)
-            blocks[evidence] = list(_make_blocks(evidence, value, stale_lines))
+            yield evidence, _make_blocks(evidence, value, later_lines.find_stale(evidence))
         elif evidence.kind is EvidenceKind.SEARCH:
             # Earlier blocks need this search even though it is in the tail, since a later prune may clear it there.
-            blocks[evidence] = list(_make_blocks(evidence, 0, stale_lines))
+            yield evidence, _make_blocks(evidence, 0, set())
         else:
-            blocks[evidence] = []
+            yield evidence, []
+        if evidence in has_predecessor:
+            later_lines.add(evidence)
 
+
+class _LaterLines:
+    """The lines that evidence shows or replaces in each file. The evidence has to be added newest first."""
+
+    def __init__(self) -> None:
+        self._shown: defaultdict[str, set[str]] = defaultdict(set)
+        self._replaced: defaultdict[str, set[str]] = defaultdict(set)
+
+    def add(self, evidence: Evidence) -> None:
         for text in evidence.texts:
-            lines_by_name = lines_replaced_later if text.is_old_text else lines_shown_later
+            lines_by_name = self._replaced if text.is_old_text else self._shown
             lines = set(map(normalize_line, text.lines))
             for name in evidence.names:
                 lines_by_name[name] |= lines
-    return blocks
+
+    def find_stale(self, evidence: Evidence) -> set[str]:
+        """Return the lines that later evidence shows in all of this evidence's files, or replaces in any of them."""
+        if not evidence.successors:
+            return set()
+        shown = set.intersection(*(self._shown[name] for name in evidence.names))
+        return shown.union(*(self._replaced[name] for name in evidence.names))
 
 
 def _value_files(all_evidence: list[Evidence], named_files: Set[str], newest_step: int) -> dict[str, float]:
@@ -160,34 +203,60 @@ def _value_files(all_evidence: list[Evidence], named_files: Set[str], newest_ste
     return values
 
 
-def _make_blocks(evidence: Evidence, value: float, stale_lines: Set[str]) -> Iterator[_Block]:
-    """Yield the blocks that must be quoted for the evidence to count as shown."""
+def _make_blocks(evidence: Evidence, value: float, stale_lines: Set[str]) -> list[_Block]:
+    """Return the blocks that must be quoted for the evidence to count as shown."""
+    blocks = []
     for text in evidence.texts:
-        if text.is_old_text:
-            yield _Block(evidence, text, 0, _abbreviate_old_text(text.lines), value=0)
-            continue
-        for offset, lines in _split_text(text):
-            distinctive_lines = {
-                line for line in map(normalize_line, lines) if len(line) >= MIN_DISTINCTIVE_LINE_CHARACTERS
-            }
-            fresh_share = len(distinctive_lines - stale_lines) / max(len(distinctive_lines), 1)
-            if _may_have_line_numbers(evidence, lines):
-                lines = drop_implied_line_numbers(lines)
-            yield _Block(evidence, text, text.start_line + offset, lines, value * fresh_share)
+        for line_range in _find_line_ranges(text, evidence=evidence):
+            fresh_share = 1.0
+            if text.is_old_text or not line_range.has_distinctive_line:
+                fresh_share = 0.0
+            elif stale_lines:
+                distinctive_lines = set(_iter_distinctive_lines(text.lines[line_range.start : line_range.end]))
+                fresh_share = len(distinctive_lines - stale_lines) / len(distinctive_lines)
+            blocks.append(_Block(evidence, text, line_range, value * fresh_share))
+    return blocks
 
 
-def _split_text(text: EvidenceText) -> Iterator[tuple[int, Sequence[str]]]:
-    """Yield the offset and the lines of each block of a text."""
+@memoize
+def _find_line_ranges(text: EvidenceText, *, evidence: Evidence) -> list[_LineRange]:
+    """Return the ranges of a text's blocks. They hold no lines, so that caching them takes little memory."""
+    line_ranges = []
+    for start, end in _split_text(text):
+        quoted_lines = _quote_lines(evidence, text, start, end)
+        characters = sum(map(len, quoted_lines)) + len(quoted_lines)
+        has_distinctive_line = any(_iter_distinctive_lines(text.lines[start:end]))
+        line_ranges.append(_LineRange(start, end, characters, has_distinctive_line))
+    return line_ranges
+
+
+def _iter_distinctive_lines(lines: Sequence[str]) -> Iterator[str]:
+    return (line for line in map(normalize_line, lines) if len(line) >= MIN_DISTINCTIVE_LINE_CHARACTERS)
+
+
+def _split_text(text: EvidenceText) -> Iterator[tuple[int, int]]:
+    """Yield the index of each block's first line, and the index just past its last."""
     lines = text.lines
-    if not text.is_divisible or not lines:
-        yield 0, lines
+    if text.is_old_text or not text.is_divisible or not lines:
+        yield 0, len(lines)
         return
     start = 0
-    for end, line in enumerate(lines, 1):
-        ends_at_blank_line = end - start >= MIN_BLOCK_LINES and not normalize_line(line)
-        if ends_at_blank_line or end - start >= MAX_BLOCK_LINES or end == len(lines):
-            yield start, lines[start:end]
-            start = end
+    while start < len(lines):
+        latest_end = min(start + MAX_BLOCK_LINES, len(lines))
+        possible_ends = range(start + MIN_BLOCK_LINES, latest_end)
+        end = next((end for end in possible_ends if not normalize_line(lines[end - 1])), latest_end)
+        yield start, end
+        start = end
+
+
+def _quote_lines(evidence: Evidence, text: EvidenceText, start: int, end: int) -> Sequence[str]:
+    """Return some of a text's lines as they are quoted."""
+    lines = text.lines[start:end]
+    if text.is_old_text:
+        return _abbreviate_old_text(lines)
+    if _may_have_line_numbers(evidence, lines):
+        return drop_implied_line_numbers(lines)
+    return lines
 
 
 def _may_have_line_numbers(evidence: Evidence, lines: Sequence[str]) -> bool:
@@ -223,8 +292,8 @@ def _select_blocks(analysis: AnalyzedHistory, untaken: _BlocksByEvidence, max_to
         if candidates[number] not in untaken[candidates[number].evidence]:
             continue
         group = _required_group(candidates[number], untaken)
-        characters = sum(block.characters for block in group)
-        average_value = sum(block.value * block.characters for block in group) / characters
+        characters = sum([block.line_range.characters for block in group])
+        average_value = sum([block.value * block.line_range.characters for block in group]) / characters
         if queue and average_value < -negated_value and average_value < -queue[0][0]:
             heapq.heappush(queue, (-average_value, number))
             continue
@@ -314,8 +383,9 @@ def _render_blocks(exchange: Exchange, blocks: list[_Block]) -> list[str]:
         if block.start_line > next_line:
             lines.append(OMITTED_LINES)
         overlap = max(0, next_line - block.start_line)
-        lines += block.lines[overlap:]
-        next_line = max(next_line, block.start_line + len(block.lines))
+        block_lines = block.lines
+        lines += block_lines[overlap:]
+        next_line = max(next_line, block.start_line + len(block_lines))
     if next_line < _count_source_lines(exchange, blocks[0].text):
         lines.append(OMITTED_LINES)
     return lines
