@@ -16,7 +16,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from onward.analysis.analyzed_history import AnalyzedHistory
-from onward.analysis.recall_channel import usable_reference
+from onward.analysis.recall_channel import find_recall_channel, usable_reference
 from onward.analysis.text.control_tags import escape_control_tags, escape_trusted_tags
 from onward.analysis.tools.call_lines import build_call_line
 from onward.analysis.tools.exchanges import Exchange
@@ -34,6 +34,7 @@ from onward.compaction.handoff.evidence import (
 from onward.compaction.handoff.log_candidates import INDENT_PATTERN, LINE_START_PATTERN
 from onward.compaction.handoff.relevance import recency_weight
 from onward.history.memo import memoize
+from onward.history.message import TokenCounter
 from onward.history.tokens import CHARACTERS_PER_TOKEN
 
 OMITTED_LINES = "⋮"
@@ -301,7 +302,10 @@ def _select_blocks(analysis: AnalyzedHistory, untaken: _BlocksByEvidence, max_to
             continue
 
         new_exchanges = {block.evidence.exchange for block in group} - exchanges_with_heading
-        tokens = _count_group_tokens(analysis, group, new_exchanges)
+        if len(group) == 1 and new_exchanges:
+            tokens = _count_lone_block_tokens(analysis, group[0])
+        else:
+            tokens = _count_group_tokens(analysis, group, new_exchanges)
         if tokens <= remaining_tokens:
             remaining_tokens -= tokens
             selected += group
@@ -336,6 +340,24 @@ def _count_group_tokens(analysis: AnalyzedHistory, group: list[_Block], new_exch
         lines += [_render_label(block.text), OMITTED_LINES, *block.lines]
     lines += [OMITTED_ARGUMENTS for exchange in new_exchanges if count_argument_texts(exchange)]
     return analysis.count_tokens("\n".join(lines)) + 1
+
+
+def _count_lone_block_tokens(analysis: AnalyzedHistory, block: _Block) -> int:
+    """Return the tokens of a block with its heading.
+
+    Once space is short, every compaction tries all the blocks in turn for one that still fits, so this is cached.
+    """
+    key = (block.line_range.start, find_recall_channel(analysis) is not None, analysis.count_tokens)
+    counts = _lone_block_counts(block.text)
+    if key not in counts:
+        counts[key] = _count_group_tokens(analysis, [block], {block.evidence.exchange})
+    return counts[key]
+
+
+@memoize
+def _lone_block_counts(text: EvidenceText) -> dict[tuple[int, bool, TokenCounter], int]:
+    """Return the known tokens of a text's blocks, by first line, whether the heading has a reference, and counter."""
+    return {}
 
 
 def _render_excerpt(analysis: AnalyzedHistory, exchange: Exchange, blocks: list[_Block], is_in_view: bool) -> str:
