@@ -7,7 +7,10 @@ files, and most of those files have been changed or read again since.
 from __future__ import annotations
 
 import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from enum import Enum, auto
+from operator import attrgetter
 
 from onward.agents.tools import ToolKind
 from onward.analysis.analyzed_history import AnalyzedHistory
@@ -18,12 +21,14 @@ from onward.analysis.tools.files import base_name, names_with_extension, paths_e
 from onward.analysis.tools.results import READ_ONLY_KINDS, ResultKind, classify_result
 from onward.history.memo import memoize
 from onward.history.message import Part, PartKind, Role
-from onward.history.pairing import PartPosition
 
 # The tool call's one-line description tells all of arguments up to this size. Longer ones hold text of their own.
 MAX_SHORT_ARGUMENTS_CHARACTERS = 400
 
 _FILE_IN_SEARCH_HIT = re.compile(r"^([\w./-]{1,300}\.\w{1,8}):", re.M)
+# A history's exchanges are in the order of both these keys.
+_STEP = attrgetter("step")
+_RESULT_INDEX = attrgetter("result_index")
 
 
 class TextSource(Enum):
@@ -74,29 +79,26 @@ class SourceMap:
         # `analysis` caches this object. A reference back would keep a released history alive until a full collection.
         self._history = analysis.history
         self._provenance = analysis.provenance
-        # Each exchange is listed under the positions of its tool call and of its result's texts.
-        self._exchanges: dict[PartPosition, Exchange] = {}
-        # For an exchange that shows a file, the index of the next message that may have changed that file.
-        self._next_changes: dict[Exchange, int] = {}
-
-        next_change_by_name: dict[str, int] = {}
-        for exchange in reversed(list_exchanges(analysis)):
-            if changed_names := _names_shown(exchange) & next_change_by_name.keys():
-                self._next_changes[exchange] = min(next_change_by_name[name] for name in changed_names)
-            next_change_by_name.update(dict.fromkeys(_names_possibly_changed(exchange), exchange.result_index))
-            self._register_positions(exchange)
-
-    def _register_positions(self, exchange: Exchange) -> None:
-        for part_index in exchange.result_parts:
-            self._exchanges[exchange.result_index, part_index] = exchange
-        for index in range(self._history.step_starts[exchange.step], exchange.result_index):
-            for part_index, part in enumerate(self._history.messages[index].parts):
-                if part.kind is PartKind.TOOL_CALL and part.call_id == exchange.call.id:
-                    self._exchanges[index, part_index] = exchange
+        self._exchanges = list_exchanges(analysis)
+        # For each file's name, the numbers of the exchanges that may have changed the file, in ascending order.
+        self._changes_by_name: defaultdict[str, list[int]] = defaultdict(list)
+        for number, exchange in enumerate(self._exchanges):
+            for name in _names_possibly_changed(exchange):
+                self._changes_by_name[name].append(number)
 
     def exchange_at(self, index: int, part_index: int) -> Exchange | None:
         """Return the exchange whose tool call or result a part is, if any."""
-        return self._exchanges.get((index, part_index))
+        part = self._history.messages[index].parts[part_index]
+        step = bisect_right(self._history.step_starts, index) - 1
+        start = bisect_left(self._exchanges, index, key=_RESULT_INDEX)
+        end = bisect_right(self._exchanges, step, key=_STEP)
+        for exchange in self._exchanges[start:end]:
+            if exchange.result_index == index:
+                if part_index in exchange.result_parts:
+                    return exchange
+            elif part.kind is PartKind.TOOL_CALL and part.call_id == exchange.call.id:
+                return exchange
+        return None
 
     def next_change(self, index: int, part_index: int | None) -> int | None:
         """Return the index of the next message that may have changed a file whose text is in a part.
@@ -104,10 +106,22 @@ class SourceMap:
         With None for `part_index`, any part of the message counts.
         """
         for candidate in range(len(self._history.messages[index].parts)):
-            exchange = self.exchange_at(index, candidate)
-            if part_index in (None, candidate) and exchange in self._next_changes:
-                return self._next_changes[exchange]
+            exchange = self.exchange_at(index, candidate) if part_index in (None, candidate) else None
+            change_index = self._find_next_change(exchange) if exchange else None
+            if change_index is not None:
+                return change_index
         return None
+
+    def _find_next_change(self, exchange: Exchange) -> int | None:
+        """Return the index of the next message that may have changed a file that an exchange shows."""
+        number = self._exchanges.index(exchange, bisect_left(self._exchanges, exchange.step, key=_STEP))
+        change_indices = []
+        for name in _names_shown(exchange):
+            changes = self._changes_by_name.get(name)
+            if changes and changes[-1] > number:
+                next_number = changes[bisect_right(changes, number)]
+                change_indices.append(self._exchanges[next_number].result_index)
+        return min(change_indices, default=None)
 
     def source_at(self, index: int, part_index: int) -> TextSource:
         """Return where a part's text comes from."""
@@ -142,7 +156,7 @@ class SourceMap:
         return TextSource.OUTCOME
 
     def _file_source(self, exchange: Exchange) -> TextSource:
-        return TextSource.OUTDATED_FILE if exchange in self._next_changes else TextSource.FILE
+        return TextSource.FILE if self._find_next_change(exchange) is None else TextSource.OUTDATED_FILE
 
 
 @memoize
