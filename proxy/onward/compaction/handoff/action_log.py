@@ -17,7 +17,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from itertools import groupby, pairwise
 
 from onward.analysis.analyzed_history import AnalyzedHistory
@@ -82,7 +82,7 @@ class ActionLog:
 EMPTY_ACTION_LOG = ActionLog((), is_complete=False, gives_reasons=False)
 
 
-class _Quota(Enum):
+class _Quota(IntEnum):
     TOTAL = auto()
     TOOL_CALLS = auto()
     ASSISTANT_TEXT = auto()
@@ -118,6 +118,9 @@ class _LogWriter:
     def take(self, candidate: LogCandidate) -> bool:
         """Write a candidate's entry, or a fuller version of it, if that fits. Return whether the log now shows it."""
         key = candidate.key
+        # In a long history the log is full before most candidates have their turn.
+        if key not in self._entry_tokens and not _is_worth_starting(candidate, self._remaining[_Quota.TOTAL]):
+            return False
         quotas = _quotas_for(candidate)
         available = min(self._remaining[quota] for quota in quotas)
         if self._is_worth_trying(candidate, available):
@@ -137,15 +140,19 @@ class _LogWriter:
 
     def _is_worth_trying(self, candidate: LogCandidate, available: int) -> bool:
         paid = self._entry_tokens[candidate.key]
-        needed = min(candidate.expected_tokens, MIN_ENTRY_TOKENS)
-        if not paid:  # The expected size is rough, so a new entry is tried with only half of that available.
-            return available >= needed // 2
+        if not paid:
+            return _is_worth_starting(candidate, available)
         can_grow = candidate.max_tokens > paid and not self._entries[candidate.key].is_whole
-        return can_grow and available >= needed
+        return can_grow and available >= min(candidate.expected_tokens, MIN_ENTRY_TOKENS)
 
     def _charge(self, quotas: list[_Quota], tokens: int) -> None:
         for quota in quotas:
             self._remaining[quota] -= tokens
+
+
+def _is_worth_starting(candidate: LogCandidate, available: int) -> bool:
+    """Return whether to try a new entry. Its expected size is rough, so half of that being available is enough."""
+    return available >= min(candidate.expected_tokens, MIN_ENTRY_TOKENS) // 2
 
 
 def _quotas_for(candidate: LogCandidate) -> list[_Quota]:

@@ -10,11 +10,13 @@ looks like such a prefix is quoted with `>`, so that no text can forge an entry.
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from onward.agents.tools import ToolKind
@@ -115,8 +117,7 @@ class EntryKey(NamedTuple):
     call_number: int = 0
 
 
-@dataclass(frozen=True, slots=True, order=True)
-class LogEntry:
+class LogEntry(NamedTuple):
     """One entry of an action log.
 
     Attributes:
@@ -132,7 +133,7 @@ class LogEntry:
     exchange_hash: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class LogCandidate:
     """An entry at one level of detail, which the log takes if it has the space.
 
@@ -204,6 +205,8 @@ class CandidateFinder:
         quoted_elsewhere: Collection[int],
     ) -> None:
         self._analysis = analysis
+        self._history = analysis.history
+        self._provenance = analysis.provenance
         self._cut = cut
         self._summarised_count = summarised_count
         self._max_entry_tokens = max_entry_tokens
@@ -211,6 +214,12 @@ class CandidateFinder:
         self._exchanges = [exchange for exchange in list_exchanges(analysis) if exchange.result_index < cut]
         self._unusual_exchanges = _find_unusual_outcomes(self._exchanges)
         self._error_under_discussion = find_error_under_discussion(analysis)
+        # These are the numbers of the steps that hold a request of the user's.
+        self._answered_steps = {
+            bisect_right(self._history.step_starts, index) - 1
+            for index, provenance in enumerate(self._provenance)
+            if provenance.is_request
+        }
         self._later_exchange_hashes: set[int] = set()
         self._later_texts: set[str] = set()
         self._later_patterns: set[int] = set()
@@ -221,19 +230,20 @@ class CandidateFinder:
         for exchange in self._exchanges:
             exchanges_by_step[exchange.step].append(exchange)
         call_number = len(self._exchanges)
-        for step in reversed(range(len(self._analysis.history.step_starts))):
+        step_bounds = list(pairwise([*self._history.step_starts, len(self._history)]))
+        for step, (start, end) in reversed(list(enumerate(step_bounds))):
             for exchange in reversed(exchanges_by_step[step]):
                 call_number -= 1
                 if not self._is_shown_otherwise(exchange):
                     yield from self._exchange_candidates(exchange, call_number)
                 self._later_exchange_hashes.add(_hash_exchange(exchange))
-            yield from self._step_text_candidates(step, tuple(exchanges_by_step[step]))
+            yield from self._step_text_candidates(step, start, end, tuple(exchanges_by_step[step]))
 
     def _is_shown_otherwise(self, exchange: Exchange) -> bool:
         """Return whether an exchange needs no entry: it is a recall, or is quoted as a reply or as the user's words."""
         if exchange.spec.ends_turn or recall_queries(exchange):
             return True
-        if not self._analysis.provenance[exchange.result_index].user_text:
+        if not self._provenance[exchange.result_index].user_text:
             return False
         asks_user = exchange.spec.kind in (ToolKind.ASK, ToolKind.PLAN)
         return asks_user or is_denial(exchange.result.text, self._analysis.profile)
@@ -241,8 +251,9 @@ class CandidateFinder:
     def _exchange_candidates(self, exchange: Exchange, call_number: int) -> Iterator[LogCandidate]:
         key = EntryKey(exchange.result_index, EntryKind.TOOL_CALL, call_number)
         write = partial(_write_exchange_entry, self._analysis, key, exchange)
-        candidate = partial(LogCandidate, key, exchange.step, write=write)
-        short_candidate = partial(candidate, expected_tokens=CALL_LINE_TOKENS)
+
+        def short_candidate(weight: float, max_tokens: int, is_essential: bool = False) -> LogCandidate:
+            return LogCandidate(key, exchange.step, weight, write, max_tokens, CALL_LINE_TOKENS, is_essential)
 
         is_repeat = _hash_exchange(exchange) in self._later_exchange_hashes
         if exchange is self._error_under_discussion:
@@ -256,6 +267,7 @@ class CandidateFinder:
             return
 
         # The exchange may have had a side effect. Its result matters too, unless a summary has already read it.
+        candidate = partial(LogCandidate, key, exchange.step, write=write)
         tool_kind = exchange.spec.kind
         needs_result = exchange.result_index >= self._summarised_count and self._max_entry_tokens > 0
         polls_command = tool_kind is ToolKind.POLL and exchange.result.exit_status is not None
@@ -275,20 +287,18 @@ class CandidateFinder:
             whole_weight = result_weight * WHOLE_TEXT_FACTOR
             yield candidate(whole_weight, max_tokens=self._max_entry_tokens, is_essential=True, must_be_whole=True)
 
-    def _step_text_candidates(self, step: int, exchanges: tuple[Exchange, ...]) -> Iterator[LogCandidate]:
-        """Yield the candidates for what the assistant said in one step."""
-        history = self._analysis.history
-        start = history.step_starts[step]
-        end = history.step_end(start)
-        is_answered = any(provenance.is_request for provenance in self._analysis.provenance[start:end])
+    def _step_text_candidates(
+        self, step: int, start: int, end: int, exchanges: tuple[Exchange, ...]
+    ) -> Iterator[LogCandidate]:
+        """Yield the candidates for what the assistant said in one step, which is `messages[start:end]`."""
+        messages = self._history.messages
+        is_answered = step in self._answered_steps
         ends_turn = is_answered and (not exchanges or any(exchange.spec.ends_turn for exchange in exchanges))
-        replies = [
-            index for index in range(start, min(end, self._cut)) if history.messages[index].role is Role.ASSISTANT
-        ]
+        replies = [index for index in range(start, min(end, self._cut)) if messages[index].role is Role.ASSISTANT]
 
         for index in reversed(replies):
             own_exchanges = exchanges if index == replies[-1] else ()
-            text, weight, pattern_hash = _read_assistant_text(history.messages[index], own_exchanges)
+            text, weight, pattern_hash = _read_assistant_text(messages[index], own_exchanges)
             if text and index in self._quoted_elsewhere:
                 text = "(quoted under onward_referred)"
                 weight = REPLY_WEIGHT
