@@ -11,8 +11,8 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
+from typing import NamedTuple
 
 from onward.agents import MERGED_PROFILE
 from onward.agents.profile import search_any
@@ -34,7 +34,8 @@ PASSAGE_BYTES = 450
 SPOKEN_TEXT_WEIGHT = 4.0
 
 _MARKERS = MERGED_PROFILE.markers
-_NOTICE_TAG = re.compile(rf"^<({'|'.join((*_MARKERS.reminder_tags, *_MARKERS.standing_tags))})>", re.M)
+# A tag at the start of a line. A pattern that began with `^` would be tried at every character, and not only at a `<`.
+_NOTICE_TAG = re.compile(rf"<(?<![^\n]<)({'|'.join((*_MARKERS.reminder_tags, *_MARKERS.standing_tags))})>")
 # A passage ends with the last line that it can hold, or else the last sentence, or else the last word.
 _PASSAGE_ENDS = (
     re.compile(r".*\n", re.S),
@@ -46,8 +47,7 @@ _PASSAGE_ENDS = (
 _Row = tuple[int, str, str]
 
 
-@dataclass(frozen=True, slots=True)
-class IndexedPassage:
+class IndexedPassage(NamedTuple):
     """The characters from `start` up to `end` of one part of a message."""
 
     message_index: int

@@ -39,7 +39,8 @@ _CHINESE_STOP_WORD = re.compile(
 _QUERY_TOKEN = re.compile(rf"(?P<cjk>[{CJK_RANGES}]+)|[^\W_{CJK_RANGES}]+(?:_{{1,2}}[^\W_{CJK_RANGES}]+)*+")
 _IDENTIFIER_BOUNDARY = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _CAMEL_CASE_NAME = re.compile(r"(?<![A-Za-z0-9])[A-Za-z0-9]{1,40}?[a-z0-9][A-Z][A-Za-z0-9]{0,40}")
-_CASE_CHANGE = re.compile(r"[a-z0-9][A-Z]")
+# Starting with the capital, and looking back from it, lets the search skip all other characters quickly.
+_CASE_CHANGE = re.compile(r"[A-Z](?<=[a-z0-9].)")
 _CJK_RUN = re.compile(f"[{CJK_RANGES}]+")
 # SQLite cannot take a NUL or half of a surrogate pair.
 _UNSTORABLE_CHARACTER = re.compile("[\0\ud800-\udfff]")
