@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from onward.agents.profile import HarnessMarkers, Profile, search_any
@@ -140,6 +141,9 @@ def _classify_text_parts(
 
 
 def _combine_parts(message: Message, parts: dict[int, PartProvenance], follows_tool_message: bool) -> Provenance:
+    if parts and all(part is PLAIN_OUTPUT for part in parts.values()):  # This is true of nearly every tool result.
+        return _plain_output_provenance(tuple(parts))
+
     outputs = tuple(part_index for part_index, part in parts.items() if part.is_output)
     authorship = max((part.authorship for part in parts.values()), default=Authorship.NONE)
     user_text = _join_quotes(message, list(parts.values())) if authorship else ""
@@ -162,6 +166,11 @@ def _combine_parts(message: Message, parts: dict[int, PartProvenance], follows_t
         template=join_nonempty("\n", (part.template for part in parts.values())),
         template_parts=tuple(part_index for part_index, part in parts.items() if _is_only_template(part)),
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _plain_output_provenance(outputs: tuple[int, ...]) -> Provenance:
+    return Provenance(outputs=outputs)
 
 
 def _join_quotes(message: Message, parts: list[PartProvenance]) -> str:
