@@ -33,7 +33,7 @@ def _canonicalise(value: Any, ignored_fields: tuple[str, ...]) -> Any:
     for key, member in value.items():
         if member is None or key in ignored_fields:
             continue
-        if key == "input":  # A tool's input is data, in which even a null matters.
+        if isinstance(member, str) or key == "input":  # A tool's input is data, in which even a null matters.
             canonical[key] = member
         else:
             canonical[key] = _canonicalise(member, ignored_fields)

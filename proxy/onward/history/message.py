@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+import msgspec
+
 from onward.history.memo import Memo
 
 # A function that returns the number of tokens in a text.
@@ -100,9 +102,11 @@ class ConfigChange:
     defines: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
+class Part(msgspec.Struct, frozen=True):
     """One text, image, tool call, tool result or piece of reasoning in a message.
+
+    A history has very many parts, and a frozen dataclass with so many fields takes ten times as long to build.
+    Copy a part with `msgspec.structs.replace`, since `dataclasses.replace` refuses it.
 
     Attributes:
         kind: What the part holds.

@@ -14,6 +14,8 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from typing import NamedTuple
 
+from msgspec import structs
+
 from onward.history.message import ANY_STORED_ITEM, Message, Part, PartKind, Role, Timing
 
 # The index of a message, and the index of a part within that message.
@@ -140,7 +142,7 @@ def assign_missing_call_ids(earlier: Sequence[Message], message: Message) -> Mes
             new_ids[result.call_id] = unanswered_ids[result.name].pop()
     if not new_ids:
         return message
-    parts = tuple(replace(part, call_id=new_ids.get(part.call_id, part.call_id)) for part in message.parts)
+    parts = tuple(structs.replace(part, call_id=new_ids.get(part.call_id, part.call_id)) for part in message.parts)
     return replace(message, parts=parts, memo={})
 
 

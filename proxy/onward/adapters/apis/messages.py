@@ -12,6 +12,8 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from msgspec import structs
+
 from onward.adapters import media
 from onward.adapters.base import (
     ASSISTANT_FILLER,
@@ -103,7 +105,7 @@ class MessagesAdapter(Adapter):
         citable_as = _citable_names(block)
         for part in self._read_block_by_type(block, path, count, call_id):
             if cites or citable_as:
-                part = replace(part, cites=cites, citable_as=citable_as)
+                part = structs.replace(part, cites=cites, citable_as=citable_as)
             yield part
 
     def _read_block_by_type(
@@ -270,7 +272,7 @@ def _read_tool_call(block: JsonObject, path: JsonPath, count: TokenCounter) -> P
     """Read a `tool_use` block. A tool call made by code that the server runs depends on that code's own call."""
     part = tool_call_part(get_str(block, "id"), get_str(block, "name"), block.get("input", {}), path, count)
     if caller_id := get_str(block, "caller", "tool_id"):
-        return replace(part, requires_id=caller_id)
+        return structs.replace(part, requires_id=caller_id)
     return part
 
 
@@ -295,14 +297,14 @@ def _interpret_opaque(part: Part, block: Any) -> Part:
     tools = _configured_tools(part.name, block)
     if not tools:
         provides_id = get_str(block, "id") if part.name.endswith("tool_use") else ""
-        return replace(part, provides_id=provides_id, requires_id=requires_id)
+        return structs.replace(part, provides_id=provides_id, requires_id=requires_id)
     key = " ".join([part.name, *tools])
     change = None
     if part.name == "tool_addition":
         change = ConfigChange(sets=frozenset([key]))
     elif part.name == "tool_removal":
         change = ConfigChange(revokes=frozenset([key]))
-    return replace(part, kind=PartKind.CONFIG, provides_id=key, requires_id=requires_id, change=change)
+    return structs.replace(part, kind=PartKind.CONFIG, provides_id=key, requires_id=requires_id, change=change)
 
 
 def _configured_tools(block_type: str, block: Any) -> list[str]:

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
 from onward.adapters import media
 from onward.adapters.apis.responses_config import CONFIG_UPDATE, merge_updates, read_config_change
 from onward.adapters.base import Adapter, Completion, text_part, tool_call_part
@@ -108,7 +110,7 @@ class ResponsesAdapter(Adapter):
         item_type = _item_type(item)
         role, parts = self._read_parts_by_type(item_type, item, count)
         if role is Role.ASSISTANT and item.get("id") and item_type not in _VALID_WITHOUT_REASONING_TYPES:
-            parts = [replace(part, needs_reasoning=True) for part in parts]
+            parts = [structs.replace(part, needs_reasoning=True) for part in parts]
         return role, parts
 
     def _read_parts_by_type(self, item_type: str, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
@@ -253,7 +255,7 @@ def _read_tool_call(item: JsonObject, count: TokenCounter) -> Part:
     arguments = next((item[field] for field in _ARGUMENT_FIELDS if item.get(field)), "")
     part = tool_call_part(get_str(item, "call_id"), name, arguments, (), count)
     timing = Timing.OPEN if item.get("async") is True else Timing.IMMEDIATE
-    return replace(part, timing=timing, requires_id=get_str(item, "caller", "caller_id"))
+    return structs.replace(part, timing=timing, requires_id=get_str(item, "caller", "caller_id"))
 
 
 def _mark_agent_message(item: JsonObject, part: Part) -> Part:
@@ -264,9 +266,9 @@ def _mark_agent_message(item: JsonObject, part: Part) -> Part:
     """
     is_report = get_str(item, "author").startswith(get_str(item, "recipient") + "/")
     if part.kind is not PartKind.OPAQUE:
-        return replace(part, name=SUB_AGENT_REPORT) if is_report else part
+        return structs.replace(part, name=SUB_AGENT_REPORT) if is_report else part
     key = "report" if is_report else message_digest(item).hex()
-    return replace(part, kind=PartKind.CONFIG, name="agent_message", provides_id=f"agent_message {key}")
+    return structs.replace(part, kind=PartKind.CONFIG, name="agent_message", provides_id=f"agent_message {key}")
 
 
 def _read_textless_item(item_type: str, item: JsonObject, count: TokenCounter) -> tuple[Role, Part]:
@@ -301,22 +303,24 @@ def _read_opaque_item(item: JsonObject, tokens: int, is_answer: bool) -> Part:
     part = Part(PartKind.OPAQUE, tokens=tokens, name=item_type)
     match item_type:
         case "item_reference" | "" if item_id:
-            return replace(part, name="item_reference", provides_id=ANY_STORED_ITEM)
+            return structs.replace(part, name="item_reference", provides_id=ANY_STORED_ITEM)
         case "tool_search_call":  # A search that the server runs has no call id.
-            return replace(part, provides_id=call_id or "tool_search_call")
+            return structs.replace(part, provides_id=call_id or "tool_search_call")
         case "tool_search_output":
             tools = get_list(item, "tools")
             namespaces = (get_str(tool, "name") for tool in tools)
             key = " ".join([item_type, *namespaces, *iter_tool_names(tools)])
-            return replace(part, kind=PartKind.CONFIG, provides_id=key, requires_id=call_id or "tool_search_call")
+            return structs.replace(
+                part, kind=PartKind.CONFIG, provides_id=key, requires_id=call_id or "tool_search_call"
+            )
         case "configuration_update":
-            return replace(part, kind=PartKind.CONFIG, change=read_config_change(item))
+            return structs.replace(part, kind=PartKind.CONFIG, change=read_config_change(item))
         case "mcp_list_tools":
-            return replace(part, kind=PartKind.CONFIG, provides_id=f"{item_type} {server}")
+            return structs.replace(part, kind=PartKind.CONFIG, provides_id=f"{item_type} {server}")
         case "mcp_approval_request":
-            return replace(part, text=f"{server} {get_str(item, 'name')}", provides_id=item_id)
+            return structs.replace(part, text=f"{server} {get_str(item, 'name')}", provides_id=item_id)
         case "mcp_approval_response":
-            return replace(
+            return structs.replace(
                 part,
                 text=get_str(item, "reason"),
                 failed=item.get("approve") is False,
@@ -324,7 +328,7 @@ def _read_opaque_item(item: JsonObject, tokens: int, is_answer: bool) -> Part:
                 requires_id=approval_id,
             )
         case "mcp_call" if approval_id:
-            return replace(part, requires_id=f"answer to {approval_id}")
+            return structs.replace(part, requires_id=f"answer to {approval_id}")
     if is_answer:
-        return replace(part, requires_id=call_id)
-    return replace(part, provides_id=call_id)
+        return structs.replace(part, requires_id=call_id)
+    return structs.replace(part, provides_id=call_id)
