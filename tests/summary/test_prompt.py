@@ -8,7 +8,7 @@ from tests.support.samples import png, prose
 
 def as_text(conversation, size):
     situation = Desk().situation(conversation.body())
-    return split_transcript(situation.analysis, 0, len(situation.history), size)
+    return split_transcript(situation.analysis, 0, len(situation.history), size, situation.count_tokens)
 
 
 def test_the_instruction_has_six_sections_and_takes_a_focus():

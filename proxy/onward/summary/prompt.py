@@ -99,9 +99,10 @@ def build_transcript(
 
     # A single chunk follows a summary whose size is known, and can take the space that this summary leaves.
     unused_tokens = max(0, max_summary_tokens - count_tokens(earlier_summary))
-    chunks = split_transcript(analysis, start, end, chunk_tokens + unused_tokens, max_chunks=1)
+    count_once = cache(count_tokens)  # A second split meets the same texts again.
+    chunks = split_transcript(analysis, start, end, chunk_tokens + unused_tokens, count_once, max_chunks=1)
     if chunks[0].startswith(OMISSION_NOTICE):
-        chunks = split_transcript(analysis, start, end, chunk_tokens)
+        chunks = split_transcript(analysis, start, end, chunk_tokens, count_once)
     return Transcript(earlier_summary, chunks, user_requests, max_summary_tokens, count_tokens)
 
 
@@ -117,7 +118,12 @@ def quote_user_requests(analysis: AnalyzedHistory, max_tokens: int) -> str:
 
 
 def split_transcript(
-    analysis: AnalyzedHistory, start: int, end: int, chunk_tokens: int, max_chunks: int = MAX_CHUNKS
+    analysis: AnalyzedHistory,
+    start: int,
+    end: int,
+    chunk_tokens: int,
+    count_tokens: TokenCounter,
+    max_chunks: int = MAX_CHUNKS,
 ) -> list[str]:
     """Return messages[start:end] as text, in chunks of up to `chunk_tokens`.
 
@@ -132,9 +138,9 @@ def split_transcript(
     free_tokens = chunk_tokens
     for index in reversed(range(start, end)):
         text = _render_message(analysis, index, irreplaceable, MAX_CHARACTERS_PER_TOKEN * chunk_tokens)
-        tokens = analysis.count_tokens(text) + 1
+        tokens = count_tokens(text) + 1
         if tokens > chunk_tokens:
-            text = shorten(text, chunk_tokens - 1, analysis.count_tokens, tokens)
+            text = shorten(text, chunk_tokens - 1, count_tokens, tokens)
             tokens = chunk_tokens
         if tokens > free_tokens:
             if len(chunks) == max_chunks:
