@@ -82,7 +82,7 @@ COMPARED_RESULT_CHARACTERS = 2000
 # The text of an entry that is left out.
 GAP_LINE = "  …"
 
-_SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
+_SENTENCE_BREAK = re.compile(r"[.!?]\s+|[。！？\n]")
 _ANNOUNCEMENT = re.compile(
     r"(?i)[:：]$|^(?:(?:ok|okay|now|next|first),? )*(?:let(?: me|'s)|I(?:'ll| will| need to)) |^让我"
 )
