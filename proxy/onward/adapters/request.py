@@ -22,6 +22,7 @@ from onward.adapters.prompt_fields import PromptField, read_prompt_field
 from onward.compaction.checkpoint import Checkpoint, Handoff, MessageEdit
 from onward.compaction.layout import RepairedStep, RestoredPart, StepPiece, StickyParts, VerbatimRange, lay_out_view
 from onward.history.history import History
+from onward.history.memo import memoize
 from onward.history.message import Message, Role, TokenCounter
 from onward.history.pairing import KeptMessage, PlaceholderMessage, StandInResult
 from onward.json_codec import JsonObject, decode_lossless, dig, encode_json, get_str
@@ -235,6 +236,18 @@ class _RenderedMessage:
     parsed: Message | None = None  # This is `raw` as it was read back, once a view has been validated.
 
 
+@dataclass(slots=True)
+class _RenderCache:
+    """The place on a message for its last rendering. That is replaced whole, since worker threads render too."""
+
+    rendered: _RenderedMessage | None = None
+
+
+@memoize
+def _render_cache(message: Message) -> _RenderCache:
+    return _RenderCache()
+
+
 class _ViewRenderer:
     """Turns the API-neutral layout of a view into the bytes of one API."""
 
@@ -273,7 +286,7 @@ class _ViewRenderer:
         for index in range(self._checkpoint.fold, len(self._history)):
             message = self._history.messages[index]
             parsed[self._request.raw_message(index)] = message
-            rendered: _RenderedMessage | None = message.memo.get(_RenderedMessage)
+            rendered = _render_cache(message).rendered
             if rendered and rendered.raw not in (b"", _EMPTIED_ITEM):
                 if rendered.parsed is None:
                     rendered.parsed = self._adapter.read_message(rendered.raw, len)
@@ -331,13 +344,13 @@ class _ViewRenderer:
 
     def _encode_kept(self, kept: KeptMessage) -> bytes:
         """Return the bytes of a client's message with the checkpoint's edit, reusing those of the last view."""
-        memo = self._history.messages[kept.index].memo
+        cache = _render_cache(self._history.messages[kept.index])
         edit = self._checkpoint.edits.get(kept.index)
-        rendered: _RenderedMessage | None = memo.get(_RenderedMessage)
+        rendered = cache.rendered
         if rendered is None or (rendered.omitted_parts, rendered.edit) != (kept.omitted_parts, edit):
             raw = encode_json(self._patch(kept, edit)) if edit or kept.omitted_parts else b""
             rendered = _RenderedMessage(edit, kept.omitted_parts, raw)
-            memo[_RenderedMessage] = rendered
+            cache.rendered = rendered
         rendered.edit = edit  # The next comparison then succeeds by identity, without comparing texts.
         return rendered.raw or self._request.raw_message(kept.index)
 
