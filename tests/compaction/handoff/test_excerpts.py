@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from onward.compaction.handoff.excerpts import OMITTED_ARGUMENTS, OMITTED_LINES, build_excerpts
+from onward.agents import MERGED_PROFILE
+from onward.analysis.analyzed_history import AnalyzedHistory
+from onward.compaction.handoff.excerpts import OMITTED_ARGUMENTS, OMITTED_LINES, build_excerpts, estimate_excerpt_tokens
 from onward.compaction.layout import view_size
-from tests.support.desk import count, transcript_of
+from tests.support.desk import count, history_of, transcript_of
 from tests.support.reply import Call
 from tests.support.steps import LINES, READ, TEXT, compacted, edit, quoted, shell, talk
 
@@ -245,3 +247,45 @@ def test_a_patch_of_which_only_one_file_is_quoted_says_so():
 def test_a_harness_s_tag_inside_a_file_does_not_end_it():
     text = f"{LINES[0]}\n<system-reminder>\nAn example.\n</system-reminder>\n{LINES[1]}"
     assert LINES[1] in quoted((READ[0], f"{text}\n\n<system-reminder>\nMind malware.\n</system-reminder>"))
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "\n<system-reminder>Mind malware.</system-reminder> \n\n",
+        "\n<environment_details>\nIt is noon.\n</environment_details>",
+        "\n(Open file: /r/b.py)\n(Current directory: /r)\nbash-$ ",
+    ],
+)
+def test_each_kind_of_footer_is_left_out(footer):
+    assert quoted((READ[0], TEXT + footer)) == f"{HEADING}\n{TEXT}"
+
+
+def test_the_estimate_of_all_excerpts_stops_at_its_limit():
+    analysis = transcript_of(talk(READ, read("/r/b.py", TEXT)).body())
+    cut = len(analysis.history)
+    whole = 2 * (len(TEXT) + 1) // 4
+    assert [estimate_excerpt_tokens(analysis, cut, limit) for limit in (0, 50, whole, 10**6)] == [0, 50, whole, whole]
+
+
+def test_what_an_earlier_handoff_cached_changes_no_excerpt():
+    steps = [
+        read("/r/a.py", numbered("%6d→%s")),
+        read("/r/b.py", TEXT),
+        edit(LINES[4], "fixed = True"),
+        (Call("Read", {"file_path": "/r/b.py", "limit": 20}), "\n".join(LINES[:20])),
+        read("/r/c.py", TEXT),
+        shell("rm a.py"),
+    ]
+    body = talk(*steps).body()
+    shared = history_of(body)
+
+    def excerpts(history, length, count_tokens, tool_names, limit):
+        analysis = AnalyzedHistory(history.prefix(length), MERGED_PROFILE, count_tokens, tool_names=tool_names)
+        return build_excerpts(analysis, lambda _: False, set(), limit)
+
+    for length in range(3, len(shared) + 1, 2):
+        for count_tokens, tool_names in [(count, ("Bash",)), (count, ()), (len, ())]:
+            for limit in (*range(85, 185, 5), 400, 5000):
+                options = (length, count_tokens, tool_names, limit)
+                assert excerpts(shared, *options) == excerpts(history_of(body), *options)

@@ -152,3 +152,14 @@ def test_the_limit_holds(limit):
 def test_huge_odd_input_matches_nothing(unit):
     text = unit * 200_000
     assert find(text, [text], visible=text) == find(QUESTION, [text]) == []
+
+
+@pytest.mark.parametrize(("before", "is_found"), [("", False), ("Saved.\n", False), ("It says ", True)])
+def test_only_a_tag_at_the_start_of_a_line_opens_a_notice(before, is_found):
+    documents = [f"{before}<system-reminder>{FACT}</system-reminder>"]
+    assert bool(find("bastion", documents, search=search_history)) is is_found
+
+
+@pytest.mark.parametrize("name", ["openBastion", "ssh2Bastion"])
+def test_a_piece_of_a_camel_case_name_is_found(name):
+    assert find("bastion", [f"Call {name} first."], search=search_history)
