@@ -63,7 +63,7 @@ def test_a_view_is_valid_fits_keeps_the_users_words_and_extends_the_one_before(d
         assert RULE in text
         if not desk.actions:
             assert messages_of(view)[: len(messages_of(before))] == messages_of(before)
-        for call in (part for message in history.messages for part in message.of(PartKind.TOOL_CALL)):
+        for call in (part for message in history.messages for part in message.parts_of(PartKind.TOOL_CALL)):
             assert "this copy" not in json.loads(call.text)["text"]
         before, compactions = view, compactions + ("compact" in desk.actions)
     assert compactions
