@@ -42,10 +42,14 @@ def parse_config(text: str, suffix: str, source_name: str) -> Config:
     """Parse settings in the format of a file suffix. Raises SettingError, which names `source_name`."""
     if not text.strip():
         return {}
-    parse = _PARSERS.get(suffix, _parse_commented_json)
+    parse = _PARSERS.get(suffix.lower(), _parse_commented_json)
     try:
         config = parse(text) or {}
-    except (ValueError, RecursionError, yaml.YAMLError):  # The parser's message is dropped, since it may quote a key.
+    except (
+        ValueError,
+        RecursionError,
+        yaml.YAMLError,
+    ):  # The parser's message is dropped, since it may quote an API key.
         config = None
     if not isinstance(config, dict):
         raise SettingError(f"Cannot read {source_name}: it does not hold valid settings.")
@@ -81,4 +85,9 @@ def _parse_dotenv(text: str) -> Config:
     return {name: value for name, value in dotenv.dotenv_values(stream=io.StringIO(text)).items() if value}
 
 
-_PARSERS: dict[str, Callable[[str], Any]] = {".toml": tomllib.loads, ".yml": yaml.safe_load, ".env": _parse_dotenv}
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    ".toml": tomllib.loads,
+    ".yaml": yaml.safe_load,
+    ".yml": yaml.safe_load,
+    ".env": _parse_dotenv,
+}
