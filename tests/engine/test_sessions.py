@@ -96,7 +96,7 @@ async def test_light_work_passes_a_queue_of_heavy_work_which_runs_in_order():
     begun = []
 
     def heavy(n):
-        incoming = SimpleNamespace(new_bytes=HEAVY_BYTES + 1, received=n)
+        incoming = SimpleNamespace(new_bytes=HEAVY_BYTES + 1, received_counter=n)
         return asyncio.create_task(scheduler.submit(incoming, lambda: (begun.append(n), go.wait())))
 
     tasks = [heavy(n) for n in (0, 1, *range(50, 1, -1))]

@@ -8,7 +8,12 @@ To add an API:
 1. Subclass `base.Adapter` in a new module under `apis/`. The docstring of `Adapter` lists what a subclass must define,
    and `apis/chat.py` is the shortest example.
 2. Add an instance to `ADAPTERS` below. The proxy then manages every path that its `route_pattern` matches.
+   A cloud's variant of an existing API goes into `CLOUD_ADAPTERS` instead.
 3. If the library and `onward replay` should recognise its bodies, which come without a path, extend `detect_adapter`.
+4. Add the API's own names for sampling, stop sequences, output formats and prompts to the tables in `summary_fields`,
+   because a summary call keeps the fields that it does not know.
+5. Set `api_key_header` if the API has its own header for a key. Calls go to `--upstream`, and only Anthropic's API can
+   have an upstream of its own. `engine/upstreams.py` makes that choice.
 
 What is where:
 
@@ -46,7 +51,7 @@ VERTEX = VertexAdapter()
 # Each API as its own maker serves it.
 ADAPTERS = (CHAT, RESPONSES, MESSAGES, GEMINI)
 ADAPTERS_BY_NAME = {adapter.name: adapter for adapter in ADAPTERS}
-# A cloud's variant shares its `name` with the API above, so it is found only by its route.
+# A cloud's variant shares its `name` with `MESSAGES`, so it is found only by its route.
 CLOUD_ADAPTERS = (VERTEX, BEDROCK)
 
 _ANTHROPIC_BLOCK_TYPES = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}

@@ -174,6 +174,9 @@ class Adapter(ABC):
     def read_parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
         """Return the role and the parts of an item. Raises UnknownRequestShape.
 
+        A tool result is a TOOL_RESULT part followed by its content, all with the same `call_id`. A part's `path` is
+        where `patch` replaces or removes it. `history.message` describes every field.
+
         Checkpoints name parts by their position, so the order of the parts is a stored format.
         """
 

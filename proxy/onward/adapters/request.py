@@ -221,7 +221,8 @@ class Request:
             return False
         if not checkpoint.handoff:
             return True
-        # Only pinned and sticky messages may precede the handoff, and each sticky one may need a filler beside it.
+        # The handoff is a user message, and must come early. Only pinned and sticky messages may precede it, and an API
+        # that demands alternating roles may need a placeholder message beside each sticky message.
         max_before_handoff = len(view.pinned_indices) + 2 * len(checkpoint.handoff.kept)
         return any(message.role is Role.USER for message in view.messages[: max_before_handoff + 1])
 
@@ -278,6 +279,7 @@ class _ViewRenderer:
         envelope = split_body(body, messages_field, sys.maxsize)
         parsed = self._parsed_tail()
         raw_messages = map(envelope.raw_message, range(envelope.message_count))
+        # Only the order of the messages matters here, so `len` stands in for the token counter.
         return History().extended(0, [parsed.get(raw) or self._adapter.read_message(raw, len) for raw in raw_messages])
 
     def _parsed_tail(self) -> dict[bytes, Message]:

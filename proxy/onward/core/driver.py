@@ -105,7 +105,7 @@ class Executor(Protocol[CallT]):
 
 
 @dataclass(slots=True)
-class _Progress:
+class _PlanningState:
     """What one call has been through on its way to a view."""
 
     constraints: Constraints
@@ -140,7 +140,7 @@ class Driver(Generic[CallT]):
             session.count_call()
         if call.continues_main_thread:
             session.stop_idling()
-        progress = _Progress(constraints, constraints.waited_seconds)
+        progress = _PlanningState(constraints, constraints.waited_seconds)
         is_stale = is_retry
         while True:
             async with session.lock:
@@ -169,7 +169,7 @@ class Driver(Generic[CallT]):
 
         If so, return the seconds from the call's arrival after which to run `summarise_before_cache_expiry`.
         """
-        if not (session.settings.saves_money and call.pricing and view.is_planned):
+        if view.is_after_bug or not (session.settings.saves_money and call.pricing):
             return None
         if usage.prompt < MIN_CACHEABLE_TOKENS:
             return None
@@ -197,7 +197,9 @@ class Driver(Generic[CallT]):
             # Without a count of this very history, the call failed, or another process has served a later call.
             if idle is None or idle.call is not call or latest is None or latest.length != len(call.history):
                 return
-            mode, _ = await self._choose_summary_mode(session, call, idle.view, None, _Progress(NO_CONSTRAINTS, 0.0))
+            mode, _ = await self._choose_summary_mode(
+                session, call, idle.view, None, _PlanningState(NO_CONSTRAINTS, 0.0)
+            )
             if mode is not SummaryMode.BACKGROUND:
                 return
             summary = find_longest_match(session.record.summaries, call.history)
@@ -209,7 +211,13 @@ class Driver(Generic[CallT]):
             self._summariser.start(call, SummaryRequest(context, idle.view))
 
     async def _plan_and_commit(
-        self, session: Session, call: CallT, current: View, context: PlanContext, focus: str | None, progress: _Progress
+        self,
+        session: Session,
+        call: CallT,
+        current: View,
+        context: PlanContext,
+        focus: str | None,
+        progress: _PlanningState,
     ) -> View | PendingSummary | None:
         """Return the view to send, or a summary to wait for, or None if another process committed first."""
         is_unforced = progress.constraints is NO_CONSTRAINTS and not context.forced_trigger
@@ -243,7 +251,7 @@ class Driver(Generic[CallT]):
         return replace(view, summary_pause=pause)
 
     async def _choose_summary_mode(
-        self, session: Session, call: CallT, view: View, focus: str | None, progress: _Progress
+        self, session: Session, call: CallT, view: View, focus: str | None, progress: _PlanningState
     ) -> tuple[SummaryMode, PauseReason | None]:
         """Return how a summary can be obtained, with the circuit breaker's reason if that rules a summary out."""
         if not (session.settings.summary and progress.constraints.may_summarise):
@@ -265,7 +273,7 @@ class Driver(Generic[CallT]):
             return SummaryMode.BLOCKING, None
         return SummaryMode.BACKGROUND, None
 
-    def _may_wait(self, progress: _Progress) -> bool:
+    def _may_wait(self, progress: _PlanningState) -> bool:
         return progress.waited_seconds < self._max_wait_seconds and progress.waits < MAX_SUMMARY_WAITS
 
 
@@ -314,7 +322,7 @@ def _complete_context(session: Session, call: Call, context: PlanContext, mode: 
     )
 
 
-async def _commit(session: Session, call: Call, current: View, draft: View, progress: _Progress) -> View | None:
+async def _commit(session: Session, call: Call, current: View, draft: View, progress: _PlanningState) -> View | None:
     """Return the draft as committed, or None if another process committed first.
 
     Where nothing can be committed, the draft is returned for use in this call alone.

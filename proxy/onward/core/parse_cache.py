@@ -40,7 +40,7 @@ class SentView:
         history: The messages that the client sent.
         checkpoint: How they were changed.
         system_prompt: The call's system prompt.
-        system_prompt_digest: A hash of the system prompt and tools.
+        system_prompt_digest: A short hash of the system prompt.
         profile: The agent's profile.
     """
 

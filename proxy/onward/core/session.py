@@ -1,4 +1,6 @@
-"""`Session` holds all the mutable state of one session, and is the only class that changes it.
+"""`Session` holds all the mutable state of one session.
+
+Only its methods change that state. The one exception is `parse_cache`, which callers use directly.
 
 A session is a write-through cache of what its `Store` holds, plus state that lives only as long as the process. While
 the store is failing, the session goes on from memory.
@@ -104,7 +106,8 @@ class Session:
         self._checkpoints: dict[str, Checkpoint] = {}
         # The summary of each thread, by the hash of its opening, in case it is too old to be in the record.
         self._thread_summaries: dict[bytes, Summary | None] = {}
-        # The thread, and its latest summary, since which more has happened than an action log can hold.
+        # A thread's id and its summary's prefix hash, once a plan has found that an action log cannot hold all that
+        # followed that summary.
         self._outgrown_since: tuple[str, bytes | None] | None = None
         # The threads in which the provider has rejected even a handoff with no tail.
         self._rejected_handoffs: set[str] = set()
@@ -242,7 +245,7 @@ class Session:
         return call.thread.id in self._rejected_handoffs
 
     def set_handoff_rejected(self, call: Call, is_rejected: bool) -> None:
-        """Note whether the provider rejected the fallback that was sent for this call."""
+        """Note that the provider rejected a handoff with no tail in this thread, or clear that note."""
         if is_rejected:
             self._rejected_handoffs.add(call.thread.id)
         else:

@@ -50,7 +50,7 @@ class View:
         hidden_tokens: The tokens of the history that the view leaves out.
         is_new: The checkpoint was made for this call.
         is_stored: False if the checkpoint has not been committed, so that no later call will build on it.
-        is_planned: False after a bug. The client's own request is then sent, and nothing is learned from the reply.
+        is_after_bug: Planning or rendering failed, so the client's own request is sent and nothing is learned.
         is_left_alone: The client's own request fits, and a checkpoint would not match the client's next request.
         max_output_tokens: A lower output cap, where the client's would not fit.
         waited_seconds: How long the call has waited for summaries.
@@ -65,7 +65,7 @@ class View:
     hidden_tokens: int = 0
     is_new: bool = False
     is_stored: bool = True
-    is_planned: bool = True
+    is_after_bug: bool = False
     is_left_alone: bool = False
     max_output_tokens: int | None = None
     waited_seconds: float = 0.0
@@ -104,4 +104,4 @@ class View:
 
 
 # The view of a call whose planning failed on a bug.
-UNPLANNED_VIEW = View(EMPTY_CHECKPOINT, TokenEstimate(Size(), 0, 0), Budget(), is_planned=False)
+VIEW_AFTER_BUG = View(EMPTY_CHECKPOINT, TokenEstimate(Size(), 0, 0), Budget(), is_after_bug=True)

@@ -29,7 +29,7 @@ class HttpRequest:
         body: The body as it arrived.
         decoded_body: The body without its content encoding.
         is_token_count: The client asks only for a token count.
-        received: The reading of the performance counter when the request arrived.
+        received_counter: The reading of the performance counter when the request arrived.
         new_bytes: How much of the decoded body Onward had not seen before. The parser fills this in.
     """
 
@@ -40,7 +40,7 @@ class HttpRequest:
     body: bytes
     decoded_body: bytes
     is_token_count: bool = False
-    received: float = field(default_factory=time.perf_counter)
+    received_counter: float = field(default_factory=time.perf_counter)
     new_bytes: int = 0
 
 
@@ -75,13 +75,13 @@ class Attempt:
         view: What was sent. In shadow mode and after a bug, that is the whole history.
         body_bytes: The size of the request body.
         reply: The reply, which has been read far enough to tell whether it is an error.
-        is_retry: The reply is an error of a kind for which the call has already been retried.
+        is_repeated_error: The reply is an error of a kind for which the call has already been retried.
     """
 
     view: View
     body_bytes: int
     reply: InspectedReply
-    is_retry: bool = False
+    is_repeated_error: bool = False
 
 
 @dataclass(frozen=True, slots=True)

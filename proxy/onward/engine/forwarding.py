@@ -7,7 +7,7 @@ from dataclasses import replace
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT
 from onward.core.parse_cache import SentView
 from onward.core.tokens.usage_checks import MIN_WINDOW_TOKENS
-from onward.core.view import UNPLANNED_VIEW, View
+from onward.core.view import VIEW_AFTER_BUG, View
 from onward.engine.call import Attempt, ProxyCall
 from onward.engine.report import CallReport
 from onward.upstream.errors import ErrorKind
@@ -27,13 +27,13 @@ async def send_view(call: ProxyCall, view: View, report: CallReport) -> Attempt:
 
     In shadow mode, and after a bug in planning or rendering, the client's own request is sent instead.
     """
-    if view.is_planned and call.is_shadow:
+    if not view.is_after_bug and call.is_shadow:
         _record_view(call, view, report)
         return await _post(call, _measure_whole_history(call, view, report), None, _hold_seconds(view))
 
-    rendered = _render(call, view, report) if view.is_planned else None
+    rendered = None if view.is_after_bug else _render(call, view, report)
     if rendered is None:
-        view = replace(_measure_whole_history(call, view, report), is_planned=False)
+        view = replace(_measure_whole_history(call, view, report), is_after_bug=True)
         _record_view(call, view, report)
         return await _post(call, view, None, _hold_seconds(view))
 
@@ -107,7 +107,7 @@ def _measure_whole_history(call: ProxyCall, planned: View, report: CallReport) -
     with report.contain_bugs("measuring a history"):
         estimate = call.session.build_estimator(call).estimate(EMPTY_CHECKPOINT)
         return View(EMPTY_CHECKPOINT, estimate, planned.budget)
-    return UNPLANNED_VIEW
+    return VIEW_AFTER_BUG
 
 
 def _hold_seconds(view: View) -> float:

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from onward.core.driver import Driver
-from onward.core.view import UNPLANNED_VIEW, CallWarning, View
+from onward.core.view import VIEW_AFTER_BUG, CallWarning, View
 from onward.engine import forwarding
 from onward.engine.archive import ArchiveWriter
 from onward.engine.call import Attempt, HttpRequest, ProxyCall
@@ -79,11 +79,11 @@ class Pipeline:
         try:
             attempt = await forwarding.send_view(call, await self._prepare_view(call, report), report)
             retried_for_size: set[bool] = set()
-            while attempt.reply.error and attempt.view.is_planned and not call.is_shadow:
+            while attempt.reply.error and not (attempt.view.is_after_bug or call.is_shadow):
                 error = attempt.reply.error
                 is_about_size = error.kind in SIZE_ERRORS
-                attempt.is_retry = is_about_size in retried_for_size
-                if attempt.is_retry or call.is_token_count:
+                attempt.is_repeated_error = is_about_size in retried_for_size
+                if attempt.is_repeated_error or call.is_token_count:
                     break
                 view = await self._choose_retry_view(call, attempt, error, report)
                 if view is None:
@@ -100,7 +100,7 @@ class Pipeline:
             view = await self.driver.prepare_view(call.session, call)
             log_small_window(call, view)
             return view
-        return UNPLANNED_VIEW
+        return VIEW_AFTER_BUG
 
     async def _choose_retry_view(
         self, call: ProxyCall, attempt: Attempt, error: ProviderError, report: CallReport

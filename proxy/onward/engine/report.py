@@ -223,7 +223,7 @@ class CallReport:
 
     @property
     def _elapsed_seconds(self) -> float:
-        return time.perf_counter() - self._call.http.received
+        return time.perf_counter() - self._call.http.received_counter
 
     def _describe_actions(self, view: View) -> str:
         """Return the value of X-Onward-Action."""

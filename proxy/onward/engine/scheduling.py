@@ -1,8 +1,8 @@
 """Keeps slow work from holding up other calls.
 
 Worker threads share one interpreter, so fifty new histories that are parsed at once all finish late, and slow every
-other call meanwhile. Heavy work therefore queues for a single thread, with the earliest call first. Work for a call
-that brings little that is new never joins that queue.
+other call meanwhile. Calls with over 128 KiB of new bytes are therefore worked on one at a time, earliest first, and
+those with over 2 MiB have a separate queue. Work for any other call joins no queue.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class WorkScheduler:
         if http.new_bytes <= HEAVY_BYTES:
             return await asyncio.to_thread(work)
         queue = self._giant if http.new_bytes > GIANT_BYTES else self._heavy
-        return await queue.run(http.received, work)
+        return await queue.run(http.received_counter, work)
 
     async def run(self, call: ProxyCall, work: Callable[[], T]) -> T:
         """Run work for a call, as `submit` does for its request."""

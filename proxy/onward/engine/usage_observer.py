@@ -43,12 +43,12 @@ class UsageObserver:
         report.set_outcome(reply.status, reply.error or reply.interruption)
         reply.on_interruption = partial(report.set_outcome, reply.status)
         reply.on_error = reply.on_interruption
-        if call.is_token_count or not view.is_planned:
+        if call.is_token_count or view.is_after_bug:
             return
         with report.contain_bugs("settling a call"):
             if reply.error:
                 # The overflow handler has already learned from any error for which it was asked to plan a retry.
-                if is_about_window(reply.error) and (attempt.is_retry or call.is_shadow):
+                if is_about_window(reply.error) and (attempt.is_repeated_error or call.is_shadow):
                     await self.overflow.learn_from_error(call, view, reply.error)
             elif reply.status == HTTPStatus.OK:
                 reply.on_usage = partial(self._on_usage, call, view, report)
@@ -60,7 +60,7 @@ class UsageObserver:
         """Note that the reply is complete. If it has no usage, only this shows that the prompt was accepted."""
         view = attempt.view
         reply = attempt.reply
-        if reply.status != HTTPStatus.OK or reply.error or call.is_token_count or not view.is_planned:
+        if reply.status != HTTPStatus.OK or reply.error or call.is_token_count or view.is_after_bug:
             return
         if not reply.usage.prompt:
             call.model_state.record_accepted_prompt(view.tokens)

@@ -20,7 +20,7 @@ from onward.analysis.text.truncation import MAX_SCANNED_CHARACTERS, join_nonempt
 from onward.analysis.tools.arguments import LEADING_CD, Arguments, child_values, first_string, format_label
 from onward.analysis.tools.exchanges import Exchange, ToolResult
 from onward.analysis.tools.files import paths_edited, paths_read
-from onward.analysis.tools.results import ResultKind, classify_result, past_tool_output
+from onward.analysis.tools.results import ResultKind, classify_result, output_without_handles
 from onward.history.memo import memoize
 
 MAX_COMMAND_CHARACTERS = 160
@@ -199,7 +199,7 @@ def _describe_outcome(exchange: Exchange) -> tuple[str, bool]:
     """Return what the line quotes of the result, and whether that is all of the result."""
     tool_kind = exchange.spec.kind
     result_kind = classify_result(exchange)
-    output = past_tool_output(exchange)
+    output = output_without_handles(exchange)
     is_short = len(output) <= MAX_OUTCOME_CHARACTERS
     if not exchange.result.failed:
         if tool_kind is ToolKind.TODO:

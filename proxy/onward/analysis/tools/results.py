@@ -127,7 +127,7 @@ def tool_output(exchange: Exchange) -> str:
 
 
 @memoize
-def past_tool_output(exchange: Exchange) -> str:
+def output_without_handles(exchange: Exchange) -> str:
     """Return `tool_output` without the handles of a browser's elements, which expire with the page that had them."""
     return _BROWSER_ELEMENT_HANDLE.sub("", tool_output(exchange))
 

@@ -29,7 +29,13 @@ from onward.analysis.text.truncation import shorten
 from onward.analysis.tools.arguments import join_values
 from onward.analysis.tools.call_lines import build_call_line, strip_pleasantry
 from onward.analysis.tools.exchanges import Exchange, list_exchanges
-from onward.analysis.tools.results import READ_ONLY_KINDS, ResultKind, classify_result, loads_skill, past_tool_output
+from onward.analysis.tools.results import (
+    READ_ONLY_KINDS,
+    ResultKind,
+    classify_result,
+    loads_skill,
+    output_without_handles,
+)
 from onward.compaction.handoff.relevance import find_error_under_discussion, has_list, shorten_reply
 from onward.history.memo import memoize
 from onward.history.message import Message, PartKind, Role
@@ -440,7 +446,7 @@ def _write_exchange_entry(analysis: AnalyzedHistory, key: EntryKey, exchange: Ex
         line = line.without_outcome()
         is_whole = True
     elif max_tokens and not is_whole:
-        output = past_tool_output(exchange)
+        output = output_without_handles(exchange)
         if exchange.spec.kind is ToolKind.AGENT:
             output = strip_pleasantry(output)
         shown = shorten(output, max_tokens - CALL_LINE_TOKENS, analysis.count_tokens, fill=False, reference=reference)
@@ -460,5 +466,5 @@ def _is_quoted_with_user_text(analysis: AnalyzedHistory, exchange: Exchange) -> 
     """Return whether a result came mixed with the user's words, so that the user's entry already quotes it."""
     if not exchange.call.is_written_as_text:
         return False
-    first_line = past_tool_output(exchange).partition("\n")[0]
+    first_line = output_without_handles(exchange).partition("\n")[0]
     return bool(first_line) and first_line in analysis.provenance[exchange.result_index].user_text

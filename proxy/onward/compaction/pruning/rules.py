@@ -10,7 +10,10 @@ To add a rule:
 2. If it shortens a result in a new way, add a `PruneAction`, its text in `notices`, and a case in `prune._replacement`.
 3. Test it in tests/compaction/pruning, and measure what it is worth with a row in tests/benchmarks/ablation.py.
 
-A rule need not protect the newest steps or skip small results, since `prune` does both.
+A rule need not protect the newest steps or skip small results, since `prune` does both. Later rules never see a result
+that an earlier rule has decided on, so a rule placed before `clear_repeated_results` also hides that result's repeats.
+
+Shares are of the *working size*, which is the size that a checkpoint is made for: see `context.ViewBudget`.
 """
 
 from __future__ import annotations

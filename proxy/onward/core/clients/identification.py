@@ -1,4 +1,4 @@
-"""Identifies the agent and the thread that a request comes from, and describes the request for a `Call`."""
+"""Extracts what agents' profiles are matched against, identifies a request's thread, and describes the request."""
 
 from __future__ import annotations
 

@@ -80,7 +80,7 @@ async def remember_fallback(call: ProxyCall, attempt: Attempt) -> View:
     session = call.session
     view = attempt.view
     error = attempt.reply.error
-    if attempt.reply.status != HTTPStatus.OK or error or not view.is_planned:
+    if attempt.reply.status != HTTPStatus.OK or error or view.is_after_bug:
         if view.fallback is FallbackKind.HANDOFF and error and _is_about_form(error):
             session.set_handoff_rejected(call, True)
         return view

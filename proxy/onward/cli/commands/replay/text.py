@@ -1,4 +1,4 @@
-"""Words the reports of `onward replay` for a person, and shows a replay's progress."""
+"""Formats the reports of `onward replay` for a person, and shows a replay's progress."""
 
 from __future__ import annotations
 
@@ -83,10 +83,10 @@ def _echo_heading(report: ReplayReport) -> None:
     counts = [
         pluralise(len(calls), "call"),
         pluralise(report["sub_agents"], "sub-agent"),
-        pluralise(report["own_compactions"], "compaction"),
+        pluralise(report["own_compactions"], "compaction") + " by the agent itself",
     ]
     largest_prompt = max(call["history_tokens"] for call in calls)
-    echo(f"{', '.join(counts)} by the agent itself; prompts of up to {largest_prompt:,} tokens.\n")
+    echo(f"{', '.join(counts)}; prompts of up to {largest_prompt:,} tokens.\n")
 
 
 def _echo_stored_report(report: ReplayReport) -> None:

@@ -2,7 +2,7 @@
 
     run  -> host   `HostConfig`
     host -> run    the origin of each proxy as a list, or a `SettingError`
-    run  -> host   the `LaunchPlan`, just before the agent starts
+    run  -> host   the `LaunchPlan`, for its `files_after_exit`, just before the agent starts
     run  -> host   None, once the agent has ended
     host -> run    `HostResult`
 
