@@ -300,7 +300,7 @@ class Settings:
     memory_bytes: int = _setting(_integer_parser(MIB), 192 * MIB)
 
     @property
-    def rules(self) -> CompactionSettings:
+    def compaction_settings(self) -> CompactionSettings:
         """The settings that decide when and how a history is compacted."""
         names = [setting.name for setting in fields(CompactionSettings)]
         return CompactionSettings(**{name: getattr(self, name) for name in names})

@@ -56,7 +56,7 @@ class Engine:
         self.write_buffer = WriteBehindBuffer(self.store)
         self.write_buffer.listeners.append(log_event)
         session_store = SqlSessionStore(self.store, self.write_buffer)
-        self.sessions = SessionCache(session_store, settings.rules, settings.memory_bytes)
+        self.sessions = SessionCache(session_store, settings.compaction_settings, settings.memory_bytes)
         self.store.live_messages = CachedUserMessages(self.sessions)
         self.archive = ArchiveWriter(self.store, self.write_buffer, settings.record, self._retention_seconds)
 

@@ -51,7 +51,7 @@ class Compactor:
         self._prices = PriceList(self._settings.prices_for)
         self._model_state = ModelState()
         has_summaries = self._settings.summary and summarise is not None
-        self._session = Session.in_memory(replace(self._settings.rules, summary=has_summaries))
+        self._session = Session.in_memory(replace(self._settings.compaction_settings, summary=has_summaries))
         self._lock = threading.Lock()
 
     def view(self, request: Mapping[str, Any]) -> dict[str, Any]:

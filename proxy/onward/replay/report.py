@@ -280,7 +280,9 @@ class Replayer:
     def _start_replay(self, policy: str, planner: BoundedPlanner) -> ThreadReplay:
         settings = self._settings
         summarise = self._summarise if policy == settings.policy else None
-        return ThreadReplay(replace(settings.rules, policy=policy), planner, summarise, settings.summary_prompt)
+        return ThreadReplay(
+            replace(settings.compaction_settings, policy=policy), planner, summarise, settings.summary_prompt
+        )
 
 
 def describe_costs(totals: CostTotals, basis: Basis = Basis.REPLAY, policy: str = "") -> ReplayCosts:
