@@ -12,7 +12,7 @@ from tests.cli.command import Command
 from tests.support.environment import isolate
 from tests.support.onward import Onward
 from tests.support.provider import Provider
-from tests.support.rig import Proxies, Proxy
+from tests.support.proxy import Proxies, Proxy
 
 isolate()
 pytest_plugins = ["tests.support.selection"]

@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otl
 
 from tests.support.client import send
 from tests.support.provider import MODEL
-from tests.support.rig import NOW, TASK, refusal, started, when
+from tests.support.proxy import COMPACT_NOW, TASK, error_response, new_conversation, when
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 PARENT = "00f067aa0ba902b7"
@@ -58,11 +58,13 @@ def attributes(holder):
 async def test_calls_and_summaries_are_spans_in_the_callers_trace_without_content(start_onward, provider, receiver):
     onward = await start_onward("--context-window", provider.window, env=receiver.env | {"OTEL_SERVICE_NAME": "edge"})
     headers = {"traceparent": f"00-{TRACE}-{PARENT}-01", "x-session-id": "s"}
-    await send(onward.root, started(12), headers | NOW, stream=True, stream_options={"include_usage": True})
+    await send(
+        onward.root, new_conversation(12), headers | COMPACT_NOW, stream=True, stream_options={"include_usage": True}
+    )
     sent = provider.views[-1].tokens
-    await send(onward.root, started(task="Unsampled."), {"traceparent": f"00-{TRACE}-{PARENT}-00"})
-    provider.intercept = when(lambda seen: True, lambda _: refusal(f"Not allowed: {TASK}", 401))
-    await send(onward.root, started(dialect="messages"), headers)
+    await send(onward.root, new_conversation(task="Unsampled."), {"traceparent": f"00-{TRACE}-{PARENT}-00"})
+    provider.intercept = when(lambda seen: True, lambda _: error_response(f"Not allowed: {TASK}", 401))
+    await send(onward.root, new_conversation(api="messages"), headers)
     await onward.stop()
 
     spans = [span for batch in receiver.batches for scope in batch.scope_spans for span in scope.spans]
@@ -81,7 +83,7 @@ async def test_calls_and_summaries_are_spans_in_the_callers_trace_without_conten
 
 async def test_variables_that_the_sdk_refuses_cost_only_the_traces(start_onward):
     onward = await start_onward(env={"OTEL_TRACES_EXPORTER": "console", "OTEL_PROPAGATORS": "not-installed"})
-    assert (await send(onward.root, started())).ok and "no traces are sent" in onward.log
+    assert (await send(onward.root, new_conversation())).ok and "no traces are sent" in onward.log
 
 
 def test_without_the_variables_none_of_it_is_imported():

@@ -3,7 +3,7 @@
 import hashlib
 
 from onward.adapters.digest import message_digest
-from tests.support.desk import history_of, user
+from tests.support.planner import history_of, user
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 

@@ -10,7 +10,7 @@ from onward.adapters import CHAT
 from onward.adapters.envelope import MAX_NESTING_DEPTH, decode_request_json, join_body, split_body
 from onward.adapters.request import parse_request
 from onward.errors import BadRequest, UnknownRequestShape
-from tests.support.desk import assistant, count, result, user
+from tests.support.planner import assistant, count, result, user
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 texts = st.lists(st.sampled_from(["a", '"', "\\", "}],", "\ud83d", "\\ud83d", "é", "😀", '"messages":[']), max_size=4)

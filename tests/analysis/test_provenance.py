@@ -6,7 +6,7 @@ from onward.agents import MERGED_PROFILE
 from onward.analysis.analyzed_history import AnalyzedHistory
 from onward.analysis.provenance.model import UNCLEAR_LABEL, WITH_OUTPUT_LABEL, Authorship
 from onward.analysis.provenance.step import classify_step
-from tests.support.desk import assistant, count, request_of, result, transcript_of, user
+from tests.support.planner import analysis_of, assistant, count, request_of, result, user
 from tests.support.samples import png, prose
 
 REMINDER = "<system-reminder>Your to-do list is empty.</system-reminder>"
@@ -14,11 +14,11 @@ COMMAND = assistant("Let me look.\n```bash\nls\n```")
 
 
 def provenance(*messages, native_tools=True):
-    return transcript_of(list(messages), native_tools=native_tools).provenance
+    return analysis_of(list(messages), native_tools=native_tools).provenance
 
 
 def current_request(*messages, native_tools=True):
-    return transcript_of(list(messages), native_tools=native_tools).request_index
+    return analysis_of(list(messages), native_tools=native_tools).request_index
 
 
 def parts(*texts):
@@ -120,7 +120,7 @@ def test_a_denial_that_is_not_flagged_counts_as_far_as_the_tool_could_not_have_p
 def test_a_flagged_denial_is_the_users_whatever_the_tool():
     call = {"type": "tool_use", "id": "a", "name": "Read", "input": {"file_path": ".env"}}
     denial = {"type": "tool_result", "tool_use_id": "a", "content": DENIAL, "is_error": True}
-    found = transcript_of([user("Go."), assistant([call]), user([denial])], "messages").provenance[2]
+    found = analysis_of([user("Go."), assistant([call]), user([denial])], "messages").provenance[2]
     assert (found.user_text, found.outputs) == ("(The user refused this call: Read .env)\nUse uv.", ())
 
 
@@ -180,12 +180,12 @@ def command(name, arguments=""):
 
 def test_a_slash_command_is_a_request_whose_template_is_not_the_users_and_ends_with_the_next_command():
     expanded = parts(f"<command-message>review</command-message>\n{command('review')}", "Always read every file.")
-    analysis = transcript_of([expanded, assistant("Done."), user("Yes."), assistant("Done.")])
+    analysis = analysis_of([expanded, assistant("Done."), user("Yes."), assistant("Done.")])
     first = analysis.provenance[0]
     assert (first.is_request, first.template, first.notices) == (True, "Always read every file.", {})
     assert "Always" not in first.user_text
     assert not analysis.finished_templates
-    assert transcript_of([expanded, assistant("Done."), expanded]).finished_templates == {(0, 1)}
+    assert analysis_of([expanded, assistant("Done."), expanded]).finished_templates == {(0, 1)}
 
 
 def test_a_local_command_is_no_request_and_what_follows_it_is():
@@ -322,7 +322,7 @@ def test_a_file_in_a_system_message_is_unclear():
 def test_a_denial_of_a_hosted_tools_call_is_the_users(decision, words):
     asked = {"type": "mcp_approval_request", "id": "a", "server_label": "db", "name": "drop", "arguments": "{}"}
     answer = {"type": "mcp_approval_response", "approval_request_id": "a"} | decision
-    assert transcript_of({"input": [user("Go."), asked, answer]}, "responses").provenance[2].user_text == words
+    assert analysis_of({"input": [user("Go."), asked, answer]}, "responses").provenance[2].user_text == words
 
 
 def test_a_sub_agents_report_is_known_by_its_author():
@@ -331,4 +331,4 @@ def test_a_sub_agents_report_is_known_by_its_author():
         return {"type": "agent_message", "author": author, "recipient": "/root/a", "content": content}
 
     body = {"input": [sent("/root"), assistant("Yes."), sent("/root/a/b")]}
-    assert transcript_of(body, "responses").request_index == 0
+    assert analysis_of(body, "responses").request_index == 0

@@ -50,8 +50,10 @@ PARTS = (
 WINDOW = 262_144
 SIZES = {"100k": 100_000, "1M": 1_000_000, "10M": 10_000_000}
 STEADY_CALLS = 21
-SESSIONS, BURST = 10_000, 200
-CALLS, STRETCH = 2400, 200
+SESSIONS = 10_000
+BURST = 200
+CALLS = 2400
+STRETCH = 200
 SEARCHED_CALLS = 2000
 FLOOD_CALLS = 150
 ADDRESS_SPACE_BYTES = 3_000_000_000
@@ -60,7 +62,8 @@ BOMB_MEBIBYTES = 1100
 
 class Bench:
     def __init__(self, http, upstream):
-        self.http, self.upstream = http, upstream
+        self.http = http
+        self.upstream = upstream
         self.missed = False
 
     def report(self, name, value, unit, under=None):
@@ -79,7 +82,8 @@ class Bench:
 
     async def call(self, url, content, session, path="/chat/completions"):
         """Milliseconds until the whole reply is in."""
-        started, payload = time.perf_counter(), aiohttp.BytesPayload(content, content_type="application/json")
+        started = time.perf_counter()
+        payload = aiohttp.BytesPayload(content, content_type="application/json")
         async with self.http.post(url + path, data=payload, headers={"x-session-id": session}) as reply:
             reply.raise_for_status()
             await reply.read()
@@ -88,7 +92,8 @@ class Bench:
     async def history(self):
         for name, tokens in SIZES.items():
             length = tokens // STEP_TOKENS
-            pieces, added = list(steps(length + STEADY_CALLS, name)), []
+            pieces = list(steps(length + STEADY_CALLS, name))
+            added = []
             async with self.onward() as onward:
                 before = megabytes(onward, "VmRSS")
                 for end in range(length, len(pieces) + 1):
@@ -101,7 +106,8 @@ class Bench:
                 self.report(f"{name}: peak memory above idle", megabytes(onward, "VmHWM") - before, "MB")
 
     async def gap(self):
-        content, arrivals = body(steps(SIZES["1M"] // STEP_TOKENS, "gap")), []
+        content = body(steps(SIZES["1M"] // STEP_TOKENS, "gap"))
+        arrivals = []
         async with self.onward() as onward:
             async with self.http.post(f"{onward.url}/chat/completions", data=body(stream=True)) as stream:
                 cold = asyncio.create_task(self.call(onward.url, content, "cold"))
@@ -119,10 +125,10 @@ class Bench:
         started = time.perf_counter()
         request = parse_request(CHAT, split_body(content, "messages", 10**6), tokenizer.count)
         has_read = time.perf_counter()
-        room = build_view_budget(WINDOW, None, 0, 1.0)
+        budget = build_view_budget(WINDOW, None, 0, 1.0)
         checkpoint = plan(
-            situation := PlanContext(
-                AnalyzedHistory(request.history, MERGED_PROFILE, tokenizer.count), EMPTY_CHECKPOINT, room
+            context := PlanContext(
+                AnalyzedHistory(request.history, MERGED_PROFILE, tokenizer.count), EMPTY_CHECKPOINT, budget
             )
         ).checkpoint
         assert checkpoint.handoff and request.is_valid_view(checkpoint)
@@ -133,9 +139,7 @@ class Bench:
         times = []
         for query in ("where is the order cache merged?", "parse_ledger_1234 value", "return value def"):
             started = time.perf_counter()
-            assert search_history(
-                situation.search_index, request.history, query, lambda *_: True, 4000, tokenizer.count
-            )
+            assert search_history(context.search_index, request.history, query, lambda *_: True, 4000, tokenizer.count)
             times.append((time.perf_counter() - started) * 1000)
         self.report("search them, once indexed; the slowest of three queries", max(times), "ms", under=100)
 
@@ -178,7 +182,8 @@ class Bench:
         self.report("its growth over the second half", marks[-1] - marks[1], "MB", under=5)
 
     async def burst(self):
-        contents, ends = [body(steps(SIZES["100k"] // STEP_TOKENS, n), task=f"Task {n}") for n in range(BURST)], []
+        contents = [body(steps(SIZES["100k"] // STEP_TOKENS, n), task=f"Task {n}") for n in range(BURST)]
+        ends = []
 
         async def one(number):
             await self.call(onward.url, contents[number], f"burst-{number}")
@@ -241,7 +246,8 @@ class Bench:
 
     async def apis(self):
         """They take turns, so that the machine's noise falls on all alike."""
-        length, times = SIZES["100k"] // STEP_TOKENS, defaultdict(list)
+        length = SIZES["100k"] // STEP_TOKENS
+        times = defaultdict(list)
         pieces = list(steps(length + 5 * STEADY_CALLS, "apis"))
         async with self.onward() as onward:
             for end in range(length, len(pieces)):
@@ -256,7 +262,8 @@ class Bench:
         fact = orjson.loads(b"[%s]" % pieces[30])[1]["content"].splitlines()[1].strip()
 
         async def timed(onward, name):
-            token, started = Path(f"{onward.store}.token").read_text().strip(), time.perf_counter()
+            token = Path(f"{onward.store}.token").read_text().strip()
+            started = time.perf_counter()
             url = f"{onward.root}/onward/sessions/search/search"
             async with self.http.get(url, params={"q": fact}, headers={"x-onward-token": token}) as reply:
                 states = [span["state"] for span in (await reply.json())["spans"]]

@@ -69,7 +69,8 @@ class Replay:
             whole = call.fixed_tokens + call.history.cumulative_sizes[-1].tokens
             self.totals["paid"] += view.tokens - (1 - CACHED_PRICE) * cached
             self.totals["direct"] += whole - (1 - CACHED_PRICE) * direct
-            sent, direct = view.tokens, whole
+            sent = view.tokens
+            direct = whole
             if self.policy == "save" or whole + OUTPUT_CAP > self.window:
                 self._score(index, self._text(index, view.checkpoint))
         return self.totals
@@ -104,9 +105,9 @@ class Replay:
                 second = seconds.get(index, second)
                 yield index, Call(history=history, received_at=second, **constant)
 
-    def _summarise(self, _call, situation, end):
-        tokens = min(summary_target_tokens(situation.budget.target), SUMMARY_TOKENS)
-        self.totals["paid"] += OUTPUT_PRICE * tokens + CACHED_PRICE * situation.view_tokens(situation.checkpoint)
+    def _summarise(self, _call, context, end):
+        tokens = min(summary_target_tokens(context.budget.target), SUMMARY_TOKENS)
+        self.totals["paid"] += OUTPUT_PRICE * tokens + CACHED_PRICE * context.view_tokens(context.checkpoint)
         end += self.lead
         return stand_in_summary(self.messages[max(0, end - SUMMARISED_MESSAGES) : end], tokens)
 
@@ -114,21 +115,22 @@ class Replay:
         """Return the view's text without white space."""
         texts = [*self.texts[: self.lead], squeeze(checkpoint.handoff.text) if checkpoint.handoff else ""]
         for index in range(checkpoint.fold, end - self.lead):
-            message, edit = self.request.history.messages[index], checkpoint.edits.get(index)
+            message = self.request.history.messages[index]
+            edit = checkpoint.edits.get(index)
             is_edited = edit and message.role != "assistant"
             texts.append(squeeze(visible_text(message, edit)) if is_edited else self.texts[self.lead + index])
         return "".join(texts)
 
     def _score(self, end, view):
         users = [self.messages[index] for index in self.recording["real_user_indices"] if index < end]
-        spoken = [squeeze(content_text(each)) for each in self.messages[:end] if each["role"] == "assistant"]
+        spoken = [squeeze(content_text(message)) for message in self.messages[:end] if message["role"] == "assistant"]
         wanted = {
             "lines": self.needs[end]["lines"],
             "facts": self.needs[end]["facts"],
             "replies": filter(None, [answered_reply(self.recording, end)]),
         }
         if end % 5 == 0:  # these change slowly, and take longest to check
-            wanted["words"] = [squeeze(HARNESS_NOTES.sub("", content_text(each))) for each in users]
+            wanted["words"] = [squeeze(HARNESS_NOTES.sub("", content_text(user))) for user in users]
             wanted["said"] = [text for text in spoken if len(text) >= END_CHARACTERS]
         for score, texts in wanted.items():
             for text in texts:

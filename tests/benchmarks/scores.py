@@ -13,7 +13,9 @@ DEFAULTS = (
     KEPT | {"lines": 0.55, "replies": 0.98, "cache": 0.90},
     CLEAN | {"cost": 0.32, "stalls": 2},
 )
-REPLAY, LONG, ORDINARY = ("replay.py", "transcripts"), ("timed.py", "sessions"), ("timed.py", "sessions/ordinary")
+REPLAY = ("replay.py", "transcripts")
+LONG = ("timed.py", "sessions")
+ORDINARY = ("timed.py", "sessions/ordinary")
 SAVE = ["--proxy", f"{SERVE} --policy save"]
 SAVED = {"replies": 0.98, "words": 0.99}
 # The scorer and its inputs; its options; the least that each score may be; the most.

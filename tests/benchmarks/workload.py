@@ -10,7 +10,8 @@ from tests.support.samples import prose, summary
 
 STEP_TOKENS = 345  # what `steps` makes, on average, by o200k_base
 TICK_SECONDS = 0.005
-VERBS, NOUNS = ("load", "parse", "write", "check", "merge"), ("order", "user", "ledger", "cache", "route", "token")
+VERBS = ("load", "parse", "write", "check", "merge")
+NOUNS = ("order", "user", "ledger", "cache", "route", "token")
 
 
 def steps(number, seed):

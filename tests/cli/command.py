@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tests.support.onward import EXECUTABLE, PATIENCE_SECONDS
+from tests.support.onward import EXECUTABLE, WAIT_TIMEOUT_SECONDS
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
@@ -51,7 +51,7 @@ class Command:
 async def finish(process: subprocess.Popen[str]) -> Done:
     with process:
         try:
-            out, err = await asyncio.to_thread(process.communicate, timeout=2 * PATIENCE_SECONDS)
+            out, err = await asyncio.to_thread(process.communicate, timeout=2 * WAIT_TIMEOUT_SECONDS)
         finally:
             process.kill()
     assert "Traceback" not in (err or ""), err

@@ -11,16 +11,16 @@ STEPS = 30
 REPLAY = ("replay", "saved.json", "--context-window", 8000)
 
 
-def save(cli, dialect="chat", **extra):
-    (cli.home / "saved.json").write_text(json.dumps(Conversation(dialect).user(TASK).work(STEPS).body(**extra)))
+def save(cli, api="chat", **extra):
+    (cli.home / "saved.json").write_text(json.dumps(Conversation(api).user(TASK).work(STEPS).body(**extra)))
 
 
-@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
-async def test_only_summary_calls_reach_a_given_upstream(cli, provider, dialect):
-    save(cli, dialect, stream=True)
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+async def test_only_summary_calls_reach_a_given_upstream(cli, provider, api):
+    save(cli, api, stream=True)
     done = await cli(*REPLAY, "--upstream", provider.url, "--json", env={"ONWARD_SUMMARY_API_KEY": "sk-mine"})
     report = done.json
-    assert (done.code, report["dialect"], len(report["calls"])) == (0, dialect, STEPS + 1)
+    assert (done.code, report["dialect"], len(report["calls"])) == (0, api, STEPS + 1)
     assert max(call["view_tokens"] for call in report["calls"]) < 8000 < report["calls"][-1]["history_tokens"]
     assert not provider.calls
     assert not provider.faults
@@ -89,11 +89,11 @@ async def test_an_unknown_id_is_named(cli):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "key", "command"),
+    ("api", "key", "command"),
     [("messages", "messages", "run --upstream anthropic"), ("gemini", "contents", "serve --upstream gemini")],
 )
-async def test_a_bare_array_leads_to_the_command_for_its_api(cli, dialect, key, command):
-    (cli.home / "saved.json").write_text(json.dumps(Conversation(dialect).user(TASK).work(3).body()[key]))
+async def test_a_bare_array_leads_to_the_command_for_its_api(cli, api, key, command):
+    (cli.home / "saved.json").write_text(json.dumps(Conversation(api).user(TASK).work(3).body()[key]))
     assert f"Next: onward {command}" in (await cli(*REPLAY)).out
 
 

@@ -14,7 +14,7 @@ import pytest
 from tests.cli.command import finish
 from tests.support.client import KEY, post, send
 from tests.support.conversation import Conversation
-from tests.support.onward import until
+from tests.support.onward import wait_until
 
 STORED_AT_ONCE = {"x-session-id": "mine", "x-onward-compact": "now"}
 
@@ -84,7 +84,7 @@ async def test_shadow_forwards_the_original_bytes_and_records_what_it_would_have
 async def test_json_logs_are_one_object_a_line_without_text_or_keys(start_onward):
     onward = await start_onward("--log-format", "json", "--context-window", 8000)
     await send(onward.root, Conversation().user("A private matter.").work(30), {"x-session-id": 'a "name"'})
-    await until(lambda: '"kind":"call"' in onward.log)
+    await wait_until(lambda: '"kind":"call"' in onward.log)
     await onward.stop()
     [call] = [line for line in map(json.loads, onward.log.splitlines()) if line.get("kind") == "call"]
     assert (call["level"], call["session"], call["status"]) == ("info", 'a "name"', 200)
@@ -110,13 +110,13 @@ def is_running(pid):
 async def test_a_dead_worker_is_replaced_and_no_worker_outlives_its_supervisor(start_onward):
     onward = await start_onward("--workers", 2)
     supervisor_pid = onward.process.pid
-    await until(lambda: len(worker_pids(supervisor_pid)) == 2)
+    await wait_until(lambda: len(worker_pids(supervisor_pid)) == 2)
     victim = min(worker_pids(supervisor_pid))
     os.kill(victim, signal.SIGKILL)
-    await until(lambda: "1 of the workers died" in onward.log)
-    await until(lambda: len(worker_pids(supervisor_pid) - {victim}) == 2)
+    await wait_until(lambda: "1 of the workers died" in onward.log)
+    await wait_until(lambda: len(worker_pids(supervisor_pid) - {victim}) == 2)
     assert (await send(onward.root, Conversation().user("Hello."))).ok
 
     workers = worker_pids(supervisor_pid)
     os.kill(supervisor_pid, signal.SIGKILL)
-    await until(lambda: not any(map(is_running, workers)))
+    await wait_until(lambda: not any(map(is_running, workers)))

@@ -3,11 +3,11 @@
 import pytest
 
 from tests.benchmarks.ablation import PARTS, switched_off
-from tests.support.steps import READ, compacted, talk
+from tests.support.steps import READ, compacted, conversation_of
 
 
 @pytest.mark.parametrize("part", PARTS)
 def test_a_history_is_still_compacted_with_any_part_switched_off(part):
     with switched_off(part):
-        desk, _ = compacted(talk(READ))
-    assert (desk.section("files") is None) == (part == "Excerpts")
+        planner, _ = compacted(conversation_of(READ))
+    assert (planner.section("files") is None) == (part == "Excerpts")

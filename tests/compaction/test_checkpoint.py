@@ -1,5 +1,5 @@
 from onward.compaction.checkpoint import CheckpointRef, find_longest_match
-from tests.support.desk import assistant, history_of, user
+from tests.support.planner import assistant, history_of, user
 
 MESSAGES = [user("Go."), *[message for n in range(5) for message in (assistant(f"A{n}"), user(f"U{n}"))]]
 HISTORY = history_of(MESSAGES)

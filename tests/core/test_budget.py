@@ -34,10 +34,10 @@ def test_an_error_can_lower_a_window_but_not_raise_it():
     assert window.lower_to(4000, None, "learned") == Window(4000, source="learned")
 
 
-def test_the_room_is_in_our_tokens_after_system_prompt_and_tools():
+def test_the_view_budget_is_in_our_tokens_after_system_prompt_and_tools():
     assert build_view_budget(30_000, None, 2000, 1.5).target == 18_000
-    room = build_view_budget(None, 17_000, 2000, 1.0)
-    assert (room.target, room.limit) == (15_000, UNLIMITED)
+    budget = build_view_budget(None, 17_000, 2000, 1.0)
+    assert (budget.target, budget.limit) == (15_000, UNLIMITED)
 
 
 @pytest.mark.parametrize(

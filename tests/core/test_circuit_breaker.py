@@ -15,7 +15,7 @@ from onward.core.circuit_breaker import (
 )
 from onward.core.model_state import ModelState
 from onward.core.records import FailureReason, PauseReason, SessionRecord
-from tests.support.desk import assistant, history_of, user
+from tests.support.planner import assistant, history_of, user
 
 HISTORY = history_of([user("Go."), assistant("Yes."), user("More.")])
 

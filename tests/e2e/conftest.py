@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from tests.support.rig import Proxies, Proxy
+from tests.support.proxy import Proxies, Proxy
 
 
 @pytest.fixture

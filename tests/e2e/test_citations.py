@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.client import post
-from tests.support.rig import NOW, started
+from tests.support.proxy import COMPACT_NOW, new_conversation
 
 URL = "https://example.org/ledger"
 SEARCH = [
@@ -32,8 +32,8 @@ def history(conversation, citation, source_at, cited_at):
 
 
 @pytest.mark.parametrize("citation", [OF_SEARCH, OF_DOCUMENT])
-async def test_text_stays_without_its_citation_of_a_folded_source(proxy, provider, citation):
-    conversation = started(40, dialect="messages")
+async def test_text_stays_without_its_citation_of_a_compacted_source(proxy, provider, citation):
+    conversation = new_conversation(40, api="messages")
     for action in ("compact", "reuse"):
         answer = await post(proxy.root, "messages", history(conversation, citation, source_at=3, cited_at=79))
         assert answer.action == action
@@ -43,14 +43,14 @@ async def test_text_stays_without_its_citation_of_a_folded_source(proxy, provide
 
 @pytest.mark.parametrize("citation", [OF_SEARCH, OF_DOCUMENT])
 async def test_a_citation_stays_while_its_source_is_in_view(proxy, provider, citation):
-    body = history(started(40, dialect="messages"), citation, source_at=79, cited_at=79)
+    body = history(new_conversation(40, api="messages"), citation, source_at=79, cited_at=79)
     assert (await post(proxy.root, "messages", body)).action == "compact"
     assert provider.views[-1].messages[-3:] == body["messages"][-3:]
 
 
-async def test_a_citation_that_arrives_after_the_fold_is_removed_too(proxy, provider):
-    conversation = started(20, dialect="messages")
-    await post(proxy.root, "messages", history(conversation, OF_SEARCH, source_at=3, cited_at=5), NOW)
+async def test_a_citation_that_arrives_after_the_compaction_is_removed_too(proxy, provider):
+    conversation = new_conversation(20, api="messages")
+    await post(proxy.root, "messages", history(conversation, OF_SEARCH, source_at=3, cited_at=5), COMPACT_NOW)
     body = history(conversation.work(1), OF_SEARCH, source_at=3, cited_at=5)
     body["messages"][-2]["content"][0]["citations"] = [OF_SEARCH]
     assert (await post(proxy.root, "messages", body)).ok

@@ -13,7 +13,7 @@ from onward.adapters import MESSAGES
 from onward.limits.table import lookup_window
 from onward.upstream.errors import ErrorKind, classify_error
 from tests.support.clouds import AWS, Cloud, frame, frames
-from tests.support.rig import NOW, TASK, refusal, started, when
+from tests.support.proxy import COMPACT_NOW, TASK, error_response, new_conversation, when
 from tests.support.samples import png
 
 CLAUDE = "claude-sonnet-4-5"
@@ -51,9 +51,9 @@ def start(proxies, provider):
     return lambda **settings: proxies(**{"upstream": provider.root, "aws_sign": True} | settings)
 
 
-async def ask(proxy, cloud, talk, stream=True, headers=None, model=None):
+async def ask(proxy, cloud, conversation, stream=True, headers=None, model=None):
     kind, path, usual, options = CLIENTS[cloud]
-    body = talk.body() | {"model": model or usual, "extra_headers": headers}
+    body = conversation.body() | {"model": model or usual, "extra_headers": headers}
     async with kind(base_url=proxy.root + path, max_retries=0, **options) as client:
         if not stream:
             return await client.messages.create(**body)
@@ -61,14 +61,15 @@ async def ask(proxy, cloud, talk, stream=True, headers=None, model=None):
             return await events.get_final_message()
 
 
-def talk(steps):
-    return started(steps, dialect="messages")
+def conversation(steps):
+    return new_conversation(steps, api="messages")
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("cloud", CLIENTS)
 async def test_a_session_outlives_its_window_in_one_scope_with_summaries_and_a_price(start, provider, cloud, stream):
-    proxy, history = await start(), talk(0)
+    proxy = await start()
+    history = conversation(0)
     for _ in range(12):
         assert (await ask(proxy, cloud, history.work(4), stream)).content[0].text == "Done."
         await proxy.idle()
@@ -85,7 +86,7 @@ async def test_a_session_outlives_its_window_in_one_scope_with_summaries_and_a_p
 async def test_the_window_comes_from_the_path_and_an_overflow_gets_one_retry(start, provider, cloud):
     proxy = await start(context_window=None)
     for steps in (0, 45):
-        await ask(proxy, cloud, talk(steps))
+        await ask(proxy, cloud, conversation(steps))
     assert (len(provider.overflows), (await proxy.events())[0]["window"] >= 200_000, provider.others) == (1, True, [])
     assert TASK in provider.views[-1].text
 
@@ -93,7 +94,8 @@ async def test_the_window_comes_from_the_path_and_an_overflow_gets_one_retry(sta
 async def test_a_small_request_to_a_profiles_arn_arrives_byte_for_byte(start, provider):
     path = "/model/arn%3Aaws%3Abedrock%3Aeu-west-1%3A1%3Aapplication-inference-profile%2Fx/invoke"
     body = b'{ "anthropic_version":"bedrock-2023-05-31", "max_tokens":9,\n"messages":[{"role":"user","content":"Hi"}]}'
-    proxy, signed = await start(), "AWS4-HMAC-SHA256 Credential=A/20260101/eu-west-1/bedrock/aws4_request"
+    proxy = await start()
+    signed = "AWS4-HMAC-SHA256 Credential=A/20260101/eu-west-1/bedrock/aws4_request"
     async with httpx.AsyncClient(base_url=proxy.root, headers={"authorization": signed, "x-session-id": "s"}) as http:
         assert (await http.post(path, content=body)).headers["x-onward-action"] == "pass"
         assert (await http.delete("/onward/sessions/s")).status_code == 403  # nobody has checked that signature
@@ -102,10 +104,15 @@ async def test_a_small_request_to_a_profiles_arn_arrives_byte_for_byte(start, pr
 
 @pytest.mark.parametrize("cloud", ["vertex", "bedrock"])
 async def test_summaries_go_to_another_model_or_to_anthropic_itself(start, provider, cloud):
-    await ask(await start(summary_model="small"), cloud, talk(12), headers=NOW)
+    await ask(await start(summary_model="small"), cloud, conversation(12), headers=COMPACT_NOW)
     assert "/small" in provider.summaries[-1].request.path
     async with Cloud() as other:
-        await ask(await start(summary_upstream=other.root, summary_api_key="own"), cloud, talk(12), headers=NOW)
+        await ask(
+            await start(summary_upstream=other.root, summary_api_key="own"),
+            cloud,
+            conversation(12),
+            headers=COMPACT_NOW,
+        )
     assert (other.summaries[0].request.path, other.summaries[0].headers["x-api-key"]) == ("/v1/messages", "own")
     assert not (other.faults or provider.faults) and "SUMMARY-" in provider.views[-1].text
 
@@ -113,17 +120,20 @@ async def test_summaries_go_to_another_model_or_to_anthropic_itself(start, provi
 async def test_an_overflow_in_a_frame_is_retried_and_a_refused_view_gives_way(start, provider):
     too_long = frame({"message": "prompt is too long: 9000 tokens > 8000 maximum"}, "validationException")
     provider.intercept = when(lambda seen: len(provider.seen) == 1, lambda seen: frames(seen, [too_long]))
-    await ask(proxy := await start(), "bedrock", talk(16))
+    await ask(proxy := await start(), "bedrock", conversation(16))
     assert "retry" in (await proxy.events())[0]["action"]
-    provider.intercept = when(lambda seen: "onward_" in seen.text and not seen.is_summary, lambda _: refusal("Odd."))
-    await ask(proxy := await start(), "bedrock", talk(8), headers=NOW)
+    provider.intercept = when(
+        lambda seen: "onward_" in seen.text and not seen.is_summary, lambda _: error_response("Odd.")
+    )
+    await ask(proxy := await start(), "bedrock", conversation(8), headers=COMPACT_NOW)
     assert (await proxy.events())[0]["fallback"] == "original"
 
 
 @pytest.mark.parametrize("has_botocore", [True, False])
 async def test_frames_are_passed_on_as_they_come(start, provider, monkeypatch, has_botocore):
     monkeypatch.setattr("onward.adapters.apis.bedrock.HAS_BOTOCORE", has_botocore)
-    first, was_read = frame({"bytes": base64.b64encode(b'{"type":"content_block_start"}').decode()}), asyncio.Event()
+    first = frame({"bytes": base64.b64encode(b'{"type":"content_block_start"}').decode()})
+    was_read = asyncio.Event()
 
     async def slowly(seen):
         await (response := web.StreamResponse(headers={"content-type": "application/vnd.amazon.eventstream"})).prepare(
@@ -134,8 +144,10 @@ async def test_frames_are_passed_on_as_they_come(start, provider, monkeypatch, h
         await response.write(b"damaged frame, passed on all the same")
         return response
 
-    provider.intercept, body = slowly, {"anthropic_version": "bedrock-2023-05-31"} | talk(0).body()
-    url, got = f"{(await start(aws_sign=False)).root}/model/m/invoke-with-response-stream", b""
+    provider.intercept = slowly
+    body = {"anthropic_version": "bedrock-2023-05-31"} | conversation(0).body()
+    url = f"{(await start(aws_sign=False)).root}/model/m/invoke-with-response-stream"
+    got = b""
     del body["model"]
     async with httpx.AsyncClient() as http, http.stream("POST", url, content=json.dumps(body)) as response:
         async for chunk in response.aiter_bytes():
@@ -146,12 +158,12 @@ async def test_frames_are_passed_on_as_they_come(start, provider, monkeypatch, h
 
 async def test_without_credentials_or_leave_to_sign_the_cause_is_named(start, provider, monkeypatch, caplog):
     with pytest.raises(anthropic.PermissionDeniedError):
-        await ask(await start(aws_sign=False), "bedrock", talk(0))
+        await ask(await start(aws_sign=False), "bedrock", conversation(0))
     assert "`aws_sign` is off" in caplog.text
     for name in AWS:
         monkeypatch.delenv(name)
     with pytest.raises(anthropic.AuthenticationError, match="no AWS credentials") as raised:
-        await ask(await start(), "bedrock", talk(0))
+        await ask(await start(), "bedrock", conversation(0))
     assert raised.value.body.keys() == {"message"} and "x-amzn-errortype" in raised.value.response.headers
 
 
@@ -195,7 +207,9 @@ async def test_a_vague_refusal_of_a_body_over_the_clouds_limit_costs_images_and_
             web.json_response({"message": "Input is too long for requested model."}, status=400) if is_large else None
         )
 
-    provider.intercept, proxy, shots = refuse_large, await start(), talk(0)
+    provider.intercept = refuse_large
+    proxy = await start()
+    shots = conversation(0)
     for n in range(8):
         shots.step("A screenshot.", png(100, 100, seed=n, padding=2_100_000))
     await ask(proxy, "bedrock with a key", shots, stream=False)

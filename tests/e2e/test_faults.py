@@ -12,12 +12,15 @@ import re
 import aiohttp
 
 from tests.support.client import send
-from tests.support.onward import until
+from tests.support.onward import wait_until
+from tests.support.proxy import error_response, new_conversation, query_rows
 from tests.support.reply import Call, Reply
-from tests.support.rig import refusal, rows, started
 from tests.support.samples import prose
 
-SEED, SESSIONS, STEPS, KILLS = 3, 24, 30, 3
+SEED = 3
+SESSIONS = 24
+STEPS = 30
+KILLS = 3
 KEYS = ("sk-first-secret-credential", "sk-second-secret-credential")
 MARK = re.compile(r"(?:TOPIC|OWNER)-\d+")
 
@@ -35,8 +38,8 @@ def unreliable_summariser(dice):
         if fault == "drop":
             seen.request.transport.abort()
         return {
-            "busy": refusal("Overloaded.", 503),
-            "denied": refusal("Invalid API key.", 401),
+            "busy": error_response("Overloaded.", 503),
+            "denied": error_response("Invalid API key.", 401),
             "empty": Reply(thinking="Hmm."),
             "cut": Reply("<summary>BROKEN", cut_off=True),
             "call": Reply(calls=(Call("read_file"),)),
@@ -47,11 +50,15 @@ def unreliable_summariser(dice):
 
 class Agent:
     def __init__(self, number, onward):
-        self.number, self.topic, self.owner = number, number // 2, number % 2
-        self.dice, self.onward = random.Random(f"{SEED}/{number}"), onward
+        self.number = number
+        self.topic = number // 2
+        self.owner = number % 2
+        self.dice = random.Random(f"{SEED}/{number}")
+        self.onward = onward
         self.rule = f"Work on TOPIC-{self.topic}, and never delete a test."
-        self.conversation = started(task=self.rule, cap=256)
-        self.steps, self.checkpoints = 0, set()
+        self.conversation = new_conversation(task=self.rule, cap=256)
+        self.steps = 0
+        self.checkpoints = set()
 
     async def call(self):
         """Tries again, as an SDK does, only while the process is down."""
@@ -70,7 +77,8 @@ class Agent:
 
     async def run(self):
         for self.steps in range(1, STEPS + 1):
-            mishap, turns = self.dice.random(), len(self.conversation.turns)
+            mishap = self.dice.random()
+            turns = len(self.conversation.turns)
             if mishap < 0.08 and turns > 10:
                 self.conversation = self.conversation.fork(turns - 2 * self.dice.randint(1, 4))
             size = self.dice.choice([50, 50, 50, 600, 6000])
@@ -83,7 +91,8 @@ class Agent:
 
 async def test_nothing_is_lost_leaked_or_invalid_under_random_faults(start_onward, provider):
     dice = random.Random(SEED)
-    provider.window, provider.intercept = 6000, unreliable_summariser(random.Random(SEED))
+    provider.window = 6000
+    provider.intercept = unreliable_summariser(random.Random(SEED))
     waits = {"ONWARD_SUMMARY_WAIT": "0.5", "ONWARD_SUMMARY_TIMEOUT": "3"}
     onward = await start_onward("--context-window", provider.window, env=waits)
     agents = [Agent(number, onward) for number in range(SESSIONS)]
@@ -92,7 +101,7 @@ async def test_nothing_is_lost_leaked_or_invalid_under_random_faults(start_onwar
         for agent in agents:
             running.create_task(agent.run())
         for moment in sorted(dice.sample(range(SESSIONS * 5, SESSIONS * (STEPS - 2)), KILLS)):
-            await until(lambda moment=moment: sum(agent.steps for agent in agents) >= moment)
+            await wait_until(lambda moment=moment: sum(agent.steps for agent in agents) >= moment)
             await onward.restart()
 
     async def latest_views():
@@ -113,6 +122,6 @@ async def test_nothing_is_lost_leaked_or_invalid_under_random_faults(start_onwar
     assert len({seen.headers["x-agent"] for seen in provider.views if "NOTES" in seen.text}) > SESSIONS / 2
     for path in onward.directory.rglob("*"):
         assert not (path.is_file() and any(key.encode() in path.read_bytes() for key in KEYS)), path
-    stored = {id for (id,) in rows(onward.store, "SELECT id FROM onward_checkpoints")}
+    stored = {id for (id,) in query_rows(onward.store, "SELECT id FROM onward_checkpoints")}
     assert all(agent.checkpoints and agent.checkpoints <= stored for agent in agents)
     assert "unexpected" not in onward.log

@@ -10,9 +10,18 @@ from aiohttp import test_utils, web
 from tests.support import bodies, wire
 from tests.support.client import post
 from tests.support.conversation import Conversation, Result
+from tests.support.proxy import (
+    COMPACT_NOW,
+    TASK,
+    answer_summaries_with,
+    error_response,
+    extends,
+    new_conversation,
+    query_rows,
+    when,
+)
 from tests.support.reply import Call, Reply
-from tests.support.rig import NOW, TASK, extends, refusal, rows, started, summaries_get, when
-from tests.support.rules import Rules
+from tests.support.rules import OrderingRules
 from tests.support.samples import png, prose
 
 
@@ -22,7 +31,7 @@ def roles(seen):
 
 @pytest.mark.parametrize("size", [100, 1500, 9000])
 async def test_parallel_calls_and_their_results_stay_together(proxy, provider, size):
-    conversation = started(30)
+    conversation = new_conversation(30)
     for step in range(2):
         calls = tuple(Call("read_file", id=f"{name}{step}") for name in "abc")
         conversation.add(Reply(calls=calls), *(Result(call.id, prose(size, call.id)) for call in calls))
@@ -31,14 +40,14 @@ async def test_parallel_calls_and_their_results_stay_together(proxy, provider, s
 
 
 async def test_no_view_has_a_user_message_after_a_user_message_or_a_result(proxy, provider):
-    provider.rules = Rules(no_user_after_result=True)
-    await proxy.work(started(20), 35)
+    provider.rules = OrderingRules(no_user_after_result=True)
+    await proxy.work(new_conversation(20), 35)
     assert all(seen.outcome == "ok" and roles(seen).count("user") == 1 for seen in provider.calls)
     assert (len(provider.faults) <= 1, "SUMMARY-" in provider.views[-1].text) == (True, True)
 
 
 async def test_no_system_message_is_added(proxy, provider):
-    conversation = started()
+    conversation = new_conversation()
     for number in range(40):
         conversation.assistant(prose(500, number)).user(f"Question {number}?")
     assert "compact" in (await proxy.send(conversation)).action
@@ -49,7 +58,7 @@ async def test_no_system_message_is_added(proxy, provider):
 async def test_assistant_messages_are_the_clients_own_with_whole_arguments_and_reasoning(
     proxy, provider, result, action
 ):
-    conversation = started()
+    conversation = new_conversation()
     for number in range(16 if action == "compact" else 4):
         write = Call("write_file", {"path": f"{number}.txt", "content": prose(1250 if result < 100 else 600, number)})
         conversation.step(prose(result, number), thinking=f"Thought {number}.", call=write)
@@ -62,7 +71,7 @@ async def test_assistant_messages_are_the_clients_own_with_whole_arguments_and_r
 
 
 async def test_project_rules_in_a_user_message_survive_verbatim(proxy, provider):
-    provider.rules = Rules(alternation=False)
+    provider.rules = OrderingRules(alternation=False)
     rules = "# AGENTS.md instructions for /repo\n\n<INSTRUCTIONS>\nIndent with three spaces.\n</INSTRUCTIONS>"
     await proxy.work(Conversation().user(rules).user(TASK).work(25), 25)
     assert len(provider.summaries) >= 2
@@ -70,7 +79,7 @@ async def test_project_rules_in_a_user_message_survive_verbatim(proxy, provider)
 
 
 async def test_a_finished_task_is_only_history(proxy, provider):
-    await proxy.send(started(20, task="Do X.").assistant("X is done.").user("Now do Y.").work(20))
+    await proxy.send(new_conversation(20, task="Do X.").assistant("X is done.").user("Now do Y.").work(20))
     handoff = provider.views[0].messages[1]["content"]
     earlier, _, current = handoff.partition("<onward_current_request>")
     assert ("Do X." in earlier, "past requests" in earlier) == (True, True)
@@ -78,13 +87,13 @@ async def test_a_finished_task_is_only_history(proxy, provider):
 
 
 async def test_a_pruning_notice_says_that_only_this_copy_is_shorter(proxy, provider):
-    assert (await proxy.send(started().step(prose(13_000)).work(4, say=5))).action == "prune"
+    assert (await proxy.send(new_conversation().step(prose(13_000)).work(4, say=5))).action == "prune"
     notice = provider.views[0].messages[3]["content"]
     assert ("this copy" in notice, "again" in notice) == (True, True)
 
 
 async def test_the_summary_request_of_a_history_of_three_windows_fits(proxy, provider):
-    assert (await proxy.send(started(95))).ok
+    assert (await proxy.send(new_conversation(95))).ok
     assert (provider.overflows, "SUMMARY-" in provider.views[0].text) == ([], True)
 
 
@@ -100,10 +109,10 @@ async def test_the_summary_request_of_a_history_of_three_windows_fits(proxy, pro
 )
 @pytest.mark.parametrize("stream", [False, True])
 async def test_junk_is_never_stored_as_a_summary(proxy, provider, junk, stream):
-    provider.intercept = summaries_get(lambda _: junk)
-    assert (await proxy.send(started(12), NOW, stream=stream)).ok
+    provider.intercept = answer_summaries_with(lambda _: junk)
+    assert (await proxy.send(new_conversation(12), COMPACT_NOW, stream=stream)).ok
     assert ("JUNK" in provider.views[0].text, TASK in provider.views[0].text) == (False, True)
-    assert rows(proxy.engine.settings.store, "SELECT * FROM onward_summaries") == []
+    assert query_rows(proxy.engine.settings.store, "SELECT * FROM onward_summaries") == []
     assert 1 <= len(provider.summaries) <= 6
 
 
@@ -116,28 +125,31 @@ async def test_a_large_image_is_not_counted_as_text(proxies, provider):
 
 
 async def test_throttling_in_the_words_of_an_overflow_passes_through(proxies, provider):
-    words, proxy = "Too many tokens, please wait before trying again.", await proxies(context_window=None)
-    provider.intercept = when(bool, lambda _: refusal(words, 429, retry_after="12"))
-    answer = await proxy.send(started(10))
+    words = "Too many tokens, please wait before trying again."
+    proxy = await proxies(context_window=None)
+    provider.intercept = when(bool, lambda _: error_response(words, 429, retry_after="12"))
+    answer = await proxy.send(new_conversation(10))
     assert (answer.status, answer.json, answer.headers["retry-after"]) == (429, bodies.error("chat", words), "12")
-    assert (len(provider.seen), rows(proxy.engine.settings.store, "SELECT * FROM onward_limits")) == (1, [])
+    assert (len(provider.seen), query_rows(proxy.engine.settings.store, "SELECT * FROM onward_limits")) == (1, [])
 
 
 @pytest.mark.parametrize("told", [131_072, None])
 async def test_a_cap_as_large_as_the_window_is_lowered_without_a_summary(proxies, provider, told):
-    provider.window, conversation = 131_072, started(task=prose(8000), cap=131_072)
+    provider.window = 131_072
+    conversation = new_conversation(task=prose(8000), cap=131_072)
     assert (await (await proxies(context_window=told)).send(conversation)).ok
     assert [seen.messages for seen in provider.seen] == [conversation.body()["messages"]] * (1 if told else 2)
 
 
 @pytest.mark.parametrize("headers", [{}, {"x-session-id": "same"}])
-async def test_interleaved_conversations_never_see_each_others_text(proxy, provider, headers):
+async def test_interleaved_threads_never_see_each_others_text(proxy, provider, headers):
     def echo(seen):
         found = " ".join(name for name in names if name in seen.text)
         return Reply(f"<summary>1. NOTES {found} {prose(300)}</summary>")
 
-    names, provider.intercept = ("APPLE", "QUINCE"), summaries_get(echo)
-    conversations = [started(22, task=f"Count every {name}.") for name in names]
+    names = ("APPLE", "QUINCE")
+    provider.intercept = answer_summaries_with(echo)
+    conversations = [new_conversation(22, task=f"Count every {name}.") for name in names]
     for conversation in conversations * 14:
         await proxy.work(conversation, 1, headers)
     assert all(sum(name in seen.text for name in names) == 1 for seen in provider.seen)
@@ -145,7 +157,8 @@ async def test_interleaved_conversations_never_see_each_others_text(proxy, provi
 
 
 async def test_a_moving_cache_mark_does_not_break_the_cache(proxy, provider):
-    conversation, rewrites = started(20), []
+    conversation = new_conversation(20)
+    rewrites = []
     for _ in range(20):
         body = conversation.work(1).body()
         last = body["messages"][-1]
@@ -168,11 +181,13 @@ async def test_a_local_servers_loaded_window_beats_the_table(proxies, provider):
         async with aiohttp.request("POST", provider.url + "/chat/completions", json=prompts[-1]) as response:
             return web.json_response(await response.json())
 
-    model, prompts, app = "gpt-5", [], web.Application()
+    model = "gpt-5"
+    prompts = []
+    app = web.Application()
     app.add_routes([web.get("/api/ps", loaded), web.post("/v1/chat/completions", complete)])
     async with test_utils.TestServer(app) as ollama:
         proxy = await proxies(upstream=str(ollama.make_url("/v1")), context_window=None)
-        assert (await proxy.send(started(model=model, cap=None).step(prose(6000)))).ok
+        assert (await proxy.send(new_conversation(model=model, cap=None).step(prose(6000)))).ok
         assert (wire.prompt_tokens(prompts[-1]) < 4096, TASK in wire.view_text(prompts[-1])) == (True, True)
-        answer = await proxy.send(started(model=model, system=prose(6000)))
+        answer = await proxy.send(new_conversation(model=model, system=prose(6000)))
     assert answer.headers["x-onward-warning"] == "no-room"

@@ -20,8 +20,8 @@ from onward.compaction.checkpoint import Trigger
 from onward.compaction.planner import compact_everything
 from onward.compaction.pruning.images import EVICTED_IMAGE_NOTICE
 from tests.support.clouds import SIGNATURE, Cloud
-from tests.support.desk import Desk, history_of
-from tests.support.rig import NOW, TASK, refusal, started, when
+from tests.support.planner import OfflinePlanner, history_of
+from tests.support.proxy import COMPACT_NOW, TASK, error_response, new_conversation, when
 from tests.support.rules import gemini_faults
 from tests.support.samples import png, prose
 
@@ -107,18 +107,21 @@ async def test_a_session_of_the_sdk_outlives_its_window(start, provider, is_vert
 
 
 async def test_a_stream_that_is_one_array_is_read_and_so_is_its_summary(start, provider):
-    answer = await post(proxy := await start(), history(12), "streamGenerateContent", NOW)
+    answer = await post(proxy := await start(), history(12), "streamGenerateContent", COMPACT_NOW)
     assert len(answer.json()) == 2 and "SUMMARY-" in provider.views[0].text
     assert (await proxy.events())[0]["prompt_tokens"] == provider.views[0].tokens
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_objects_of_an_array_are_found_wherever_it_is_cut(seed):
-    chance, framer, found = random.Random(seed), ArrayFramer(), []
+    chance = random.Random(seed)
+    framer = ArrayFramer()
+    found = []
     objects = [{"a": "".join(chance.choices('{}"\\é[] ', k=12)), "b": [{"c": {}}]} for _ in range(5)]
     rest = json.dumps(objects, indent=chance.choice([None, 1]), ensure_ascii=False).encode()
     while rest:
-        found, rest = found + framer.feed(rest[: (size := chance.randint(1, 9))]), rest[size:]
+        found = found + framer.feed(rest[: (size := chance.randint(1, 9))])
+        rest = rest[size:]
     assert [json.loads(each) for each in found] == objects
 
 
@@ -151,17 +154,22 @@ async def test_an_overflow_is_retried_and_its_limit_learned_unless_it_is_the_spu
     proxy = await start(context_window=None)
     assert "retry" in (await post(proxy, history(45))).headers["x-onward-action"]
     assert [each.input for each in await proxy.engine.store.load_limits()] == [provider.window]
-    provider.window, provider.stated_limit, proxy = 140_000, 131_072, await start(context_window=None)
+    provider.window = 140_000
+    provider.stated_limit = 131_072
+    proxy = await start(context_window=None)
     assert (await post(proxy, history(30, said=5000))).is_success and not await proxy.engine.store.load_limits()
 
 
 async def test_a_refused_view_gives_way_to_the_clients_own_request(start, provider):
-    provider.intercept = when(lambda seen: "onward_" in seen.text and not seen.is_summary, lambda _: refusal("Odd."))
-    assert (await post(await start(), history(8), headers=NOW)).headers["x-onward-fallback"] == "original"
+    provider.intercept = when(
+        lambda seen: "onward_" in seen.text and not seen.is_summary, lambda _: error_response("Odd.")
+    )
+    assert (await post(await start(), history(8), headers=COMPACT_NOW)).headers["x-onward-fallback"] == "original"
 
 
-async def test_the_way_back_answers_in_a_result(start, provider):
-    proxy, contents = await start(), history(40)
+async def test_the_recall_channel_answers_in_a_result(start, provider):
+    proxy = await start()
+    contents = history(40)
     contents[2] = user(result("The harbour drains at a quarter past nine."))
     await post(proxy, contents)
     asking = call("run_shell_command", command='echo onward-recall "harbour drains"')
@@ -170,7 +178,9 @@ async def test_the_way_back_answers_in_a_result(start, provider):
 
 
 async def test_gemini_clis_masking_of_old_results_costs_no_checkpoint(start, provider):
-    proxy, contents, agent = await start(single_user=True), history(40), {"user-agent": "GeminiCLI/0.61.0/m (linux)"}
+    proxy = await start(single_user=True)
+    contents = history(40)
+    agent = {"user-agent": "GeminiCLI/0.61.0/m (linux)"}
     first = await post(proxy, contents, headers=agent)
     contents[2] = user(result(f"<tool_output_masked>\n{prose(150)}\n</tool_output_masked>"))
     later = await post(proxy, [*contents, model({"text": "Done."}), user({"text": "Go on."})], headers=agent)
@@ -199,10 +209,11 @@ def test_an_image_in_the_sdks_alphabet_is_sized():
     ["<tool_output_masked>\nA PREVIEW OF THE FILE\n</tool_output_masked>", "[Old tool result content cleared]"],
 )
 def test_a_masked_read_is_quoted_as_the_client_left_it(masked):
-    contents, desk = history(30), Desk(14_000, "gemini")
+    contents = history(30)
+    planner = OfflinePlanner(14_000, "gemini")
     contents[-9] = user(result(masked))
-    desk.view({"contents": contents, "tools": TOOLS}, keep_recent=0)
-    assert masked in desk.section("files").replace("\u200b", "")
+    planner.view({"contents": contents, "tools": TOOLS}, keep_recent=0)
+    assert masked in planner.section("files").replace("\u200b", "")
 
 
 @pytest.mark.parametrize(
@@ -213,7 +224,7 @@ def test_results_pair_by_id_and_else_by_name_and_order(ids, theirs, order):
     results = [result(path.upper(), **({"id": theirs[n]} if theirs else {})) for n, path in enumerate(order)]
     read = history_of({"contents": [user({"text": "Go."}), model(calls[0]), model(calls[1]), user(*results)]}, "gemini")
     assert not read.unpaired_steps and [
-        read.messages[3].result_text(each.parts[0].call_id) for each in read.messages[1:3]
+        read.messages[3].result_text(message.parts[0].call_id) for message in read.messages[1:3]
     ] == [
         "A",
         "B",
@@ -230,7 +241,8 @@ def test_the_library_takes_a_request_with_underscores():
 
 def episodes(n, text):
     """Valid steps, which between them use every field of the SDK's Part."""
-    picture, words = {"inlineData": {"mimeType": "image/png", "data": png(32, 32, seed=n)}}, {"text": text}
+    picture = {"inlineData": {"mimeType": "image/png", "data": png(32, 32, seed=n)}}
+    words = {"text": text}
     file = {"fileData": {"fileUri": "gs://a/b", "mimeType": "video/mp4"}}
     notes = ("videoMetadata", "mediaResolution", "partMetadata", "mediaProcessing", "speechMetadata", "audioMetadata")
     notes += ("documentMetadata", "spreadsheetMetadata", "imageMetadata")
@@ -257,22 +269,25 @@ def test_every_field_of_the_sdks_parts_is_known():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_each_view_of_a_valid_history_is_valid(seed):
-    chance, desk, contents, actions = random.Random(seed), Desk(4000, "gemini", summaries=True), history(0), set()
-    desk.room = type(desk.room)(4000, 4000, max_images=2)
+    chance = random.Random(seed)
+    planner = OfflinePlanner(4000, "gemini", summaries=True)
+    contents = history(0)
+    actions = set()
+    planner.budget = type(planner.budget)(4000, 4000, max_images=2)
     for n in range(50):
         contents += chance.choice(list(episodes(n, prose(chance.choice([20, 300, 900, 5000]), n))))
         body = {"contents": contents, "tools": TOOLS}
         if len(json.dumps([part for part in contents[-1]["parts"] if "text" in part])) > 12_000:
             del contents[-2:]  # a request of that size fits no view
             continue
-        view = desk.view(body, forced_trigger=Trigger.MANUAL if chance.random() < 0.15 else None)["contents"]
-        bare = desk.request.build_body(desk.request.render_view(compact_everything(desk.situation(body))), {})
-        asking = desk.request.build_body(
-            desk.request.render_summary_request(desk.checkpoint, desk.request.history, "Summarise."), {}
+        view = planner.view(body, forced_trigger=Trigger.MANUAL if chance.random() < 0.15 else None)["contents"]
+        bare = planner.request.build_body(planner.request.render_view(compact_everything(planner.context(body))), {})
+        asking = planner.request.build_body(
+            planner.request.render_summary_request(planner.checkpoint, planner.request.history, "Summarise."), {}
         )
         for each in (contents, view, json.loads(bare)["contents"], json.loads(asking)["contents"]):
             assert not list(gemini_faults(each)) and "No result was recorded" not in json.dumps(each)
-        actions.update(desk.actions)
+        actions.update(planner.actions)
     assert {"compact", "clip"} <= actions
 
 
@@ -298,8 +313,8 @@ async def test_the_reference_to_an_evicted_image_goes_with_it(start, provider, b
 @pytest.mark.parametrize("field", ["continuationToken", "continuation_token"])
 async def test_a_continuation_token_is_not_copied_into_a_summary_call(start, provider, field):
     proxy = await start()
-    body = started(10, dialect="gemini").body(**{field: "cmVzdW1l"})
-    async with httpx.AsyncClient(headers=NOW) as client:
+    body = new_conversation(10, api="gemini").body(**{field: "cmVzdW1l"})
+    async with httpx.AsyncClient(headers=COMPACT_NOW) as client:
         await client.post(f"{proxy.root}{PATH}:generateContent", json=body)
     assert [(seen.is_summary, field in json.loads(seen.raw)) for seen in provider.seen] == [
         (True, False),

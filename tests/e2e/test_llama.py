@@ -30,10 +30,12 @@ BREVITY = "root ::= .{1,20}"
 @pytest.fixture
 async def llama(tmp_path):
     """The server, behind a tap that shows what Onward sent it."""
-    server, model = INSTALLED / "server/bin/llama-server", INSTALLED / "two-layers.gguf"
+    server = INSTALLED / "server/bin/llama-server"
+    model = INSTALLED / "two-layers.gguf"
     if not (server.exists() and model.exists()):
         (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)("run scripts/install-llama first")
-    port, log = free_port(), tmp_path / "llama.log"
+    port = free_port()
+    log = tmp_path / "llama.log"
     flags = f"--host 127.0.0.1 --port {port} --ctx-size {WINDOW} --parallel 1 --threads 1 --temp 0 --offline"
     command = [server, "--model", model, "--grammar", BREVITY, *flags.split()]
     with log.open("wb") as output:
@@ -53,31 +55,31 @@ def views(llama: Tap) -> list[str]:
     return [view_text(json.loads(body)) for body in bodies if SUMMARY_REQUEST.encode() not in body]
 
 
-@pytest.mark.parametrize(("dialect", "windows"), [("chat", 3), ("responses", 1), ("messages", 1)])
-async def test_a_conversation_outlasts_the_window(llama, start_onward, dialect, windows):
+@pytest.mark.parametrize(("api", "windows"), [("chat", 3), ("responses", 1), ("messages", 1)])
+async def test_a_conversation_outlasts_the_window(llama, start_onward, api, windows):
     onward = await start_onward(upstream=llama.root + "/v1")
-    talk = Conversation(dialect, system="You dictate notes.", tools=(), cap=2).user(RULE)
+    conversation = Conversation(api, system="You dictate notes.", tools=(), cap=2).user(RULE)
     for turn in range(windows * WINDOW // TURN_TOKENS + 1):
-        talk.assistant(prose(350, turn)).user(f"Give me note {turn + 2}.")
-        answer = await send(onward.root, talk, stream=turn % 2 == 1)
+        conversation.assistant(prose(350, turn)).user(f"Give me note {turn + 2}.")
+        answer = await send(onward.root, conversation, stream=turn % 2 == 1)
         assert answer.ok, answer.raw
 
     shown = views(llama)
     assert len(shown) == turn + 1, "a call was retried, so the window was not discovered"
     assert all(RULE in view for view in shown)
-    assert talk.turns[-1].text in shown[-1]
+    assert conversation.turns[-1].text in shown[-1]
 
-    direct = await send(llama.root, talk)
+    direct = await send(llama.root, conversation)
     assert direct.status == 400
     assert direct.json["error"]["n_prompt_tokens"] > windows * WINDOW
 
 
 async def test_the_models_junk_is_not_taken_for_a_summary(llama, start_onward):
     onward = await start_onward(upstream=llama.root + "/v1", env={"ONWARD_SUMMARY_WAIT": "600"})
-    talk = Conversation(system="You dictate notes.", tools=(), cap=2).user(RULE)
+    conversation = Conversation(system="You dictate notes.", tools=(), cap=2).user(RULE)
     for turn in range(4):
-        talk.assistant(prose(120, turn)).user(f"Give me note {turn + 2}.")
-    answer = await send(onward.root, talk, {"X-Onward-Compact": "now"})
+        conversation.assistant(prose(120, turn)).user(f"Give me note {turn + 2}.")
+    answer = await send(onward.root, conversation, {"X-Onward-Compact": "now"})
 
     assert answer.ok
     assert "compact" in answer.action

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import wire
 from tests.support.client import post
-from tests.support.desk import history_of, user
-from tests.support.rig import started
+from tests.support.planner import history_of, user
+from tests.support.proxy import new_conversation
 
 
 def compaction(name, characters=400):
@@ -16,7 +16,7 @@ def compaction(name, characters=400):
 
 @pytest.mark.parametrize("content", [{"content": None}, {}])
 async def test_a_failed_compaction_hides_nothing(proxy, provider, content):
-    body = started(60, dialect="messages").body()
+    body = new_conversation(60, api="messages").body()
     for position in (3, -2):
         body["messages"][position]["content"].insert(0, {"type": "compaction", **content})
     answer = await post(proxy.root, "messages", body)
@@ -34,9 +34,9 @@ def test_a_compaction_item_weighs_as_much_as_the_same_encrypted_reasoning():
     assert compacted.tokens == reasoning.tokens > 2000
 
 
-async def test_only_the_newest_compaction_item_outlives_a_fold(proxy, provider):
+async def test_only_the_newest_compaction_item_outlives_a_compaction(proxy, provider):
     items = [compaction(name, 12_000) for name in "abcdefgh"]
-    body = started(40, dialect="responses").body()
+    body = new_conversation(40, api="responses").body()
     for number, item in enumerate(items):
         body["input"].insert(4 * number + 1, item)
     assert (await post(proxy.root, "responses", body)).action == "compact"
@@ -53,7 +53,7 @@ async def test_usage_after_a_compaction_item_is_not_taken_for_truncation(proxies
     provider.count = count
     provider.window = 400_000
     store = str(cli.home / "store.db")
-    conversation = started(100, dialect="responses", model="gpt-5")
+    conversation = new_conversation(100, api="responses", model="gpt-5")
     position = len(conversation.body()["input"])
     conversation.work(15)
     async with proxies.running(context_window=None, store=store) as proxy:

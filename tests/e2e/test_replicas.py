@@ -9,9 +9,9 @@ from aiohttp import web
 
 from tests.support.client import Answer, send
 from tests.support.conversation import Conversation
-from tests.support.onward import PATIENCE_SECONDS, Onward, until
+from tests.support.onward import WAIT_TIMEOUT_SECONDS, Onward, wait_until
 from tests.support.postgres import ESCAPED, PASSWORD, Link, running_server
-from tests.support.provider import Provider, Seen
+from tests.support.provider import Provider, ReceivedRequest
 from tests.support.reply import Reply
 from tests.support.samples import summary, summary_numbers
 
@@ -51,7 +51,7 @@ async def call(onward: Onward, conversation: Conversation, headers: dict[str, st
 
 
 async def call_until_sound(onward: Onward) -> None:
-    async with asyncio.timeout(PATIENCE_SECONDS):
+    async with asyncio.timeout(WAIT_TIMEOUT_SECONDS):
         while "x-onward-warning" in (await call(onward, task(), {"x-session-id": "probe"})).headers:
             await asyncio.sleep(0.1)
 
@@ -61,7 +61,7 @@ async def work_until_a_summary_starts(onward: Onward, provider: Provider) -> Con
     conversation = task()
     while int((await call(onward, conversation)).headers["x-onward-view-tokens"]) < 0.73 * (provider.window - 1024):
         conversation.work(1, result=20)
-    await until(lambda: provider.summaries)
+    await wait_until(lambda: provider.summaries)
     return conversation
 
 
@@ -84,17 +84,20 @@ async def test_two_replicas_give_the_views_and_make_the_summaries_of_one(start_r
 
 
 async def test_background_summaries_are_made_once_and_views_extend_across_replicas(start_replicas, provider):
-    async def slowly(seen: Seen) -> None:
+    async def slowly(seen: ReceivedRequest) -> None:
         if seen.is_summary:  # so that the other replica is sure to want the same one
             calls = len(provider.calls)
-            await until(lambda: len(provider.calls) >= min(calls + 2, 120))
+            await wait_until(lambda: len(provider.calls) >= min(calls + 2, 120))
 
     provider.intercept = slowly
-    pair, conversation, actions = await start_replicas(), task(), []
+    pair = await start_replicas()
+    conversation = task()
+    actions = []
     for step in range(120):
         actions.append((await call(pair[step % 2], conversation)).action)
         conversation.work(1, result=20)
-    views, compactions = provider.views, sum("compact" in action for action in actions)
+    views = provider.views
+    compactions = sum("compact" in action for action in actions)
     assert 3 <= compactions <= len(provider.summaries) <= compactions + 1  # the last may not be needed yet
     assert summary_numbers("".join(view.text for view in views)) == set(range(1, compactions + 1))
     for before, view, action in zip(views, views[1:], actions[1:], strict=False):
@@ -104,7 +107,7 @@ async def test_background_summaries_are_made_once_and_views_extend_across_replic
 
 
 async def test_a_replica_takes_over_the_summary_of_one_that_is_killed(start_replicas, provider):
-    async def hang_the_first(seen: Seen) -> None:
+    async def hang_the_first(seen: ReceivedRequest) -> None:
         if provider.summaries == [seen]:
             await asyncio.Event().wait()
 
@@ -121,7 +124,9 @@ async def test_a_replica_takes_over_the_summary_of_one_that_is_killed(start_repl
 
 
 async def test_replicas_serve_through_a_restart_of_the_database(start_replicas, provider):
-    server, pair, conversation = running_server(), await start_replicas(), task(34)
+    server = running_server()
+    pair = await start_replicas()
+    conversation = task(34)
     checkpoint = (await call(pair[0], conversation)).headers["x-onward-checkpoint"]
     view = provider.views[-1].messages
 
@@ -145,7 +150,8 @@ async def test_replicas_serve_through_a_restart_of_the_database(start_replicas, 
 
 
 async def test_a_database_that_is_silent_at_the_start_is_joined_when_it_answers(start_onward, provider, url):
-    flags, conversation = ("--context-window", provider.window), task(34)
+    flags = ("--context-window", provider.window)
+    conversation = task(34)
     first = await start_onward(*flags, store=url)
     checkpoint = (await call(first, conversation)).headers["x-onward-checkpoint"]
     async with Link(running_server(), url) as link:
@@ -156,12 +162,12 @@ async def test_a_database_that_is_silent_at_the_start_is_joined_when_it_answers(
         assert (await call(late, conversation)).headers["x-onward-checkpoint"] == checkpoint
 
 
-async def test_windows_suppression_memories_and_the_session_list_are_shared(start_replicas, provider):
-    async def refuse(seen: Seen) -> web.Response | None:
+async def test_windows_backoff_memories_and_the_session_list_are_shared(start_replicas, provider):
+    async def refuse(seen: ReceivedRequest) -> web.Response | None:
         error = {"error": {"message": "Incorrect API key provided.", "code": "invalid_api_key"}}
         return web.json_response(error, status=401) if seen.is_summary else None
 
-    async def recount(seen: Seen) -> Reply | None:
+    async def recount(seen: ReceivedRequest) -> Reply | None:
         return (
             Reply(summary(1, 300).replace("SUMMARY-1.", "The zeppelin hangar code is 4711."))
             if seen.is_summary
@@ -173,14 +179,16 @@ async def test_windows_suppression_memories_and_the_session_list_are_shared(star
     assert "retry" not in (await call(second, task(45), {"x-session-id": "knows"})).action
     assert len(provider.overflows) == 1
 
-    provider.intercept, conversation = refuse, task(45)  # past the window, so that the call waits for its summary
+    provider.intercept = refuse
+    conversation = task(45)  # past the window, so that the call waits for its summary
     await call(first, conversation)
     refused = [seen for seen in provider.summaries if seen.outcome == "scripted"]
     await call(second, conversation.work(34, result=20))
     assert refused == [seen for seen in provider.summaries if seen.outcome == "scripted"] != []
-    await until(lambda: "suppressed=auth" in second.log)
+    await wait_until(lambda: "suppressed=auth" in second.log)
 
-    provider.intercept, bank = recount, {"x-onward-memory": "team"}
+    provider.intercept = recount
+    bank = {"x-onward-memory": "team"}
     await call(first, task(45), {"x-session-id": "tells", **bank})
     await call(second, Conversation().user("What is the zeppelin hangar code?"), {"x-session-id": "asks", **bank})
     assert "4711" in provider.views[-1].text

@@ -21,7 +21,7 @@ from openai.types.responses import ResponseInputItemParam
 
 from onward.compaction.checkpoint import Trigger
 from onward.compaction.planner import compact_everything
-from tests.support.desk import Desk
+from tests.support.planner import OfflinePlanner
 from tests.support.samples import prose
 
 IMAGE = "data:image/png;base64," + "QUJD" * 50
@@ -37,7 +37,8 @@ def declared(*unions):
 
 
 def example(kind):
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    arguments = typing.get_args(kind)
     if typing_extensions.is_typeddict(kind):
         hints = typing_extensions.get_type_hints(kind, include_extras=True)
         return {name: example(hint) for name, hint in hints.items() if "Required[" in str(hint)[:30]}
@@ -74,8 +75,10 @@ def responses_episodes(n, text):
     def said(role):
         return {"type": "message", "role": role, "content": text}
 
-    call, output = item("function_call"), item("function_call_output", call_id=f"call_id_{n}", output=text)
-    reasoning, approval = item("reasoning", encrypted_content="gAAA"), {"approval_request_id": f"id_{n}"}
+    call = item("function_call")
+    output = item("function_call_output", call_id=f"call_id_{n}", output=text)
+    reasoning = item("reasoning", encrypted_content="gAAA")
+    approval = {"approval_request_id": f"id_{n}"}
     ran = [{"stdout": text, "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}]
     inner = {"call_id": f"inner_{n}", "caller": {"type": "program", "caller_id": f"call_id_{n}"}}
     task = [{"type": "input_text", "text": "Task:"}, {"type": "encrypted_content", "encrypted_content": "gAAA"}]
@@ -125,7 +128,8 @@ def messages_episodes(n, text):
             {"role": "user", "content": user},
         ]
 
-    words, tool = block("text", text=text), {"type": "tool_reference", "name": f"t{n % 3}"}
+    words = block("text", text=text)
+    tool = {"type": "tool_reference", "name": f"t{n % 3}"}
     document = block("document", source={"type": "text", "media_type": "text/plain", "data": text})
     attached = [document, block("search_result", content=[words]), block("image", source={"type": "url", "url": "u"})]
     for kind in SERVER_RESULTS:
@@ -171,26 +175,27 @@ def kinds(value):
     return {each.get("type") for each in objects(value) if isinstance(each.get("type"), str)}
 
 
-@pytest.mark.parametrize("dialect", TYPES)
-def test_every_type_in_the_sdks_is_known(dialect):
-    assert TYPES[dialect].keys() - kinds(list(EPISODES[dialect](0, "x"))) - ENDINGS == set()
+@pytest.mark.parametrize("api", TYPES)
+def test_every_type_in_the_sdks_is_known(api):
+    assert TYPES[api].keys() - kinds(list(EPISODES[api](0, "x"))) - ENDINGS == set()
 
 
-def steps_of(dialect, seed):
+def steps_of(api, seed):
     """Every episode once, shuffled, and with the later steps of each put off for a while."""
     chance = random.Random(seed)
-    count = len(list(EPISODES[dialect](0, "x")))
+    count = len(list(EPISODES[api](0, "x")))
     timed = []
     for n, which in enumerate(chance.sample(range(count), count) * (1 + 20 // count)):
-        episode = list(EPISODES[dialect](n, prose(chance.choice([20, 300, 900]), n)))[which]
+        episode = list(EPISODES[api](n, prose(chance.choice([20, 300, 900]), n)))[which]
         delays = itertools.accumulate([0, *(chance.choice([0.1, 2.5, 12.5]) for _ in episode[1:])])
         timed += [(n + delay, step) for delay, step in zip(delays, episode, strict=True)]
     return [step for _, step in sorted(timed, key=lambda each: each[0])]
 
 
 def _responses_faults(items):
-    stored = {each["id"].replace("id_", "call_id_") for each in items if each.get("type") == "item_reference"}
-    given, answered = set(stored), set()
+    stored = {item["id"].replace("id_", "call_id_") for item in items if item.get("type") == "item_reference"}
+    given = set(stored)
+    answered = set()
     for item, after in zip(items, [*items[1:], {}], strict=True):
         kind = item.get("type", "message")
         needs = [item.get("approval_request_id"), item.get("caller", {}).get("caller_id")]
@@ -199,7 +204,7 @@ def _responses_faults(items):
             answered.add(needs[-1])
         else:
             given |= {item.get("call_id"), item.get("id")}
-        yield from (f"{kind} lacks {each}" for each in needs if each and each not in given)
+        yield from (f"{kind} lacks {need}" for need in needs if need and need not in given)
         if kind == "reasoning" and after.get("type") != "function_call":
             yield "reasoning lost its item"
         if kind == "computer_call_output" and item["output"].get("type") != "computer_screenshot":
@@ -213,7 +218,9 @@ def _messages_faults(messages):
     roles = "".join(message["role"][0] for message in messages)
     if roles[0] != "u" or roles[-1] == "a" or any(pair in roles for pair in ("uu", "aa", "su", "as")):
         yield f"roles {roles}"
-    waiting, running, begun = set(), set(), set()
+    waiting = set()
+    running = set()
+    begun = set()
     for message in messages:
         blocks = [{"type": "text"}] if isinstance(message["content"], str) else message["content"]
         is_result = [block["type"] == "tool_result" for block in blocks]
@@ -244,24 +251,23 @@ FAULTS = {"responses": _responses_faults, "messages": _messages_faults, "chat": 
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("dialect", TYPES)
-def test_each_view_of_a_valid_history_is_valid_and_keeps_its_state(dialect, seed):
-    desk, key, faults = (
-        Desk(4000, dialect, summaries=True),
-        "input" if dialect == "responses" else "messages",
-        FAULTS[dialect],
-    )
-    history, folds = [{"role": "user", "content": [{"type": "text", "text": "Go."}]}], set()
-    for step in steps_of(dialect, seed):
+@pytest.mark.parametrize("api", TYPES)
+def test_each_view_of_a_valid_history_is_valid_and_keeps_its_state(api, seed):
+    planner = OfflinePlanner(4000, api, summaries=True)
+    key = "input" if api == "responses" else "messages"
+    faults = FAULTS[api]
+    history = [{"role": "user", "content": [{"type": "text", "text": "Go."}]}]
+    folds = set()
+    for step in steps_of(api, seed):
         history += step
         assert not list(faults(history))
         forced = Trigger.MANUAL if random.Random(seed + len(history)).random() < 0.15 else None
-        view = desk.view({"model": "m", key: history}, forced_trigger=forced)[key]
-        bare = compact_everything(desk.situation({"model": "m", key: history}))
-        assert not desk.request.history.unpaired_steps
-        for each in (view, json.loads(desk.request.build_body(desk.request.render_view(bare), {}))[key]):
+        view = planner.view({"model": "m", key: history}, forced_trigger=forced)[key]
+        bare = compact_everything(planner.context({"model": "m", key: history}))
+        assert not planner.request.history.unpaired_steps
+        for each in (view, json.loads(planner.request.build_body(planner.request.render_view(bare), {}))[key]):
             assert not list(faults(each))
             assert kinds(history) & STATE <= kinds(each)
             assert "No result was recorded" not in json.dumps(each)
-        folds.add(desk.checkpoint.fold)
+        folds.add(planner.checkpoint.fold)
     assert len(folds) > 2

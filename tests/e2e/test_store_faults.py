@@ -16,7 +16,7 @@ import pytest
 from tests.store.damage import zero_table
 from tests.support.client import Answer, send
 from tests.support.conversation import Conversation
-from tests.support.onward import EXECUTABLE, PATIENCE_SECONDS, Onward, until
+from tests.support.onward import EXECUTABLE, WAIT_TIMEOUT_SECONDS, Onward, wait_until
 from tests.support.provider import Provider
 from tests.support.samples import summary_numbers
 
@@ -52,7 +52,7 @@ async def assert_serves_temporary_views(onward: Onward, provider: Provider, caus
 
 
 async def assert_recovers(onward: Onward) -> None:
-    async with asyncio.timeout(PATIENCE_SECONDS):
+    async with asyncio.timeout(WAIT_TIMEOUT_SECONDS):
         while "x-onward-checkpoint" not in (answer := await call(onward)).headers:
             await asyncio.sleep(0.2)
     assert "compact" in answer.action  # so nothing was adopted during the fault
@@ -66,9 +66,9 @@ async def test_a_full_store(onward, provider):
     import resource
 
     kept = (await call(onward, "earlier")).headers["x-onward-checkpoint"]
-    room = Path(f"{onward.store}-wal").stat().st_size
+    budget = Path(f"{onward.store}-wal").stat().st_size
     before = resource.prlimit(onward.process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(onward.process.pid, resource.RLIMIT_FSIZE, (room, before[1]))
+    resource.prlimit(onward.process.pid, resource.RLIMIT_FSIZE, (budget, before[1]))
     await assert_serves_temporary_views(onward, provider, "disk")
     summaries = len(provider.summaries)
     await call(onward)
@@ -153,7 +153,7 @@ async def test_sessions_expire_after_thirty_idle_days(onward):
     await onward.stop()
     query(onward, "UPDATE onward_sessions SET updated = updated - name * 86400")
     await onward.start()
-    await until(lambda: query(onward, "SELECT name FROM onward_sessions") == [("29",)])
+    await wait_until(lambda: query(onward, "SELECT name FROM onward_sessions") == [("29",)])
     assert query(onward, "SELECT count(*) FROM onward_checkpoints") == [(1,)]
 
 

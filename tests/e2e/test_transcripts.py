@@ -1,4 +1,4 @@
-"""Real agents' transcripts, call by call, in each dialect, against the strictest rules."""
+"""Real agents' transcripts, call by call, in each API, against the strictest rules."""
 
 from dataclasses import replace
 
@@ -9,31 +9,33 @@ from tests.support import transcripts
 from tests.support.client import post
 from tests.support.reply import Reply
 from tests.support.shared import shared
-from tests.support.wire import DIALECTS
+from tests.support.wire import APIS
 
 WINDOW = 32_768
 MOST_TURNS = 300  # two transcripts have a thousand, which `scripts/score` plays whole
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-async def test_no_call_fails_or_is_invalid(provider, start_onward, dialect):
+@pytest.mark.parametrize("api", APIS)
+async def test_no_call_fails_or_is_invalid(provider, start_onward, api):
     provider.window = WINDOW
     onward = await start_onward("--context-window", WINDOW)
     paths = sorted(shared("transcripts").glob("*.json.gz"))
     compactions = 0
     for stream, path in enumerate(paths):
-        recorded = transcripts.load(path, dialect)
-        talk = recorded.fork(0)
+        recorded = transcripts.load(path, api)
+        conversation = recorded.fork(0)
         for turn in recorded.turns[:MOST_TURNS]:
             if isinstance(turn, Reply):
                 provider.reply = turn
-                body = orjson.dumps(talk.body(stream=stream % 2 == 1))  # json takes seconds over so much history
-                answer = await post(onward.root, dialect, body, {"X-Session-Id": path.name})
-                where = f"{path.name}, turn {len(talk.turns)}"
+                body = orjson.dumps(
+                    conversation.body(stream=stream % 2 == 1)
+                )  # json takes seconds over so much history
+                answer = await post(onward.root, api, body, {"X-Session-Id": path.name})
+                where = f"{path.name}, turn {len(conversation.turns)}"
                 assert provider.faults == [], where
                 assert answer.ok, f"{where}: {answer.raw[:300]}"
                 compactions += "compact" in answer.action
                 turn = replace(turn, signature=provider.views[-1].reply.signature)  # bound to the view, as in real use
                 provider.seen.clear()
-            talk.add(turn)
+            conversation.add(turn)
     assert compactions > len(paths)

@@ -7,10 +7,10 @@ from aiohttp import web
 
 from onward.compaction.checkpoint import Trigger
 from tests.support import bodies
-from tests.support.desk import Desk
+from tests.support.planner import OfflinePlanner
 from tests.support.provider import stream
+from tests.support.proxy import COMPACT_NOW, new_conversation
 from tests.support.reply import Reply
-from tests.support.rig import NOW, started
 from tests.support.samples import prose
 
 REASONING_TOKENS = 300
@@ -57,13 +57,13 @@ def think(conversation):
 @pytest.mark.parametrize(("reason", "is_dropped"), [("prefix_mismatch", True), ("model_mismatch", False)])
 async def test_stale_reasoning_is_dropped_once_the_model_has_reported_it(proxy, provider, reason, is_dropped, streams):
     provider.intercept = model = Model(reason)
-    conversation = started(dialect="responses")
+    conversation = new_conversation(api="responses")
     await proxy.send(conversation)
     has_withheld = []
     for _ in range(2):
         for _ in range(10):
             assert (await proxy.send(think(conversation), stream=streams)).ok
-        assert "compact" in (await proxy.send(think(conversation), NOW, stream=streams)).action
+        assert "compact" in (await proxy.send(think(conversation), COMPACT_NOW, stream=streams)).action
         has_withheld.append(bool(model.withheld))
     assert has_withheld == [True, not is_dropped]
 
@@ -74,7 +74,7 @@ async def test_stale_reasoning_is_dropped_once_the_model_has_reported_it(proxy, 
 
 async def test_withheld_reasoning_does_not_lower_the_estimate_of_what_follows(proxy, provider):
     provider.intercept = Model("turn_boundary")
-    conversation = started(dialect="responses")
+    conversation = new_conversation(api="responses")
     for _ in range(15):
         think(conversation)
     await proxy.send(conversation)
@@ -84,8 +84,8 @@ async def test_withheld_reasoning_does_not_lower_the_estimate_of_what_follows(pr
 
 
 def test_reasoning_stays_with_an_item_that_is_invalid_without_it():
-    conversation = started(12, dialect="responses")
+    conversation = new_conversation(12, api="responses")
     body = think(conversation).body()
     body["input"].insert(-2, {"type": "web_search_call", "id": "ws_1", "status": "completed"})
-    view = Desk(dialect="responses").view(body, forced_trigger=Trigger.MANUAL, withholds_stale_reasoning=True)
+    view = OfflinePlanner(api="responses").view(body, forced_trigger=Trigger.MANUAL, withholds_stale_reasoning=True)
     assert view["input"][-5:] == body["input"][-5:]

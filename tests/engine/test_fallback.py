@@ -6,10 +6,10 @@ import json
 import pytest
 
 from tests.support.client import post
-from tests.support.rig import NOW, TASK, refusal, started, when
-from tests.support.rules import Rules
+from tests.support.proxy import COMPACT_NOW, TASK, error_response, new_conversation, when
+from tests.support.rules import OrderingRules
 
-DIALECTS = ["chat", "responses", "messages"]
+APIS = ["chat", "responses", "messages"]
 
 
 def has_tail(seen):
@@ -17,7 +17,7 @@ def has_tail(seen):
 
 
 def refuse(which, message="Unsupported item.", status=400):
-    return when(which, lambda _: refusal(message, status))
+    return when(which, lambda _: error_response(message, status))
 
 
 def refused(provider):
@@ -25,27 +25,30 @@ def refused(provider):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("dialect", DIALECTS)
-async def test_the_clients_own_request_is_sent_if_it_fits(proxy, provider, dialect, stream):
-    provider.intercept, conversation = refuse(has_tail), started(12, dialect=dialect)
-    answer = await proxy.send(conversation, NOW, stream=stream)
+@pytest.mark.parametrize("api", APIS)
+async def test_the_clients_own_request_is_sent_if_it_fits(proxy, provider, api, stream):
+    provider.intercept = refuse(has_tail)
+    conversation = new_conversation(12, api=api)
+    answer = await proxy.send(conversation, COMPACT_NOW, stream=stream)
     assert (answer.ok, answer.headers["x-onward-fallback"]) == (True, "original")
     assert provider.calls[-1].body == conversation.body(stream=stream)
     sent = len(provider.calls)
-    assert sent == 2 + (stream and dialect == "chat")  # the usage that Onward asked for is suspected first
+    assert sent == 2 + (stream and api == "chat")  # the usage that Onward asked for is suspected first
     await proxy.work(conversation, 10)
     assert len(provider.calls) == sent + 10
     assert [event.get("fallback") for event in await proxy.events()] == ["original"] + [None] * 10
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-async def test_otherwise_a_handoff_with_no_tail_is_sent_and_remembered(proxies, provider, dialect, tmp_path):
+@pytest.mark.parametrize("api", APIS)
+async def test_otherwise_a_handoff_with_no_tail_is_sent_and_remembered(proxies, provider, api, tmp_path):
     def cut_inside(seen):  # only what follows a handoff that ended a view is taken
         return has_tail(seen) and not any(
-            seen.messages[: len(each.messages)] == each.messages for each in provider.views
+            seen.messages[: len(view.messages)] == view.messages for view in provider.views
         )
 
-    provider.intercept, conversation, answers = refuse(cut_inside), started(40, dialect=dialect), []
+    provider.intercept = refuse(cut_inside)
+    conversation = new_conversation(40, api=api)
+    answers = []
     for steps in (2, 50):
         async with proxies.running(store=str(tmp_path / "kept.db")) as proxy:
             answers += await proxy.work(conversation, steps)
@@ -56,8 +59,9 @@ async def test_otherwise_a_handoff_with_no_tail_is_sent_and_remembered(proxies, 
 
 
 async def test_a_refusal_of_both_is_passed_on_and_teaches_nothing(proxy, provider):
-    provider.intercept, conversation = refuse(lambda seen: not seen.is_summary, "Bad temperature."), started(12)
-    answer = await proxy.send(conversation, NOW)
+    provider.intercept = refuse(lambda seen: not seen.is_summary, "Bad temperature.")
+    conversation = new_conversation(12)
+    answer = await proxy.send(conversation, COMPACT_NOW)
     assert (answer.status, len(provider.calls)) == (400, 2)
     provider.intercept = None
     assert (await proxy.send(conversation.work(1))).action == "reuse"
@@ -77,31 +81,31 @@ async def test_a_refusal_of_both_is_passed_on_and_teaches_nothing(proxy, provide
 )
 async def test_only_a_refusal_of_the_views_form_is_answered(proxy, provider, message, status, calls):
     provider.intercept = refuse(has_tail, message, status)
-    await proxy.send(started(12), NOW)
+    await proxy.send(new_conversation(12), COMPACT_NOW)
     assert len(provider.calls) == calls
 
 
 async def test_a_refusal_of_an_unchanged_request_is_the_clients_own(proxy, provider):
     provider.intercept = refuse(lambda _: True)
-    assert ((await proxy.send(started(2))).status, len(provider.calls)) == (400, 1)
+    assert ((await proxy.send(new_conversation(2))).status, len(provider.calls)) == (400, 1)
 
 
 async def test_an_overflow_of_the_fallback_still_gets_its_one_retry(proxies, provider):
     provider.intercept = refuse(has_tail)
-    answer = await (await proxies(context_window=100_000)).send(started(40), NOW)
+    answer = await (await proxies(context_window=100_000)).send(new_conversation(40), COMPACT_NOW)
     assert (answer.ok, [seen.outcome for seen in provider.calls]) == (True, ["scripted", "overflow", "ok"])
 
 
 def without_thinking(seen):
     kinds = [{block["type"] for block in each["content"]} for each in seen.messages if each["role"] == "assistant"]
-    return any("tool_use" in each and "thinking" not in each for each in kinds)
+    return any("tool_use" in kind and "thinking" not in kind for kind in kinds)
 
 
 @pytest.mark.parametrize(("model", "refusals"), [("deepseek-v4", 0), ("unheard-of", 1)])
 async def test_a_provider_that_demands_its_reasoning_gets_it(proxy, provider, model, refusals):
-    provider.rules = Rules(signatures=False)
+    provider.rules = OrderingRules(signatures=False)
     provider.intercept = refuse(without_thinking, "The thinking must be passed back to the API.")
-    conversation = started(dialect="messages")
+    conversation = new_conversation(api="messages")
     for _ in range(70):
         body = conversation.work(1).body(model=model)
         for message in body["messages"][1::2]:
@@ -133,9 +137,12 @@ async def test_signatures_hold_through_a_chat_gateway_and_a_change_of_token(prox
         )
 
     provider.intercept = refuse(is_unbound, "Invalid `signature` in `thinking` block.")
-    conversation, blocks, key = started(), {}, "first"
+    conversation = new_conversation()
+    blocks = {}
+    key = "first"
     for step in range(45):
-        body, key = conversation.body(), "second" if step == refresh_at else key
+        body = conversation.body()
+        key = "second" if step == refresh_at else key
         for index, block in blocks.items():
             body["messages"][index][carrier] = [block]
         assert (await post(proxy.root, "chat", body, key=key)).ok
@@ -147,24 +154,29 @@ async def test_signatures_hold_through_a_chat_gateway_and_a_change_of_token(prox
 
 
 async def test_stale_signatures_in_a_short_history_are_dropped_after_one_refusal(proxy, provider):
-    conversation, answers = started(3, dialect="messages"), []
+    conversation = new_conversation(3, api="messages")
+    answers = []
     for _ in range(2):
         body = conversation.work(1).body()
         body["messages"][1]["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": "elsewhere"})
         answers.append(await post(proxy.root, "messages", body))
-    assert [(each.ok, each.headers.get("x-onward-fallback")) for each in answers] == [(True, "unsigned"), (True, None)]
+    assert [(answer.ok, answer.headers.get("x-onward-fallback")) for answer in answers] == [
+        (True, "unsigned"),
+        (True, None),
+    ]
 
 
 async def test_state_that_the_provider_will_not_take_in_a_view_is_given_up_on_the_next_call(proxy, provider):
     provider.intercept = refuse(
         lambda seen: not seen.is_summary and seen.messages[0].get("type") == "configuration_update"
     )
-    conversation, answers = started(40, dialect="responses"), []
+    conversation = new_conversation(40, api="responses")
+    answers = []
     for _ in range(3):
         body = conversation.work(1).body()
         body["input"].insert(1, {"type": "configuration_update", "reasoning": {"effort": "high"}})
         answers.append(await post(proxy.root, "responses", body))
-    assert [(each.ok, each.headers.get("x-onward-fallback")) for each in answers] == [
+    assert [(answer.ok, answer.headers.get("x-onward-fallback")) for answer in answers] == [
         (False, "handoff"),
         (True, "handoff"),
         (True, None),
@@ -177,7 +189,8 @@ async def test_state_that_the_provider_will_not_take_in_a_view_is_given_up_on_th
     [("No configuration_update may come first.", False), ("Invalid 'input[1]'.", False), ("Invalid 'input[5]'.", True)],
 )
 async def test_state_that_the_error_blames_is_given_up_at_once(proxy, provider, message, keeps_state):
-    provider.intercept, body = refuse(has_tail, message), started(40, dialect="responses").body()
+    provider.intercept = refuse(has_tail, message)
+    body = new_conversation(40, api="responses").body()
     body["input"].insert(1, {"type": "configuration_update", "reasoning": {"effort": "high"}})
     answer = await post(proxy.root, "responses", body)
     assert (answer.ok, answer.headers["x-onward-fallback"]) == (True, "handoff")

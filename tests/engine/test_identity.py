@@ -7,7 +7,7 @@ import pytest
 
 from onward.engine.identity import ScopeResolver, hash_credentials
 from tests.support.client import post
-from tests.support.rig import NOW, TASK, Gate, extends, started
+from tests.support.proxy import COMPACT_NOW, TASK, Gate, extends, new_conversation
 
 SESSION = {"x-session-id": "one"}
 
@@ -18,19 +18,26 @@ def checkpoint(answer):
 
 @pytest.mark.parametrize("name", ["X-Session-Id", "session_id", "x-claude-code-session-id", "x-litellm-session-id"])
 async def test_a_header_that_agents_send_names_the_session(proxy, name):
-    assert (await proxy.send(started(), {name: "abc"})).headers["x-onward-session"] == "abc"
+    assert (await proxy.send(new_conversation(), {name: "abc"})).headers["x-onward-session"] == "abc"
 
 
 async def test_without_a_header_the_opening_names_the_session(proxy):
-    conversations = [started(), started(3, system="Today is Friday."), started(task="Something else.")]
-    first, later, other = [(await proxy.send(each)).headers["x-onward-session"] for each in conversations]
+    conversations = [
+        new_conversation(),
+        new_conversation(3, system="Today is Friday."),
+        new_conversation(task="Something else."),
+    ]
+    first, later, other = [
+        (await proxy.send(conversation)).headers["x-onward-session"] for conversation in conversations
+    ]
     assert first == later != other
 
 
 async def test_every_history_gets_the_same_view_again(proxy, provider):
-    conversation = started(12)
+    conversation = new_conversation(12)
     await proxy.work(conversation, 40)
-    views, summaries = provider.views, len(provider.summaries)
+    views = provider.views
+    summaries = len(provider.summaries)
     assert summaries >= 2
     for back, view in enumerate(reversed(views)):
         await proxy.send(conversation.fork(len(conversation.turns) - 2 * back))
@@ -40,17 +47,17 @@ async def test_every_history_gets_the_same_view_again(proxy, provider):
 
 
 async def test_a_rewind_to_before_a_checkpoint_shows_nothing_from_after(proxy, provider):
-    conversation = started(20)
-    await proxy.send(conversation, NOW)
+    conversation = new_conversation(20)
+    await proxy.send(conversation, COMPACT_NOW)
     rewound = conversation.fork(11).step("Another way.")
     assert (await proxy.send(rewound)).action == "pass"
     assert provider.views[-1].body == rewound.body()
 
 
-async def test_an_edit_of_a_folded_message_is_not_hidden_by_the_checkpoint(proxy, provider):
-    await proxy.send(started(40), SESSION)
+async def test_an_edit_of_a_compacted_message_is_not_hidden_by_the_checkpoint(proxy, provider):
+    await proxy.send(new_conversation(40), SESSION)
     stale = f"SUMMARY-{len(provider.summaries)}."
-    await proxy.send(started(40, task="Delete the billing module."), SESSION)
+    await proxy.send(new_conversation(40, task="Delete the billing module."), SESSION)
     text = provider.views[-1].text
     assert "Delete the billing module." in text
     assert TASK not in text
@@ -58,25 +65,25 @@ async def test_an_edit_of_a_folded_message_is_not_hidden_by_the_checkpoint(proxy
 
 
 async def test_forks_share_the_checkpoint_before_them_and_nothing_after(proxy, provider):
-    trunk = started(20)
-    shared = checkpoint(await proxy.send(trunk, NOW))
+    trunk = new_conversation(20)
+    shared = checkpoint(await proxy.send(trunk, COMPACT_NOW))
     left, right = (trunk.fork().assistant("Done.").user(f"Go {way}.") for way in ("LEFT", "RIGHT"))
     assert checkpoint(await proxy.send(left)) == shared
-    await proxy.send(left.work(10), NOW)
+    await proxy.send(left.work(10), COMPACT_NOW)
     assert checkpoint(await proxy.send(right.work(10))) == shared
     assert "LEFT" not in provider.views[-1].text
 
 
 async def test_a_side_request_under_the_same_id_disturbs_nothing(proxy, provider):
-    conversation = started(40)
+    conversation = new_conversation(40)
     await proxy.send(conversation, SESSION)
-    assert (await proxy.send(started(task="Write a title."), SESSION)).action == "pass"
+    assert (await proxy.send(new_conversation(task="Write a title."), SESSION)).action == "pass"
     assert (await proxy.send(conversation.work(1), SESSION)).action == "reuse"
     assert extends(provider.views[2], provider.views[0])
 
 
 async def test_the_system_prompt_is_always_fresh_and_equal_spellings_match(proxy, provider):
-    conversation = started(40)
+    conversation = new_conversation(40)
     first = await proxy.send(conversation)
     conversation.system = "Today is Saturday."
     body = conversation.work(1).body()
@@ -89,21 +96,21 @@ async def test_the_system_prompt_is_always_fresh_and_equal_spellings_match(proxy
 @pytest.mark.parametrize(("scope", "action"), [("credential", "pass"), ("shared", "reuse")])
 async def test_credentials_share_state_only_when_told_to(proxies, scope, action):
     proxy = await proxies(scope=scope)
-    await proxy.send(started(12), SESSION | NOW, key="first")
-    assert (await proxy.send(started(12), SESSION, key="second")).action == action
+    await proxy.send(new_conversation(12), SESSION | COMPACT_NOW, key="first")
+    assert (await proxy.send(new_conversation(12), SESSION, key="second")).action == action
 
 
 async def test_simultaneous_duplicates_make_one_checkpoint_and_one_summary(proxy, provider):
-    answers = await asyncio.gather(*(proxy.send(started(40)) for _ in range(6)))
+    answers = await asyncio.gather(*(proxy.send(new_conversation(40)) for _ in range(6)))
     assert len({checkpoint(answer) for answer in answers}) == len({view.raw for view in provider.views}) == 1
     assert len(await proxy.events("summary")) == 1
 
 
 async def test_a_session_that_waits_for_a_summary_holds_up_no_other(proxy, provider):
     provider.intercept = gate = Gate(lambda seen: seen.is_summary and TASK in seen.text)
-    waiting = asyncio.create_task(proxy.send(started(40)))
+    waiting = asyncio.create_task(proxy.send(new_conversation(40)))
     await gate.reached()
-    assert (await proxy.send(started(40, task="Another task."))).action == "compact"
+    assert (await proxy.send(new_conversation(40, task="Another task."))).action == "compact"
     assert not waiting.done()
     gate.open()
     assert (await waiting).ok

@@ -18,10 +18,12 @@ import onward
 from tests.support import samples
 from tests.support.client import KEY, post
 from tests.support.conversation import READ_FILE, Conversation
+from tests.support.proxy import COMPACT_NOW, answer_summaries_with
 from tests.support.reply import Call, Reply
-from tests.support.rig import NOW, summaries_get
 
-USERS, TURNS, WINDOW = 4, 14, 6000
+USERS = 4
+TURNS = 14
+WINDOW = 6000
 PLACES = ("system prompt", "tool", "user message", "result", "document")
 
 
@@ -36,12 +38,12 @@ def summary_of(prompt):
 class User:
     """Sends what every other user sends, but for a mark in one place from a random turn on."""
 
-    def __init__(self, number, dialect, chance):
+    def __init__(self, number, api, chance):
         self.mark = f"PERSON_{number}"
         self.place = chance.choice(PLACES)
         self.shared_turns = chance.randrange(TURNS)
         self.masks_results = chance.random() < 0.3
-        self.conversation = Conversation(dialect).user("Review the policy.")
+        self.conversation = Conversation(api).user("Review the policy.")
         if self.place == "system prompt":
             self.conversation.system = f"You work for {self.mark}."
         if self.place == "tool":
@@ -64,22 +66,22 @@ class User:
 
 def users_for(seed):
     chance = random.Random(seed)
-    dialect = ("chat", "responses", "messages")[seed % 3]
-    return [User(number, dialect, chance) for number in range(USERS)], chance
+    api = ("chat", "responses", "messages")[seed % 3]
+    return [User(number, api, chance) for number in range(USERS)], chance
 
 
 @pytest.mark.parametrize("is_concurrent", [False, True], ids=["in turn", "at once"])
 @pytest.mark.parametrize("seed", range(6))
 async def test_the_proxy_keeps_users_apart(proxies, provider, seed, is_concurrent):
-    provider.intercept = summaries_get(lambda seen: Reply(summary_of(seen.raw.decode())))
+    provider.intercept = answer_summaries_with(lambda seen: Reply(summary_of(seen.raw.decode())))
     proxy = await proxies(max_context=WINDOW)
     users, chance = users_for(seed)
 
     async def take_turn(user, turn):
         headers = {"x-test-user": user.mark}
         if chance.random() < 0.15:
-            headers |= NOW | {"x-onward-focus": user.mark}
-        answer = await post(proxy.root, user.conversation.dialect, user.next_request(turn), headers)
+            headers |= COMPACT_NOW | {"x-onward-focus": user.mark}
+        answer = await post(proxy.root, user.conversation.api, user.next_request(turn), headers)
         assert answer.ok
         if chance.random() < 0.2:
             session = f"{proxy.root}/onward/sessions/{answer.headers['x-onward-session']}"
@@ -89,7 +91,7 @@ async def test_the_proxy_keeps_users_apart(proxies, provider, seed, is_concurren
     async with httpx.AsyncClient(headers={"authorization": f"Bearer {KEY}"}) as http:
         for turn in range(TURNS):
             turns = [take_turn(user, turn) for user in chance.sample(users, USERS)]
-            for batch in [turns] if is_concurrent else [[each] for each in turns]:
+            for batch in [turns] if is_concurrent else [[turn] for turn in turns]:
                 await asyncio.gather(*batch)
                 await proxy.idle()
     assert any("<onward_summary>" in seen.text for seen in provider.views)

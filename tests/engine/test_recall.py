@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.support.proxy import COMPACT_NOW, answer_summaries_with, extends, new_conversation
 from tests.support.reply import Reply
-from tests.support.rig import NOW, extends, started, summaries_get
 from tests.support.samples import prose
 
 FACTS = {
@@ -19,7 +19,7 @@ BANK = {"x-onward-memory": "billing"}
 
 
 def burying(fact, say):
-    return started(3).step(f"{prose(400, 1)}\n{fact}\n{prose(400, 2)}").work(120, result=300, say=say)
+    return new_conversation(3).step(f"{prose(400, 1)}\n{fact}\n{prose(400, 2)}").work(120, result=300, say=say)
 
 
 @pytest.mark.parametrize("language", FACTS)
@@ -44,7 +44,8 @@ async def test_a_compaction_recalls_for_the_current_request(proxy, provider, lan
 
 async def test_a_sentence_that_was_only_pruned_is_recalled(proxies, provider):
     fact, question = FACTS["english"]
-    provider.window, conversation = 40_000, burying(fact, say=3)
+    provider.window = 40_000
+    conversation = burying(fact, say=3)
     proxy = await proxies()
     assert (await proxy.send(conversation)).action == "prune"
     await proxy.send(conversation.assistant("Done.").user(question))
@@ -59,14 +60,14 @@ async def test_nothing_is_attached_when_nothing_matches(proxy, provider):
 
 
 async def remember(proxy, provider, headers):
-    provider.intercept = summaries_get(lambda _: Reply(f"<summary>1. {LESSON}\n2. {prose(300)}</summary>"))
-    await proxy.send(started(12), NOW | headers)
+    provider.intercept = answer_summaries_with(lambda _: Reply(f"<summary>1. {LESSON}\n2. {prose(300)}</summary>"))
+    await proxy.send(new_conversation(12), COMPACT_NOW | headers)
     provider.intercept = None
 
 
 async def test_a_memory_joins_a_new_sessions_first_call_and_is_replayed(proxy, provider):
     await remember(proxy, provider, BANK)
-    conversation = started(task=QUESTION)
+    conversation = new_conversation(task=QUESTION)
     await proxy.send(conversation, BANK)
     await proxy.work(conversation, 1, BANK)
     first, second = provider.views[-2:]
@@ -75,7 +76,7 @@ async def test_a_memory_joins_a_new_sessions_first_call_and_is_replayed(proxy, p
 
 async def test_a_memory_joins_each_handoff(proxy, provider):
     await remember(proxy, provider, BANK)
-    await proxy.send(started(40, task=QUESTION), BANK)
+    await proxy.send(new_conversation(40, task=QUESTION), BANK)
     assert LESSON in provider.views[-1].messages[1]["content"]
 
 
@@ -92,5 +93,5 @@ async def test_a_memory_joins_each_handoff(proxy, provider):
 )
 async def test_memory_needs_the_same_bank_and_scope_and_a_match(proxy, provider, written, read, task, other):
     await remember(proxy, provider, written)
-    await proxy.send(started(task=task), read, **other)
-    assert provider.views[-1].body == started(task=task).body()
+    await proxy.send(new_conversation(task=task), read, **other)
+    assert provider.views[-1].body == new_conversation(task=task).body()

@@ -4,8 +4,8 @@ import pytest
 
 from onward.agents import PROFILES
 from onward.agents.detection import compaction_threshold
-from tests.engine.test_carrying import CLAUDE, SUMMARY
-from tests.support.rig import extends, started
+from tests.engine.test_self_compaction import CLAUDE, SUMMARY
+from tests.support.proxy import extends, new_conversation
 
 ASK = "Your task is to create a detailed summary of the conversation so far."
 
@@ -34,25 +34,26 @@ async def test_it_is_learned_from_a_compaction_that_no_person_asked_for(proxies,
     caplog.set_level("INFO")
     provider.window = 1_000_000
     proxy = await proxies(summary=False)
-    await proxy.send(started(120), CLAUDE)
+    await proxy.send(new_conversation(120), CLAUDE)
     assert "agent_compacts_at=167000" in caplog.text
-    compacted = started(0, SUMMARY)
+    compacted = new_conversation(0, SUMMARY)
     await proxy.send(compacted.user("Next.") if is_manual else compacted, CLAUDE)
     later = await proxies(summary=False, store=proxy.engine.settings.store)
-    assert (await later.send(started(120, "Another task."), CLAUDE)).action == ("pass" if is_manual else "compact")
-    assert (await later.send(started(120, "Another agent."))).action == "pass"
+    assert (await later.send(new_conversation(120, "Another task."), CLAUDE)).action == (
+        "pass" if is_manual else "compact"
+    )
+    assert (await later.send(new_conversation(120, "Another agent."))).action == "pass"
 
 
 @pytest.mark.parametrize("policy", ["fit", "save"])
 async def test_its_request_for_a_summary_gets_the_view_as_it_stands(proxies, provider, policy):
     provider.window = 1_000_000
-    proxy, conversation, headers = (
-        await proxies(policy=policy),
-        started(150),
-        CLAUDE | {"x-onward-client-limit": "60000"},
-    )
+    proxy = await proxies(policy=policy)
+    conversation = new_conversation(150)
+    headers = CLAUDE | {"x-onward-client-limit": "60000"}
     await proxy.work(conversation, 2, headers)
-    before, summaries = provider.views[-1], len(provider.summaries)
+    before = provider.views[-1]
+    summaries = len(provider.summaries)
     assert (await proxy.send(conversation.assistant("Done.").user(ASK), headers)).action == "reuse"
     await proxy.idle()
     assert extends(provider.views[-1], before) and len(provider.summaries) == summaries

@@ -5,15 +5,15 @@ import itertools
 import pytest
 
 from tests.support import wire
+from tests.support.proxy import COMPACT_NOW, TASK, extends, new_conversation
 from tests.support.reply import Reply
-from tests.support.rig import NOW, TASK, extends, started
 from tests.support.samples import png, prose
 
 WINDOWS = {"large": 200_000, "small": 16_384}
 
 
 async def test_a_growing_session_compacts_in_time_and_views_extend_each_other_in_between(proxy, provider):
-    answers = await proxy.work(started(), 70)
+    answers = await proxy.work(new_conversation(), 70)
     for answer, (earlier, later) in zip(answers[1:], itertools.pairwise(provider.views), strict=True):
         assert extends(later, earlier) == (answer.action in ("pass", "reuse"))
         assert TASK in later.text
@@ -24,7 +24,8 @@ async def test_a_growing_session_compacts_in_time_and_views_extend_each_other_in
 
 
 async def test_where_pruning_is_enough_no_model_is_called(proxy, provider):
-    conversation, actions = started(), set()
+    conversation = new_conversation()
+    actions = set()
     for _ in range(15):
         actions.add((await proxy.send(conversation.work(1, result=1200, say=5))).action)
     assert actions == {"pass", "prune", "reuse"}
@@ -32,7 +33,7 @@ async def test_where_pruning_is_enough_no_model_is_called(proxy, provider):
 
 
 async def test_a_large_new_result_compacts_before_it_overflows(proxy, provider):
-    conversation = started(12)
+    conversation = new_conversation(12)
     await proxy.send(conversation)
     assert (await proxy.send(conversation.step(result := prose(10_000)))).ok
     assert provider.views[-1].messages[-1]["content"] == result
@@ -40,25 +41,28 @@ async def test_a_large_new_result_compacts_before_it_overflows(proxy, provider):
 
 
 async def test_a_switch_to_a_smaller_model_compacts_and_a_switch_back_restores_the_history(proxies, provider):
-    proxy, conversation = await proxies(windows=WINDOWS), started(50, model="large")
+    proxy = await proxies(windows=WINDOWS)
+    conversation = new_conversation(50, model="large")
     for model, action in [("large", "pass"), ("small", "compact"), ("large", "pass"), ("small", "reuse")]:
-        conversation.model, provider.window = model, WINDOWS[model]
+        conversation.model = model
+        provider.window = WINDOWS[model]
         answer = await proxy.send(conversation.work(1))
         assert (answer.status, answer.action) == (200, action)
     assert ((await proxy.events())[1]["trigger"], provider.overflows) == ("model_switch", [])
 
 
 async def test_a_switch_compacts_even_a_history_that_was_answered(proxies, provider):
-    proxy, provider.window = await proxies(windows=WINDOWS), 200_000
-    await proxy.send(started(28, model="large"))
-    assert (await proxy.send(started(28, model="small"))).action == "compact"
+    proxy = await proxies(windows=WINDOWS)
+    provider.window = 200_000
+    await proxy.send(new_conversation(28, model="large"))
+    assert (await proxy.send(new_conversation(28, model="small"))).action == "compact"
 
 
 async def test_the_manual_header_compacts_now_with_its_focus(proxies, provider):
     proxy = await proxies(single_user=True)
-    conversation = started(10)
+    conversation = new_conversation(10)
     await proxy.send(conversation)
-    answer = await proxy.send(conversation, NOW | {"x-onward-focus": "the rounding rules"})
+    answer = await proxy.send(conversation, COMPACT_NOW | {"x-onward-focus": "the rounding rules"})
     assert "the rounding rules" in provider.summaries[0].text
     assert "SUMMARY-1" in provider.views[-1].text
     assert (answer.action, (await proxy.events())[-1]["trigger"]) == ("compact", "manual")
@@ -66,23 +70,24 @@ async def test_the_manual_header_compacts_now_with_its_focus(proxies, provider):
 
 
 async def test_the_manual_header_works_without_a_known_window(proxies, provider):
-    assert (await (await proxies(context_window=None)).send(started(10), NOW)).action == "compact"
+    assert (await (await proxies(context_window=None)).send(new_conversation(10), COMPACT_NOW)).action == "compact"
     assert "SUMMARY-1" in provider.views[-1].text
 
 
 async def test_off_leaves_a_request_and_its_error_alone(proxy, provider):
-    await proxy.send(started(40))
-    answer = await proxy.send(started(40), {"x-onward-compact": "off"})
+    await proxy.send(new_conversation(40))
+    answer = await proxy.send(new_conversation(40), {"x-onward-compact": "off"})
     assert (answer.status, answer.action, len(provider.calls)) == (400, "off", 2)
-    assert provider.calls[-1].body == started(40).body()
+    assert provider.calls[-1].body == new_conversation(40).body()
 
 
 async def test_another_value_of_the_header_is_refused(proxy, provider):
-    assert ((await proxy.send(started(), {"x-onward-compact": "soon"})).status, provider.seen) == (400, [])
+    assert ((await proxy.send(new_conversation(), {"x-onward-compact": "soon"})).status, provider.seen) == (400, [])
 
 
 async def test_max_context_moves_the_triggers_but_not_what_fits(proxies, provider):
-    proxy, conversation = await proxies(max_context=6000), started()
+    proxy = await proxies(max_context=6000)
+    conversation = new_conversation()
     await proxy.work(conversation, 25)
     assert max(view.tokens for view in provider.views) < 6500
     await proxy.send(conversation.step(result := prose(9000)))
@@ -91,7 +96,8 @@ async def test_max_context_moves_the_triggers_but_not_what_fits(proxies, provide
 
 @pytest.mark.parametrize("limit", [{"images_max_count": 4}, {"images_max_bytes": 60_000}])
 async def test_the_oldest_images_are_evicted_in_a_batch_without_a_summary(proxies, provider, limit):
-    proxy, conversation = await proxies(**limit), started()
+    proxy = await proxies(**limit)
+    conversation = new_conversation()
     for number in range(6):
         await proxy.send(conversation.assistant("Next?").user("Look.", image := png(seed=number, padding=9000)))
         assert image.encode() in provider.views[-1].raw
@@ -100,8 +106,9 @@ async def test_the_oldest_images_are_evicted_in_a_batch_without_a_summary(proxie
 
 async def test_reasoning_stays_valid_across_one_call_to_a_larger_model(proxies, provider):
     proxy = await proxies(windows=WINDOWS)
-    provider.window, provider.reply = 100_000, Reply("Done.", thinking="Hm.")
-    conversation = started(30, dialect="messages", model="small")
+    provider.window = 100_000
+    provider.reply = Reply("Done.", thinking="Hm.")
+    conversation = new_conversation(30, api="messages", model="small")
     assert "compact" in (await proxy.send(conversation)).action
     conversation.work(1).model = "large"
     assert (await proxy.send(conversation)).ok

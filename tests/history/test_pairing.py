@@ -1,7 +1,7 @@
 import pytest
 
 from onward.history.pairing import MISSING_RESULT_NOTICE, ORPHANED_RESULT_NOTICE
-from tests.support.desk import Desk, assistant, history_of, result, user
+from tests.support.planner import OfflinePlanner, assistant, history_of, result, user
 
 CALL = assistant(None, "a")
 GO = user("Go.")
@@ -25,10 +25,10 @@ CASES = {
 @pytest.mark.parametrize(("broken", "repaired"), CASES.values(), ids=CASES)
 def test_a_broken_step_is_repaired_into_one_that_needs_no_repair(broken, repaired):
     assert history_of([GO, *broken]).unpaired_steps
-    assert Desk().view([GO, *broken])["messages"] == [GO, *repaired]
+    assert OfflinePlanner().view([GO, *broken])["messages"] == [GO, *repaired]
     assert not history_of([GO, *repaired]).unpaired_steps
 
 
 def test_a_valid_history_is_unchanged_even_if_it_reuses_ids_across_steps():
     messages = [GO, assistant(None, "a", "b"), result("b"), result("a"), CALL, result("a")]
-    assert Desk().view(messages)["messages"] == messages
+    assert OfflinePlanner().view(messages)["messages"] == messages

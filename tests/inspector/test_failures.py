@@ -9,8 +9,8 @@ from aiohttp import web
 from tests.inspector.own_site import OWNER
 from tests.support.client import KEY, send
 from tests.support.conversation import Conversation
-from tests.support.onward import until
-from tests.support.rig import Gate
+from tests.support.onward import wait_until
+from tests.support.proxy import Gate
 
 CHUNK = {"choices": [{"index": 0, "delta": {"content": "So far"}}]}
 
@@ -53,7 +53,7 @@ async def test_giving_up_on_a_provider_that_has_said_nothing_is_a_failure(site, 
         asking.cancel()
     else:
         (await asking).close()
-    await until(lambda: "outcome=disconnected" in caplog.text)
+    await wait_until(lambda: "outcome=disconnected" in caplog.text)
     session = await site.get("sessions/work")
     assert (session["unfinished_calls"], session["failing"]) == (0, None if has_content else "unanswered")
 

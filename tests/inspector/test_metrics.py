@@ -47,7 +47,7 @@ async def test_a_retry_is_counted(site, provider):
     assert session["checkpoints"][-1]["trigger"] == "context_error"
 
 
-async def test_failed_summaries_and_their_suppression_are_counted(site, provider):
+async def test_failed_summaries_and_their_backoff_are_counted(site, provider):
     async def refuse(seen):
         return web.json_response({"error": {"message": "Invalid API key"}}, status=401) if seen.is_summary else None
 

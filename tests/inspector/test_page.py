@@ -17,8 +17,8 @@ from tests.inspector.own_site import ADMIN, OWNER, TOKEN
 from tests.support.client import KEY
 from tests.support.conversation import Conversation
 from tests.support.onward import free_port
+from tests.support.proxy import Gate, error_response, new_conversation, when
 from tests.support.reply import Call
-from tests.support.rig import Gate, refusal, started, when
 from tests.support.samples import prose
 
 MARKUP = '<script>window.ran = true</script><img src="x" onerror="window.ran = true">'
@@ -54,7 +54,7 @@ async def test_from_the_list_to_a_handoff_that_holds_markup(site, page):
     await expect(page.get_by_text("No sessions yet")).to_be_visible()
     assert page.url == f"{site.root}/onward/"
 
-    await site.call(name, started(task=f"Why does {MARKUP} run?"))
+    await site.call(name, new_conversation(task=f"Why does {MARKUP} run?"))
     await site.compact(name, f"Why does {MARKUP} run?")
     await page.get_by_role("link", name=name).press("Enter")
     await expect(page.locator("details pre", has_text=MARKUP)).to_be_visible()
@@ -142,7 +142,7 @@ async def store_calls(site, name, count, **fields):
 async def test_a_fact_is_followed_out_of_the_view_and_back(site, start_site, page):
     fact = f"The night shift restarts the payment gateway whenever the queue stalls, says {MARKUP}."
     call = Call("bash", {"command": MARKUP})
-    conversation = started(3).step(f"{prose(400, 1)}\n{fact}\n{prose(400, 2)}", call=call).work(4)
+    conversation = new_conversation(3).step(f"{prose(400, 1)}\n{fact}\n{prose(400, 2)}", call=call).work(4)
     await site.call("work", conversation)
     await site.call("work", conversation.work(12), x_onward_compact="now")
     question = "Who restarts the payment gateway when the queue stalls?"
@@ -208,7 +208,7 @@ async def test_the_list_is_searched_and_sorted_and_keeps_its_place(site, page):
 
 async def test_a_failure_marks_its_row_and_shows_its_message_until_the_reader_signs_out(site, provider, page):
     await site.call("work", Conversation(model="gpt-5.4").user("Hello."))
-    provider.intercept = when(lambda _: True, lambda _: refusal(f"Bad key {KEY} {MARKUP}", 401))
+    provider.intercept = when(lambda _: True, lambda _: error_response(f"Bad key {KEY} {MARKUP}", 401))
     await site.call("work", Conversation(model="gpt-5.4").user("Hello."))
     await page.goto(f"{site.root}/onward/#token=wrong")
     await expect(page.get_by_role("alert")).to_have_text("That token was not accepted.")
@@ -230,7 +230,7 @@ async def test_a_failure_marks_its_row_and_shows_its_message_until_the_reader_si
 
 async def test_a_session_is_compacted_exported_and_forgotten_from_its_first_call_on(site, provider, page):
     provider.intercept = gate = Gate(lambda seen: not seen.is_summary)
-    conversation = started(12)
+    conversation = new_conversation(12)
     first = asyncio.create_task(site.call("work", conversation))
     await sign_in(page, site, "work")
     await expect(page.get_by_text("a call began, and has not ended")).to_be_visible()
@@ -317,7 +317,7 @@ async def test_a_view_stands_clear_of_the_axis_under_a_far_longer_history(site, 
 async def test_on_a_phone_a_tap_shows_what_the_provider_got_at_that_call(start_site, provider, page):
     task = "Find out why the nightly import of supplier invoices drops rows."
     site = await start_site(record=True)
-    conversation = started(task=task)
+    conversation = new_conversation(task=task)
     for _ in range(40):
         await site.call("work", conversation.work(1))
     await site.get("sessions", ADMIN)
@@ -356,7 +356,7 @@ async def test_a_session_is_found_by_the_users_later_words(site, page):
 
 async def test_failing_summaries_show_their_cause_and_their_pause_and_updates_keep_the_focus(start_site, page, caplog):
     site = await start_site(summary_upstream=f"http://127.0.0.1:{free_port()}")
-    conversation = started(90)
+    conversation = new_conversation(90)
     await site.call("work", conversation)
     await site.call("work", conversation.work(12))
     await sign_in(page, site)

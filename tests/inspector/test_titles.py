@@ -8,7 +8,7 @@ from onward.analysis.titles import build_title, opening_lines, task_lines
 from tests.inspector.own_site import ADMIN
 from tests.support.client import post
 from tests.support.conversation import Conversation
-from tests.support.rules import Rules
+from tests.support.rules import OrderingRules
 from tests.support.samples import prose
 from tests.support.shared import shared
 
@@ -54,7 +54,7 @@ async def test_a_chat_that_opens_with_hi_is_titled_and_found_by_what_follows(sit
 
 async def test_each_shared_transcript_has_a_title_of_its_own(start_site, provider):
     site = await start_site(context_window=10**6)
-    provider.rules = Rules(alternation=False)
+    provider.rules = OrderingRules(alternation=False)
     provider.window = 10**6
     for path in shared("transcripts").glob("*.json.gz"):
         messages = json.loads(gzip.decompress(path.read_bytes()))["messages"]

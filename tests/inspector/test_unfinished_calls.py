@@ -5,12 +5,12 @@ import time
 
 from onward.store.liveness import is_process_gone
 from tests.support.client import send
-from tests.support.rig import Gate, started
+from tests.support.proxy import Gate, new_conversation
 
 
 async def test_a_call_that_a_crash_cut_off_is_no_longer_under_way(onward, start_site, provider):
     provider.intercept = gate = Gate(lambda _: True)
-    sending = asyncio.create_task(send(onward.root, started(), {"x-session-id": "work"}))
+    sending = asyncio.create_task(send(onward.root, new_conversation(), {"x-session-id": "work"}))
     await gate.reached()
     site = await start_site(store=str(onward.store))
     while not (await site.get("sessions"))["sessions"]:

@@ -11,16 +11,16 @@ import pytest
 
 from onward.store.encryption import generate_key
 from tests.inspector.own_site import ADMIN, OWNER
+from tests.support.proxy import new_conversation
 from tests.support.reply import Call
-from tests.support.rig import started
 from tests.support.samples import prose
 
 FACT = "the harbour drains at nine"
 
 
-async def run_session(site, dialect="chat", seed=0, calls=70):
+async def run_session(site, api="chat", seed=0, calls=70):
     """The fact is read twice, and the thread is rewound once."""
-    conversation = started(dialect=dialect)
+    conversation = new_conversation(api=api)
     rng = random.Random(seed)
     reads = rng.randrange(3, 10), rng.randrange(35, 45)
     for n in range(calls):
@@ -34,11 +34,11 @@ async def search_states(site, text=FACT):
     return [span["state"] for span in spans for _ in range(span["first"], span["last"] + 1)]
 
 
-@pytest.mark.parametrize(("seed", "dialect"), [(0, "chat"), (1, "responses"), (2, "messages")])
-async def test_with_recording_every_view_is_rebuilt_exactly_after_a_restart(start_site, provider, seed, dialect):
+@pytest.mark.parametrize(("seed", "api"), [(0, "chat"), (1, "responses"), (2, "messages")])
+async def test_with_recording_every_view_is_rebuilt_exactly_after_a_restart(start_site, provider, seed, api):
     key = generate_key()
     first = await start_site(record=True, store_key=key)
-    await run_session(first, dialect, seed)
+    await run_session(first, api, seed)
     live = await search_states(first)
     site = await start_site(store_key=key)
     was_sent = [FACT in seen.text for seen in provider.views]
@@ -67,7 +67,7 @@ async def test_without_recording_a_view_that_cannot_be_rebuilt_is_unknown(start_
 
 
 async def test_each_message_is_recorded_once_and_forgotten_with_its_session(start_site, tmp_path):
-    conversation = started()
+    conversation = new_conversation()
     for _ in range(2):
         site = await start_site(record=True)
         for _ in range(3):
@@ -83,12 +83,12 @@ async def test_each_message_is_recorded_once_and_forgotten_with_its_session(star
 @pytest.mark.parametrize("text", ['say "Café"', "CAFE\u0301", "C:\\new", "数据库"])
 async def test_a_tool_calls_arguments_are_found_as_a_person_would_type_them(site, text):
     arguments = json.dumps({"command": 'say "café" > C:\\new\\数据库'})
-    await site.call("work", started().step("ok", call=Call("bash", arguments)))
+    await site.call("work", new_conversation().step("ok", call=Call("bash", arguments)))
     assert await search_states(site, text) == ["in"]
 
 
 async def test_a_search_finds_a_tools_name_and_counts_the_system_prompts_that_it_could_not_read(site):
-    conversation = started()
+    conversation = new_conversation()
     await site.call("work", conversation)
     conversation.system = "Another prompt."
     await site.call("work", conversation.work(1))
@@ -97,7 +97,7 @@ async def test_a_search_finds_a_tools_name_and_counts_the_system_prompts_that_it
 
 
 async def test_a_search_gives_runs_of_calls_with_the_places_of_the_first(site):
-    conversation = started()
+    conversation = new_conversation()
     await site.call("work", conversation)
     for _ in range(2):
         await site.call("work", conversation.step(f"Note that {FACT}."))

@@ -14,7 +14,7 @@ from onward.launchers.base import LaunchEnv
 from onward.launchers.hosted import CHATGPT_URL
 from onward.launchers.relays import plan_relays
 from onward.settings import load_settings
-from tests.support.onward import until
+from tests.support.onward import wait_until
 
 OPENAI = "https://api.openai.com/v1"
 ANTHROPIC = "https://api.anthropic.com"
@@ -217,7 +217,7 @@ async def test_the_proxy_stays_for_background_sessions_and_then_leaves_their_set
     async with httpx.AsyncClient() as http:
         assert "stays up" in done.err and (await http.get(settings["ANTHROPIC_BASE_URL"] + "/onward/health")).is_success
         (cli.home / "busy").unlink()
-        await until(lambda: Path(file).read_text() == "{}")
+        await wait_until(lambda: Path(file).read_text() == "{}")
         with pytest.raises(httpx.ConnectError):
             await http.get(settings["ANTHROPIC_BASE_URL"])
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import onward
-from tests.support.onward import free_port, until
+from tests.support.onward import free_port, wait_until
 
 
 @pytest.mark.parametrize("moment", ["starting", "serving"])
@@ -28,6 +28,6 @@ async def test_a_cancelled_serving_stops_listening(provider, moment, cancellatio
         await asyncio.sleep(0)
     with pytest.raises(asyncio.CancelledError):
         await task
-    await until(lambda: "onward" not in [thread.name for thread in threading.enumerate()])
+    await wait_until(lambda: "onward" not in [thread.name for thread in threading.enumerate()])
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", port))

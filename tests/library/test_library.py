@@ -15,11 +15,11 @@ import pytest
 import onward
 from tests.cli.command import EXAMPLES
 from tests.support import samples
-from tests.support.desk import BY_NAME
+from tests.support.planner import BY_NAME
 from tests.support.provider import MODEL
+from tests.support.proxy import TASK, new_conversation
 from tests.support.reply import Call, Reply
-from tests.support.rig import TASK, started
-from tests.support.rules import Rules
+from tests.support.rules import OrderingRules
 from tests.support.wire import view_text
 
 NOTES = samples.summary(1, 200)
@@ -34,21 +34,29 @@ def test_only_three_names_are_public():
     assert not hasattr(onward, "Conversation")
 
 
-@pytest.mark.parametrize("dialect", BY_NAME)
-def test_views_fit_extend_each_other_and_leave_the_request_alone(dialect):
-    compactor, conversation = onward.Compactor(context_window=12_000), started(dialect=dialect)
-    key, before, rewrites = BY_NAME[dialect].messages_field, [], 0
+@pytest.mark.parametrize("api", BY_NAME)
+def test_views_fit_extend_each_other_and_leave_the_request_alone(api):
+    compactor = onward.Compactor(context_window=12_000)
+    conversation = new_conversation(api=api)
+    key = BY_NAME[api].messages_field
+    before = []
+    rewrites = 0
     for step in range(60):
         request = conversation.work(1).body()
-        kept, view = copy.deepcopy(request), compactor.view(request)
+        kept = copy.deepcopy(request)
+        view = compactor.view(request)
         assert request == kept and view[key] is not request[key] and (step > 5 or view == request)
-        assert Rules().violation(dialect, view) is None and TASK in view_text(view) and len(view_text(view)) < 48_000
-        rewrites, before = rewrites + (view[key][: len(before)] != before), view[key]
+        assert (
+            OrderingRules().violation(api, view) is None and TASK in view_text(view) and len(view_text(view)) < 48_000
+        )
+        rewrites = rewrites + (view[key][: len(before)] != before)
+        before = view[key]
     assert 1 < rewrites < 10
 
 
 def test_one_compactor_keeps_two_conversations_apart():
-    compactor, both = onward.Compactor(context_window=8000), [started(30, f"Task {name}.") for name in "AB"]
+    compactor = onward.Compactor(context_window=8000)
+    both = [new_conversation(30, f"Task {name}.") for name in "AB"]
     for _ in range(3):
         one, other = (view_text(compactor.view(each.work(1).body())) for each in both)
         assert "Task A." in one and "Task B." not in one and "Task A." not in other
@@ -62,23 +70,23 @@ async def noted(prompt):
 @pytest.mark.parametrize("summarise", [lambda _: NOTES, noted], ids=["function", "coroutine"])
 async def test_either_kind_of_function_writes_the_summary_for_either_kind_of_caller(summarise):
     one, other = (onward.Compactor(context_window=12_000, summarise=summarise) for _ in range(2))
-    assert "SUMMARY-1" in view_text(one.view(started(40).body()))
-    assert "SUMMARY-1" in view_text(await other.aview(started(40).body()))
+    assert "SUMMARY-1" in view_text(one.view(new_conversation(40).body()))
+    assert "SUMMARY-1" in view_text(await other.aview(new_conversation(40).body()))
 
 
 async def test_the_function_may_use_the_compactor_and_other_views_go_on_meanwhile():
     async def summarise(prompt):
-        assert compactor.view(started().body()) == await compactor.aview(started().body())
+        assert compactor.view(new_conversation().body()) == await compactor.aview(new_conversation().body())
         return NOTES
 
     compactor = onward.Compactor(context_window=12_000, summarise=lambda prompt: summarise(prompt))
-    assert "SUMMARY-1" in view_text(await compactor.aview(started(40).body()))
-    assert "SUMMARY-1" in view_text(compactor.view(started(40, "Another task.").body()))
+    assert "SUMMARY-1" in view_text(await compactor.aview(new_conversation(40).body()))
+    assert "SUMMARY-1" in view_text(compactor.view(new_conversation(40, "Another task.").body()))
 
 
 def test_what_only_an_sdk_can_read_is_passed_through():
     own = {"tools": openai.omit, "timeout": openai.Timeout(5), "response_format": openai.BaseModel}
-    view = onward.Compactor(context_window=12_000).view(started(40).body() | own)
+    view = onward.Compactor(context_window=12_000).view(new_conversation(40).body() | own)
     assert len(view["messages"]) < 40 and all(view[name] is value for name, value in own.items())
     image = {"inline_data": {"mime_type": "image/png", "data": b"PNG"}}
     view = onward.Compactor(context_window=12_000).view({"contents": [{"parts": [image]}]})
@@ -97,7 +105,7 @@ def test_the_proxy_takes_the_stores_key_from_the_environment(monkeypatch, tmp_pa
 
 @pytest.mark.parametrize("summarise", [lambda _: 1 / 0, lambda _: None, lambda _: "No."])
 def test_a_summary_that_fails_costs_no_view(summarise):
-    view = view_text(onward.Compactor(context_window=12_000, summarise=summarise).view(started(40).body()))
+    view = view_text(onward.Compactor(context_window=12_000, summarise=summarise).view(new_conversation(40).body()))
     assert TASK in view and "<onward_summary>" not in view
 
 
@@ -107,7 +115,7 @@ def test_a_summary_that_fails_costs_no_view(summarise):
         (lambda: onward.Compactor(context_windo=1000), "Did you mean context_window"),
         (lambda: onward.Compactor(context_window=-1), "`context_window` must be"),
         (lambda: onward.Compactor(summarise="yes"), "must be a function"),
-        (lambda: onward.Compactor().view(started().body()), "Give `context_window`"),
+        (lambda: onward.Compactor().view(new_conversation().body()), "Give `context_window`"),
         (lambda: onward.Compactor().view([]), "must be a dict"),
         (lambda: onward.Compactor().view({"messages": 3}), "not a request of an API"),
         (lambda: onward.Compactor().view({"messages": [{"role": "user", "content": {1}}]}), "holds a set"),
@@ -139,7 +147,7 @@ async def test_the_proxy_serves_from_sync_and_async_code(provider, tmp_path):
 
     def plainly():
         with onward.serving(**settings, store=tmp_path / "a.db") as url, openai.OpenAI(base_url=url, api_key="k") as ai:
-            return ai.chat.completions.create(**started(40).body())
+            return ai.chat.completions.create(**new_conversation(40).body())
 
     assert (await asyncio.to_thread(plainly)).choices and provider.summaries
     provider.seen.clear()
@@ -147,7 +155,7 @@ async def test_the_proxy_serves_from_sync_and_async_code(provider, tmp_path):
         onward.serving(**settings, store=tmp_path / "b.db", summarise=noted) as url,
         openai.AsyncOpenAI(base_url=url, api_key="k") as ai,
     ):
-        await ai.chat.completions.create(**started(40).body())
+        await ai.chat.completions.create(**new_conversation(40).body())
     assert "SUMMARY-1" in provider.views[-1].text and not provider.summaries
     with pytest.raises(OSError, match="onnect"):
         await asyncio.open_connection("127.0.0.1", int(url.split(":")[2].removesuffix("/v1")))
@@ -184,9 +192,9 @@ def test_calls_whose_summaries_overlap_get_their_own_checkpoints():
         return NOTES
 
     compactor = onward.Compactor(context_window=12_000, summarise=summarise)
-    conversations = [started(40, f"Task of PERSON_{number}.") for number in range(users)]
+    conversations = [new_conversation(40, f"Task of PERSON_{number}.") for number in range(users)]
     with ThreadPoolExecutor(users) as threads:
-        list(threads.map(compactor.view, [each.body() for each in conversations]))
+        list(threads.map(compactor.view, [conversation.body() for conversation in conversations]))
     for number, conversation in enumerate(conversations):
         view = view_text(compactor.view(conversation.work(1).body()))
         assert set(re.findall(r"PERSON_\d", view)) == {f"PERSON_{number}"}
@@ -194,7 +202,7 @@ def test_calls_whose_summaries_overlap_get_their_own_checkpoints():
 
 def test_the_same_messages_are_compacted_when_the_rest_of_the_request_has_grown():
     compactor = onward.Compactor(context_window=16_384)
-    assert compactor.view(started(14).body()) == started(14).body()
-    view = compactor.view(started(14, system=samples.prose(6000), cap=4000).body())
+    assert compactor.view(new_conversation(14).body()) == new_conversation(14).body()
+    view = compactor.view(new_conversation(14, system=samples.prose(6000), cap=4000).body())
     assert view["max_tokens"] == 4000
     assert "<onward_current_request>" in view_text(view)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from tests.support import samples, wire
-from tests.support.provider import Provider, Seen
+from tests.support.provider import Provider, ReceivedRequest
 from tests.support.reply import Reply
 from tests.support.wire import Json
 
@@ -57,12 +57,12 @@ class BillingProvider(Provider):
     def _tokens(self, block: Json) -> int:
         return round(self.skew * (wire.FRAMING_TOKENS + wire.text_tokens(wire.text_of(block))))
 
-    def _script(self, seen: Seen) -> Reply:
+    def _script(self, seen: ReceivedRequest) -> Reply:
         if _kind(seen) == "call":
             return super()._script(seen)
         return Reply(samples.summary(len(self.seen), self.summary_tokens))
 
-    def _answer(self, seen: Seen, reply: Reply) -> Json:
+    def _answer(self, seen: ReceivedRequest, reply: Reply) -> Json:
         answer = super()._answer(seen, reply)
         output = round(self.skew * answer["usage"]["output_tokens"])
         read, written = self._use_cache(seen)
@@ -75,7 +75,7 @@ class BillingProvider(Provider):
         }
         return answer | {"usage": usage}
 
-    def _use_cache(self, seen: Seen) -> tuple[int, int]:
+    def _use_cache(self, seen: ReceivedRequest) -> tuple[int, int]:
         """Store the request's prefixes, and return the tokens that it read from the cache and wrote to it."""
         blocks = _blocks(seen.body)
         sizes = list(accumulate(map(self._tokens, blocks)))
@@ -87,7 +87,7 @@ class BillingProvider(Provider):
         return read, sizes[marks[-1]] - read if marks else 0
 
 
-def _kind(seen: Seen) -> str:
+def _kind(seen: ReceivedRequest) -> str:
     if seen.is_summary:
         return "summary"
     return "own summary" if OWN_SUMMARY_REQUEST in wire.text_of(seen.messages[-2:]) else "call"

@@ -13,9 +13,9 @@ from pathlib import Path
 from tests.real_agents import task
 from tests.real_agents.task import PROMPTS, Editor, Recaller, ToolUser
 from tests.support.clouds import AWS
-from tests.support.provider import MODEL, Seen
+from tests.support.provider import MODEL, ReceivedRequest
 from tests.support.reply import Call, Reply
-from tests.support.rules import Rules
+from tests.support.rules import OrderingRules
 
 PROGRAMS = Path(__file__).with_name("programs")
 KEY = "dummy"
@@ -37,8 +37,8 @@ class Agent:
     installer: str  # "npm" or "pip"
     packages: tuple[str, ...]
     launch: Callable[[Path, str], Launch]  # from its folder and the server's root
-    model: Callable[[], Callable[[Seen], Reply]]
-    rules: Rules = field(default_factory=Rules)  # all but those that its own history breaks
+    model: Callable[[], Callable[[ReceivedRequest], Reply]]
+    rules: OrderingRules = field(default_factory=OrderingRules)  # all but those that its own history breaks
     installed_as: str = ""  # another trial's folder
     window: int = 0  # that of the provider, where the trial is at the agent's real one and Onward is not told
     small: int = 32_768  # the window otherwise; twice its system prompt and tools at least
@@ -145,7 +145,8 @@ def _codex(folder: Path, root: str, model: str = "", is_login: bool = False) -> 
 def _claude_code(folder: Path, root: str, model: str = "", is_login: bool = False) -> Launch:
     """With a log-in, its upstream is in its settings, which beat any variable."""
     off = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING")
-    env, upstream = dict.fromkeys((*off, "DISABLE_AUTOUPDATER"), "1"), {"ANTHROPIC_BASE_URL": root}
+    env = dict.fromkeys((*off, "DISABLE_AUTOUPDATER"), "1")
+    upstream = {"ANTHROPIC_BASE_URL": root}
     login = {"accessToken": f"sk-ant-oat01-{KEY}", "expiresAt": 4 * 10**12, "scopes": ["user:inference"]}
     files = {".claude/settings.json": {"env": upstream}, ".claude/.credentials.json": {"claudeAiOauth": login}}
     run = ["claude", *(["--model", model] if model else []), "--allowedTools", "Bash(cat *)"]
@@ -201,7 +202,8 @@ def _gemini(folder: Path, root: str) -> Launch:
 
 def _claude_on(cloud: str, folder: Path, root: str) -> Launch:
     """On Vertex it bears a token as it would for a gateway, since asking Google for one needs the network."""
-    launch, aws = _claude_code(folder, root), {"AWS_REGION": "eu-west-1", **AWS}
+    launch = _claude_code(folder, root)
+    aws = {"AWS_REGION": "eu-west-1", **AWS}
     skips = {f"CLAUDE_CODE_SKIP_{cloud}_AUTH": "1", "ANTHROPIC_AUTH_TOKEN": KEY}
     own = {
         "BEDROCK": {"ANTHROPIC_BEDROCK_BASE_URL": root, **aws},
@@ -231,7 +233,7 @@ AGENTS = {
         ("opencode-ai@1.19.5",),
         _opencode,
         lambda: ToolUser(_cat("bash", "command", description="Read a note")),
-        Rules(alternation=False),  # its title request has two user messages
+        OrderingRules(alternation=False),  # its title request has two user messages
     ),
     "mini-swe-agent": Agent(
         "pip", ("mini-swe-agent==2.4.6",), _mini, lambda: ToolUser(_cat("bash", "command"), _SUBMIT)
@@ -245,14 +247,14 @@ AGENTS = {
         ("@openai/codex@0.177.3",),
         _codex,
         lambda: ToolUser(_cat("exec_command", "cmd")),
-        Rules(alternation=False),  # its environment is a user message of its own
+        OrderingRules(alternation=False),  # its environment is a user message of its own
     ),
     "claude-code": Agent(
         "npm",
         ("@anthropic-ai/claude-code@2.1.358",),
         _claude_code,
         lambda: ToolUser(_cat("Bash", "command")),
-        Rules(system_first=False),
+        OrderingRules(system_first=False),
     ),
     "qwen": Agent(
         "npm",
@@ -267,7 +269,7 @@ AGENTS = {
         ("@google/gemini-cli@0.61.0",),
         _gemini,
         lambda: ToolUser(_cat("run_shell_command", "command")),
-        rules=Rules(unique_ids=False),  # a session that it resumes has each result twice
+        rules=OrderingRules(unique_ids=False),  # a session that it resumes has each result twice
         small=49_152,
     ),
     "openai-agents": Agent("pip", ("openai-agents==0.28.0",), _openai_agents, lambda: ToolUser(_read_file)),
@@ -276,7 +278,8 @@ AGENTS = {
 
 def _variants(name: str, launch: Callable[..., Launch], window: int, tool: str, argument: str) -> dict[str, Agent]:
     """At the agent's real window, with a key and with a log-in; and asking for what has left the view."""
-    base, cat = replace(AGENTS[name], installed_as=name), _cat(tool, argument)
+    base = replace(AGENTS[name], installed_as=name)
+    cat = _cat(tool, argument)
     real = replace(base, launch=launch, window=window, model=lambda: ToolUser(cat, said=task.SAID_AT_LENGTH))
     return {
         f"{name}-real": real,

@@ -10,7 +10,8 @@ CACHE = Path(__file__).resolve().parents[2] / ".cache" / "agents"
 
 def install(name: str, installer: str, packages: tuple[str, ...]) -> None:
     folder = CACHE / name
-    stamp, wanted = folder / "installed", " ".join(packages)
+    stamp = folder / "installed"
+    wanted = " ".join(packages)
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print(f"Installing {wanted} ...", file=sys.stderr)

@@ -19,10 +19,11 @@ from tests.real_agents.install import CACHE
 from tests.support.environment import isolate
 from tests.support.onward import Onward, until_healthy
 from tests.support.provider import Provider
-from tests.support.rig import TASK, rows, started
+from tests.support.proxy import TASK, new_conversation, query_rows
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "gateways.md"
-LITELLM, KEY = "http://127.0.0.1:4000", "sk-made-up-0123456789abcdef0123456789"
+LITELLM = "http://127.0.0.1:4000"
+KEY = "sk-made-up-0123456789abcdef0123456789"
 
 
 async def start_litellm(stack, folder, section, onward_url, provider):
@@ -70,9 +71,10 @@ async def main(name):
     async with AsyncExitStack() as stack:
         provider = await stack.enter_async_context(Azure())
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (onward, client), talk = await RECIPES[name](stack, folder, provider), started()
+        (onward, client) = await RECIPES[name](stack, folder, provider)
+        conversation = new_conversation()
         for _ in range(30):
-            body = talk.work(3).body() | {"model": "support"}
+            body = conversation.work(3).body() | {"model": "support"}
             await client.chat.completions.create(**body, extra_headers={"X-Session-Id": "ticket-1"})
         await onward.stop()
         problems = {
@@ -80,7 +82,7 @@ async def main(name):
             "the last view lacks the task or a summary": not all(
                 each in provider.views[-1].text for each in (TASK, "SUMMARY-")
             ),
-            "the session's name did not arrive": rows(onward.store, "SELECT name FROM onward_sessions")
+            "the session's name did not arrive": query_rows(onward.store, "SELECT name FROM onward_sessions")
             != [("ticket-1",)],
         }
         figures = {"api": "chat", "calls": len(provider.views), "overflows": len(provider.overflows)}

@@ -23,7 +23,7 @@ from tests.real_agents.install import CACHE
 from tests.real_agents.trial import run
 from tests.support.environment import isolate
 from tests.support.onward import EXECUTABLE
-from tests.support.provider import Seen
+from tests.support.provider import ReceivedRequest
 from tests.support.reply import Call, Reply
 from tests.support.samples import prose
 from tests.support.wire import Json
@@ -74,7 +74,7 @@ class Reader:
     step: int = 0
     has_paused: bool = False
 
-    def __call__(self, seen: Seen) -> Reply:
+    def __call__(self, seen: ReceivedRequest) -> Reply:
         if not seen.body.get("tools"):
             return Reply("Reviewing notes")  # a title
         if self.step == self.task.steps:

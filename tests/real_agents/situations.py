@@ -22,7 +22,7 @@ from tests.real_agents.install import CACHE
 from tests.support.clouds import Cloud
 from tests.support.environment import isolate
 from tests.support.onward import EXECUTABLE
-from tests.support.rig import refusal
+from tests.support.proxy import error_response
 from tests.support.samples import prose
 
 NOWHERE = "http://127.0.0.1:9"
@@ -37,7 +37,9 @@ class User:
     """With one agent installed and set up as in the long trials."""
 
     def __init__(self, agent, provider, home):
-        self.provider, self.home, self.work = provider, home, home / "work"
+        self.provider = provider
+        self.home = home
+        self.work = home / "work"
         self.launch = launch = AGENTS[agent].launch(CACHE / agent, provider.root)
         path = f"{launch.programs}:{Path(EXECUTABLE).parent}:{os.environ['PATH']}"
         self.env = {"PATH": path, "HOME": str(home), "LANG": "C.UTF-8", "TERM": "xterm", "ONWARD_TOKENIZER": "estimate"}
@@ -63,7 +65,8 @@ class User:
         return said
 
     async def comes_through(self, line, typed=""):
-        before, said = len(self.provider.calls), await self.type(line, typed)
+        before = len(self.provider.calls)
+        said = await self.type(line, typed)
         counted = re.search(r"onward: (\d+) calls?, ", said)
         assert counted and int(counted[1]) >= len(self.provider.calls) - before > 0, "calls went past Onward"
         return said
@@ -93,12 +96,13 @@ async def claude_recovers_by_itself(user):
     """From an overflow in a call that Onward was told to leave alone."""
     for words in ("One.", "-c Two."):
         await user.comes_through(f"onward run claude -p {words}")
-    refusals = [refusal("prompt is too long: 1000001 tokens > 1000000 maximum")]
+    refusals = [error_response("prompt is too long: 1000001 tokens > 1000000 maximum")]
 
     async def refuse_once(_):
         return refusals.pop() if refusals else None
 
-    user.provider.intercept, user.env["ANTHROPIC_CUSTOM_HEADERS"] = refuse_once, "X-Onward-Compact: off"
+    user.provider.intercept = refuse_once
+    user.env["ANTHROPIC_CUSTOM_HEADERS"] = "X-Onward-Compact: off"
     assert "Done." in await user.type("onward run claude -c -p Three.")
     assert "being continued" in user.provider.views[-1].text
 
@@ -131,7 +135,8 @@ async def claude_company_network(user):
     """The gateway has a private certificate and is known only to a proxy. Both are named in the agent's settings."""
     made = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=mock -addext subjectAltName=DNS:gateway.test"
     await user.type(f"openssl {made} -keyout ../key -out ../ca 2>/dev/null")
-    secure, asked = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    secure = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    asked = []
     secure.load_cert_chain(user.home / "ca", user.home / "key")
     await web.TCPSite(user.provider._runner, "127.0.0.1", 8443, ssl_context=secure).start()
 
@@ -173,11 +178,9 @@ async def claude_compact_gets_the_view(user):
     user.provider.reply = task.ToolUser(lambda path: task.Call("Bash", {"command": f"cat {path}"}), said=9000)
     run = "onward run claude --model claude-sonnet-4-6 --allowedTools 'Bash(cat *)'"
     assert " 0 compactions" not in await user.comes_through(f"{run} -p Review.")
-    before, summaries, user.provider.reply = (
-        user.provider.views[-1],
-        len(user.provider.summaries),
-        task.Reply(prose(900)),
-    )
+    before = user.provider.views[-1]
+    summaries = len(user.provider.summaries)
+    user.provider.reply = task.Reply(prose(900))
     await user.comes_through(f"{run} -c -p /compact")
     assert user.provider.views[-1].tokens < before.tokens + 20_000 and len(user.provider.summaries) == summaries
     await user.comes_through(f"{run} -c -p Next.")
@@ -187,7 +190,8 @@ async def claude_compact_gets_the_view(user):
 @situation("claude-code")
 async def claude_in_a_terminal(user):
     user.write(".claude/settings.json", {"statusLine": {"type": "command", "command": "onward status"}})
-    (keyboard, terminal), screen = pty.openpty(), bytearray()
+    (keyboard, terminal) = pty.openpty()
+    screen = bytearray()
     asyncio.get_running_loop().add_reader(keyboard, lambda: screen.extend(os.read(keyboard, 1 << 16)))
     options = {"cwd": user.work, "env": user.env, "stdin": terminal, "stdout": terminal, "stderr": terminal}
     await asyncio.create_subprocess_exec("setsid", "--ctty", EXECUTABLE, "run", "claude", **options)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support.provider import Seen
+from tests.support.provider import ReceivedRequest
 from tests.support.reply import Call, Reply
 from tests.support.samples import prose
 
@@ -56,7 +56,7 @@ class ToolUser:
     step: int = 0
     paused: bool = False
 
-    def __call__(self, seen: Seen) -> Reply:
+    def __call__(self, seen: ReceivedRequest) -> Reply:
         if not seen.body.get("tools"):
             return Reply("Reviewing notes")  # a title
         if self.step == STEPS:
@@ -78,7 +78,7 @@ class Recaller:
     argument: str
     copies: list[int] = field(default_factory=list)  # of the fact in the view: before asking, and after each answer
 
-    def __call__(self, seen: Seen) -> Reply:
+    def __call__(self, seen: ReceivedRequest) -> Reply:
         if self.reader.step < STEPS or not seen.body.get("tools"):
             return self.reader(seen)
         self.copies.append(seen.text.count(FACT))
@@ -95,7 +95,7 @@ class Editor:
 
     step: int = 0
 
-    def __call__(self, seen: Seen) -> Reply:
+    def __call__(self, seen: ReceivedRequest) -> Reply:
         self.step += 1
         edit = f"\n\nprogress.py\n```\nREVIEWED = {self.step}\n```\n" if self.step % 3 == 0 else ""
         return Reply(prose(SAID_TOKENS, self.step) + edit)

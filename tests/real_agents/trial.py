@@ -30,10 +30,12 @@ CALLS_PER_SUMMARY = 5  # the fewest that pass
 
 
 async def trial(name: str, direct: bool) -> Json:
-    agent, logs = AGENTS[name], CACHE / "logs" / name
+    agent = AGENTS[name]
+    logs = CACHE / "logs" / name
     shutil.rmtree(logs, ignore_errors=True)
     logs.mkdir(parents=True)
-    folder, model = CACHE / (agent.installed_as or name), agent.model()
+    folder = CACHE / (agent.installed_as or name)
+    model = agent.model()
     async with AsyncExitStack() as stack:
         provider = Cloud(agent.window or (ROOMY if direct else agent.small), rules=agent.rules, reply=model)
         await stack.enter_async_context(provider)
@@ -42,7 +44,9 @@ async def trial(name: str, direct: bool) -> Json:
             # Onward's own settings come by variable, so that the command is the one that a user types.
             settings = {"ONWARD_STORE": str(logs / "onward.db"), "ONWARD_CONTEXT_WINDOW": str(provider.window)}
             settings["TIKTOKEN_CACHE_DIR"] = os.environ.get("TIKTOKEN_CACHE_DIR", "")
-            commands = [[EXECUTABLE, "run", *([] if launch.programs else ["--"]), *each] for each in launch.commands]
+            commands = [
+                [EXECUTABLE, "run", *([] if launch.programs else ["--"]), *command] for command in launch.commands
+            ]
             launch = replace(launch, commands=commands, env=launch.env | settings)
         # Outside the checkout, or the agent would find this project's own files above its workspace.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
@@ -56,7 +60,8 @@ async def trial(name: str, direct: bool) -> Json:
 
 async def run(launch: Launch, scratch: Path, log: Path) -> int:
     """Gives the exit status of the first command that fails, or 0."""
-    home, workspace = scratch / "home", scratch / "workspace"
+    home = scratch / "home"
+    workspace = scratch / "workspace"
     home.mkdir()
     task.prepare(workspace)
     for relative, text in launch.files.items():
@@ -82,7 +87,7 @@ def judge(agent: Agent, provider: Provider, model: object, log: str, status: int
     last = provider.views[-1].text if provider.views else ""
     calls, failed, compactions = (sum(int(each[n] or 0) for each in TALLY.findall(log)) for n in range(3))
     figures = {
-        "api": provider.seen[0].dialect if provider.seen else "",
+        "api": provider.seen[0].api if provider.seen else "",
         "calls": len(provider.calls) if direct else calls,
         "failed": failed,
         "invalid": len(provider.faults),
@@ -103,7 +108,7 @@ def judge(agent: Agent, provider: Provider, model: object, log: str, status: int
         "too few compactions": not direct and compactions < (1 if agent.window or agent.small > 32_768 else 2),
         "the agent compacted its history itself": "compacted its history itself" in log,
         "a summary call was made on a log-in": agent.is_login and provider.summaries,
-        "the log-in did not arrive": agent.is_login and not all(each.startswith(LOGINS) for each in tokens),
+        "the log-in did not arrive": agent.is_login and not all(token.startswith(LOGINS) for token in tokens),
         f"recall failed; copies of the fact: {copies}": len(copies) != 3 or not 0 == copies[0] < copies[1] < copies[2],
         "too many summary calls": figures["summaries"] * CALLS_PER_SUMMARY > figures["calls"],
     }

@@ -8,7 +8,7 @@ from onward.errors import SettingError
 from onward.server.auth import check_exposure
 from onward.settings import load_settings
 from tests.support.provider import Provider
-from tests.support.rig import started
+from tests.support.proxy import new_conversation
 
 
 @pytest.mark.parametrize("key", ["api_key", "summary_api_key"])
@@ -21,16 +21,16 @@ def test_a_held_key_needs_an_access_token_beyond_loopback(key):
 
 async def test_the_held_key_replaces_the_callers(proxies, provider):
     proxy = await proxies(api_key="held")
-    assert (await proxy.send(started(40), {"x-api-key": "other"})).ok
+    assert (await proxy.send(new_conversation(40), {"x-api-key": "other"})).ok
     assert {seen.headers["authorization"] for seen in provider.seen + provider.others} == {"Bearer held"}
     assert not any("x-api-key" in seen.headers for seen in provider.seen)
 
 
 async def test_the_access_token_is_required_and_never_forwarded(proxies, provider):
     proxy = await proxies(access_token="open-sesame")
-    assert ((await proxy.send(started())).status, provider.seen) == (401, [])
-    assert (await proxy.send(started(), key="open-sesame")).ok
-    assert (await proxy.send(started(), {"x-onward-token": "open-sesame"}, key="own")).ok
+    assert ((await proxy.send(new_conversation())).status, provider.seen) == (401, [])
+    assert (await proxy.send(new_conversation(), key="open-sesame")).ok
+    assert (await proxy.send(new_conversation(), {"x-onward-token": "open-sesame"}, key="own")).ok
     assert [seen.headers.get("authorization") for seen in provider.seen] == [None, "Bearer own"]
     assert not any("open-sesame" in str(seen.headers) for seen in provider.seen + provider.others)
 
@@ -51,12 +51,12 @@ async def test_the_access_token_is_required_and_never_forwarded(proxies, provide
 )
 async def test_a_foreign_page_cannot_spend_the_held_key(proxies, provider, headers, status):
     proxy = await proxies(api_key="held")
-    assert (await proxy.send(started(), headers)).status == status
+    assert (await proxy.send(new_conversation(), headers)).status == status
     assert bool(provider.seen) == (status == 200)
 
 
 async def test_without_a_held_key_any_origin_is_relayed(proxy):
-    assert (await proxy.send(started(), {"origin": "https://page.example", "host": "onward.example"})).ok
+    assert (await proxy.send(new_conversation(), {"origin": "https://page.example", "host": "onward.example"})).ok
 
 
 async def test_no_request_chooses_the_upstream_host(proxy, provider):

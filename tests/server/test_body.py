@@ -9,14 +9,14 @@ import pytest
 import zstandard
 
 from tests.support.client import post
-from tests.support.rig import started
+from tests.support.proxy import new_conversation
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sending a large body:ResourceWarning")
 PACKERS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
 
 
 def encoded(steps, **extra):
-    return json.dumps(started(steps).body(**extra)).encode()
+    return json.dumps(new_conversation(steps).body(**extra)).encode()
 
 
 @pytest.mark.parametrize("encoding", ["gzip", "deflate"])
@@ -64,8 +64,8 @@ async def test_the_size_limit_holds_without_a_declared_length(proxies):
 
 async def test_too_many_messages_are_refused_by_the_settings_name(proxies, provider):
     proxy = await proxies(max_messages=10)
-    assert (await proxy.send(started(4))).ok
-    answer = await proxy.send(started(5))
+    assert (await proxy.send(new_conversation(4))).ok
+    answer = await proxy.send(new_conversation(5))
     assert (answer.status, len(provider.seen)) == (413, 1)
     assert "max_messages" in answer.json["error"]["message"]
 
@@ -106,7 +106,7 @@ async def test_unfamiliar_json_is_forwarded_as_it_is(proxy, provider, raw):
 
 
 async def test_half_a_surrogate_pair_and_huge_numbers_survive_compaction(proxy, provider):
-    body = started(40, task="Keep \ud83d this.").step("Cut \ud83d").body(seed=2**80, user="\udc00")
+    body = new_conversation(40, task="Keep \ud83d this.").step("Cut \ud83d").body(seed=2**80, user="\udc00")
     body["messages"][-1]["trace"] = 10**30 + 1
     answer = await post(proxy.root, "chat", body, {"x-onward-memory": "bank"})
     [view] = provider.views
@@ -117,7 +117,7 @@ async def test_half_a_surrogate_pair_and_huge_numbers_survive_compaction(proxy, 
 
 
 async def test_a_million_spaces_and_a_special_token_are_only_text(onward, provider):
-    body = started(2).step(" " * 1_000_000 + "<|endoftext|>").body()
+    body = new_conversation(2).step(" " * 1_000_000 + "<|endoftext|>").body()
     answer = await post(onward.root, "chat", body)
     assert answer.ok
     assert "x-onward-warning" not in answer.headers

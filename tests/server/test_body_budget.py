@@ -15,7 +15,7 @@ from onward.server import body_budget as budget
 from onward.server.body_budget import BodyBudget
 from tests.support import raw
 from tests.support.client import post
-from tests.support.onward import PATIENCE_SECONDS, until
+from tests.support.onward import WAIT_TIMEOUT_SECONDS, wait_until
 
 MIB = 1 << 20
 CHAT = "/v1/chat/completions"
@@ -47,7 +47,7 @@ async def metric(proxy, name):
 
 
 async def until_metric(proxy, name, value):
-    async with asyncio.timeout(PATIENCE_SECONDS):
+    async with asyncio.timeout(WAIT_TIMEOUT_SECONDS):
         while await metric(proxy, name) != value:
             await asyncio.sleep(0.01)
 
@@ -69,10 +69,10 @@ async def test_a_large_body_waits_for_memory_while_small_ones_pass(proxies):
     async with raw.raw_upstream(streams) as server:
         proxy = await proxies(upstream=server.url, in_flight_bytes=4 * MIB)
         calls = [asyncio.create_task(post(proxy.root, "chat", LARGE)) for _ in range(2)]
-        await until(lambda: len(server.posts) == 1)
+        await wait_until(lambda: len(server.posts) == 1)
         await until_metric(proxy, "waiting", 1)
         calls += [asyncio.create_task(post(proxy.root, "chat", request_of(size))) for size in (10, MIB)]
-        await until(lambda: len(server.posts) == 3)
+        await wait_until(lambda: len(server.posts) == 3)
         assert await metric(proxy, "waiting") == 1
         streams.finish.set()
         assert [answer.status for answer in await asyncio.gather(*calls)] == [200] * 4
@@ -88,7 +88,7 @@ async def test_a_body_that_finds_no_memory_gets_a_503_with_retry_after(proxies, 
     async with raw.raw_upstream(streams) as server:
         proxy = await proxies(upstream=server.url, in_flight_bytes=4 * MIB)
         first = asyncio.create_task(post(proxy.root, "chat", content, headers))
-        await until(lambda: server.posts)
+        await wait_until(lambda: server.posts)
         refused = await post(proxy.root, "chat", content, headers)
         streams.finish.set()
         assert (await first).status == 200
@@ -147,7 +147,7 @@ async def test_small_streams_never_wait(proxies):
     async with raw.raw_upstream(streams) as server:
         proxy = await proxies(upstream=server.url, in_flight_bytes=MIB)
         calls = [asyncio.create_task(post(proxy.root, "chat", request_of(50_000))) for _ in range(100)]
-        await until(lambda: len(server.posts) == 100)
+        await wait_until(lambda: len(server.posts) == 100)
         streams.finish.set()
         assert {answer.status for answer in await asyncio.gather(*calls)} == {200}
 
@@ -157,7 +157,7 @@ async def test_any_order_of_growth_finishes_within_one_body_of_the_capacity(seed
     dice = random.Random(seed)
     pool_bytes = 8 * MIB
     max_body_bytes = 10 * MIB
-    bodies = BodyBudget(2 * pool_bytes, PATIENCE_SECONDS)
+    bodies = BodyBudget(2 * pool_bytes, WAIT_TIMEOUT_SECONDS)
 
     async def call(size):
         lease = bodies.lease(None)

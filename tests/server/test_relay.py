@@ -11,9 +11,9 @@ from aiohttp import test_utils, web
 from yarl import URL
 
 from tests.support import bodies, client
-from tests.support.onward import until
+from tests.support.onward import wait_until
+from tests.support.proxy import COMPACT_NOW, Gate, new_conversation, when
 from tests.support.reply import Reply
-from tests.support.rig import NOW, Gate, started, when
 
 CHAT = "/v1/chat/completions"
 
@@ -42,7 +42,9 @@ class HalfStream:
 
 @pytest.mark.parametrize("stream", [False, True])
 async def test_a_small_request_goes_upstream_byte_for_byte(proxy, provider, stream):
-    raw = json.dumps(started(9).body(stream=stream, novel="é"), indent=3).encode()[:-1] + b', "top_p": 1.50 }\n'
+    raw = (
+        json.dumps(new_conversation(9).body(stream=stream, novel="é"), indent=3).encode()[:-1] + b', "top_p": 1.50 }\n'
+    )
     answer = await client.post(proxy.root, "chat", raw)
     assert (answer.action, provider.calls[0].raw) == ("pass", raw)
 
@@ -80,7 +82,7 @@ async def test_a_large_upload_arrives_whole(proxy, provider, http, chunked):
 async def test_request_headers_pass_but_for_hop_by_hop_and_onwards_own(proxy, provider, http, steps):
     headers = [("x-many", "1"), ("x-many", "2"), ("x-title", "café"), ("authorization", "Bearer k")]
     dropped = [("connection", "x-private"), ("x-private", "1"), ("te", "trailers"), ("x-onward-memory", "bank")]
-    async with http.post(proxy.root + CHAT + "?v=1", json=started(steps).body(), headers=headers + dropped):
+    async with http.post(proxy.root + CHAT + "?v=1", json=new_conversation(steps).body(), headers=headers + dropped):
         request = provider.calls[0].request
     assert [(name, value) for name in dict(headers) for value in request.headers.getall(name)] == headers
     assert not any(name in request.headers for name, _ in dropped)
@@ -91,7 +93,7 @@ async def test_status_headers_and_body_come_back_unchanged_and_no_cookie_is_kept
     headers = [("set-cookie", "a=1"), ("set-cookie", "b=2"), ("connection", "x-hop"), ("x-hop", "1"), ("server", "s")]
     provider.intercept = when(bool, lambda _: web.Response(status=418, body=b"\xffteapot", headers=headers))
     for _ in range(2):
-        async with http.post(proxy.root + CHAT, json=started().body()) as response:
+        async with http.post(proxy.root + CHAT, json=new_conversation().body()) as response:
             assert (response.status, await response.read()) == (418, b"\xffteapot")
     assert response.headers.getall("set-cookie") == ["a=1", "b=2"]
     assert response.headers.getall("server") == ["s"]
@@ -102,7 +104,7 @@ async def test_status_headers_and_body_come_back_unchanged_and_no_cookie_is_kept
 async def test_a_redirect_is_passed_back_and_not_followed(proxy, provider, http):
     location = provider.root + "/elsewhere"
     provider.intercept = when(bool, lambda _: web.Response(status=307, headers={"location": location}))
-    async with http.post(proxy.root + CHAT, json=started().body(), allow_redirects=False) as response:
+    async with http.post(proxy.root + CHAT, json=new_conversation().body(), allow_redirects=False) as response:
         assert (response.status, response.headers["location"]) == (307, location)
     assert "/elsewhere" not in [seen.request.path for seen in provider.others]
 
@@ -111,7 +113,7 @@ async def test_a_compressed_reply_passes_as_it_is_and_its_usage_is_read(proxy, p
     packed = gzip.compress(json.dumps(bodies.whole("chat", {"model": "m"}, Reply("Hi."), 77)).encode())
     provider.intercept = when(bool, lambda _: web.Response(body=packed, headers={"content-encoding": "gzip"}))
     async with http.post(
-        proxy.root + CHAT, json=started().body(), headers={"accept-encoding": "br, deflate, gzip"}
+        proxy.root + CHAT, json=new_conversation().body(), headers={"accept-encoding": "br, deflate, gzip"}
     ) as response:
         assert (await response.read(), response.headers["content-encoding"]) == (packed, "gzip")
     assert provider.calls[0].headers["accept-encoding"] == "gzip"
@@ -122,13 +124,13 @@ async def test_a_compressed_stream_reaches_the_client_whole(proxy, provider):
     events = b"".join(bodies.events("chat", {"model": "m"}, Reply("Hi."), 77))
     headers = {"content-encoding": "gzip", "content-type": "text/event-stream"}
     provider.intercept = when(bool, lambda _: web.Response(body=gzip.compress(events), headers=headers))
-    assert (await proxy.send(started(), stream=True)).raw == events
+    assert (await proxy.send(new_conversation(), stream=True)).raw == events
 
 
 @pytest.mark.parametrize("steps", [1, 15])
 async def test_a_stream_is_relayed_before_it_ends(proxy, provider, http, steps):
     provider.intercept = half = HalfStream()
-    async with http.post(proxy.root + CHAT, json=started(steps).body(stream=True)) as response:
+    async with http.post(proxy.root + CHAT, json=new_conversation(steps).body(stream=True)) as response:
         received = await response.content.readuntil(b"First half")
         half.finish.set()
         received += await response.content.read()
@@ -137,7 +139,7 @@ async def test_a_stream_is_relayed_before_it_ends(proxy, provider, http, steps):
 
 async def test_a_stream_that_breaks_off_upstream_breaks_off_for_the_client(proxy, provider, http):
     provider.intercept = HalfStream()
-    async with http.post(proxy.root + CHAT, json=started().body(stream=True)) as response:
+    async with http.post(proxy.root + CHAT, json=new_conversation().body(stream=True)) as response:
         await response.content.readuntil(b"First half")
         provider.calls[0].request.transport.abort()
         with pytest.raises(aiohttp.ClientPayloadError):
@@ -147,29 +149,29 @@ async def test_a_stream_that_breaks_off_upstream_breaks_off_for_the_client(proxy
 
 async def test_hanging_up_before_the_reply_cancels_the_upstream_call(proxy, provider):
     provider.intercept = gate = Gate(bool)
-    call = asyncio.create_task(proxy.send(started()))
+    call = asyncio.create_task(proxy.send(new_conversation()))
     await gate.reached()
     call.cancel()
-    await until(lambda: provider.calls[0].outcome == "cancelled")
+    await wait_until(lambda: provider.calls[0].outcome == "cancelled")
     assert [event["outcome"] for event in await proxy.events()] == ["disconnected"]
 
 
 async def test_hanging_up_in_a_stream_cancels_the_upstream_call(proxy, provider, http):
     provider.intercept = HalfStream()
-    async with http.post(proxy.root + CHAT, json=started().body(stream=True)) as response:
+    async with http.post(proxy.root + CHAT, json=new_conversation().body(stream=True)) as response:
         await response.content.readuntil(b"First half")
         response.close()
-    await until(lambda: provider.calls[0].outcome != "pending")
+    await wait_until(lambda: provider.calls[0].outcome != "pending")
     assert provider.calls[0].outcome == "cancelled"
 
 
 async def test_hanging_up_does_not_cancel_a_summary(proxy, provider, caplog):
     provider.intercept = gate = Gate()
-    conversation = started(32)
+    conversation = new_conversation(32)
     call = asyncio.create_task(proxy.send(conversation))
     await gate.reached()
     call.cancel()
-    await until(lambda: "outcome=disconnected" in caplog.text)
+    await wait_until(lambda: "outcome=disconnected" in caplog.text)
     gate.open()
     await proxy.idle()
     asked = len(provider.summaries)
@@ -180,7 +182,7 @@ async def test_hanging_up_does_not_cancel_a_summary(proxy, provider, caplog):
 
 async def test_sigterm_drains_open_streams(onward, provider, http):
     provider.intercept = half = HalfStream()
-    async with http.post(onward.root + CHAT, json=started().body(stream=True)) as response:
+    async with http.post(onward.root + CHAT, json=new_conversation().body(stream=True)) as response:
         await response.content.readuntil(b"First half")
         onward.terminate()
         with pytest.raises(aiohttp.ClientConnectionError):
@@ -208,8 +210,8 @@ async def test_azure_deployments_name_the_model_and_its_key_names_the_scope(prox
             upstream=str(azure.make_url("")), context_window=None, windows={"prod-*": 16_384}, single_user=True
         )
         path = "/openai/deployments/prod-4o/chat/completions?api-version=2024-10-21"
-        body = started(20, model="").body()
-        async with http.post(proxy.root + path, json=body, headers={"api-key": "one", **NOW}) as response:
+        body = new_conversation(20, model="").body()
+        async with http.post(proxy.root + path, json=body, headers={"api-key": "one", **COMPACT_NOW}) as response:
             assert response.headers["x-onward-action"] == "compact"
         async with http.post(proxy.root + path, json=body, headers={"api-key": "two"}) as response:
             assert response.headers["x-onward-action"] == "pass"

@@ -15,24 +15,24 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.support import seals
+from tests.support import signatures
 from tests.support.client import post
 from tests.support.conversation import Conversation
 from tests.support.environment import isolate
 from tests.support.onward import Onward
 from tests.support.provider import Provider
-from tests.support.rules import Rules
+from tests.support.rules import OrderingRules
 from tests.support.samples import png, prose
-from tests.support.wire import DIALECTS
+from tests.support.wire import APIS
 
 SETTINGS = {"context_window": 16_384, "tokenizer": "estimate", "images_max_count": 4}
 MARK = {"cache_control": {"type": "ephemeral"}}
 FACT = "The zanzibar ledger reconciles quarterly against the heliotrope warehouse, café 数据库 🙂."
 
 
-def histories(dialect: str, task: str, greeting: str = "") -> Iterator[Conversation]:
+def histories(api: str, task: str, greeting: str = "") -> Iterator[Conversation]:
     """One conversation at each of its calls. It gives cause for every kind of change to a view."""
-    conversation = Conversation(dialect, cap=256)
+    conversation = Conversation(api, cap=256)
     conversation = (conversation.assistant(greeting) if greeting else conversation).user(task)
     yield conversation
     yield conversation.step(FACT, thinking="Note this.")
@@ -42,7 +42,7 @@ def histories(dialect: str, task: str, greeting: str = "") -> Iterator[Conversat
         image = png(64, 64, seed=n)
         yield (
             conversation.assistant("Show me.").user("Here.", image)
-            if dialect == "chat"
+            if api == "chat"
             else conversation.step("A screen.", image)
         )
     for _ in range(14):  # compacted
@@ -54,9 +54,9 @@ def histories(dialect: str, task: str, greeting: str = "") -> Iterator[Conversat
 
 def request(conversation: Conversation, stream: bool, **identity: object) -> str:
     body = conversation.body(stream=stream, **identity)
-    if stream and conversation.dialect == "chat":  # or Onward would ask, from a size that it estimates anew on each run
+    if stream and conversation.api == "chat":  # or Onward would ask, from a size that it estimates anew on each run
         body["stream_options"] = {"include_usage": True}
-    if conversation.dialect == "messages":
+    if conversation.api == "messages":
         body["system"] = [{"type": "text", "text": conversation.system, **MARK}]
         body["messages"][-1]["content"][-1] |= MARK
     return json.dumps(body)
@@ -76,24 +76,26 @@ def dump(store: Path) -> str:
 
 async def record(executable: Path, folder: Path, scratch: Path) -> None:
     calls = []
-    async with Provider(window=SETTINGS["context_window"], rules=Rules(alternation=False)) as provider:
+    async with Provider(window=SETTINGS["context_window"], rules=OrderingRules(alternation=False)) as provider:
         onward = Onward(scratch, provider.url, env={f"ONWARD_{k.upper()}": str(v) for k, v in SETTINGS.items()})
         onward.executable = executable
         async with onward:
-            for dialect in DIALECTS:
-                for kind in ("named", "derived", *(("identified", "greeted") if dialect == "chat" else ())):
+            for api in APIS:
+                for kind in ("named", "derived", *(("identified", "greeted") if api == "chat" else ())):
                     key = f"sk-{kind}-credential"
-                    task = f"Find out why the {kind} {dialect} import drops rows."
-                    headers = {"X-Session-Id": f"nightly-{dialect}"} if kind == "named" else {}
-                    for conversation in histories(dialect, task, "Welcome!" if kind == "greeted" else ""):
-                        if dialect == "messages" and len(conversation.turns) > 1:  # a provider signs what it was shown
-                            conversation.turns[-2] = conversation.turns[-2].signed(seals.whole(provider.views[-1].body))
+                    task = f"Find out why the {kind} {api} import drops rows."
+                    headers = {"X-Session-Id": f"nightly-{api}"} if kind == "named" else {}
+                    for conversation in histories(api, task, "Welcome!" if kind == "greeted" else ""):
+                        if api == "messages" and len(conversation.turns) > 1:  # a provider signs what it was shown
+                            conversation.turns[-2] = conversation.turns[-2].signed(
+                                signatures.whole(provider.views[-1].body)
+                            )
                         sent = request(
                             conversation, kind == "named", **({"user": "u1"} if kind == "identified" else {})
                         )
-                        answer = await post(onward.root, dialect, sent.encode(), headers, key)
+                        answer = await post(onward.root, api, sent.encode(), headers, key)
                         assert answer.ok, answer.raw
-                        call = {"dialect": dialect, "headers": headers, "key": key, "sent": sent}
+                        call = {"dialect": api, "headers": headers, "key": key, "sent": sent}
                         calls.append(call | {"action": answer.action, "forwarded": provider.views[-1].raw.decode()})
             await onward.stop()
     folder.mkdir(parents=True)

@@ -20,8 +20,8 @@ from onward.store.rekeying import rekey
 from tests.store.samples import CHECKPOINT, SESSION, store_samples
 from tests.store.test_sql_store import assert_holds_the_samples, run_sql
 from tests.support.postgres import running_server
+from tests.support.proxy import COMPACT_NOW, answer_summaries_with, error_response, new_conversation, when
 from tests.support.reply import Reply
-from tests.support.rig import NOW, refusal, started, summaries_get, when
 from tests.support.samples import summary
 
 FIRST = generate_key()
@@ -44,12 +44,14 @@ def on_disk(location):
 
 async def use_every_feature(proxy, provider):
     headers = {"x-claude-code-session-id": "s", "x-onward-memory": "bank"}
-    conversation = started(3, task=f"Go to {MARK}.")
-    provider.intercept = summaries_get(lambda _: Reply(f"{summary(1, 300)} About {MARK}."))
-    await proxy.send(conversation.work(12), headers | NOW)
+    conversation = new_conversation(3, task=f"Go to {MARK}.")
+    provider.intercept = answer_summaries_with(lambda _: Reply(f"{summary(1, 300)} About {MARK}."))
+    await proxy.send(conversation.work(12), headers | COMPACT_NOW)
     [identity] = [session.identity for session in proxy.engine.sessions._in_use.values()]
-    await proxy.send(started(task="This session is being continued from a previous conversation. On."), headers)
-    provider.intercept = when(lambda seen: True, lambda _: refusal(f"No {MARK} here."))
+    await proxy.send(
+        new_conversation(task="This session is being continued from a previous conversation. On."), headers
+    )
+    provider.intercept = when(lambda seen: True, lambda _: error_response(f"No {MARK} here."))
     await proxy.send(conversation, headers)
     for column in ("supplied", "compact"):
         await proxy.engine.store.set_session_field(identity, column, MARK)

@@ -8,7 +8,7 @@ import pytest
 from tests.store.samples import store_samples
 from tests.store.test_sql_store import assert_holds_the_samples
 from tests.support.client import send
-from tests.support.rig import NOW, started
+from tests.support.proxy import COMPACT_NOW, new_conversation
 
 
 async def test_a_store_in_memory_holds_every_kind_of_record(open_store):
@@ -22,7 +22,7 @@ async def test_a_session_is_compacted_shown_and_forgotten_with_no_file(start_onw
     onward = await start_onward(
         "--context-window", provider.window, store=":MEMORY:", env=cli.env | {"ONWARD_ADMIN_TOKEN": "admin"}
     )
-    assert (await send(onward.root, started(12), NOW | {"x-session-id": "s"})).action == "compact"
+    assert (await send(onward.root, new_conversation(12), COMPACT_NOW | {"x-session-id": "s"})).action == "compact"
     async with httpx.AsyncClient(
         base_url=f"{onward.root}/onward/sessions", headers={"x-onward-token": "admin"}
     ) as http:

@@ -12,7 +12,7 @@ from onward.store.backends.factory import create_database
 from onward.store.backends.postgres.pool import MAX_CONNECTIONS
 from onward.store.sql_store import SqlStore
 from tests.store.samples import LIMITS, SESSION
-from tests.support.onward import PATIENCE_SECONDS, free_port, until
+from tests.support.onward import WAIT_TIMEOUT_SECONDS, free_port, wait_until
 from tests.support.postgres import ESCAPED, PASSWORD, Link, running_server
 
 LOCKS = "SELECT count(*) FROM pg_locks, pg_database d WHERE database = d.oid AND datname = current_database() AND "
@@ -26,7 +26,7 @@ def url() -> str:
 
 
 async def eventually(store: SqlStore, sql: str, expected: object) -> None:
-    async with asyncio.timeout(PATIENCE_SECONDS):
+    async with asyncio.timeout(WAIT_TIMEOUT_SECONDS):
         while True:
             with contextlib.suppress(StoreError):
                 if await store.fetch(sql) == [(expected,)]:
@@ -84,7 +84,7 @@ async def test_a_database_that_is_down_at_the_start_is_opened_unasked(url, open_
     assert store.fault
     assert fails_without_waiting(store)
     await asyncio.to_thread(server.start)
-    await until(lambda: store.fault is None)
+    await wait_until(lambda: store.fault is None)
     assert store.salt == salt
 
 

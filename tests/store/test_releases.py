@@ -17,8 +17,8 @@ from onward.store.backends.base import load_migrations
 from onward.store.encryption import generate_key
 from tests.support.client import post
 from tests.support.postgres import running_server
-from tests.support.rig import refusal, summaries_get
-from tests.support.rules import Rules
+from tests.support.proxy import answer_summaries_with, error_response
+from tests.support.rules import OrderingRules
 
 RELEASES = Path(__file__).with_name("releases")
 CENTURY_DAYS = 36_500  # so that the recorded sessions never expire
@@ -42,7 +42,7 @@ def in_postgres(file):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "database", "is_encrypted"),
+    ("api", "database", "is_encrypted"),
     [
         ("chat", "sqlite", False),
         ("responses", "sqlite", True),
@@ -51,12 +51,12 @@ def in_postgres(file):
     ],
 )
 @pytest.mark.parametrize("release", ["55eb580", "89cb3f5", "19d477e", "aa09e28"])  # formats 1, 2, 2 and 3
-async def test_an_answered_history_gets_the_same_view(provider, proxies, cli, release, dialect, database, is_encrypted):
+async def test_an_answered_history_gets_the_same_view(provider, proxies, cli, release, api, database, is_encrypted):
     recording = json.loads(lzma.decompress((RELEASES / release / "calls.json.xz").read_bytes()))
-    calls = [call for call in recording["calls"] if call["dialect"] == dialect]
+    calls = [call for call in recording["calls"] if call["dialect"] == api]
     actions = {action for call in calls for action in re.findall(r"\w+", call["action"])}
     assert actions >= {"pass", "reuse", "prune", "compact", "clip", "evict", "recall"}
-    if dialect == "messages":
+    if api == "messages":
         pruned = next(call for call in calls if call["action"] == "prune")
         assert pruned["forwarded"].count('"signature"') < pruned["sent"].count('"signature"')
         assert "cache_control" in pruned["forwarded"]
@@ -70,13 +70,13 @@ async def test_an_answered_history_gets_the_same_view(provider, proxies, cli, re
     store = in_postgres(store) if database == "postgres" else store
     if key:
         assert (await cli("encrypt", "--store", store, env={"ONWARD_STORE_KEY": key})).code == 0
-    provider.rules = Rules(alternation=False)  # one conversation opens with a greeting
+    provider.rules = OrderingRules(alternation=False)  # one conversation opens with a greeting
     provider.window = recording["settings"]["context_window"]
-    provider.intercept = summaries_get(lambda _: refusal("A summary can only come from the store."))
+    provider.intercept = answer_summaries_with(lambda _: error_response("A summary can only come from the store."))
     proxy = await proxies(store=str(store), store_key=key, retention_days=CENTURY_DAYS, **recording["settings"])
 
     for number, call in enumerate(calls):
-        answer = await post(proxy.root, dialect, call["sent"].encode(), call["headers"], call["key"])
+        answer = await post(proxy.root, api, call["sent"].encode(), call["headers"], call["key"])
         assert answer.ok, answer.raw
         assert "x-onward-warning" not in answer.headers
         assert provider.calls[-1].raw == call["forwarded"].encode(), f"call {number}, once {call['action']}"

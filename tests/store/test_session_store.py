@@ -13,7 +13,7 @@ from onward.history.history import MIN_MASKING_CALLS
 from onward.history.tokens import UsageSample
 from onward.store.session_store import SqlSessionStore
 from onward.store.write_buffer import WriteBehindBuffer
-from tests.support.desk import assistant, history_of, user
+from tests.support.planner import assistant, history_of, user
 
 IDENTITY = SessionIdentity("scope", "name")
 HISTORY = history_of([user("Go."), assistant("Done."), user("More.")])

@@ -38,7 +38,7 @@ from tests.store.samples import (
     USAGE_SAMPLE,
     store_samples,
 )
-from tests.support.onward import PATIENCE_SECONDS
+from tests.support.onward import WAIT_TIMEOUT_SECONDS
 from tests.support.postgres import running_server
 
 TABLES = ("sessions", "checkpoints", "summaries", "answered", "events", "memories")
@@ -199,7 +199,7 @@ async def test_a_write_outlives_its_caller(store):
     learning = asyncio.create_task(store.save_limits("subject", LIMITS))
     await asyncio.sleep(0)
     learning.cancel()
-    async with asyncio.timeout(PATIENCE_SECONDS):
+    async with asyncio.timeout(WAIT_TIMEOUT_SECONDS):
         while not (limits := (await store.load_session_row(SESSION, "subject")).limits):
             await asyncio.sleep(0.01)
     assert limits == LIMITS
@@ -348,6 +348,6 @@ async def test_a_claim_ends_with_its_process(store, location):
     finally:
         holder.kill()
         await holder.communicate()
-    async with asyncio.timeout(PATIENCE_SECONDS):
+    async with asyncio.timeout(WAIT_TIMEOUT_SECONDS):
         while not await can_claim(store, "job"):
             await asyncio.sleep(0.01)

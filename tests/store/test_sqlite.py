@@ -10,7 +10,7 @@ from onward.errors import StoreError
 from onward.store.models import PendingWrites
 from tests.store.damage import zero_table
 from tests.store.samples import CHECKPOINT, OTHER_SESSION, SESSION, store_samples
-from tests.support.onward import until
+from tests.support.onward import wait_until
 
 
 @pytest.fixture
@@ -32,12 +32,12 @@ async def test_damage_found_late_stops_all_writing_until_the_file_is_replaced(pa
     with pytest.raises(StoreError, match="malformed"):
         await store.write_batch({OTHER_SESSION: PendingWrites(1)})
     faults = store.faults
-    await until(lambda: store.faults > faults)  # it has closed the file, and looked at it again
+    await wait_until(lambda: store.faults > faults)  # it has closed the file, and looked at it again
     assert path.read_bytes() == damaged
 
     Path(f"{path}-wal").unlink()
     path.write_bytes(sound)
-    await until(lambda: store.fault is None)
+    await wait_until(lambda: store.fault is None)
     assert await store.load_checkpoint(SESSION.key, CHECKPOINT.id)
 
 
@@ -50,7 +50,7 @@ async def test_another_programs_database_is_left_alone(tmp_path, open_store):
     assert path.read_bytes() == before
 
 
-async def test_a_folder_in_place_of_the_file_is_a_fault_and_not_a_crash(tmp_path, open_store):
+async def test_a_compactioner_in_place_of_the_file_is_a_fault_and_not_a_crash(tmp_path, open_store):
     assert str(tmp_path) in (await open_store(tmp_path)).fault
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.inspector.own_site import running
 from tests.support.conversation import Conversation
-from tests.support.rig import NOW, refusal, rows, started, when
+from tests.support.proxy import COMPACT_NOW, error_response, new_conversation, query_rows, when
 
 NAMED = {"x-session-id": "work"}
 PRIVATE = "My diary says that the walrus is purple."
@@ -22,7 +22,7 @@ def on_disk(store):
 
 @pytest.mark.parametrize("is_refused", [False, True], ids=["answered", "quoted in an error"])
 async def test_a_chat_that_is_never_compacted_leaves_no_text_and_can_still_be_found(provider, tmp_path, is_refused):
-    provider.intercept = when(lambda _: is_refused, lambda _: refusal(f"Flagged: {PRIVATE}"))
+    provider.intercept = when(lambda _: is_refused, lambda _: error_response(f"Flagged: {PRIVATE}"))
     async with running(provider, tmp_path) as site:
         await site.call("work", Conversation().user(PRIVATE))
         [session] = (await site.get("sessions?q=walrus"))["sessions"]
@@ -35,7 +35,7 @@ async def test_a_chat_that_is_never_compacted_leaves_no_text_and_can_still_be_fo
 
 async def test_after_a_restart_a_session_is_found_by_what_its_handoff_holds(provider, tmp_path):
     async with running(provider, tmp_path) as site:
-        conversation = started(12, PRIVATE)
+        conversation = new_conversation(12, PRIVATE)
         await site.call("work", conversation, x_onward_compact="now")
         await site.call("work", conversation.assistant("Done.").user("The heron is teal."))
     assert b"heron" not in on_disk(tmp_path / "onward.db")
@@ -45,7 +45,7 @@ async def test_after_a_restart_a_session_is_found_by_what_its_handoff_holds(prov
 
 
 async def test_expiry_erases_the_text_from_the_file_and_its_log(proxy):
-    await proxy.send(started(12, PRIVATE), NAMED | NOW)
+    await proxy.send(new_conversation(12, PRIVATE), NAMED | COMPACT_NOW)
     await proxy.engine.archive.flush()
     assert b"walrus" in on_disk(proxy.engine.settings.store)
     await proxy.engine.store.expire(time.time() + 1)
@@ -71,7 +71,7 @@ async def test_supplied_state_is_acknowledged_only_after_a_flush_to_the_disk(pro
 @pytest.mark.parametrize("how", ["forgotten by the command", "expired"])
 async def test_under_record_the_first_call_after_a_deletion_is_stored_whole(proxies, cli, monkeypatch, how):
     proxy = await proxies(record=True)
-    conversation = started(3)
+    conversation = new_conversation(3)
     store = proxy.engine.settings.store
     await proxy.send(conversation, NAMED)
     await proxy.engine.archive.flush()
@@ -83,5 +83,5 @@ async def test_under_record_the_first_call_after_a_deletion_is_stored_whole(prox
         assert (await cli("forget", "work", "--store", store)).code == 0
     await proxy.send(conversation.work(1), NAMED)
     await proxy.engine.archive.flush()
-    assert rows(store, "SELECT count(*) FROM onward_links") == [(len(conversation.turns),)]
-    assert rows(store, "SELECT count(*) FROM onward_messages") == [(len(conversation.turns) + 1,)]
+    assert query_rows(store, "SELECT count(*) FROM onward_links") == [(len(conversation.turns),)]
+    assert query_rows(store, "SELECT count(*) FROM onward_messages") == [(len(conversation.turns) + 1,)]

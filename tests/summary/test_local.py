@@ -3,7 +3,7 @@
 import pytest
 
 from onward.limits.discovery import discover_limits
-from tests.support.rig import Gate, started
+from tests.support.proxy import Gate, new_conversation
 
 
 @pytest.fixture(params=[1, 4], ids=["one slot", "shared slots"])
@@ -20,6 +20,6 @@ def llama(request, provider, monkeypatch):
 
 async def test_after_one_summary_that_had_to_be_dropped_no_more_are_waited_for(llama, proxies, provider, caplog):
     provider.intercept = Gate()
-    await (await proxies(summary_wait=0.3, context_window=None)).work(started(20), 40)
+    await (await proxies(summary_wait=0.3, context_window=None)).work(new_conversation(20), 40)
     assert [seen.outcome for seen in provider.summaries] == ["cancelled"]
     assert caplog.text.count("ONWARD_SUMMARY_WAIT") == 1

@@ -2,13 +2,13 @@ import re
 
 from onward.summary.prompt import MAX_CHUNKS, OMISSION_NOTICE, build_instruction, quote_user_requests, split_transcript
 from tests.support.conversation import Conversation
-from tests.support.desk import Desk, count
+from tests.support.planner import OfflinePlanner, count
 from tests.support.samples import png, prose
 
 
 def as_text(conversation, size):
-    situation = Desk().situation(conversation.body())
-    return split_transcript(situation.analysis, 0, len(situation.history), size, situation.count_tokens)
+    context = OfflinePlanner().context(conversation.body())
+    return split_transcript(context.analysis, 0, len(context.history), size, context.count_tokens)
 
 
 def test_the_instruction_has_six_sections_and_takes_a_focus():
@@ -42,7 +42,7 @@ def test_chunks_fit_are_in_order_and_bounded_in_number():
     assert all(count(text) <= 1000 + count(OMISSION_NOTICE) for text in texts)
     assert numbers == list(range(numbers[0], 300))
     assert texts[0].startswith(OMISSION_NOTICE)
-    assert "The task." in quote_user_requests(Desk().situation(conversation.body()).analysis, 100)
+    assert "The task." in quote_user_requests(OfflinePlanner().context(conversation.body()).analysis, 100)
 
 
 def test_one_entry_larger_than_a_chunk_is_cut_to_fit():

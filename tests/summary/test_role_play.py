@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.support.proxy import COMPACT_NOW, new_conversation, summary_form, when
 from tests.support.reply import Reply
-from tests.support.rig import NOW, form, started, when
 from tests.support.samples import prose
 
 NAMED = {"x-session-id": "story"}
@@ -16,6 +16,6 @@ async def test_a_post_in_character_is_not_kept(proxies, provider, tmp_path, post
     provider.intercept = when(lambda seen: seen.is_summary and ROLE in seen.text, lambda _: Reply(post))
     (prompt := tmp_path / "prompt.txt").write_text("Retell the story so far.")
     proxy = await proxies(summary_prompt=str(prompt) if has_own_prompt else None)
-    await proxy.send(started(10, system=ROLE), NAMED | NOW)
-    assert [form(seen) for seen in provider.summaries] == ["view", "text"]
+    await proxy.send(new_conversation(10, system=ROLE), NAMED | COMPACT_NOW)
+    assert [summary_form(seen) for seen in provider.summaries] == ["view", "text"]
     assert "SUMMARY-" in provider.views[-1].text and "burns the map" not in provider.views[-1].text

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from onward.summary import writer
 from tests.support.clouds import Cloud, frame, frames
-from tests.support.rig import NOW, form, started, when
+from tests.support.proxy import COMPACT_NOW, new_conversation, summary_form, when
 
 BEDROCK = "/model/us.anthropic.claude-sonnet-4-5-20250929-v1:0/invoke-with-response-stream"
 GEMINI = "/v1beta/models/gemini-2.5-pro:generateContent"
@@ -25,7 +25,7 @@ def fail_first_summary(provider, respond):
 
 async def compact(proxy, path, body):
     del body["model"]
-    async with httpx.AsyncClient(headers={"authorization": "Bearer key", **NOW}, timeout=60) as client:
+    async with httpx.AsyncClient(headers={"authorization": "Bearer key", **COMPACT_NOW}, timeout=60) as client:
         assert (await client.post(proxy.root + path, json=body)).status_code == 200
 
 
@@ -38,8 +38,8 @@ async def test_a_failure_of_bedrocks_model_is_retried_in_the_same_form(proxies, 
 
     fail_first_summary(provider, respond)
     proxy = await proxies(upstream=provider.root)
-    await compact(proxy, BEDROCK, started(10, dialect="messages").body(anthropic_version="bedrock-2023-05-31"))
-    assert [form(seen) for seen in provider.summaries] == ["view", "view"]
+    await compact(proxy, BEDROCK, new_conversation(10, api="messages").body(anthropic_version="bedrock-2023-05-31"))
+    assert [summary_form(seen) for seen in provider.summaries] == ["view", "view"]
     assert "<onward_summary>" in provider.views[-1].text
 
 
@@ -49,6 +49,6 @@ async def test_geminis_quota_for_a_minute_is_waited_for_as_it_asks(proxies, prov
     error = {"code": 429, "message": "You exceeded your current quota.", "details": details}
     fail_first_summary(provider, lambda _: web.json_response({"error": error}, status=429))
     proxy = await proxies(upstream=provider.root)
-    await compact(proxy, GEMINI, started(10, dialect="gemini").body())
+    await compact(proxy, GEMINI, new_conversation(10, api="gemini").body())
     [event] = await proxy.events("summary")
     assert (event["outcome"], event["attempts"]) == (outcome, attempts)

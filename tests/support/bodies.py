@@ -9,40 +9,40 @@ from tests.support.reply import Reply
 from tests.support.wire import Json, text_of, text_tokens
 
 
-def whole(dialect: str, request: Json, reply: Reply, prompt: int) -> Json:
+def whole(api: str, request: Json, reply: Reply, prompt: int) -> Json:
     """The answer to a request that does not stream. `prompt` is its size in tokens."""
-    build = {"chat": _completion, "responses": _response, "messages": _message}[dialect]
+    build = {"chat": _completion, "responses": _response, "messages": _message}[api]
     return build(request["model"], reply, prompt, text_tokens(text_of(reply.chat_message())))
 
 
-def events(dialect: str, request: Json, reply: Reply, prompt: int) -> list[bytes]:
+def events(api: str, request: Json, reply: Reply, prompt: int) -> list[bytes]:
     """The same answer as server-sent events."""
-    return streamed(dialect, request, whole(dialect, request, reply, prompt))
+    return streamed(api, request, whole(api, request, reply, prompt))
 
 
-def streamed(dialect: str, request: Json, answer: Json) -> list[bytes]:
+def streamed(api: str, request: Json, answer: Json) -> list[bytes]:
     """Split a whole answer into server-sent events."""
-    if dialect == "chat":
+    if api == "chat":
         chunks = _chunks(answer, bool((request.get("stream_options") or {}).get("include_usage")))
         return [*(f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks), b"data: [DONE]\n\n"]
-    if dialect == "responses":
+    if api == "responses":
         return _numbered(_response_events(answer))
     return [_named(event) for event in _message_events(answer)]
 
 
-def error(dialect: str, message: str, code: str | None = None, kind: str = "invalid_request_error") -> Json:
-    if dialect == "messages":
+def error(api: str, message: str, code: str | None = None, kind: str = "invalid_request_error") -> Json:
+    if api == "messages":
         return {"type": "error", "error": {"type": kind, "message": message}}
-    param = "messages" if dialect == "chat" else "input"
+    param = "messages" if api == "chat" else "input"
     return {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
-def overflow(dialect: str, window: int, prompt: int, cap: int) -> Json:
-    if dialect == "responses":
+def overflow(api: str, window: int, prompt: int, cap: int) -> Json:
+    if api == "responses":
         message = "Your input exceeds the context window of this model. Please adjust your input and try again."
-    elif dialect == "messages" and prompt > window:
+    elif api == "messages" and prompt > window:
         message = f"prompt is too long: {prompt} tokens > {window} maximum"
-    elif dialect == "messages":
+    elif api == "messages":
         message = (
             f"input length and `max_tokens` exceed context limit: {prompt} + {cap} > {window}, "
             "decrease input length or `max_tokens` and try again"
@@ -51,7 +51,7 @@ def overflow(dialect: str, window: int, prompt: int, cap: int) -> Json:
         asked = f"you requested {prompt + cap} tokens ({prompt} in the messages, {cap} in the completion)"
         cause = asked if cap else f"your messages resulted in {prompt} tokens"
         message = f"This model's maximum context length is {window} tokens. However, {cause}."
-    return error(dialect, message, "context_length_exceeded")
+    return error(api, message, "context_length_exceeded")
 
 
 def failed_response_events(model: str, fault: Json) -> list[bytes]:
@@ -172,7 +172,8 @@ def _item_events(item: Json) -> Iterator[Json]:
 
 
 def _message(model: str, reply: Reply, prompt: int, written: int) -> Json:
-    read, stored = prompt // 2, prompt // 4
+    read = prompt // 2
+    stored = prompt // 4
     return {
         "id": f"msg_{reply.id}",
         "type": "message",

@@ -43,17 +43,17 @@ class Answer:
 
 
 async def post(
-    root: str, dialect: str, body: Json | bytes, headers: Mapping[str, str] | None = None, key: str = KEY
+    root: str, api: str, body: Json | bytes, headers: Mapping[str, str] | None = None, key: str = KEY
 ) -> Answer:
-    """Posts `body` to the dialect's path on the server at `root`."""
+    """Posts `body` to the API's path on the server at `root`."""
     credential = {"authorization": f"Bearer {key}"}
-    if dialect == "messages":
+    if api == "messages":
         credential = {"x-api-key": key, "anthropic-version": "2023-06-01"}
     sent = {"content-type": "application/json", **credential, **(headers or {})}
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as http,
-        http.post(root + PATHS[dialect], data=io.BytesIO(data), headers=sent) as response,
+        http.post(root + PATHS[api], data=io.BytesIO(data), headers=sent) as response,
     ):
         return Answer(response.status, response.headers, await response.read())
 
@@ -62,4 +62,4 @@ async def send(
     root: str, conversation: Conversation, headers: Mapping[str, str] | None = None, key: str = KEY, **extra: Any
 ) -> Answer:
     """Posts the conversation so far. `extra` goes into the body, as in `stream=True`."""
-    return await post(root, conversation.dialect, conversation.body(**extra), headers, key)
+    return await post(root, conversation.api, conversation.body(**extra), headers, key)

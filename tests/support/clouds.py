@@ -18,7 +18,7 @@ from urllib.parse import quote
 from aiohttp import web
 
 from tests.support import bodies, wire
-from tests.support.provider import SUMMARY_REQUEST, Provider, Seen, stream
+from tests.support.provider import SUMMARY_REQUEST, Provider, ReceivedRequest, stream
 from tests.support.reply import Reply
 from tests.support.rules import gemini_faults
 from tests.support.wire import Json
@@ -46,14 +46,15 @@ class Cloud(Provider):
             return await super()._other(request)
         if route[1]["verb"] != "countTokens":
             return await self._model_call("gemini" if route[0] == "gemini" else "messages", request)
-        self.others.append(seen := Seen(request, await request.read(), "gemini", outcome="ok"))
+        self.others.append(seen := ReceivedRequest(request, await request.read(), "gemini", outcome="ok"))
         refusal = self._read(seen)
         return web.json_response({"totalTokens": seen.tokens}) if refusal is None else refusal
 
-    def _read(self, seen: Seen, **assumed: int) -> web.Response | None:
+    def _read(self, seen: ReceivedRequest, **assumed: int) -> web.Response | None:
         if not (route := route_of(seen.request)):
             return super()._read(seen, **assumed)
-        (api, found), body = route, json.loads(seen.raw)
+        (api, found) = route
+        body = json.loads(seen.raw)
         if api == "gemini":
             body = body.get("generateContentRequest", body)
             seen.body = as_chat(body) | {"model": found["model"]}
@@ -65,18 +66,20 @@ class Cloud(Provider):
         if is_forged := seen.headers.get("authorization", "").startswith("AWS4") and not _is_signed(seen):
             fault = "the signature does not match"
         if fault:
-            seen.outcome, seen.fault = "invalid", fault
+            seen.outcome = "invalid"
+            seen.fault = fault
         return _error(api, fault, 403 if is_forged else 400) if fault else None
 
-    async def _overflow(self, seen: Seen) -> web.StreamResponse:
-        api, limit = (route_of(seen.request) or ["messages"])[0], self.stated_limit or self.window
+    async def _overflow(self, seen: ReceivedRequest) -> web.StreamResponse:
+        api = (route_of(seen.request) or ["messages"])[0]
+        limit = self.stated_limit or self.window
         words = {
             "gemini": f"The input token count ({seen.tokens}) exceeds the maximum number of tokens allowed ({limit}).",
             "bedrock": "Input is too long for requested model.",
         }
         return _error(api, words[api], 400) if api in words else await super()._overflow(seen)
 
-    async def respond(self, seen: Seen, reply: Reply) -> web.StreamResponse:
+    async def respond(self, seen: ReceivedRequest, reply: Reply) -> web.StreamResponse:
         api, found = route_of(seen.request) or ("messages", None)
         if api == "gemini":
             seen.reply = reply
@@ -86,7 +89,7 @@ class Cloud(Provider):
         self._replies += 1
         seen.reply = reply = Reply(reply.text, reply.calls, cut_off=reply.cut_off).named(f"p{self._replies}")
         events = (each.partition(b"data: ")[2] for each in bodies.events("messages", seen.body, reply, seen.tokens))
-        return await frames(seen, [frame({"bytes": base64.b64encode(each).decode()}) for each in events])
+        return await frames(seen, [frame({"bytes": base64.b64encode(event).decode()}) for event in events])
 
 
 def _error(api: str, message: str, status: int) -> web.Response:
@@ -104,17 +107,15 @@ def _envelope_fault(api: str, body: Json) -> str | None:
     return "it has `stream`" if api == "bedrock" and "stream" in body else None
 
 
-def _is_signed(seen: Seen) -> bool:
+def _is_signed(seen: ReceivedRequest) -> bool:
     """Signature Version 4, worked out without botocore."""
     given = dict(re.findall(r"(\w+)=([^, ]+)", seen.headers["authorization"]))
     key_id, _, scope = given["Credential"].partition("/")
     path, _, query = seen.request.raw_path.partition("?")
     headers = "".join(f"{name}:{' '.join(seen.headers[name].split())}\n" for name in given["SignedHeaders"].split(";"))
     request = ["POST", quote(path), query, headers, given["SignedHeaders"], hashlib.sha256(seen.raw).hexdigest()]
-    digest, key = (
-        hashlib.sha256("\n".join(request).encode()).hexdigest(),
-        f"AWS4{AWS['AWS_SECRET_ACCESS_KEY']}".encode(),
-    )
+    digest = hashlib.sha256("\n".join(request).encode()).hexdigest()
+    key = f"AWS4{AWS['AWS_SECRET_ACCESS_KEY']}".encode()
     for word in [*scope.split("/"), f"AWS4-HMAC-SHA256\n{seen.headers['x-amz-date']}\n{scope}\n{digest}"]:
         key = hmac.digest(key, word.encode(), "sha256")
     is_ours = (key_id, seen.headers.get("x-amz-security-token")) == (AWS["AWS_ACCESS_KEY_ID"], AWS["AWS_SESSION_TOKEN"])
@@ -132,7 +133,7 @@ def frame(payload: Json, exception: str = "") -> bytes:
     return message + struct.pack(">I", zlib.crc32(message))
 
 
-async def frames(seen: Seen, chunks: list[bytes]) -> web.StreamResponse:
+async def frames(seen: ReceivedRequest, chunks: list[bytes]) -> web.StreamResponse:
     return await stream(seen, chunks, "application/vnd.amazon.eventstream")
 
 
@@ -142,13 +143,15 @@ def as_chat(body: Json) -> Json:
         return part.get("text") or str(result.get("output") or json.dumps(result or part.get("functionCall", "")))
 
     contents = [*filter(None, [body.get("systemInstruction")]), *body["contents"]]
-    messages = [{"role": each.get("role"), "content": "\n".join(map(text, each["parts"]))} for each in contents]
+    messages = [
+        {"role": content.get("role"), "content": "\n".join(map(text, content["parts"]))} for content in contents
+    ]
     return {"messages": messages, "tools": body.get("tools")}
 
 
-async def _gemini_reply(seen: Seen, reply: Reply, is_streamed: bool) -> web.StreamResponse:
+async def _gemini_reply(seen: ReceivedRequest, reply: Reply, is_streamed: bool) -> web.StreamResponse:
     calls = [{"functionCall": {"name": call.name, "args": call.arguments}} for call in reply.calls]
-    calls[:1] = [each | {"thoughtSignature": SIGNATURE} for each in calls[:1]]
+    calls[:1] = [call | {"thoughtSignature": SIGNATURE} for call in calls[:1]]
     usage = {
         "promptTokenCount": seen.tokens,
         "candidatesTokenCount": wire.text_tokens(reply.text),
@@ -164,6 +167,6 @@ async def _gemini_reply(seen: Seen, reply: Reply, is_streamed: bool) -> web.Stre
         return web.json_response(chunk(reply.text, True))
     chunks = [chunk(reply.text[:3], False), chunk(reply.text[3:], True)]
     if seen.request.query.get("alt") == "sse":
-        return await stream(seen, [f"data: {json.dumps(each)}\r\n\r\n".encode() for each in chunks])
+        return await stream(seen, [f"data: {json.dumps(chunk)}\r\n\r\n".encode() for chunk in chunks])
     whole = json.dumps(chunks, indent=2).encode()
     return await stream(seen, [whole[at : at + 97] for at in range(0, len(whole), 97)], "application/json")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from tests.support import seals
+from tests.support import signatures
 from tests.support.provider import MODEL
 from tests.support.reply import Call, Reply
 from tests.support.samples import prose
@@ -14,7 +14,7 @@ from tests.support.wire import Json
 
 
 @dataclass(frozen=True)
-class Said:
+class TextTurn:
     role: str  # "user" or "system"
     text: str
     images: Sequence[str] = ()  # PNGs in base64
@@ -35,12 +35,12 @@ class Tool:
 
 
 READ_FILE = Tool("read_file", "Reads a file.", {"type": "object", "properties": {"path": {"type": "string"}}})
-Turn = Said | Reply | Result
+Turn = TextTurn | Reply | Result
 
 
 @dataclass
 class Conversation:
-    dialect: str = "chat"
+    api: str = "chat"
     system: str = "You are a careful coding agent."
     tools: Sequence[Tool] = (READ_FILE,)
     model: str = MODEL
@@ -53,11 +53,11 @@ class Conversation:
         return self
 
     def user(self, text: str, *images: str) -> Self:
-        return self.add(Said("user", text, images))
+        return self.add(TextTurn("user", text, images))
 
     def notice(self, text: str) -> Self:
         """Adds a system message in mid-history."""
-        return self.add(Said("system", text))
+        return self.add(TextTurn("system", text))
 
     def assistant(self, text: str, *, thinking: str = "") -> Self:
         return self.add(Reply(text, thinking=thinking))
@@ -85,7 +85,7 @@ class Conversation:
         return replace(self, turns=self.turns[:turns])
 
     def body(self, **extra: Any) -> Json:
-        render = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}[self.dialect]
+        render = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}[self.api]
         body = {"model": self.model, **render(self), **extra}
         return {key: value for key, value in body.items() if value not in (None, [], "")}
 
@@ -107,7 +107,7 @@ def _chat(conversation: Conversation) -> Json:
         images = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in turn.images]
         return {"role": turn.role, "content": _content(turn.text, "text", images)}
 
-    system = [Said("system", conversation.system)] if conversation.system else []
+    system = [TextTurn("system", conversation.system)] if conversation.system else []
     return {
         "messages": [message(turn) for turn in system + conversation.turns],
         "tools": [{"type": "function", "function": dict(vars(tool))} for tool in conversation.tools],
@@ -143,13 +143,15 @@ def _messages(conversation: Conversation) -> Json:
     tools = [{"name": t.name, "description": t.description, "input_schema": t.parameters} for t in conversation.tools]
     head = {"system": conversation.system or None, "tools": tools, "max_tokens": conversation.cap}
     messages: list[Json] = []
-    prefix, hashed = seals.opening(head), 0
+    prefix = signatures.opening(head)
+    hashed = 0
     for previous, turn in zip([None, *conversation.turns], conversation.turns, strict=False):
         if isinstance(turn, Reply):
             if turn.thinking and not turn.signature:  # signed as if the provider had seen this history whole
                 for message in messages[hashed:]:
-                    prefix = seals.extend(prefix, message)
-                turn, hashed = turn.signed(prefix), len(messages)
+                    prefix = signatures.extend(prefix, message)
+                turn = turn.signed(prefix)
+                hashed = len(messages)
             messages.append({"role": "assistant", "content": turn.content_blocks()})
             continue
         images = [
@@ -158,9 +160,11 @@ def _messages(conversation: Conversation) -> Json:
         ]
         if isinstance(turn, Result):
             content = _content(turn.text, "text", images)
-            role, blocks = "user", [{"type": "tool_result", "tool_use_id": turn.call_id, "content": content}]
+            role = "user"
+            blocks = [{"type": "tool_result", "tool_use_id": turn.call_id, "content": content}]
         else:
-            role, blocks = turn.role, [{"type": "text", "text": turn.text}, *images]
+            role = turn.role
+            blocks = [{"type": "text", "text": turn.text}, *images]
         if role == "user" and isinstance(previous, Result):
             messages[-1]["content"] += blocks
         else:
@@ -175,18 +179,20 @@ def _gemini(conversation: Conversation) -> Json:
         if isinstance(turn, Reply):
             names |= {call.id: call.name for call in turn.calls}
             calls = [
-                {"functionCall": {"id": each.id, "name": each.name, "args": each.arguments}} for each in turn.calls
+                {"functionCall": {"id": call.id, "name": call.name, "args": call.arguments}} for call in turn.calls
             ]
-            calls[:1] = [each | {"thoughtSignature": "c2lnbmVk"} for each in calls[:1]]
+            calls[:1] = [call | {"thoughtSignature": "c2lnbmVk"} for call in calls[:1]]
             thoughts = [{"text": turn.thinking, "thought": True}] if turn.thinking else []
-            role, parts = "model", [*thoughts, *([{"text": turn.text}] if turn.text else []), *calls]
+            role = "model"
+            parts = [*thoughts, *([{"text": turn.text}] if turn.text else []), *calls]
         else:
             part: Json = {"text": turn.text}
             if isinstance(turn, Result):
                 named = {"id": turn.call_id, "name": names.get(turn.call_id, "unknown")}
                 part = {"functionResponse": named | {"response": {"output": turn.text}}}
             images = [{"inlineData": {"mimeType": "image/png", "data": image}} for image in turn.images]
-            role, parts = "user", [part, *images]
+            role = "user"
+            parts = [part, *images]
         if contents and contents[-1]["role"] == role:
             contents[-1]["parts"] += parts
         else:

@@ -14,7 +14,7 @@ from typing import Self
 import aiohttp
 
 EXECUTABLE = Path(sys.executable).with_name("onward")
-PATIENCE_SECONDS = 60  # only ever spent when something is broken
+WAIT_TIMEOUT_SECONDS = 60  # only ever spent when something is broken
 
 
 def free_port() -> int:
@@ -23,14 +23,14 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-async def until(condition: Callable[[], object]) -> None:
-    async with asyncio.timeout(PATIENCE_SECONDS):
+async def wait_until(condition: Callable[[], object]) -> None:
+    async with asyncio.timeout(WAIT_TIMEOUT_SECONDS):
         while not condition():
             await asyncio.sleep(0.01)
 
 
 async def until_healthy(url: str, process: subprocess.Popen[bytes], log: Path) -> None:
-    async with asyncio.timeout(PATIENCE_SECONDS), aiohttp.ClientSession() as http:
+    async with asyncio.timeout(WAIT_TIMEOUT_SECONDS), aiohttp.ClientSession() as http:
         while process.poll() is None:
             try:
                 async with http.get(url) as response:
@@ -114,7 +114,7 @@ class Onward:
     async def exited(self) -> int:
         process = self.process
         assert process
-        await until(lambda: process.poll() is not None)
+        await wait_until(lambda: process.poll() is not None)
         return process.returncode
 
     async def stop(self) -> int:

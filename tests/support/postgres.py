@@ -37,7 +37,8 @@ def programs() -> Path | None:
 class Server:
     def __init__(self, folder: Path, fsync: bool = False) -> None:
         self.port = free_port()
-        self._programs, self._fsync = folder, fsync
+        self._programs = folder
+        self._fsync = fsync
         self._user = "postgres" if os.geteuid() == 0 else None  # the server refuses to run as root
         self._numbers = itertools.count(1)
         self.directory = Path(tempfile.mkdtemp(prefix="onward-postgres-"))

@@ -15,9 +15,9 @@ from typing import Self
 
 from aiohttp import web
 
-from tests.support import bodies, samples, seals, wire
+from tests.support import bodies, samples, signatures, wire
 from tests.support.reply import Reply
-from tests.support.rules import Rules
+from tests.support.rules import OrderingRules
 from tests.support.wire import Json
 
 MODEL = "scripted"
@@ -25,12 +25,12 @@ SUMMARY_REQUEST = "<onward_summary_request>"
 
 
 @dataclass
-class Seen:
+class ReceivedRequest:
     """One request, as it arrived."""
 
     request: web.Request = field(repr=False)
     raw: bytes = field(repr=False)
-    dialect: str = ""
+    api: str = ""
     body: Json = field(default_factory=dict, repr=False)
     tokens: int = 0
     is_summary: bool = False
@@ -55,21 +55,21 @@ class Seen:
 class Provider:
     window: int = 16_384  # for the prompt and the output cap together
     skew: float = 1.0  # multiplies every token count
-    rules: Rules = field(default_factory=Rules)
-    reply: Reply | Callable[[Seen], Reply] = field(default_factory=lambda: Reply("Done."))
+    rules: OrderingRules = field(default_factory=OrderingRules)
+    reply: Reply | Callable[[ReceivedRequest], Reply] = field(default_factory=lambda: Reply("Done."))
     # May wait. A response is sent as it is; a Reply takes the scripted one's place if the request fits.
-    intercept: Callable[[Seen], Awaitable[web.StreamResponse | Reply | None]] | None = None
+    intercept: Callable[[ReceivedRequest], Awaitable[web.StreamResponse | Reply | None]] | None = None
     models: list[Json] = field(default_factory=lambda: [{"id": MODEL, "object": "model"}])
-    seen: list[Seen] = field(default_factory=list, repr=False)  # model calls
-    others: list[Seen] = field(default_factory=list, repr=False)  # every other request
+    seen: list[ReceivedRequest] = field(default_factory=list, repr=False)  # model calls
+    others: list[ReceivedRequest] = field(default_factory=list, repr=False)  # every other request
     root: str = ""  # the base URL of an Anthropic client
     _replies: int = 0
     _summaries: int = 0
 
     async def __aenter__(self) -> Self:
         app = web.Application(client_max_size=1 << 30)
-        for dialect, path in wire.PATHS.items():
-            app.router.add_post(path, functools.partial(self._model_call, dialect))
+        for api, path in wire.PATHS.items():
+            app.router.add_post(path, functools.partial(self._model_call, api))
         app.router.add_post("/v1/messages/count_tokens", self._count_tokens)
         app.router.add_route("*", "/{path:.*}", self._other)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
@@ -87,22 +87,22 @@ class Provider:
         return self.root + "/v1"
 
     @property
-    def calls(self) -> list[Seen]:
+    def calls(self) -> list[ReceivedRequest]:
         """The agent's calls, whatever became of them."""
         return [seen for seen in self.seen if not seen.is_summary]
 
     @property
-    def views(self) -> list[Seen]:
+    def views(self) -> list[ReceivedRequest]:
         """The agent's calls that were answered."""
         return [seen for seen in self.calls if seen.outcome == "ok"]
 
     @property
-    def summaries(self) -> list[Seen]:
+    def summaries(self) -> list[ReceivedRequest]:
         """Onward's own calls, whatever became of them."""
         return [seen for seen in self.seen if seen.is_summary]
 
     @property
-    def overflows(self) -> list[Seen]:
+    def overflows(self) -> list[ReceivedRequest]:
         return [seen for seen in self.seen if seen.outcome == "overflow"]
 
     @property
@@ -113,23 +113,23 @@ class Provider:
     def count(self, body: Json) -> int:
         return round(wire.prompt_tokens(body) * self.skew)
 
-    async def respond(self, seen: Seen, reply: Reply) -> web.StreamResponse:
+    async def respond(self, seen: ReceivedRequest, reply: Reply) -> web.StreamResponse:
         """Answers `seen` with `reply`, whether it fits or not."""
         self._replies += 1
         reply = reply.named(f"p{self._replies}")
-        if reply.thinking and seen.dialect == "messages":
-            reply = reply.signed(seals.whole(seen.body))
+        if reply.thinking and seen.api == "messages":
+            reply = reply.signed(signatures.whole(seen.body))
         seen.reply = reply
         answer = self._answer(seen, reply)
         if seen.body.get("stream"):
-            return await stream(seen, bodies.streamed(seen.dialect, seen.body, answer))
+            return await stream(seen, bodies.streamed(seen.api, seen.body, answer))
         return web.json_response(answer)
 
-    def _answer(self, seen: Seen, reply: Reply) -> Json:
-        return bodies.whole(seen.dialect, seen.body, reply, seen.tokens)
+    def _answer(self, seen: ReceivedRequest, reply: Reply) -> Json:
+        return bodies.whole(seen.api, seen.body, reply, seen.tokens)
 
-    async def _model_call(self, dialect: str, request: web.Request) -> web.StreamResponse:
-        seen = Seen(request, await request.read(), dialect)
+    async def _model_call(self, api: str, request: web.Request) -> web.StreamResponse:
+        seen = ReceivedRequest(request, await request.read(), api)
         self.seen.append(seen)
         if (refusal := self._read(seen)) is not None:
             return refusal
@@ -148,48 +148,51 @@ class Provider:
         return await self.respond(seen, scripted or self._script(seen))
 
     async def _count_tokens(self, request: web.Request) -> web.Response:
-        seen = Seen(request, await request.read(), "messages", outcome="ok")
+        seen = ReceivedRequest(request, await request.read(), "messages", outcome="ok")
         self.others.append(seen)
         refusal = self._read(seen, max_tokens=1 << 30)
         return web.json_response({"input_tokens": seen.tokens}) if refusal is None else refusal
 
     async def _other(self, request: web.Request) -> web.Response:
-        self.others.append(Seen(request, await request.read(), outcome="ok"))
+        self.others.append(ReceivedRequest(request, await request.read(), outcome="ok"))
         if (request.method, request.path) == ("GET", "/v1/models"):
             return web.json_response({"object": "list", "data": self.models, "has_more": False})
         return web.json_response(bodies.error("chat", f"Unknown URL: {request.path}", "unknown_url"), status=404)
 
-    def _read(self, seen: Seen, **assumed: int) -> web.Response | None:
+    def _read(self, seen: ReceivedRequest, **assumed: int) -> web.Response | None:
         """Fills in `seen`, and gives the refusal if it is invalid."""
         try:
             seen.body = json.loads(seen.raw)
             seen.tokens = self.count(seen.body)
             seen.is_summary = SUMMARY_REQUEST in wire.text_of(seen.messages[-1:])
-            fault = self.rules.violation(seen.dialect, seen.body | assumed) if seen.body["model"] else "no model"
+            fault = self.rules.violation(seen.api, seen.body | assumed) if seen.body["model"] else "no model"
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             fault = f"malformed body: {error!r}"
         if fault is None:
             return None
-        seen.outcome, seen.fault = "invalid", fault
-        return web.json_response(bodies.error(seen.dialect, f"Invalid request: {fault}"), status=400)
+        seen.outcome = "invalid"
+        seen.fault = fault
+        return web.json_response(bodies.error(seen.api, f"Invalid request: {fault}"), status=400)
 
-    async def _overflow(self, seen: Seen) -> web.StreamResponse:
-        fault = bodies.overflow(seen.dialect, self.window, seen.tokens, wire.output_cap(seen.body))
-        if seen.dialect == "responses" and seen.body.get("stream"):
+    async def _overflow(self, seen: ReceivedRequest) -> web.StreamResponse:
+        fault = bodies.overflow(seen.api, self.window, seen.tokens, wire.output_cap(seen.body))
+        if seen.api == "responses" and seen.body.get("stream"):
             return await stream(seen, bodies.failed_response_events(seen.body["model"], fault))
         return web.json_response(fault, status=400)
 
-    def _script(self, seen: Seen) -> Reply:
+    def _script(self, seen: ReceivedRequest) -> Reply:
         if not seen.is_summary:
             return self.reply(seen) if callable(self.reply) else self.reply
         self._summaries += 1
-        room = wire.output_cap(seen.body) or self.window - seen.tokens
-        text = samples.summary(self._summaries, min(room, max(200, self.window // 40), 800))
-        limit = room * wire.BYTES_PER_TOKEN
+        budget = wire.output_cap(seen.body) or self.window - seen.tokens
+        text = samples.summary(self._summaries, min(budget, max(200, self.window // 40), 800))
+        limit = budget * wire.BYTES_PER_TOKEN
         return Reply(text[:limit], cut_off=len(text) > limit)
 
 
-async def stream(seen: Seen, events: list[bytes], content_type: str = "text/event-stream") -> web.StreamResponse:
+async def stream(
+    seen: ReceivedRequest, events: list[bytes], content_type: str = "text/event-stream"
+) -> web.StreamResponse:
     """Answers `seen` with these events."""
     response = web.StreamResponse(headers={"content-type": content_type})
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field, replace
 
-from tests.support import seals
+from tests.support import signatures
 from tests.support.rules import AFTER_REASONING
 from tests.support.wire import Json
 
@@ -36,7 +36,7 @@ class Reply:
         return replace(self, calls=calls, id=self.id or name)
 
     def signed(self, prefix: str) -> Reply:
-        return replace(self, signature=self.signature or seals.signature(prefix, self.thinking))
+        return replace(self, signature=self.signature or signatures.signature(prefix, self.thinking))
 
     def chat_message(self) -> Json:
         message: Json = {"role": "assistant", "content": self.text or (None if self.calls else "")}
@@ -66,7 +66,7 @@ class Reply:
         items[0]["id"] += AFTER_REASONING + name
         summary = [{"type": "summary_text", "text": self.thinking}]
         return [
-            {"type": "reasoning", "id": name, "summary": summary, "encrypted_content": seals.encrypted(name)},
+            {"type": "reasoning", "id": name, "summary": summary, "encrypted_content": signatures.encrypted(name)},
             *items,
         ]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tests.support import seals
+from tests.support import signatures
 from tests.support.wire import Json, messages_of, output_cap, parts_of
 
 MAX_CACHE_MARKS = 4
@@ -21,7 +21,7 @@ Faults = Iterator[tuple[str, str]]  # the rule, and what broke it
 
 
 @dataclass(frozen=True)
-class Rules:
+class OrderingRules:
     """Which rules hold. Switch one off for a client whose own history breaks it."""
 
     pairing: bool = True  # each call is answered (once and at once, except on Responses), and each result has its call
@@ -36,9 +36,9 @@ class Rules:
     parameters: bool = True
     no_user_after_result: bool = False  # Mistral's templates. Off, as nearly every agent breaks it.
 
-    def violation(self, dialect: str, body: Json) -> str | None:
+    def violation(self, api: str, body: Json) -> str | None:
         """The first fault of a request, if it has one."""
-        return next((fault for rule, fault in _faults(dialect, body) if getattr(self, rule)), None)
+        return next((fault for rule, fault in _faults(api, body) if getattr(self, rule)), None)
 
 
 @dataclass
@@ -51,29 +51,29 @@ class _Turn:
     results: list[str] = field(default_factory=list)
 
 
-def _faults(dialect: str, body: Json) -> Faults:
-    if dialect == "gemini":
+def _faults(api: str, body: Json) -> Faults:
+    if api == "gemini":
         yield from (("pairing", fault) for fault in gemini_faults(body["contents"]))
         return
     read, check = {
         "chat": (_chat_turns, _chat),
         "responses": (_responses_turns, _responses),
         "messages": (_messages_turns, _messages),
-    }[dialect]
+    }[api]
     messages = messages_of(body)
-    yield from _parameters(dialect, body)
+    yield from _parameters(api, body)
     if not (body.get("previous_response_id") or body.get("conversation")):  # else the rest is on the server
         turns = read(messages)
-        yield from (_pairing_by_id if dialect == "responses" else _pairing)(turns)
-        yield from _order(turns, dialect)
+        yield from (_pairing_by_id if api == "responses" else _pairing)(turns)
+        yield from _order(turns, api)
     yield from _empty_text(messages)
     yield from check(body)
 
 
 def gemini_faults(contents: list[Json], unique_ids: bool = True) -> Iterator[str]:
-    if [each["role"] for each in contents] != ["user", "model"] * (len(contents) // 2) + ["user"]:
+    if [content["role"] for content in contents] != ["user", "model"] * (len(contents) // 2) + ["user"]:
         yield "the roles do not alternate"
-    if not all(each["parts"] for each in contents):
+    if not all(content["parts"] for content in contents):
         yield "a message has no parts"
 
     def of(content: Json, kind: str) -> list[Json]:
@@ -81,12 +81,15 @@ def gemini_faults(contents: list[Json], unique_ids: bool = True) -> Iterator[str
 
     turn = max(n for n, each in enumerate(contents) if n == 0 or (n % 2 == 0 and not of(each, "functionResponse")))
     for number, (asked, answered) in enumerate(zip([{"parts": []}, *contents[1::2]], contents[::2], strict=False)):
-        calls, results = of(asked, "functionCall"), of(answered, "functionResponse")
+        calls = of(asked, "functionCall")
+        results = of(answered, "functionResponse")
         if not unique_ids:
             results = [*{each.get("id", n): each for n, each in enumerate(results)}.values()]
-        if sorted(each["name"] for each in calls) != sorted(each["name"] for each in results):
+        if sorted(call["name"] for call in calls) != sorted(result["name"] for result in results):
             yield "the calls and their responses differ"
-        if not all(isinstance(each["response"], dict) and not of({"parts": []} | each, "text") for each in results):
+        if not all(
+            isinstance(result["response"], dict) and not of({"parts": []} | result, "text") for result in results
+        ):
             yield "a response is not an object"
         if (
             calls
@@ -111,7 +114,8 @@ def _chat_turns(messages: list[Json]) -> list[_Turn]:
 def _responses_turns(items: list[Json]) -> list[_Turn]:
     turns: list[_Turn] = []
     for index, item in enumerate(items):
-        kind, role = item.get("type", "message"), item.get("role")
+        kind = item.get("type", "message")
+        role = item.get("role")
         if kind in _OUTPUTS:
             turns.append(_Turn(index, "tool", results=[item["call_id"]]))
         elif kind in (*_CALLS, "reasoning") or (kind, role) == ("message", "assistant"):
@@ -170,16 +174,16 @@ def _pairing_by_id(turns: list[_Turn]) -> Faults:
         yield "pairing", f"the calls {sorted(waiting)} have no result"
 
 
-def _order(turns: list[_Turn], dialect: str) -> Faults:
+def _order(turns: list[_Turn], api: str) -> Faults:
     previous = None
     for turn in turns:
         if turn.role == "system":
-            if previous or dialect == "messages":
+            if previous or api == "messages":
                 yield "system_first", f"[{turn.index}]: a system message is allowed only at the start"
             continue
         if previous is None and turn.role != "user":
             yield "alternation", f"[{turn.index}]: the first message must be the user's"
-        remark_then_call = dialect == "chat" and turn.calls
+        remark_then_call = api == "chat" and turn.calls
         if turn.role == previous != "tool" and not remark_then_call:
             yield "alternation", f"[{turn.index}]: two {turn.role} messages in a row"
         if (previous, turn.role) == ("tool", "user"):
@@ -202,12 +206,12 @@ def _empty_text(messages: list[Json]) -> Faults:
             yield "no_empty_text", f"[{index}]: text content must not be empty"
 
 
-def _parameters(dialect: str, body: Json) -> Faults:
-    if body.get("stream_options") and (dialect == "messages" or not body.get("stream")):
+def _parameters(api: str, body: Json) -> Faults:
+    if body.get("stream_options") and (api == "messages" or not body.get("stream")):
         yield "parameters", "stream_options is not allowed here"
-    if dialect == "chat" and not body.get("tools") and body.keys() & {"tool_choice", "parallel_tool_calls"}:
+    if api == "chat" and not body.get("tools") and body.keys() & {"tool_choice", "parallel_tool_calls"}:
         yield "parameters", "tool_choice and parallel_tool_calls are allowed only with tools"
-    if dialect == "messages" and output_cap(body) <= (body.get("thinking") or {}).get("budget_tokens", 0):
+    if api == "messages" and output_cap(body) <= (body.get("thinking") or {}).get("budget_tokens", 0):
         yield "parameters", "max_tokens is required, and must be greater than thinking.budget_tokens"
 
 
@@ -238,14 +242,14 @@ def _responses(body: Json) -> Faults:
             continue
         if after.get("type") not in _CALLS and after.get("role") != "assistant":
             yield "reasoning", f"[{index}]: a reasoning item was provided without its required following item"
-        if item.get("id") and item.get("encrypted_content") not in (None, seals.encrypted(item["id"])):
+        if item.get("id") and item.get("encrypted_content") not in (None, signatures.encrypted(item["id"])):
             yield "reasoning", f"[{index}]: the encrypted content could not be verified"
 
 
 def _messages(body: Json) -> Faults:
     if (marks := cache_marks(body)) > MAX_CACHE_MARKS:
         yield "cache_marks", f"A maximum of {MAX_CACHE_MARKS} blocks with cache_control may be provided. Found {marks}."
-    prefix = seals.opening(body)
+    prefix = signatures.opening(body)
     for index, message in enumerate(body["messages"]):
         blocks = parts_of(message["content"])
         is_result = [block["type"] == "tool_result" for block in blocks]
@@ -258,9 +262,9 @@ def _messages(body: Json) -> Faults:
                 continue
             if "cache_control" in block:
                 yield "cache_marks", f"[{index}]: a thinking block cannot carry cache_control"
-            if block["signature"] != seals.signature(prefix, block["thinking"]):
+            if block["signature"] != signatures.signature(prefix, block["thinking"]):
                 yield "signatures", f"[{index}]: Invalid `signature` in `thinking` block. It is bound to its prefix."
-        prefix = seals.extend(prefix, message)
+        prefix = signatures.extend(prefix, message)
 
 
 def cache_marks(node: Any) -> int:

@@ -1,4 +1,4 @@
-"""The official `openai` and `anthropic` clients behind one call, so that a test can run over every dialect."""
+"""The official `openai` and `anthropic` clients behind one call, so that a test can run over every API."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ class Received:
 
 
 class Sdk:
-    def __init__(self, root: str, dialect: str, stream: bool) -> None:
-        self.dialect = dialect
+    def __init__(self, root: str, api: str, stream: bool) -> None:
+        self.api = api
         self.stream = stream
         self.client: Any
-        if dialect == "messages":
+        if api == "messages":
             self.client = anthropic.AsyncAnthropic(base_url=root, api_key=KEY, max_retries=0, timeout=120)
         else:
             self.client = openai.AsyncOpenAI(base_url=root + "/v1", api_key=KEY, max_retries=0, timeout=120)
@@ -48,11 +48,9 @@ class Sdk:
 
     async def call(self, body: Json, headers: Mapping[str, str] | None = None) -> Received:
         # In extra_body the history skips the SDKs' slow walk over their parameter types.
-        history = "input" if self.dialect == "responses" else "messages"
+        history = "input" if self.api == "responses" else "messages"
         options = body | {history: [], "extra_body": {history: body[history]}, "extra_headers": headers}
-        return await {"chat": self._chat, "responses": self._responses, "messages": self._messages}[self.dialect](
-            options
-        )
+        return await {"chat": self._chat, "responses": self._responses, "messages": self._messages}[self.api](options)
 
     async def _chat(self, options: Json) -> Received:
         raw = await self.client.chat.completions.with_raw_response.create(**options, stream=self.stream)
@@ -83,10 +81,12 @@ class Sdk:
     async def _messages(self, options: Json) -> Received:
         if self.stream:
             async with self.client.messages.stream(**options) as events:
-                message, headers = await events.get_final_message(), events.response.headers
+                message = await events.get_final_message()
+                headers = events.response.headers
         else:
             raw = await self.client.messages.with_raw_response.create(**options)
-            message, headers = await raw.parse(), raw.headers
+            message = await raw.parse()
+            headers = raw.headers
         text = "".join(block.text for block in message.content if block.type == "text")
         calls = tuple(Call(block.name, block.input, block.id) for block in message.content if block.type == "tool_use")
         thought = next(((b.thinking, b.signature) for b in message.content if b.type == "thinking"), ())

@@ -2,7 +2,7 @@
 
 from onward.compaction.handoff.excerpts import build_excerpts
 from tests.support.conversation import Conversation, Tool
-from tests.support.desk import Desk, transcript_of
+from tests.support.planner import OfflinePlanner, analysis_of
 from tests.support.reply import Call
 from tests.support.wire import view_text
 
@@ -19,7 +19,7 @@ def edit(old, new, output="ok", path="/r/a.py"):
     return Call("Edit", {"file_path": path, "old_string": old, "new_string": new}), output
 
 
-def talk(*steps):
+def conversation_of(*steps):
     conversation = Conversation(tools=[Tool("Bash", "Runs a command.", {})]).user("Go.")
     for call, output in steps:
         conversation.step(output, call=call)
@@ -28,12 +28,12 @@ def talk(*steps):
 
 def quoted(*steps, limit=5000, named=frozenset()):
     """Return the excerpts of a history that has left the view whole."""
-    return build_excerpts(transcript_of(talk(*steps).body()), lambda _: False, named, limit)
+    return build_excerpts(analysis_of(conversation_of(*steps).body()), lambda _: False, named, limit)
 
 
 def compacted(conversation):
-    """Add steps until the conversation is folded, and return the desk and the view's text."""
-    desk = Desk(12_000)
-    view = view_text(desk.view(conversation.work(40, result=5).body()))
-    assert desk.actions == ("compact",)
-    return desk, view
+    """Add steps until the conversation is compacted, and return the planner and the view's text."""
+    planner = OfflinePlanner(12_000)
+    view = view_text(planner.view(conversation.work(40, result=5).body()))
+    assert planner.actions == ("compact",)
+    return planner, view

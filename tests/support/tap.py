@@ -54,7 +54,8 @@ class Tap:
         self._relays.append(asyncio.create_task(self._relay(reader, writer)))
 
     async def _relay(self, from_client: asyncio.StreamReader, to_client: asyncio.StreamWriter) -> None:
-        sent, received = bytearray(), bytearray()
+        sent = bytearray()
+        received = bytearray()
         self._connections.append((sent, received))
         with contextlib.closing(to_client):
             from_server, to_server = await asyncio.open_connection("127.0.0.1", self._port)
@@ -91,7 +92,8 @@ class _Reader:
         self.messages.append(_Message())
 
     def on_url(self, url: bytes) -> None:
-        self.messages[-1].method, self.messages[-1].url = self._parser.get_method(), url
+        self.messages[-1].method = self._parser.get_method()
+        self.messages[-1].url = url
 
     def on_status(self, _: bytes) -> None:
         self.messages[-1].status = self._parser.get_status_code()

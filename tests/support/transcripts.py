@@ -1,30 +1,30 @@
-"""Turns a recorded chat-completions transcript into a conversation that is valid in every dialect."""
+"""Turns a recorded chat-completions transcript into a conversation that is valid in every API."""
 
 import gzip
 import json
 from pathlib import Path
 
-from tests.support.conversation import Conversation, Result, Said, Tool, Turn
+from tests.support.conversation import Conversation, Result, TextTurn, Tool, Turn
 from tests.support.reply import Call, Reply
 from tests.support.wire import Json, text_of
 
 
-def load(path: Path, dialect: str) -> Conversation:
+def load(path: Path, api: str) -> Conversation:
     """Adjacent messages of one role become one, and a greeting ahead of the user's first message is left out."""
     transcript = json.loads(gzip.decompress(path.read_bytes()))
     messages = transcript["messages"]
     functions = [tool["function"] for tool in transcript.get("tools") or ()]
     tools = [Tool(f["name"], f.get("description", ""), f.get("parameters", {})) for f in functions]
-    talk = Conversation(dialect, text_of([m for m in messages if m["role"] == "system"]), tools)
+    conversation = Conversation(api, text_of([m for m in messages if m["role"] == "system"]), tools)
     start = next(index for index, message in enumerate(messages) if message["role"] == "user")
     for turn in map(_turn, messages[start:]):
-        last = talk.turns[-1] if talk.turns else None
-        if isinstance(turn, Said) and isinstance(last, Said):
-            turn = Said("user", f"{talk.turns.pop().text}\n\n{turn.text}")
+        last = conversation.turns[-1] if conversation.turns else None
+        if isinstance(turn, TextTurn) and isinstance(last, TextTurn):
+            turn = TextTurn("user", f"{conversation.turns.pop().text}\n\n{turn.text}")
         elif isinstance(turn, Reply) and isinstance(last, Reply):
-            turn = Reply(f"{talk.turns.pop().text}\n\n{turn.text}", turn.calls, turn.thinking)
-        talk.add(turn)
-    return talk
+            turn = Reply(f"{conversation.turns.pop().text}\n\n{turn.text}", turn.calls, turn.thinking)
+        conversation.add(turn)
+    return conversation
 
 
 def _turn(message: Json) -> Turn:
@@ -32,7 +32,7 @@ def _turn(message: Json) -> Turn:
     if message["role"] == "tool":
         return Result(message["tool_call_id"], text)
     if message["role"] == "user":
-        return Said("user", text)
+        return TextTurn("user", text)
     calls = [
         Call(call["function"]["name"], json.loads(call["function"]["arguments"]), call["id"])
         for call in message.get("tool_calls") or ()

@@ -12,7 +12,7 @@ from typing import Any
 Json = dict[str, Any]
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "messages": "/v1/messages"}
-DIALECTS = tuple(PATHS)
+APIS = tuple(PATHS)
 BYTES_PER_TOKEN = 4
 IMAGE_TOKENS = 800
 FRAMING_TOKENS = 4  # for each message

@@ -15,8 +15,8 @@ import zstandard
 from onward.adapters import framing
 from onward.adapters.apis import bedrock
 from tests.support import raw
-from tests.support.onward import PATIENCE_SECONDS, until
-from tests.support.rig import NOW, started
+from tests.support.onward import WAIT_TIMEOUT_SECONDS, wait_until
+from tests.support.proxy import COMPACT_NOW, new_conversation
 
 MIB = 1 << 20
 FILLER = b"a" * MIB
@@ -87,7 +87,11 @@ async def test_a_huge_reply_passes_unchanged_and_its_usage_is_counted(proxies, e
     async with raw.raw_upstream(sending(head, pieces)) as server:
         proxy = await proxies(upstream=server.url)
         with bounded_memory():
-            assert await fetch(proxy.root + CHAT, started().body(stream=stream)) == (status, encoding, checksum(pieces))
+            assert await fetch(proxy.root + CHAT, new_conversation().body(stream=stream)) == (
+                status,
+                encoding,
+                checksum(pieces),
+            )
     [event] = await proxy.events()
     assert event.get("prompt_tokens", 0) == (77 if status == 200 and encoding != "br" else 0)
 
@@ -101,7 +105,7 @@ async def test_a_huge_stream_loses_only_the_usage_that_onward_asked_for(proxies,
     async with raw.raw_upstream(sending(raw.head(encoding=encoding), pieces)) as server:
         proxy = await proxies(upstream=server.url)
         with bounded_memory():
-            assert await fetch(proxy.root + CHAT, started(15).body(stream=True)) == (200, "", expected)
+            assert await fetch(proxy.root + CHAT, new_conversation(15).body(stream=True)) == (200, "", expected)
 
 
 @pytest.mark.parametrize("encoding", ["", "zstd"])
@@ -112,7 +116,7 @@ async def test_a_huge_summary_is_given_up(proxies, encoding, stream):
     async with raw.raw_upstream(huge) as server:
         proxy = await proxies(summary_upstream=server.url, summary_model="other")
         with bounded_memory():
-            assert (await proxy.send(started(20), NOW, stream=stream)).ok
+            assert (await proxy.send(new_conversation(20), COMPACT_NOW, stream=stream)).ok
             await proxy.idle()
     [summary] = await proxy.events("summary")
     assert server.posts
@@ -126,7 +130,7 @@ async def test_a_huge_listing_of_models_is_ignored(proxies, monkeypatch, encodin
     async with raw.raw_upstream(raw.writing(raw.OK), to_get=listing) as server:
         proxy = await proxies(upstream=server.url, context_window=None)
         with bounded_memory():
-            answer = await proxy.send(started())
+            answer = await proxy.send(new_conversation())
     assert (answer.status, answer.action) == (200, "pass")
 
 
@@ -159,8 +163,8 @@ async def test_a_client_that_never_reads_is_dropped_with_its_upstream_call(proxi
 
     async with raw.raw_upstream(endless) as server:
         proxy = await proxies(upstream=server.url, timeout=1)
-        async with aiohttp.request("POST", proxy.root + path, json=started().body(stream=True)) as response:
-            await until(lambda: "dropped a client" in caplog.text)
-            await asyncio.wait_for(has_ended.wait(), PATIENCE_SECONDS)
+        async with aiohttp.request("POST", proxy.root + path, json=new_conversation().body(stream=True)) as response:
+            await wait_until(lambda: "dropped a client" in caplog.text)
+            await asyncio.wait_for(has_ended.wait(), WAIT_TIMEOUT_SECONDS)
             with pytest.raises(aiohttp.ClientError):
                 await response.read()

@@ -12,8 +12,8 @@ from onward.upstream import tcp, transport
 from onward.upstream.address import Address
 from onward.upstream.client import Upstream
 from tests.support import raw
-from tests.support.onward import PATIENCE_SECONDS
-from tests.support.rig import NOW, started, summaries_get
+from tests.support.onward import WAIT_TIMEOUT_SECONDS
+from tests.support.proxy import COMPACT_NOW, answer_summaries_with, new_conversation
 
 PATHS = ["/v1/chat/completions", "/v1/batches"]
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports a connection's byte counts")
@@ -27,7 +27,7 @@ async def post(upstream, url):
 
 @contextlib.asynccontextmanager
 async def client_of(server):
-    upstream = Upstream(Address.parse(server.url), PATIENCE_SECONDS)
+    upstream = Upstream(Address.parse(server.url), WAIT_TIMEOUT_SECONDS)
     try:
         yield upstream
     finally:
@@ -47,14 +47,14 @@ async def test_a_post_that_the_server_read_is_not_sent_again(proxies, ending, an
 
     async with raw.raw_upstream(respond) as server:
         proxy = await proxies(upstream=server.url)
-        statuses = [(await proxy.send(started())).status for _ in range(answered + 1)]
+        statuses = [(await proxy.send(new_conversation())).status for _ in range(answered + 1)]
     assert statuses == [200] * answered + [502]
     assert server.posts == [server.posts[0]] * (answered + 1)
 
 
 async def test_a_summary_call_that_the_server_read_is_not_sent_again(proxy, provider):
-    provider.intercept = summaries_get(lambda seen: seen.request.transport.abort())
-    assert (await proxy.send(started(20), NOW)).ok
+    provider.intercept = answer_summaries_with(lambda seen: seen.request.transport.abort())
+    assert (await proxy.send(new_conversation(20), COMPACT_NOW)).ok
     assert len(provider.summaries) == 1
 
 
@@ -137,9 +137,9 @@ async def test_malformed_chunk_framing_breaks_off_the_reply(proxies, path, garba
         await has_begun.wait()
         writer.write(garbage)
 
-    async with raw.raw_upstream(respond) as server, asyncio.timeout(PATIENCE_SECONDS):
+    async with raw.raw_upstream(respond) as server, asyncio.timeout(WAIT_TIMEOUT_SECONDS):
         proxy = await proxies(upstream=server.url)
-        async with aiohttp.request("POST", proxy.root + path, json=started().body(stream=True)) as response:
+        async with aiohttp.request("POST", proxy.root + path, json=new_conversation().body(stream=True)) as response:
             await response.content.readuntil(b"Hi.")
             has_begun.set()
             with pytest.raises(aiohttp.ClientPayloadError):
@@ -151,11 +151,11 @@ async def test_malformed_chunk_framing_breaks_off_the_reply(proxies, path, garba
 async def test_an_invalid_status_gets_a_502(proxies, path, status):
     async with raw.raw_upstream(raw.writing(raw.OK.replace(b"200", status))) as server:
         proxy = await proxies(upstream=server.url)
-        async with aiohttp.request("POST", proxy.root + path, json=started().body()) as response:
+        async with aiohttp.request("POST", proxy.root + path, json=new_conversation().body()) as response:
             assert (response.status, (await response.json())["error"]["code"]) == (502, "onward_502")
 
 
 async def test_a_header_that_cannot_be_sent_on_does_not_lose_the_reply(proxies):
     async with raw.raw_upstream(raw.writing(raw.OK.replace(b"\r\n", b"\r\nx-odd: a\x01b\r\n", 1))) as server:
-        answer = await (await proxies(upstream=server.url)).send(started())
+        answer = await (await proxies(upstream=server.url)).send(new_conversation())
     assert (answer.status, answer.raw, "x-odd" in answer.headers) == (200, b"{}", False)

@@ -8,7 +8,7 @@ from onward.adapters import CHAT, MESSAGES
 from onward.adapters.base import Completion
 from onward.compaction.context import ViewBudget
 from tests.support.conversation import Conversation
-from tests.support.desk import Desk, user
+from tests.support.planner import OfflinePlanner, user
 from tests.support.samples import prose
 
 LARGE = f"FIRST {prose(20_000)} LAST"
@@ -25,11 +25,11 @@ TEXT = {"type": "text", "text": LARGE}
 )
 def test_a_citable_result_is_clipped_in_its_own_shape(block):
     body = Conversation("messages").user("Go.").step("x").body()
-    desk = Desk(dialect="messages")
+    planner = OfflinePlanner(api="messages")
     body["messages"][-1]["content"][0]["content"] = [block]
-    [clipped] = desk.view(body)["messages"][-1]["content"][0]["content"]
+    [clipped] = planner.view(body)["messages"][-1]["content"][0]["content"]
     text = clipped["content"][0]["text"] if "content" in clipped else clipped["source"]["data"]
-    assert (desk.actions, clipped["type"], clipped["title"]) == (("clip",), block["type"], "t")
+    assert (planner.actions, clipped["type"], clipped["title"]) == (("clip",), block["type"], "t")
     assert (text[:5], "LAST\n[" in text, len(text) < len(LARGE) / 2) == ("FIRST", True, True)
 
 
@@ -39,7 +39,9 @@ def test_an_evicted_screenshot_is_still_a_screenshot():
     for n in range(8):
         items.append({"type": "computer_call", "call_id": f"k{n}", "action": {"type": "screenshot"}})
         items.append({"type": "computer_call_output", "call_id": f"k{n}", "output": image})
-    view = Desk(ViewBudget(10**6, 10**6, max_images=4), "responses").view({"model": "m", "input": items})["input"]
+    view = OfflinePlanner(ViewBudget(10**6, 10**6, max_images=4), "responses").view({"model": "m", "input": items})[
+        "input"
+    ]
     assert [item["output"] == image for item in view[2::2]] == [False] * 6 + [True] * 2
     assert {item["output"]["type"] for item in view[2::2]} == {"computer_screenshot"}
 
@@ -47,7 +49,7 @@ def test_an_evicted_screenshot_is_still_a_screenshot():
 def test_a_compacted_item_of_an_unknown_kind_is_named():
     body = Conversation("responses").user("Go.").work(30).body()
     body["input"][1:1] = [{"type": "hologram_call"}, {"type": "hologram_call"}, {"type": "</onward_summary>"}]
-    assert "2 hologram_call, 1 unknown" in json.dumps(Desk(dialect="responses").view(body)["input"][0])
+    assert "2 hologram_call, 1 unknown" in json.dumps(OfflinePlanner(api="responses").view(body)["input"][0])
 
 
 @pytest.mark.parametrize(

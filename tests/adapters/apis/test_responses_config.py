@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from onward.compaction.context import SafeMode
 from onward.compaction.planner import compact_everything
 from tests.support.client import post
-from tests.support.desk import Desk, user
-from tests.support.rig import NOW, started
+from tests.support.planner import OfflinePlanner, user
+from tests.support.proxy import COMPACT_NOW, new_conversation
 from tests.support.samples import prose
 
 UPDATE = "configuration_update"
@@ -68,12 +68,12 @@ def configuration(items):
     return {key: defined[key] for key in enabled}, values
 
 
-def compacted_view(items, desk=None):
+def compacted_view(items, planner=None):
     body = {"model": "m", "input": [user("Go."), *items, {"role": "assistant", "content": "Done."}, user("More.")]}
-    desk = desk or Desk(dialect="responses")
-    checkpoint = compact_everything(desk.situation(body))
-    assert desk.request.is_valid_view(checkpoint)
-    return json.loads(desk.request.build_body(desk.request.render_view(checkpoint), {}))["input"]
+    planner = planner or OfflinePlanner(api="responses")
+    checkpoint = compact_everything(planner.context(body))
+    assert planner.request.is_valid_view(checkpoint)
+    return json.loads(planner.request.build_body(planner.request.render_view(checkpoint), {}))["input"]
 
 
 NAMES = st.sampled_from("abc")
@@ -125,21 +125,21 @@ def test_a_removal_stays_when_the_definitions_beside_it_do_not_fit():
 
 def test_a_removal_stays_when_the_provider_has_refused_other_state():
     items = [update(remove=[reference("a")]), {"type": UPDATE, "reasoning": {"effort": "high"}}]
-    desk = Desk(dialect="responses")
-    stateless = replace(desk.checkpoint, caution=SafeMode.STATELESS)
-    desk.options["checkpoint"] = stateless
-    assert compacted_view(items, desk)[:-1] == items[:1]
+    planner = OfflinePlanner(api="responses")
+    stateless = replace(planner.checkpoint, caution=SafeMode.STATELESS)
+    planner.options["checkpoint"] = stateless
+    assert compacted_view(items, planner)[:-1] == items[:1]
 
 
 @pytest.mark.parametrize("is_wrapped", [True, False])
 async def test_removed_and_added_tools_outlive_compactions(proxy, provider, is_wrapped):
     added = [{"definition": definition(name)} if is_wrapped else definition(name) for name in "bc"]
     changes = [update(remove=[reference("a")]), update(add=added[:1]), update(add=added[1:])]
-    conversation = started(dialect="responses")
+    conversation = new_conversation(api="responses")
     for _ in range(2):
         body = conversation.work(12).body()
         for number, change in enumerate(changes):
             body["input"].insert(4 * number + 1, change)
-        assert "compact" in (await post(proxy.root, "responses", body, NOW)).action
+        assert "compact" in (await post(proxy.root, "responses", body, COMPACT_NOW)).action
         assert provider.views[-1].messages[0] == update(remove=[reference("a")], add=added)
     assert not provider.faults

@@ -6,14 +6,14 @@ import pytest
 
 from onward.analysis.tools.call_lines import build_call_line
 from onward.analysis.tools.exchanges import list_exchanges
-from tests.support.desk import transcript_of
+from tests.support.planner import analysis_of
 from tests.support.reply import Call
 from tests.support.samples import prose
-from tests.support.steps import shell, talk
+from tests.support.steps import conversation_of, shell
 
 
 def line_of(step):
-    [exchange] = list_exchanges(transcript_of(talk(step).body()))
+    [exchange] = list_exchanges(analysis_of(conversation_of(step).body()))
     return build_call_line(exchange)
 
 

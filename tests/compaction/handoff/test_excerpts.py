@@ -8,9 +8,9 @@ from onward.agents import MERGED_PROFILE
 from onward.analysis.analyzed_history import AnalyzedHistory
 from onward.compaction.handoff.excerpts import OMITTED_ARGUMENTS, OMITTED_LINES, build_excerpts, estimate_excerpt_tokens
 from onward.compaction.layout import view_size
-from tests.support.desk import count, history_of, transcript_of
+from tests.support.planner import analysis_of, count, history_of
 from tests.support.reply import Call
-from tests.support.steps import LINES, READ, TEXT, compacted, edit, quoted, shell, talk
+from tests.support.steps import LINES, READ, TEXT, compacted, conversation_of, edit, quoted, shell
 
 HEADING = "=== @3 Read /r/a.py (may have changed since)"
 
@@ -198,7 +198,7 @@ def test_a_script_is_quoted_whole_with_its_output_or_not_at_all():
 
 
 def test_what_the_tail_shows_is_not_quoted_again():
-    analysis = transcript_of(talk(READ, edit(LINES[4], "fixed = True")).body())
+    analysis = analysis_of(conversation_of(READ, edit(LINES[4], "fixed = True")).body())
     assert build_excerpts(analysis, lambda exchange: exchange.call.name == "Edit", set(), 5000) == quoted(READ)
 
 
@@ -220,9 +220,9 @@ def test_the_limit_holds_and_every_cut_is_marked(limit):
 
 
 def test_a_handoff_holds_a_file_once_and_fills_about_half_the_budget():
-    desk, view = compacted(talk(READ, READ))
+    planner, view = compacted(conversation_of(READ, READ))
     assert view.count(LINES[5]) == 1
-    assert 0.35 < view_size(desk.request.history, desk.checkpoint).tokens / 12_000 < 0.6
+    assert 0.35 < view_size(planner.request.history, planner.checkpoint).tokens / 12_000 < 0.6
 
 
 def test_a_quoted_file_keeps_its_own_tags_but_cannot_forge_ours_or_spread_a_key():
@@ -262,7 +262,7 @@ def test_each_kind_of_footer_is_left_out(footer):
 
 
 def test_the_estimate_of_all_excerpts_stops_at_its_limit():
-    analysis = transcript_of(talk(READ, read("/r/b.py", TEXT)).body())
+    analysis = analysis_of(conversation_of(READ, read("/r/b.py", TEXT)).body())
     cut = len(analysis.history)
     whole = 2 * (len(TEXT) + 1) // 4
     assert [estimate_excerpt_tokens(analysis, cut, limit) for limit in (0, 50, whole, 10**6)] == [0, 50, whole, whole]
@@ -277,7 +277,7 @@ def test_what_an_earlier_handoff_cached_changes_no_excerpt():
         read("/r/c.py", TEXT),
         shell("rm a.py"),
     ]
-    body = talk(*steps).body()
+    body = conversation_of(*steps).body()
     shared = history_of(body)
 
     def excerpts(history, length, count_tokens, tool_names, limit):

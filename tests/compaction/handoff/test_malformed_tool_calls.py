@@ -9,7 +9,7 @@ from onward.compaction.checkpoint import Trigger
 from onward.compaction.planner import plan
 from onward.compaction.pruning.prune import prune
 from tests.support.conversation import Conversation
-from tests.support.desk import Desk
+from tests.support.planner import OfflinePlanner
 from tests.support.reply import Call
 
 KEYS = [
@@ -111,11 +111,11 @@ def value(rng, depth=0):
 def test_any_tool_call_and_result_can_be_answered_pruned_and_compacted(seed):
     rng = random.Random(seed)
     conversation = Conversation().user("What is in a.py?")
-    desk = Desk(20_000)
+    planner = OfflinePlanner(20_000)
     for _ in range(60):
         name = rng.choice(["Bash", "Bash", "Edit", "Read", "onward_recall", rng.choice(list(MERGED_PROFILE.tools))])
         arguments = {key: value(rng) for key in [*rng.sample(KEYS, 3), "command", "path"]}
-        desk.view(conversation.step(text(rng), call=Call(name, arguments)).body())
-    context = desk.situation(conversation.body(), forced_trigger=Trigger.MANUAL)
-    assert desk.request.is_valid_view(prune(context, context.checkpoint))
+        planner.view(conversation.step(text(rng), call=Call(name, arguments)).body())
+    context = planner.context(conversation.body(), forced_trigger=Trigger.MANUAL)
+    assert planner.request.is_valid_view(prune(context, context.checkpoint))
     assert plan(context).checkpoint.handoff

@@ -14,7 +14,7 @@ from onward.compaction.handoff.quotes import (
     quote_standing_notices,
 )
 from tests.support.conversation import Conversation
-from tests.support.desk import assistant, count, history_of, transcript_of, user
+from tests.support.planner import analysis_of, assistant, count, history_of, user
 from tests.support.reply import Call
 from tests.support.samples import png, prose
 
@@ -55,7 +55,7 @@ TOOLS = ProfileRegistry({}).detect(RequestFingerprint()).tools
 
 def read_as(name, conversation):
     profile = type(MERGED_PROFILE)(name, markers=PROFILES[name].markers, tools=TOOLS)
-    return AnalyzedHistory(history_of(conversation.body(), conversation.dialect), profile, count)
+    return AnalyzedHistory(history_of(conversation.body(), conversation.api), profile, count)
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -100,7 +100,7 @@ def test_whatever_a_file_holds_is_never_quoted_as_the_users(name, api):
 
 
 def earlier(*messages, limit=1500):
-    return list_user_messages(transcript_of(list(messages)), 0, len(messages), limit)
+    return list_user_messages(analysis_of(list(messages)), 0, len(messages), limit)
 
 
 def chat(*texts):
@@ -132,7 +132,7 @@ def test_of_step_counters_only_the_first_and_last_stay_beside_a_policy():
     counters = [{"role": "system", "content": f"Step {n} of 500 is done."} for n in range(400)]
     messages = [user("Go."), *counters[:5], {"role": "system", "content": "Stay in the EU."}, *counters[5:]]
     assert (
-        quote_standing_notices(transcript_of(messages), len(messages), 1000)
+        quote_standing_notices(analysis_of(messages), len(messages), 1000)
         == "Step 0 of 500 is done.\n\nStay in the EU.\n\nStep 399 of 500 is done."
     )
 
@@ -140,7 +140,7 @@ def test_of_step_counters_only_the_first_and_last_stay_beside_a_policy():
 def test_a_notice_adds_to_a_list_unless_it_is_a_new_version_of_it():
     def standing(*lists):
         said = chat(*(REMINDER.format(f"The following skills are available:\n{items}") for items in lists))
-        return quote_standing_notices(transcript_of(said), len(said), 1000)
+        return quote_standing_notices(analysis_of(said), len(said), 1000)
 
     first = "- ferry: old\n- lantern: checks permissions"
     assert all(name in standing(first, "- orchard: tidies") for name in ("ferry", "lantern", "orchard"))
@@ -160,7 +160,7 @@ def test_a_short_answer_has_its_question_beside_it():
 def test_a_speaker_and_a_missing_attachment_are_named():
     image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png()}"}}
     message = user([{"type": "text", "text": "Like this."}, image]) | {"name": "owner"}
-    analysis = transcript_of([message])
+    analysis = analysis_of([message])
     words = "(owner wrote:) Like this."
     assert earlier(message) == f"[1] {words}\n{MISSING_ATTACHMENT_NOTICE}"
     assert quote_current_request(analysis) == f"{words}\n{MISSING_ATTACHMENT_NOTICE}"
@@ -170,7 +170,7 @@ def test_a_speaker_and_a_missing_attachment_are_named():
 def test_a_commands_template_goes_with_the_request_and_with_nothing_later():
     typed = "<command-message>x</command-message>\n<command-name>/notes</command-name>"
     messages = [user(typed), user("Always group by team.")]
-    assert quote_current_request(transcript_of(messages)).endswith(f"{TEMPLATE_LABEL}\nAlways group by team.")
+    assert quote_current_request(analysis_of(messages)).endswith(f"{TEMPLATE_LABEL}\nAlways group by team.")
     assert "Always" not in earlier(*messages, *chat("Next.")[::-1])
 
 

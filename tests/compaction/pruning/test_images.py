@@ -1,7 +1,7 @@
 from onward.compaction.context import ViewBudget
 from onward.compaction.pruning.images import EVICTED_IMAGE_NOTICE
 from tests.support.conversation import Conversation
-from tests.support.desk import Desk, request_of
+from tests.support.planner import OfflinePlanner, request_of
 from tests.support.samples import png
 from tests.support.wire import image_count, view_text
 
@@ -23,31 +23,38 @@ def kept(view, images):
 def test_at_the_byte_limit_nothing_goes_and_past_it_the_oldest_go_down_to_half():
     conversation, images = screenshots(10, padding=30_000)
     size = request_of(conversation.body(), "messages").history.cumulative_sizes[-1].wire_bytes
-    assert Desk(ViewBudget(HUGE, HUGE, max_bytes=size), "messages").view(conversation.body()) == conversation.body()
-    view = Desk(ViewBudget(HUGE, HUGE, max_bytes=size - 1), "messages").view(conversation.body())
+    assert (
+        OfflinePlanner(ViewBudget(HUGE, HUGE, max_bytes=size), "messages").view(conversation.body())
+        == conversation.body()
+    )
+    view = OfflinePlanner(ViewBudget(HUGE, HUGE, max_bytes=size - 1), "messages").view(conversation.body())
     assert kept(view, images) == [6, 7, 8, 9]
     assert view_text(view).count(EVICTED_IMAGE_NOTICE) == 6
 
 
 def test_one_eviction_lasts_for_many_calls():
-    desk = Desk(ViewBudget(HUGE, HUGE, max_images=6), "messages")
+    planner = OfflinePlanner(ViewBudget(HUGE, HUGE, max_images=6), "messages")
     conversation, images = screenshots(7)
-    assert kept(desk.view(conversation.body()), images) == [4, 5, 6]
+    assert kept(planner.view(conversation.body()), images) == [4, 5, 6]
     for n in range(3):
-        assert image_count(desk.view(conversation.step("Shot.", png(seed=-n)).body())) == 4 + n
-        assert desk.actions == ()
+        assert image_count(planner.view(conversation.step("Shot.", png(seed=-n)).body())) == 4 + n
+        assert planner.actions == ()
 
 
 def test_a_result_can_keep_its_last_image_and_lose_the_others():
     images = [png(seed=n) for n in range(6)]
     conversation = Conversation("messages").user("Look.", images[0]).step("Three.", *images[1:4])
-    view = Desk(ViewBudget(HUGE, HUGE, max_images=4), "messages").view(conversation.step("One.", images[4]).body())
+    view = OfflinePlanner(ViewBudget(HUGE, HUGE, max_images=4), "messages").view(
+        conversation.step("One.", images[4]).body()
+    )
     assert kept(view, images) == [3, 4]
 
 
 def test_the_newest_image_survives_even_when_it_is_over_half_the_limit():
     conversation, images = screenshots(2, padding=60_000)
-    assert kept(Desk(ViewBudget(HUGE, HUGE, max_bytes=100_000), "messages").view(conversation.body()), images) == [1]
+    assert kept(
+        OfflinePlanner(ViewBudget(HUGE, HUGE, max_bytes=100_000), "messages").view(conversation.body()), images
+    ) == [1]
 
 
 def test_an_image_is_counted_by_its_pixels_and_not_its_bytes():

@@ -6,7 +6,7 @@ from onward.compaction.checkpoint import Summary
 from onward.compaction.pruning.prune import PROTECTED_STEPS, estimate_freeable_tokens, prune
 from onward.compaction.pruning.rules import MAX_UNTRIMMED_TOKENS
 from tests.support.conversation import Conversation, Tool
-from tests.support.desk import Desk, assistant, result, user
+from tests.support.planner import OfflinePlanner, assistant, result, user
 from tests.support.reply import Call
 from tests.support.samples import prose
 
@@ -18,9 +18,9 @@ def with_shell():
 
 
 def shown_results(conversation, budget=10**6, summaries=False, **options):
-    desk = Desk(budget, summaries=summaries)
-    context = desk.situation(conversation.body(), **options)
-    view = json.loads(desk.request.build_body(desk.request.render_view(prune(context, context.checkpoint)), {}))
+    planner = OfflinePlanner(budget, summaries=summaries)
+    context = planner.context(conversation.body(), **options)
+    view = json.loads(planner.request.build_body(planner.request.render_view(prune(context, context.checkpoint)), {}))
     return [message["content"] for message in view["messages"] if message["role"] == "tool"]
 
 
@@ -121,12 +121,12 @@ def test_a_key_in_the_ends_of_a_log_is_not_copied():
 def test_reminders_between_steps_do_not_age_results():
     messages = [user("Go."), assistant(None, "a"), result("a", prose(2000))]
     messages += [user("<system-reminder>Tick.</system-reminder>")] * 20
-    context = Desk().situation(messages)
+    context = OfflinePlanner().context(messages)
     assert estimate_freeable_tokens(context, context.checkpoint)[PROTECTED_STEPS] == 0
 
 
 def test_pruning_twice_changes_nothing_more():
-    context = Desk().situation(Conversation().user("Go.").work(14, result=1500).body())
+    context = OfflinePlanner().context(Conversation().user("Go.").work(14, result=1500).body())
     once = prune(context, context.checkpoint)
     assert context.view_tokens(once) < context.view_tokens(context.checkpoint) / 2
     assert prune(context, once) is once
@@ -138,9 +138,9 @@ def test_command_output_without_native_tools_is_pruned_and_the_task_is_not():
     messages = []
     for n in range(14):
         messages += [assistant(f"Next.\n```bash\ncat f{n}\n```"), user(f"$ cat f{n}\n{prose(900, n)}")]
-    desk = Desk(14_000, native_tools=False)
-    view = desk.view([user(task), *messages])["messages"]
-    assert desk.actions == ("prune",)
+    planner = OfflinePlanner(14_000, native_tools=False)
+    view = planner.view([user(task), *messages])["messages"]
+    assert planner.actions == ("prune",)
     assert view[0]["content"] == task
     assert "left out" in view[2]["content"]
 
@@ -156,7 +156,7 @@ def test_the_template_of_a_finished_command_is_dropped_and_that_of_the_current_o
         )
 
     steps = [message for n in range(4) for message in (assistant(None, "a"), result("a"))]
-    context = Desk().situation([command("review"), *steps, command("ship"), *steps])
+    context = OfflinePlanner().context([command("review"), *steps, command("ship"), *steps])
     shown = context.view_text(prune(context, context.checkpoint))
     assert ("Template of review" in shown, "/review" in shown, "Template of ship" in shown) == (False, True, True)
 

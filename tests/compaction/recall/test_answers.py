@@ -13,13 +13,13 @@ from onward.analysis.recall_channel import RECALL_TOOL
 from onward.compaction.recall.insertion import recall_for_request
 from tests.cli.command import EXAMPLES
 from tests.support.conversation import READ_FILE, Conversation, Tool
-from tests.support.desk import BY_NAME, Desk, assistant, count, user
+from tests.support.planner import BY_NAME, OfflinePlanner, assistant, count, user
 from tests.support.provider import MODEL
+from tests.support.proxy import extends
 from tests.support.reply import Call, Reply
-from tests.support.rig import extends
-from tests.support.rules import Rules
+from tests.support.rules import OrderingRules
 from tests.support.samples import prose
-from tests.support.wire import DIALECTS, messages_of, text_of, view_text
+from tests.support.wire import APIS, messages_of, text_of, view_text
 
 FACT = "The harbour job must drain its queue for 417 seconds."
 REPORT = f"{prose(300, 1)}\n{FACT}\n{prose(300, 2)}"
@@ -29,19 +29,19 @@ MCP_TOOL = "mcp__onward__onward_recall"
 
 def compacted(api="chat", report=REPORT, tools=TOOLS):
     conversation = Conversation(api, tools=tools).user("Go.").step(report, call=Call("Bash", {"command": "ls"}))
-    desk = Desk(16_000, api)
-    assert FACT not in view_text(desk.view(conversation.work(50).body()))
-    return desk, conversation
+    planner = OfflinePlanner(16_000, api)
+    assert FACT not in view_text(planner.view(conversation.work(50).body()))
+    return planner, conversation
 
 
 def echo(query):
     return Call("Bash", {"command": f"echo onward-recall {query}"})
 
 
-def ask(desk, conversation, call, output="onward-recall"):
+def ask(planner, conversation, call, output="onward-recall"):
     """What the model is shown as the result of `call`."""
-    view = desk.view(conversation.step(output, call=call).body())
-    assert Rules().violation(desk.dialect, view) is None
+    view = planner.view(conversation.step(output, call=call).body())
+    assert OrderingRules().violation(planner.api, view) is None
     return text_of(messages_of(view)[-1])
 
 
@@ -81,9 +81,9 @@ def test_a_search_for_a_reason_finds_what_was_said_and_not_every_old_read():
     for n in range(6):
         conversation.step(f"{code}\nversion = {n}", call=Call("Read", {"file_path": "/r/pay.py"}))
     change = Call("Edit", {"file_path": "/r/pay.py", "old_string": "version = 5", "new_string": "version = 6"})
-    desk = Desk(16_000)
-    desk.view(conversation.step("ok", call=change, say=reason).work(50).body())
-    shown = ask(desk, conversation, echo('"why restore retry"'))
+    planner = OfflinePlanner(16_000)
+    planner.view(conversation.step("ok", call=change, say=reason).work(50).body())
+    shown = ask(planner, conversation, echo('"why restore retry"'))
     assert reason in shown.partition("def restore")[0]
     assert shown.count("def restore_retry_0()") <= 1
 
@@ -96,35 +96,35 @@ def test_a_search_leaves_out_a_harness_s_notices():
 def test_unchanged_from_a_browser_brings_back_the_page_that_has_left_the_view():
     conversation = Conversation().user("Go.").step(prose(300), call=Call("browser_snapshot", {}))
     conversation.step(REPORT, call=Call("browser_navigate", {"url": "https://a.test"}))
-    desk = Desk(16_000)
-    assert FACT not in view_text(desk.view(conversation.work(120).body()))
-    assert FACT in ask(desk, conversation, Call("browser_snapshot", {}), "Page unchanged since the last snapshot.")
+    planner = OfflinePlanner(16_000)
+    assert FACT not in view_text(planner.view(conversation.work(120).body()))
+    assert FACT in ask(planner, conversation, Call("browser_snapshot", {}), "Page unchanged since the last snapshot.")
 
 
 def test_unchanged_brings_back_the_last_snapshot_when_only_changes_to_it_are_in_view():
     conversation = Conversation().user("Go.").step(REPORT, call=Call("browser_snapshot", {}))
-    desk = Desk(16_000)
-    desk.view(conversation.work(120).body())
+    planner = OfflinePlanner(16_000)
+    planner.view(conversation.work(120).body())
     conversation.step(f"Changed part of the page: {prose(150)}", call=Call("browser_click", {"ref": "e1"}))
-    shown = ask(desk, conversation, Call("browser_snapshot", {}), "Page unchanged since the last snapshot.")
+    shown = ask(planner, conversation, Call("browser_snapshot", {}), "Page unchanged since the last snapshot.")
     assert FACT in shown and "later calls may have changed what it shows" in shown
 
 
 def test_unchanged_brings_back_the_same_thing_and_not_another_of_a_like_name():
     conversation = Conversation().user("Go.").step(REPORT, call=Call("get_order", {"id": 1}))
     conversation.step(prose(300), call=Call("get_customer", {"id": 9}))
-    desk = Desk(16_000)
-    desk.view(conversation.work(120).body())
-    assert FACT in ask(desk, conversation, Call("get_order", {"id": 1, "if_changed": True}), "No changes.")
-    assert FACT not in ask(desk, conversation, Call("get_order", {"id": 2}), "No changes.")
+    planner = OfflinePlanner(16_000)
+    planner.view(conversation.work(120).body())
+    assert FACT in ask(planner, conversation, Call("get_order", {"id": 1, "if_changed": True}), "No changes.")
+    assert FACT not in ask(planner, conversation, Call("get_order", {"id": 2}), "No changes.")
 
 
 @pytest.mark.parametrize("is_on", [True, False])
 def test_unasked_recall_can_be_turned_off(is_on):
-    desk, conversation = compacted()
+    planner, conversation = compacted()
     conversation.assistant("Done.").user("How long must the harbour job drain its queue?")
-    assert (FACT in view_text(desk.view(conversation.body(), recalls_unasked=is_on))) is is_on
-    assert FACT in ask(desk, conversation, echo("harbour"))
+    assert (FACT in view_text(planner.view(conversation.body(), recalls_unasked=is_on))) is is_on
+    assert FACT in ask(planner, conversation, echo("harbour"))
 
 
 def test_a_script_that_calls_the_shell_can_ask():
@@ -139,11 +139,11 @@ def test_a_reference_brings_back_a_call_and_its_result_whole(api):
 
 def test_a_long_message_comes_in_bounded_pages_that_add_up_to_it():
     long = "\n".join(f"row {n}: {prose(20, n)}" for n in range(300))
-    desk, conversation = compacted(report=long)
+    planner, conversation = compacted(report=long)
     pages = []
     query = "@3"
     while query:
-        shown = ask(desk, conversation, echo(f'"{query}"'))
+        shown = ask(planner, conversation, echo(f'"{query}"'))
         assert count(shown) <= 16_000 * 0.15
         page, _, more = shown.partition("\n")[2].partition("\n[For more, ")
         pages.append(page)
@@ -167,8 +167,8 @@ def test_no_match_gets_a_plain_answer(query, words):
 
 
 def test_a_search_does_not_find_earlier_searches():
-    desk, conversation = compacted()
-    assert ask(desk, conversation, echo("zeppelin")) == ask(desk, conversation, echo("zeppelin"))
+    planner, conversation = compacted()
+    assert ask(planner, conversation, echo("zeppelin")) == ask(planner, conversation, echo("zeppelin"))
 
 
 @pytest.mark.parametrize(
@@ -200,11 +200,13 @@ def test_an_agent_that_writes_its_commands_as_text_can_ask():
         ]
 
     messages = [user("Go."), *step("ls", REPORT), *(message for n in range(40) for message in step(f"ls {n}", "a.py"))]
-    desk = Desk(native_tools=False)
-    assert "echo onward-recall" in view_text(desk.view(messages))
+    planner = OfflinePlanner(native_tools=False)
+    assert "echo onward-recall" in view_text(planner.view(messages))
     assert (
         FACT
-        in desk.view(messages + step("echo onward-recall harbour", "onward-recall harbour"))["messages"][-1]["content"]
+        in planner.view(messages + step("echo onward-recall harbour", "onward-recall harbour"))["messages"][-1][
+            "content"
+        ]
     )
 
 
@@ -214,23 +216,23 @@ def test_a_handoff_names_the_recall_channel_only_where_there_is_one():
 
 
 def test_an_answer_says_when_the_file_has_changed_since():
-    desk, conversation = compacted()
+    planner, conversation = compacted()
     conversation.step("limit = 3  # of the zeppelin", call=Call("Read", {"file_path": "a.py"}))
     conversation.step("ok", call=Call("Edit", {"file_path": "a.py", "old_string": "3", "new_string": "4"}))
-    assert "the file may have been changed later, at @107: limit = 3" in ask(desk, conversation, echo("zeppelin"))
+    assert "the file may have been changed later, at @107: limit = 3" in ask(planner, conversation, echo("zeppelin"))
 
 
 def test_a_read_that_is_answered_with_unchanged_gets_the_first_back_if_that_is_gone():
     stub = "File unchanged since your last Read."
     read = Call("Read", {"file_path": "/r/a.py"})
-    desk = Desk(16_000)
+    planner = OfflinePlanner(16_000)
     conversation = Conversation().user("Go.").step(REPORT, call=read)
-    assert ask(desk, conversation, read, stub) == stub
-    desk.view(conversation.work(50).body())
-    assert ask(desk, conversation, read, stub).endswith(f"so here it is again.]\n{REPORT}")
+    assert ask(planner, conversation, read, stub) == stub
+    planner.view(conversation.work(50).body())
+    assert ask(planner, conversation, read, stub).endswith(f"so here it is again.]\n{REPORT}")
 
 
-@pytest.mark.parametrize("api", DIALECTS)
+@pytest.mark.parametrize("api", APIS)
 async def test_an_answer_keeps_the_cache_and_outlives_a_restart(proxies, provider, api):
     first = await proxies()
     _, conversation = compacted(api)
@@ -291,9 +293,9 @@ def test_a_read_that_is_brought_back_says_if_the_file_was_edited_since():
     read = Call("Read", {"file_path": "/r/a.py"})
     conversation = Conversation(tools=TOOLS).user("Go.").step(REPORT, call=read)
     conversation.step("ok", call=Call("Edit", {"file_path": "/r/a.py", "old_string": "417", "new_string": "9"}))
-    desk = Desk(16_000)
-    desk.view(conversation.work(50).body())
-    shown = ask(desk, conversation, read, "File unchanged since last read.")
+    planner = OfflinePlanner(16_000)
+    planner.view(conversation.work(50).body())
+    shown = ask(planner, conversation, read, "File unchanged since last read.")
     assert FACT in shown and "the file may have been changed later" in shown
 
 
@@ -307,9 +309,9 @@ def test_a_page_that_starts_inside_a_secret_does_not_show_it():
 def test_a_call_s_arguments_come_back_under_their_names():
     conversation = Conversation(tools=TOOLS).user("Go.")
     conversation.step("Saved.", call=Call("Edit", {"file_path": "a.py", "old_string": "a\nb", "new_string": "c"}))
-    desk = Desk(16_000)
-    desk.view(conversation.work(50).body())
-    shown = ask(desk, conversation, echo("@3"))
+    planner = OfflinePlanner(16_000)
+    planner.view(conversation.work(50).body())
+    shown = ask(planner, conversation, echo("@3"))
     assert shown.endswith("[file_path] a.py\n[old_string]\na\nb\n[new_string] c\n(result of Edit)\nSaved.")
 
 
@@ -317,12 +319,12 @@ def test_a_range_brings_back_its_steps_in_pages():
     conversation = Conversation(tools=TOOLS).user("Go.")
     for n in range(60):
         conversation.step(f"done {n}", call=Call("Bash", {"command": f"./job {n}"}), say=f"Job {n}. {prose(80, n)}")
-    desk = Desk(16_000)
-    desk.view(conversation.work(50).body())
+    planner = OfflinePlanner(16_000)
+    planner.view(conversation.work(50).body())
     pages = []
     query = "@2 to @121"
     while query:
-        pages.append(ask(desk, conversation, echo(f'"{query}"')))
+        pages.append(ask(planner, conversation, echo(f'"{query}"')))
         assert count(pages[-1]) <= 16_000 * 0.15
         more = re.search(r'For more, .*"(@\d+ to @121)"', pages[-1])
         query = more[1] if more else None
@@ -335,7 +337,7 @@ def test_the_text_of_an_edit_is_not_recalled_unasked_without_its_outcome():
     write = Call("Write", {"file_path": "a.py", "content": f"zeppelin mooring timeout = 999\n{prose(2500)}"})
     conversation = Conversation(tools=TOOLS).user("Go.").step("Skipped: nothing written", call=write).work(50)
     view = view_text(
-        Desk(16_000).view(conversation.assistant("Ok.").user("What is the zeppelin mooring timeout?").body())
+        OfflinePlanner(16_000).view(conversation.assistant("Ok.").user("What is the zeppelin mooring timeout?").body())
     )
     assert "<onward_recalled>" not in view
 
@@ -343,15 +345,15 @@ def test_the_text_of_an_edit_is_not_recalled_unasked_without_its_outcome():
 def test_a_password_among_a_call_s_arguments_does_not_come_back():
     call = Call("log_in", {"user": "bob", "password": "hunter2hunter2x9"})
     conversation = Conversation(tools=TOOLS).user("Go.").step("Welcome.", call=call)
-    desk = Desk(16_000)
-    desk.view(conversation.work(50).body())
-    assert "[password] [secret]" in ask(desk, conversation, echo("@3"))
+    planner = OfflinePlanner(16_000)
+    planner.view(conversation.work(50).body())
+    assert "[password] [secret]" in ask(planner, conversation, echo("@3"))
 
 
 @pytest.mark.parametrize(("output", "is_recalled"), [("rewrote conf.py", False), ("nothing to do", True)])
 def test_a_read_is_recalled_unasked_only_if_nothing_later_bears_on_its_file(output, is_recalled):
     conversation = Conversation(tools=TOOLS).user("Go.").step(REPORT, call=Call("Read", {"file_path": "/r/conf.py"}))
-    context = Desk(16_000).situation(
+    context = OfflinePlanner(16_000).context(
         conversation.step(output, call=Call("Bash", {"command": "./migrate"}))
         .assistant("Done.")
         .user("How long must the harbour job drain its queue?")

@@ -1,6 +1,6 @@
 from onward.analysis.tools.exchanges import list_exchanges
 from onward.compaction.recall.sources import TextSource, map_sources
-from tests.support.desk import assistant, result, transcript_of, user
+from tests.support.planner import analysis_of, assistant, result, user
 
 
 def edit(call_id, path):
@@ -8,7 +8,7 @@ def edit(call_id, path):
 
 
 def test_each_tool_call_and_result_belongs_to_its_own_exchange_even_if_ids_repeat():
-    analysis = transcript_of(
+    analysis = analysis_of(
         [
             user("Go."),
             assistant("Reading.", "a", "b", "unanswered"),
@@ -31,6 +31,6 @@ def test_a_file_is_outdated_by_its_next_change_and_by_no_earlier_one():
     read = [assistant(None, "r"), result("r")]
     change = [edit("e", "src/a.py"), result("e")]
     other_change = [edit("e", "b.py"), result("e")]
-    sources = map_sources(transcript_of([user("Go."), *read, *other_change, *change, *change, *read]))
+    sources = map_sources(analysis_of([user("Go."), *read, *other_change, *change, *change, *read]))
     assert [sources.next_change(index, None) for index in (2, 4, 6, 8, 10)] == [6, None, 8, None, None]
     assert [sources.source_at(index, 1) for index in (2, 10)] == [TextSource.OUTDATED_FILE, TextSource.FILE]

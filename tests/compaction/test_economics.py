@@ -8,14 +8,15 @@ from onward.compaction.economics import WORKING_SIZE_TOKENS, CachePricing, check
 from onward.compaction.planner import plan
 from onward.compaction.policy import SummaryNeed
 from tests.support.conversation import Conversation
-from tests.support.desk import Desk
+from tests.support.planner import OfflinePlanner
 from tests.support.reply import Call
 from tests.support.samples import prose
 from tests.support.wire import view_text
 
 TERMS = CachePricing(read=0.1, miss=1.25, output=5, fixed_tokens=20_000)
 ROOM = ViewBudget(900_000, 860_000, working_size=WORKING_SIZE_TOKENS)
-AFTER, GROWTH = 24_000, 700
+AFTER = 24_000
+GROWTH = 700
 
 
 def threshold(terms, steps=1000, needs_summary=True):
@@ -28,11 +29,13 @@ def threshold(terms, steps=1000, needs_summary=True):
 @pytest.mark.parametrize("terms", [TERMS, replace(TERMS, miss=2), replace(TERMS, read=0.025), replace(TERMS, miss=1)])
 def test_no_other_threshold_makes_a_long_session_much_cheaper(terms):
     def bill(limit):
-        used, total = AFTER, 0
+        used = AFTER
+        total = 0
         for _ in range(5000):
             used += GROWTH
             if used >= limit:
-                total, used = total + terms.summary_cost(used) + AFTER * (terms.miss - terms.read), AFTER
+                total = total + terms.summary_cost(used) + AFTER * (terms.miss - terms.read)
+                used = AFTER
             total += terms.prompt_cost(used, terms.read)
         return total
 
@@ -71,32 +74,38 @@ def edits(steps, remark):
 
 
 def test_fit_leaves_alone_what_save_compacts_without_a_summary():
-    conversation, desk = edits(90, lambda n: prose(30, n)), Desk(ROOM, summaries=True, pricing=TERMS)
-    assert Desk(ROOM, summaries=True).view(conversation.body()) == conversation.body()
-    view = view_text(desk.view(conversation.body()))
-    desk.view(conversation.work(1).body())
-    assert (desk.checkpoint.trigger, desk.needs, desk.summary) == (Trigger.SAVING, [SummaryNeed.NONE] * 2, None)
+    conversation = edits(90, lambda n: prose(30, n))
+    planner = OfflinePlanner(ROOM, summaries=True, pricing=TERMS)
+    assert OfflinePlanner(ROOM, summaries=True).view(conversation.body()) == conversation.body()
+    view = view_text(planner.view(conversation.body()))
+    planner.view(conversation.work(1).body())
+    assert (planner.checkpoint.trigger, planner.needs, planner.summary) == (
+        Trigger.SAVING,
+        [SummaryNeed.NONE] * 2,
+        None,
+    )
     assert "Never touch" in view and all(prose(30, n) in view for n in range(0, 90, 5))
     assert len(view) / 4 < 0.6 * WORKING_SIZE_TOKENS
 
 
 @pytest.mark.parametrize("remark", [lambda n: "", lambda n: prose(900, n)], ids=["too little", "too much"])
-def test_save_asks_for_a_summary_when_a_record_cannot_tell_why(remark):
-    conversation, desk = edits(90, remark), Desk(ROOM, summaries=True, pricing=TERMS)
-    assert (desk.view(conversation.body()), desk.needs) == (conversation.body(), [SummaryNeed.SOON])
-    assert "SUMMARY-" in view_text(desk.view(conversation.work(1).body()))
+def test_save_asks_for_a_summary_when_the_action_log_cannot_tell_why(remark):
+    conversation = edits(90, remark)
+    planner = OfflinePlanner(ROOM, summaries=True, pricing=TERMS)
+    assert (planner.view(conversation.body()), planner.needs) == (conversation.body(), [SummaryNeed.SOON])
+    assert "SUMMARY-" in view_text(planner.view(conversation.work(1).body()))
 
 
 def test_no_call_waits_for_a_saving():
-    decision = plan(Desk(ROOM, pricing=TERMS).situation(long_talk().body(), summary_mode=SummaryMode.BLOCKING))
+    decision = plan(OfflinePlanner(ROOM, pricing=TERMS).context(long_talk().body(), summary_mode=SummaryMode.BLOCKING))
     assert (decision.checkpoint, decision.need) == (None, SummaryNeed.NONE)
 
 
 def test_an_expired_cache_is_used_for_a_prune_when_no_summary_is_ready():
     conversation = edits(40, lambda n: "")
-    warm, cold = (Desk(ROOM, summaries=True, pricing=replace(TERMS, is_cold=each)) for each in (False, True))
-    for desk in (warm, cold):
-        desk.view(conversation.body())
+    warm, cold = (OfflinePlanner(ROOM, summaries=True, pricing=replace(TERMS, is_cold=each)) for each in (False, True))
+    for planner in (warm, cold):
+        planner.view(conversation.body())
     assert (warm.actions, cold.actions) == ((), ("prune",))
 
 
@@ -104,7 +113,7 @@ def test_the_users_words_have_the_whole_windows_share():
     conversation = Conversation()
     for n in range(30):
         conversation.user(prose(900, n)).work(8)
-    desk = Desk(ROOM, pricing=TERMS)
-    view = view_text(desk.view(conversation.body()))
-    assert desk.actions == ("compact",)
+    planner = OfflinePlanner(ROOM, pricing=TERMS)
+    view = view_text(planner.view(conversation.body()))
+    assert planner.actions == ("compact",)
     assert all(prose(900, n) in view for n in range(30))

@@ -15,12 +15,12 @@ from onward.core.parse_cache import ParseCache
 from onward.core.records import SessionIdentity
 from onward.engine.scheduling import HEAVY_BYTES, WorkScheduler
 from onward.engine.session_cache import SessionCache
-from tests.engine.test_carrying import CLAUDE, RULE, SUMMARY
-from tests.support.desk import count
-from tests.support.onward import until
-from tests.support.rig import started
+from tests.engine.test_self_compaction import CLAUDE, RULE, SUMMARY
+from tests.support.onward import wait_until
+from tests.support.planner import count
+from tests.support.proxy import new_conversation
 
-BODY = json.dumps(started(50).body()).encode()
+BODY = json.dumps(new_conversation(50).body()).encode()
 
 
 def is_cold(sessions, name):
@@ -77,12 +77,12 @@ def test_a_history_counts_the_same_however_it_came_about():
 async def test_a_released_session_gets_the_same_view_and_holds_no_request_over_its_pause(proxies, provider):
     provider.window = 1_000_000
     proxy = await proxies(policy="save", memory_bytes=1 << 20)
-    first = started(150)
+    first = new_conversation(150)
     await proxy.work(first, 2, {"x-session-id": "first"})
     before = provider.views[-1].messages
     for n in range(4):
-        await proxy.send(started().work(8, say=12_000), {"x-session-id": f"other-{n}"})
-    await until(lambda: sum("_summarise_when_idle" in repr(task) for task in asyncio.all_tasks()) == 1)
+        await proxy.send(new_conversation().work(8, say=12_000), {"x-session-id": f"other-{n}"})
+    await wait_until(lambda: sum("_summarise_when_idle" in repr(task) for task in asyncio.all_tasks()) == 1)
     assert (await proxy.send(first, {"x-session-id": "first"})).action == "reuse"
     assert provider.views[-1].messages == before
     async with httpx.AsyncClient() as http:
@@ -100,7 +100,7 @@ async def test_light_work_passes_a_queue_of_heavy_work_which_runs_in_order():
         return asyncio.create_task(scheduler.submit(incoming, lambda: (begun.append(n), go.wait())))
 
     tasks = [heavy(n) for n in (0, 1, *range(50, 1, -1))]
-    await until(lambda: begun)
+    await wait_until(lambda: begun)
     tasks.pop(5).cancel()
     assert await scheduler.submit(SimpleNamespace(new_bytes=1), lambda: len(begun)) == 1
     go.set()
@@ -118,9 +118,10 @@ async def test_a_retry_after_a_hang_up_joins_the_plan_in_flight(proxies, monkeyp
         return plan(*arguments)
 
     monkeypatch.setattr("onward.core.driver.plan", slow_plan)
-    proxy, conversation = await proxies(summary=False), started(60)
+    proxy = await proxies(summary=False)
+    conversation = new_conversation(60)
     first = asyncio.create_task(proxy.send(conversation))
-    await until(lambda: plans)
+    await wait_until(lambda: plans)
     first.cancel()
     retry = asyncio.create_task(proxy.send(conversation))
     await asyncio.sleep(0.1)
@@ -129,8 +130,8 @@ async def test_a_retry_after_a_hang_up_joins_the_plan_in_flight(proxies, monkeyp
 
 
 async def test_what_another_process_forgets_leaves_this_ones_memory_too(proxy, provider, cli):
-    await proxy.send(started(0, RULE), CLAUDE)
-    await proxy.send(compacted := started(0, SUMMARY), CLAUDE)
+    await proxy.send(new_conversation(0, RULE), CLAUDE)
+    await proxy.send(compacted := new_conversation(0, SUMMARY), CLAUDE)
     assert RULE in provider.views[-1].text
     await proxy.engine.write_buffer.flush()
     assert (await cli("forget", "s", "--store", proxy.engine.settings.store)).code == 0

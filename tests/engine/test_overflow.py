@@ -11,7 +11,15 @@ from aiohttp import web
 from onward.engine import forwarding
 from tests.support import bodies, wire
 from tests.support.provider import stream
-from tests.support.rig import BLIND, TASK, Gate, refusal, started, summaries_get, when
+from tests.support.proxy import (
+    ERROR_WITHOUT_LIMIT,
+    TASK,
+    Gate,
+    answer_summaries_with,
+    error_response,
+    new_conversation,
+    when,
+)
 from tests.support.samples import png, prose
 from tests.support.shared import shared
 
@@ -42,7 +50,10 @@ def once(provider, line, carrier="body"):
 
 
 def blind(provider):
-    return when(lambda seen: seen.tokens + wire.output_cap(seen.body) > provider.window, lambda _: refusal(BLIND))
+    return when(
+        lambda seen: seen.tokens + wire.output_cap(seen.body) > provider.window,
+        lambda _: error_response(ERROR_WITHOUT_LIMIT),
+    )
 
 
 @pytest.mark.parametrize("carrier", ["body", "200", "stream"])
@@ -50,7 +61,7 @@ async def test_every_context_error_of_the_corpus_gets_one_smaller_retry(proxies,
     proxy = await proxies(context_window=None, summary=False)
     for line in corpus("context"):
         once(provider, line, carrier)
-        conversation = started(20, model=line["id"], cap=None)
+        conversation = new_conversation(20, model=line["id"], cap=None)
         answer = await proxy.send(conversation, {"x-session-id": line["id"]}, stream=carrier == "stream")
         assert (answer.ok, len(provider.calls)) == (True, 2), line["id"]
         refused, retried = provider.calls
@@ -61,7 +72,8 @@ async def test_every_context_error_of_the_corpus_gets_one_smaller_retry(proxies,
 
 @pytest.mark.parametrize("carrier", ["body", "stream"])
 async def test_every_look_alike_passes_through_and_teaches_nothing(proxies, provider, carrier):
-    proxy, conversation = await proxies(context_window=None), started(20)
+    proxy = await proxies(context_window=None)
+    conversation = new_conversation(20)
     for line in corpus("rate_limit", "quota", "auth", "transient", "other"):
         once(provider, line, carrier)
         answer = await proxy.send(conversation, stream=carrier == "stream")
@@ -72,7 +84,7 @@ async def test_every_look_alike_passes_through_and_teaches_nothing(proxies, prov
 
 async def test_every_size_error_of_the_corpus_evicts_images_and_retries_once(proxy, provider):
     for line in corpus("payload"):
-        conversation = started(task=line["id"])
+        conversation = new_conversation(task=line["id"])
         for number in range(4):
             conversation.assistant("Next?").user("Look.", png(64, 64, seed=number, padding=9000))
         once(provider, line)
@@ -82,10 +94,11 @@ async def test_every_size_error_of_the_corpus_evicts_images_and_retries_once(pro
 
 
 async def test_every_cap_error_of_the_corpus_lowers_the_cap_or_goes_back(proxies, provider):
-    proxy, provider.window = await proxies(context_window=None), 300_000
+    proxy = await proxies(context_window=None)
+    provider.window = 300_000
     for line in corpus("output_limit"):
         once(provider, line)
-        conversation = started(4, model=line["id"], cap=line.get("completion_tokens") or 100_000)
+        conversation = new_conversation(4, model=line["id"], cap=line.get("completion_tokens") or 100_000)
         answer = await proxy.send(conversation)
         assert all(seen.messages == conversation.body()["messages"] for seen in provider.seen), line["id"]
         if line.get("limit"):
@@ -97,47 +110,56 @@ async def test_every_cap_error_of_the_corpus_lowers_the_cap_or_goes_back(proxies
 @pytest.mark.parametrize("told", [None, 200_000])
 async def test_a_stated_limit_costs_one_overflow_in_a_whole_session(proxies, provider, told):
     proxy = await proxies(context_window=told)
-    await proxy.work(started(25), 40)
+    await proxy.work(new_conversation(25), 40)
     assert len(provider.overflows) == 1
     [event] = [event for event in await proxy.events() if event["attempts"] == 2]
     assert (event["action"], event["trigger"], event["window"]) == ("compact,retry", "context_error", provider.window)
 
 
 async def test_a_second_error_goes_back_unchanged(proxy, provider):
-    provider.intercept = when(lambda seen: not seen.is_summary, lambda _: refusal(f"{BLIND} #{len(provider.calls)}"))
-    answer = await proxy.send(started(20))
-    assert (answer.status, answer.json, len(provider.calls)) == (400, bodies.error("chat", f"{BLIND} #2"), 2)
+    provider.intercept = when(
+        lambda seen: not seen.is_summary, lambda _: error_response(f"{ERROR_WITHOUT_LIMIT} #{len(provider.calls)}")
+    )
+    answer = await proxy.send(new_conversation(20))
+    assert (answer.status, answer.json, len(provider.calls)) == (
+        400,
+        bodies.error("chat", f"{ERROR_WITHOUT_LIMIT} #2"),
+        2,
+    )
 
 
 async def test_the_retry_does_not_depend_on_the_summariser(proxies, provider):
-    provider.intercept = summaries_get(lambda _: refusal("Invalid API key.", 401))
-    assert (await (await proxies(context_window=None)).send(started(40))).ok
+    provider.intercept = answer_summaries_with(lambda _: error_response("Invalid API key.", 401))
+    assert (await (await proxies(context_window=None)).send(new_conversation(40))).ok
     assert TASK in provider.views[0].text
 
 
 async def test_a_blind_retry_halves_the_prompt(proxies, provider):
     provider.intercept = blind(provider)
-    assert (await (await proxies(context_window=None)).send(started(50))).ok
+    assert (await (await proxies(context_window=None)).send(new_conversation(50))).ok
     assert provider.calls[1].tokens <= provider.calls[0].tokens / 2
 
 
 async def test_a_blind_retry_is_sized_by_what_the_model_has_accepted(proxies, provider):
-    provider.intercept, proxy = blind(provider), await proxies(context_window=None)
-    await proxy.send(started(25, task="An earlier session."))
-    assert (await proxy.send(started(5).step(prose(40_000)))).ok
+    provider.intercept = blind(provider)
+    proxy = await proxies(context_window=None)
+    await proxy.send(new_conversation(25, task="An earlier session."))
+    assert (await proxy.send(new_conversation(5).step(prose(40_000)))).ok
     assert provider.calls[2].tokens <= provider.calls[0].tokens
 
 
 @pytest.mark.parametrize("cap", [1024, 32_000])
 async def test_blind_errors_become_rare_in_a_long_session(proxies, provider, cap):
     provider.intercept = blind(provider)
-    await (await proxies(context_window=None)).work(started(3, cap=cap), 70)
+    await (await proxies(context_window=None)).work(new_conversation(3, cap=cap), 70)
     assert len([seen for seen in provider.calls if seen.outcome == "scripted"]) <= 4
     assert max(view.tokens for view in provider.views[-30:]) > provider.window / 4
 
 
 async def test_a_window_that_shrinks_without_saying_to_what_is_learned(proxies, provider):
-    provider.intercept, proxy, conversation = blind(provider), await proxies(context_window=None), started()
+    provider.intercept = blind(provider)
+    proxy = await proxies(context_window=None)
+    conversation = new_conversation()
     await proxy.work(conversation, 25)
     provider.window = 9000
     await proxy.send(conversation, {"x-onward-compact": "now"})
@@ -149,7 +171,7 @@ async def test_a_learned_limit_belongs_to_one_scope_and_model_persists_and_expir
     async def overflows(task, key="first", model="scripted"):
         provider.seen.clear()
         async with proxies.running(context_window=None, summary=False, store=str(tmp_path / "kept.db")) as proxy:
-            assert (await proxy.send(started(40, task=task, model=model), key=key)).ok
+            assert (await proxy.send(new_conversation(40, task=task, model=model), key=key)).ok
         return bool(provider.overflows)
 
     assert await overflows("Learn the limit.")
@@ -170,18 +192,22 @@ async def test_an_overflow_too_late_to_retry_teaches_the_next_call(proxies, prov
         await Gate(bool)(seen)
 
     monkeypatch.setattr(forwarding, "LONG_HOLD_SECONDS", 0.01)
-    provider.intercept, error_due, proxy = late, Gate(bool), await proxies(context_window=None)
-    url, headers = proxy.root + "/v1/chat/completions", {"authorization": "Bearer k"}
-    async with aiohttp.request("POST", url, json=started(40).body(stream=True), headers=headers) as response:
+    provider.intercept = late
+    error_due = Gate(bool)
+    proxy = await proxies(context_window=None)
+    url = proxy.root + "/v1/chat/completions"
+    headers = {"authorization": "Bearer k"}
+    async with aiohttp.request("POST", url, json=new_conversation(40).body(stream=True), headers=headers) as response:
         error_due.open()
         await response.content.readuntil(b"context_length_exceeded")
-    answer = await proxy.send(started(40), key="k", stream=True)
+    answer = await proxy.send(new_conversation(40), key="k", stream=True)
     assert (answer.ok, answer.action) == (True, "compact")
 
 
 @pytest.mark.filterwarnings("ignore:Sending a large body:ResourceWarning")
 async def test_a_body_of_text_over_a_gateways_limit_is_compacted(proxies, provider):
-    provider.window, conversation = 1_000_000, started().work(27, say=10_000)
+    provider.window = 1_000_000
+    conversation = new_conversation().work(27, say=10_000)
     provider.intercept = when(lambda seen: len(seen.raw) > 1 << 20, lambda _: web.Response(status=413))
     proxy = await proxies()
     assert [answer.action for answer in await proxy.work(conversation, 2)] == ["compact,retry", "reuse"]
@@ -190,12 +216,13 @@ async def test_a_body_of_text_over_a_gateways_limit_is_compacted(proxies, provid
 
 async def test_a_size_error_for_a_small_body_without_images_goes_back(proxy, provider):
     provider.intercept = when(bool, lambda _: web.Response(status=413))
-    assert ((await proxy.send(started(10))).status, len(provider.seen)) == (413, 1)
+    assert ((await proxy.send(new_conversation(10))).status, len(provider.seen)) == (413, 1)
 
 
 @pytest.mark.parametrize("price", [4000, 7000])
 async def test_the_retry_fits_where_images_cost_far_more_than_usual(proxy, provider, price):
     provider.count = lambda body: wire.prompt_tokens(body) + price * wire.image_count(body)
-    conversation, shots = started(dialect="messages"), [png(200, 200, seed=n) for n in range(6)]
+    conversation = new_conversation(api="messages")
+    shots = [png(200, 200, seed=n) for n in range(6)]
     assert (await proxy.send(conversation.step("Six shots.", *shots))).ok
     assert [shot in provider.views[-1].raw.decode() for shot in (shots[0], shots[-1])] == [False, True]

@@ -9,7 +9,7 @@ from onward.adapters.digest import message_digest
 from onward.adapters.prompt_cache import ANTHROPIC_BREAKPOINT
 from onward.core.parse_cache import ParseCache
 from tests.support.client import post
-from tests.support.rig import NOW, TASK, refusal, started, summaries_get
+from tests.support.proxy import COMPACT_NOW, TASK, answer_summaries_with, error_response, new_conversation
 from tests.support.samples import prose
 
 MAIN = {"x-claude-code-session-id": "one"}
@@ -20,9 +20,11 @@ def child(number):
 
 
 @pytest.mark.parametrize("tasks", [[f"Task {n}." for n in range(40)], [TASK] * 40], ids=["own tasks", "forks"])
-def test_interleaved_conversations_are_each_read_only_as_far_as_they_are_new(tasks):
+def test_interleaved_threads_are_each_read_only_as_far_as_they_are_new(tasks):
     cache = ParseCache()
-    conversations = [started(3, task).user(f"Part {n}.").assistant(f"On part {n}.") for n, task in enumerate(tasks)]
+    conversations = [
+        new_conversation(3, task).user(f"Part {n}.").assistant(f"On part {n}.") for n, task in enumerate(tasks)
+    ]
     for turn in range(4):
         for n, conversation in enumerate(conversations):
             known = len(conversation.body()["messages"])
@@ -33,38 +35,42 @@ def test_interleaved_conversations_are_each_read_only_as_far_as_they_are_new(tas
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-async def test_dozens_of_sub_agents_leave_the_main_ones_summary_and_baseline(proxies, provider, restarts, monkeypatch):
+async def test_dozens_of_sub_agents_leave_the_main_ones_summary_and_usage_sample(
+    proxies, provider, restarts, monkeypatch
+):
     for module in ("store.sql_store", "core.session"):
         monkeypatch.setattr(f"onward.{module}.MAX_LOADED_SUMMARIES", 4)
     monkeypatch.setattr("onward.core.eviction.MAX_THREADS", 8)
-    provider.skew, proxy, main = 1.3, await proxies(), started(10)
-    await proxy.send(main, MAIN | NOW)
+    provider.skew = 1.3
+    proxy = await proxies()
+    main = new_conversation(10)
+    await proxy.send(main, MAIN | COMPACT_NOW)
     for number in range(12):
-        await proxy.send(started(3, f"Task {number}."), child(number) | NOW)
+        await proxy.send(new_conversation(3, f"Task {number}."), child(number) | COMPACT_NOW)
     await proxy.engine.write_buffer.flush()
     proxy = await proxies(store=proxy.engine.settings.store) if restarts else proxy
     answer = await proxy.send(main.work(1), MAIN)
     assert int(answer.headers["x-onward-view-tokens"]) == pytest.approx(provider.views[-1].tokens, rel=0.03)
-    provider.intercept = summaries_get(lambda _: refusal("Bad key.", 401))
-    assert "compact" in (await proxy.send(main.work(1), MAIN | NOW)).action
+    provider.intercept = answer_summaries_with(lambda _: error_response("Bad key.", 401))
+    assert "compact" in (await proxy.send(main.work(1), MAIN | COMPACT_NOW)).action
     assert "SUMMARY-1" in provider.views[-1].text
 
 
-async def test_one_conversations_failed_summary_does_not_hold_back_anothers(proxy, provider):
-    provider.intercept = summaries_get(lambda _: refusal("Too long for the context window.", 400))
-    await proxy.send(started(40), MAIN)
+async def test_one_threads_failed_summary_does_not_hold_back_anothers(proxy, provider):
+    provider.intercept = answer_summaries_with(lambda _: error_response("Too long for the context window.", 400))
+    await proxy.send(new_conversation(40), MAIN)
     provider.intercept = None
-    await proxy.send(started(40, "A part of it."), child(1))
+    await proxy.send(new_conversation(40, "A part of it."), child(1))
     assert "SUMMARY-" in provider.views[-1].text
     asked = len(provider.summaries)
-    await proxy.work(started(40), 1, MAIN)
+    await proxy.work(new_conversation(40), 1, MAIN)
     assert len(provider.summaries) == asked
 
 
 async def test_the_budget_stays_under_the_point_at_which_the_client_compacts(proxies, provider):
     provider.window = 1_000_000
     for window in (None, provider.window):
-        await (await proxies(context_window=window)).work(started(15), 25, {"x-onward-client-limit": "12000"})
+        await (await proxies(context_window=window)).work(new_conversation(15), 25, {"x-onward-client-limit": "12000"})
     assert max(seen.tokens for seen in provider.views) < 12_000
 
 
@@ -81,7 +87,8 @@ async def test_an_agents_own_oversized_compaction_call_loses_its_middle(proxies,
 
 async def mask_old_results(proxies, headers, restart_at=None, **settings):
     """Fifty calls of a client that keeps only its last ten results."""
-    proxy, conversation = await proxies(**settings), started(20)
+    proxy = await proxies(**settings)
+    conversation = new_conversation(20)
     for step in range(50):
         body = conversation.work(1, result=300).body()
         for old in [message for message in body["messages"] if message["role"] == "tool"][:-10]:
@@ -107,7 +114,9 @@ async def test_a_masking_client_that_could_be_anyone_stops_paying_for_summaries(
 
 
 async def test_a_large_system_prompt_is_named_once_and_does_not_rebuild_every_view(proxies, provider, caplog):
-    provider.window, conversation, actions = 32_768, started(), []
+    provider.window = 32_768
+    conversation = new_conversation()
+    actions = []
     proxy = await proxies()
     for _ in range(24):
         body = conversation.work(1, result=1000, say=10).body(max_tokens=8000)
@@ -128,7 +137,8 @@ async def test_a_checkpoint_made_when_openais_cache_marks_were_hashed_still_matc
         ]
         return body
 
-    conversation, proxy = started(40, dialect="responses"), await proxies()
+    conversation = new_conversation(40, api="responses")
+    proxy = await proxies()
     with monkeypatch.context() as first_release:
         first_release.setattr(
             "onward.adapters.base.message_digest", lambda item, *_: message_digest(item, (ANTHROPIC_BREAKPOINT,))

@@ -22,19 +22,20 @@ from onward.settings import load_settings
 from tests.support import bodies
 from tests.support.client import Answer, send
 from tests.support.conversation import Conversation
-from tests.support.onward import PATIENCE_SECONDS
-from tests.support.provider import Provider, Seen
+from tests.support.onward import WAIT_TIMEOUT_SECONDS
+from tests.support.provider import Provider, ReceivedRequest
 from tests.support.wire import Json
 
 TASK = "Port the billing module to the new ledger, and never touch the vendor folder."
-NOW = {"x-onward-compact": "now"}
-BLIND = "Your input exceeds the context window of this model."
-Intercept = Callable[[Seen], Awaitable[Any]]
+COMPACT_NOW = {"x-onward-compact": "now"}
+ERROR_WITHOUT_LIMIT = "Your input exceeds the context window of this model."
+Intercept = Callable[[ReceivedRequest], Awaitable[Any]]
 
 
 class Proxy:
     def __init__(self, root: str, engine: Engine) -> None:
-        self.root, self.engine = root, engine
+        self.root = root
+        self.engine = engine
 
     async def send(self, conversation: Conversation, headers: dict[str, str] | None = None, **extra: Any) -> Answer:
         return await send(self.root, conversation, headers, **extra)
@@ -56,7 +57,7 @@ class Proxy:
         raise AssertionError(f"no call led to {action}")
 
     async def idle(self) -> None:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(WAIT_TIMEOUT_SECONDS):
             while self.engine.summary_jobs.in_flight:
                 await asyncio.sleep(0.002)
 
@@ -64,14 +65,16 @@ class Proxy:
         """As stored."""
         await self.engine.write_buffer.flush()
         query = "SELECT data FROM onward_events WHERE kind = ? ORDER BY number"
-        return [json.loads(data) for (data,) in rows(self.engine.settings.store, query, kind)]
+        return [json.loads(data) for (data,) in query_rows(self.engine.settings.store, query, kind)]
 
 
 class Proxies:
     """`await proxies(**settings)` starts one. It is told the provider's window unless `context_window` is None."""
 
     def __init__(self, provider: Provider, directory: Path, stack: contextlib.AsyncExitStack) -> None:
-        self._provider, self._directory, self._stack = provider, directory, stack
+        self._provider = provider
+        self._directory = directory
+        self._stack = stack
         self._numbers = itertools.count()
         self.defaults: dict[str, Any] = {}  # settings for all of them
 
@@ -92,54 +95,56 @@ class Proxies:
 class Gate:
     """An intercept that holds the requests that `which` picks until it is opened."""
 
-    def __init__(self, which: Callable[[Seen], bool] = lambda seen: seen.is_summary) -> None:
-        self._which, self._reached, self._opened = which, asyncio.Event(), asyncio.Event()
+    def __init__(self, which: Callable[[ReceivedRequest], bool] = lambda seen: seen.is_summary) -> None:
+        self._which = which
+        self._reached = asyncio.Event()
+        self._opened = asyncio.Event()
 
-    async def __call__(self, seen: Seen) -> None:
+    async def __call__(self, seen: ReceivedRequest) -> None:
         if self._which(seen):
             self._reached.set()
             await self._opened.wait()
 
     async def reached(self) -> None:
-        await asyncio.wait_for(self._reached.wait(), PATIENCE_SECONDS)
+        await asyncio.wait_for(self._reached.wait(), WAIT_TIMEOUT_SECONDS)
 
     def open(self) -> None:
         self._opened.set()
 
 
-def when(which: Callable[[Seen], object], respond: Callable[[Seen], Any]) -> Intercept:
+def when(which: Callable[[ReceivedRequest], object], respond: Callable[[ReceivedRequest], Any]) -> Intercept:
     """An intercept. `respond` gives a response or a Reply, and may be a coroutine function."""
 
-    async def intercept(seen: Seen) -> Any:
+    async def intercept(seen: ReceivedRequest) -> Any:
         answer = respond(seen) if which(seen) else None
         return await answer if asyncio.iscoroutine(answer) else answer
 
     return intercept
 
 
-def summaries_get(respond: Callable[[Seen], Any]) -> Intercept:
+def answer_summaries_with(respond: Callable[[ReceivedRequest], Any]) -> Intercept:
     return when(lambda seen: seen.is_summary, respond)
 
 
-def refusal(message: str, status: int = 400, **headers: str) -> web.Response:
+def error_response(message: str, status: int = 400, **headers: str) -> web.Response:
     named = {name.replace("_", "-"): value for name, value in headers.items()}
     return web.json_response(bodies.error("chat", message), status=status, headers=named)
 
 
-def started(steps: int = 0, task: str = TASK, **options: Any) -> Conversation:
+def new_conversation(steps: int = 0, task: str = TASK, **options: Any) -> Conversation:
     """A step is about 520 tokens, so about 30 fill the provider's usual window."""
     return Conversation(**options).user(task).work(steps)
 
 
-def form(seen: Seen) -> str:
+def summary_form(seen: ReceivedRequest) -> str:
     """Of a summary call's input."""
     return "text" if "<onward_transcript>" in seen.text else "view"
 
 
-def extends(later: Seen, earlier: Seen) -> bool:
+def extends(later: ReceivedRequest, earlier: ReceivedRequest) -> bool:
     return later.messages[: len(earlier.messages)] == earlier.messages
 
 
-def rows(store: Path | str, query: str, *values: object) -> list[Any]:
+def query_rows(store: Path | str, query: str, *values: object) -> list[Any]:
     with contextlib.closing(sqlite3.connect(store)) as database:
         return database.execute(query, values).fetchall()

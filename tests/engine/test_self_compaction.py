@@ -7,12 +7,12 @@ RULE = "Leave the vendor folder alone."
 SUMMARY = "This session is being continued from a previous conversation. It ported module {}."
 
 
-@pytest.mark.parametrize("dialect", ["chat", "responses", "messages"])
-async def test_the_users_words_outlast_the_clients_compactions_and_a_restart(proxies, provider, dialect):
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+async def test_the_users_words_outlast_the_clients_compactions_and_a_restart(proxies, provider, api):
     proxy = await proxies()
-    await proxy.work(Conversation(dialect).user("Port it.").assistant("Yes.").user(RULE), 2, CLAUDE)
+    await proxy.work(Conversation(api).user("Port it.").assistant("Yes.").user(RULE), 2, CLAUDE)
     for number in (1, 2):
-        compacted = Conversation(dialect).user(SUMMARY.format(number))
+        compacted = Conversation(api).user(SUMMARY.format(number))
         assert (await proxy.send(compacted, CLAUDE)).headers["x-onward-warning"] == "client-compacted"
         assert provider.views[-1].text.count(RULE) == 1
     for changed in (compacted.fork().notice("A notice."), compacted.fork().notice("Another."), compacted):
@@ -39,7 +39,8 @@ async def test_another_conversation_gets_none_of_them(proxies, provider, opening
 
 @pytest.mark.parametrize(("scope", "warning"), [("credential", "token-changed"), ("shared", None)])
 async def test_a_token_that_changes_within_a_session_brings_a_hint(proxies, caplog, scope, warning):
-    proxy, conversation = await proxies(scope=scope), Conversation().user(RULE)
+    proxy = await proxies(scope=scope)
+    conversation = Conversation().user(RULE)
     for token in ("first", "renewed"):
         [answer] = await proxy.work(conversation, 1, CLAUDE | {"authorization": f"Bearer {token}"})
     assert answer.headers.get("x-onward-warning") == warning

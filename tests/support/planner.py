@@ -22,28 +22,28 @@ from onward.core.session import Session
 from onward.store.models import decode_record, encode_record
 from tests.support.samples import prose
 
-BY_NAME = {dialect.name: dialect for dialect in ADAPTERS}
+BY_NAME = {api.name: api for api in ADAPTERS}
 
 
 def count(text):
     return (len(text) + 3) // 4
 
 
-def request_of(body, dialect="chat", earlier=None):
+def request_of(body, api="chat", earlier=None):
     body = {"model": "m", "messages": body} if isinstance(body, list) else body
-    spoken = BY_NAME[dialect]
+    spoken = BY_NAME[api]
     envelope = split_body(
         json.dumps(body).encode(), spoken.messages_field, 10**6, earlier.envelope if earlier else None
     )
     return parse_request(spoken, envelope, count, earlier)
 
 
-def history_of(body, dialect="chat"):
-    return request_of(body, dialect).history
+def history_of(body, api="chat"):
+    return request_of(body, api).history
 
 
-def transcript_of(body, dialect="chat", native_tools=True):
-    request = request_of(body, dialect)
+def analysis_of(body, api="chat", native_tools=True):
+    request = request_of(body, api)
     return AnalyzedHistory(request.history, MERGED_PROFILE, count, native_tools, request.tool_names)
 
 
@@ -61,15 +61,15 @@ def result(call_id, content="ok"):
     return {"role": "tool", "tool_call_id": call_id, "content": content}
 
 
-class Desk:
+class OfflinePlanner:
     """Drives one in-memory session within a budget that the test sets. With `summaries`, one is written on request.
 
     Further options override fields of the `PlanContext`, for all calls or for one.
     """
 
-    def __init__(self, room=8000, dialect="chat", summaries=False, **options):
-        self.room = room if isinstance(room, ViewBudget) else ViewBudget(room, room)
-        self.dialect = dialect
+    def __init__(self, budget=8000, api="chat", summaries=False, **options):
+        self.budget = budget if isinstance(budget, ViewBudget) else ViewBudget(budget, budget)
+        self.api = api
         self.summaries = summaries
         self.options = options
         self.checkpoint = EMPTY_CHECKPOINT
@@ -79,7 +79,7 @@ class Desk:
         self.needs = []
         self._session = Session.in_memory(CompactionSettings())
 
-    def situation(self, body, **options):
+    def context(self, body, **options):
         """Return the context in which the body would be planned."""
         with self._prepare_call(body, options) as call:
             return self._find_context(call)
@@ -104,10 +104,10 @@ class Desk:
 
     @contextlib.contextmanager
     def _prepare_call(self, body, options):
-        self.request = request_of(body, self.dialect, self.request)
+        self.request = request_of(body, self.api, self.request)
         self._session.settings = CompactionSettings(summary=self.summaries)
         # The planner's own check is left out, since its remedy would hide an invalid view from the test.
-        overrides = {"budget": self.room, "is_valid_view": None} | self.options | options
+        overrides = {"budget": self.budget, "is_valid_view": None} | self.options | options
         has_native_tools = overrides.pop("native_tools", True)
         call = Call(
             history=self.request.history,
@@ -125,9 +125,9 @@ class Desk:
         return run_inline(find_current_view(self._session, call, planning.NO_CONSTRAINTS))[1]
 
     def _write_summary(self, call, context, end):
-        text = f"SUMMARY-{end}. {prose(self.room.target // 25, end)}"
+        text = f"SUMMARY-{end}. {prose(self.budget.target // 25, end)}"
         self.summary = Summary(end, call.history.prefix_hash_at(end), text)
         return text
 
     def section(self, name):
-        return next((each.text for each in self.checkpoint.handoff.sections if each.name == name), None)
+        return next((section.text for section in self.checkpoint.handoff.sections if section.name == name), None)
