@@ -382,9 +382,9 @@ class _HandoffBuilder:
         """Add hidden passages that bear on the request, and return the tokens recalled from each message."""
         step_starts = self._context.history.step_starts
         steps_since_request = len(step_starts) - bisect_left(step_starts, self._analysis.request_index or 0)
-        if steps_since_request > MAX_RECALL_AGE_STEPS:
-            return {}
         cap = unasked_recall_tokens(self._context)
+        if steps_since_request > MAX_RECALL_AGE_STEPS:
+            cap = 0  # Nothing is added, but the search still brings the index up to date for later recalls.
         visible_text = self._sections.text + self._context.view_text(compacted)
         recalled = recall_for_request(self._context, compacted, visible_text, min(cap, self.remaining_tokens))
         self._sections.fill(SectionName.RECALLED, cap, lambda _: recalled.text)
