@@ -34,6 +34,8 @@ MIN_TARGET_TOKENS = 100
 MAX_FUNCTION_PROMPT_TOKENS = 100_000
 # How many unusable replies and transient errors one form of input is allowed.
 MAX_FAILURES = 3
+# After a reply that was too long, this share of the previous size is asked for.
+SHORTER_SUMMARY_SHARE = 2 / 3
 # The pause after the first transient error. It doubles with each further failure.
 FIRST_RETRY_SECONDS = 0.5
 # If the provider asks for a longer pause, the summary is given up.
@@ -191,8 +193,8 @@ class SummaryWriter:
             has_nothing_to_gain = flaw is Flaw.NOT_SMALLER and replaced_tokens < target_tokens
             if has_nothing_to_gain or self._failures >= self._max_failures:
                 raise SummaryError(FailureReason.OTHER, flaw.value)
-            if flaw in (Flaw.CUT_OFF, Flaw.NOT_SMALLER):  # Ask for a third less.
-                target_tokens = max(target_tokens * 2 // 3, MIN_TARGET_TOKENS)
+            if flaw in (Flaw.CUT_OFF, Flaw.NOT_SMALLER):
+                target_tokens = max(int(SHORTER_SUMMARY_SHARE * target_tokens), MIN_TARGET_TOKENS)
 
     async def _pause_after(self, error: TransientError) -> None:
         """Wait before the next request, or raise SummaryError if there is to be none."""

@@ -19,6 +19,13 @@ MAX_SCANNED_CHARACTERS = 500_000
 UNDERSHOOT = 0.97
 # Avoiding half a word may cost up to this much of even a short text.
 MAX_PARTIAL_WORD_CHARACTERS = 40
+# It may cost this share of a long text, and never more than the second share of a short text.
+PARTIAL_WORD_SHARE = 1 / 8
+MAX_PARTIAL_WORD_SHARE = 2 / 3
+# Avoiding half a line may cost this share of a text.
+PARTIAL_LINE_SHARE = 1 / 3
+# A text that is cut to a token limit ends at a line break, if that keeps this share of what fits.
+MIN_WHOLE_LINES_SHARE = 3 / 4
 
 # With fewer characters, a line of a list can no longer be recognised by its start.
 MIN_LINE_START_CHARACTERS = 60
@@ -127,13 +134,15 @@ def _drop_partial_ending(text: str) -> str:
     Half an amount is a false amount, and half a line of code cannot be read.
     """
     last_line_break = text.rfind("\n")
-    if last_line_break > 0 and len(text) - last_line_break <= len(text) // 3:
+    if last_line_break > 0 and len(text) - last_line_break <= PARTIAL_LINE_SHARE * len(text):
         return text[:last_line_break]
     last_break = max(text.rfind(" "), last_line_break)
     if last_break <= 0:
         return text
     last_word = text[last_break:]
-    acceptable_loss = max(len(text) // 8, min(len(text) * 2 // 3, MAX_PARTIAL_WORD_CHARACTERS))
+    acceptable_loss = max(
+        PARTIAL_WORD_SHARE * len(text), min(MAX_PARTIAL_WORD_SHARE * len(text), MAX_PARTIAL_WORD_CHARACTERS)
+    )
     if len(last_word) <= acceptable_loss or _URL_SCHEME_SEPARATOR.search(last_word):
         return text[:last_break]
     return text
@@ -166,7 +175,7 @@ def keep_start(text: str, max_tokens: int, count_tokens: TokenCounter) -> str:
         length = max(1, min(length - 1, int(length * UNDERSHOOT * max_tokens / tokens)))
     if length == len(text):
         return text
-    last_line_break = text.rfind("\n", length * 3 // 4, length)
+    last_line_break = text.rfind("\n", int(MIN_WHOLE_LINES_SHARE * length), length)
     if last_line_break >= 0:
         return text[: last_line_break + 1]
     return text[:length]
