@@ -44,8 +44,11 @@ SUPERVISOR_POLL_SECONDS = 0.2  # The longest that the supervisor takes to notice
 THREAD_SWITCH_SECONDS = 0.001
 GC_THRESHOLD_OBJECTS = 10_000  # At Python's default, every call would run several collections.
 MMAP_THRESHOLD_BYTES = 8 << 20  # A body of this size goes back to the operating system as soon as it is freed.
+# So much freed memory is kept for reuse. Otherwise the pages for each large body are faulted in afresh on every call.
+TRIM_THRESHOLD_BYTES = 2 * MMAP_THRESHOLD_BYTES
 FALLBACK_MAX_OPEN_FILES = 10_240  # macOS reports no hard limit, but refuses a higher soft limit than this.
-# These are the numbers of two parameters of glibc's `mallopt`.
+# These are the numbers of three parameters of glibc's `mallopt`.
+M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
 M_ARENA_MAX = -8
 
@@ -125,6 +128,7 @@ def _set_up_process(settings: Settings) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_ARENA_MAX, 1)  # With several arenas, the memory that one thread frees is of no use to another.
         libc.mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES)
+        libc.mallopt(M_TRIM_THRESHOLD, TRIM_THRESHOLD_BYTES)
     _raise_open_file_limit()
 
 
