@@ -37,3 +37,10 @@ def test_strings_are_found_in_document_order_at_any_depth():
     value = {"a": ["one", {"b": "two"}, 3], "c": "three"}
     assert list(json_codec.iter_strings(value)) == ["one", "two", "three"]
     assert json_codec.nesting_depth(value) == 3
+
+
+def test_a_path_goes_through_objects_and_lists_and_ends_at_any_missing_step():
+    value = {"a": [{"b": 0, "c": None}]}
+    assert json_codec.dig(value, "a", 0, "b") == 0
+    for path in [("x", "y"), (0,), ("a", 1, "b"), ("a", "b"), ("a", 0, "b", "x"), ("a", 0, "c", 0)]:
+        assert json_codec.dig(value, *path) is None

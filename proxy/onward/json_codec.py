@@ -128,6 +128,12 @@ def to_readable_json(value: Any, *, compact: bool = False) -> str:
 def dig(value: Any, *path: str | int) -> Any:
     """Return the value at `path`, or None if any step of the path is missing."""
     for step in path:
+        # Most paths that are looked for are missing, and an exception costs far more than these two tests.
+        if value is None:
+            return None
+        if isinstance(value, dict):
+            value = value.get(step)
+            continue
         try:
             value = value[step]
         except (LookupError, TypeError):
