@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -35,6 +35,8 @@ from onward.history.message import Message, Part, PartKind, Role
 REPORT_SEARCH_CHARACTERS = 1000
 # Further digits of an exit status are ignored, since `int` refuses a very long number.
 MAX_EXIT_STATUS_DIGITS = 10
+# Exchanges are also cached in batches of so many steps, so that listing a long history does not visit every step.
+BATCH_STEPS = 32
 
 _DIRECTORY_KEYS = ("workdir", "cwd", "working_directory", "dir_path")
 _BACKGROUND_KEYS = ("run_in_background", "is_background", "background")
@@ -126,21 +128,52 @@ def list_exchanges(analysis: AnalyzedHistory, start: int = 0) -> list[Exchange]:
 
 @memoize
 def _exchanges_from_step(analysis: AnalyzedHistory, first_step: int) -> list[Exchange]:
+    """Join the cached exchanges of whole batches of steps, and then those of the few steps after the last batch."""
     history = analysis.history
     reads_text_calls = not _has_native_calls(analysis)
+    step_count = len(history.step_starts)
+    batch_count = max(step_count - 1, 0) // BATCH_STEPS  # The newest step is in no batch, since it may still grow.
+
     exchanges: list[Exchange] = []
-    step_bounds = [*history.step_starts[first_step:], len(history)]
-    for step, end in enumerate(step_bounds[1:], first_step):
+    for batch in range(first_step // BATCH_STEPS, batch_count):
+        steps = range(batch * BATCH_STEPS, (batch + 1) * BATCH_STEPS)
+        end = history.step_starts[steps.stop]
         last_message = history.messages[end - 1]
-        exchanges += _step_exchanges(
-            last_message, history.prefix_hashes[end], analysis.profile, reads_text_calls, history=history, step=step
+        exchanges += _batch_exchanges(
+            last_message, history.prefix_hashes[end], analysis.profile, reads_text_calls, history=history, steps=steps
         )
-    return exchanges
+    later_steps = range(max(batch_count * BATCH_STEPS, first_step), step_count)
+    exchanges += _join_step_exchanges(history, later_steps, analysis.profile, reads_text_calls)
+    return exchanges[bisect_left(exchanges, first_step, key=lambda exchange: exchange.step) :]
 
 
 @memoize
 def _has_native_calls(analysis: AnalyzedHistory) -> bool:
     return any(part.kind is PartKind.TOOL_CALL for message in analysis.history.messages for part in message.parts)
+
+
+@memoize
+def _batch_exchanges(
+    last_message: Message,
+    prefix_hash: bytes,
+    profile: Profile,
+    reads_text_calls: bool,
+    *,
+    history: History,
+    steps: range,
+) -> list[Exchange]:
+    """Return one batch's exchanges, which are cached in the same way as one step's."""
+    return _join_step_exchanges(history, steps, profile, reads_text_calls)
+
+
+def _join_step_exchanges(history: History, steps: range, profile: Profile, reads_text_calls: bool) -> list[Exchange]:
+    exchanges = []
+    for step in steps:
+        end = history.step_end(history.step_starts[step])
+        exchanges += _step_exchanges(
+            history.messages[end - 1], history.prefix_hashes[end], profile, reads_text_calls, history=history, step=step
+        )
+    return exchanges
 
 
 @memoize
