@@ -23,6 +23,8 @@ import pytest
 
 from tests.support.onward import free_port
 
+# More turns of the event loop than a connection needs from being accepted to the start of its task.
+HANDOVER_ITERATIONS = 10
 PASSWORD = "k3y/to@the:d%or"  # every character that has to be escaped in a URL
 ESCAPED = quote(PASSWORD, safe="")
 _SETTINGS = "-c listen_addresses=127.0.0.1 -c unix_socket_directories= -c shared_buffers=16MB"
@@ -132,8 +134,11 @@ class Link:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        # asyncio leaks a connection that it has accepted but not yet handed over when its server closes.
+        asyncio.get_running_loop().remove_reader(self._listener.sockets[0])
+        for _ in range(HANDOVER_ITERATIONS):
+            await asyncio.sleep(0)
         self._listener.close()
-        await asyncio.sleep(0.01)  # for connections that are being accepted
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
