@@ -27,7 +27,7 @@ from onward.history.history import History
 from onward.history.message import TokenCounter
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SimulatedClient:
     """What all the requests of one thread have in common. `Call` documents these fields."""
 
@@ -39,7 +39,7 @@ class SimulatedClient:
     search_index: SearchIndex = field(default_factory=SearchIndex)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SimulatedRequest:
     """One request, as far as a log or a record shows it. `Call` documents the fields that it shares."""
 

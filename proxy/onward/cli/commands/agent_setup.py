@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,7 +37,7 @@ _POWERSHELL_BARE_WORD = re.compile(r"-{0,2}\w[\w-]*")
 class _ShellCommand:
     """A command for the user to run, with the variables to set and the files to write before it."""
 
-    words: list[str]
+    words: Sequence[str]
     variables: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[Path, str] = field(default_factory=dict)
 

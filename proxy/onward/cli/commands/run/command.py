@@ -16,7 +16,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,7 +76,7 @@ class _RunPlan:
 
     program: str
     agent: str | None
-    proxies: list[_ProxySpec]
+    proxies: Sequence[_ProxySpec]
     plan_launch: Callable[[list[str], Path], LaunchPlan]
     no_calls_hint: str
     variables: Mapping[str, str]

@@ -50,7 +50,7 @@ class RunSummary:
         main_session: The session that was last worked in.
     """
 
-    notes: list[str]
+    notes: Sequence[str]
     counts: str
     main_session: SessionIdentity
 
