@@ -95,3 +95,4 @@ async def test_damaged_usage_samples_do_not_hide_the_rest_of_a_session(store, sq
     await store.write([("UPDATE onward_sessions SET baselines = ?", [('[{"x":1}]',)])])
     header = await sql_store.load_header(IDENTITY, "")
     assert (header.revision, header.usage_samples) == (revision, ())
+    assert not store.fault

@@ -22,6 +22,7 @@ from onward.store.backends.base import load_migrations
 from onward.store.backends.factory import is_postgres
 from onward.store.errors import NewerSchemaError
 from onward.store.models import Event, EventKind, PendingWrites, SessionRow
+from onward.store.queries.events import iter_events_by_session
 from onward.store.queries.sessions import describe_session
 from onward.store.sql_store import EXPIRY_BATCH_SESSIONS, SqlStore
 from onward.store.write_buffer import WriteBehindBuffer
@@ -277,6 +278,14 @@ async def test_a_damaged_record_is_a_store_fault(store):
         await store.write([("UPDATE onward_checkpoints SET data = ?", [(damage,)])])
         with pytest.raises(StoreError, match="damaged"):
             await store.load_checkpoint(SESSION.key, "c0ffee")
+
+
+@pytest.mark.parametrize("damage", ["", "{", '{"kind":"call","at":1},{"kind":"call","at":2}'])
+async def test_a_damaged_event_is_a_store_fault_when_events_are_read_in_bulk(store, damage):
+    await store.write_batch({SESSION: PendingWrites(1, events=[Event(EventKind.CALL, 1.0)])})
+    await store.write([("UPDATE onward_events SET data = ?", [(damage,)])])
+    with pytest.raises(StoreError, match="damaged"):
+        await anext(iter_events_by_session(store, [SESSION.key], 0))
 
 
 async def test_the_write_buffers_of_two_processes_add_up(store, location, open_store):

@@ -12,11 +12,10 @@ from onward.compaction.checkpoint import Checkpoint, Summary
 from onward.core.call import Call
 from onward.core.records import Backoff, SessionHeader, SessionIdentity, SessionRecord
 from onward.core.store import Store
-from onward.errors import StoreError
 from onward.history.history import History
 from onward.history.tokens import UsageSample
 from onward.store.memories import find_memories, memory_statements
-from onward.store.models import hash_names
+from onward.store.models import decode_record, hash_names
 from onward.store.sql_store import SqlStore
 from onward.store.write_buffer import WriteBehindBuffer
 
@@ -38,8 +37,8 @@ class SqlSessionStore(Store):
         row = await self._store.load_session_row(identity, model_key)
         samples: Sequence[UsageSample] = ()
         if row.baselines:
-            with contextlib.suppress(StoreError):  # The next reply replaces damaged samples.
-                samples = self._store.read_record(row.baselines, list[UsageSample])
+            with contextlib.suppress(ValueError):  # The next reply replaces damaged samples.
+                samples = decode_record(row.baselines, list[UsageSample])
         return SessionHeader(row.revision, row.calls, samples, row.limits, row.forgotten)
 
     async def load_record(self, identity: SessionIdentity) -> SessionRecord:

@@ -54,6 +54,8 @@ async def iter_events_by_session(
         batch = defaultdict[str, list[NumberedEvent]](list)
         # One JSON array decodes much faster than its items do one by one.
         events = store.read_record(f"[{','.join(data for _, _, data in rows)}]", list[Event])
+        if len(events) != len(rows):  # A row is damaged, and reading each row by itself reports that.
+            events = [store.read_record(data, Event) for _, _, data in rows]
         for (key, number, _), event in zip(rows, events, strict=True):
             batch[key].append(NumberedEvent(number, event))
         yield batch
