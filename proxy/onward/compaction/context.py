@@ -77,9 +77,8 @@ class SummaryMode(Enum):
 
     UNAVAILABLE = auto()  # Summaries are off or paused, or the call has already waited for one.
     BACKGROUND = auto()  # A summary can be written while the client's calls go on.
-    BLOCKING = (
-        auto()
-    )  # The call would have to wait: the server has one slot, or views keep no tail to bridge the delay.
+    # The call would have to wait: the server has one slot, or views keep no tail to bridge the delay.
+    BLOCKING = auto()
 
 
 class SafeMode(StrEnum):

@@ -45,11 +45,8 @@ def parse_config(text: str, suffix: str, source_name: str) -> Config:
     parse = _PARSERS.get(suffix.lower(), _parse_commented_json)
     try:
         config = parse(text) or {}
-    except (
-        ValueError,
-        RecursionError,
-        yaml.YAMLError,
-    ):  # The parser's message is dropped, since it may quote an API key.
+    except (ValueError, RecursionError, yaml.YAMLError):
+        # The parser's message is dropped, since it may quote an API key.
         config = None
     if not isinstance(config, dict):
         raise SettingError(f"Cannot read {source_name}: it does not hold valid settings.")

@@ -23,9 +23,8 @@ from onward.upstream.headers import is_credential_header
 from onward.upstream.reply import read_json
 
 PROBE_TIMEOUT_SECONDS = 1.5  # For each request of a discovery, which a model's first call has to wait for.
-SETTLED_REFRESH_SECONDS = (
-    300.0  # A server is asked again after this long, in case it was restarted with another window.
-)
+# A server is asked again after this long, in case it was restarted with another window.
+SETTLED_REFRESH_SECONDS = 300.0
 UNSETTLED_REFRESH_SECONDS = 1.0  # It is asked this much sooner while it is loading the model, or cannot be reached.
 STATED_LIMIT_SECONDS = 24 * 3600.0  # A limit that an error stated holds for this long.
 GUESSED_LIMIT_SECONDS = 3600.0  # A limit that Onward only inferred holds for this long.

@@ -59,9 +59,8 @@ _NUMBERED = re.compile(r"[#*>\s-]{0,12}\d")
 _SECTION = re.compile(r"^[ \t]{0,4}(?:#{1,6} |\*\*|\d{1,2}[.)、．]|[一二三四五六七八九十]、)", re.M)
 # Narrower than _SECTION: stories often open their lines with a name or a sound in bold type.
 _HEADING = re.compile(r"^[ \t]{0,4}(?:#{1,6} |\*{0,2}\d{1,2}[.)、．]|[一二三四五六七八九十]、)", re.M)
-_STATEMENT_MARK = re.compile(
-    r"[\d`_=(，。；]|\w[./]\w{1,4}\b|[.!?]$"
-)  # A statement has one of these, and a title has none.
+# A statement has one of these, and a title has none.
+_STATEMENT_MARK = re.compile(r"[\d`_=(，。；]|\w[./]\w{1,4}\b|[.!?]$")
 _CJK_CHARACTER = re.compile(f"[{CJK_RANGES}]")
 _WORD = re.compile(rf"[{CJK_RANGES}]{{1,2}}|[^\s{CJK_RANGES}]{{1,120}}")
 _TOOL_MARKUP = re.compile(

@@ -416,9 +416,8 @@ def _read_media_limit(text: str) -> MediaLimit | None:
         for sentence in sentences
         for match in _MEDIA_MAXIMUM.finditer(sentence)
     ]
-    if not maxima and not _MENTIONS_LIMIT.search(
-        complaint
-    ):  # An example is "Gemma 3 images are only supported in ...".
+    # An example is "Gemma 3 images are only supported in ...".
+    if not maxima and not _MENTIONS_LIMIT.search(complaint):
         return None
     return MediaLimit(
         maximum=min(maxima, default=None),
