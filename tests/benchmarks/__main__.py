@@ -49,6 +49,7 @@ PARTS = (
 )
 WINDOW = 262_144
 SIZES = {"100k": 100_000, "1M": 1_000_000, "10M": 10_000_000}
+FIRST_SIGHT_GATES_MS = {"1M": 3000}
 STEADY_CALLS = 21
 SESSIONS = 10_000
 BURST = 200
@@ -100,7 +101,12 @@ class Bench:
                     content = body(pieces[:end])
                     direct = await self.call(self.upstream, content, name)
                     added.append((await self.call(onward.url, content, name), direct))
-                self.report(f"{name}: added at first sight", added[0][0] - added[0][1], "ms")
+                self.report(
+                    f"{name}: added at first sight",
+                    added[0][0] - added[0][1],
+                    "ms",
+                    under=FIRST_SIGHT_GATES_MS.get(name),
+                )
                 through, direct = (statistics.median(times) for times in zip(*added[1:], strict=True))
                 self.report(f"{name}: added in steady state (direct takes {direct:.1f} ms)", through - direct, "ms")
                 self.report(f"{name}: peak memory above idle", megabytes(onward, "VmHWM") - before, "MB")
