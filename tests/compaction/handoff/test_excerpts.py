@@ -6,9 +6,11 @@ import pytest
 
 from onward.agents import MERGED_PROFILE
 from onward.analysis.analyzed_history import AnalyzedHistory
+from onward.compaction.handoff import excerpts
 from onward.compaction.handoff.excerpts import OMITTED_ARGUMENTS, OMITTED_LINES, build_excerpts, estimate_excerpt_tokens
 from onward.compaction.layout import view_size
-from tests.support.planner import analysis_of, count, history_of
+from tests.support.conversation import Conversation
+from tests.support.planner import OfflinePlanner, analysis_of, count, history_of
 from tests.support.reply import Call
 from tests.support.steps import LINES, READ, TEXT, compacted, conversation_of, edit, quoted, shell
 
@@ -289,3 +291,17 @@ def test_what_an_earlier_handoff_cached_changes_no_excerpt():
             for limit in (*range(85, 185, 5), 400, 5000):
                 options = (length, count_tokens, tool_names, limit)
                 assert excerpts(shared, *options) == excerpts(history_of(body), *options)
+
+
+def test_most_edits_in_a_long_chain_are_ruled_out_without_following_it(monkeypatch):
+    followed = []
+    required_group = excerpts._required_group
+    monkeypatch.setattr(excerpts, "_required_group", lambda *args: followed.append(args) or required_group(*args))
+    conversation = Conversation().user("Go.")
+    for number in range(1500):
+        content = f"export const value{number} = compute({number});"
+        conversation.step("ok", call=Call("Write", {"file_path": f"/r/p{number}/index.ts", "content": content}))
+    planner = OfflinePlanner(32_000)
+    planner.view(conversation.body())
+    assert "export const value" in planner.section("files")
+    assert len(followed) < 500

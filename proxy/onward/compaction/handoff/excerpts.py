@@ -288,9 +288,15 @@ def _select_blocks(analysis: AnalyzedHistory, untaken: _BlocksByEvidence, max_to
     selected: list[_Block] = []
     exchanges_with_heading: set[Exchange] = set()
     remaining_tokens = max_tokens
+    selected_characters = 0
+    later_characters = _measure_later_evidence(untaken)
     while queue and remaining_tokens >= MIN_REMAINING_TOKENS:
         negated_value, number = heapq.heappop(queue)
         if candidates[number] not in untaken[candidates[number].evidence]:
+            continue
+        # Among thousands of edits of one file, most are ruled out here, without following their successors.
+        min_characters = later_characters[candidates[number].evidence] - selected_characters
+        if min_characters > MAX_CHARACTERS_PER_TOKEN * remaining_tokens:
             continue
         group = _required_group(candidates[number], untaken)
         characters = sum([block.line_range.characters for block in group])
@@ -309,10 +315,22 @@ def _select_blocks(analysis: AnalyzedHistory, untaken: _BlocksByEvidence, max_to
         if tokens <= remaining_tokens:
             remaining_tokens -= tokens
             selected += group
+            selected_characters += characters
             exchanges_with_heading |= new_exchanges
             for block in group:
                 untaken[block.evidence].remove(block)
     return selected
+
+
+def _measure_later_evidence(blocks_by_evidence: _BlocksByEvidence) -> dict[Evidence, int]:
+    """Return for each piece of evidence the characters in its longest chain of successors, all of which it needs."""
+    later_characters: dict[Evidence, int] = {}
+    chain_characters: dict[Evidence, int] = {}
+    for evidence, blocks in blocks_by_evidence.items():  # These are newest first, so successors are measured first.
+        later = max([chain_characters[successor] for successor in evidence.successors], default=0)
+        later_characters[evidence] = later
+        chain_characters[evidence] = later + sum([block.line_range.characters for block in blocks])
+    return later_characters
 
 
 def _required_group(block: _Block, untaken: _BlocksByEvidence) -> list[_Block]:
