@@ -78,17 +78,21 @@ class Pipeline:
         """Plan a view and send it. Retry once if the provider rejects its size, and once if it rejects its form."""
         try:
             attempt = await forwarding.send_view(call, await self._prepare_view(call, report), report)
-            retried_for_size: set[bool] = set()
+            has_retried_size = False
+            has_retried_form = False
             while attempt.reply.error and not (attempt.view.is_after_bug or call.is_shadow):
                 error = attempt.reply.error
                 is_about_size = error.kind in SIZE_ERRORS
-                attempt.is_repeated_error = is_about_size in retried_for_size
+                attempt.is_repeated_error = has_retried_size if is_about_size else has_retried_form
                 if attempt.is_repeated_error or call.is_token_count:
                     break
                 view = await self._choose_retry_view(call, attempt, error, report)
                 if view is None:
                     break
-                retried_for_size.add(is_about_size)
+                if is_about_size:
+                    has_retried_size = True
+                else:
+                    has_retried_form = True
                 attempt = await self._resend(call, view, report)
             return attempt
         finally:
