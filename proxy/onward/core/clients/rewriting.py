@@ -74,9 +74,7 @@ class RewriteDetector:
 
     def find_stable_length(self, history: History) -> int:
         """Return the length of the history, without its last few steps if the client is known to rewrite those."""
-        if self._find_habit(history).has_volatile_end:
-            return _length_before_volatile_end(history)
-        return len(history)
+        return _stable_length(history, self._find_habit(history))
 
     def find_summarisable_length(self, history: History) -> int:
         """Return how many messages later calls can be expected to repeat, which is 0 for an unstable client.
@@ -85,7 +83,7 @@ class RewriteDetector:
         """
         habit = self._find_habit(history)
         if habit.rewrites < MAX_REWRITES:
-            return self.find_stable_length(history)
+            return _stable_length(history, habit)
         if not habit.is_intact:
             self.track(history)
         return 0
@@ -131,6 +129,12 @@ def _compare(history: History, tracked: _TrackedHistory, new_steps: int) -> _Hab
             rewrites = min(rewrites, MAX_REWRITES - 1)
         return _Habit(rewrites, has_volatile_end=True)
     return _Habit(rewrites + 1, is_intact=False, has_volatile_end=tracked.habit.has_volatile_end)
+
+
+def _stable_length(history: History, habit: _Habit) -> int:
+    if habit.has_volatile_end:
+        return _length_before_volatile_end(history)
+    return len(history)
 
 
 def _length_before_volatile_end(history: History) -> int:
