@@ -1,4 +1,8 @@
-"""The page, in a real Chromium."""
+"""The page, in a real Chromium.
+
+The page redraws by replacing nodes, at any time. A locator's `bounding_box`, `evaluate` and `evaluate_all` find a node
+in one step and use it in another, so they may get a detached node. Use `expect`, or a script that does both at once.
+"""
 
 import asyncio
 import os
@@ -16,7 +20,7 @@ from onward.store.models import Event, EventKind, PendingWrites
 from tests.inspector.own_site import ADMIN, OWNER, TOKEN
 from tests.support.client import KEY
 from tests.support.conversation import Conversation
-from tests.support.onward import free_port
+from tests.support.onward import WAIT_TIMEOUT_SECONDS, free_port
 from tests.support.proxy import Gate, error_response, new_conversation, when
 from tests.support.reply import Call
 from tests.support.samples import prose
@@ -46,17 +50,40 @@ async def page():
     assert faults == []
 
 
+async def expect_true(page, script):
+    """Retry a script until it holds. The page's content security policy rules out `wait_for_function`."""
+    async with asyncio.timeout(WAIT_TIMEOUT_SECONDS):
+        while not await page.evaluate(script):
+            await asyncio.sleep(0.02)
+
+
+async def settled_list(page):
+    """Wait for the bills, whose arrival moves and replaces the rows, and so could swallow a click."""
+    await expect(page.locator(".tile", has_text="Reported input")).to_be_visible()
+
+
+async def open_session(page, name):
+    await settled_list(page)
+    await page.get_by_role("link", name=name, exact=True).press("Enter")
+
+
+async def sign_in(page, site, session=None):
+    await page.goto(f"{site.root}/onward/#token={TOKEN}")
+    if session:
+        await open_session(page, session)
+
+
 async def test_from_the_list_to_a_handoff_that_holds_markup(site, page):
     name = "<b>work</b>"
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     await page.goto(f"{site.root}/onward/#token={TOKEN}")
     await expect(page.get_by_text("No sessions yet")).to_be_visible()
-    assert page.url == f"{site.root}/onward/"
+    await expect(page).to_have_url(f"{site.root}/onward/")
 
     await site.call(name, new_conversation(task=f"Why does {MARKUP} run?"))
     await site.compact(name, f"Why does {MARKUP} run?")
-    await page.get_by_role("link", name=name).press("Enter")
+    await open_session(page, name)
     await expect(page.locator("details pre", has_text=MARKUP)).to_be_visible()
     await expect(page.get_by_text("It was asked for.")).to_be_visible()
     await expect(page.locator(".plot .mark.compact")).to_have_count(1)
@@ -94,7 +121,7 @@ async def test_a_session_asks_for_the_token_before_any_name_and_then_updates_liv
     await expect(page.get_by_role("link", name="work")).to_have_count(0)
     await page.get_by_label("Admin token").fill(TOKEN)
     await page.keyboard.press("Enter")
-    await page.get_by_role("link", name="work").click()
+    await open_session(page, "work")
     await expect(page.get_by_text("Nothing has been changed")).to_be_visible()
     compaction = asyncio.create_task(site.compact("work", "The launch code is tangerine."))
     await expect(page.locator(".badge.busy")).to_have_text("compacting")
@@ -119,12 +146,6 @@ async def test_beyond_loopback_the_page_signs_in_first(start_site, page):
     await expect(page.get_by_text("That token was not accepted.")).to_be_visible()
     await page.goto(f"{site.root}/onward/#token={TOKEN}")
     await expect(page.get_by_role("row", name="work")).to_contain_text("shadow")
-
-
-async def sign_in(page, site, session=None):
-    await page.goto(f"{site.root}/onward/#token={TOKEN}")
-    if session:
-        await page.get_by_role("link", name=session, exact=True).click()
 
 
 async def store_calls(site, name, count, **fields):
@@ -181,6 +202,7 @@ async def test_the_list_is_searched_and_sorted_and_keeps_its_place(site, page):
     await expect(names.first).to_have_text("agent-3")
     await expect(page.get_by_role("row", name="agent-3 ")).to_contain_text(f"Task of agent-3 {MARKUP}")
     await expect(page.get_by_role("row", name="agent-3 ").get_by_role("cell").nth(1)).to_have_text("27")
+    await settled_list(page)
     await page.get_by_role("button", name="+1 within").click()
     await expect(page.locator("tr.nested")).to_contain_text("Side call")
 
@@ -189,20 +211,20 @@ async def test_the_list_is_searched_and_sorted_and_keeps_its_place(site, page):
     await page.get_by_role("button", name="Calls").click()
     await expect(names.first).to_have_text("agent-0")
 
-    await names.nth(25).scroll_into_view_if_needed()
-    scrolled = await page.evaluate("scrollY")
+    await expect(page.locator(".tile", has_text="Paid")).to_contain_text("467 calls")  # the last redraw
+    await page.evaluate("addEventListener('click', () => (window.scrolled = scrollY), { capture: true })")
     await names.nth(25).click()
     await expect(page.get_by_role("slider")).to_be_visible()
     await page.go_back()
     await expect(names).to_have_count(31)
-    assert await page.evaluate("scrollY") == scrolled > 0
+    await expect_true(page, "window.scrolled > 0 && scrollY === window.scrolled")
 
     await page.get_by_label("Search sessions").fill("task NEWCOMER")
     await expect(names).to_have_text(["newcomer"])
     await page.set_viewport_size({"width": 360, "height": 700})
     for opened in (page.get_by_role("button", name="Active"), page.get_by_role("button", name="Export")):
         await expect(opened).to_be_in_viewport(ratio=0.1)
-        assert await page.evaluate("document.documentElement.scrollWidth") == 360
+        await expect_true(page, "document.documentElement.scrollWidth === 360")
         await page.goto(f"{site.root}/onward/#/sessions/{SessionIdentity('scope', 'agent-3').key}")
 
 
@@ -216,7 +238,7 @@ async def test_a_failure_marks_its_row_and_shows_its_message_until_the_reader_si
     await expect(page.get_by_role("row", name="work")).to_contain_text(
         re.compile(r"failing: the key was refused.*\$0\.0")
     )
-    await page.get_by_role("link", name="work").click()
+    await open_session(page, "work")
     await expect(page.locator(".failures")).to_contain_text("call 2: the key was refused (401)")
     await expect(page.get_by_role("row", name="as reported")).to_contain_text(str(provider.views[0].tokens))
     await expect(page.locator(".failures pre")).to_have_text(f"Bad key [secret] {MARKUP}")
@@ -281,10 +303,9 @@ async def test_a_long_session_can_be_zoomed(site, page):
     await sign_in(page, site, "long")
     readout = page.locator(".readout")
     await expect(readout).to_contain_text("Call 2,000")
-    box = await page.get_by_role("slider").bounding_box()
-    await page.mouse.move(box["x"] + 10, box["y"] + 100)
+    await page.get_by_role("slider").hover(position={"x": 10, "y": 100})
     await page.mouse.down()
-    await page.mouse.move(box["x"] + 50, box["y"] + 100)
+    await page.get_by_role("slider").hover(position={"x": 50, "y": 100})
     await page.mouse.up()
     await page.mouse.move(0, 0)
     await expect(readout).to_contain_text("Call 10 ")
@@ -311,7 +332,7 @@ async def test_a_view_stands_clear_of_the_axis_under_a_far_longer_history(site, 
     await site.server.engine.store.write_batch({SessionIdentity("scope", "long"): PendingWrites(2000, events=events)})
     await sign_in(page, site, "long")
     await expect(page.get_by_text("history up to 2M")).to_be_visible()
-    assert (await page.locator(".plot .line.view").bounding_box())["height"] > 40
+    await expect_true(page, "document.querySelector('.plot .line.view').getBoundingClientRect().height > 40")
 
 
 async def test_on_a_phone_a_tap_shows_what_the_provider_got_at_that_call(start_site, provider, page):
@@ -323,20 +344,20 @@ async def test_on_a_phone_a_tap_shows_what_the_provider_got_at_that_call(start_s
     await site.get("sessions", ADMIN)
     phone = await page.context.browser.new_page(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
     await sign_in(phone, await start_site())
-    title = phone.locator(".task")
-    await expect(title).to_have_text(task)
-    assert await title.evaluate("node => node.scrollHeight <= node.clientHeight + 1")
+    await expect(phone.locator(".task")).to_have_text(task)
+    await settled_list(phone)
+    await expect_true(phone, "(node => node.scrollHeight <= node.clientHeight + 1)(document.querySelector('.task'))")
     await phone.get_by_role("link", name="work").tap()
-    await expect(phone.get_by_role("slider")).to_be_visible()
-    heights = await phone.locator("button:visible").evaluate_all("all => all.map((each) => each.offsetHeight)")
-    assert min(heights) >= 44
+    await expect(phone.locator(".panel h2")).to_contain_text(" at call ")
+    buttons = "[...document.querySelectorAll('button')].filter((each) => each.checkVisibility())"
+    assert min(await phone.evaluate(f"{buttons}.map((each) => each.offsetHeight)")) >= 44
 
-    box = await phone.get_by_role("slider").bounding_box()
-    await phone.get_by_role("slider").tap(position={"x": box["width"] - 25, "y": 60})
+    width = await phone.evaluate("document.querySelector('.plot').getBoundingClientRect().width")
+    await phone.get_by_role("slider").tap(position={"x": width - 25, "y": 60})
     heading = phone.locator(".panel h2", has_text=re.compile(r"^Call \d+"))
     await expect(heading).to_be_in_viewport()
     sent = provider.views[int(re.search(r"\d+", await heading.inner_text())[0]) - 1].text
-    shown = await phone.locator(".passage pre").all_text_contents()
+    shown = await phone.evaluate("[...document.querySelectorAll('.passage pre')].map((each) => each.textContent)")
     assert "onward_" in sent and all(line in sent for text in shown for line in text.splitlines() if len(line) > 60)
     assert sum(map(len, shown)) > 0.95 * len(sent)
     await phone.get_by_role("navigation", name="Checkpoints").get_by_role("link").last.tap()
@@ -361,7 +382,7 @@ async def test_failing_summaries_show_their_cause_and_their_pause_and_updates_ke
     await site.call("work", conversation.work(12))
     await sign_in(page, site)
     await expect(page.get_by_role("row", name="work")).to_contain_text(re.compile("summaries (paused|failing)"))
-    await page.get_by_role("link", name="work").click()
+    await open_session(page, "work")
     failures = page.locator(".failures")
     await expect(failures).to_contain_text(
         re.compile(r"paused for \d+ more calls?, because.*The upstream http.* failed")
