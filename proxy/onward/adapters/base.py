@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote, unquote
 
 from onward.adapters import media, prompt_cache
+from onward.adapters.attachments import describe_attachment
 from onward.adapters.digest import TEXT_BLOCK_TYPES, message_digest
 from onward.adapters.envelope import BytesLike, Envelope, decode_field, decode_request_json, join_body
 from onward.adapters.framing import EventFramer, Framer
@@ -45,6 +46,8 @@ OMISSION_FILLER = "[Earlier messages left out.]"  # This stands for compacted me
 
 IMAGE_BLOCK_TYPES = ("image_url", "input_image", "image")
 FILE_BLOCK_TYPES = ("file", "input_file", "input_audio", "document", "video_url", "audio_url")
+# Such a block is labelled like an attachment, but stays opaque, since the kind of a part goes into stored hashes.
+_OTHER_ATTACHMENT_TYPE = re.compile(r"^(search_result|container_upload)$|video|audio")
 _CACHEABLE_BLOCK_TYPES = (*TEXT_BLOCK_TYPES, *IMAGE_BLOCK_TYPES, *FILE_BLOCK_TYPES, "tool_result")
 _UNCACHEABLE_ITEM_TYPES = ("apply_patch_call_output", "local_shell_call_output")
 
@@ -249,9 +252,11 @@ class Adapter(ABC):
                 tokens = media.estimate_image_tokens(data)
             else:
                 tokens = media.estimate_opaque_tokens(block, count)
-            yield Part(PartKind.IMAGE, tokens=tokens, call_id=call_id, wire_bytes=len(data), path=path)
+            part = Part(PartKind.IMAGE, tokens=tokens, call_id=call_id, wire_bytes=len(data), path=path)
+            yield describe_attachment(part, block)
         else:
-            yield opaque_part(block, block_type, path, count, call_id)
+            part = opaque_part(block, block_type, path, count, call_id)
+            yield describe_attachment(part, block) if _OTHER_ATTACHMENT_TYPE.search(block_type) else part
 
     # Building new items
 

@@ -58,11 +58,16 @@ def estimate_encrypted_tokens(encrypted_content: str) -> int:
     return int(len(encrypted_content) * ENCRYPTED_TOKENS_PER_CHARACTER)
 
 
+def is_blob(text: str) -> bool:
+    """Return whether a string looks like encoded data, and not like text."""
+    return len(text) > MIN_BLOB_CHARACTERS and text.isascii() and " " not in text
+
+
 def estimate_opaque_tokens(value: Any, count: TokenCounter) -> int:
     """Estimate the cost of JSON that Onward does not understand, by counting its texts and guessing at its blobs."""
     tokens = 0
     for text in iter_strings(value):
-        if len(text) > MIN_BLOB_CHARACTERS and text.isascii() and " " not in text:
+        if is_blob(text):
             tokens += min(len(text) // BLOB_CHARACTERS_PER_TOKEN, MAX_BLOB_TOKENS)
         else:
             tokens += count(text)

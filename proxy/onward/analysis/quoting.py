@@ -24,11 +24,11 @@ MAX_REDACTED_CHARACTERS = 2 * MAX_SCANNED_CHARACTERS
 
 
 def quotable_text(part: Part) -> str:
-    """Return a text part's text, or a tool call's argument values. Other kinds of part have nothing to quote."""
+    """Return a part's text, a tool call's argument values, or an attachment's label with any text that it holds."""
     if part.kind is PartKind.TOOL_CALL:
         return argument_text(part)
-    if part.kind is PartKind.TEXT:
-        return part.text
+    if part.kind is PartKind.TEXT or part.is_reasoning_summary or part.label:
+        return part.readable_text
     return ""
 
 

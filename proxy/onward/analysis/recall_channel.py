@@ -136,6 +136,8 @@ def may_request_recall(message: Message) -> bool:
 @memoize
 def recall_queries(exchange: Exchange) -> list[str]:
     """Return the queries that a tool call asks, with a list of references split up. A result's text never asks any."""
+    if exchange.call.is_hosted:  # Its result cannot be replaced with an answer.
+        return []
     queries: list[str] = []
     for query in _find_raw_queries(exchange):
         if _REFERENCE_LIST.fullmatch(query):

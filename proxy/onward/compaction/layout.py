@@ -190,7 +190,7 @@ def dependency_chain(history: History, position: PartPosition) -> list[PartPosit
         for part_index, part in reversed(list(enumerate(history.messages[index].parts))):
             if not required_id:
                 return chain
-            own_id = part.call_id if part.kind is PartKind.TOOL_CALL else part.provides_id
+            own_id = part.call_id if part.is_client_tool_call else part.provides_id
             if own_id == required_id and (index, part_index) < position:
                 chain.insert(0, (index, part_index))
                 required_id = part.dependency_id

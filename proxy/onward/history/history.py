@@ -334,7 +334,7 @@ def _message_size(message: Message) -> Size:
     text_tokens = 0
     images = 0
     for part in message.parts:
-        if part.kind is PartKind.TEXT:
+        if part.kind is PartKind.TEXT and not part.is_hosted:
             text_tokens += part.tokens
         elif part.kind is PartKind.IMAGE:
             images += 1
@@ -358,7 +358,7 @@ def _masked_digest(message: Message) -> bytes:
     """Return a digest that ignores the text of tool results. Like the usual digest, it is a stored format."""
     if not message.parts_of(PartKind.TOOL_RESULT):
         return message.digest
-    outline = [(part.kind.value, part.call_id, part.text if part.call_id is None else "") for part in message.parts]
+    outline = [part.hashed_outline for part in message.parts]
     return hashlib.sha256(json.dumps(outline).encode()).digest()
 
 

@@ -3,6 +3,10 @@
 An adapter flattens a wire message into a sequence of parts. A tool result becomes a TOOL_RESULT part followed by its
 content, which is TEXT and IMAGE parts with the same `call_id`. Checkpoints refer to parts by position, so the order in
 which an adapter lists them is a stored format.
+
+A *hosted* tool is one that the provider runs. Its call is a TOOL_CALL part, and its result is a single TEXT part with
+the same `call_id`, as a rule in the assistant's own message. Both can be read and quoted like any others. The provider
+pairs them itself and may have signed or encrypted them, so a view shows them unchanged or not at all.
 """
 
 from __future__ import annotations
@@ -45,7 +49,7 @@ class PartKind(StrEnum):
 
     Attributes:
         TEXT: Text that the message's author wrote, or the text of a tool result.
-        IMAGE: An image or another binary attachment.
+        IMAGE: An image or another attachment. The part's `label` says what it is, and a text document has `text`.
         TOOL_CALL: A tool call. The part's `text` is the arguments: JSON as a rule, and free text for some tools.
         TOOL_RESULT: The start of a tool result, whose content is in the parts that follow.
         REASONING: The model's reasoning.
@@ -115,7 +119,7 @@ class Part(msgspec.Struct, frozen=True):
         call_id: The id of the tool call that the part is, answers, or is result content for.
         name: The tool's name on a tool call, and on a tool result that may lack an id. The wire format's type on an
             OPAQUE or CONFIG part.
-        failed: Whether the client flagged this tool result as an error.
+        failed: Whether this tool result is flagged as an error.
         wire_bytes: The size of an image on the wire.
         path: Where in the wire message the adapter found the part. Only that adapter can interpret it.
         timing: When this tool call must be answered, or when this tool result may arrive.
@@ -126,6 +130,9 @@ class Part(msgspec.Struct, frozen=True):
         needs_reasoning: Whether the provider rejects this part without the reasoning items of the same reply.
         cites: The sources that the part cites, each a URL or BY_POSITION.
         citable_as: The sources that the part holds, in the same form as `cites`.
+        is_hosted: Whether the part is the call or the result of a tool that the provider runs.
+        is_reasoning_summary: Whether the text is the provider's summary of reasoning. Reasoning itself is not quoted.
+        label: What an attachment is and what it is called, such as `[PDF: lease.pdf]`.
     """
 
     kind: PartKind
@@ -144,6 +151,37 @@ class Part(msgspec.Struct, frozen=True):
     needs_reasoning: bool = False
     cites: tuple[str, ...] = ()
     citable_as: tuple[str, ...] = ()
+    is_hosted: bool = False
+    is_reasoning_summary: bool = False
+    label: str = ""
+
+    @property
+    def readable_text(self) -> str:
+        """The part's text, under its label if it is an attachment."""
+        if self.label and self.text:
+            return f"{self.label}\n{self.text}"
+        return self.label or self.text
+
+    @property
+    def is_document(self) -> bool:
+        """Whether the part is an attachment that holds text, such as a text file or a search result."""
+        return bool(self.label and self.text)
+
+    @property
+    def is_client_tool_call(self) -> bool:
+        """Whether the part is a tool call that the client has to answer."""
+        return self.kind is PartKind.TOOL_CALL and not self.is_hosted
+
+    @property
+    def hashed_outline(self) -> tuple[str, str | None, str]:
+        """The kind, call id and text that stand for the part in a masked digest, which is a stored format.
+
+        That format has hosted parts as opaque, and has no text for them, for documents or for tool results.
+        """
+        if self.is_hosted:
+            return PartKind.OPAQUE.value, None, ""
+        has_text = self.call_id is None and not self.label
+        return self.kind.value, self.call_id, self.text if has_text else ""
 
     @property
     def dependency_id(self) -> str | None:
@@ -190,6 +228,11 @@ class Message:
     def parts_of(self, kind: PartKind) -> list[Part]:
         """Return the parts of one kind, in order."""
         return [part for part in self.parts if part.kind is kind]
+
+    @property
+    def calls_client_tools(self) -> bool:
+        """Whether the message has a tool call that the client has to answer."""
+        return any(part.is_client_tool_call for part in self.parts)
 
     @property
     def text(self) -> str:

@@ -3,7 +3,7 @@
 The strictest providers want every tool call answered exactly once, directly after the message that made it. Some tool
 calls and results are exempt, as their `timing` says, and a result that arrives in a later step is linked to its tool
 call by a `Dependency`. Only a step that breaks the rule without such an exemption is repaired, and only from its own
-messages. A repair never invents or rewrites an id.
+messages. A repair never invents or rewrites an id. Hosted tools are the provider's to pair, and are never repaired.
 """
 
 from __future__ import annotations
@@ -91,7 +91,7 @@ class IdIndex:
         for position, part in _iter_parts(self._messages, self._indexed_count, end):
             if part.provides_id == ANY_STORED_ITEM:
                 self._item_references.append(position)
-            elif part.kind is PartKind.TOOL_CALL or part.provides_id:
+            elif part.is_client_tool_call or part.provides_id:
                 self._positions[part.provides_id or part.call_id] = position
             elif part.kind is PartKind.TOOL_RESULT:
                 self._index_result(part)
@@ -125,7 +125,7 @@ def assign_missing_call_ids(earlier: Sequence[Message], message: Message) -> Mes
     tool_messages = list(takewhile(lambda found: found.role is Role.TOOL, reversed(earlier)))
     before_results = islice(reversed(earlier), len(tool_messages), None)
     reply = list(takewhile(lambda found: found.role is Role.ASSISTANT, before_results))
-    tool_calls = [part for item in reply for part in reversed(item.parts_of(PartKind.TOOL_CALL))]
+    tool_calls = [part for item in reply for part in reversed(item.parts) if part.is_client_tool_call]
 
     answered_ids = {
         part.call_id for answer in (*tool_messages, message) for part in answer.parts_of(PartKind.TOOL_RESULT)
@@ -156,7 +156,7 @@ def find_dependencies(messages: Sequence[Message], start: int, end: int, id_inde
             # A match with a stored item is only a guess, and a stored item in this step is the better guess.
             if required and not (ANY_STORED_ITEM in ids_in_step and _is_stored_item(messages, required)):
                 yield Dependency(position, required)
-        if part.kind is PartKind.TOOL_CALL or part.provides_id:
+        if part.is_client_tool_call or part.provides_id:
             ids_in_step.add(part.provides_id or part.call_id)
 
 
@@ -190,7 +190,7 @@ def _find_exempt_parts(
             exempt.update(calls_since_stored_item)
             calls_since_stored_item = []
             has_stored_item = True
-        elif part.kind is PartKind.TOOL_CALL:
+        elif part.is_client_tool_call:
             calls_by_id[part.call_id] = position
             calls_since_stored_item.append(position)
             if part.timing is Timing.OPEN or position in late_pairs:
@@ -219,13 +219,13 @@ def is_well_paired(messages: Sequence[Message], start: int, end: int, late_pairs
         for part_index, part in enumerate(message.parts):
             if (index, part_index) in exempt:
                 continue
-            if part.kind is PartKind.TOOL_CALL:
+            if part.is_client_tool_call:
                 unanswered_ids.append(part.call_id)
             elif part.kind is PartKind.TOOL_RESULT:
                 if has_other_content or part.call_id not in unanswered_ids:
                     return False
                 unanswered_ids.remove(part.call_id)
-            elif message.role is Role.USER and part.call_id is None:
+            elif message.role is Role.USER and (part.call_id is None or part.is_hosted):
                 has_other_content = True
         if message.role in (Role.USER, Role.SYSTEM):
             has_other_content = True
@@ -243,7 +243,7 @@ def repair_step(
     tool_calls = [
         (position, part)
         for position, part in _iter_parts(messages, start, end)
-        if part.kind is PartKind.TOOL_CALL and position not in exempt
+        if part.is_client_tool_call and position not in exempt
     ]
     unanswered = Counter(part.call_id for _, part in tool_calls)
 
@@ -283,7 +283,7 @@ def _claim_results(
     content_parts: list[int] = []
     for part_index, part in reversed(list(enumerate(message.parts))):
         if part.kind is not PartKind.TOOL_RESULT:
-            if part.call_id is not None:
+            if part.call_id is not None and not part.is_hosted:
                 content_parts.append(part_index)
             continue
         if (index, part_index) not in exempt:

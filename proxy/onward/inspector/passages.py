@@ -100,10 +100,10 @@ def iter_message_passages(
 
 
 def _readable_text(part: Part) -> str:
-    """Return a part's text, or its kind in brackets for an image or for encrypted reasoning."""
-    if part.kind is PartKind.IMAGE or (part.kind in _REASONING_KINDS and not part.text):
+    """Return a part's text with any label, or its kind in brackets for encrypted reasoning."""
+    if part.kind in _REASONING_KINDS and not part.text:
         return f"[{part.kind}]"
-    return part.text
+    return part.readable_text
 
 
 def _edit_treatment(edit: MessageEdit) -> Treatment:

@@ -174,8 +174,11 @@ def _render_message(
     for part_index, part in enumerate(message.parts):
         if part.kind is PartKind.TOOL_CALL:
             lines.append(f"(The assistant called {part.name}: {keep_ends(redact(part.text), TOOL_CALL_CHARACTERS)})")
-        elif part.kind is PartKind.IMAGE:
-            lines.append("[image]")
+        elif part.label:
+            lines.append(keep_ends(redacted_part_ends(message, part_index), max_result_characters))
+        elif part.is_reasoning_summary:
+            thought = keep_ends(redacted_part_ends(message, part_index), RESULT_CHARACTERS)
+            lines.append(f"(The assistant thought: {thought})")
         elif part_index in provenance.outputs:
             characters = max_result_characters if (index, part_index) in irreplaceable else RESULT_CHARACTERS
             lines.append(f"Result: {keep_ends(redacted_part_ends(message, part_index), characters)}")

@@ -232,7 +232,9 @@ class SummaryWriter:
         The model may have seen tool results as the client sent them.
         """
         messages = self._task.context.history.messages
-        sources = [part.text for message in messages for part in message.parts_of(PartKind.TEXT)]
+        sources = [
+            part.text for message in messages for part in message.parts if part.kind is PartKind.TEXT or part.label
+        ]
         return redact_paraphrase(clean_summary(reply), sources)
 
 

@@ -162,8 +162,8 @@ def test_a_speaker_and_a_missing_attachment_are_named():
     message = user([{"type": "text", "text": "Like this."}, image]) | {"name": "owner"}
     analysis = analysis_of([message])
     words = "(owner wrote:) Like this."
-    assert earlier(message) == f"[1] {words}\n{MISSING_ATTACHMENT_NOTICE}"
-    assert quote_current_request(analysis) == f"{words}\n{MISSING_ATTACHMENT_NOTICE}"
+    assert earlier(message) == f"[1] {words}\n{MISSING_ATTACHMENT_NOTICE.format('[image]')}"
+    assert quote_current_request(analysis) == f"{words}\n{MISSING_ATTACHMENT_NOTICE.format('[image]')}"
     assert quote_current_request(analysis, [(0, 1)]) == words
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from onward.adapters.base import Adapter, Completion, PartChanges, tool_call_part
 from onward.adapters.envelope import decode_field
+from onward.adapters.hosted_tools import read_hosted_block
 from onward.adapters.media import estimate_signature_tokens
 from onward.adapters.reasoning import REASONING_PLACEHOLDER, claude_signature
 from onward.adapters.usage import Usage, parse_usage
@@ -56,7 +57,7 @@ class ChatAdapter(Adapter):
     fixed_fields = ("tools", "functions", "response_format")
 
     def read_parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
-        """Read the content, then plain reasoning, then tool calls, and last of all signed reasoning."""
+        """Read the content, then plain reasoning, then tool calls, then signed reasoning, and last any summary."""
         role = ROLES.get(get_str(item, "role"))
         if role is None:
             raise UnknownRequestShape("a message has an unknown role")
@@ -64,11 +65,15 @@ class ChatAdapter(Adapter):
             return role, self._read_tool_result(item, count)
         parts = list(self.read_content(item.get("content"), ("content",), count))
         reasoning_tokens = 0
+        summary = "\n".join(filter(None, (get_str(entry, "summary") for entry in get_list(item, "reasoning_details"))))
         if reasoning := get_str(item, "reasoning_content") or get_str(item, "reasoning"):
             reasoning_tokens = count(reasoning)
-            parts.append(Part(PartKind.REASONING, reasoning, reasoning_tokens))
+            # Where OpenRouter has only a summary, it puts that into both fields.
+            parts.append(Part(PartKind.REASONING, reasoning, reasoning_tokens, is_reasoning_summary=bool(summary)))
         parts += _read_tool_calls(item, count)
         parts += _read_signed_reasoning(item, reasoning_tokens)
+        if summary and not reasoning:
+            parts.append(Part(PartKind.REASONING, summary, is_reasoning_summary=True))
         return role, parts
 
     def _read_tool_result(self, item: JsonObject, count: TokenCounter) -> list[Part]:
@@ -80,11 +85,12 @@ class ChatAdapter(Adapter):
         return [Part(PartKind.TOOL_RESULT, call_id=call_id), *content]
 
     def read_block(self, block: Any, path: JsonPath, count: TokenCounter, call_id: str | None) -> Iterator[Part]:
-        """Also read Claude's signed reasoning, which some gateways put among the content blocks."""
+        """Also read Claude's signed reasoning and hosted tools, which some gateways put among the content blocks."""
         if signature := claude_signature(block):
             yield Part(PartKind.SIGNED_REASONING, tokens=estimate_signature_tokens(signature), path=path)
         else:
-            yield from super().read_block(block, path, count, call_id)
+            for part in super().read_block(block, path, count, call_id):
+                yield read_hosted_block(part, block)
 
     def patch(self, item: JsonObject, message: Message, changes: PartChanges, appended: str = "") -> JsonObject:
         """Patch an item, and leave no list empty that the removal of its reasoning has emptied."""

@@ -14,6 +14,7 @@ from itertools import groupby
 from typing import Any
 
 from onward.adapters import media
+from onward.adapters.attachments import describe_attachment
 from onward.adapters.base import (
     ASSISTANT_FILLER,
     Adapter,
@@ -28,6 +29,7 @@ from onward.adapters.base import (
 from onward.adapters.digest import message_digest
 from onward.adapters.envelope import BytesLike, Envelope, join_body
 from onward.adapters.framing import ArrayFramer, Framer
+from onward.adapters.hosted_tools import as_hosted_call, as_hosted_result
 from onward.adapters.usage import Usage
 from onward.errors import UnknownRequestShape
 from onward.history.message import Message, Part, PartKind, Role, TokenCounter
@@ -52,6 +54,8 @@ CALL_ID_DIGEST_CHARACTERS = 12  # A tool call without an id is given one from th
 
 # A tool result is an object. Clients put a result that is only text under one of these keys.
 _RESULT_TEXT_KEYS = ("output", "result", "content", "error")
+_CODE_TOOL = "code_execution"
+_FAILURES = ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
 _SERVICE_TIERS = ("priority", "flex")
 # A part's path is ("parts", N) for a block, and ("parts", N, "functionResponse", ...) within a tool result.
 _BLOCK_PATH_LENGTH = 2
@@ -118,7 +122,7 @@ class GeminiAdapter(Adapter):
         if role is None or not isinstance(blocks, list):
             raise UnknownRequestShape("a message has an unknown role, or no list of parts")
         parts = list(self.read_content(blocks, ("parts",), count))
-        if role is Role.USER and parts and all(part.call_id for part in parts):
+        if role is Role.USER and parts and all(part.call_id and not part.is_hosted for part in parts):
             role = Role.TOOL
         return role, parts
 
@@ -132,11 +136,13 @@ class GeminiAdapter(Adapter):
         elif _attachment_data(block):
             yield _read_attachment(block, path, count, call_id)
         elif isinstance(text, str):
-            kind = PartKind.REASONING if block.get("thought") else PartKind.TEXT
-            yield Part(kind, text, count(text), path=path)
+            is_thought = bool(block.get("thought"))  # Gemini gives out only summaries of its thoughts.
+            kind = PartKind.REASONING if is_thought else PartKind.TEXT
+            yield Part(kind, text, count(text), path=path, is_reasoning_summary=is_thought)
         else:
             first_field = next(iter(get_object(block)), "")
-            yield opaque_part(block, first_field, path, count, call_id)
+            part = opaque_part(block, first_field, path, count, call_id)
+            yield _read_hosted_block(part, block) if call_id is None else part
 
     def _read_tool_result(self, block: JsonObject, path: JsonPath, count: TokenCounter) -> Iterator[Part]:
         """Read a `functionResponse`. Its tool's name lets a history pair it with a tool call when ids are missing."""
@@ -339,7 +345,30 @@ def _read_attachment(block: JsonObject, path: JsonPath, count: TokenCounter, cal
         tokens = media.estimate_image_tokens(data)
     else:
         tokens = media.estimate_opaque_tokens(block, count)
-    return Part(PartKind.IMAGE, tokens=tokens, call_id=call_id, wire_bytes=len(data), path=path)
+    part = Part(PartKind.IMAGE, tokens=tokens, call_id=call_id, wire_bytes=len(data), path=path)
+    return describe_attachment(part, block)
+
+
+def _read_hosted_block(opaque: Part, block: Any) -> Part:
+    """Read a block of code execution or of another hosted tool. Where ids are missing, the tool's name stands in."""
+    if code := get_object(_get_field(block, "executableCode")):
+        return as_hosted_call(opaque, get_str(code, "id") or _CODE_TOOL, _CODE_TOOL, {"code": get_str(code, "code")})
+    if result := get_object(_get_field(block, "codeExecutionResult")):
+        outcome = get_str(result, "outcome")
+        output = result.get("output") or outcome
+        return as_hosted_result(opaque, get_str(result, "id") or _CODE_TOOL, _CODE_TOOL, output, outcome in _FAILURES)
+
+    tool_call = get_object(_get_field(block, "toolCall"))
+    response = get_object(_get_field(block, "toolResponse"))
+    tool_type = get_str(_get_field(tool_call or response, "toolType")).lower() or "tool"
+    call_id = get_str(tool_call or response, "id") or tool_type
+    if tool_call:
+        tool_name = get_str(_get_field(tool_call, "toolName")) or tool_type
+        return as_hosted_call(opaque, call_id, tool_name, tool_call.get("args"))
+    if response:
+        content = response.get("response")
+        return as_hosted_result(opaque, call_id, tool_type, content, failed=bool(dig(content, "error")))
+    return opaque
 
 
 def _sole_text_key(response: Any) -> str:

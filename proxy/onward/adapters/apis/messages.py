@@ -25,6 +25,7 @@ from onward.adapters.base import (
     tool_call_part,
 )
 from onward.adapters.envelope import Envelope
+from onward.adapters.hosted_tools import read_hosted_block
 from onward.adapters.reasoning import REASONING_PLACEHOLDER
 from onward.adapters.usage import Usage, parse_usage
 from onward.compaction.pruning.images import EVICTED_IMAGE_NOTICE
@@ -292,12 +293,12 @@ def _read_provider_compaction(block: JsonObject, path: JsonPath, count: TokenCou
 
 
 def _interpret_opaque(part: Part, block: Any) -> Part:
-    """Add what a block that is not read as text configures, or which other block it pairs with."""
+    """Read what a block configures, or which other block it pairs with and what a hosted tool did in it."""
     requires_id = get_str(block, "tool_use_id") or get_str(block, "caller", "tool_id")
     tools = _configured_tools(part.name, block)
     if not tools:
         provides_id = get_str(block, "id") if part.name.endswith("tool_use") else ""
-        return structs.replace(part, provides_id=provides_id, requires_id=requires_id)
+        return read_hosted_block(structs.replace(part, provides_id=provides_id, requires_id=requires_id), block)
     key = " ".join([part.name, *tools])
     change = None
     if part.name == "tool_addition":

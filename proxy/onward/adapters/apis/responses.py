@@ -15,6 +15,7 @@ from msgspec import structs
 
 from onward.adapters import media
 from onward.adapters.apis.responses_config import CONFIG_UPDATE, merge_updates, read_config_change
+from onward.adapters.apis.responses_hosted import read_hosted_item
 from onward.adapters.base import Adapter, Completion, text_part, tool_call_part
 from onward.adapters.digest import message_digest
 from onward.adapters.envelope import Envelope
@@ -125,7 +126,7 @@ class ResponsesAdapter(Adapter):
             parts = self.read_content(item.get("content"), ("content",), count)
             return Role.USER, [_mark_agent_message(item, part) for part in parts]
         role, part = _read_textless_item(item_type, item, count)
-        return role, [part]
+        return role, read_hosted_item(part, item, count) if part.kind is PartKind.OPAQUE else [part]
 
     def _read_tool_result(self, item: JsonObject, count: TokenCounter) -> Iterator[Part]:
         """Read a tool's output. A tool call may have any number of outputs, at any time after it."""
@@ -148,6 +149,7 @@ class ResponsesAdapter(Adapter):
             wire_bytes=len(data),
             path=("output",),
             is_required=True,
+            label="[image]",
         )
 
     def read_block(self, block: Any, path: JsonPath, count: TokenCounter, call_id: str | None) -> Iterator[Part]:
@@ -284,13 +286,25 @@ def _read_textless_item(item_type: str, item: JsonObject, count: TokenCounter) -
     if item_type == "reasoning" and claude_signature(item):
         return Role.ASSISTANT, Part(PartKind.SIGNED_REASONING, tokens=decrypted_tokens)
     if item_type == "reasoning":
-        item_id = get_str(item, "id")
-        part = Part(PartKind.REASONING, tokens=decrypted_tokens, name=REASONING_ITEM, provides_id=item_id)
-        return Role.ASSISTANT, part
+        return Role.ASSISTANT, _read_reasoning(item, decrypted_tokens)
     # The role of a tool keeps an answer in the same step as the request that it answers.
     is_answer = item_type.endswith(("_output", "_response"))
     role = Role.TOOL if is_answer else Role.ASSISTANT
     return role, _read_opaque_item(item, tokens, is_answer)
+
+
+def _read_reasoning(item: JsonObject, tokens: int) -> Part:
+    """Read a reasoning item. Its text is its summary, or else the reasoning itself, which open models give."""
+    summary = "\n".join(get_str(block, "text") for block in get_list(item, "summary")).strip()
+    text = summary or "\n".join(get_str(block, "text") for block in get_list(item, "content"))
+    return Part(
+        PartKind.REASONING,
+        text,
+        tokens,
+        name=REASONING_ITEM,
+        provides_id=get_str(item, "id"),
+        is_reasoning_summary=bool(summary),
+    )
 
 
 def _read_opaque_item(item: JsonObject, tokens: int, is_answer: bool) -> Part:

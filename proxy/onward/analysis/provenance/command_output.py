@@ -179,7 +179,7 @@ def _is_prose_or_blank(line: str) -> bool:
 
 @memoize
 def _classify_reply_ending(reply: Message) -> ReplyEnding | None:
-    if reply.parts_of(PartKind.TOOL_CALL):
+    if reply.calls_client_tools:
         return None
     text = reply.text.rstrip()
     if text.endswith(_FENCE) and text.count(_FENCE) >= 2:

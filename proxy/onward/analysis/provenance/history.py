@@ -15,7 +15,7 @@ from onward.analysis.provenance.model import Provenance
 from onward.analysis.provenance.step import classify_step
 from onward.history.history import EMPTY_PREFIX_HASH, History
 from onward.history.memo import memoize
-from onward.history.message import Message, PartKind, Role
+from onward.history.message import Message, Role
 
 
 @dataclass(slots=True)
@@ -113,7 +113,7 @@ def _note_reply(progress: _Progress, history: History, start: int, end: int, pro
     """Note whether the reply in `messages[start:end]` calls tools, or is answered by what may be a command's output."""
     messages = history.messages
     reply_end = start + sum(message.role is Role.ASSISTANT for message in messages[start:end])
-    if any(message.parts_of(PartKind.TOOL_CALL) for message in messages[start:reply_end]):
+    if any(message.calls_client_tools for message in messages[start:reply_end]):
         progress.has_native_calls = True
     elif start < reply_end < end and messages[reply_end].role is Role.USER:
         progress.answered_replies += 1

@@ -75,7 +75,7 @@ class Provenance:
     notices: Mapping[str, str] = field(default_factory=dict)
     # This is the client's own compaction of an earlier history.
     summary: str = ""
-    # These are the indices of the text parts that are a tool's output.
+    # These are the indices of the text parts that are a tool's output, which for a hosted tool is in a reply.
     outputs: tuple[int, ...] = ()
     # For an output part, this holds the user's words and the notices that it must still show once it is pruned.
     protected_text: Mapping[int, str] = field(default_factory=dict)

@@ -31,8 +31,6 @@ SUB_AGENT_REPORT = "report"
 # The `name` of a part with the user's decision on a tool call. It has `failed` for a denial, and the reason as `text`.
 APPROVAL_RESPONSE = "mcp_approval_response"
 
-_ASSISTANT_PROVENANCE = Provenance()
-
 
 def classify_step(messages: Sequence[Message], profile: Profile, is_opening: bool) -> list[Provenance]:
     """Return the provenance of each message of a step, or of the *opening*: the messages before the first reply."""
@@ -56,7 +54,7 @@ def _classify_step(
     follows_tool_message = False
     for message in messages:
         if message.role is Role.ASSISTANT:
-            provenances.append(_ASSISTANT_PROVENANCE)
+            provenances.append(_classify_reply(message))
         elif message.role is Role.SYSTEM:
             provenances.append(_classify_system_message(message, profile.markers))
         else:
@@ -66,6 +64,12 @@ def _classify_step(
             provenances.append(_combine_parts(message, parts, follows_tool_message))
         follows_tool_message = message.role is Role.TOOL
     return provenances
+
+
+def _classify_reply(message: Message) -> Provenance:
+    """Classify an assistant message. All of it is the assistant's, except the results of hosted tools."""
+    outputs = [index for index, part in enumerate(message.parts) if part.is_hosted and part.kind is PartKind.TEXT]
+    return _plain_output_provenance(tuple(outputs))
 
 
 def _iter_neighbouring_texts(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
@@ -132,7 +136,7 @@ def _classify_text_parts(
             context = TextContext(is_opening, previous_text, next_text, follows_output)
             provenance = classify_user_text(part.text, context, profile)
             follows_output = follows_output or provenance.is_output
-        elif part.call_id in tool_calls:
+        elif part.call_id in tool_calls and not part.is_hosted:
             provenance = classify_tool_result(part.text, tool_calls[part.call_id], is_flagged, profile)
         else:
             provenance = PLAIN_OUTPUT

@@ -1,6 +1,7 @@
 """Pairs each tool call in a history with its result. Such a pair is an *exchange*.
 
-Tool call ids may repeat, so a result only answers a tool call in its own step.
+Tool call ids may repeat, so a result only answers a tool call in its own step. The exception is a hosted tool, which
+the provider may finish in a later reply.
 
 Whether a tool call failed is taken only from structure: the API's error flag, or a report in the place where this
 agent's harness puts one. The words of an output are never read as a verdict.
@@ -30,6 +31,7 @@ from onward.analysis.tools.tool_call import ToolCall, parse_text_call
 from onward.history.history import History
 from onward.history.memo import Memo, memoize
 from onward.history.message import Message, Part, PartKind, Role
+from onward.history.pairing import PartPosition
 
 # So much at the end of a result is searched for the harness's report.
 REPORT_SEARCH_CHARACTERS = 1000
@@ -41,6 +43,7 @@ BATCH_STEPS = 32
 _DIRECTORY_KEYS = ("workdir", "cwd", "working_directory", "dir_path")
 _BACKGROUND_KEYS = ("run_in_background", "is_background", "background")
 _TRUE_VALUES = (True, "true")
+_LOOKUP_KINDS = (ToolKind.SEARCH, ToolKind.FETCH)
 
 
 class ToolResult(NamedTuple):
@@ -149,7 +152,7 @@ def _exchanges_from_step(analysis: AnalyzedHistory, first_step: int) -> list[Exc
 
 @memoize
 def _has_native_calls(analysis: AnalyzedHistory) -> bool:
-    return any(part.kind is PartKind.TOOL_CALL for message in analysis.history.messages for part in message.parts)
+    return any(message.calls_client_tools for message in analysis.history.messages)
 
 
 @memoize
@@ -187,7 +190,11 @@ def _step_exchanges(
     exchanges = []
     for tool_call, result, index, parts in _pair_step(history, step, profile, reads_text_calls):
         spec = resolve_tool_spec(tool_call.name, tool_call.arguments, profile.tools)
-        result = _add_harness_reports(result, spec, profile.markers)
+        if tool_call.is_hosted:
+            # It works on the provider's machines, so its commands and paths say nothing about the agent's own.
+            spec = ToolSpec(ToolKind.FETCH if spec.kind in _LOOKUP_KINDS else ToolKind.NOTHING)
+        else:
+            result = _add_harness_reports(result, spec, profile.markers)
         exchanges.append(Exchange(tool_call, result, spec, step, index, parts))
     return exchanges
 
@@ -198,11 +205,18 @@ def _pair_step(
     """Yield each answered tool call of a step with its result, and the message and parts that hold the result."""
     start = history.step_starts[step]
     unanswered: list[ToolCall] = []
+    hosted_calls: list[Part] = []
     reply_text = ""
     for index, message in enumerate(history.messages[start : history.step_end(start)], start):
+        for part_index, part in enumerate(message.parts):
+            if part.is_hosted and part.kind is PartKind.TOOL_CALL:
+                hosted_calls.append(part)
+            elif part.is_hosted:
+                hosted_call = _take_hosted_call(history, (index, part_index), hosted_calls)
+                yield hosted_call, ToolResult(part.text, part.failed), index, (part_index,)
+            elif part.kind is PartKind.TOOL_CALL and message.role is Role.ASSISTANT:
+                unanswered.append(_parse_call(part))
         if message.role is Role.ASSISTANT:
-            for part in message.parts_of(PartKind.TOOL_CALL):
-                unanswered.append(ToolCall(part.name, parse_arguments(part.text), part.call_id))
             if reads_text_calls:
                 reply_text = message.text
             continue
@@ -221,19 +235,35 @@ def _pair_step(
             reply_text = ""
 
 
+def _parse_call(part: Part) -> ToolCall:
+    return ToolCall(part.name, parse_arguments(part.text), part.call_id, part.is_hosted)
+
+
+def _take_hosted_call(history: History, result_position: PartPosition, unanswered: list[Part]) -> ToolCall:
+    """Return the call that a hosted result answers: from `unanswered`, which loses it, or from an earlier step."""
+    result = history.part_at(result_position)
+    for number, part in enumerate(unanswered):
+        if part.call_id == result.call_id:
+            return _parse_call(unanswered.pop(number))
+    number = bisect_left(history.dependencies, result_position, key=lambda dependency: dependency.dependent)
+    for dependent, required in history.dependencies[number : number + 1]:
+        if dependent == result_position and history.part_at(required).is_hosted:
+            return _parse_call(history.part_at(required))
+    return ToolCall(result.name, {}, result.call_id, is_hosted=True)
+
+
 def _read_results(message: Message) -> Iterator[tuple[str | None, ToolResult, tuple[int, ...]]]:
     """Yield each tool result in a message with its call id and the indices of its text parts."""
     results: list[tuple[Part, list[int]]] = []
     for part_index, part in enumerate(message.parts):
         if part.kind is PartKind.TOOL_RESULT:
             results.append((part, []))
-        elif part.kind is PartKind.TEXT and results:
-            result, text_parts = results[-1]
-            if part.call_id == result.call_id:
-                text_parts.append(part_index)
-    for result, text_parts in results:
-        text = "\n".join(message.parts[part_index].text for part_index in text_parts)
-        yield result.call_id, ToolResult(text, result.failed), tuple(text_parts)
+        elif results and part.call_id == results[-1][0].call_id and (part.kind is PartKind.TEXT or part.label):
+            results[-1][1].append(part_index)
+    for result, content in results:
+        text = "\n".join(message.parts[part_index].readable_text for part_index in content)
+        text_parts = tuple(part_index for part_index in content if message.parts[part_index].kind is PartKind.TEXT)
+        yield result.call_id, ToolResult(text, result.failed), text_parts
 
 
 def _strip_environment_details(text: str) -> str:

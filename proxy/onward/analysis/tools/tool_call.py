@@ -33,11 +33,12 @@ _MCP_TOOLS = frozenset({"use_mcp_tool", "access_mcp_resource"})
 
 
 class ToolCall(NamedTuple):
-    """A tool's name, the arguments that it was called with, and the id that the API gave the tool call."""
+    """A tool's name, the arguments that it was called with, the API's id, and whether the provider runs the tool."""
 
     name: str
     arguments: Arguments
     id: str | None = None
+    is_hosted: bool = False
 
     @property
     def is_written_as_text(self) -> bool:

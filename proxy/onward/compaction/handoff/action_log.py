@@ -249,7 +249,7 @@ def _add_gaps_for_user_messages(analysis: AnalyzedHistory, entries: list[LogEntr
     """Yield the entries, with a gap wherever two replies would otherwise hide that a message came between them."""
     yield from entries[:1]
     for earlier, later in pairwise(entries):
-        if earlier.key.kind is EntryKind.ASSISTANT and later.key.kind is EntryKind.ASSISTANT:
+        if earlier.key.kind is EntryKind.ASSISTANT and later.key.kind in (EntryKind.REASONING, EntryKind.ASSISTANT):
             for index in range(earlier.key.message_index + 1, later.key.message_index):
                 if analysis.history.messages[index].role is Role.USER:
                     yield LogEntry(EntryKey(index, EntryKind.USER))

@@ -63,6 +63,8 @@ EDIT_WEIGHT = 3
 SKILL_WEIGHT = 3
 # A test or a build, which the next run outdates.
 CHECK_WEIGHT = 2
+# A summary of the model's reasoning, which may be a thought that it then gave up.
+REASONING_WEIGHT = 2
 # Reads, searches, repeats, and remarks that only announce a tool call.
 MINOR_WEIGHT = 1
 # The weight of the whole of a text, as a share of the weight of its gist.
@@ -110,9 +112,10 @@ ESCAPED_ENTRY_PREFIX = re.compile(rf"> {_ENTRY_PREFIX}")
 class EntryKind(IntEnum):
     """Whose an entry is. Entries that come from one message appear in this order."""
 
-    ASSISTANT = 0
-    TOOL_CALL = 1
-    USER = 2
+    REASONING = 0
+    ASSISTANT = 1
+    TOOL_CALL = 2
+    USER = 3
 
 
 class EntryKey(NamedTuple):
@@ -184,7 +187,7 @@ def count_significant_tokens(messages: Iterable[Message]) -> int:
         if message.role is Role.ASSISTANT:
             for part in message.parts_of(PartKind.TEXT):
                 may_hold_tool_call = "<" in part.text or "```" in part.text
-                if not may_hold_tool_call:
+                if not may_hold_tool_call and not part.is_hosted:
                     tokens_by_text[part.text] = part.tokens
     return sum(tokens for text, tokens in tokens_by_text.items() if _weigh_remark(text.strip()) > MINOR_WEIGHT)
 
@@ -299,7 +302,8 @@ class CandidateFinder:
         """Yield the candidates for what the assistant said in one step, which is `messages[start:end]`."""
         messages = self._history.messages
         is_answered = step in self._answered_steps
-        ends_turn = is_answered and (not exchanges or any(exchange.spec.ends_turn for exchange in exchanges))
+        awaited_tools = any(not exchange.call.is_hosted for exchange in exchanges)
+        ends_turn = is_answered and (not awaited_tools or any(exchange.spec.ends_turn for exchange in exchanges))
         replies = [index for index in range(start, min(end, self._cut)) if messages[index].role is Role.ASSISTANT]
 
         for index in reversed(replies):
@@ -320,6 +324,15 @@ class CandidateFinder:
                 yield from self._text_candidates(index, step, text, weight, is_essential)
             self._later_texts.add(text)
             self._later_patterns.add(pattern_hash)
+            yield from self._reasoning_candidates(index, step)
+
+    def _reasoning_candidates(self, index: int, step: int) -> Iterator[LogCandidate]:
+        """Yield the gist of a message's reasoning summary, unless Onward's own summary has read it."""
+        if index >= self._summarised_count and (text := _read_reasoning_summary(self._history.messages[index])):
+            key = EntryKey(index, EntryKind.REASONING)
+            write = partial(_write_reasoning_entry, self._analysis, key, text)
+            expected_tokens = min(len(text) // CHARACTERS_PER_TOKEN, GIST_TOKENS)
+            yield LogCandidate(key, step, REASONING_WEIGHT, write, GIST_TOKENS, expected_tokens)
 
     def _text_candidates(
         self, index: int, step: int, text: str, weight: float, is_essential: bool
@@ -397,6 +410,11 @@ def _read_assistant_text(message: Message, exchanges: tuple[Exchange, ...]) -> _
     return _AssistantText(text, weight, hash(re.sub(r"\d+", "", text)))
 
 
+@memoize
+def _read_reasoning_summary(message: Message) -> str:
+    return redact("\n".join(part.text for part in message.parts if part.is_reasoning_summary).strip())
+
+
 def _remove_written_call(text: str, exchange: Exchange) -> str:
     """Remove a tool call from a reply's text, whether it is written as a fenced command, as JSON or as XML."""
     if exchange.command:
@@ -434,6 +452,11 @@ def _write_text_entry(
     if not is_whole:
         prefix += f" ({usable_reference(analysis, key.message_index, '{}, ')}shortened)"
     return LogEntry(key, f"{prefix}: {_escape_body(analysis, shown)}", is_whole)
+
+
+def _write_reasoning_entry(analysis: AnalyzedHistory, key: EntryKey, text: str, max_tokens: int) -> LogEntry:
+    shown = shorten(text, max_tokens, analysis.count_tokens, reference=usable_reference(analysis, key.message_index))
+    return LogEntry(key, f"You (thinking): {_escape_body(analysis, shown)}", is_whole=shown is text)
 
 
 def _write_exchange_entry(analysis: AnalyzedHistory, key: EntryKey, exchange: Exchange, max_tokens: int) -> LogEntry:

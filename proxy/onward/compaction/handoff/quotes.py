@@ -12,16 +12,23 @@ from functools import partial
 from typing import NamedTuple
 
 from onward.analysis.analyzed_history import AnalyzedHistory
-from onward.analysis.provenance.model import MAX_QUESTION_CHARACTERS, Authorship, label_with_question
+from onward.analysis.provenance.model import (
+    MAX_CONTEXT_CHARACTERS,
+    MAX_QUESTION_CHARACTERS,
+    Authorship,
+    label_with_question,
+    quote_untrusted,
+)
 from onward.analysis.provenance.notices import replaces_notice
 from onward.analysis.provenance.step import APPROVAL_RESPONSE
+from onward.analysis.quoting import redacted_ends
 from onward.analysis.recall_channel import usable_reference
 from onward.analysis.text.control_tags import escape_control_tags
 from onward.analysis.text.repetition import RepetitionScore, replace_line_runs, score_repetition
 from onward.analysis.text.truncation import LIST_ITEM, equal_share_cap, join_nonempty, shorten
 from onward.compaction.handoff.relevance import has_list
 from onward.history.memo import memoize
-from onward.history.message import Message, PartKind, Role
+from onward.history.message import Message, Role
 from onward.history.pairing import PartPosition
 from onward.history.tokens import CHARACTERS_PER_TOKEN
 
@@ -41,7 +48,11 @@ MAX_OFFER_CHARACTERS = MAX_QUESTION_CHARACTERS // 2
 # A shorter run of repeated lines is hardly longer than the marker that would replace it.
 MIN_REPEATED_PASTE_CHARACTERS = 300
 
-MISSING_ATTACHMENT_NOTICE = "(Its attached image or document is not shown here.)"
+# Each attachment of a message gets at least enough for its label.
+MIN_ATTACHMENT_CHARACTERS = 160
+
+MISSING_ATTACHMENT_NOTICE = "(Attached, and not shown in full here: {})"
+UNKNOWN_ATTACHMENT_LABEL = "[attachment]"
 TEMPLATE_LABEL = "(The command's own text, for this request only:)"
 
 _ITEM_NUMBER = re.compile(r"\b\d{1,3}\b")
@@ -291,7 +302,7 @@ def _find_answered_question(analysis: AnalyzedHistory, index: int) -> str:
     if not provenance.is_request or not 0 < len(answer) <= MAX_SHORT_ANSWER_CHARACTERS:
         return ""
     reply = _find_unanswered_reply(analysis, index)
-    if reply is None or reply.parts_of(PartKind.TOOL_CALL):
+    if reply is None or reply.calls_client_tools:
         return ""
     if items := _find_named_items(reply.text, answer):
         return items
@@ -328,7 +339,15 @@ def _find_named_items(reply: str, answer: str) -> str:
 
 
 def _missing_attachment_notice(analysis: AnalyzedHistory, index: int, shown: Collection[PartPosition]) -> str:
-    for part_index, part in enumerate(analysis.history.messages[index].parts):
-        if part.is_attachment and part.name != APPROVAL_RESPONSE and (index, part_index) not in shown:
-            return MISSING_ATTACHMENT_NOTICE
-    return ""
+    """Say which of a message's attachments are not shown, with the start and the end of those that are text."""
+    missing = [
+        part
+        for part_index, part in enumerate(analysis.history.messages[index].parts)
+        if part.is_attachment and part.name != APPROVAL_RESPONSE and (index, part_index) not in shown
+    ]
+    if not missing:
+        return ""
+    descriptions = dict.fromkeys(part.readable_text or UNKNOWN_ATTACHMENT_LABEL for part in missing)
+    characters_each = max(MAX_CONTEXT_CHARACTERS // len(descriptions), MIN_ATTACHMENT_CHARACTERS)
+    quotes = [quote_untrusted(redacted_ends(text), characters_each) for text in descriptions]
+    return MISSING_ATTACHMENT_NOTICE.format(" ".join(quotes))

@@ -22,7 +22,7 @@ from onward.analysis.tools.exchanges import Exchange, list_exchanges
 from onward.analysis.tools.files import possible_file_names
 from onward.analysis.tools.results import READ_ONLY_KINDS, classify_result
 from onward.history.memo import memoize
-from onward.history.message import PartKind, Role, TokenCounter
+from onward.history.message import Role, TokenCounter
 
 # A step of this age has half its first relevance. It is about one round of reading, editing and testing.
 HALF_LIFE_STEPS = 10
@@ -158,7 +158,7 @@ def _find_reply_before(analysis: AnalyzedHistory, user_index: int) -> int | None
     for index in reversed(range(user_index)):
         message = analysis.history.messages[index]
         if message.role is Role.ASSISTANT:
-            is_plain_reply = message.text.strip() and not message.parts_of(PartKind.TOOL_CALL)
+            is_plain_reply = message.text.strip() and not message.calls_client_tools
             return index if is_plain_reply else None
     return None
 

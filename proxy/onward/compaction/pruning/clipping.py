@@ -33,6 +33,7 @@ def clip_newest_step(context: PlanContext, draft: Checkpoint, target_tokens: int
         (index, part_index): part.tokens
         for index, message in enumerate(history.messages[start:], start)
         for part_index, part in enumerate(message.parts)
+        if not part.is_hosted
         if part_index in provenance[index].outputs or (message.role is Role.ASSISTANT and part.kind is PartKind.TEXT)
     }
     fixed_tokens = history.size_between(start, len(history)).tokens - sum(clippable_tokens.values())

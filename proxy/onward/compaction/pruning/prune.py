@@ -2,7 +2,7 @@
 
 Every change to a view breaks the provider's prompt cache from that point on, so results are pruned seldom and many at
 once. The arguments of tool calls are never touched, because a model that finds a marker in its own tool calls copies it
-into real files.
+into real files. Neither are the results of hosted tools, which the provider may have signed.
 """
 
 from __future__ import annotations
@@ -93,6 +93,8 @@ def _find_candidates(context: PlanContext, draft: Checkpoint) -> Iterator[PruneC
     for index in reversed(range(start, len(history))):
         replacements = draft.replaced_parts(index)
         for part_index, part in reversed(list(enumerate(history.messages[index].parts))):
+            if part.is_hosted:
+                continue
             position = (index, part_index)
             tokens = part.tokens
             is_replaced = part_index in replacements

@@ -154,6 +154,10 @@ def _describe_source(
     part = message.parts[result.part_index]
     if source is TextSource.ASSISTANT:
         return "you"
+    if source is TextSource.REASONING:
+        return "your thinking"
+    if source is TextSource.DOCUMENT:
+        return f"attached {redact(part.label)}"
     if source is TextSource.USER:
         # A user message may also hold the harness's text.
         if result.text.partition(REDACTED)[0] not in analysis.provenance[result.message_index].user_text:

@@ -74,7 +74,7 @@ def answer_recall_requests(context: PlanContext, draft: Checkpoint) -> Checkpoin
     new_exchanges = [
         exchange
         for exchange in list_exchanges(context.analysis, start)
-        if exchange.result_index >= start and exchange.result_parts
+        if exchange.result_index >= start and exchange.result_parts and not exchange.call.is_hosted
     ]
     query_count = sum(len(recall_queries(exchange)) for exchange in new_exchanges)
     tokens_per_query = min(context.share_of_working_size(ANSWER_SHARE), MAX_ANSWER_TOKENS) // max(query_count, 1)

@@ -38,18 +38,22 @@ class TextSource(Enum):
         ASSISTANT: The assistant said it.
         USER: The user said it.
         OUTCOME: It is the result of a command, a sub-agent or any other tool that does more than read.
+        DOCUMENT: It is the text of an attached document or search result.
         TOOL_CALL: It is the short arguments of such a tool.
         FILE: It is a file's text, a search's output, or the text that a tool call wrote.
+        REASONING: It is a summary of the model's reasoning.
         NOTICE: The harness said it.
         OUTDATED_FILE: It is like FILE, but the file may have changed since.
-        NOISE: It is the arguments of a read or a search, an acknowledgement, or an earlier recall.
+        NOISE: It is the arguments of a read or a search, an acknowledgement, a mere label, or an earlier recall.
     """
 
     ASSISTANT = auto()
     USER = auto()
     OUTCOME = auto()
+    DOCUMENT = auto()
     TOOL_CALL = auto()
     FILE = auto()
+    REASONING = auto()
     NOTICE = auto()
     OUTDATED_FILE = auto()
     NOISE = auto()
@@ -64,8 +68,10 @@ _WEIGHTS = {
     TextSource.ASSISTANT: 1.5,
     TextSource.USER: 1.5,
     TextSource.OUTCOME: 1.2,
+    TextSource.DOCUMENT: 1.2,
     TextSource.TOOL_CALL: 1.0,
     TextSource.FILE: 0.8,
+    TextSource.REASONING: 0.8,
     TextSource.NOTICE: 0.6,
     TextSource.OUTDATED_FILE: 0.4,
     TextSource.NOISE: 0.0,
@@ -93,10 +99,9 @@ class SourceMap:
         start = bisect_left(self._exchanges, index, key=_RESULT_INDEX)
         end = bisect_right(self._exchanges, step, key=_STEP)
         for exchange in self._exchanges[start:end]:
-            if exchange.result_index == index:
-                if part_index in exchange.result_parts:
-                    return exchange
-            elif part.kind is PartKind.TOOL_CALL and part.call_id == exchange.call.id:
+            if exchange.result_index == index and part_index in exchange.result_parts:
+                return exchange
+            if part.kind is PartKind.TOOL_CALL and part.call_id == exchange.call.id:
                 return exchange
         return None
 
@@ -130,7 +135,11 @@ class SourceMap:
         exchange = self.exchange_at(index, part_index)
         if part.kind is PartKind.TOOL_CALL:
             return self._tool_call_source(exchange, part) if exchange else TextSource.NOISE
-        if message.role is Role.ASSISTANT:
+        if part.label:
+            return TextSource.DOCUMENT if part.is_document else TextSource.NOISE
+        if part.is_reasoning_summary:
+            return TextSource.REASONING
+        if message.role is Role.ASSISTANT and not part.is_hosted:
             return TextSource.ASSISTANT
         provenance = self._provenance[index]
         if part_index not in provenance.outputs:

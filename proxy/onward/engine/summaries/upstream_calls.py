@@ -370,8 +370,8 @@ class UpstreamSummary:
 def _awaits_hosted_tool(history: History) -> bool:
     """Return whether the provider has a tool of its own still to run, before which the user may say nothing."""
     parts = [part for message in history.messages[history.newest_step_start :] for part in message.parts]
-    started = {part.provides_id for part in parts if part.kind is PartKind.OPAQUE and part.name.endswith("tool_use")}
-    finished = {part.requires_id for part in parts if part.kind is not PartKind.TOOL_CALL}
+    started = {part.provides_id for part in parts if part.is_hosted and part.provides_id}
+    finished = {part.requires_id for part in parts if not part.is_client_tool_call}
     return bool(started - finished)
 
 
