@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from onward.summary.prompt import MAX_CHUNKS
+from onward.summary.transcript import MAX_CHUNKS
 from tests.support import bodies
 from tests.support.client import KEY
 from tests.support.provider import Provider, stream

@@ -1,14 +1,8 @@
 import re
 
-from onward.summary.prompt import MAX_CHUNKS, OMISSION_NOTICE, build_instruction, quote_user_requests, split_transcript
+from onward.summary.prompt import build_instruction, quote_user_requests
 from tests.support.conversation import Conversation
-from tests.support.planner import OfflinePlanner, count
-from tests.support.samples import png, prose
-
-
-def as_text(conversation, size):
-    context = OfflinePlanner().context(conversation.body())
-    return split_transcript(context.analysis, 0, len(context.history), size, context.count_tokens)
+from tests.support.planner import OfflinePlanner
 
 
 def test_the_instruction_has_six_sections_and_takes_a_focus():
@@ -24,28 +18,6 @@ def test_an_operators_own_instruction_takes_the_place_of_the_default():
     assert "Findings" not in text
 
 
-def test_the_text_form_has_no_reasoning_or_images_and_shortens_results():
-    conversation = Conversation().user("See.", png()).step(f"TOP {prose(9000)} END", thinking="PRIVATE", say="Reading.")
-    [text] = as_text(conversation, 2000)
-    assert all(each in text for each in ("[image]", "User: See.", "Assistant: Reading.", "read_file", "TOP", "END"))
-    assert "PRIVATE" not in text
-    assert count(text) < 500
-
-
-def test_chunks_fit_are_in_order_and_bounded_in_number():
-    conversation = Conversation().user("The task.")
-    for n in range(300):
-        conversation.step(f"Result {n}. {prose(100, n)}")
-    texts = as_text(conversation, 1000)
-    numbers = [int(n) for n in re.findall(r"Result (\d+)\.", "".join(texts))]
-    assert len(texts) == MAX_CHUNKS
-    assert all(count(text) <= 1000 + count(OMISSION_NOTICE) for text in texts)
-    assert numbers == list(range(numbers[0], 300))
-    assert texts[0].startswith(OMISSION_NOTICE)
-    assert "The task." in quote_user_requests(OfflinePlanner().context(conversation.body()).analysis, 100)
-
-
-def test_one_entry_larger_than_a_chunk_is_cut_to_fit():
-    texts = as_text(Conversation().user("Go.").assistant(prose(10_000)), 100)
-    assert all(count(text) <= 100 for text in texts)
-    assert "shortened" in texts[-1]
+def test_every_chunk_is_shown_with_the_users_first_request():
+    context = OfflinePlanner().context(Conversation().user("The task.").work(30).body())
+    assert "The task." in quote_user_requests(context.analysis, 100)

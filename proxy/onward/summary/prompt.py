@@ -1,4 +1,4 @@
-"""Builds what the summariser is shown: the instruction, and the history as plain text in chunks that fit its window."""
+"""Builds what the summariser is shown: the instruction, and a prompt around each chunk of the transcript."""
 
 from __future__ import annotations
 
@@ -8,33 +8,22 @@ from functools import cache
 from importlib.resources import files
 
 from onward.analysis.analyzed_history import AnalyzedHistory
-from onward.analysis.quoting import redacted_part_ends
 from onward.analysis.text.control_tags import escape_control_tags
-from onward.analysis.text.secrets import redact
-from onward.analysis.text.truncation import keep_ends, shorten
-from onward.analysis.tools.results import irreplaceable_exchanges
+from onward.analysis.text.truncation import shorten
 from onward.compaction.context import PlanContext
 from onward.compaction.handoff.quotes import find_client_summary
-from onward.history.message import PartKind, Role, TokenCounter
+from onward.history.message import TokenCounter
+from onward.summary.transcript import split_transcript
 
 SYSTEM_PROMPT = (
     "You write handover notes from the transcript of an assistant's work. You never continue the transcript."
 )
 CUSTOM_PROMPT_SUFFIX = "Put your whole reply inside one <summary>...</summary> block."
-OMISSION_NOTICE = "[Older steps are left out here.]"
 
-# Bounds the requests for one summary, however long the history.
-MAX_CHUNKS = 4
 MIN_CHUNK_TOKENS = 100
 # Summaries are dense with paths and code, and so have few words for their size.
 WORDS_PER_TOKEN = 0.45
 MIN_SUMMARY_WORDS = 40
-# How much of the two ends of each kind of text the transcript keeps.
-RESULT_CHARACTERS = 1500
-TOOL_CALL_CHARACTERS = 600
-MESSAGE_CHARACTERS = 6000
-# No ordinary text has more characters for each token, so a longer result could never fit a chunk.
-MAX_CHARACTERS_PER_TOKEN = 8
 # The user's requests get one part in this many of a prompt.
 REQUESTS_DIVISOR = 10
 # The earlier summary gets a quarter of a prompt, or up to a third if a summary is meant to be that large.
@@ -92,17 +81,14 @@ def build_transcript(
         max_prompt_tokens // EARLIER_SUMMARY_DIVISOR,
         min(target_tokens, max_prompt_tokens // LARGE_EARLIER_SUMMARY_DIVISOR),
     )
-    empty_prompt = SYSTEM_PROMPT + _join_prompt("-", user_requests, OMISSION_NOTICE, instruction)
+    empty_prompt = SYSTEM_PROMPT + _join_prompt("-", user_requests, "-", instruction)
     chunk_tokens = max_prompt_tokens - max_summary_tokens - count_tokens(empty_prompt) - MESSAGE_FRAME_TOKENS
     if chunk_tokens < MIN_CHUNK_TOKENS:
         return None
 
     # A single chunk follows a summary whose size is known, and can take the space that this summary leaves.
     unused_tokens = max(0, max_summary_tokens - count_tokens(earlier_summary))
-    count_once = cache(count_tokens)  # A second split meets the same texts again.
-    chunks = split_transcript(analysis, start, end, chunk_tokens + unused_tokens, count_once, max_chunks=1)
-    if chunks[0].startswith(OMISSION_NOTICE):
-        chunks = split_transcript(analysis, start, end, chunk_tokens, count_once)
+    chunks = split_transcript(context, start, end, chunk_tokens, single_chunk_tokens=chunk_tokens + unused_tokens)
     return Transcript(earlier_summary, chunks, user_requests, max_summary_tokens, count_tokens)
 
 
@@ -117,42 +103,6 @@ def quote_user_requests(analysis: AnalyzedHistory, max_tokens: int) -> str:
     return "\n".join(lines)
 
 
-def split_transcript(
-    analysis: AnalyzedHistory,
-    start: int,
-    end: int,
-    chunk_tokens: int,
-    count_tokens: TokenCounter,
-    max_chunks: int = MAX_CHUNKS,
-) -> list[str]:
-    """Return messages[start:end] as text, in chunks of up to `chunk_tokens`.
-
-    If there are too many, the oldest is dropped.
-    """
-    irreplaceable = {
-        (exchange.result_index, part_index)
-        for exchange in irreplaceable_exchanges(analysis, start, end)
-        for part_index in exchange.result_parts
-    }
-    chunks: list[list[str]] = [[]]  # Filled from the newest message backwards.
-    free_tokens = chunk_tokens
-    for index in reversed(range(start, end)):
-        text = _render_message(analysis, index, irreplaceable, MAX_CHARACTERS_PER_TOKEN * chunk_tokens)
-        tokens = count_tokens(text) + 1
-        if tokens > chunk_tokens:
-            text = shorten(text, chunk_tokens - 1, count_tokens, tokens)
-            tokens = chunk_tokens
-        if tokens > free_tokens:
-            if len(chunks) == max_chunks:
-                chunks[-1].append(OMISSION_NOTICE)
-                break
-            chunks.append([])
-            free_tokens = chunk_tokens
-        chunks[-1].append(text)
-        free_tokens -= tokens
-    return ["\n".join(filter(None, reversed(texts))) for texts in reversed(chunks)]
-
-
 @cache
 def _read_default_prompt() -> str:
     return files("onward.summary").joinpath("prompt.txt").read_text("utf-8").strip()
@@ -162,28 +112,3 @@ def _join_prompt(earlier_summary: str, user_requests: str, chunk: str, instructi
     texts = {"onward_earlier_summary": earlier_summary, "onward_task": user_requests, "onward_transcript": chunk}
     blocks = [f"<{tag}>\n{text}\n</{tag}>" for tag, text in texts.items() if text]
     return "\n\n".join([*blocks, instruction])
-
-
-def _render_message(
-    analysis: AnalyzedHistory, index: int, irreplaceable: set[tuple[int, int]], max_result_characters: int
-) -> str:
-    """Return one message as lines of text. A result that cannot be had again is cut only at `max_result_characters`."""
-    message = analysis.history.messages[index]
-    provenance = analysis.provenance[index]
-    lines = []
-    for part_index, part in enumerate(message.parts):
-        if part.kind is PartKind.TOOL_CALL:
-            lines.append(f"(The assistant called {part.name}: {keep_ends(redact(part.text), TOOL_CALL_CHARACTERS)})")
-        elif part.label:
-            lines.append(keep_ends(redacted_part_ends(message, part_index), max_result_characters))
-        elif part.is_reasoning_summary:
-            thought = keep_ends(redacted_part_ends(message, part_index), RESULT_CHARACTERS)
-            lines.append(f"(The assistant thought: {thought})")
-        elif part_index in provenance.outputs:
-            characters = max_result_characters if (index, part_index) in irreplaceable else RESULT_CHARACTERS
-            lines.append(f"Result: {keep_ends(redacted_part_ends(message, part_index), characters)}")
-        elif part.kind is PartKind.TEXT and message.role is Role.ASSISTANT and part.text:
-            lines.append(f"Assistant: {keep_ends(redacted_part_ends(message, part_index), MESSAGE_CHARACTERS)}")
-    if provenance.user_text:
-        lines.append(f"User: {keep_ends(redact(provenance.user_text), MESSAGE_CHARACTERS)}")
-    return escape_control_tags("\n".join(lines))
