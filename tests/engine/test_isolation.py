@@ -17,14 +17,14 @@ import pytest
 import onward
 from tests.support import samples
 from tests.support.client import KEY, post
-from tests.support.conversation import READ_FILE, Conversation
+from tests.support.conversation import READ_FILE, Conversation, TextTurn
 from tests.support.proxy import COMPACT_NOW, answer_summaries_with
 from tests.support.reply import Call, Reply
 
 USERS = 4
 TURNS = 14
 WINDOW = 6000
-PLACES = ("system prompt", "tool", "user message", "result", "document")
+PLACES = ("system prompt", "tool", "user message", "result", "document", "floating note", "clock")
 
 
 def marks_in(text):
@@ -56,7 +56,12 @@ class User:
         if turn % 4 == 3:
             words = f"I am {private if self.place == 'user message' else 'nobody'}."
             self.conversation.assistant("Shall I go on?").user(words)
-        body = self.conversation.body(**{"documents": [{"text": self.mark}]} if self.place == "document" else {})
+        sent = self.conversation.fork()
+        if self.place == "floating note" and sent.api != "messages":
+            sent.turns.insert(1 if turn < 3 else len(sent.turns) - 2, TextTurn("system", f"Speak to {self.mark}."))
+        if self.place == "clock":
+            sent.turns[0] = TextTurn("user", f"Review the policy. It is 10:{turn:02} where {self.mark} is.")
+        body = sent.body(**{"documents": [{"text": self.mark}]} if self.place == "document" else {})
         body = json.loads(json.dumps(body).replace('"call_t', '"call_Qx7mB2rT9kLw'))  # as if a provider had drawn them
         if self.masks_results:
             for old in [each for each in body.get("messages", ()) if each["role"] == "tool"][:-3]:

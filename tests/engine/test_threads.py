@@ -108,9 +108,10 @@ async def test_a_client_that_masks_its_old_results_keeps_its_handoff(proxies, pr
     assert all("SUMMARY-" in seen.text for seen in provider.views[-30:])
 
 
-async def test_a_masking_client_that_could_be_anyone_stops_paying_for_summaries(proxies, provider):
+async def test_a_masking_client_that_could_be_anyone_gets_summaries_of_what_it_has_masked(proxies, provider):
     proxy = await mask_old_results(proxies, {})
-    assert len(await proxy.events("summary")) == 2
+    assert all("SUMMARY-" in seen.text for seen in provider.views[-30:])
+    assert len(await proxy.events("summary")) <= 10
 
 
 async def test_a_large_system_prompt_is_named_once_and_does_not_rebuild_every_view(proxies, provider, caplog):

@@ -9,7 +9,6 @@ from onward.compaction.checkpoint import Checkpoint, Summary
 from onward.core.call import Call
 from onward.core.records import Backoff, FailureReason, SessionIdentity
 from onward.core.store import MemoryStore
-from onward.history.history import MIN_MASKING_CALLS
 from onward.history.tokens import UsageSample
 from onward.store.session_store import SqlSessionStore
 from onward.store.write_buffer import WriteBehindBuffer
@@ -85,7 +84,7 @@ async def test_only_the_very_history_is_known_to_have_a_checkpoint_under_another
 
 
 async def test_a_masking_clients_checkpoint_is_found_under_another_credential(sql_store):
-    prefix_hash = replace(HISTORY, masking_calls=MIN_MASKING_CALLS).prefix_hash_at(2)
+    prefix_hash = replace(HISTORY, ignores_results=True).prefix_hash_at(2)
     await sql_store.commit_checkpoint(SessionIdentity("old", "one"), "", replace(CHECKPOINT, link=prefix_hash))
     assert await sql_store.has_checkpoint_in_other_scope(SessionIdentity("new", "one"), HISTORY)
 

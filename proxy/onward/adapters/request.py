@@ -1,7 +1,6 @@
-"""A parsed request, and the rendering of views from it.
+"""A parsed request.
 
-A `Request` keeps the client's bytes beside their API-neutral `History`. A view is spliced from those bytes, so only the
-messages that a checkpoint changes are ever encoded again.
+A `Request` keeps the client's bytes beside their API-neutral `History`. `adapters.rendering` makes views of the two.
 
 A *position* counts all the messages in the body. An *index* counts from after the leading system messages, as
 histories and checkpoints do.
@@ -17,22 +16,17 @@ from typing import Any
 
 from onward.adapters import prompt_cache
 from onward.adapters.base import Adapter
-from onward.adapters.envelope import MAX_NESTING_DEPTH, BytesLike, Envelope, decode_request_json, join_body, split_body
+from onward.adapters.envelope import MAX_NESTING_DEPTH, BytesLike, Envelope, decode_request_json, split_body
 from onward.adapters.prompt_fields import PromptField, read_prompt_field
-from onward.compaction.checkpoint import Checkpoint, Handoff, MessageEdit
-from onward.compaction.layout import RepairedStep, RestoredPart, StepPiece, StickyParts, VerbatimRange, lay_out_view
+from onward.adapters.rendering import ViewRenderer
+from onward.compaction.checkpoint import Checkpoint
 from onward.history.history import History
-from onward.history.memo import memoize
 from onward.history.message import Message, Role, TokenCounter
-from onward.history.pairing import KeptMessage, PlaceholderMessage, StandInResult
-from onward.json_codec import JsonObject, decode_lossless, dig, encode_json, get_str
+from onward.history.volatile import VolatileMessage
+from onward.json_codec import JsonObject, decode_lossless, encode_json, get_str
 
 SYSTEM_PROMPT_START_CHARACTERS = 6000  # An agent says who it is well within this much of its system prompt.
 SYSTEM_PROMPT_DIGEST_CHARACTERS = 16  # The hex digest is cut to this length, which is a stored format.
-_EMPTIED_ITEM = b"{}"  # An item that held only reasoning becomes this when the reasoning is dropped. It is not sent.
-
-# A piece of a view is some of the client's messages, named by index, or an item that Onward has built.
-_ViewPiece = VerbatimRange | KeptMessage | JsonObject
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +38,9 @@ class Request:
         envelope: The body's bytes, with the positions of its fields and messages.
         history: The messages in API-neutral form.
         prompt_fields: By name, the other fields that count towards the prompt.
-        fixed_tokens: The size of the system prompt and the tools, which no compaction can reduce.
+        fixed_tokens: The size of the system prompt, the tools and the volatile messages, which no compaction can
+            reduce.
+        volatile: The messages that have been set aside. They are in every view, but not in `envelope` or `history`.
     """
 
     adapter: Adapter
@@ -52,6 +48,7 @@ class Request:
     history: History
     prompt_fields: Mapping[str, PromptField]
     fixed_tokens: int
+    volatile: tuple[VolatileMessage, ...] = ()
 
     # What the request asks for
 
@@ -208,15 +205,18 @@ class Request:
 
     def render_view(self, checkpoint: Checkpoint) -> list[BytesLike]:
         """Return the encoded messages of the view that a checkpoint gives. A run of unchanged messages is one piece."""
-        return _ViewRenderer(self, checkpoint).render()
+        return ViewRenderer(self, checkpoint).render()
 
     def render_summary_request(self, checkpoint: Checkpoint, history: History, instruction: str) -> list[BytesLike]:
-        """Return the encoded view of `history`, a prefix of this request's, with `instruction` as the last words."""
-        return _ViewRenderer(self, checkpoint).render_with_instruction(history, instruction)
+        """Return the encoded view of `history`, a prefix of this request's, with `instruction` as the last words.
+
+        The volatile messages are left out, since no summary's key covers them.
+        """
+        return ViewRenderer(self, checkpoint).render_with_instruction(history, instruction)
 
     def is_valid_view(self, checkpoint: Checkpoint) -> bool:
         """Render a view, read it back as a provider would, and return whether its messages are in a valid order."""
-        view = _ViewRenderer(self, checkpoint).read_back()
+        view = ViewRenderer(self, checkpoint).read_back()
         if view.unpaired_steps:
             return False
         if not checkpoint.handoff:
@@ -225,174 +225,6 @@ class Request:
         # that demands alternating roles may need a placeholder message beside each sticky message.
         max_before_handoff = len(view.pinned_indices) + 2 * len(checkpoint.handoff.kept)
         return any(message.role is Role.USER for message in view.messages[: max_before_handoff + 1])
-
-
-@dataclass(slots=True)
-class _RenderedMessage:
-    """How a view last showed a message. It is cached on the message, since the next view mostly shows the same."""
-
-    edit: MessageEdit | None
-    omitted_parts: tuple[int, ...]
-    raw: bytes  # This is empty if the message is shown as it came.
-    parsed: Message | None = None  # This is `raw` as it was read back, once a view has been validated.
-
-
-@dataclass(slots=True)
-class _RenderCache:
-    """The place on a message for its last rendering. That is replaced whole, since worker threads render too."""
-
-    rendered: _RenderedMessage | None = None
-
-
-@memoize
-def _render_cache(message: Message) -> _RenderCache:
-    return _RenderCache()
-
-
-class _ViewRenderer:
-    """Turns the API-neutral layout of a view into the bytes of one API."""
-
-    def __init__(self, request: Request, checkpoint: Checkpoint) -> None:
-        self._request = request
-        self._adapter = request.adapter
-        self._history = request.history
-        self._checkpoint = checkpoint
-
-    def render(self) -> list[BytesLike]:
-        """Return the encoded view of the whole history."""
-        return self._encode(self._build_pieces(self._history))
-
-    def render_with_instruction(self, history: History, instruction: str) -> list[BytesLike]:
-        """Return the encoded view of a prefix of the history, ending in `instruction` as the user's words."""
-        pieces = self._build_pieces(history)
-        last = self._pop_last_item(pieces)
-        breakpoints = self._history.cache_breakpoints
-        # The provider looks up its cache only from a breakpoint, so one that lies past the prefix is moved to its end.
-        if breakpoints and breakpoints[-1] >= len(history):
-            last = self._adapter.with_cache_breakpoint(last, self._breakpoint_at(breakpoints[-1]))
-        return self._encode([*pieces, *self._adapter.append_user_text(last, instruction)])
-
-    def read_back(self) -> History:
-        """Render the view and parse it again. Tokens are not counted, since only the order matters."""
-        messages_field = self._adapter.messages_field
-        body = join_body({messages_field: b""}, messages_field, self.render())
-        envelope = split_body(body, messages_field, sys.maxsize)
-        parsed = self._parsed_tail()
-        raw_messages = map(envelope.raw_message, range(envelope.message_count))
-        # Only the order of the messages matters here, so `len` stands in for the token counter.
-        return History().extended(0, [parsed.get(raw) or self._adapter.read_message(raw, len) for raw in raw_messages])
-
-    def _parsed_tail(self) -> dict[bytes, Message]:
-        """Index the messages after the handoff by their bytes, both as they came and as they were last rendered."""
-        parsed = {}
-        for index in range(self._checkpoint.fold, len(self._history)):
-            message = self._history.messages[index]
-            parsed[self._request.raw_message(index)] = message
-            rendered = _render_cache(message).rendered
-            if rendered and rendered.raw not in (b"", _EMPTIED_ITEM):
-                if rendered.parsed is None:
-                    rendered.parsed = self._adapter.read_message(rendered.raw, len)
-                parsed[rendered.raw] = rendered.parsed
-        return parsed
-
-    def _build_pieces(self, history: History) -> list[_ViewPiece]:
-        """Lay out the view after the leading system messages, and build the items that are not the client's own."""
-        pieces: list[_ViewPiece] = []
-        handoff_item: JsonObject | None = None
-        for piece in lay_out_view(history, self._checkpoint):
-            match piece:
-                case VerbatimRange() | KeptMessage():
-                    pieces.append(piece)
-                case StickyParts(kept_messages):
-                    items = [prompt_cache.without_breakpoints(self._patch(kept, None)) for kept in kept_messages]
-                    pieces += self._adapter.order_sticky_items(items)
-                case Handoff():
-                    handoff_item = self._build_handoff(piece, history)
-                    pieces.append(handoff_item)
-                case RepairedStep(step_pieces):
-                    items = self._adapter.order_step(list(filter(None, map(self._build_step_item, step_pieces))))
-                    if handoff_item and pieces[-1] is handoff_item:
-                        pieces.pop()
-                        items = self._adapter.join_after_user(handoff_item, items)
-                    pieces += items
-        return pieces
-
-    def _pop_last_item(self, pieces: list[_ViewPiece]) -> JsonObject:
-        """Remove the last message from `pieces`, and return it as an item that can be edited."""
-        last = pieces.pop()
-        if isinstance(last, VerbatimRange):
-            if last.end - last.start > 1:
-                pieces.append(VerbatimRange(last.start, last.end - 1))
-            return self._request.editable_item(last.end - 1)
-        if isinstance(last, KeptMessage):
-            return self._patch(last, self._checkpoint.edits.get(last.index))
-        return last
-
-    def _encode(self, pieces: list[_ViewPiece]) -> list[BytesLike]:
-        """Return the bytes of the leading system messages and of each piece."""
-        envelope = self._request.envelope
-        offset = len(self._history.system_messages)
-        encoded: list[BytesLike] = []
-        if offset:
-            encoded.append(envelope.message_span(0, offset))
-        for piece in pieces:
-            if isinstance(piece, VerbatimRange):
-                encoded.append(envelope.message_span(offset + piece.start, offset + piece.end))
-            elif isinstance(piece, KeptMessage):
-                encoded.append(self._encode_kept(piece))
-            else:
-                encoded.append(encode_json(piece))
-        return [raw for raw in encoded if raw != _EMPTIED_ITEM]
-
-    def _encode_kept(self, kept: KeptMessage) -> bytes:
-        """Return the bytes of a client's message with the checkpoint's edit, reusing those of the last view."""
-        cache = _render_cache(self._history.messages[kept.index])
-        edit = self._checkpoint.edits.get(kept.index)
-        rendered = cache.rendered
-        if rendered is None or (rendered.omitted_parts, rendered.edit) != (kept.omitted_parts, edit):
-            raw = encode_json(self._patch(kept, edit)) if edit or kept.omitted_parts else b""
-            rendered = _RenderedMessage(edit, kept.omitted_parts, raw)
-            cache.rendered = rendered
-        rendered.edit = edit  # The next comparison then succeeds by identity, without comparing texts.
-        return rendered.raw or self._request.raw_message(kept.index)
-
-    def _patch(self, kept: KeptMessage, edit: MessageEdit | None) -> JsonObject:
-        """Return a client's message as an item, with an edit applied and its omitted parts removed."""
-        item = self._request.editable_item(kept.index)
-        message = self._history.messages[kept.index]
-        removals: dict[int, str | None] = dict.fromkeys(kept.omitted_parts)
-        if not edit:
-            return self._adapter.patch(item, message, removals)
-        item = self._adapter.patch(item, message, {**edit.parts, **removals}, edit.appended)
-        return self._adapter.detach(item) if edit.is_detached else item
-
-    def _build_step_item(self, piece: StepPiece) -> JsonObject:
-        """Build one item of a step whose tool calls and results had to be repaired."""
-        match piece:
-            case KeptMessage(index):
-                return self._patch(piece, self._checkpoint.edits.get(index))
-            case StandInResult(index, part_position, text):
-                tool_call = self._history.messages[index].parts[part_position]
-                return self._adapter.tool_result_message(self._request.editable_item(index), tool_call, text)
-            case RestoredPart(index, part_position):
-                item = prompt_cache.without_breakpoints(self._request.editable_item(index))
-                return self._adapter.restore_part(item, self._history.messages[index].parts[part_position])
-            case PlaceholderMessage(text):
-                return self._adapter.user_text_message(text)
-
-    def _build_handoff(self, handoff: Handoff, history: History) -> JsonObject:
-        """Build the user item that holds the handoff's text and images."""
-        blocks = [self._adapter.text_block(handoff.text)]
-        for index, part_position in handoff.images:
-            path = history.messages[index].parts[part_position].path
-            blocks.append(prompt_cache.without_breakpoints(dig(self._request.editable_item(index), *path)))
-        # The handoff takes over a breakpoint only if the client's last one was compacted, so their number never grows.
-        if history.cache_breakpoints and history.cache_breakpoints[-1] < self._checkpoint.fold:
-            blocks[-1] |= self._breakpoint_at(history.cache_breakpoints[-1])
-        return self._adapter.user_message(blocks)
-
-    def _breakpoint_at(self, index: int) -> JsonObject:
-        return prompt_cache.last_breakpoint(self._request.editable_item(index))
 
 
 def parse_body(

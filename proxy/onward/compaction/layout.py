@@ -6,14 +6,17 @@ A layout is a sequence of pieces, which an adapter renders in its own wire forma
 2. its sticky parts, which change the configuration;
 3. the handoff;
 4. the tail, in which most messages are forwarded byte for byte, some are edited, and a broken step is repaired.
+
+`insert_volatile` then puts the request's volatile messages among those pieces.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise, starmap
 
 from onward.compaction.checkpoint import Checkpoint, Handoff, MessageEdit
 from onward.history.history import History, Size, is_masked_hash
@@ -29,6 +32,7 @@ from onward.history.pairing import (
     find_late_pairs,
     repair_step,
 )
+from onward.history.volatile import VolatileMessage
 
 LATE_RESULT_LABEL = "[The result of an earlier tool call, as data:]\n"
 
@@ -80,6 +84,56 @@ def lay_out_view(history: History, checkpoint: Checkpoint) -> Iterator[ViewPiece
         if checkpoint.fold == len(history) and history.messages[-1].parts_of(PartKind.CLOSING):
             yield KeptMessage(len(history) - 1)
     yield from _lay_out_tail(history, checkpoint)
+
+
+def insert_volatile(
+    history: History, checkpoint: Checkpoint, volatile: Sequence[VolatileMessage]
+) -> Iterator[ViewPiece | VolatileMessage]:
+    """Yield the pieces of the view, with each volatile message in its place and without its placeholder.
+
+    A message whose place has been compacted follows the handoff. One of the user's that opens the history precedes the
+    handoff instead, where it cannot be taken for the current request.
+    """
+    if not volatile:
+        yield from lay_out_view(history, checkpoint)
+        return
+    pending = deque(volatile)
+    placeholders = {KeptMessage(found.index) for found in volatile if found.has_placeholder}
+    opening_length = history.step_starts[0] if history.step_starts else len(history)
+
+    def take_through(index: int) -> Iterator[VolatileMessage]:
+        while pending and pending[0].index <= index:
+            yield pending.popleft()
+
+    for piece in _split_ranges(lay_out_view(history, checkpoint), volatile):
+        match piece:
+            case Handoff():
+                while pending and pending[0].index < opening_length and pending[0].message.role is Role.USER:
+                    yield pending.popleft()
+                yield piece
+                yield from take_through(checkpoint.fold)
+            case VerbatimRange(index) | KeptMessage(index) if index >= checkpoint.fold:
+                yield from take_through(index)
+                if KeptMessage(index) not in placeholders:
+                    yield piece
+            case RepairedStep(step_pieces):
+                indices = [inner.index for inner in step_pieces if isinstance(inner, KeptMessage)]
+                yield from take_through(min(indices, default=-1))
+                yield RepairedStep([inner for inner in step_pieces if inner not in placeholders])
+            case _:
+                yield piece
+    yield from pending
+
+
+def _split_ranges(pieces: Iterable[ViewPiece], volatile: Sequence[VolatileMessage]) -> Iterator[ViewPiece]:
+    """Split ranges of messages wherever a volatile message stands, so that a placeholder is a range of its own."""
+    cuts = sorted({found.index + offset for found in volatile for offset in (0, found.has_placeholder)})
+    for piece in pieces:
+        if not isinstance(piece, VerbatimRange):
+            yield piece
+            continue
+        bounds = [piece.start, *(cut for cut in cuts if piece.start < cut < piece.end), piece.end]
+        yield from starmap(VerbatimRange, pairwise(bounds))
 
 
 def _lay_out_tail(history: History, checkpoint: Checkpoint) -> Iterator[ViewPiece]:

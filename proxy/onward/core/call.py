@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from onward.adapters.request import Request
 from onward.agents.detection import Purpose
 from onward.agents.profile import Profile
+from onward.compaction.context import UNLIMITED
 from onward.compaction.economics import CachePricing
 from onward.compaction.recall.index import SearchIndex
 from onward.core.budget import UNKNOWN_WINDOW, Window
@@ -64,14 +65,15 @@ class Call:
     """One request to a model, with all that the driver needs to know about its sender and its model.
 
     Attributes:
-        history: The messages that the client sent.
+        history: The messages that the client sent, without the volatile ones.
         profile: What is known about the agent that sent them.
         count_tokens: The function with which the history was counted.
         received_at: When the call arrived, in seconds since the epoch.
         request: The parsed request. It is None in a simulation, where no view is rendered.
         search_index: The full-text index of the history, which the thread's calls share.
         tool_names: The tools that the request offers, or None if those are not known.
-        fixed_tokens: The size of the system prompt and tools.
+        fixed_tokens: The size of the system prompt, the tools and the volatile messages.
+        stable_length: How many messages of the history the client is expected to repeat in its next call.
         thread: The thread of the session that the call belongs to.
         model: The model's name.
         model_key: The key under which the model's learned limits are stored.
@@ -99,6 +101,7 @@ class Call:
     search_index: SearchIndex = field(default_factory=SearchIndex)
     tool_names: tuple[str, ...] | None = None
     fixed_tokens: int = 0
+    stable_length: int = UNLIMITED
     thread: Thread = field(default_factory=Thread)
     model: str = ""
     model_key: str = ""
@@ -121,3 +124,9 @@ class Call:
     def continues_main_thread(self) -> bool:
         """Whether the call is a real turn of the main thread, and not a sub-agent's, a side call or a token count."""
         return self.thread.is_main and not self.is_token_count
+
+    def find_summary_length(self, focus: str | None) -> int:
+        """Return how many messages a summary should cover: those that will last, or all if the user asked for it."""
+        if focus is None and 0 < self.stable_length < len(self.history):
+            return self.stable_length
+        return len(self.history)

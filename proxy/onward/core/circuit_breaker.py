@@ -16,7 +16,6 @@ from onward.compaction.checkpoint import find_longest_match
 from onward.compaction.policy import MIN_COMPACTED_SHARE
 from onward.core.budget import Budget
 from onward.core.call import Call
-from onward.core.clients.rewriting import RewriteDetector
 from onward.core.eviction import MAX_THREADS
 from onward.core.model_state import ModelPause
 from onward.core.records import Backoff, FailureReason, PauseReason, SessionRecord
@@ -37,7 +36,6 @@ class SummaryCircuitBreaker:
 
     def __init__(self) -> None:
         self._thread_backoffs: dict[str, Backoff] = {}  # By thread id, oldest first.
-        self._rewrite_detector = RewriteDetector()
 
     def find_pause(self, call: Call, call_number: int, record: SessionRecord, budget: Budget) -> PauseReason | None:
         """Return the reason why no summary may be tried on the session's call of this number, or None if one may."""
@@ -76,13 +74,6 @@ class SummaryCircuitBreaker:
             del self._thread_backoffs[next(iter(self._thread_backoffs))]
         return backoff if _is_session_wide(backoff, call) else None
 
-    def rewrite_detector(self, call: Call) -> RewriteDetector:
-        """Return the detector that follows the call's client.
-
-        A guessed session's name changes as its client rewrites.
-        """
-        return call.model_state.rewrite_detector if call.is_guessed else self._rewrite_detector
-
     def _candidate_backoffs(self, call: Call, record: SessionRecord) -> list[Backoff]:
         """Return the stored back-off if it concerns this thread, followed by the thread's own.
 
@@ -98,8 +89,8 @@ class SummaryCircuitBreaker:
     def _would_be_wasted(self, call: Call, record: SessionRecord, budget: Budget) -> bool:
         """Return whether too little of the unsummarised history will survive the client's rewriting."""
         history = call.history
-        length = self.rewrite_detector(call).find_summarisable_length(history)
-        if length == len(history):
+        length = call.stable_length
+        if length >= len(history):
             return False
         summary = find_longest_match(record.summaries, history)
         unsummarised = history.size_between(summary.length if summary else 0, length)

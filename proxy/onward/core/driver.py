@@ -299,7 +299,7 @@ async def find_current_view(session: Session, call: Call, constraints: Constrain
     if has_changed_prefix and not context.keeps_reasoning and planning.may_have_signed_reasoning(call):
         context.drops_signed_reasoning = True
 
-    is_unstable = session.observe_prefix_changes(call)
+    is_unstable = call.model_state.sliding_windows.observe(call.history) or planning.is_mostly_unsettled(call)
     if is_unstable and constraints is NO_CONSTRAINTS and planning.fits_unchanged(settings, call, view, context):
         view = replace(view, is_left_alone=True)
     return view, context
@@ -317,7 +317,7 @@ def _complete_context(session: Session, call: Call, context: PlanContext, mode: 
     return replace(
         context,
         summary_mode=mode,
-        stable_length=session.find_stable_length(call),
+        stable_length=call.stable_length,
         has_outgrown_action_log=session.has_outgrown_action_log(call, context.summary),
     )
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from onward.core.clients.rewriting import RewriteDetector
 from onward.core.clients.sliding_window import SlidingWindowDetector
 from onward.core.records import NO_LIMITS, LearnedLimits, PauseReason
 from onward.core.tokens.usage_checks import RepeatedCount
@@ -54,7 +53,6 @@ class ModelState:
         uncached_calls: How many calls in a row were large enough to be cached, and were not.
         summary_pause: Failures of summaries that concern every session.
         sliding_windows: Notices clients that drop their oldest messages.
-        rewrite_detector: Notices clients that rewrite their history and name no session.
     """
 
     limits: LearnedLimits = NO_LIMITS
@@ -71,7 +69,6 @@ class ModelState:
     uncached_calls: int = 0
     summary_pause: ModelPause | None = None
     sliding_windows: SlidingWindowDetector = field(default_factory=SlidingWindowDetector)
-    rewrite_detector: RewriteDetector = field(default_factory=RewriteDetector)
 
     def record_accepted_prompt(self, tokens: int) -> None:
         """Note that the provider accepted a prompt of this size."""

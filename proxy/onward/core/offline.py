@@ -124,7 +124,7 @@ class _InlineSummariser:
         return False
 
     def start(self, call: Call, request: SummaryRequest) -> _InlineSummary:
-        length = self._session.begin_summary(call, request.focus)
+        length = call.find_summary_length(request.focus)
         summary = _InlineSummary(self._session, call, request.context, length, self._write)
         if not request.is_urgent:
             self._background.append(summary)

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from onward.adapters.base import Adapter
 from onward.adapters.request import Request, parse_body
 from onward.agents.profile import Profile
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.recall.index import SearchIndex
-from onward.core.clients.guessed_sessions import choose_hash_chain
 from onward.core.eviction import evict_if_full
 from onward.history.history import History
 from onward.history.message import TokenCounter
+from onward.history.volatile import VolatileMessage
 
 # How much of a reply is compared to tell quickly whether a body may continue a cached request.
 PROBE_BYTES = 256
@@ -37,11 +37,12 @@ class SentView:
     Attributes:
         thread: The thread's id.
         at: The time of the call's event.
-        history: The messages that the client sent.
+        history: The messages that the client sent, without the volatile ones.
         checkpoint: How they were changed.
         system_prompt: The call's system prompt.
         system_prompt_digest: A short hash of the system prompt.
         profile: The agent's profile.
+        volatile: The call's volatile messages.
     """
 
     thread: str
@@ -51,6 +52,7 @@ class SentView:
     system_prompt: str
     system_prompt_digest: str
     profile: Profile
+    volatile: tuple[VolatileMessage, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -77,13 +79,6 @@ class CachedRequest:
         body_bytes = len(self.request.body)
         text_bytes = max(body_bytes, self.text_bytes[-1])
         return body_bytes + text_bytes + MESSAGE_OVERHEAD_BYTES * len(self.request.history) + self.search_index.size
-
-    def choose_hash_chain(self, profile: Profile, is_shared: bool) -> Request:
-        """Switch the history to the hash chain that suits its client, for later calls too, and return the request."""
-        history = choose_hash_chain(self.request.history, profile, is_shared)
-        if history is not self.request.history:
-            self.request = replace(self.request, history=history)
-        return self.request
 
 
 class ParseCache:
@@ -130,9 +125,10 @@ class ParseCache:
 
         kept = [entry for entry in self._entries if entry.count_tokens is count_tokens]
         if closest:
-            if request.history.messages[:1] == closest.request.history.messages[:1]:
+            is_continued = _continues(request.history, closest.request.history)
+            if is_continued or request.history.messages[:1] == closest.request.history.messages[:1]:
                 parsed.search_index = closest.search_index
-            if _continues(request.history, closest.request.history):
+            if is_continued:
                 parsed.sent_view = closest.sent_view
                 kept = [entry for entry in kept if entry is not closest]
         self._entries = evict_if_full([*kept, parsed], lambda entry: entry.memory_bytes)
@@ -143,6 +139,10 @@ class ParseCache:
         history = parsed.request.history
         kept = [entry for entry in self._entries if not _continues(history, entry.request.history)]
         self._entries = evict_if_full([*kept, parsed], lambda entry: entry.memory_bytes)
+
+    def discard(self, parsed: CachedRequest) -> None:
+        """Drop a request that has turned out to belong to another session."""
+        self._entries = [entry for entry in self._entries if entry is not parsed]
 
     def shrink(self, max_bytes: int) -> None:
         """Drop the oldest entries to get within `max_bytes`. The largest stays, since it costs most to parse again."""
@@ -180,16 +180,17 @@ def _may_continue(body: bytes, cached: Request) -> bool:
 
 
 def _continues(history: History, earlier: History) -> bool:
-    """Return whether a history opens as `earlier` does and has one of its latest replies.
+    """Return whether a history opens as `earlier` does and has one of its latest replies, or else has all of those.
 
-    Clients rewrite what lies between.
+    Clients rewrite what lies between, and some renew their opening. A floating note may shift a reply by one place.
     """
     if not earlier.step_starts:
         return history.begins_with(len(earlier), earlier.prefix_hashes[-1])
+    repeated_digests = set()
+    for index in earlier.step_starts[-COMPARED_REPLIES:]:
+        nearby = history.messages[max(index - 1, 0) : index + 1]
+        repeated_digests |= {earlier.messages[index].digest} & {message.digest for message in nearby}
     opening_length = earlier.step_starts[0]
-    if not history.begins_with(opening_length, earlier.prefix_hashes[opening_length]):
-        return False
-    return any(
-        index < len(history) and history.messages[index].digest == earlier.messages[index].digest
-        for index in earlier.step_starts[-COMPARED_REPLIES:]
-    )
+    if history.begins_with(opening_length, earlier.prefix_hashes[opening_length]):
+        return bool(repeated_digests)
+    return len(repeated_digests) == COMPARED_REPLIES

@@ -188,6 +188,14 @@ def may_have_signed_reasoning(call: Call) -> bool:
     return any(message.parts_of(PartKind.SIGNED_REASONING) for message in call.history.messages)
 
 
+def is_mostly_unsettled(call: Call) -> bool:
+    """Return whether the client is expected to change its history before the middle, which no checkpoint survives."""
+    history = call.history
+    if call.stable_length >= len(history):
+        return False
+    return 2 * history.cumulative_sizes[call.stable_length].tokens < history.cumulative_sizes[-1].tokens
+
+
 def fits_unchanged(settings: CompactionSettings, call: Call, view: View, context: PlanContext) -> bool:
     """Return whether the client's own request is within every limit, and nothing asks for a change to it."""
     if view.checkpoint.changes_messages or context.forced_trigger or context.drops_signed_reasoning:
@@ -222,6 +230,7 @@ def _build_message_budget(settings: CompactionSettings, call: Call, view: View, 
     max_bytes = smallest_limit(max_bytes, view.budget.max_bytes)
     if max_bytes and call.request:
         other_bytes = len(call.request.body) - call.history.cumulative_sizes[-1].wire_bytes
+        other_bytes += sum(len(volatile.raw) for volatile in call.request.volatile)
         max_bytes = max(max_bytes - other_bytes, 1)
 
     image_limit = constraints.max_images

@@ -322,15 +322,6 @@ class Session:
         """Return whether a failed summary still rules out another for this call."""
         return self._breaker.find_backoff(call, self._calls, self._record) is not None
 
-    def begin_summary(self, call: Call, focus: str | None) -> int:
-        """Note that a summary is about to be written, and return how many messages it should cover."""
-        detector = self._breaker.rewrite_detector(call)
-        length = len(call.history)
-        if focus is None:
-            length = detector.find_summarisable_length(call.history) or length
-        detector.track(call.history)
-        return length
-
     async def add_summary(self, call: Call, summary: Summary) -> None:
         """Keep a finished summary.
 
@@ -370,8 +361,6 @@ class Session:
         """Remember what a plan has shown. `summary` is the stored summary that the plan was based on."""
         if plan.outgrew_action_log:
             self._outgrown_since = (call.thread.id, summary.link if summary else None)
-        if plan.compacts or plan.outgrew_action_log:
-            self._breaker.rewrite_detector(call).track(call.history)
 
     async def _load_older_summary(self, history: History) -> None:
         """Load this thread's summary if the record lacks it. The newest summaries may all be sub-agents'."""
@@ -422,15 +411,6 @@ class Session:
         self._idle_call = None
 
     # Clients that change their own history
-
-    def observe_prefix_changes(self, call: Call) -> bool:
-        """Return whether the client changes its early messages so often that a checkpoint would serve only one call."""
-        is_sliding = call.model_state.sliding_windows.observe(call.history)
-        return is_sliding or self._breaker.rewrite_detector(call).is_unstable(call.history)
-
-    def find_stable_length(self, call: Call) -> int:
-        """Return the length of the history without the last few steps, if the client is known to rewrite those."""
-        return self._breaker.rewrite_detector(call).find_stable_length(call.history)
 
     def observe_client_compaction(self, call: Call) -> bool:
         """Return whether the client has replaced its history with a summary of its own since its previous call."""

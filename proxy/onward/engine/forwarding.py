@@ -98,6 +98,7 @@ def _record_view(call: ProxyCall, view: View, report: CallReport) -> None:
         system_prompt=call.request.system_prompt,
         system_prompt_digest=call.request.system_prompt_digest,
         profile=call.profile,
+        volatile=call.request.volatile,
     )
     call.session.record_sent_view(call.cached, sent)
 

@@ -165,6 +165,26 @@ def guess_session_names(adapter: Adapter, envelope: Envelope, previous: Request 
     return list(dict.fromkeys(_hash_to_name(b"".join(values)) for values in hashed_values))
 
 
+def guess_stable_session_name(request: Request, headers: Headers) -> str | None:
+    """Return the name for a request whose opening has volatile messages, or None if it has none that a name covers.
+
+    The name is taken from the stable opening. A placeholder says nothing of who sent it, so the first reply is added.
+    """
+    history = request.history
+    if all(found.message.role is Role.SYSTEM for found in request.volatile):
+        return None
+    opening = _read_opening(request.adapter, request.envelope, None)
+    first_reply = next((start for start in history.step_starts if start >= len(opening)), len(history))
+    in_opening = [found for found in request.volatile if found.index <= first_reply]
+    if not in_opening:
+        return None
+    if any(found.has_placeholder for found in in_opening):
+        opening += history.messages[first_reply : first_reply + 1]
+    return _hash_to_name(
+        b"".join([*(message.digest for message in opening), _encode_speaker(request.envelope, headers)])
+    )
+
+
 def _read_opening(adapter: Adapter, envelope: Envelope, previous: Request | None) -> list[Message]:
     """Return the messages before the first reply to a user, without system messages."""
     opening: list[Message] = []

@@ -12,15 +12,18 @@ from functools import partial
 from typing import NamedTuple
 
 from onward.agents import ProfileRegistry
-from onward.agents.detection import Purpose, client_compaction_limit
+from onward.agents.detection import Purpose, client_compaction_limit, detect_purpose
+from onward.core.budget import smallest_limit
 from onward.core.clients.identification import describe_request, fingerprint_request
 from onward.core.clients.self_compaction import insert_restored_text
+from onward.core.clients.stable_history import HistoryStabiliser
 from onward.core.records import LearnedLimits
 from onward.core.view import CallWarning
 from onward.costs.prices import PriceList
 from onward.engine.call import HttpRequest, ProxyCall
-from onward.engine.identity import CredentialWatcher, Sender
+from onward.engine.identity import CredentialWatcher, Sender, guess_stable_session_name
 from onward.engine.parser import RequestParser
+from onward.engine.scheduling import MAX_INLINE_BYTES
 from onward.engine.upstreams import Upstreams
 from onward.errors import BadRequest, UnknownRequestShape
 from onward.limits.registry import ModelRegistry
@@ -71,6 +74,7 @@ class Intake:
         self._prices = prices
         self._profiles = ProfileRegistry(settings.tools)
         self._credentials = CredentialWatcher(settings)
+        self._stabiliser = HistoryStabiliser()
 
     async def read(self, http: HttpRequest, sender: Sender) -> ProxyCall | Bypass:
         """Return the call, whose session has just been refreshed, or the reason to relay it. Raises BadRequest."""
@@ -103,7 +107,9 @@ class Intake:
             log_bug("reading a request", error)
             return Bypass(is_bug=True)
 
-    async def _build_call(self, http: HttpRequest, sender: Sender, focus: str | None) -> ProxyCall:
+    async def _build_call(
+        self, http: HttpRequest, sender: Sender, focus: str | None, *, is_restored: bool = False
+    ) -> ProxyCall:
         session, cached = await self._parser.parse(http, sender)
         adapter = http.adapter
         request = cached.request
@@ -117,18 +123,33 @@ class Intake:
         fingerprint = fingerprint_request(request, http.headers)
         profile = self._profiles.detect(fingerprint)
         is_shared = sender.is_guessed and not self._settings.single_user
-        request = cached.choose_hash_chain(profile, is_shared)
+        window = await self._models.declared_window(target)
+        model_state = self._models.known_model(target)
+        learned = model_state.limits_at(time.time())
+        stabilise = partial(
+            self._stabiliser.stabilise,
+            cached,
+            profile,
+            smallest_limit(window.prompt_limit, learned.total, learned.input, self._settings.max_context),
+            is_shared=is_shared,
+            # A history with restored text has an opening of Onward's, and is not compared with the client's own.
+            namespace=f"{sender.scope} {is_restored} {sender.session_name or ''}",
+            is_turn=not http.is_token_count and detect_purpose(profile, fingerprint) is not Purpose.SIDE,
+        )
+        stable = stabilise() if http.new_bytes <= MAX_INLINE_BYTES else await asyncio.to_thread(stabilise)
+        if sender.session_name is None and (name := guess_stable_session_name(stable.request, http.headers)):
+            session = self._parser.move_to_session(cached, session, name)
         stated_limit = _read_client_limit(http.headers)
         call = ProxyCall(
-            **describe_request(request, profile, fingerprint, get_header(http.headers, profile.thread_header.encode())),
+            **describe_request(stable, profile, fingerprint, get_header(http.headers, profile.thread_header.encode())),
             count_tokens=cached.count_tokens,
             received_at=time.time(),
             search_index=cached.search_index,
             model=model,
             model_key=target.model_key,
             host=target.upstream.address.host,
-            model_state=self._models.known_model(target),
-            window=await self._models.declared_window(target),
+            model_state=model_state,
+            window=window,
             client_limit=stated_limit or partial(client_compaction_limit, profile, fingerprint, model),
             has_stated_limit=stated_limit is not None,
             credential=sender.credential,
@@ -171,11 +192,11 @@ class Intake:
             await self._learn_client_threshold(call)
             text = text or await session.rescue_user_text(call)
 
-        body = insert_restored_text(call.request, text) if text else None
+        body = insert_restored_text(call.cached.request, text) if text else None
         if body:
             headers = without_headers(call.http.headers, *BODY_HEADERS)
             http = replace(call.http, headers=headers, body=body, decoded_body=body)
-            restored = await self._build_call(http, sender, call.focus)
+            restored = await self._build_call(http, sender, call.focus, is_restored=True)
             restored.thread = call.thread
             restored.warning = restored.warning or call.warning
             call = restored

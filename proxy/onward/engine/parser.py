@@ -61,6 +61,17 @@ class RequestParser:
                 raise
             return await self._parse_body(http, sender, expanded)
 
+    def move_to_session(self, cached: CachedRequest, session: Session, name: str) -> Session:
+        """Return the session of this name, and move a parsed request there from the session that was first guessed."""
+        identity = SessionIdentity(session.identity.scope, name)
+        if identity == session.identity:
+            return session
+        session.parse_cache.discard(cached)
+        session = self._sessions.get(identity)
+        session.parse_cache.adopt(cached)
+        self._latest_guessed[identity.scope] = session
+        return session
+
     async def _parse_body(self, http: HttpRequest, sender: Sender, body: bytes) -> tuple[Session, CachedRequest]:
         if sender.session_name:
             session = self._sessions.get(SessionIdentity(sender.scope, sender.session_name))

@@ -9,7 +9,7 @@ chains of prefix hashes, and all three are stored formats:
 
 - The usual chain, `prefix_hashes`.
 - The *masked* chain, which ignores the text of tool results. Some clients replace old results with short notes, which
-  would break the usual chain on every call. Once a client is seen to do that, new checkpoints use this chain.
+  would break the usual chain on every call. New checkpoints use this chain if `ignores_results` is set.
 - The chain of release 1, whose digests differ for some messages. It is only used to match what that release stored.
 """
 
@@ -38,10 +38,6 @@ from onward.history.pairing import (
 EMPTY_PREFIX_HASH = bytes(32)
 # Every hash of the masked chain starts with this byte, and so is one byte longer than a usual hash.
 MASKED_HASH_MARKER = b"b"
-# The longest note that a client puts in place of an old tool result.
-MAX_MASK_TOKENS = 100
-# After masking old results on this many calls, a client is expected to keep doing so.
-MIN_MASKING_CALLS = 2
 
 
 class Size(NamedTuple):
@@ -99,7 +95,7 @@ class History:
         unsettled_steps: The starts of the steps that did not pair when they were read. These are `unpaired_steps`,
             and the steps that a late result has since completed, which a rewind could undo.
         release1_prefix_hashes: The prefix hashes as release 1 computed them, or empty if they are the same.
-        masking_calls: On how many calls the client has replaced an old tool result with a note.
+        ignores_results: Whether new records are keyed on the masked chain.
         memo: Values that `memoize` has cached on the history.
     """
 
@@ -116,7 +112,7 @@ class History:
     dependencies: Sequence[Dependency] = field(default_factory=list)
     unsettled_steps: Sequence[int] = field(default_factory=list)
     release1_prefix_hashes: Sequence[bytes] = field(default_factory=list)
-    masking_calls: int = 0
+    ignores_results: bool = False
     memo: Memo = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -129,7 +125,7 @@ class History:
 
     def prefix_hash_at(self, length: int) -> bytes:
         """Return the hash to store for the first `length` messages, from the chain that later requests will match."""
-        if self.masking_calls >= MIN_MASKING_CALLS:
+        if self.ignores_results:
             return self._masked_prefix_hash(length)
         return self.prefix_hashes[length]
 
@@ -201,21 +197,9 @@ class History:
         for message in new:
             builder.append(message)
 
-        masking_calls = 0
-        if kept_count:
-            masking_calls = self.masking_calls + self._was_result_masked(builder.messages, kept_count)
-        history = builder.build(system_messages, masking_calls)
+        history = builder.build(system_messages, self.ignores_results)
         history._masked_chain().extend(self._masked_chain()[1 : kept_count + 1])
         return history
-
-    def _was_result_masked(self, later_messages: Sequence[Message], shared_count: int) -> bool:
-        """Return whether a later request is longer, and first differs in a result that has become a short note."""
-        if len(later_messages) <= len(self):
-            return False
-        for before, after in zip(self.messages[shared_count:], later_messages[shared_count:], strict=False):
-            if before.digest != after.digest:
-                return _is_masked_version(before, after)
-        return False
 
     @memoize
     def _masked_chain(self) -> list[bytes]:
@@ -286,7 +270,7 @@ class _HistoryBuilder:
             self._release1_prefix_hashes.append(_chain_hash(self._release1_prefix_hashes[-1], digest))
         self._prefix_hashes.append(_chain_hash(self._prefix_hashes[-1], message.digest))
 
-    def build(self, system_messages: Sequence[Message], masking_calls: int) -> History:
+    def build(self, system_messages: Sequence[Message], ignores_results: bool) -> History:
         self._check_pairing()
         history = History(
             system_messages=system_messages,
@@ -302,7 +286,7 @@ class _HistoryBuilder:
             dependencies=self._dependencies,
             unsettled_steps=self._unsettled_steps,
             release1_prefix_hashes=self._release1_prefix_hashes,
-            masking_calls=masking_calls,
+            ignores_results=ignores_results,
         )
         if history.dependencies and history.unsettled_steps:
             return replace(history, unpaired_steps=_still_unpaired_steps(history))
@@ -339,14 +323,6 @@ def _message_size(message: Message) -> Size:
         elif part.kind is PartKind.IMAGE:
             images += 1
     return Size(message.tokens, text_tokens, images, message.wire_bytes)
-
-
-def _is_masked_version(before: Message, after: Message) -> bool:
-    """Return whether two messages differ only in tool results that have become short notes."""
-    if _masked_digest(before) != _masked_digest(after):
-        return False
-    part_pairs = zip(before.parts, after.parts, strict=True)
-    return all(new.tokens <= MAX_MASK_TOKENS for old, new in part_pairs if old.text != new.text)
 
 
 def _chain_hash(prefix_hash: bytes, digest: bytes) -> bytes:

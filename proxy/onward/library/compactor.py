@@ -17,9 +17,10 @@ from onward.adapters import ADAPTERS, detect_adapter
 from onward.adapters.usage import Usage
 from onward.agents import ProfileRegistry
 from onward.compaction.context import PlanContext
-from onward.core.budget import BUNDLED_SOURCE, UNKNOWN_WINDOW, Window
+from onward.core.budget import BUNDLED_SOURCE, UNKNOWN_WINDOW, Window, smallest_limit
 from onward.core.call import Call
 from onward.core.clients.identification import describe_request, fingerprint_request
+from onward.core.clients.stable_history import HistoryStabiliser
 from onward.core.model_state import ModelState
 from onward.core.offline import OfflineDriver
 from onward.core.parse_cache import CachedRequest
@@ -50,6 +51,7 @@ class Compactor:
         self._profiles = ProfileRegistry(self._settings.tools)
         self._prices = PriceList(self._settings.prices_for)
         self._model_state = ModelState()
+        self._stabiliser = HistoryStabiliser()
         has_summaries = self._settings.summary and summarise is not None
         self._session = Session.in_memory(replace(self._settings.compaction_settings, summary=has_summaries))
         self._lock = threading.Lock()
@@ -83,7 +85,8 @@ class Compactor:
                 view = driver.prepare_view(call)
                 # No reply is ever seen, so the estimate stands in for the provider's count.
                 driver.finish_call(call, view, Usage(view.tokens, cached=view.tokens))
-                if changed_body := view.build_body(parsed, {}):
+                assert call.request
+                if changed_body := view.build_body(call.request, {}):
                     fields = json.loads(changed_body)
         return fields | sdk_arguments
 
@@ -121,9 +124,10 @@ class Compactor:
         window = self._find_window(model)
         fingerprint = fingerprint_request(cached.request)
         profile = self._profiles.detect(fingerprint)
-        request = cached.choose_hash_chain(profile, is_shared=not self._settings.single_user)
+        prompt_limit = smallest_limit(window.prompt_limit, self._settings.max_context)
+        stable = self._stabiliser.stabilise(cached, profile, prompt_limit, is_shared=not self._settings.single_user)
         call = Call(
-            **describe_request(request, profile, fingerprint),
+            **describe_request(stable, profile, fingerprint),
             count_tokens=self._count_tokens,
             received_at=time.time(),
             search_index=cached.search_index,

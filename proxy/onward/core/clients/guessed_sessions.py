@@ -9,31 +9,13 @@ covers every tool result, and a client cannot supply state.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from onward.agents.profile import Profile
 from onward.core.call import Call
 from onward.core.records import HistoryRef, SessionRecord
-from onward.history.history import MIN_MASKING_CALLS, History
+from onward.history.history import History
 
 # It takes an opening, a reply and what followed to tell one user's history from another's.
 MIN_IDENTIFYING_MESSAGES = 3
-
-
-def choose_hash_chain(history: History, profile: Profile, is_shared: bool) -> History:
-    """Return the history with the hash chain that suits its client.
-
-    The chain for clients that mask old tool results leaves out the text of results, which may be all that tells two
-    users apart. A shared session never uses that chain.
-    """
-    masking_calls = history.masking_calls
-    if is_shared:
-        masking_calls = 0
-    elif profile.masks_results:
-        masking_calls = max(masking_calls, MIN_MASKING_CALLS)
-    if masking_calls == history.masking_calls:
-        return history
-    return replace(history, masking_calls=masking_calls)
 
 
 def find_supplied_state(call: Call, record: SessionRecord) -> str:

@@ -11,6 +11,7 @@ from onward.agents.detection import Purpose, RequestFingerprint, detect_purpose,
 from onward.agents.profile import Profile
 from onward.analysis.text.truncation import keep_ends
 from onward.core.call import Thread
+from onward.core.clients.stable_history import StableRequest
 from onward.history.history import History
 from onward.history.message import Message, PartKind, Role
 
@@ -30,13 +31,15 @@ class RequestFields(TypedDict):
     thread: Thread
     tool_names: tuple[str, ...]
     fixed_tokens: int
+    stable_length: int
     max_output_tokens: int | None
 
 
 def describe_request(
-    request: Request, profile: Profile, fingerprint: RequestFingerprint, thread_name: str = ""
+    stable: StableRequest, profile: Profile, fingerprint: RequestFingerprint, thread_name: str = ""
 ) -> RequestFields:
     """Return the keyword arguments of `Call` that follow from a request."""
+    request = stable.request
     return RequestFields(
         request=request,
         history=request.history,
@@ -44,6 +47,7 @@ def describe_request(
         thread=identify_thread(request.history, profile, fingerprint, thread_name),
         tool_names=fingerprint.tools,
         fixed_tokens=request.fixed_tokens,
+        stable_length=stable.stable_length,
         max_output_tokens=request.max_output_tokens,
     )
 

@@ -53,7 +53,7 @@ class SlidingWindowDetector:
             return False
         is_sliding = self._has_dropped_messages(history)
         position = history.newest_step_start
-        self._sightings[fingerprint_step(history, position)] = _Sighting(
+        self._sightings[_fingerprint_step(history, position)] = _Sighting(
             position=position,
             tokens_before=history.cumulative_sizes[position].tokens,
             midpoint_hash=history.prefix_hashes[position // 2],
@@ -66,7 +66,7 @@ class SlidingWindowDetector:
     def _has_dropped_messages(self, history: History) -> bool:
         """Find the call that this history continues, and judge what became of the older messages."""
         for position in reversed(history.step_starts[-SEARCHED_STEPS:]):
-            sighting = self._sightings.get(fingerprint_step(history, position))
+            sighting = self._sightings.get(_fingerprint_step(history, position))
             if sighting is None:
                 continue
             if history.cumulative_sizes[position].tokens < MIN_KEPT_SHARE * sighting.tokens_before:
@@ -76,7 +76,7 @@ class SlidingWindowDetector:
         return False
 
 
-def fingerprint_step(history: History, position: int) -> bytes:
+def _fingerprint_step(history: History, position: int) -> bytes:
     """Identify the step that starts at `position` by its content, wherever in a history it stands."""
     messages = history.messages[max(0, position - CONTEXT_MESSAGES) : position + 1]
     return b"".join(message.digest for message in messages)

@@ -135,7 +135,7 @@ class SummaryJobs:
         if request.focus is None and (running := self._find_job(call)):
             return running
         session = call.session
-        length = session.begin_summary(call, request.focus)
+        length = call.find_summary_length(request.focus)
         job = SummaryJob(call, request, length, session.generation, session.record.summaries, self)
         self._jobs.setdefault(session.identity.key, []).append(job)
         job.task = asyncio.create_task(self._run(job))

@@ -1,0 +1,359 @@
+"""Predicts which messages of a history the client will not repeat in its next call.
+
+Checkpoints and summaries are keyed on the messages that they were made from, so they must be made from messages that
+last. Each history is therefore aligned with the one before it in its thread, and what the client did then is expected
+of it again:
+
+- A message that is renewed from call to call, such as a floating note or a clock, is *volatile*. It is followed from
+  each history to the next, and `core.clients.stable_history` sets it aside.
+- Where a different message changes on each call, as when a reminder is taken off the previous question, the newest
+  steps are *unsettled*. Summaries and compactions stop short of them.
+- Where those changes only shorten tool results, the results can be left out of the keys instead.
+
+A session's name may change with its opening, so the previous history is found by its newest replies. Nothing here holds
+text, and a wrong prediction costs only a checkpoint: it never changes what a key covers.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice, pairwise, zip_longest
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from onward.core.clients.alignment import Alignment, Outline, OutlineEntry, align
+from onward.history.history import History
+from onward.history.message import Role
+
+# One change may be a person's edit. This many are the client's habit.
+MIN_CHANGES = 2
+# A client that renews more messages than this is rewriting its history, and not adding notes to it.
+MAX_VOLATILE_MESSAGES = 16
+# Changes that lie more calls apart than this are unrelated.
+MAX_CALLS_BETWEEN_CHANGES = 8
+# How many of the latest changes tell how far back the next will reach.
+REMEMBERED_CHANGES = 4
+# The longest note that a client puts in place of an old tool result.
+MAX_MASK_TOKENS = 100
+# How many of a history's newest steps are searched for an earlier call's. Other processes may have served those
+# between.
+SEARCHED_STEPS = 32
+# A thread's latest traces are kept, and not only the last, so that a rewind or a fork finds its own.
+KEPT_TRACES = 4
+# The newest reply may be the client's own prefill, so a trace is kept under the key of the reply before it too.
+KEYS_PER_TRACE = 2
+MAX_TRACE_BYTES = 16 << 20
+# The memory that a trace takes besides its outline, as measured.
+TRACE_OVERHEAD_BYTES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Volatility:
+    """What a client is expected to change of one history.
+
+    Attributes:
+        indices: The volatile messages, in ascending order.
+        unsettled_steps: How many of the newest steps may hold other changes. If it exceeds their number, so may the
+            opening.
+        unsettled_steps_ignoring_results: The same, where the text of tool results is left out of the keys.
+        masks_results: The client replaces old tool results with shorter ones.
+    """
+
+    indices: tuple[int, ...] = ()
+    unsettled_steps: int = 0
+    unsettled_steps_ignoring_results: int = 0
+    masks_results: bool = False
+
+
+class _Mark(NamedTuple):
+    """A message that has been seen to change: its index, and the weight of the evidence in changes."""
+
+    position: int
+    changes: int
+
+
+class _Change(NamedTuple):
+    """One call's changes to messages that are not volatile.
+
+    Attributes:
+        call_number: The number of the call within its thread.
+        steps: How many of the previous history's newest steps the changes reached into.
+        steps_ignoring_results: The same, without the tool results that were only shortened.
+    """
+
+    call_number: int
+    steps: int
+    steps_ignoring_results: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Trace:
+    """What is remembered of a thread's call.
+
+    Attributes:
+        outline: The call's history.
+        prefix_hash: The prefix hash of that history.
+        call_number: How many calls with new replies the thread has had.
+        marks: The messages that have been seen to change, in ascending order.
+        changes: The latest changes to other messages, oldest first.
+        masking_calls: On how many calls the client has shortened an old tool result.
+        keys: The keys under which the thread's latest traces are kept, oldest first.
+    """
+
+    outline: Outline
+    prefix_hash: bytes
+    call_number: int = 0
+    marks: tuple[_Mark, ...] = ()
+    changes: tuple[_Change, ...] = ()
+    masking_calls: int = 0
+    keys: tuple[bytes, ...] = ()
+
+
+class VolatilityDetector:
+    """Follows threads from call to call. It may be used from several worker threads."""
+
+    def __init__(self) -> None:
+        self._traces: LRUCache[bytes, _Trace] = LRUCache(MAX_TRACE_BYTES, _measure_trace)
+        self._lock = threading.Lock()
+
+    def observe(self, history: History, namespace: str = "", *, remember: bool = True) -> Volatility:
+        """Compare a history with its thread's previous history, and return what is expected to change in it.
+
+        Only histories of the same `namespace` are compared. A call that the thread does not continue from, such as a
+        token count, is not to be remembered.
+        """
+        keys = _iter_keys(history, namespace)
+        own_keys = list(islice(keys, KEYS_PER_TRACE))
+        with self._lock:
+            previous = next(filter(None, map(self._traces.get, chain(own_keys, keys))), None)
+        if previous:
+            trace = _follow(previous, history, is_grown=own_keys[0] not in previous.keys)
+        else:
+            trace = _Trace(Outline().extended(0, history.messages), history.prefix_hashes[-1])
+        if remember:
+            self._remember(trace, own_keys)
+        return _predict(trace)
+
+    def _remember(self, trace: _Trace, own_keys: Sequence[bytes]) -> None:
+        keys = [*(key for key in trace.keys if key not in own_keys), *reversed(own_keys)]
+        trace = replace(trace, keys=tuple(keys[-KEPT_TRACES:]))
+        with self._lock:
+            for key in keys[:-KEPT_TRACES]:
+                self._traces.pop(key, None)
+            if _measure_trace(trace) <= MAX_TRACE_BYTES:
+                self._traces.update(dict.fromkeys(own_keys, trace))
+
+
+def _measure_trace(trace: _Trace) -> int:
+    return TRACE_OVERHEAD_BYTES + len(trace.outline.packed)
+
+
+def _iter_keys(history: History, namespace: str) -> Iterator[bytes]:
+    """Yield a key for each of the newest steps, newest first. A key names a reply together with the reply before it."""
+    messages = history.messages
+    starts = history.step_starts[-SEARCHED_STEPS:]
+    prefix = namespace.encode(errors="surrogatepass")
+    for start, earlier_start in zip_longest(reversed(starts), reversed(starts[:-1])):
+        digests = [messages[start].digest]
+        if earlier_start is not None:
+            digests.append(messages[earlier_start].digest)
+            if digests[0] == digests[1]:  # A reply such as "Done." says nothing of the thread that it belongs to.
+                digests += [messages[start - 1].digest, b"%d" % start]
+        yield hashlib.sha256(b"".join([prefix, *digests])).digest()
+
+
+def _follow(previous: _Trace, history: History, is_grown: bool) -> _Trace:
+    """Return the trace of a history, given that of an earlier call in its thread.
+
+    In a history that has not grown, a difference is a person's edit, a rewind or a fork, and shows no habit.
+    """
+    length = len(previous.outline)
+    is_appended = history.begins_with(length, previous.prefix_hash)
+    shared = length if is_appended else previous.outline.count_shared(history)
+    trace = replace(
+        previous,
+        outline=previous.outline.extended(shared, history.messages[shared:]),
+        prefix_hash=history.prefix_hashes[-1],
+        call_number=previous.call_number + is_grown,
+    )
+    if is_appended and not previous.marks:
+        return trace
+
+    comparison = _Comparison(previous.outline.unpack(), trace.outline.unpack(), is_grown)
+    marks = comparison.follow_marks(previous.marks)
+    trace = replace(trace, marks=marks)
+    changed = comparison.find_other_changes(previous.marks, marks) if is_grown else []
+    if not changed:
+        return trace
+    unmasked = [index for index in changed if not comparison.is_masked(index)]
+    change = _Change(trace.call_number, comparison.count_steps(changed), comparison.count_steps(unmasked))
+    return replace(
+        trace,
+        changes=(*previous.changes, change)[-REMEMBERED_CHANGES:],
+        masking_calls=previous.masking_calls + (len(unmasked) < len(changed)),
+    )
+
+
+def _predict(trace: _Trace) -> Volatility:
+    indices = tuple(mark.position for mark in trace.marks if mark.changes >= MIN_CHANGES)
+    volatility = Volatility(indices, masks_results=trace.masking_calls >= MIN_CHANGES)
+    if len(trace.changes) < MIN_CHANGES:
+        return volatility
+    # A habit is taken to have ended once the client has been quiet for twice its last interval.
+    interval = trace.changes[-1].call_number - trace.changes[-2].call_number
+    quiet_calls = trace.call_number - trace.changes[-1].call_number
+    if interval > MAX_CALLS_BETWEEN_CHANGES or quiet_calls > 2 * interval:
+        return volatility
+    # The deepest change is passed over, since that may have been a person's edit.
+    return replace(
+        volatility,
+        unsettled_steps=sorted(change.steps for change in trace.changes)[-MIN_CHANGES],
+        unsettled_steps_ignoring_results=sorted(change.steps_ignoring_results for change in trace.changes)[
+            -MIN_CHANGES
+        ],
+    )
+
+
+class _Comparison:
+    """Two successive histories of one thread.
+
+    An *old* index is in the earlier history, and a *new* one in the later.
+    """
+
+    def __init__(self, earlier: Sequence[OutlineEntry], later: Sequence[OutlineEntry], is_grown: bool) -> None:
+        self._earlier = earlier
+        self._later = later
+        self._is_grown = is_grown
+        self._alignment: Alignment = align(earlier, later)
+        self._successors: dict[int, int] = {}  # For each message that has changed or moved, its new index.
+
+    def follow_marks(self, marks: Sequence[_Mark]) -> tuple[_Mark, ...]:
+        """Return the marks of the later history: the earlier `marks` at their new places, and any new evidence."""
+        changes = dict(marks)
+        alignment = self._alignment
+        finished_turn = self._find_finished_turn()
+        followed = {alignment.kept[old]: count for old, count in marks if old in alignment.kept}
+        followed = {new: count for new, count in followed.items() if new not in map(alignment.kept.get, finished_turn)}
+
+        for old, new in alignment.rewritten.items():
+            entry = self._earlier[old]
+            if entry.role is Role.ASSISTANT or not (entry.is_plain_text and self._later[new].is_plain_text):
+                continue
+            # What a client adds to the current question is taken off again, once, when the next question comes.
+            if old not in finished_turn or self._is_surely_renewed(old, new):
+                self._successors[old] = new
+        self._find_moved_messages()
+        for old, new in self._successors.items():
+            followed[new] = min(MIN_CHANGES, changes.get(old, 0) + self._weigh_evidence(old, new))
+        for new in alignment.inserted:
+            if self._is_grown and self._later[new].role is Role.SYSTEM and self._later[new].is_plain_text:
+                followed[new] = MIN_CHANGES
+
+        if len(self._successors) > MAX_VOLATILE_MESSAGES:
+            return ()
+        strongest = sorted(followed.items(), key=lambda item: (-item[1], item[0]))[:MAX_VOLATILE_MESSAGES]
+        return tuple(_Mark(new, count) for new, count in sorted(strongest) if count)
+
+    def find_other_changes(self, earlier_marks: Sequence[_Mark], later_marks: Sequence[_Mark]) -> list[int]:
+        """Return the old indices at which the history changed, other than by its volatile messages."""
+        alignment = self._alignment
+        was_volatile = {mark.position for mark in earlier_marks if mark.changes >= MIN_CHANGES}
+        is_marked = {mark.position for mark in later_marks}
+        changed = [
+            old
+            for old in (*alignment.rewritten, *alignment.withdrawn, *alignment.deleted)
+            if old not in was_volatile and self._successors.get(old) not in is_marked
+        ]
+        if inserted := [new for new in alignment.inserted if new not in is_marked]:
+            changed += [next((old for old, new in alignment.kept.items() if new > inserted[0]), len(self._earlier))]
+        return [old for old in changed if old < len(self._earlier)]
+
+    def is_masked(self, old: int) -> bool:
+        """Return whether a message changed only in that its tool results became shorter."""
+        if old not in self._alignment.rewritten:
+            return False
+        before = self._earlier[old]
+        after = self._later[self._alignment.rewritten[old]]
+        is_shorter = after.tokens <= max(before.tokens, MAX_MASK_TOKENS)
+        return before.has_tool_result and before.pattern == after.pattern and is_shorter
+
+    def count_steps(self, old_indices: Sequence[int]) -> int:
+        """Return how many of the earlier history's newest steps it takes to include all these messages."""
+        if not old_indices:
+            return 0
+        roles = [entry.role for entry in self._earlier[min(old_indices) :]]
+        return 1 + sum(role is Role.ASSISTANT and before is not Role.ASSISTANT for before, role in pairwise(roles))
+
+    def _weigh_evidence(self, old: int, new: int) -> int:
+        if not self._is_grown:
+            return 0
+        return MIN_CHANGES if self._is_surely_renewed(old, new) else 1
+
+    def _is_surely_renewed(self, old: int, new: int) -> bool:
+        """Return whether a change is a program's work: it is to a system message, or at most the numbers differ."""
+        return self._earlier[old].role is Role.SYSTEM or self._earlier[old].pattern == self._later[new].pattern
+
+    def _find_finished_turn(self) -> range:
+        """Return the old indices from the user's latest turn on, if the user has spoken again since.
+
+        The opening is never included, since what a client renews there is not tied to one turn.
+        """
+        turn_start = _find_latest_turn(self._earlier)
+        later_start = _find_latest_turn(self._later)
+        has_new_turn = later_start > max(self._alignment.kept.values(), default=0)
+        if not (turn_start and has_new_turn):
+            return range(0)
+        return range(turn_start, len(self._earlier))
+
+    def _find_moved_messages(self) -> None:
+        """Find the message that has taken over from each withdrawn message, if any has."""
+        alignment = self._alignment
+        taken = {*alignment.kept.values(), *alignment.rewritten.values()}
+        for old in reversed(alignment.withdrawn[-MAX_VOLATILE_MESSAGES:]):
+            entry = self._earlier[old]
+            same_depth = len(self._later) - (len(self._earlier) - old)
+            candidates = [
+                new
+                for new, candidate in enumerate(self._later)
+                if new not in taken and self._may_take_over(entry, candidate, new, new == same_depth)
+            ]
+            if candidates and entry.is_plain_text:
+                successor = min(candidates, key=lambda new: self._rank_successor(entry, new, same_depth))
+                self._successors[old] = successor
+                taken.add(successor)
+
+    def _may_take_over(self, entry: OutlineEntry, candidate: OutlineEntry, new: int, is_at_same_depth: bool) -> bool:
+        if candidate.role is not entry.role or not candidate.is_plain_text:
+            return False
+        if entry.role is Role.SYSTEM:
+            return True
+        if entry.role is Role.ASSISTANT:
+            return candidate.digest == entry.digest
+        is_alike = is_at_same_depth or candidate.pattern == entry.pattern
+        return is_alike and _has_other_input(self._later, new)
+
+    def _rank_successor(self, entry: OutlineEntry, new: int, same_depth: int) -> tuple[bool, int]:
+        return self._later[new].pattern != entry.pattern, abs(new - same_depth)
+
+
+def _find_latest_turn(entries: Sequence[OutlineEntry]) -> int:
+    """Return the index just after the reply that precedes the newest user text, or 0 if no reply does."""
+    has_user_text = False
+    for index in reversed(range(len(entries))):
+        if has_user_text and entries[index].role is Role.ASSISTANT:
+            return index + 1
+        has_user_text = has_user_text or entries[index].is_user_text
+    return 0
+
+
+def _has_other_input(entries: Sequence[OutlineEntry], index: int) -> bool:
+    """Return whether the next reply would still follow a user's message or a tool result without this message."""
+    for neighbours in (reversed(entries[:index]), entries[index + 1 :]):
+        role = next((entry.role for entry in neighbours if entry.role is not Role.SYSTEM), None)
+        if role in (Role.USER, Role.TOOL):
+            return True
+    return False
