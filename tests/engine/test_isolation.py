@@ -20,6 +20,7 @@ from tests.support.client import KEY, post
 from tests.support.conversation import READ_FILE, Conversation, TextTurn
 from tests.support.proxy import COMPACT_NOW, answer_summaries_with
 from tests.support.reply import Call, Reply
+from tests.support.rules import OrderingRules
 
 USERS = 4
 TURNS = 14
@@ -79,6 +80,7 @@ def users_for(seed):
 @pytest.mark.parametrize("seed", range(6))
 async def test_the_proxy_keeps_users_apart(proxies, provider, seed, is_concurrent):
     provider.intercept = answer_summaries_with(lambda seen: Reply(summary_of(seen.raw.decode())))
+    provider.rules = OrderingRules(system_first=False)
     proxy = await proxies(max_context=WINDOW)
     users, chance = users_for(seed)
 

@@ -12,6 +12,7 @@ from tests.support import samples
 from tests.support.client import post
 from tests.support.conversation import Conversation, Result, TextTurn
 from tests.support.reply import Reply
+from tests.support.rules import OrderingRules
 from tests.support.samples import prose
 
 WINDOW = 6000
@@ -140,6 +141,7 @@ def test_a_note_keeps_its_distance_from_the_end(depth):
     ],
 )
 async def test_the_proxy_keeps_one_session_and_its_checkpoints(proxies, provider, name, api, headers):
+    provider.rules = OrderingRules(system_first=False, alternation="user's" not in name)
     proxy = await proxies(max_context=WINDOW, unasked_recall=False)
     answers = []
     for body, fresh in requests(SHAPES[name], api=api):

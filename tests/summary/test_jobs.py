@@ -239,12 +239,13 @@ async def test_a_client_that_rewrites_only_its_last_messages_still_gets_summarie
     assert len(handoffs) <= 5  # each is kept, and cached, for several calls
 
 
-async def test_a_client_that_also_rewrites_its_opening_now_and_then_stops_costing_summaries(proxy):
+async def test_a_client_that_also_rewrites_its_opening_now_and_then_keeps_its_summaries(proxy, provider):
     for turn in range(30):
         conversation = new_conversation(35 + turn, task=f"{TASK} The files, version {turn // 5}.")
         assert (await proxy.send(conversation.assistant("Next?").user("Reply with a diff."))).ok
         await proxy.idle()
-    assert len(await proxy.events("summary")) <= 4
+    assert len(await proxy.events("summary")) <= 6
+    assert all("SUMMARY-" in view.text for view in provider.views[-20:])
 
 
 async def test_a_process_that_is_overtaken_by_a_longer_summary_makes_none(proxies, provider, monkeypatch):

@@ -20,7 +20,7 @@ import hashlib
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice, pairwise, zip_longest
+from itertools import pairwise
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -42,10 +42,8 @@ MAX_MASK_TOKENS = 100
 # How many of a history's newest steps are searched for an earlier call's. Other processes may have served those
 # between.
 SEARCHED_STEPS = 32
-# A thread's latest traces are kept, and not only the last, so that a rewind or a fork finds its own.
-KEPT_TRACES = 4
-# The newest reply may be the client's own prefill, so a trace is kept under the key of the reply before it too.
-KEYS_PER_TRACE = 2
+# So many of a thread's keys are kept, which is about four calls' worth, so that a rewind or a fork finds its trace.
+KEPT_KEYS = 8
 MAX_TRACE_BYTES = 16 << 20
 # The memory that a trace takes besides its outline, as measured.
 TRACE_OVERHEAD_BYTES = 1000
@@ -126,44 +124,58 @@ class VolatilityDetector:
         Only histories of the same `namespace` are compared. A call that the thread does not continue from, such as a
         token count, is not to be remembered.
         """
-        keys = _iter_keys(history, namespace)
-        own_keys = list(islice(keys, KEYS_PER_TRACE))
+        salt = namespace.encode(errors="surrogatepass")
+        if not history.step_starts:
+            return Volatility()
         with self._lock:
-            previous = next(filter(None, map(self._traces.get, chain(own_keys, keys))), None)
+            previous = next(filter(None, map(self._traces.get, _iter_search_keys(history, salt))), None)
+        newest_key = _reply_key(history, len(history.step_starts) - 1, salt)
         if previous:
-            trace = _follow(previous, history, is_grown=own_keys[0] not in previous.keys)
+            trace = _follow(previous, history, is_grown=newest_key not in previous.keys)
         else:
             trace = _Trace(Outline().extended(0, history.messages), history.prefix_hashes[-1])
         if remember:
-            self._remember(trace, own_keys)
+            # The newest reply may be the client's own prefill, so the trace is kept under the reply before it too.
+            earlier_key = _reply_key(history, max(len(history.step_starts) - 2, 0), salt)
+            self._remember(trace, [earlier_key, newest_key, salt + trace.prefix_hash])
         return _predict(trace)
 
     def _remember(self, trace: _Trace, own_keys: Sequence[bytes]) -> None:
-        keys = [*(key for key in trace.keys if key not in own_keys), *reversed(own_keys)]
-        trace = replace(trace, keys=tuple(keys[-KEPT_TRACES:]))
+        keys = [*(key for key in trace.keys if key not in own_keys), *own_keys]
+        trace = replace(trace, keys=tuple(keys[-KEPT_KEYS:]))
         with self._lock:
-            for key in keys[:-KEPT_TRACES]:
+            for key in keys[:-KEPT_KEYS]:
                 self._traces.pop(key, None)
             if _measure_trace(trace) <= MAX_TRACE_BYTES:
                 self._traces.update(dict.fromkeys(own_keys, trace))
 
 
 def _measure_trace(trace: _Trace) -> int:
-    return TRACE_OVERHEAD_BYTES + len(trace.outline.packed)
+    """Return the memory to charge for one key. Each trace is kept under two keys or more."""
+    return (TRACE_OVERHEAD_BYTES + len(trace.outline.packed)) // 2
 
 
-def _iter_keys(history: History, namespace: str) -> Iterator[bytes]:
-    """Yield a key for each of the newest steps, newest first. A key names a reply together with the reply before it."""
+def _iter_search_keys(history: History, salt: bytes) -> Iterator[bytes]:
+    """Yield the keys under which the thread's previous trace may be kept, with the most recent first.
+
+    A history that this one only extends is preferred, since another thread may have been given the same replies.
+    """
+    yield salt + history.prefix_hashes[-1]
+    for step in reversed(range(len(history.step_starts))[-SEARCHED_STEPS:]):
+        yield salt + history.prefix_hashes[history.step_starts[step]]
+        yield _reply_key(history, step, salt)
+
+
+def _reply_key(history: History, step: int, salt: bytes) -> bytes:
+    """Return a key that names a step's reply together with the reply before it, wherever in a history they stand."""
     messages = history.messages
-    starts = history.step_starts[-SEARCHED_STEPS:]
-    prefix = namespace.encode(errors="surrogatepass")
-    for start, earlier_start in zip_longest(reversed(starts), reversed(starts[:-1])):
-        digests = [messages[start].digest]
-        if earlier_start is not None:
-            digests.append(messages[earlier_start].digest)
-            if digests[0] == digests[1]:  # A reply such as "Done." says nothing of the thread that it belongs to.
-                digests += [messages[start - 1].digest, b"%d" % start]
-        yield hashlib.sha256(b"".join([prefix, *digests])).digest()
+    start = history.step_starts[step]
+    digests = [messages[start].digest]
+    if step:
+        digests.append(messages[history.step_starts[step - 1]].digest)
+        if digests[0] == digests[1]:  # A reply such as "Done." says nothing of the thread that it belongs to.
+            digests += [messages[start - 1].digest, b"%d" % step]
+    return hashlib.sha256(b"".join([salt, *digests])).digest()
 
 
 def _follow(previous: _Trace, history: History, is_grown: bool) -> _Trace:
