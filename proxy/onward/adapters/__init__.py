@@ -19,8 +19,8 @@ What is where:
 
 - `base`: the `Adapter` interface, with the behaviour that most APIs share.
 - `apis/`: one adapter for each API.
-- `request`: `Request`, which is a parsed body, and the rendering of views from it. Its internals are `envelope`, which
-  splits a body without parsing it, and `prompt_fields`, which reads system prompts and tools.
+- `request`: `Request`, which is a parsed body. Its internals are `envelope`, which splits a body without parsing it,
+  `prompt_fields`, which reads system prompts and tools, and `rendering`, which makes views of it.
 - `digest`: the hash of a message, on which checkpoints are keyed.
 - `prompt_cache`, `reasoning`, `media`: cache breakpoints, signed reasoning, and the token cost of what is not text.
 - `framing`, `usage`: splitting a reply into events, and reading its token counts.

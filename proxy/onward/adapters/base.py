@@ -113,6 +113,8 @@ class Adapter(ABC):
     requires_output_cap: ClassVar[bool] = False
     # The `type` of a text block that Onward writes.
     text_block_type: ClassVar[str] = "text"
+    # The fields that every summary call sets, whatever the client's request has.
+    summary_overrides: ClassVar[Mapping[str, bytes]] = {}
     # Whether one reply is stored as several items in a row.
     splits_replies: ClassVar[bool] = False
     # Whether reasoning is signed for the exact prefix that it followed.
@@ -227,7 +229,12 @@ class Adapter(ABC):
             speaker=speaker,
             declared_tools=tuple(iter_tool_names(get_list(item, "tools"))),
             release1_digest=release1_digest,
+            reference_id=self.read_reference_id(item),
         )
+
+    def read_reference_id(self, item: JsonObject) -> str:
+        """Return the id of the stored item that this item only refers to, or an empty string for any other item."""
+        return ""
 
     def read_content(
         self, content: Any, path: JsonPath, count: TokenCounter, call_id: str | None = None

@@ -25,11 +25,14 @@ def replace_parts(
 ) -> Checkpoint:
     """Return a checkpoint that shows other text in place of some parts, or nothing where the replacement is None.
 
-    `trimmed` are the positions whose replacements still hold content, which a later prune may clear.
+    `trimmed` are the positions whose replacements still hold content, which a later prune may clear. A reference to a
+    stored item is left as it is.
     """
     edits = dict(draft.edits)
     for position, text in replacements.items():
         index, part_index = position
+        if history.messages[index].reference_id:
+            continue
         edit = edits.get(index, _NO_EDIT)
         if part_index in edit.parts:
             size_before = _text_size(edit.parts[part_index], count_tokens)

@@ -29,6 +29,7 @@ class CallWarning(StrEnum):
     TOKEN_CHANGED = "token-changed"  # The session came back with another credential.
     CLIENT_COMPACTED = "client-compacted"  # The client has replaced its history with a summary of its own.
     FOCUS_IGNORED = "focus-ignored"  # The session may be shared, so its summary takes no focus.
+    UNKNOWN_ITEMS = "unknown-items"  # The request refers to stored items that Onward has never seen.
 
 
 class FallbackKind(StrEnum):
@@ -95,12 +96,16 @@ class View:
 
     def build_body(self, request: Request, changed_fields: Mapping[str, bytes]) -> bytes | None:
         """Return the body to send, with these fields changed too, or None if the client's own bytes will do."""
-        if not (changed_fields or self.max_output_tokens or self.checkpoint.changes_messages):
+        changes = self.add_field_changes(request, changed_fields)
+        if not (changes or self.checkpoint.changes_messages):
             return None
-        changes = dict(changed_fields)
-        if self.max_output_tokens:
-            changes |= request.output_cap_changes(self.max_output_tokens)
         return request.build_body(request.render_view(self.checkpoint), changes)
+
+    def add_field_changes(self, request: Request, changed_fields: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Return `changed_fields` together with the fields that the view itself changes."""
+        if not self.max_output_tokens:
+            return dict(changed_fields)
+        return {**changed_fields, **request.output_cap_changes(self.max_output_tokens)}
 
 
 # The view of a call whose planning failed on a bug.

@@ -2,7 +2,8 @@
 
 `pipeline` is the place to start, and calls the other stages in order:
 
-1. `intake` turns the HTTP request into a `ProxyCall`, with the help of `identity` and `parser`.
+1. `intake` turns the HTTP request into a `ProxyCall`, with the help of `identity` and `parser`. Where the provider
+   holds part of the history, `stored` supplies that part.
 2. `core.driver` chooses the view.
 3. `forwarding` sends the view to one of the `upstreams`.
 4. `retry` chooses another view if the provider rejects the first.

@@ -12,6 +12,8 @@ from onward.core.call import Call
 from onward.core.parse_cache import CachedRequest
 from onward.core.session import Session
 from onward.core.view import CallWarning, View
+from onward.engine.stored.chains import Continuation
+from onward.engine.stored.memory import ResponseMemory
 from onward.upstream.client import Target
 from onward.upstream.headers import Headers
 from onward.upstream.reply import InspectedReply
@@ -27,7 +29,7 @@ class HttpRequest:
         query: The query string.
         headers: The headers, with their names in lower case.
         body: The body as it arrived.
-        decoded_body: The body without its content encoding.
+        decoded_body: The body without its content encoding. For a chain of responses, intake puts the whole history in.
         is_token_count: The client asks only for a token count.
         received_counter: The reading of the performance counter when the request arrived.
         new_bytes: How much of the decoded body Onward had not seen before. The parser fills this in.
@@ -55,6 +57,8 @@ class ProxyCall(Call):
         session: The session that the call belongs to.
         target: Where the call goes, and with which headers.
         is_streamed: The client asked for a streamed reply.
+        responses: The copies of what providers store for their clients.
+        continuation: Set if the client sent only the end of `request`, and the provider holds the rest.
         warning: What the client should be told of its request.
     """
 
@@ -64,6 +68,8 @@ class ProxyCall(Call):
     session: Session
     target: Target
     is_streamed: bool
+    responses: ResponseMemory
+    continuation: Continuation | None = None
     warning: CallWarning | None = None
 
 

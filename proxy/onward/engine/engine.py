@@ -79,7 +79,7 @@ class Engine:
         return Pipeline(
             scopes=self.scopes,
             sessions=self.sessions,
-            intake=Intake(settings, parser, self.upstreams, self._models, self.prices),
+            intake=Intake(settings, parser, self.sessions.responses, self.upstreams, self._models, self.prices),
             driver=driver,
             overflow=overflow,
             usage_observer=UsageObserver(self._models, self.store, self.write_buffer, overflow, self._background),

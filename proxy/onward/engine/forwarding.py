@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
+from onward.adapters import RESPONSES
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT
 from onward.core.parse_cache import SentView
 from onward.core.tokens.usage_checks import MIN_WINDOW_TOKENS
 from onward.core.view import VIEW_AFTER_BUG, View
 from onward.engine.call import Attempt, ProxyCall
 from onward.engine.report import CallReport
+from onward.engine.stored.recording import ResponseRecorder
 from onward.upstream.errors import ErrorKind
 from onward.upstream.headers import BODY_HEADERS, without_headers
 from onward.upstream.reply import InspectedReply
@@ -54,8 +58,32 @@ def _render(call: ProxyCall, view: View, report: CallReport) -> tuple[bytes | No
         changed_fields = {}
         if _should_request_usage(call, view):
             changed_fields = call.request.usage_request_changes()
-        return view.build_body(call.request, changed_fields), bool(changed_fields)
+        return _build_body(call, view, changed_fields), bool(changed_fields)
     return None
+
+
+def _build_body(call: ProxyCall, view: View, changed_fields: Mapping[str, bytes]) -> bytes | None:
+    """Return the body to send, or None if the client's own bytes will do."""
+    request = call.request
+    if call.continuation is None:
+        return view.build_body(request, changed_fields)
+    changes = view.add_field_changes(request, changed_fields)
+    if not call.continuation.holds_start_of(request, view):
+        return request.build_body(request.render_view(view.checkpoint), changes)
+    return call.continuation.build_own_body(changes) if changes else None
+
+
+def _build_recorder(call: ProxyCall, view: View, is_own_body: bool) -> Callable[[Any], None] | None:
+    """Return the function that keeps a copy of the reply, if the provider stores that reply for later requests."""
+    request = call.request
+    if request.adapter is not RESPONSES or request.encoded_fields.get("store") == b"false":
+        return None
+    if any(RESPONSES.route_params(call.http.path).values()):  # A count or a compaction is no response.
+        return None
+    checkpoint_id: str | None = view.checkpoint.id if view.checkpoint.changes_messages else ""
+    if call.continuation and (is_own_body or call.continuation.holds_start_of(request, view)):
+        checkpoint_id = None
+    return ResponseRecorder(call, checkpoint_id).observe
 
 
 def _should_request_usage(call: ProxyCall, view: View) -> bool:
@@ -79,7 +107,7 @@ async def _resend_if_usage_request_failed(call: ProxyCall, attempt: Attempt) -> 
 
     await attempt.reply.aclose()
     view = attempt.view
-    attempt = await _post(call, view, view.build_body(call.request, {}), _hold_seconds(view))
+    attempt = await _post(call, view, _build_body(call, view, {}), _hold_seconds(view))
     if error.about_stream_options or attempt.reply.error is None:
         model_state.takes_stream_options = False
     return attempt
@@ -130,6 +158,7 @@ async def _post(
         headers = without_headers(headers, *BODY_HEADERS)
     response = await target.upstream.send("POST", target.url, headers, body)
     reply = InspectedReply(response, target.upstream.address, call.request.adapter, hide_usage)
+    reply.on_event = _build_recorder(call, view, is_own_body=changed_body is None)
     try:
         await reply.open(call.is_streamed, hold_seconds)
     except BaseException:

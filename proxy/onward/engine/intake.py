@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import codecs
 import re
 import time
 from collections.abc import Callable
@@ -11,12 +12,14 @@ from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
 
+from onward.adapters import RESPONSES
 from onward.agents import ProfileRegistry
 from onward.agents.detection import Purpose, client_compaction_limit, detect_purpose
 from onward.core.budget import smallest_limit
 from onward.core.clients.identification import describe_request, fingerprint_request
 from onward.core.clients.self_compaction import insert_restored_text
 from onward.core.clients.stable_history import HistoryStabiliser
+from onward.core.parse_cache import CachedRequest
 from onward.core.records import LearnedLimits
 from onward.core.view import CallWarning
 from onward.costs.prices import PriceList
@@ -24,6 +27,10 @@ from onward.engine.call import HttpRequest, ProxyCall
 from onward.engine.identity import CredentialWatcher, Sender, guess_stable_session_name
 from onward.engine.parser import RequestParser
 from onward.engine.scheduling import MAX_INLINE_BYTES
+from onward.engine.stored.chains import rebuild_request, split_continuing_request
+from onward.engine.stored.fetching import ChainError, ChainLoader
+from onward.engine.stored.memory import GivenWarning, ResponseMemory
+from onward.engine.stored.references import look_up_references, resolve_references
 from onward.engine.upstreams import Upstreams
 from onward.errors import BadRequest, UnknownRequestShape
 from onward.limits.registry import ModelRegistry
@@ -65,10 +72,17 @@ class Intake:
     """Parses a request, and gathers what the driver needs to know about its session, agent and model."""
 
     def __init__(
-        self, settings: Settings, parser: RequestParser, upstreams: Upstreams, models: ModelRegistry, prices: PriceList
+        self,
+        settings: Settings,
+        parser: RequestParser,
+        responses: ResponseMemory,
+        upstreams: Upstreams,
+        models: ModelRegistry,
+        prices: PriceList,
     ) -> None:
         self._settings = settings
         self._parser = parser
+        self._responses = responses
         self._upstreams = upstreams
         self._models = models
         self._prices = prices
@@ -92,6 +106,8 @@ class Intake:
         if command == "now":
             focus = get_header(http.headers, b"x-onward-focus")[:MAX_FOCUS_CHARACTERS]
         try:
+            if http.adapter is RESPONSES and (call := await self._continue_chain(http, sender, focus)):
+                return call
             call = await self._build_call(http, sender, focus)
             if sender.is_guessed:
                 return call
@@ -107,10 +123,55 @@ class Intake:
             log_bug("reading a request", error)
             return Bypass(is_bug=True)
 
+    async def _continue_chain(self, http: HttpRequest, sender: Sender, focus: str | None) -> ProxyCall | None:
+        """Return the call with its whole history if the request names a previous response, and otherwise None."""
+        settings = self._settings
+        continuing = split_continuing_request(http.decoded_body.removeprefix(codecs.BOM_UTF8), settings.max_messages)
+        if continuing is None:
+            return None
+        previous_id, envelope = continuing
+        target = self._upstreams.build_target(http, sender.scope, "")
+        max_items = settings.max_messages - envelope.message_count
+        loader = ChainLoader(self._responses, sender.scope, target, max_items, settings.max_body_bytes)
+        try:
+            chain = await loader.load(previous_id)
+        except ChainError as error:
+            raise _UnmanagedRequest(
+                f"Responses with a previous_response_id whose chain is not known: {error}"
+            ) from None
+        body, continuation = rebuild_request(previous_id, envelope, chain)
+        call = await self._build_call(replace(http, decoded_body=body), sender, focus)
+        call.continuation = continuation
+        for response in chain:
+            response.session_key = response.session_key or call.session.identity.key
+        return call
+
+    async def _resolve_references(self, cached: CachedRequest, scope: str) -> None:
+        """Read the request's references as the items that they name. The thread's later calls inherit the result."""
+        items = look_up_references(cached.request.history, self._responses, scope)
+        resolve = partial(resolve_references, cached.request, items, cached.count_tokens)
+        is_small = sum(item.size for item in items.values()) <= MAX_INLINE_BYTES
+        cached.request = resolve() if is_small else await asyncio.to_thread(resolve)
+
+    def _warn_of_unknown_items(self, call: ProxyCall) -> None:
+        """Warn, once for each session, that a history refers to items which Onward has never seen."""
+        identity = call.session.identity
+        if call.warning or self._responses.get(identity.scope, GivenWarning, identity.key):
+            return
+        self._responses.put(identity.scope, identity.key, GivenWarning(session_key=identity.key))
+        call.warning = CallWarning.UNKNOWN_ITEMS
+        log.warning(
+            "a request refers to %d stored items that Onward has not seen. They are counted by the provider's usage, "
+            "but cannot be quoted or searched.",
+            len(call.history.unresolved_references),
+        )
+
     async def _build_call(
         self, http: HttpRequest, sender: Sender, focus: str | None, *, is_restored: bool = False
     ) -> ProxyCall:
         session, cached = await self._parser.parse(http, sender)
+        if cached.request.history.unresolved_references:
+            await self._resolve_references(cached, sender.scope)
         adapter = http.adapter
         request = cached.request
         if reason := request.unmanaged_reason:
@@ -164,12 +225,15 @@ class Intake:
             session=session,
             target=target,
             is_streamed=request.is_streamed(http.path),
+            responses=self._responses,
         )
         if session.settings.saves_money:
             origin = target.upstream.address.origin
             prices = await self._prices.lookup_async(model, origin, adapter.name, request.cache_seconds)
             call.pricing = prices.cache_pricing
         await _refresh_session(call)
+        if call.history.unresolved_references:
+            self._warn_of_unknown_items(call)
         if focus and is_shared:  # The focus would reach every user whose messages are the same.
             call.focus = ""
             call.warning = call.warning or CallWarning.FOCUS_IGNORED

@@ -18,12 +18,15 @@ from onward.core.parse_cache import SentView
 from onward.core.records import SessionIdentity
 from onward.core.session import Session
 from onward.core.store import Store
+from onward.engine.stored.memory import ResponseMemory
 
 MAX_SESSIONS = 4096
 # The share of the budget that the small state of released sessions may take.
 MAX_RELEASED_SHARE = 0.2
 # The share of the budget that one session's parse cache may take.
 MAX_SESSION_SHARE = 0.5
+# The share of the budget that copies of stored responses may take.
+MAX_RESPONSES_SHARE = 0.25
 
 
 @dataclass(slots=True)
@@ -48,13 +51,14 @@ class SessionCache:
 
     Attributes:
         max_bytes: The budget.
-        memory_bytes: About how much memory the sessions take.
+        responses: The copies of what providers store, which count against the same budget.
         release_listeners: Functions to call whenever a session is released.
     """
 
     def __init__(self, store: Store, settings: CompactionSettings, max_bytes: int) -> None:
         self.max_bytes = max_bytes
-        self.memory_bytes = 0
+        self.responses = ResponseMemory(int(MAX_RESPONSES_SHARE * max_bytes))
+        self._session_bytes = 0
         self.release_listeners: list[Callable[[], None]] = []
         self._store = store
         self._settings = settings
@@ -65,6 +69,11 @@ class SessionCache:
         self._released: OrderedDict[str, _Entry] = OrderedDict()
         self._released_bytes = 0
         self._calls = 0
+
+    @property
+    def memory_bytes(self) -> int:
+        """About how much memory the sessions and the stored responses take."""
+        return self._session_bytes + self.responses.memory_bytes
 
     def find_sent_view(self, key: str, thread_id: str) -> SentView | None:
         """Return the view that was last sent in a session's thread, if that is in memory."""
@@ -85,7 +94,7 @@ class SessionCache:
             entry.interval = self._calls - previous.last_call
             entry.memory_bytes = previous.memory_bytes
         self._active[identity.key] = entry
-        self.memory_bytes += entry.memory_bytes
+        self._session_bytes += entry.memory_bytes
         return session
 
     def enforce_budget(self, session: Session) -> None:
@@ -96,9 +105,9 @@ class SessionCache:
             session.release_memory()
             return
         session.parse_cache.shrink(int(MAX_SESSION_SHARE * self.max_bytes))
-        self.memory_bytes -= entry.memory_bytes
+        self._session_bytes -= entry.memory_bytes
         entry.memory_bytes = session.memory_bytes
-        self.memory_bytes += entry.memory_bytes
+        self._session_bytes += entry.memory_bytes
 
         while len(self._active) > 1 and (self.memory_bytes > self.max_bytes or len(self._active) > MAX_SESSIONS):
             oldest = next(other for other in self._active.values() if other is not entry)
@@ -114,6 +123,7 @@ class SessionCache:
     def forget(self, key: str) -> None:
         """Drop all that is in memory of a session."""
         self._remove(key)
+        self.responses.forget(key)
         if session := self._in_use.get(key):
             session.forget()
 
@@ -128,7 +138,7 @@ class SessionCache:
         entry.session.release_memory()
         entry.memory_bytes = entry.session.memory_bytes
         self._released[key] = entry
-        self.memory_bytes += entry.memory_bytes
+        self._session_bytes += entry.memory_bytes
         self._released_bytes += entry.memory_bytes
         for listener in self.release_listeners:
             listener()
@@ -140,5 +150,5 @@ class SessionCache:
         else:
             entry = self._active.pop(key, None)
         if entry:
-            self.memory_bytes -= entry.memory_bytes
+            self._session_bytes -= entry.memory_bytes
         return entry

@@ -16,6 +16,7 @@ from onward.engine.call import Attempt, ProxyCall
 from onward.engine.report import CallReport
 from onward.engine.retry.overflow import OverflowHandler, is_about_window
 from onward.engine.scheduling import BackgroundTasks
+from onward.engine.stored.references import measure_references
 from onward.limits.registry import ModelRegistry
 from onward.logs import log
 from onward.store.sql_store import SqlStore
@@ -92,6 +93,9 @@ class UsageObserver:
                 self._calibrate(call, view, report, usage)
 
     def _calibrate(self, call: ProxyCall, view: View, report: CallReport, usage: Usage) -> None:
+        if measure_references(call, view, usage.sent_tokens):
+            call.model_state.record_accepted_prompt(usage.sent_tokens)
+            return
         verdict, tokens = call.session.observe_usage(call, view, usage, time.time())
         if verdict is UsageVerdict.TRUNCATED:
             report.warn(CallWarning.TRUNCATED)

@@ -24,7 +24,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from onward.history.memo import Memo, memoize
-from onward.history.message import PROVIDER_SUMMARY, Message, Part, PartKind, Role
+from onward.history.message import ANY_STORED_ITEM, PROVIDER_SUMMARY, Message, Part, PartKind, Role
 from onward.history.pairing import (
     Dependency,
     IdIndex,
@@ -91,6 +91,7 @@ class History:
         cache_breakpoints: The messages with a prompt-cache breakpoint.
         config_indices: The messages with a CONFIG part.
         citation_indices: The messages that cite a source or hold one.
+        unresolved_references: The messages that refer to a stored item whose content is not known.
         dependencies: The parts that need a part of an earlier step, in the order of the dependent parts.
         unsettled_steps: The starts of the steps that did not pair when they were read. These are `unpaired_steps`,
             and the steps that a late result has since completed, which a rewind could undo.
@@ -109,6 +110,7 @@ class History:
     cache_breakpoints: Sequence[int] = field(default_factory=list)
     config_indices: Sequence[int] = field(default_factory=list)
     citation_indices: Sequence[int] = field(default_factory=list)
+    unresolved_references: Sequence[int] = field(default_factory=list)
     dependencies: Sequence[Dependency] = field(default_factory=list)
     unsettled_steps: Sequence[int] = field(default_factory=list)
     release1_prefix_hashes: Sequence[bytes] = field(default_factory=list)
@@ -233,6 +235,7 @@ class _HistoryBuilder:
         self._cache_breakpoints = _indices_below(base.cache_breakpoints, kept_count)
         self._config_indices = _indices_below(base.config_indices, kept_count)
         self._citation_indices = _indices_below(base.citation_indices, kept_count)
+        self._unresolved_references = _indices_below(base.unresolved_references, kept_count)
 
         # The last kept step may gain or lose messages, so its pairing is checked again with that of the new steps.
         self._recheck_from = self._step_starts[-1] if self._step_starts else 0
@@ -261,6 +264,8 @@ class _HistoryBuilder:
             self._cache_breakpoints.append(index)
         if any(part.cites or part.citable_as for part in message.parts):
             self._citation_indices.append(index)
+        if message.reference_id and any(part.provides_id == ANY_STORED_ITEM for part in message.parts):
+            self._unresolved_references.append(index)
 
     def _hash(self, message: Message) -> None:
         if message.release1_digest and not self._release1_prefix_hashes:
@@ -283,6 +288,7 @@ class _HistoryBuilder:
             cache_breakpoints=self._cache_breakpoints,
             config_indices=self._config_indices,
             citation_indices=self._citation_indices,
+            unresolved_references=self._unresolved_references,
             dependencies=self._dependencies,
             unsettled_steps=self._unsettled_steps,
             release1_prefix_hashes=self._release1_prefix_hashes,

@@ -22,7 +22,8 @@ from onward.history.memo import Memo
 # A function that returns the number of tokens in a text.
 TokenCounter = Callable[[str], int]
 
-# The `provides_id` of an `item_reference`. Only the provider knows which tool call or tool result it stands for.
+# The `provides_id` of an unresolved `item_reference`. Only the provider knows which tool call or tool result it stands
+# for.
 ANY_STORED_ITEM = "*"
 # In `cites` and `citable_as`, a source that is cited by its position among the sources in the request.
 BY_POSITION = "#"
@@ -210,6 +211,8 @@ class Message:
         speaker: Who wrote a user message, if the message says so: a member of a group chat, or another agent.
         declared_tools: The names of the tools that the message declares.
         release1_digest: The digest as release 1 computed it, or empty if that is the same as `digest`.
+        reference_id: If the client sent only a reference to an item that the provider stores, that item's id. A view
+            can show such a message or leave it out, but cannot edit it.
         memo: Values that `memoize` has cached on the message.
     """
 
@@ -223,6 +226,7 @@ class Message:
     speaker: str = ""
     declared_tools: tuple[str, ...] = ()
     release1_digest: bytes = b""
+    reference_id: str = ""
     memo: Memo = field(default_factory=dict, repr=False)
 
     def parts_of(self, kind: PartKind) -> list[Part]:

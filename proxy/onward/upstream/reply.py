@@ -57,6 +57,7 @@ _NOTABLE_FIELD = re.compile(
     rb'|finish_reason"\s*:\s*"'
     rb'|(?:error|server_tool_use|mcp_tool_use|compaction)")'
 )
+_FINISHED_ITEM = b'output_item.done"'
 _VALID_HEADER_NAME = re.compile(rb"[\w!#$%&'*+.^`|~-]+")
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -107,6 +108,8 @@ class InspectedReply(Reply):
         usage: The usage reported so far.
         metadata: What the reply has said about itself so far.
         is_opening: True until the reply has brought content, an error, or its whole body.
+        on_event: Called with each event that is parsed, or with the whole body. While it is set, the events that give
+            a finished output item are parsed too.
         on_usage: Called with the usage so far and the usage before, whenever an event reports some.
         on_error: Called when a stream sets `error`.
         on_interruption: Called when a stream sets `interruption`.
@@ -119,6 +122,7 @@ class InspectedReply(Reply):
         self.usage = Usage()
         self.metadata = ReplyMetadata()
         self.is_opening = True
+        self.on_event: Callable[[Any], None] | None = None
         self.on_usage: Callable[[Usage, Usage], None] | None = None
         self.on_error: Callable[[ProviderError], None] | None = None
         self.on_interruption: Callable[[ProviderError], None] | None = None
@@ -182,6 +186,7 @@ class InspectedReply(Reply):
     async def aclose(self) -> None:
         """Stop reading, and release the connection."""
         # The callbacks refer to the call, and a reference cycle would keep its body in memory.
+        self.on_event = None
         self.on_usage = None
         self.on_error = None
         self.on_interruption = None
@@ -299,6 +304,8 @@ class InspectedReply(Reply):
 
     def _needs_parsing(self, raw: bytes) -> bool:
         """Return whether events may say anything that Onward needs. Most only carry a few more tokens of text."""
+        if self.on_event and _FINISHED_ITEM in raw:
+            return True
         return self.is_opening or bool(_NOTABLE_FIELD.search(raw)) or raw.startswith(b"error:") or b"\nerror:" in raw
 
     def _inspect_raw_events(self, raw_events: bytes) -> bytes:
@@ -346,6 +353,8 @@ class InspectedReply(Reply):
     def _note_metadata_and_usage(self, event: Any, raw: bytes) -> None:
         """Take the metadata and the usage from an event, which is None if `raw` could not be parsed."""
         if event is not None:
+            if self.on_event:
+                self.on_event(event)
             stated = self._adapter.read_metadata(event)
             self.metadata = ReplyMetadata(
                 id=stated.id or self.metadata.id,
@@ -364,15 +373,15 @@ class InspectedReply(Reply):
             self.on_usage(self.usage, before)
 
 
-async def read_json(response: httpx.Response) -> Any:
+async def read_json(response: httpx.Response, max_bytes: int = MAX_LISTING_BYTES) -> Any:
     """Read a small reply, such as a listing of models. Return None if it is not JSON or is too large."""
     body = bytearray()
     async with contextlib.aclosing(response):
         async for chunk in response.aiter_raw():
             body += chunk
-            if len(body) > MAX_LISTING_BYTES:
+            if len(body) > max_bytes:
                 return None
-    return try_decode_json(_decode_start(bytes(body), _content_encoding(response), MAX_LISTING_BYTES))
+    return try_decode_json(_decode_start(bytes(body), _content_encoding(response), max_bytes))
 
 
 def _relayable_headers(response: httpx.Response) -> Headers:

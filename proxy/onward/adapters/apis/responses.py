@@ -7,9 +7,9 @@ a reasoning item from the items that depend on it.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import structs
 
@@ -60,6 +60,7 @@ _VALID_WITHOUT_REASONING_TYPES = (*DETACHABLE_TYPES, "reasoning", CONFIG_UPDATE)
 # Any other item in a reply may be the work of a server's tool, which reads the prompt again.
 _SINGLE_PASS_TYPES = ("message", "reasoning", *TOOL_CALL_TYPES)
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
+_REFERENCE_TYPES = ("item_reference", "")
 _STORED_HISTORY_FIELDS = ("previous_response_id", "conversation")
 _OPENING_EVENT_TYPES = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
 
@@ -84,6 +85,7 @@ class ResponsesAdapter(Adapter):
     output_cap_fields = ("max_output_tokens",)
     fixed_fields = ("instructions", "tools", "text")
     text_block_type = "input_text"
+    summary_overrides: ClassVar[Mapping[str, bytes]] = {"store": b"false"}
     splits_replies = True
 
     # Reading a request
@@ -105,6 +107,10 @@ class ResponsesAdapter(Adapter):
             if envelope.field_value(name):
                 return f"Responses with {name}"
         return ""
+
+    def read_reference_id(self, item: JsonObject) -> str:
+        """Return the id in an `item_reference`."""
+        return get_str(item, "id") if _item_type(item) in _REFERENCE_TYPES else ""
 
     def read_parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
         """Read an item by its type, and note whether the provider refuses it without its reply's reasoning."""
@@ -181,8 +187,8 @@ class ResponsesAdapter(Adapter):
         return item
 
     def standalone_prompt(self, system: str, text: str) -> tuple[dict[str, bytes], list[JsonObject]]:
-        """Put the system prompt into `instructions`, and ask the provider not to store the call."""
-        return {"instructions": encode_json(system), "store": b"false"}, [self.user_text_message(text)]
+        """Put the system prompt into `instructions`."""
+        return {"instructions": encode_json(system)}, [self.user_text_message(text)]
 
     def replacement_block(self, block: JsonObject, text: str) -> JsonObject:
         """Replace a screenshot with a blank one, and any other block with text."""

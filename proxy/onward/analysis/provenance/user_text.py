@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from onward.agents.profile import HarnessMarkers, Profile, match_start, matches_end, search_any
 from onward.analysis.provenance.model import MAX_CONTEXT_CHARACTERS, Authorship, PartProvenance, quote_untrusted
 from onward.analysis.provenance.notices import TOPIC_SEARCH_CHARACTERS, is_short_lived, reminder_topic
+from onward.analysis.provenance.returned_handoff import HANDOFF_OPENING, classify_returned_handoff
 from onward.analysis.provenance.tool_results import classify_tool_result
 from onward.analysis.text.truncation import join_nonempty
 from onward.history.message import Part, PartKind
@@ -46,6 +47,8 @@ def classify_user_text(text: str, context: TextContext, profile: Profile) -> Par
     """Classify one text part of a user message that is not part of a native tool result."""
     markers = profile.markers
     previous_text = context.previous_text
+    if context.is_opening and text.startswith(HANDOFF_OPENING):
+        return classify_returned_handoff(text)
     if context.follows_output:
         heading = match_start(markers.headings, previous_text)
         if heading and not previous_text[heading.end() :].strip():  # The heading has a part to itself.

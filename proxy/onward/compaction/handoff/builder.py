@@ -13,6 +13,7 @@ from bisect import bisect_left
 from dataclasses import replace
 from functools import partial
 
+from onward.analysis.provenance.returned_handoff import HANDOFF_OPENING
 from onward.analysis.quoting import describe_caveats, redacted_part_ends
 from onward.analysis.recall_channel import find_recall_channel, usable_reference
 from onward.analysis.text.control_tags import ESCAPED_BRACKET, escape_control_tags, escape_trusted_tags
@@ -82,7 +83,6 @@ COMPLETE_ACTION_LOG_SHARE = 0.2
 # In a view with no tail these sections come last, so that the model ends on what it is asked.
 _REQUEST_SECTIONS = (SectionName.REFERRED_REPLIES, SectionName.REQUEST, SectionName.LOG_AFTER_REQUEST)
 
-OPENING_TEXT = "This conversation is continuing. Its earlier part no longer fits, and this note stands in for it."
 CLOSING_TEXT = "Carry on from where the work stands, without mentioning this note."
 RECALL_INSTRUCTIONS = (
     " Nothing is lost: to search the earlier part, use {search}; to see a message whole, or a call with its "
@@ -240,7 +240,7 @@ class _HandoffBuilder:
         messages_cap = budget.share_of_target(USER_MESSAGES_SHARE)
         self._add_user_messages(SectionName.LOG_BEFORE_REQUEST, 0, request_index, messages_cap)
         self._add_user_messages(SectionName.LOG_AFTER_REQUEST, request_index + 1, self._cut, messages_cap // 2)
-        self._sections.fill_with_text(SectionName.OPENING, OPENING_TEXT)
+        self._sections.fill_with_text(SectionName.OPENING, HANDOFF_OPENING)
 
     def _add_request(self, attachments: tuple[PartPosition, ...]) -> None:
         request = quote_current_request(self._analysis, attachments)
@@ -396,7 +396,7 @@ class _HandoffBuilder:
         sections.remaining_tokens += self._caveat_reserve
         sections.fill_with_text(SectionName.CAVEATS, describe_caveats(sections.text))
         if not sections.by_name:  # A message must not be empty, even if nothing fits.
-            sections.put(SectionName.OPENING, OPENING_TEXT)
+            sections.put(SectionName.OPENING, HANDOFF_OPENING)
         order = [name for name in SectionName if name in sections.by_name]
         if not self._has_tail:
             order.sort(key=lambda name: name in _REQUEST_SECTIONS)

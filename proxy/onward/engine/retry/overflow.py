@@ -20,6 +20,7 @@ from onward.core.tokens.usage_checks import MIN_WINDOW_TOKENS, is_credible
 from onward.core.view import View
 from onward.engine.call import Attempt, ProxyCall
 from onward.engine.report import log_small_window
+from onward.engine.stored.references import blame_references
 from onward.history.history import History, Size
 from onward.history.message import PartKind
 from onward.history.tokens import UNKNOWN_IMAGE_TOKENS
@@ -80,6 +81,8 @@ class OverflowHandler:
         return replace(rejected, estimate=estimate, budget=budget)
 
     async def _reduce_tokens(self, call: ProxyCall, rejected: View, error: ProviderError) -> View | None:
+        if error.kind is ErrorKind.CONTEXT:
+            rejected = blame_references(call, rejected, error)
         rejected = await self.learn_from_error(call, rejected, error)
         if view := _lower_output_cap(call, rejected, error):
             return view

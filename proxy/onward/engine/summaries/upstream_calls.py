@@ -311,7 +311,7 @@ class UpstreamSummary:
         """
         call = self._call
         adapter = self._adapter
-        fields = dict(fields)
+        fields = {**fields, **adapter.summary_overrides}
         if not self._is_same_model():
             fields |= adapter.model_fields(self.target.model)
         fields[adapter.messages_field] = b""

@@ -7,6 +7,7 @@ const WARNINGS = {
   "small-window": "the window leaves too little room beside the system prompt and tools",
   "client-compacted": "the client compacted its history itself",
   "token-changed": "the session came back with another credential; see the setting scope",
+  "unknown-items": "it refers to stored items that Onward has not seen, and so cannot quote or search",
   "focus-ignored": "its focus was not used, since no client named the session",
   truncated: "the upstream cut the prompt",
   internal: "a bug in Onward; the request went unchanged",
