@@ -57,7 +57,8 @@ def log_event(identity: SessionIdentity, event: Event) -> None:
     details = _call_fields(event) if event.kind is EventKind.CALL else _summary_fields(event)
     fields = {"session": identity.name, "model": event.model, **details}
     line = " ".join(f"{name}={_format_value(value)}" for name, value in fields.items() if value)
-    level = logging.INFO if event.outcome == EventOutcome.OK and not event.warning else logging.WARNING
+    is_notable = event.warning and not event.unmanaged  # Each kind of relayed call is warned of only once.
+    level = logging.INFO if event.outcome == EventOutcome.OK and not is_notable else logging.WARNING
     log.log(level, "%s %s took=%.2fs", event.kind.value, line, event.seconds, extra={"call": (identity, event)})
 
 

@@ -1,9 +1,11 @@
 import os
 import socket
 
+import httpx
 import pytest
 
 from tests.support.provider import MODEL
+from tests.support.proxy import new_conversation
 
 
 def statuses(done):
@@ -72,3 +74,30 @@ async def test_a_bad_setting_fails_by_name(cli):
     done = await cli("doctor", env={"ONWARD_PROT": "1"})
     assert done.code == 1
     assert "ONWARD_PROT" in done.out
+
+
+async def test_calls_that_were_only_relayed_get_a_header_a_metric_and_a_remedy(cli, provider, proxy):
+    async def protection():
+        await proxy.idle()
+        await proxy.engine.write_buffer.flush()
+        done = await cli("doctor", "--upstream", provider.url, "--store", proxy.engine.settings.store, "--json")
+        assert done.code == 0
+        return [(check["status"], check["detail"]) for check in done.json["checks"] if check["check"] == "protection"]
+
+    async with httpx.AsyncClient(base_url=proxy.root) as http:
+        protected = await proxy.send(new_conversation())
+        other = await http.post("/v1/embeddings", json={"input": "Text."})
+        assert "x-onward-warning" not in {*protected.headers, *other.headers}
+        assert await protection() == [("ok", "1 of 1 recent call had protection")]
+
+        relayed = [
+            await http.post("/v1/responses", json={"model": MODEL, "input": "Hello.", "conversation": "conv_1"}),
+            await http.post("/v1/responses", json={"model": MODEL, "input": "Hello.", "conversation": "conv_2"}),
+            await http.post("/v1/completions", json={"prompt": "Once"}),
+        ]
+        assert [answer.headers["x-onward-warning"] for answer in relayed] == ["unprotected"] * 3
+        [conversations, completions] = await protection()
+        assert 'onward_warnings_total{warning="unprotected"} 3.0' in (await http.get("/onward/metrics")).text
+    assert conversations[0] == completions[0] == "warning"
+    assert conversations[1].startswith("2 of 4 recent calls went to Responses with conversation")
+    assert completions[1].endswith("Have the client use chat completions.")

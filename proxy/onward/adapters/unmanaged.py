@@ -1,24 +1,65 @@
-"""Naming the model calls that no adapter handles.
+"""Names the model calls that Onward can only relay, and says what a user can do about each kind.
 
-Onward relays such calls unchanged. It names them in its log and its inspector, so that no user believes them to be
-compacted.
+The names appear in the log, the inspector and `onward doctor`, so that no user believes such calls to be compacted.
 """
 
 from __future__ import annotations
 
 import re
+from enum import StrEnum
 
-UNKNOWN_API = "an API that Onward does not know"
 MAX_SEARCHED_BYTES = 1 << 20  # A body's list of messages is looked for only this far.
 
-_API_NAMES_BY_PATH = {
-    r"/model/.+/converse(?:-stream)?$": "Bedrock's Converse",
-    r"/v1internal:(?:streamG|g)enerateContent$": "Gemini's Code Assist",
-    r"/interactions$": "Gemini's Interactions",
-    r"/api/(?:chat|generate)$": "Ollama's own API",
-    r"(?<!/chat)/completions$": "OpenAI's older completions",
-    r"/threads/(?:[^/]+/)?runs$": "OpenAI's Assistants",
-    r"/v[12]/chat$": "Cohere's chat",
+
+class UnmanagedApi(StrEnum):
+    """A kind of call that is only relayed. The values complete the phrase "calls to", and are stored in events."""
+
+    CONVERSE = "Bedrock's Converse"
+    OLLAMA = "Ollama's own API"
+    CODE_ASSIST = "Gemini's Code Assist"
+    INTERACTIONS = "Gemini's Interactions"
+    COMPLETIONS = "OpenAI's older completions"
+    ASSISTANTS = "OpenAI's Assistants"
+    COHERE = "Cohere's chat"
+    OTHER_BEDROCK_MODEL = "Bedrock's invoke for a model other than Claude"
+    CONVERSATION = "Responses with conversation"
+    UNKNOWN_CHAIN = "Responses with previous_response_id"
+    THREAD = "Messages that continue a thread"
+    CACHED_CONTENT = "Gemini with cachedContent"
+    AWS_SIGNATURE = "an API signed for AWS, while `aws_sign` is off"
+    UNKNOWN_ENCODING = "an API whose body is compressed in a way that Onward does not know"
+    UNKNOWN_SHAPE = "a known API, in a shape that Onward does not know"
+    UNKNOWN = "an API that Onward does not know"
+
+
+_DEFAULT_REMEDY = "Have the client use chat completions, Responses, Messages or generateContent."
+_REMEDIES: dict[str, str] = {
+    UnmanagedApi.CODE_ASSIST: "Use an API key in place of the Google log-in.",
+    UnmanagedApi.INTERACTIONS: "Have the client use generateContent.",
+    UnmanagedApi.COMPLETIONS: "Have the client use chat completions.",
+    UnmanagedApi.ASSISTANTS: "Have the client use Responses.",
+    UnmanagedApi.COHERE: "Have the client use Cohere's OpenAI-compatible route.",
+    UnmanagedApi.OTHER_BEDROCK_MODEL: "Have the client use Converse.",
+    UnmanagedApi.CONVERSATION: "Have the client send previous_response_id or its whole history instead.",
+    UnmanagedApi.UNKNOWN_CHAIN: (
+        "The chain could not be fetched, and the log says why. Let the key read stored responses, start a new chain, "
+        "or have the client send its whole history."
+    ),
+    UnmanagedApi.THREAD: "Have the client send its whole history.",
+    UnmanagedApi.CACHED_CONTENT: "Have the client send that content with each request.",
+    UnmanagedApi.AWS_SIGNATURE: "Set `aws_sign = true`, or use a Bedrock API key.",
+    UnmanagedApi.UNKNOWN_ENCODING: "Have the client send gzip, zstd or an uncompressed body.",
+    UnmanagedApi.UNKNOWN_SHAPE: "Check that the request holds a list of messages, each with a role that the API has.",
+}
+
+_APIS_BY_PATH = {
+    r"/model/.+/converse(?:-stream)?$": UnmanagedApi.CONVERSE,
+    r"/v1internal:(?:streamG|g)enerateContent$": UnmanagedApi.CODE_ASSIST,
+    r"/interactions$": UnmanagedApi.INTERACTIONS,
+    r"/api/(?:chat|generate)$": UnmanagedApi.OLLAMA,
+    r"(?<!/chat)/completions$": UnmanagedApi.COMPLETIONS,
+    r"/threads/(?:[^/]+/)?runs$": UnmanagedApi.ASSISTANTS,
+    r"/v[12]/chat$": UnmanagedApi.COHERE,
 }
 # These routes take a list of messages without answering it.
 _NON_MODEL_PATH = re.compile(r"(?i)batch|count|tokenize|template|cachedContents|/threads|/evals|/logs?\b|event")
@@ -28,9 +69,14 @@ _MESSAGE_LIST = re.compile(rb'"(?:messages|contents)"\s*:\s*\[')
 
 def name_unmanaged_api(path: str, body: bytes) -> str:
     """Name the API of a POST that no adapter takes. Return an empty string if it does not look like a model call."""
-    for pattern, name in _API_NAMES_BY_PATH.items():
+    for pattern, name in _APIS_BY_PATH.items():
         if re.search(pattern, path):
             return name
     if _NON_MODEL_PATH.search(path) or not _JSON_OBJECT_START.match(body):
         return ""
-    return UNKNOWN_API if _MESSAGE_LIST.search(body, 0, MAX_SEARCHED_BYTES) else ""
+    return UnmanagedApi.UNKNOWN if _MESSAGE_LIST.search(body, 0, MAX_SEARCHED_BYTES) else ""
+
+
+def suggest_remedy(unmanaged_api: str) -> str:
+    """Return what a user can do so that calls of this kind are protected. Earlier releases stored other names too."""
+    return _REMEDIES.get(unmanaged_api, _DEFAULT_REMEDY)

@@ -29,6 +29,7 @@ class CallWarning(StrEnum):
     TOKEN_CHANGED = "token-changed"  # The session came back with another credential.
     CLIENT_COMPACTED = "client-compacted"  # The client has replaced its history with a summary of its own.
     FOCUS_IGNORED = "focus-ignored"  # The session may be shared, so its summary takes no focus.
+    UNPROTECTED = "unprotected"  # The call was only relayed, so nothing kept it inside the window.
     UNKNOWN_ITEMS = "unknown-items"  # The request refers to stored items that Onward has never seen.
 
 

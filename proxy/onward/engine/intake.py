@@ -13,6 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from onward.adapters import RESPONSES
+from onward.adapters.unmanaged import UnmanagedApi
 from onward.agents import ProfileRegistry
 from onward.agents.detection import Purpose, client_compaction_limit, detect_purpose
 from onward.core.budget import smallest_limit
@@ -63,6 +64,20 @@ class Bypass(NamedTuple):
     unmanaged_api: str = ""
     is_bug: bool = False
 
+    @property
+    def warning(self) -> CallWarning | None:
+        """What the client should be told. A client that asked to be left alone is told nothing."""
+        if self.is_bug:
+            return CallWarning.INTERNAL
+        return CallWarning.UNPROTECTED if self.unmanaged_api else None
+
+    def build_headers(self) -> Headers:
+        """Return the X-Onward headers for the client's reply."""
+        headers = [(b"x-onward-action", self.action.encode())]
+        if self.warning:
+            headers.append((b"x-onward-warning", self.warning.encode()))
+        return headers
+
 
 class _UnmanagedRequest(Exception):
     """The request uses a feature that keeps Onward from seeing its history. The message describes such calls."""
@@ -98,7 +113,7 @@ class Intake:
         if command == "off":
             return Bypass(BypassAction.OFF)
         if self._upstreams.would_break_signature(http):
-            return Bypass(unmanaged_api="an API signed for AWS, while `aws_sign` is off")
+            return Bypass(unmanaged_api=UnmanagedApi.AWS_SIGNATURE)
         if foreign_api := http.adapter.foreign_api_name(http.decoded_body):
             return Bypass(unmanaged_api=foreign_api)
 
@@ -116,7 +131,7 @@ class Intake:
         except _UnmanagedRequest as unmanaged:
             return Bypass(unmanaged_api=str(unmanaged))
         except UnknownRequestShape:
-            return Bypass(unmanaged_api=f"the {http.adapter.name} API in a shape that Onward does not know")
+            return Bypass(unmanaged_api=UnmanagedApi.UNKNOWN_SHAPE)
         except BadRequest:
             raise
         except Exception as error:
@@ -136,9 +151,8 @@ class Intake:
         try:
             chain = await loader.load(previous_id)
         except ChainError as error:
-            raise _UnmanagedRequest(
-                f"Responses with a previous_response_id whose chain is not known: {error}"
-            ) from None
+            log.warning("the chain behind a previous_response_id is not known, because %s", error)
+            raise _UnmanagedRequest(UnmanagedApi.UNKNOWN_CHAIN) from None
         body, continuation = rebuild_request(previous_id, envelope, chain)
         call = await self._build_call(replace(http, decoded_body=body), sender, focus)
         call.continuation = continuation

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from onward.core.driver import Driver
-from onward.core.view import VIEW_AFTER_BUG, CallWarning, View
+from onward.core.view import VIEW_AFTER_BUG, View
 from onward.engine import forwarding
 from onward.engine.archive import ArchiveWriter
 from onward.engine.call import Attempt, HttpRequest, ProxyCall
@@ -148,16 +148,12 @@ class Pipeline:
     @contextlib.asynccontextmanager
     async def _relay(self, http: HttpRequest, bypass: Bypass) -> AsyncIterator[Reply]:
         """Send the request on as it came, and yield the reply."""
-        reporting = self.reporter.report_relayed(
-            http.headers, http.query, http.adapter, bypass.action, bypass.unmanaged_api
-        )
+        reporting = self.reporter.report_relayed(http.headers, http.query, http.adapter, bypass)
         with UNREPORTED if http.is_token_count else reporting as set_status:
             reply = await self.upstreams.relay("POST", http.path, http.query, http.headers, http.body, http.adapter)
             async with contextlib.aclosing(reply):
                 set_status(reply.status)
-                reply.headers.append((b"x-onward-action", bypass.action.encode()))
-                if bypass.is_bug:
-                    reply.headers.append((b"x-onward-warning", CallWarning.INTERNAL.encode()))
+                reply.headers += bypass.build_headers()
                 yield reply
 
 

@@ -14,6 +14,7 @@ from http import HTTPStatus
 from urllib.parse import quote
 
 from onward.adapters.base import Adapter, ReplyMetadata
+from onward.adapters.unmanaged import suggest_remedy
 from onward.adapters.usage import Usage
 from onward.compaction.checkpoint import Action
 from onward.core.planning import MIN_USABLE_TOKENS
@@ -21,6 +22,7 @@ from onward.core.records import SessionIdentity
 from onward.core.view import CallWarning, FallbackKind, View
 from onward.engine.call import ProxyCall, SpanDetails, describe_span
 from onward.engine.identity import ScopeResolver, read_session_name
+from onward.engine.intake import Bypass
 from onward.logs import log, log_bug, redact_credentials
 from onward.settings import Settings
 from onward.store.models import RELAYED_ROLE, Event, EventKind, EventOutcome, HistoryPosition
@@ -51,16 +53,18 @@ class Reporter:
 
     @contextlib.contextmanager
     def report_relayed(
-        self, headers: Headers, query: str, adapter: Adapter | None, action: str, unmanaged_api: str
+        self, headers: Headers, query: str, adapter: Adapter | None, bypass: Bypass
     ) -> Iterator[Callable[[int], None]]:
         """Report a call that is only relayed. Yield a function that must be given the reply's status."""
+        unmanaged_api = str(bypass.unmanaged_api)
         _, scope = self._scopes.resolve(headers, query)
         identity = SessionIdentity(scope, read_session_name(headers) or RELAYED_ROLE)
         event = Event(
             EventKind.CALL,
             time.time(),
             dialect=adapter.name if adapter else "",
-            action=str(action),
+            action=bypass.action.value,
+            warning=bypass.warning.value if bypass.warning else "",
             conversation=RELAYED_ROLE,
             role=RELAYED_ROLE,
             attempts=1,
@@ -68,7 +72,11 @@ class Reporter:
         )
         if unmanaged_api and unmanaged_api not in self._logged_unmanaged_apis:
             self._logged_unmanaged_apis.add(unmanaged_api)
-            log.warning("calls to %s are only relayed, so nothing keeps them inside the window", unmanaged_api)
+            log.warning(
+                "calls to %s are only relayed, so nothing keeps them inside the window. %s",
+                unmanaged_api,
+                suggest_remedy(unmanaged_api),
+            )
 
         def set_status(status: int) -> None:
             event.status = status

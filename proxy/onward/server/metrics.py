@@ -141,6 +141,7 @@ class Metrics:
             self._fallbacks.labels(fallback)
         self._summaries.labels(EventOutcome.OK)
         self._warnings.labels(CallWarning.STORE)
+        self._warnings.labels(CallWarning.UNPROTECTED)
 
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(f"onward_{name}", description, labels, registry=self._registry)

@@ -14,9 +14,9 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from onward.adapters import ManagedRoute, guess_error_adapter, match_route
-from onward.adapters.unmanaged import name_unmanaged_api
+from onward.adapters.unmanaged import UnmanagedApi, name_unmanaged_api
 from onward.engine.call import HttpRequest
-from onward.engine.intake import BypassAction
+from onward.engine.intake import Bypass
 from onward.engine.pipeline import UNREPORTED, Pipeline
 from onward.errors import BadRequest
 from onward.json_codec import encode_strict
@@ -108,13 +108,24 @@ class RelayHandler:
     async def _relay_unchanged(self, body: bytes | AsyncIterator[bytes]) -> None:
         """Send a request upstream as it came. Only a POST is recorded as an event."""
         method = self._scope["method"]
-        api_name = name_unmanaged_api(self._scope["path"], body if isinstance(body, bytes) else b"")
-        report = self._pipeline.reporter.report_relayed(self._headers, self._query, None, BypassAction.RELAY, api_name)
+        api_name = self._name_model_api(body if isinstance(body, bytes) else b"")
+        bypass = Bypass(unmanaged_api=api_name)
+        report = self._pipeline.reporter.report_relayed(self._headers, self._query, None, bypass)
         with report if method == "POST" else UNREPORTED as record_status:
             reply = await self._pipeline.upstreams.relay(method, self._raw_path, self._query, self._headers, body)
             async with contextlib.aclosing(reply):
                 record_status(reply.status)
+                if api_name:
+                    reply.headers += bypass.build_headers()
                 await self._send_reply(reply)
+
+    def _name_model_api(self, body: bytes) -> str:
+        """Name the API of a relayed request. Return an empty string if it does not look like a call to a model."""
+        if self._scope["method"] != "POST":
+            return ""
+        if self._route:  # Only its encoding keeps such a request from being managed.
+            return "" if self._route.is_token_count else UnmanagedApi.UNKNOWN_ENCODING
+        return name_unmanaged_api(self._scope["path"], body)
 
     # Receiving from the client
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from onward.adapters.apis.messages import MessagesAdapter
 from onward.adapters.framing import MAX_EVENT_BYTES, Framer
+from onward.adapters.unmanaged import UnmanagedApi
 from onward.json_codec import JsonObject, encode_json, get_str, try_decode_json
 
 HAS_BOTOCORE = find_spec("botocore") is not None
@@ -42,7 +43,7 @@ class BedrockAdapter(MessagesAdapter):
         """Name a request to one of Bedrock's other models, which share the route but not the format."""
         if b'"anthropic_version"' in body:
             return ""
-        return "Bedrock's invoke for a model other than Claude"
+        return UnmanagedApi.OTHER_BEDROCK_MODEL
 
     def summary_path(self, path: str, model: str) -> str:
         """Return the path for a summary call, which streams only if Onward can read the frames."""

@@ -30,6 +30,7 @@ from onward.adapters.digest import message_digest
 from onward.adapters.envelope import BytesLike, Envelope, join_body
 from onward.adapters.framing import ArrayFramer, Framer
 from onward.adapters.hosted_tools import as_hosted_call, as_hosted_result
+from onward.adapters.unmanaged import UnmanagedApi
 from onward.adapters.usage import Usage
 from onward.errors import UnknownRequestShape
 from onward.history.message import Message, Part, PartKind, Role, TokenCounter
@@ -107,7 +108,7 @@ class GeminiAdapter(Adapter):
     def unmanaged_reason(self, envelope: Envelope) -> str:
         """Describe a request whose history begins with content that Google stores."""
         if envelope.field_value(_spelling_in(envelope.fields, "cachedContent")):
-            return "Gemini with cachedContent"
+            return UnmanagedApi.CACHED_CONTENT
         return ""
 
     def max_output_tokens(self, envelope: Envelope) -> int | None:

@@ -27,6 +27,7 @@ from onward.adapters.base import (
 from onward.adapters.envelope import Envelope
 from onward.adapters.hosted_tools import read_hosted_block
 from onward.adapters.reasoning import REASONING_PLACEHOLDER
+from onward.adapters.unmanaged import UnmanagedApi
 from onward.adapters.usage import Usage, parse_usage
 from onward.compaction.pruning.images import EVICTED_IMAGE_NOTICE
 from onward.errors import UnknownRequestShape
@@ -86,7 +87,7 @@ class MessagesAdapter(Adapter):
     def unmanaged_reason(self, envelope: Envelope) -> str:
         """Describe a request that continues a thread which Anthropic stores."""
         if get_str(envelope.field_value("thread"), "type") == "continue":
-            return "Messages that continue a thread"
+            return UnmanagedApi.THREAD
         return ""
 
     def read_parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:

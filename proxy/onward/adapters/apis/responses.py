@@ -21,6 +21,7 @@ from onward.adapters.digest import message_digest
 from onward.adapters.envelope import Envelope
 from onward.adapters.prompt_fields import iter_tool_names
 from onward.adapters.reasoning import claude_signature
+from onward.adapters.unmanaged import UnmanagedApi
 from onward.adapters.usage import Usage, parse_usage
 from onward.analysis.provenance.step import SUB_AGENT_REPORT
 from onward.history.message import (
@@ -61,7 +62,6 @@ _VALID_WITHOUT_REASONING_TYPES = (*DETACHABLE_TYPES, "reasoning", CONFIG_UPDATE)
 _SINGLE_PASS_TYPES = ("message", "reasoning", *TOOL_CALL_TYPES)
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
 _REFERENCE_TYPES = ("item_reference", "")
-_STORED_HISTORY_FIELDS = ("previous_response_id", "conversation")
 _OPENING_EVENT_TYPES = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
 
 SCREENSHOT_TYPE = "computer_screenshot"
@@ -103,9 +103,10 @@ class ResponsesAdapter(Adapter):
 
     def unmanaged_reason(self, envelope: Envelope) -> str:
         """Describe a request that refers to a history which OpenAI stores."""
-        for name in _STORED_HISTORY_FIELDS:
-            if envelope.field_value(name):
-                return f"Responses with {name}"
+        if envelope.field_value("conversation"):
+            return UnmanagedApi.CONVERSATION
+        if envelope.field_value("previous_response_id"):  # The proxy removes this field once it has rebuilt the chain.
+            return UnmanagedApi.UNKNOWN_CHAIN
         return ""
 
     def read_reference_id(self, item: JsonObject) -> str:

@@ -9,6 +9,8 @@ import os
 import re
 import sqlite3
 import threading
+import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import asdict, astuple, dataclass, field
@@ -16,6 +18,7 @@ from enum import StrEnum
 from http import HTTPStatus
 from pathlib import Path
 
+from onward.adapters.unmanaged import suggest_remedy
 from onward.agents import PROFILES
 from onward.agents.detection import compaction_threshold
 from onward.cli.commands.run.command import run_log_path
@@ -24,6 +27,8 @@ from onward.cli.output import ExitCode, echo, echo_json, echo_table, pluralise
 from onward.cli.providers import ANTHROPIC, ProviderRoute, find_routes
 from onward.cli.store_access import NoStoreError, open_existing_store
 from onward.compaction.recall.search import find_best_texts
+from onward.core.view import CallWarning
+from onward.engine.intake import BypassAction
 from onward.errors import SettingError, StoreError
 from onward.json_codec import get_list, get_str
 from onward.limits.registry import ModelRegistry
@@ -32,7 +37,8 @@ from onward.server.path_token import redact_path_token
 from onward.settings import Settings, load_settings
 from onward.store.backends.factory import create_database, is_postgres
 from onward.store.errors import IncompatibleStoreError
-from onward.store.models import IN_MEMORY
+from onward.store.models import IN_MEMORY, Event
+from onward.store.queries.events import list_latest_calls
 from onward.store.sql_store import SqlStore
 from onward.tokenizer import load_vocabulary
 from onward.upstream.client import NETWORK_ERRORS, Target, Upstream, UpstreamError
@@ -43,6 +49,16 @@ TIMEOUT_SECONDS = 15  # This applies to the upstream, and to the download of the
 MAX_REPORTED_MODELS = 20  # Finding the window of each model in a listing takes requests.
 # An agent's own threshold is worth a mention below this share of the window. Above it, the reply's space limits a view.
 MAX_NOTABLE_THRESHOLD_SHARE = 0.9
+# The recent calls are the latest so many, within so long.
+MAX_CHECKED_CALLS = 1000
+RECENT_CALL_SECONDS = 7 * 24 * 3600
+
+# The warnings which mean that a call was not kept inside the window.
+_WARNING_REMEDIES: dict[str, str] = {
+    CallWarning.NO_ROOM: "had a system prompt and tools larger than the window. Shorten those, or use a larger window.",
+    CallWarning.TRUNCATED: "had their prompt cut by the upstream. Give the true window with --context-window.",
+    CallWarning.INTERNAL: "went unchanged because of a bug in Onward. Please report the error in the log.",
+}
 
 
 class CheckStatus(StrEnum):
@@ -139,6 +155,7 @@ async def _check_store(settings: Settings, diagnosis: Diagnosis) -> None:
         async with open_existing_store(settings) as store:
             [(session_count,)] = await store.fetch("SELECT count(*) FROM onward_sessions")
             diagnosis.learned = [describe_learned_limits(limits) for limits in await store.load_limits()]
+            latest_calls = await list_latest_calls(store, MAX_CHECKED_CALLS)
             # This write changes nothing, and shows that the store is writable.
             await store.write([("UPDATE onward_meta SET value = value WHERE name = ?", [("salt",)])])
     except NoStoreError:
@@ -148,6 +165,33 @@ async def _check_store(settings: Settings, diagnosis: Diagnosis) -> None:
             diagnosis.add("store", CheckStatus.FAILED, f"{description} cannot be created: its folder is not writable")
     else:
         diagnosis.add("store", CheckStatus.OK, f"{description}, with {pluralise(session_count, 'session')}")
+        _check_protection(latest_calls, diagnosis)
+
+
+def _check_protection(latest_calls: Sequence[Event], diagnosis: Diagnosis) -> None:
+    """Report whether the recent model calls were protected, with the remedy for each kind that was not."""
+    since = time.time() - RECENT_CALL_SECONDS
+    # A relayed request that names no API, such as one for embeddings, is no call to a model.
+    calls = [call for call in latest_calls if call.at >= since and (call.dialect or call.unmanaged)]
+    problems = Counter(filter(None, map(_explain_lack_of_protection, calls)))
+    total = pluralise(len(calls), "recent call")
+    for problem, count in problems.most_common():
+        diagnosis.add("protection", CheckStatus.WARNING, f"{count:,} of {total} {problem}")
+    if not calls:
+        diagnosis.add("protection", CheckStatus.OK, "no model call has passed through in the last week")
+    elif not problems:
+        diagnosis.add("protection", CheckStatus.OK, f"{len(calls):,} of {total} had protection")
+
+
+def _explain_lack_of_protection(call: Event) -> str:
+    """Return why a call was not protected and what to do, as the end of a sentence, or an empty string if it was."""
+    if call.unmanaged:
+        return f"went to {call.unmanaged}, and could only be relayed. {suggest_remedy(call.unmanaged)}"
+    if call.action == BypassAction.OFF:
+        return "asked to be left alone. Remove the header `X-Onward-Compact: off`."
+    if call.shadow:
+        return "went unchanged in shadow mode. Start Onward without --shadow."
+    return _WARNING_REMEDIES.get(call.warning, "")
 
 
 def _can_create_file(path: Path) -> bool:

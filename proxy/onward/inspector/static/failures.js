@@ -7,6 +7,7 @@ const WARNINGS = {
   "small-window": "the window leaves too little room beside the system prompt and tools",
   "client-compacted": "the client compacted its history itself",
   "token-changed": "the session came back with another credential; see the setting scope",
+  unprotected: "it was only relayed, so nothing kept it inside the window",
   "unknown-items": "it refers to stored items that Onward has not seen, and so cannot quote or search",
   "focus-ignored": "its focus was not used, since no client named the session",
   truncated: "the upstream cut the prompt",
@@ -26,7 +27,7 @@ function failuresOf(session, calls) {
   const all = calls.all;
   const entries = [
     ...all.filter((call) => call.failed).map((call) => entry(call, `${nameOf(call)}: ${outcomeOf(call)}`)),
-    ...all.filter((call) => call.warning)
+    ...all.filter((call) => call.warning && !call.unmanaged)
       .map((call) => entry({ at: call.at }, `${nameOf(call)}: ${WARNINGS[call.warning] ?? call.warning}`)),
     ...all.filter((call) => call.fallback).map((call) =>
       entry({ at: call.at }, `${nameOf(call)}: the view was refused; the provider got ${INSTEAD[call.fallback]}`)),

@@ -11,7 +11,7 @@ import msgspec
 from onward.core.records import SessionIdentity
 from onward.store.connection import placeholders
 from onward.store.explanations import explain_outcome
-from onward.store.models import Event, EventOutcome
+from onward.store.models import Event, EventKind, EventOutcome
 from onward.store.queries.paging import DEFAULT_PAGE_SIZE, BadCursorError
 from onward.store.queries.responses import EventFields, EventInfo, EventPage
 from onward.store.sql_store import SqlStore
@@ -93,6 +93,12 @@ async def list_events_after(
     return [
         _describe_stored_event(key, name, number, store.decode_event(data, key)) for key, name, number, data in rows
     ]
+
+
+async def list_latest_calls(store: SqlStore, limit: int) -> list[Event]:
+    """Return the latest calls of all sessions, newest first. Their error messages are not decrypted."""
+    query = "SELECT data FROM onward_events WHERE kind = ? ORDER BY number DESC LIMIT ?"
+    return [store.read_record(data, Event) for (data,) in await store.fetch(query, EventKind.CALL.value, limit)]
 
 
 async def last_event_number(store: SqlStore) -> int:
