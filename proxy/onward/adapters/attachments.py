@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec import structs
 
-from onward.history.message import Part
+from onward.history.message import AttachmentKind, Part
 from onward.json_codec import dig, get_list, get_str
 
 MAX_NAME_CHARACTERS = 120  # A longer name or title is cut, so that a label stays a short line.
@@ -29,7 +29,7 @@ _NAME_FIELDS = ("filename", "title", "displayName", "display_name")
 _URL_FIELDS = ("url", "file_url", "image_url", "audio_url", "video_url", "fileUri", "file_uri")
 _DATA_FIELDS = ("data", "file_data")
 
-_MEDIA_KINDS = ("image", "audio", "video")
+_MEDIA_KINDS = (AttachmentKind.IMAGE, AttachmentKind.AUDIO, AttachmentKind.VIDEO)
 _DATA_URL = re.compile(r"data:([\w.+/-]{1,100})[^,]{0,100},")
 _FILE_NAME_IN_URL = re.compile(r"[a-z][a-z\d]*://[^/?#]*/(?:[^?#]*/)?([^/?#]+\.\w{1,8})(?:[?#]|$)")
 _TEXT_MEDIA_TYPE = re.compile(r"text/|application/(?:.*[+-])?(?:json|xml|yaml|javascript|python|sh|sql|toml)$")
@@ -40,13 +40,15 @@ _PDF_IN_BASE64 = "JVBERi0"
 
 def describe_attachment(part: Part, block: Any) -> Part:
     """Return the part for an attachment with the label and the text that its block gives."""
-    return structs.replace(part, label=attachment_label(block), text=attachment_text(block))
+    return structs.replace(
+        part, attachment_kind=_find_kind(block), label=attachment_label(block), text=attachment_text(block)
+    )
 
 
 def attachment_label(block: Any) -> str:
     """Return a placeholder that says what an attachment is and what it is called, such as `[PDF: lease.pdf]`."""
     name = " ".join(_find_name(block)[:MAX_NAME_CHARACTERS].split())
-    kind = _describe_kind(block)
+    kind = _find_kind(block)
     return f"[{kind}: {name}]" if name else f"[{kind}]"
 
 
@@ -71,19 +73,20 @@ def attachment_text(block: Any) -> str:
         return ""
 
 
-def _describe_kind(block: Any) -> str:
+def _find_kind(block: Any) -> AttachmentKind:
     block_type = get_str(block, "type")
     if block_type == "search_result":
-        return "search result"
+        return AttachmentKind.SEARCH_RESULT
     media_type = _find_media_type(block)
-    if media_type == "application/pdf":
-        return "PDF"
+    # The Messages API takes no other document by its address.
+    if media_type == "application/pdf" or (block_type == "document" and dig(block, "source", "type") == "url"):
+        return AttachmentKind.PDF
     for kind in _MEDIA_KINDS:
         if kind in block_type or media_type.startswith(kind):
             return kind
-    if block_type == "document" or _TEXT_MEDIA_TYPE.match(media_type):
-        return "document"
-    return "file"
+    if dig(block, "source", "type") in ("text", "content") or _TEXT_MEDIA_TYPE.match(media_type):
+        return AttachmentKind.DOCUMENT
+    return AttachmentKind.FILE
 
 
 def _find_media_type(block: Any) -> str:

@@ -39,6 +39,7 @@ class FallbackKind(StrEnum):
     ORIGINAL = "original"  # The client's own request.
     HANDOFF = "handoff"  # A handoff with no tail.
     UNSIGNED = "unsigned"  # The same view without its signed reasoning.
+    ATTACHMENT = "attachment"  # The same view with a note in place of a refused attachment.
 
 
 @dataclass(frozen=True, slots=True)

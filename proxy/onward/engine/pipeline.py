@@ -9,8 +9,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
 
 from onward.core.driver import Driver
 from onward.core.view import VIEW_AFTER_BUG, View
@@ -20,13 +21,15 @@ from onward.engine.call import Attempt, HttpRequest, ProxyCall
 from onward.engine.identity import ScopeResolver
 from onward.engine.intake import Bypass, Intake
 from onward.engine.report import CallReport, Reporter, log_small_window
+from onward.engine.retry.attachments import AttachmentHandler, AttachmentRefusal
 from onward.engine.retry.fallback import choose_fallback, remember_fallback
 from onward.engine.retry.overflow import OverflowHandler
 from onward.engine.session_cache import SessionCache
 from onward.engine.summaries.jobs import SummaryJobs
 from onward.engine.upstreams import Upstreams
 from onward.engine.usage_observer import UsageObserver
-from onward.upstream.errors import SIZE_ERRORS, ProviderError
+from onward.history.history import History
+from onward.upstream.errors import SIZE_ERRORS, ErrorKind, ProviderError
 from onward.upstream.reply import Reply
 
 # Stands in for `Reporter.report_relayed` where no event is recorded.
@@ -47,6 +50,7 @@ class Pipeline:
     upstreams: Upstreams
     archive: ArchiveWriter
     reporter: Reporter
+    attachments: AttachmentHandler = field(default_factory=AttachmentHandler)
 
     @contextlib.asynccontextmanager
     async def answer(self, http: HttpRequest) -> AsyncIterator[Reply]:
@@ -60,7 +64,7 @@ class Pipeline:
         previous_view = call.cached.sent_view
         with self.reporter.report_call(call) as report:
             try:
-                attempt = await self._send_with_retries(call, report)
+                attempt = await self._send_with_retries(call, report, previous_view.history if previous_view else None)
                 report.watch(attempt.reply)
                 async with contextlib.aclosing(attempt.reply) as reply:
                     await self.usage_observer.on_reply_start(call, attempt, report)
@@ -74,17 +78,33 @@ class Pipeline:
                 if not call.is_token_count:
                     self.archive.add_call(call, previous_view)
 
-    async def _send_with_retries(self, call: ProxyCall, report: CallReport) -> Attempt:
-        """Plan a view and send it. Retry once if the provider rejects its size, and once if it rejects its form."""
+    async def _send_with_retries(self, call: ProxyCall, report: CallReport, previous: History | None) -> Attempt:
+        """Plan a view and send it. Retry once each if the provider rejects an attachment, its size or its form.
+
+        `previous` is the history of the thread's last call, if that is known.
+        """
         try:
             attempt = await forwarding.send_view(call, await self._prepare_view(call, report), report)
+            is_unchanged = not attempt.view.checkpoint.changes_messages
+            has_retried_attachment = False
             has_retried_size = False
             has_retried_form = False
             while attempt.reply.error and not (attempt.view.is_after_bug or call.is_shadow):
                 error = attempt.reply.error
+                if call.is_token_count:
+                    break
+                refusal = await self._diagnose_attachments(call, attempt, error, previous, report)
+                if refusal and refusal.view and not has_retried_attachment:
+                    has_retried_attachment = True
+                    attempt = await self._resend_without_attachments(call, attempt, refusal, refusal.view, report)
+                    continue
+                if refusal and error.kind is not ErrorKind.CONTEXT:  # Neither of the other retries would help.
+                    break
+                if error.attachment and has_retried_attachment and is_unchanged:  # The client's own request failed so.
+                    break
                 is_about_size = error.kind in SIZE_ERRORS
                 attempt.is_repeated_error = has_retried_size if is_about_size else has_retried_form
-                if attempt.is_repeated_error or call.is_token_count:
+                if attempt.is_repeated_error:
                     break
                 view = await self._choose_retry_view(call, attempt, error, report)
                 if view is None:
@@ -106,6 +126,20 @@ class Pipeline:
             return view
         return VIEW_AFTER_BUG
 
+    async def _diagnose_attachments(
+        self, call: ProxyCall, attempt: Attempt, error: ProviderError, previous: History | None, report: CallReport
+    ) -> AttachmentRefusal | None:
+        async with _closing_on_failure(attempt):
+            with report.contain_bugs("looking for a refused attachment"):
+                return await self.attachments.diagnose(call, attempt, error, previous)
+        return None
+
+    async def _resend_without_attachments(
+        self, call: ProxyCall, refused: Attempt, refusal: AttachmentRefusal, view: View, report: CallReport
+    ) -> Attempt:
+        await refused.reply.aclose()
+        return await self._send_fallback(call, view, report, partial(self.attachments.remember, call, refusal))
+
     async def _choose_retry_view(
         self, call: ProxyCall, attempt: Attempt, error: ProviderError, report: CallReport
     ) -> View | None:
@@ -124,12 +158,19 @@ class Pipeline:
     async def _resend(self, call: ProxyCall, view: View, report: CallReport) -> Attempt:
         if not view.fallback:
             return await forwarding.send_view(call, view, report)
+        return await self._send_fallback(call, view, report, partial(remember_fallback, call))
+
+    async def _send_fallback(
+        self, call: ProxyCall, view: View, report: CallReport, remember: Callable[[Attempt], Awaitable[View]]
+    ) -> Attempt:
+        """Send an uncommitted view, and let `remember` commit it if the reply shows that it helped."""
+        assert view.fallback
         report.set_fallback(view.fallback)
         self.summary_jobs.abandon(call)
         attempt = await forwarding.send_view(call, view, report)
         async with _closing_on_failure(attempt):
             with report.contain_bugs("remembering a fallback"):
-                attempt.view = await remember_fallback(call, attempt)
+                attempt.view = await remember(attempt)
         return attempt
 
     def _start_idle_timer(self, call: ProxyCall, attempt: Attempt) -> None:

@@ -76,6 +76,18 @@ class PartKind(StrEnum):
     CONFIG = "state"
 
 
+class AttachmentKind(StrEnum):
+    """What an attachment is. The values are the words that its label uses. FILE is a file of any other type."""
+
+    IMAGE = "image"
+    PDF = "PDF"
+    DOCUMENT = "document"
+    SEARCH_RESULT = "search result"
+    AUDIO = "audio"
+    VIDEO = "video"
+    FILE = "file"
+
+
 class Timing(StrEnum):
     """When a tool call must be answered, and when a tool result may arrive.
 
@@ -133,6 +145,7 @@ class Part(msgspec.Struct, frozen=True):
         citable_as: The sources that the part holds, in the same form as `cites`.
         is_hosted: Whether the part is the call or the result of a tool that the provider runs.
         is_reasoning_summary: Whether the text is the provider's summary of reasoning. Reasoning itself is not quoted.
+        attachment_kind: What an attachment is, or None for any other part.
         label: What an attachment is and what it is called, such as `[PDF: lease.pdf]`.
     """
 
@@ -154,6 +167,7 @@ class Part(msgspec.Struct, frozen=True):
     citable_as: tuple[str, ...] = ()
     is_hosted: bool = False
     is_reasoning_summary: bool = False
+    attachment_kind: AttachmentKind | None = None
     label: str = ""
 
     @property

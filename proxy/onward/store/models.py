@@ -187,7 +187,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     fixed_tokens: int = 0  # The size of the system prompt and the tools.
     scale: float = 1.0  # The provider's token count divided by Onward's.
 
-    fallback: str = ""  # What was sent after the provider refused a view: "original", "handoff" or "unsigned".
+    fallback: str = ""  # What was sent after the provider refused a view: the value of a `FallbackKind`.
     agent: str = ""
     conversation: str = ""  # The id of the thread within its session.
     role: str = ""  # The role of that thread.

@@ -16,6 +16,7 @@ import re
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from onward.upstream.attachment_errors import AttachmentComplaint, read_attachment_complaint
 from onward.upstream.error_numbers import INPUT_WORDS, WINDOW_WORDS, NumberRole, StatedNumber, find_numbers
 from onward.upstream.error_text import MAX_RAW_CHARACTERS, decode_error_body, extract_message, normalise_error_text
 
@@ -66,6 +67,7 @@ class ProviderError:
         media_limit: The limit on attachments, if the request held too many.
         retry_after: The seconds that the body of a rate limit asks the caller to wait.
         about_stream_options: Whether the error is about the `stream_options` field, which Onward may have added.
+        attachment: What the error says against an attachment, other than that there are too many.
         message: The provider's own words, which may quote the request or a key.
     """
 
@@ -79,6 +81,7 @@ class ProviderError:
     media_limit: MediaLimit | None = None
     retry_after: float = 0.0
     about_stream_options: bool = False
+    attachment: AttachmentComplaint | None = field(default=None, compare=False)
     message: str = field(default="", compare=False)
 
 
@@ -206,13 +209,37 @@ _MEDIA_MAXIMUM = re.compile(
 _ONE_IMAGE = re.compile(r"\b(?<!least )(one|a single) (?=image)")
 _PER_MESSAGE = re.compile(r"(per|each|one|a|single) (user )?(message|turn)\b")
 _PAGES_COUNTED = re.compile(r"\b[1-9]\d* (\w+ )?pages|documents: \d+ \+ [1-9]")
+_PAGE_COUNT = re.compile(r"\b(\d{1,6}) (?:\w+ )?pages")
+_MENTIONS_PAGES = re.compile(r"\bpages?\b")
+_MENTIONS_WHOLE_PROMPT = re.compile(r"\b(context|prompt|total|text|input token)")
 
 
 def classify_error(status: int, body: bytes) -> ProviderError:
     """Read an error reply's body, or the data of an error event in a stream (with status 200). This never raises."""
     body_text = decode_error_body(body)
-    error = _classify_text(status, normalise_error_text(body_text), _read_retry_delay(body))
-    return replace(error, message=extract_message(body_text))
+    text = normalise_error_text(body_text)
+    message = extract_message(body_text)
+    error = _classify_text(status, text, _read_retry_delay(body))
+    attachment = None
+    if _may_refuse_attachment(status, text, error):
+        attachment = read_attachment_complaint(text, message, is_server_error=error.kind is ErrorKind.TRANSIENT)
+    return replace(error, attachment=attachment, message=message)
+
+
+def _may_refuse_attachment(status: int, text: str, error: ProviderError) -> bool:
+    """Return whether an error of this kind can be about one attachment, and not about the request as a whole."""
+    if limit := error.media_limit:
+        pages = max(map(int, _PAGE_COUNT.findall(text)), default=0)
+        is_limit_on_pages = not limit.covers_all_images and _MENTIONS_PAGES.search(text)
+        return bool(is_limit_on_pages) or pages > (limit.maximum or pages)
+    match error.kind:
+        case ErrorKind.CONTEXT:
+            return not _MENTIONS_WHOLE_PROMPT.search(text)
+        case ErrorKind.AUTH:  # Gemini says this of an uploaded file that has expired.
+            return status != 401 and "access the file" in text
+        case ErrorKind.TRANSIENT:  # Local servers answer with a 500 when they cannot take an image.
+            return status == 500
+    return error.kind in (ErrorKind.PAYLOAD, ErrorKind.OTHER)
 
 
 def _classify_text(status: int, text: str, retry_after: float) -> ProviderError:

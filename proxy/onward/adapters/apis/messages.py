@@ -159,7 +159,7 @@ class MessagesAdapter(Adapter):
 
     def replacement_block(self, block: JsonObject, text: str) -> JsonObject:
         """Keep a citable block citable, since a tool result may not mix such blocks with plain text."""
-        if text == EVICTED_IMAGE_NOTICE or not _citable_text(block):
+        if text.endswith(EVICTED_IMAGE_NOTICE) or not _citable_text(block):
             return super().replacement_block(block, text)
         if block["type"] == "search_result":
             return block | {"content": [self.text_block(text)]}

@@ -28,6 +28,7 @@ from onward.history.message import (
     ANY_STORED_ITEM,
     PROVIDER_SUMMARY,
     REASONING_ITEM,
+    AttachmentKind,
     Part,
     PartKind,
     Role,
@@ -156,6 +157,7 @@ class ResponsesAdapter(Adapter):
             wire_bytes=len(data),
             path=("output",),
             is_required=True,
+            attachment_kind=AttachmentKind.IMAGE,
             label="[image]",
         )
 

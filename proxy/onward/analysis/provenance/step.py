@@ -152,7 +152,7 @@ def _combine_parts(message: Message, parts: dict[int, PartProvenance], follows_t
     authorship = max((part.authorship for part in parts.values()), default=Authorship.NONE)
     user_text = _join_quotes(message, list(parts.values())) if authorship else ""
 
-    if any(part.kind is PartKind.IMAGE and part.call_id is None for part in message.parts):
+    if any(part.attachment_kind and part.call_id is None for part in message.parts):
         # In an API whose results cannot hold an image, a tool's image comes in a user message straight after.
         is_after_result = follows_tool_message and not user_text
         is_from_tool = outputs or message.parts_of(PartKind.TOOL_RESULT) or is_after_result

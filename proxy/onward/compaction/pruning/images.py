@@ -1,23 +1,28 @@
-"""Evicts images from a view that is over a limit on bytes or on the number of images.
+"""Evicts attachments from a view: those that a provider refused, or those beyond a limit on bytes or on images.
 
 Eviction goes down to half the limit, so that one break of the prompt cache buys many stable calls.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from onward.analysis.provenance.model import quote_untrusted
 from onward.compaction.checkpoint import Checkpoint, HandoffSection
 from onward.compaction.context import PlanContext
 from onward.compaction.edits import replace_parts
 from onward.compaction.layout import attachment_size, view_size
 from onward.history.history import Size
-from onward.history.message import PartKind
+from onward.history.message import AttachmentKind, Part, PartKind
 from onward.history.pairing import PartPosition
 
 EVICTED_IMAGE_NOTICE = (
     "[An image or file stood here. It is left out of this copy only; do not describe it from memory.]"
 )
+REFUSAL_NOTICE = "[The provider refused a request with this attachment: {}]"
+# So much of a provider's reason, or of the labels of the evicted attachments, is quoted.
+MAX_QUOTED_CHARACTERS = 400
 
 
 def evict_images(context: PlanContext, draft: Checkpoint) -> Checkpoint:
@@ -27,6 +32,52 @@ def evict_images(context: PlanContext, draft: Checkpoint) -> Checkpoint:
     if context.budget.allows_payload(view_size(context.history, draft)):
         return draft
     return _evict_from_handoff(context, draft)
+
+
+def evict_attachments(
+    context: PlanContext, draft: Checkpoint, positions: Sequence[PartPosition], refusal: str = ""
+) -> Checkpoint:
+    """Return `draft` with notices in place of these attachments. `refusal` is the provider's error, if any."""
+    history = context.history
+    notices = {
+        position: eviction_notice([history.part_at(position)], refusal)
+        for position in positions
+        if position[0] >= draft.fold
+    }
+    if notices:
+        draft = replace_parts(history, draft, notices, context.count_tokens)
+    carried = [position for position in positions if position not in notices]
+    handoff = draft.handoff
+    if not carried or handoff is None:
+        return draft
+    text = eviction_notice([history.part_at(position) for position in carried], refusal)
+    notice = HandoffSection("evicted", text, context.count_tokens(text) + 1)
+    notice_size = Size(tokens=notice.tokens, text_tokens=notice.tokens, wire_bytes=len(text))
+    size = handoff.weight.minus(attachment_size(history, carried)).plus(notice_size)
+    images = tuple(position for position in handoff.images if position not in carried)
+    return replace(draft, handoff=replace(handoff, sections=(*handoff.sections, notice), images=images, weight=size))
+
+
+def eviction_notice(attachments: Sequence[Part], refusal: str = "") -> str:
+    """Return the text that stands for attachments: what they were, any refusal, and last EVICTED_IMAGE_NOTICE."""
+    labels = " ".join(part.label for part in attachments if part.attachment_kind is not AttachmentKind.IMAGE)
+    pieces = [quote_untrusted(labels, MAX_QUOTED_CHARACTERS)]
+    if refusal:
+        pieces.append(REFUSAL_NOTICE.format(quote_untrusted(refusal, MAX_QUOTED_CHARACTERS)))
+    return " ".join([*pieces, EVICTED_IMAGE_NOTICE]).lstrip()
+
+
+def find_shown_attachments(context: PlanContext, draft: Checkpoint) -> list[PartPosition]:
+    """Return every attachment that the view shows, in its handoff or after it, oldest first."""
+    carried = draft.handoff.images if draft.handoff else ()
+    start = max(draft.fold, context.history.first_read_index)
+    in_tail = [
+        (index, part_index)
+        for index, message in enumerate(context.history.messages[start:], start)
+        for part_index, part in enumerate(message.parts)
+        if part.attachment_kind and part_index not in draft.replaced_parts(index)
+    ]
+    return [*carried, *in_tail]
 
 
 def _evict_beyond_spare_images(context: PlanContext, draft: Checkpoint) -> Checkpoint:
@@ -40,7 +91,7 @@ def _evict_beyond_spare_images(context: PlanContext, draft: Checkpoint) -> Check
         if position[0] != context.analysis.request_index or context.history.part_at(position).call_id is not None
     ]
     surplus = max(0, len(other_images) - spare_images)
-    return _evict(context, draft, other_images[:surplus])
+    return evict_attachments(context, draft, other_images[:surplus])
 
 
 def _evict_from_tail(context: PlanContext, draft: Checkpoint) -> Checkpoint:
@@ -61,7 +112,7 @@ def _evict_from_tail(context: PlanContext, draft: Checkpoint) -> Checkpoint:
         if needs_fewer_bytes or needs_fewer_images:
             evicted.append(position)
             size = size.minus(attachment_size(history, [position]))
-    return _evict(context, draft, evicted)
+    return evict_attachments(context, draft, evicted)
 
 
 def _evict_from_handoff(context: PlanContext, draft: Checkpoint) -> Checkpoint:
@@ -69,24 +120,13 @@ def _evict_from_handoff(context: PlanContext, draft: Checkpoint) -> Checkpoint:
     handoff = draft.handoff
     if handoff is None or not handoff.weight.images:
         return draft
-    notice = HandoffSection("evicted", EVICTED_IMAGE_NOTICE, context.count_tokens(EVICTED_IMAGE_NOTICE) + 1)
-    notice_size = Size(tokens=notice.tokens, text_tokens=notice.tokens, wire_bytes=len(notice.text))
-    size = handoff.weight.minus(attachment_size(context.history, handoff.images)).plus(notice_size)
-    return replace(draft, handoff=replace(handoff, sections=(*handoff.sections, notice), images=(), weight=size))
+    return evict_attachments(context, draft, handoff.images)
 
 
 def _find_tail_images(context: PlanContext, draft: Checkpoint) -> list[PartPosition]:
     """Return the images that the view shows after the handoff, oldest first."""
-    start = max(draft.fold, context.history.first_read_index)
     return [
-        (index, part_index)
-        for index, message in enumerate(context.history.messages[start:], start)
-        for part_index, part in enumerate(message.parts)
-        if part.kind is PartKind.IMAGE and part_index not in draft.replaced_parts(index)
+        position
+        for position in find_shown_attachments(context, draft)
+        if position[0] >= draft.fold and context.history.part_at(position).kind is PartKind.IMAGE
     ]
-
-
-def _evict(context: PlanContext, draft: Checkpoint, positions: list[PartPosition]) -> Checkpoint:
-    if not positions:
-        return draft
-    return replace_parts(context.history, draft, dict.fromkeys(positions, EVICTED_IMAGE_NOTICE), context.count_tokens)

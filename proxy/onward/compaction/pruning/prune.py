@@ -15,7 +15,7 @@ from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.context import PlanContext
 from onward.compaction.edits import replace_parts
 from onward.compaction.pruning import notices
-from onward.compaction.pruning.images import EVICTED_IMAGE_NOTICE
+from onward.compaction.pruning.images import eviction_notice
 from onward.compaction.pruning.rules import TRIMMED_TOKENS, PruneAction, PruneCandidate, PruneDecision, apply_rules
 from onward.history.history import History
 from onward.history.message import PartKind
@@ -112,7 +112,7 @@ def _find_candidates(context: PlanContext, draft: Checkpoint) -> Iterator[PruneC
 def _replacement(context: PlanContext, candidate: PruneCandidate, decision: PruneDecision) -> str:
     """Return the text that the view shows in place of a candidate."""
     if candidate.part.kind is PartKind.IMAGE:
-        return EVICTED_IMAGE_NOTICE
+        return eviction_notice([candidate.part])
     analysis = context.analysis
     can_rerun = candidate.result_kind in READ_ONLY_KINDS
     match decision.action:

@@ -50,7 +50,7 @@ async def choose_fallback(call: ProxyCall, rejected: View, error: ProviderError)
     is_about_signature = bool(_MENTIONS_STALE_SIGNATURE.search(error.message))
     # This applies to an unchanged history too, which may have been signed after the views of an earlier credential.
     if is_about_signature and any(part not in checkpoint.replaced_parts(index) for index, part in signed_parts):
-        return await _build_view(call, rejected, FallbackKind.UNSIGNED, _drop_signed_reasoning)
+        return await build_fallback_view(call, rejected, FallbackKind.UNSIGNED, _drop_signed_reasoning)
     if not checkpoint.changes_messages:
         return None
 
@@ -69,7 +69,7 @@ async def choose_fallback(call: ProxyCall, rejected: View, error: ProviderError)
         not has_tail or call.session.has_rejected_handoff(call) or _blames_sticky_part(call.history, checkpoint, error)
     ):
         safe_mode = SafeMode.STATELESS
-    return await _build_view(call, rejected, FallbackKind.HANDOFF, partial(_compact_in_safe_mode, safe_mode))
+    return await build_fallback_view(call, rejected, FallbackKind.HANDOFF, partial(_compact_in_safe_mode, safe_mode))
 
 
 async def remember_fallback(call: ProxyCall, attempt: Attempt) -> View:
@@ -87,6 +87,12 @@ async def remember_fallback(call: ProxyCall, attempt: Attempt) -> View:
 
     session.set_handoff_rejected(call, False)
     log.warning("the provider refused a view, and accepted this instead: %s", view.fallback)
+    return await commit_fallback(call, view)
+
+
+async def commit_fallback(call: ProxyCall, view: View) -> View:
+    """Commit a fallback's checkpoint, and return its view. If the store fails, the view stays uncommitted."""
+    session = call.session
     async with session.lock:
         with contextlib.suppress(StoreError):
             for _ in range(MAX_COMMIT_ATTEMPTS):
@@ -96,9 +102,10 @@ async def remember_fallback(call: ProxyCall, attempt: Attempt) -> View:
     return view
 
 
-async def _build_view(
+async def build_fallback_view(
     call: ProxyCall, rejected: View, kind: FallbackKind, build_checkpoint: Callable[[PlanContext], Checkpoint]
 ) -> View:
+    """Return the uncommitted view of the checkpoint that `build_checkpoint` makes from the rejected one."""
     draft = await asyncio.to_thread(build_checkpoint, build_context(call.session, call, rejected))
     view = measure_draft(call.session, call, rejected, draft)
     return fit_output_cap(call, replace(view, fallback=kind))

@@ -17,7 +17,7 @@ from onward.core.planning import Constraints, build_budget
 from onward.core.records import LearnedLimits
 from onward.core.tokens.estimator import TokenEstimate
 from onward.core.tokens.usage_checks import MIN_WINDOW_TOKENS, is_credible
-from onward.core.view import View
+from onward.core.view import FallbackKind, View
 from onward.engine.call import Attempt, ProxyCall
 from onward.engine.report import log_small_window
 from onward.engine.stored.references import blame_references
@@ -133,9 +133,8 @@ class OverflowHandler:
         return view if view.size.wire_bytes < rejected.size.wire_bytes else None
 
     async def _replan(self, call: ProxyCall, rejected: View, constraints: Constraints) -> View:
-        constraints = replace(
-            constraints, waited_seconds=rejected.waited_seconds, needs_safe_mode=rejected.fallback is not None
-        )
+        needs_safe_mode = rejected.fallback not in (None, FallbackKind.ATTACHMENT)
+        constraints = replace(constraints, waited_seconds=rejected.waited_seconds, needs_safe_mode=needs_safe_mode)
         view = await self._driver.prepare_view(call.session, call, constraints)
         log_small_window(call, view)
         return view

@@ -15,6 +15,7 @@ const WARNINGS = {
 };
 const INSTEAD = {
   original: "the client's own request", handoff: "a handoff alone", unsigned: "it without signed reasoning",
+  attachment: "it with a note in place of an attachment",
 };
 
 function nameOf(call) {
