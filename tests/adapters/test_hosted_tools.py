@@ -53,6 +53,7 @@ def test_the_content_reaches_the_handoff_the_summariser_and_the_inspector(api, s
     for text in (planner.checkpoint.handoff.text, summariser_input(body, api), shown):
         assert FACT in text
         assert ENCRYPTED not in text
+        assert "they are not text" not in text
 
 
 @pytest.mark.parametrize(("api", "shape"), [shape for shape in SHAPES if "image_generation" not in shape.id])

@@ -76,7 +76,8 @@ def describe_dropped_parts(history: History, cut: int, shown_parts: Collection[P
     for index in range(history.first_read_index, cut):
         for part_index, part in enumerate(history.messages[index].parts):
             position = (index, part_index)
-            if (part.kind is PartKind.OPAQUE or position in effects) and position not in shown:
+            is_unread = part.kind is PartKind.OPAQUE and not part.is_document
+            if (is_unread or position in effects) and position not in shown:
                 type_counts[part.name if _PLAUSIBLE_TYPE_NAME.fullmatch(part.name) else "unknown"] += 1
     if not type_counts:
         return ""
