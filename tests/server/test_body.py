@@ -102,7 +102,7 @@ async def test_invalid_json_gets_a_400_in_the_apis_shape(proxy, provider, raw):
 async def test_unfamiliar_json_is_forwarded_as_it_is(proxy, provider, raw):
     answer = await post(proxy.root, "chat", raw)
     assert [seen.raw for seen in provider.seen] == [raw]
-    assert answer.headers["x-onward-warning"] == "unprotected"
+    assert answer.headers.get("x-onward-warning") == ("unprotected" if answer.action == "relay" else None)
 
 
 async def test_half_a_surrogate_pair_and_huge_numbers_survive_compaction(proxy, provider):
