@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import shlex
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +21,7 @@ from tests.support.rules import OrderingRules
 PROGRAMS = Path(__file__).with_name("programs")
 KEY = "dummy"
 NO_METADATA = {"AWS_EC2_METADATA_DISABLED": "true", "METADATA_SERVER_DETECTION": "none", "NO_GCE_CHECK": "true"}
+THIRD_OF_THE_TASK = 24_576  # a window that the task's history fills three times
 ROOMY = 1_000_000  # the window that an agent is told of, so that it leaves compaction to Onward
 
 
@@ -43,6 +45,7 @@ class Agent:
     window: int = 0  # that of the provider, where the trial is at the agent's real one and Onward is not told
     small: int = 32_768  # the window otherwise; twice its system prompt and tools at least
     is_login: bool = False
+    stored_by: str = ""  # how its requests refer to a history that the provider stores, if they do
 
 
 def _openai_env(root: str) -> dict[str, str]:
@@ -106,9 +109,14 @@ def _langchain(folder: Path, root: str) -> Launch:
     return Launch([[folder / "bin/python", PROGRAMS / "langchain_agent.py", *PROMPTS]], _openai_env(root))
 
 
-def _openai_agents(folder: Path, root: str) -> Launch:
+def _openai_agents(folder: Path, root: str, program: str = "openai_agent.py") -> Launch:
     env = _openai_env(root) | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
-    return Launch([[folder / "bin/python", PROGRAMS / "openai_agent.py", *PROMPTS]], env)
+    return Launch([[folder / "bin/python", PROGRAMS / program, *PROMPTS]], env)
+
+
+def _vercel(folder: Path, root: str) -> Launch:
+    program = shutil.copy(PROGRAMS / "vercel_agent.mjs", folder)  # beside the packages that it imports
+    return Launch([["node", program, *PROMPTS]], _openai_env(root))
 
 
 def chatgpt_token() -> str:
@@ -273,6 +281,22 @@ AGENTS = {
         small=49_152,
     ),
     "openai-agents": Agent("pip", ("openai-agents==0.28.0",), _openai_agents, lambda: ToolUser(_read_file)),
+    "openai-agents-chained": Agent(
+        "pip",
+        ("openai-agents==0.30.0",),
+        partial(_openai_agents, program="openai_chaining_agent.py"),
+        lambda: ToolUser(_read_file),
+        small=THIRD_OF_THE_TASK,
+        stored_by="previous_response_id",
+    ),
+    "vercel": Agent(
+        "npm",
+        ("ai@7.1.5", "@ai-sdk/openai@4.0.133", "zod@4.6.7"),
+        _vercel,
+        lambda: ToolUser(_read_file),
+        small=THIRD_OF_THE_TASK,
+        stored_by="item_reference",
+    ),
 }
 
 

@@ -20,6 +20,7 @@ from tests.support.clouds import Cloud
 from tests.support.environment import isolate
 from tests.support.onward import EXECUTABLE
 from tests.support.provider import Provider
+from tests.support.storing_provider import StoringProvider
 from tests.support.wire import Json
 
 TALLY = re.compile(r"onward: (\d+) calls?(?: \((\d+) failed\))?, \d+ prunes?, (\d+) compaction")
@@ -37,7 +38,8 @@ async def trial(name: str, direct: bool) -> Json:
     folder = CACHE / (agent.installed_as or name)
     model = agent.model()
     async with AsyncExitStack() as stack:
-        provider = Cloud(agent.window or (ROOMY if direct else agent.small), rules=agent.rules, reply=model)
+        kind = StoringProvider if agent.stored_by else Cloud
+        provider = kind(agent.window or (ROOMY if direct else agent.small), rules=agent.rules, reply=model)
         await stack.enter_async_context(provider)
         launch = agent.launch(folder, provider.root)
         if not direct:
@@ -98,6 +100,7 @@ def judge(agent: Agent, provider: Provider, model: object, log: str, status: int
     }
     copies = model.copies if isinstance(model, task.Recaller) and not direct else [0, 1, 2]
     tokens = {seen.headers.get("authorization", "") for seen in provider.calls}
+    last_requests = b"".join(seen.raw for seen in provider.views[-2:])
     problems = {
         f"the agent exited with {status}": status,
         "the agent saw a call fail": figures["failed"],
@@ -110,6 +113,7 @@ def judge(agent: Agent, provider: Provider, model: object, log: str, status: int
         "a summary call was made on a log-in": agent.is_login and provider.summaries,
         "the log-in did not arrive": agent.is_login and not all(token.startswith(LOGINS) for token in tokens),
         f"recall failed; copies of the fact: {copies}": len(copies) != 3 or not 0 == copies[0] < copies[1] < copies[2],
+        f"the last requests have no {agent.stored_by}": agent.stored_by.encode() not in last_requests,
         "too many summary calls": figures["summaries"] * CALLS_PER_SUMMARY > figures["calls"],
     }
     return {"figures": figures, "problems": [problem for problem, found in problems.items() if found]}
