@@ -40,7 +40,7 @@ PARTS = {
     "Excerpts: diagnostics as hits": {"handoff.evidence._is_check": returning(False)},
     "Excerpts: ignoring commits": {"handoff.evidence.only_commits": returning(False)},
     "Excerpts: fewer line numbers": {"handoff.excerpts.drop_implied_line_numbers": lambda lines: lines},
-    "Unasked recall": {"recall.insertion.MAX_UNASKED_TOKENS": 0},
+    "Unasked recall": {"recall.insertion.MAX_UNASKED_TOKENS": 0, "recall.insertion.CHAT_UNASKED_TOKENS": 0},
     "Pruning": {"pruning.rules.RULES": ()},
     "Pruning: clearing repeated results": without_rule(rules.clear_repeated_results),
     "Pruning: keeping the ends of recent logs": {"pruning.rules.MAX_RECENT_STEPS": rules.MIN_RECENT_STEPS},

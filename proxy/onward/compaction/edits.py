@@ -57,6 +57,17 @@ def append_text(draft: Checkpoint, index: int, text: str, count_tokens: TokenCou
     return replace(draft, edits={**draft.edits, index: edit})
 
 
+def remove_appended_text(draft: Checkpoint, indices: Sequence[int], count_tokens: TokenCounter) -> Checkpoint:
+    """Return a checkpoint that appends nothing to some messages, or `draft` itself if there are none."""
+    if not indices:
+        return draft
+    edits = dict(draft.edits)
+    for index in indices:
+        edit = edits[index]
+        edits[index] = replace(edit, appended="", saved=edit.saved.plus(_text_size(edit.appended, count_tokens)))
+    return replace(draft, edits=edits)
+
+
 def detach_messages(draft: Checkpoint, indices: Sequence[int]) -> Checkpoint:
     """Return a checkpoint that shows messages without their citations and ids, or `draft` itself if there are none."""
     if not indices:

@@ -24,7 +24,13 @@ from onward.compaction.policy import PRUNE_AT, Decision, PruneAttempt, SummaryNe
 from onward.compaction.pruning.clipping import clip_pasted_history
 from onward.compaction.pruning.images import evict_images
 from onward.compaction.pruning.prune import prune
-from onward.compaction.recall.insertion import answer_recall_requests, attach_recalled_text, may_need_answer
+from onward.compaction.recall.insertion import (
+    answer_recall_requests,
+    attach_recalled_text,
+    drop_old_recalls,
+    may_need_answer,
+    recalls_beside_request,
+)
 from onward.history.message import PartKind, Role
 
 # A share of the working size. At most this much of a history may be left out of a compaction for being unstable.
@@ -118,6 +124,7 @@ def draft_plan(context: PlanContext) -> Plan:
     draft = replace(context.checkpoint, actions=(), recalled={})
     draft = _record_action(draft, evict_images(context, draft), Action.EVICT)
     draft = _record_action(draft, answer_recall_requests(context, draft), Action.RECALL)
+    draft = _record_action(draft, drop_old_recalls(context, draft), Action.PRUNE)
     draft = _record_action(draft, clip_if_oversized(context, draft), Action.CLIP)
     draft, decision = _prune_as_decided(context, draft)
 
@@ -132,7 +139,7 @@ def draft_plan(context: PlanContext) -> Plan:
         # The action log holds all that matters, so the call need not wait.
         need = SummaryNeed.SOON if context.summary_mode is SummaryMode.BACKGROUND else SummaryNeed.NONE
 
-    if Action.COMPACT not in draft.actions:
+    if Action.COMPACT not in draft.actions or recalls_beside_request(context, draft):
         draft = _record_action(draft, attach_recalled_text(context, draft), Action.RECALL)
     return Plan(_finish_checkpoint(context, draft, decision.compact), need)
 

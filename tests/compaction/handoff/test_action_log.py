@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from onward.analysis.dating import DateLineCosts
 from onward.analysis.quoting import ESCAPING_CAVEAT, REDACTION_CAVEAT
 from onward.compaction.context import SummaryMode
 from onward.compaction.handoff.action_log import MISSING_OUTCOME_NOTE, build_action_log, render_action_log
@@ -24,7 +25,7 @@ from tests.support.wire import view_text
 
 def action_log(conversation, limit=2000):
     analysis = analysis_of(conversation.body())
-    log = build_action_log(analysis, len(analysis.history), 0, limit, limit, ())
+    log = build_action_log(analysis, len(analysis.history), 0, limit, limit, (), DateLineCosts(analysis))
     return render_action_log(analysis, UserQuotes([], 0), log.entries)
 
 

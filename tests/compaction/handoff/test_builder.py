@@ -69,7 +69,7 @@ def test_long_messages_are_shortened_before_any_is_dropped():
 def test_over_the_cap_the_first_message_and_the_rules_outlast_the_chatter():
     conversation = Conversation().user("Build the importer.").assistant("Yes.").user("Never push to main.")
     for n in range(400):
-        conversation.assistant("Yes.").user(f"Chatter number {n} about this and that.")
+        conversation.assistant("Yes.").user(f"Chatter number {n * 173 % 401} about this and that.")
     planner, _ = compacted(conversation)
     assert "Build the importer." in planner.section("earlier")
     assert "Never push to main." in planner.section("earlier")

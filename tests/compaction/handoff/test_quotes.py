@@ -131,10 +131,8 @@ def test_hundreds_of_similar_requests_neither_push_out_a_rule_nor_shorten_it(kin
 def test_of_step_counters_only_the_first_and_last_stay_beside_a_policy():
     counters = [{"role": "system", "content": f"Step {n} of 500 is done."} for n in range(400)]
     messages = [user("Go."), *counters[:5], {"role": "system", "content": "Stay in the EU."}, *counters[5:]]
-    assert (
-        quote_standing_notices(analysis_of(messages), len(messages), 1000)
-        == "Step 0 of 500 is done.\n\nStay in the EU.\n\nStep 399 of 500 is done."
-    )
+    notices = quote_standing_notices(analysis_of(messages), len(messages), 1000)
+    assert notices.startswith("Step 0 of 500 is done.\n\nStay in the EU.\n\nStep 399 of 500 is done.\n(Said 400 times")
 
 
 def test_a_notice_adds_to_a_list_unless_it_is_a_new_version_of_it():

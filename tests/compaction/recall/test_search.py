@@ -163,3 +163,77 @@ def test_only_a_tag_at_the_start_of_a_line_opens_a_notice(before, is_found):
 @pytest.mark.parametrize("name", ["openBastion", "ssh2Bastion"])
 def test_a_piece_of_a_camel_case_name_is_found(name):
     assert find("bastion", [f"Call {name} first."], search=search_history)
+
+
+def test_the_answer_to_a_matching_question_comes_before_weaker_matches():
+    history = History().extended(
+        0,
+        [
+            Message(role, (Part(PartKind.TEXT, text),), b"%d" % hash(text))
+            for role, text in [
+                *((Role.USER, f"A pet is a lot of work, says book {n}.") for n in range(8)),
+                (Role.USER, "Which pet did you adopt?"),
+                (Role.SYSTEM, "Be brief."),
+                (Role.ASSISTANT, "A greyhound."),
+            ]
+        ],
+    )
+    found = find("Which pet was adopted?", history, limit=35)
+    assert [result.text for result in found] == ["Which pet did you adopt?", "A greyhound."]
+
+
+# For each language: a fact, a question about it, and other things that were said.
+UNSPACED = {
+    "Thai": (
+        "กุญแจสำรองอยู่ใต้กระถางสีน้ำเงิน",
+        "ขอโทษที่รบกวนอีกครั้งนะครับพอดีผมลืมไปแล้วช่วยบอกหน่อยได้ไหมว่าเราซ่อนกุญแจสำรองไว้ที่ไหน",
+        ["วันนี้อากาศดีมากเลยนะครับ", "เราไปกินข้าวที่ตลาดกันดีกว่า", "ขอบคุณมากครับ"],
+    ),
+    "Lao": ("ກະແຈສຳຮອງຢູ່ກ້ອງກະຖາງສີຟ້າ", "ເຮົາເກັບກະແຈສຳຮອງໄວ້ຢູ່ໃສ", ["ມື້ນີ້ອາກາດດີຫຼາຍ", "ຂອບໃຈຫຼາຍໆ"]),
+    "Khmer": (
+        "កូនសោ\u200bបម្រុង\u200bនៅ\u200bក្រោម\u200bផើងផ្កា\u200bពណ៌ខៀវ។",
+        "តើយើងទុកកូនសោបម្រុងនៅឯណា",
+        ["ថ្ងៃនេះអាកាសធាតុល្អណាស់។", "អរគុណច្រើន។"],
+    ),
+    "Burmese": (
+        "အပိုသော့ကိုပန်းအိုးအပြာအောက်မှာထားတယ်။",
+        "ကျွန်တော်တို့အပိုသော့ကိုဘယ်နေရာမှာသိမ်းခဲ့သလဲ။",
+        ["ဒီနေ့ရာသီဥတုကောင်းတယ်။", "ကျေးဇူးတင်ပါတယ်။"],
+    ),
+    "Japanese": (
+        "予備の鍵は青い植木鉢の下に置いた。",
+        "すみませんが、鍵はどこにありますか。",
+        ["今日はいい天気ですね。", "どうもありがとうございます。"],
+    ),
+    "a request in Thai": ("แมวของฉันชื่อส้มโอ", "ช่วยบอกชื่อแมวของฉันหน่อยครับ", ["วันนี้ฝนตกทั้งวัน", "ขอบคุณมากครับ"]),
+    "Hindi": ("अतिरिक्त चाबी नीले गमले के नीचे है।", "चाबी कहाँ है?", ["आज मौसम अच्छा है।", "बहुत धन्यवाद।"]),
+}
+
+
+@pytest.mark.parametrize("language", UNSPACED)
+def test_a_question_is_answered_in_scripts_without_spaces_or_question_marks(language):
+    fact, question, others = UNSPACED[language]
+    documents = [f"{others[n % len(others)]} {n}" for n in range(60)]
+    documents[30] = f"{others[0]}{fact}{others[1]}"
+    assert [found.message_index for found in find(question, documents, limit=count(documents[30]) + 10)] == [30]
+    assert find(others[-1], [fact]) == []
+
+
+@pytest.mark.parametrize(("sentence", "query"), [("ฉันลืมกินยา", "ยา"), ("ยาอยู่ในตู้", "ยา"), ("我养了一只猫", "猫")])
+def test_a_word_shorter_than_an_n_gram_is_found(sentence, query):
+    assert any(sentence in found.text for found in find(query, buried(sentence), search=search_history))
+
+
+def test_passages_are_shorter_where_characters_take_many_tokens():
+    fact, question, others = UNSPACED["Lao"]
+    text = f"{others[0]} " * 100 + fact + f" {others[1]}" * 100
+    history = History().extended(0, [Message(Role.USER, (Part(PartKind.TEXT, text, tokens=2 * len(text)),))])
+    [found] = search_for_message(SearchIndex(), history, question, lambda *_: 1, 400, lambda text: 2 * len(text))
+    assert fact in found.text
+
+
+def test_a_question_in_view_brings_back_an_answer_that_shares_no_word_with_it():
+    turns = [(Role.USER, "Which pet did you adopt?"), (Role.ASSISTANT, "A greyhound.")]
+    history = History().extended(0, [Message(role, (Part(PartKind.TEXT, text),)) for role, text in turns])
+    assert [found.text for found in find("Which pet was adopted?", history, visible=turns[0][1])] == ["A greyhound."]
+    assert find("Which pet shop sells the cheapest hay?", history, visible=turns[0][1]) == []

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 
 from onward.agents.profile import HarnessMarkers
+from onward.analysis.text.timestamps import find_timestamp, mask_times
 
 # So much at the start of a notice is searched for its topic.
 TOPIC_SEARCH_CHARACTERS = 400
@@ -60,6 +61,8 @@ def system_message_topic(text: str, markers: HarnessMarkers) -> str:
     opening_tag = markers.opening_tag_pattern.match(text.lstrip())
     if opening_tag and opening_tag[1] in markers.standing_tags:
         return opening_tag[0]
+    if timestamp := find_timestamp(text, is_notice=True):
+        text = text.replace(timestamp, mask_times(timestamp))
     return _DATE.sub("", text)
 
 

@@ -7,10 +7,12 @@ rare word fills a slot in it. A text is *novel* to the extent that its words are
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
+
+from onward.analysis.text.timestamps import mask_times
 
 # Only the start of each text is compared, since texts that follow one pattern show it from the start.
 COMPARED_CHARACTERS = 400
@@ -25,6 +27,15 @@ MIN_WORD_NOVELTY = 0.15
 MAX_FILLER_NOVELTY = 0.01
 # A line that occurs more often than this, exactly, is repetitive.
 MAX_EXACT_COPIES = 2
+
+# So many texts that differ only in a clock or a counter are repeats of one message, such as a scheduler's heartbeat.
+MIN_REPEATS = 10
+# So many are surely a program's. Any number that rises through them counts as a counter, even if it skips.
+MANY_REPEATS = 50
+# A counter rises at this share of its steps. At the others it may have been reset.
+MIN_RISING_SHARE = 0.9
+# A longer text is not examined for repeats.
+MAX_REPEAT_CHARACTERS = 4000
 
 # So much stays at each end of a text even if it repeats, because a text says there what it is and how it ended.
 PROTECTED_END_CHARACTERS = 400
@@ -42,6 +53,7 @@ MAX_LISTED_VALUE_DIGITS = 12
 # A word is one CJK character, or a run of other letters. Numbers are ignored, since in a log they only count up.
 _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|[^\W\d\u3040-\u9fff\uac00-\ud7af]+")
 _NUMBER = re.compile(r"\d+")
+_SHORT_NUMBER = re.compile(r"\d{1,18}")
 _SENTENCE_OR_RECORD_END = re.compile(r"\\n|[.!?] |。|\},")
 
 
@@ -79,6 +91,34 @@ def score_repetition(texts: Iterable[str]) -> dict[str, RepetitionScore]:
 def _find_pattern(words: list[str], text_counts: Counter[str]) -> tuple[str, ...]:
     common_words = (word if text_counts[word] >= MIN_TEXTS_WITH_COMMON_WORD else "" for word in words)
     return tuple(word for word, _ in groupby(common_words))
+
+
+def find_repeats(texts: Sequence[str]) -> list[list[int]]:
+    """Return the positions of each group of texts that are the same but for a clock or a counter.
+
+    A text that differs in any other number, such as the one report of 3 errors among many of 0, is not of the group.
+    """
+    numbers_by_pattern: defaultdict[str, dict[int, list[int]]] = defaultdict(dict)
+    for position, text in enumerate(texts):
+        if len(text) <= MAX_REPEAT_CHARACTERS:
+            masked = mask_times(text)
+            numbers = [int(number) for number in _SHORT_NUMBER.findall(masked)]
+            numbers_by_pattern[_SHORT_NUMBER.sub("0", masked)][position] = numbers
+
+    groups: defaultdict[tuple[object, ...], list[int]] = defaultdict(list)
+    for pattern, numbers_by_position in numbers_by_pattern.items():
+        varies = [_is_counter(column) for column in zip(*numbers_by_position.values(), strict=True)]
+        for position, numbers in numbers_by_position.items():
+            others = [number for number, is_counter in zip(numbers, varies, strict=True) if not is_counter]
+            groups[pattern, *others].append(position)
+    return [positions for positions in groups.values() if len(positions) >= MIN_REPEATS]
+
+
+def _is_counter(values: Sequence[int]) -> bool:
+    rises = Counter(later - earlier for earlier, later in pairwise(values) if later > earlier)
+    if not rises or rises.total() < MIN_RISING_SHARE * (len(values) - 1):
+        return False
+    return len(values) >= MANY_REPEATS or 2 * max(rises.values()) > len(values)
 
 
 def drop_repetitive_lines(text: str, max_characters: int, *, fill: bool = True, reference: str = "") -> str:

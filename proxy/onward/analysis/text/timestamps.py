@@ -12,6 +12,8 @@ import re
 MAX_TIMESTAMP_CHARACTERS = 100
 # So much at each end of a text is searched.
 SEARCHED_CHARACTERS = 400
+# The names of a weekday and a month, with their punctuation, take no more than this.
+MAX_NAMES_CHARACTERS = 24
 
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sep(?:t|tember)?|oct(?:ober)?"
@@ -63,6 +65,7 @@ _LOG_LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|WARN(?:ING)?|ERROR|FATAL|CRITICA
 # Unix time, in seconds or milliseconds, is a clock too.
 _ANY_TIME = re.compile(rf"{_MOMENT}|{_CLOCK}|\b1\d{{9}}(?:\d{{3}})?\b", re.I)
 _DIGIT = re.compile(r"\d")
+_NEARBY_DIGITS = re.compile(rf"\d(?:\D{{0,{MAX_NAMES_CHARACTERS}}}+\d)*+")
 
 
 def find_timestamp(text: str, is_notice: bool) -> str:
@@ -88,7 +91,15 @@ def find_timestamp(text: str, is_notice: bool) -> str:
 
 def mask_times(text: str) -> str:
     """Return a text with a `#` for each date and each time of day, so that texts can be compared without them."""
-    return _ANY_TIME.sub("#", text) if _DIGIT.search(text) else text
+    pieces = []
+    copied_end = 0
+    # The pattern is slow, so it is tried only around digits.
+    for digits in _NEARBY_DIGITS.finditer(text):
+        start = max(digits.start() - MAX_NAMES_CHARACTERS, copied_end)
+        for time in _ANY_TIME.finditer(text, start, digits.end() + MAX_NAMES_CHARACTERS):
+            pieces += [text[copied_end : time.start()], "#"]
+            copied_end = time.end()
+    return "".join(pieces) + text[copied_end:]
 
 
 def _find_prefix(line: str) -> str:

@@ -1,5 +1,6 @@
 """Builds the *action log*: a handoff's list of what was said and done, in order, within a number of tokens.
 
+    Dated: [2024-05-03 14:02]
     User: The login test is flaky.
       … @3 to @9
     You: The fixture shares one clock between tests.
@@ -21,6 +22,7 @@ from enum import IntEnum, auto
 from itertools import groupby, pairwise
 
 from onward.analysis.analyzed_history import AnalyzedHistory
+from onward.analysis.dating import DateLineCosts, DateLines
 from onward.analysis.provenance.model import Authorship
 from onward.analysis.recall_channel import find_recall_channel, usable_reference
 from onward.analysis.text.truncation import join_nonempty
@@ -93,9 +95,15 @@ class _LogWriter:
     """Takes candidates while they fit. Each sort of entry has a quota of its own, so that none crowds out another."""
 
     def __init__(
-        self, analysis: AnalyzedHistory, candidates: list[LogCandidate], max_tokens: int, max_call_tokens: int
+        self,
+        analysis: AnalyzedHistory,
+        candidates: list[LogCandidate],
+        max_tokens: int,
+        max_call_tokens: int,
+        date_costs: DateLineCosts,
     ) -> None:
         self._count_tokens = analysis.count_tokens
+        self._date_costs = date_costs
         self._entries = {candidate.key: LogEntry(candidate.key) for candidate in candidates}
         self._entry_tokens: Counter[EntryKey] = Counter()
 
@@ -128,12 +136,12 @@ class _LogWriter:
             max_tokens = max(paid + available - CALL_LINE_TOKENS, MIN_ENTRY_TOKENS)
             entry = candidate.write(min(candidate.max_tokens, max_tokens))
             cost = self._count_tokens(entry.text) + ENTRY_OVERHEAD_TOKENS - paid
-            if cost > available:
+            if cost + self._date_costs.cost(key.message_index) > available:
                 self._charge(quotas, FAILED_ATTEMPT_TOKENS)
             elif cost > 0:
                 self._entries[key] = entry
                 self._entry_tokens[key] += cost
-                self._charge(quotas, cost)
+                self._charge(quotas, cost + self._date_costs.pay(key.message_index))
         if candidate.must_be_whole:
             return self._entries[key].is_whole
         return self._entry_tokens[key] > 0
@@ -174,6 +182,7 @@ def build_action_log(
     max_tokens: int,
     max_call_tokens: int,
     quoted_elsewhere: Collection[int],
+    date_costs: DateLineCosts,
 ) -> ActionLog:
     """Choose the entries for `messages[:cut]`.
 
@@ -184,9 +193,12 @@ def build_action_log(
         max_tokens: The limit on all entries together.
         max_call_tokens: The limit on the entries for tool calls and their results.
         quoted_elsewhere: The indices of the replies that another section of the handoff quotes.
+        date_costs: Knows which timestamps the user's messages have paid for already.
     """
     max_entry_tokens = int(MAX_ENTRY_SHARE * max_tokens)
-    candidates = list(CandidateFinder(analysis, cut, summarised_count, max_entry_tokens, quoted_elsewhere).find())
+    candidates = list(
+        CandidateFinder(analysis, cut, summarised_count, max_tokens, max_entry_tokens, quoted_elsewhere).find()
+    )
     step_count = len(analysis.history.step_starts)
 
     def is_unsummarised(key: EntryKey) -> bool:
@@ -195,9 +207,10 @@ def build_action_log(
     def priority(candidate: LogCandidate) -> float:
         factor = UNSUMMARISED_FACTOR if is_unsummarised(candidate.key) else 1
         size = max(candidate.expected_tokens, CALL_LINE_TOKENS)
-        return factor * candidate.weight * math.sqrt(recency_weight(step_count - candidate.step) / size)
+        weight = factor * candidate.weight * candidate.information
+        return weight * math.sqrt(recency_weight(step_count - candidate.step) / size)
 
-    writer = _LogWriter(analysis, candidates, max_tokens, max_call_tokens)
+    writer = _LogWriter(analysis, candidates, max_tokens, max_call_tokens, date_costs)
     losses = []
     for candidate in sorted(candidates, key=priority, reverse=True):
         is_shown = writer.take(candidate)
@@ -217,8 +230,13 @@ def build_action_log(
     return ActionLog(entries, is_complete, gives_reasons)
 
 
-def render_action_log(analysis: AnalyzedHistory, user_quotes: UserQuotes, entries: Sequence[LogEntry]) -> str:
-    """Return the entries in order among the user's messages, or "" if there would be nothing but gaps."""
+def render_action_log(
+    analysis: AnalyzedHistory, user_quotes: UserQuotes, entries: Sequence[LogEntry], last_index: int | None = None
+) -> str:
+    """Return the entries in order among the user's messages, or "" if there would be nothing but gaps.
+
+    The log ends with the date of `messages[last_index]`, lest what follows in the view seem to fall under an older one.
+    """
     shown_replies = {
         entry.key.message_index for entry in entries if entry.key.kind is EntryKind.ASSISTANT and entry.text != GAP_LINE
     }
@@ -227,9 +245,18 @@ def render_action_log(analysis: AnalyzedHistory, user_quotes: UserQuotes, entrie
         for quote in user_quotes.quotes
     ]
     all_entries = _add_gaps_for_user_messages(analysis, sorted([*entries, *user_entries]))
-    lines = [_render_run(analysis, list(run)) for _, run in groupby(all_entries, _run_identity)]
+    date_lines = DateLines(analysis)
+    lines = []
+    for _, group in groupby(all_entries, _run_identity):
+        run = list(group)
+        line = _render_run(analysis, run)
+        if run[0].text != GAP_LINE and (date_line := date_lines.line_before(run[-1].key.message_index, line)):
+            lines.append(date_line)
+        lines.append(line)
     if all(line.startswith(GAP_LINE) for line in lines):
         return ""
+    if last_index is not None and (date_line := date_lines.line_before(last_index)):
+        lines.append(date_line)
     if notes := _explain_notation(analysis, lines, user_quotes.omitted_count):
         lines.append(f"({' '.join(notes)})")
     return "\n".join(lines)

@@ -13,6 +13,7 @@ from bisect import bisect_left
 from dataclasses import replace
 from functools import partial
 
+from onward.analysis.dating import DateLineCosts
 from onward.analysis.provenance.returned_handoff import HANDOFF_OPENING
 from onward.analysis.quoting import describe_caveats, redacted_part_ends
 from onward.analysis.recall_channel import find_recall_channel, usable_reference
@@ -42,7 +43,13 @@ from onward.compaction.handoff.relevance import names_under_discussion, quote_re
 from onward.compaction.handoff.sections import FRAMES, MIN_SECTION_TOKENS, SEPARATOR_TOKENS, SectionName, SectionSet
 from onward.compaction.handoff.snapshot import build_snapshot
 from onward.compaction.layout import attachment_size
-from onward.compaction.recall.insertion import format_memories, recall_for_request, unasked_recall_tokens
+from onward.compaction.recall.insertion import (
+    format_memories,
+    recall_for_request,
+    recalls_beside_request,
+    request_recall_tokens,
+    unasked_recall_tokens,
+)
 from onward.compaction.sticky_parts import describe_dropped_parts, find_redundant_pins, select_sticky_parts
 from onward.history.history import Size
 from onward.history.pairing import PartPosition
@@ -337,21 +344,29 @@ class _HandoffBuilder:
         """Put what the assistant said and did among the user's messages, which are in their sections already."""
         max_tokens, max_call_tokens = action_log_limits(self._context, self._cut)
         max_tokens += min(tokens_saved_on_pastes(self._analysis, self._cut), max_tokens)
-        max_tokens = min(max_tokens, self.remaining_tokens - self._action_log_overhead())
-        if max_tokens <= 0:
-            return EMPTY_ACTION_LOG
-        action_log = build_action_log(
-            self._analysis, self._cut, self.summarised_count, max_tokens, max_call_tokens, quoted_replies
-        )
-
         request_index = self._analysis.request_index
         if request_index is None:
             request_index = self._cut
+        # Each section ends with the date that is in force where the view goes on.
+        last_indices = (min(request_index, self._cut - 1), self._cut - 1)
+        date_costs = DateLineCosts(self._analysis)
+        for user_quotes in self._user_quotes.values():
+            for quote in user_quotes.quotes:
+                date_costs.pay(quote.message_index)
+        overhead = self._action_log_overhead() + sum(map(date_costs.pay, last_indices))
+        max_tokens = min(max_tokens, self.remaining_tokens - overhead)
+        if max_tokens <= 0:
+            return EMPTY_ACTION_LOG
+        action_log = build_action_log(
+            self._analysis, self._cut, self.summarised_count, max_tokens, max_call_tokens, quoted_replies, date_costs
+        )
+
         before = [entry for entry in action_log.entries if entry.key.message_index <= request_index]
         after = [entry for entry in action_log.entries if entry.key.message_index > request_index]
-        for name, entries in ((SectionName.LOG_BEFORE_REQUEST, before), (SectionName.LOG_AFTER_REQUEST, after)):
+        names = (SectionName.LOG_BEFORE_REQUEST, SectionName.LOG_AFTER_REQUEST)
+        for name, entries, last_index in zip(names, (before, after), last_indices, strict=True):
             user_quotes = self._user_quotes[name] if name in self._sections.by_name else UserQuotes([], 0)
-            if body := render_action_log(self._analysis, user_quotes, entries):
+            if body := render_action_log(self._analysis, user_quotes, entries, last_index):
                 self._sections.put(name, FRAMES[name].format(body))
         return action_log
 
@@ -380,9 +395,11 @@ class _HandoffBuilder:
 
     def add_recalled_passages(self, compacted: Checkpoint) -> dict[int, int]:
         """Add hidden passages that bear on the request, and return the tokens recalled from each message."""
+        if recalls_beside_request(self._context, compacted):
+            return {}
         step_starts = self._context.history.step_starts
         steps_since_request = len(step_starts) - bisect_left(step_starts, self._analysis.request_index or 0)
-        cap = unasked_recall_tokens(self._context)
+        cap = request_recall_tokens(self._context)
         if steps_since_request > MAX_RECALL_AGE_STEPS:
             cap = 0  # Nothing is added, but the search still brings the index up to date for later recalls.
         visible_text = self._sections.text + self._context.view_text(compacted)

@@ -24,6 +24,7 @@ from onward.analysis.analyzed_history import AnalyzedHistory
 from onward.analysis.provenance.tool_results import is_denial
 from onward.analysis.recall_channel import recall_queries, usable_reference
 from onward.analysis.text.control_tags import escape_control_tags, escape_trusted_tags
+from onward.analysis.text.repetition import MIN_REPEATS
 from onward.analysis.text.secrets import redact
 from onward.analysis.text.truncation import shorten
 from onward.analysis.tools.arguments import join_values
@@ -36,6 +37,7 @@ from onward.analysis.tools.results import (
     loads_skill,
     output_without_handles,
 )
+from onward.compaction.handoff.information import collapse_repeats, score_information
 from onward.compaction.handoff.relevance import find_error_under_discussion, has_list, shorten_reply
 from onward.history.memo import memoize
 from onward.history.message import Message, PartKind, Role
@@ -104,7 +106,7 @@ _LINE_BREAKS = r"\n\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029"
 _INVISIBLE = r"\u00ad\u034f\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff"
 LINE_START_PATTERN = rf"(?<![^{_LINE_BREAKS}])"
 INDENT_PATTERN = rf"(?:[^\S{_LINE_BREAKS}]|[{_INVISIBLE}])*+"
-_ENTRY_PREFIX = rf"{INDENT_PATTERN}(?:@\d+\s|(?:User|You|Unclear|Call)(?: \([^\n]{{0,40}}\))?:)"
+_ENTRY_PREFIX = rf"{INDENT_PATTERN}(?:@\d+\s|(?:User|You|Unclear|Call|Dated)(?: \([^\n]{{0,40}}\))?:)"
 _BEFORE_ENTRY_PREFIX = re.compile(rf"{LINE_START_PATTERN}(?={_ENTRY_PREFIX})")
 ESCAPED_ENTRY_PREFIX = re.compile(rf"> {_ENTRY_PREFIX}")
 
@@ -155,6 +157,7 @@ class LogCandidate:
         expected_tokens: About what the entry takes, up to the size of a gist.
         is_essential: Whether losing the entry is reason enough to ask for a summary.
         must_be_whole: Whether the entry counts as lost unless it is shown whole.
+        information: A factor of up to 1 on the weight, which is low for a reply that is only a pleasantry.
     """
 
     key: EntryKey
@@ -165,6 +168,7 @@ class LogCandidate:
     expected_tokens: int = GIST_TOKENS
     is_essential: bool = False
     must_be_whole: bool = False
+    information: float = 1
 
 
 class _AssistantText(NamedTuple):
@@ -201,6 +205,7 @@ class CandidateFinder:
         analysis: The history.
         cut: The index at which the tail starts.
         summarised_count: The number of messages that a summary covers.
+        max_log_tokens: The limit on all entries together.
         max_entry_tokens: The most that any one entry may take.
         quoted_elsewhere: The indices of the replies that another section of the handoff quotes.
     """
@@ -210,6 +215,7 @@ class CandidateFinder:
         analysis: AnalyzedHistory,
         cut: int,
         summarised_count: int,
+        max_log_tokens: int,
         max_entry_tokens: int,
         quoted_elsewhere: Collection[int],
     ) -> None:
@@ -229,7 +235,14 @@ class CandidateFinder:
             for index, provenance in enumerate(self._provenance)
             if provenance.is_request
         }
-        self._later_exchange_hashes: set[int] = set()
+        replies = self._list_plain_replies()
+        texts = list(replies.values())
+        self._information = score_information(texts)
+        sizes = [self._history.messages[index].tokens for index in replies]
+        notes = collapse_repeats(analysis, texts, sizes, max_log_tokens)
+        # By the index of its message, None for a reply that is left out as a repeat, and a note for the last repeat.
+        self._repeat_notes = {index: notes[position] for position, index in enumerate(replies) if position in notes}
+        self._later_exchange_counts: Counter[int] = Counter()
         self._later_texts: set[str] = set()
         self._later_patterns: set[int] = set()
 
@@ -245,8 +258,18 @@ class CandidateFinder:
                 call_number -= 1
                 if not self._is_shown_otherwise(exchange):
                     yield from self._exchange_candidates(exchange, call_number)
-                self._later_exchange_hashes.add(_hash_exchange(exchange))
+                self._later_exchange_counts[_hash_exchange(exchange)] += 1
             yield from self._step_text_candidates(step, start, end, tuple(exchanges_by_step[step]))
+
+    def _list_plain_replies(self) -> dict[int, str]:
+        """Return, by index, the texts of the replies that call no tool of the client's, and so end a turn."""
+        replies = {}
+        for index, message in enumerate(self._history.messages[: self._cut]):
+            step = bisect_right(self._history.step_starts, index) - 1
+            is_plain_reply = message.role is Role.ASSISTANT and not message.calls_client_tools
+            if is_plain_reply and step in self._answered_steps and (text := _read_assistant_text(message, ()).text):
+                replies[index] = text
+        return replies
 
     def _is_shown_otherwise(self, exchange: Exchange) -> bool:
         """Return whether an exchange needs no entry: it is a recall, or is quoted as a reply or as the user's words."""
@@ -264,13 +287,13 @@ class CandidateFinder:
         def short_candidate(weight: float, max_tokens: int, is_essential: bool = False) -> LogCandidate:
             return LogCandidate(key, exchange.step, weight, write, max_tokens, CALL_LINE_TOKENS, is_essential)
 
-        is_repeat = _hash_exchange(exchange) in self._later_exchange_hashes
+        later_copies = self._later_exchange_counts[_hash_exchange(exchange)]
         if exchange is self._error_under_discussion:
             yield short_candidate(ANOMALY_WEIGHT, max_tokens=MAX_OUTPUT_TOKENS)
-        if exchange in self._unusual_exchanges and not is_repeat:
+        if exchange in self._unusual_exchanges and not later_copies:
             yield short_candidate(ANOMALY_WEIGHT, max_tokens=GIST_TOKENS, is_essential=True)
 
-        routine_weight = _weigh_routine_exchange(exchange, is_repeat)
+        routine_weight = _weigh_routine_exchange(exchange, later_copies)
         if routine_weight is not None:
             yield short_candidate(routine_weight, max_tokens=0)
             return
@@ -309,6 +332,8 @@ class CandidateFinder:
         for index in reversed(replies):
             own_exchanges = exchanges if index == replies[-1] else ()
             text, weight, pattern_hash = _read_assistant_text(messages[index], own_exchanges)
+            if index in self._repeat_notes and self._repeat_notes[index] is None:
+                continue
             if text and index in self._quoted_elsewhere:
                 text = "(quoted under onward_referred)"
                 weight = REPLY_WEIGHT
@@ -339,26 +364,36 @@ class CandidateFinder:
     ) -> Iterator[LogCandidate]:
         key = EntryKey(index, EntryKind.ASSISTANT)
         is_for_user = weight == REPLY_WEIGHT
+        information = self._information.get(text, 1) if is_for_user else 1
+        if repeat_note := self._repeat_notes.get(index):
+            text = f"{text}\n{repeat_note}"
+            information = 1
         write = partial(_write_text_entry, self._analysis, key, text, is_for_user)
+        candidate = partial(LogCandidate, key, step, write=write, information=information)
         expected_tokens = min(len(text) // CHARACTERS_PER_TOKEN, GIST_TOKENS)
-        yield LogCandidate(key, step, weight, write, GIST_TOKENS, expected_tokens)
+        yield candidate(weight, max_tokens=GIST_TOKENS, expected_tokens=expected_tokens)
         if not is_essential or not self._max_entry_tokens:
             return
         # The user refers to a list by its numbers, so all of a list matters as much as its gist.
         if not (is_for_user and has_list(text)):
             weight *= WHOLE_TEXT_FACTOR
-        yield LogCandidate(
-            key, step, weight, write, self._max_entry_tokens, expected_tokens, is_essential=True, must_be_whole=True
+        yield candidate(
+            weight,
+            max_tokens=self._max_entry_tokens,
+            expected_tokens=expected_tokens,
+            is_essential=True,
+            must_be_whole=True,
         )
 
 
-def _weigh_routine_exchange(exchange: Exchange, is_repeat: bool) -> float | None:
+def _weigh_routine_exchange(exchange: Exchange, later_copies: int) -> float | None:
     """Return the weight of an exchange that needs no more than its line, or None if it may have had a side effect."""
     tool_kind = exchange.spec.kind
     result_kind = classify_result(exchange)
     if result_kind in READ_ONLY_KINDS or tool_kind is ToolKind.TODO:
         return MINOR_WEIGHT
-    if is_repeat and tool_kind is not ToolKind.NOTHING:  # An unknown tool, such as a refund, may act each time.
+    # An unknown tool, such as a refund, may act each time. One that gives the very same answer so often is polling.
+    if later_copies >= (MIN_REPEATS if tool_kind is ToolKind.NOTHING else 1):
         return MINOR_WEIGHT
     if result_kind is ResultKind.LOG:
         return EDIT_WEIGHT if tool_kind is ToolKind.EDIT else CHECK_WEIGHT

@@ -1,7 +1,8 @@
 """Quotes the user's messages and the harness's standing notices for a handoff.
 
 Quotes are taken from the original history every time, so they do not decay over many compactions. When they exceed
-their limit, repetitive texts go first, then long texts are shortened, and only then is any other text dropped.
+their limit, repetitive texts go first, then long texts are shortened, and only then is any other text dropped,
+beginning with those that say least for their size.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from onward.analysis.analyzed_history import AnalyzedHistory
+from onward.analysis.dating import DateLineCosts, DateLines
 from onward.analysis.provenance.model import (
     MAX_CONTEXT_CHARACTERS,
     MAX_QUESTION_CHARACTERS,
@@ -26,6 +28,7 @@ from onward.analysis.recall_channel import usable_reference
 from onward.analysis.text.control_tags import escape_control_tags
 from onward.analysis.text.repetition import RepetitionScore, replace_line_runs, score_repetition
 from onward.analysis.text.truncation import LIST_ITEM, equal_share_cap, join_nonempty, shorten
+from onward.compaction.handoff.information import collapse_repeats, score_information
 from onward.compaction.handoff.relevance import has_list
 from onward.history.memo import memoize
 from onward.history.message import Message, Role
@@ -94,8 +97,9 @@ def quote_current_request(analysis: AnalyzedHistory, attachments: Collection[Par
 def quote_standing_notices(analysis: AnalyzedHistory, cut: int, max_tokens: int) -> str:
     """Return the notices before `cut` that are still in force. The tail shows any later ones."""
     quotes = [quote for quote in _notices_in_force(analysis) if quote.message_index < cut]
+    quotes = _collapse(analysis, quotes, max_tokens)
     if not _fits(quotes, max_tokens):
-        scores = _score_notices(analysis)
+        scores = _score_repetition(analysis, tuple(quote.text for quote in quotes))
         # Of notices on one pattern, such as a counter, only the last is true. The very first notice stays in any case,
         # since it is most likely the project's instructions.
         newest_by_pattern = {scores[quote.text].pattern: quote for quote in quotes}
@@ -118,23 +122,27 @@ def quote_user_messages(
         for quote in _all_user_quotes(analysis)
         if start <= quote.message_index < end and provenance[quote.message_index].user_text not in excluded_texts
     ]
-    if _fits(quotes, max_tokens // 2):
+    quotes = _collapse(analysis, quotes, max_tokens)
+    if _fits(quotes, max_tokens // 2 - _count_date_tokens(analysis, quotes)):
         return UserQuotes(quotes, 0)
 
     # Of a message that was said twice, the later stays. The first message keeps its place at the front regardless.
     quotes = list({quote.text: quote for quote in quotes}.values())
     quotes[1:] = sorted(quotes[1:])
 
-    def expendability(quote: Quote) -> float:
-        age_factor = 1 + (end - quote.message_index) / (end - start)
-        if provenance[quote.message_index].authorship is Authorship.UNCLEAR:
-            return age_factor * UNCLEAR_PENALTY
-        return age_factor
-
     selected = quotes
-    if not _fits(quotes, max_tokens):
-        selected = _select(quotes, _score_user_quotes(analysis), max_tokens, expendability)
-    kept = _shorten_to_fit(analysis, selected, max_tokens)
+    if not _fits(quotes, max_tokens - _count_date_tokens(analysis, quotes)):
+        information = _score_user_information(analysis)
+
+        def expendability(quote: Quote) -> float:
+            factor = (1 + (end - quote.message_index) / (end - start)) / information.get(quote.text, 1)
+            if provenance[quote.message_index].authorship is Authorship.UNCLEAR:
+                return factor * UNCLEAR_PENALTY
+            return factor
+
+        scores = _score_repetition(analysis, tuple(quote.text for quote in quotes))
+        selected = _select(quotes, scores, max_tokens, expendability, DateLineCosts(analysis))
+    kept = _shorten_to_fit(analysis, selected, max_tokens - _count_date_tokens(analysis, selected))
     return UserQuotes(kept, len(quotes) - len(kept))
 
 
@@ -143,7 +151,11 @@ def list_user_messages(
 ) -> str:
     """Return `quote_user_messages` as a numbered list."""
     quotes, omitted_count = quote_user_messages(analysis, start, end, max_tokens, excluded_texts)
-    lines = [f"[{number}] {quote.text}" for number, quote in enumerate(quotes, 1)]
+    date_lines = DateLines(analysis)
+    lines = [
+        join_nonempty("\n", [date_lines.line_before(quote.message_index, quote.text), f"[{number}] {quote.text}"])
+        for number, quote in enumerate(quotes, 1)
+    ]
     if lines and omitted_count:
         lines.append(f"({omitted_count} more did not fit.)")
     return "\n".join(lines)
@@ -177,11 +189,30 @@ def _fits(quotes: list[Quote], max_tokens: int) -> bool:
     return sum(quote.tokens + QUOTE_FRAME_TOKENS for quote in quotes) <= max(max_tokens, 0)
 
 
+def _count_date_tokens(analysis: AnalyzedHistory, quotes: list[Quote]) -> int:
+    date_costs = DateLineCosts(analysis)
+    return sum(date_costs.pay(quote.message_index, quote.text) for quote in quotes)
+
+
+def _collapse(analysis: AnalyzedHistory, quotes: list[Quote], max_tokens: int) -> list[Quote]:
+    """Return the quotes with only the last of many repeats. The very first quote stays in any case."""
+    sizes = [quote.tokens + QUOTE_FRAME_TOKENS for quote in quotes]
+    notes = collapse_repeats(analysis, [quote.text for quote in quotes], sizes, max_tokens)
+    collapsed = []
+    for position, quote in enumerate(quotes):
+        if note := notes.get(position):
+            collapsed.append(_make_quote(analysis, quote.message_index, f"{quote.text}\n{note}"))
+        elif position == 0 or position not in notes:
+            collapsed.append(quote)
+    return collapsed
+
+
 def _select(
     quotes: list[Quote],
     scores: Mapping[str, RepetitionScore],
     max_tokens: int,
     expendability: Callable[[Quote], float],
+    date_costs: DateLineCosts | None = None,
 ) -> list[Quote]:
     """Return the quotes to keep, in their order. The first always stays, and short, novel quotes are preferred."""
 
@@ -194,13 +225,18 @@ def _select(
     tokens_if_shortened = 0
     tokens_if_whole = 0
     for quote in [*quotes[:1], *sorted(quotes[1:], key=rank)]:
-        cost = min(quote.tokens, MIN_SHORTENED_TOKENS) + QUOTE_FRAME_TOKENS
+        frame_tokens = QUOTE_FRAME_TOKENS
+        if date_costs:
+            frame_tokens += date_costs.cost(quote.message_index, quote.text)
+        cost = min(quote.tokens, MIN_SHORTENED_TOKENS) + frame_tokens
         # A repetitive quote is not worth shortening other quotes for.
         used = tokens_if_whole if scores[quote.text].is_repetitive else tokens_if_shortened
         if not kept or used + cost <= max_tokens:
             kept.add(quote)
             tokens_if_shortened += cost
-            tokens_if_whole += min(quote.tokens + QUOTE_FRAME_TOKENS, max_tokens // 2)
+            tokens_if_whole += min(quote.tokens + frame_tokens, max_tokens // 2)
+            if date_costs:
+                date_costs.pay(quote.message_index, quote.text)
     return [quote for quote in quotes if quote in kept]
 
 
@@ -242,11 +278,6 @@ def _notices_in_force(analysis: AnalyzedHistory) -> list[Quote]:
 
 
 @memoize
-def _score_notices(analysis: AnalyzedHistory) -> dict[str, RepetitionScore]:
-    return score_repetition(quote.text for quote in _notices_in_force(analysis))
-
-
-@memoize
 def _all_user_quotes(analysis: AnalyzedHistory) -> list[Quote]:
     shortened_pastes = _shorten_repeated_pastes(analysis)
     quotes = []
@@ -262,8 +293,13 @@ def _all_user_quotes(analysis: AnalyzedHistory) -> list[Quote]:
 
 
 @memoize
-def _score_user_quotes(analysis: AnalyzedHistory) -> dict[str, RepetitionScore]:
-    return score_repetition(quote.text for quote in _all_user_quotes(analysis))
+def _score_user_information(analysis: AnalyzedHistory) -> dict[str, float]:
+    return score_information(quote.text for quote in _all_user_quotes(analysis))
+
+
+@memoize
+def _score_repetition(analysis: AnalyzedHistory, texts: tuple[str, ...]) -> dict[str, RepetitionScore]:
+    return score_repetition(texts)
 
 
 @memoize

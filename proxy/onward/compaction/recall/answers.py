@@ -14,6 +14,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from onward.analysis.analyzed_history import AnalyzedHistory
+from onward.analysis.dating import DateLineCosts, DateLines
 from onward.analysis.quoting import redacted_part, with_caveats
 from onward.analysis.recall_channel import (
     RecallChannel,
@@ -48,7 +49,7 @@ NO_MATCH_ANSWER = "[Nothing earlier in this conversation matches that. Try other
 _REFERENCE_QUERY = re.compile(r"\W*?@(\d{1,9})(?:\W+(?:from\W+)?(\d{1,12}))?\W*")
 _RANGE_QUERY = re.compile(r"\W*?@(\d{1,9}) ?(?:to|-|\.\.) ?@(\d{1,9})\W*")
 # The start of a line that could pass for the label of another passage.
-_BEFORE_FORGED_LABEL = re.compile(r"(?<=\n)(?=(?:@\d+ )?(?:you|user|notice)(?:;[^\n]*)?:)")
+_BEFORE_FORGED_LABEL = re.compile(r"(?<=\n)(?=(?:@\d+ )?(?:you|user|notice|Dated)(?:;[^\n]*)?:)")
 
 
 class RecalledText(NamedTuple):
@@ -89,7 +90,9 @@ def _answer_search(
         return sources.source_at(passage.message_index, passage.part_index).weight
 
     passage_tokens = max_tokens * PASSAGES_PERCENT // 100
-    results = search_history(search_index, analysis.history, query, weigh, passage_tokens, analysis.count_tokens)
+    results = search_history(
+        search_index, analysis.history, query, weigh, passage_tokens, analysis.count_tokens, DateLineCosts(analysis)
+    )
     if not results:
         return RecalledText(NO_MATCH_ANSWER, {})
     text, tokens_by_message = quote_search_results(analysis, results)
@@ -99,8 +102,9 @@ def _answer_search(
 
 
 def quote_search_results(analysis: AnalyzedHistory, results: list[SearchResult]) -> RecalledText:
-    """Quote results with their references and sources. What was said comes first, and the old text of files last."""
+    """Quote results with their dates, references and sources. What was said comes first, and old files' text last."""
     sources = map_sources(analysis)
+    date_lines = DateLines(analysis)
     quotes = []
     tokens_by_message: Counter[int] = Counter()
     for result in sorted(results, key=lambda found: -sources.source_at(found.message_index, found.part_index).weight):
@@ -118,9 +122,11 @@ def quote_search_results(analysis: AnalyzedHistory, results: list[SearchResult])
         text = _escape_forged_labels(separator + escape_trusted_tags(text, analysis.profile.markers))
         # The action log refers to an exchange by its result, so this does too.
         index = exchange.result_index if exchange else result.message_index
-        quotes.append(f"{usable_reference(analysis, index, '{} ')}{escape_control_tags(label)}:{text}")
+        quote = f"{usable_reference(analysis, index, '{} ')}{escape_control_tags(label)}:{text}"
+        if quote not in quotes:
+            quotes += [date_lines.line_before(result.message_index, text), quote]
         tokens_by_message[index] += analysis.count_tokens(text)
-    return RecalledText("\n".join(dict.fromkeys(quotes)), dict(tokens_by_message))
+    return RecalledText(join_nonempty("\n", quotes), dict(tokens_by_message))
 
 
 def describe_later_change(analysis: AnalyzedHistory, index: int, part_index: int | None = None) -> str:
@@ -179,11 +185,14 @@ def _answer_range(
     texts = []
     tokens_by_message: dict[int, int] = {}
     continuation = ""
+    date_lines = DateLines(analysis)
     for index in range(first, last + 1):
         reference = format_reference(index)
         lines = _spoken_lines(analysis, index)
         lines += [build_call_line(exchange).text for exchange in exchanges if exchange.result_index == index]
         text = escape_trusted_tags("\n".join(f"{reference} {line}" for line in lines), analysis.profile.markers)
+        if text:
+            text = join_nonempty("\n", [date_lines.line_before(index, text), text])
         text = shorten(text, max_tokens, analysis.count_tokens, reference=reference)
         tokens = analysis.count_tokens(text)
         if tokens > max_tokens - sum(tokens_by_message.values()):
@@ -232,6 +241,8 @@ def _write_page(
     page_end = offset + len(page)
     page = with_caveats(escape_trusted_tags(page, analysis.profile.markers))
     note = describe_later_change(analysis, index)
+    if date_line := DateLines(analysis).line_before(index, page):
+        page = f"{date_line}\n{page}"
     if offset == 0 and page_end == length:
         return f"[{reference}, whole, as data{note}.]\n{page}"
     if page_end < length:

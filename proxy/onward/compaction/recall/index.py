@@ -17,12 +17,15 @@ from typing import NamedTuple
 from onward.agents import MERGED_PROFILE
 from onward.agents.profile import search_any
 from onward.analysis.quoting import quotable_text, redacted_part
-from onward.compaction.recall.terms import prepare_for_index
+from onward.compaction.recall.terms import ABUGIDA_MARKS, format_term, prepare_for_index
 from onward.history.history import History
 from onward.history.message import Message, Part, PartKind
 
 # A passage is about a paragraph, or a dozen lines of code.
 MAX_PASSAGE_CHARACTERS = 500
+# In scripts such as Lao, where a character can take two tokens, passages are shorter so that several fit an answer.
+MAX_PASSAGE_TOKENS = 300
+MIN_PASSAGE_CHARACTERS = 100
 # So much at each end of a text is always indexed. The middle of a longer text waits until the model itself searches.
 EAGERLY_INDEXED_CHARACTERS = 250_000
 # So many rows are prepared at once.
@@ -39,7 +42,7 @@ _NOTICE_TAG = re.compile(rf"<(?<![^\n]<)({'|'.join((*_MARKERS.reminder_tags, *_M
 # A passage ends with the last line that it can hold, or else the last sentence, or else the last word.
 _PASSAGE_ENDS = (
     re.compile(r".*\n", re.S),
-    re.compile(r".*(?:[.!?]\s|[。！？]|\\n)", re.S),
+    re.compile(r".*(?:[.!?]\s|[。！？।။។]|\\n)", re.S),
     re.compile(r".*\s", re.S),
 )
 
@@ -97,7 +100,7 @@ class SearchIndex:
         if not terms:
             return {}
         statement = "SELECT rowid, -bm25(texts, ?, 1) FROM texts WHERE texts MATCH ? ORDER BY 2 DESC, 1 DESC LIMIT ?"
-        any_term = " OR ".join(f'"{term}"' for term in terms)
+        any_term = " OR ".join(map(format_term, terms))
         scores = self._connect().execute(statement, (SPOKEN_TEXT_WEIGHT, any_term, max_rows))
         return {row: score for row, score in scores if row in self.passages}
 
@@ -105,15 +108,16 @@ class SearchIndex:
         """Return how many of the terms a row holds."""
         statement = "SELECT 1 FROM texts WHERE texts MATCH ? AND rowid = ?"
         database = self._connect()
-        return sum(database.execute(statement, (f'"{term}"', row)).fetchone() is not None for term in terms)
+        return sum(database.execute(statement, (format_term(term), row)).fetchone() is not None for term in terms)
 
     def _connect(self) -> sqlite3.Connection:
         """Return the database. It is created on first use, since most histories are never searched."""
         if self._connection is None:
             self._connection = sqlite3.connect(":memory:", check_same_thread=False)
             weakref.finalize(self, self._connection.close)
+            tokenizer = f"porter unicode61 tokenchars '{ABUGIDA_MARKS}'"
             self._connection.execute(
-                "CREATE VIRTUAL TABLE texts USING fts5(spoken, other, content='', tokenize='porter unicode61')"
+                f"CREATE VIRTUAL TABLE texts USING fts5(spoken, other, content='', tokenize=\"{tokenizer}\")"
             )
         return self._connection
 
@@ -126,7 +130,7 @@ class SearchIndex:
             message = history.messages[index]
             for part_index, part in enumerate(message.parts):
                 text = quotable_text(part)
-                for start, end in _cut_into_passages(text):
+                for start, end in _cut_into_passages(text, _passage_characters(part)):
                     self._last_row += 1
                     self.passages[self._last_row] = IndexedPassage(index, part_index, start, end)
                     if EAGERLY_INDEXED_CHARACTERS < start < len(text) - EAGERLY_INDEXED_CHARACTERS:
@@ -169,21 +173,28 @@ def _make_row(row: int, message: Message, part: Part, text: str) -> _Row:
     return row, "", prepare_for_index(text)
 
 
-def _cut_into_passages(text: str) -> Iterator[tuple[int, int]]:
+def _passage_characters(part: Part) -> int:
+    if part.text.isascii() or not part.tokens:
+        return MAX_PASSAGE_CHARACTERS
+    characters = MAX_PASSAGE_TOKENS * len(part.text) // part.tokens
+    return min(max(characters, MIN_PASSAGE_CHARACTERS), MAX_PASSAGE_CHARACTERS)
+
+
+def _cut_into_passages(text: str, max_characters: int) -> Iterator[tuple[int, int]]:
     """Yield the start and the end of each passage of a text."""
     for start, stretch_end in _stretches_between_notices(text):
-        while stretch_end - start > MAX_PASSAGE_CHARACTERS:
-            end = _find_passage_end(text, start)
+        while stretch_end - start > max_characters:
+            end = _find_passage_end(text, start, max_characters)
             yield start, end
             start = end
         if start < stretch_end:
             yield start, stretch_end
 
 
-def _find_passage_end(text: str, start: int) -> int:
-    latest_end = start + MAX_PASSAGE_CHARACTERS
+def _find_passage_end(text: str, start: int, max_characters: int) -> int:
+    latest_end = start + max_characters
     for pattern in _PASSAGE_ENDS:
-        if match := pattern.match(text, start + MAX_PASSAGE_CHARACTERS // 2, latest_end):
+        if match := pattern.match(text, start + max_characters // 2, latest_end):
             return match.end()
     return latest_end
 

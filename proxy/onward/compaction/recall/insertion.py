@@ -1,30 +1,34 @@
 """Puts recalled text into a draft checkpoint.
 
 Text is only ever added to the newest step, or to a handoff that is being written anyway, so a recall does not break the
-provider's prompt cache.
+provider's prompt cache. In a nearly full view, the last few recalls make way for the next.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from onward.analysis.analyzed_history import AnalyzedHistory
+from onward.analysis.dating import DateLineCosts, own_timestamp
 from onward.analysis.quoting import redacted_ends, with_caveats
 from onward.analysis.recall_channel import may_request_recall, only_requests_recall, recall_queries, usable_reference
 from onward.analysis.text.control_tags import escape_control_tags
+from onward.analysis.text.repetition import MIN_REPEATS, find_repeats
 from onward.analysis.text.secrets import redact
 from onward.analysis.text.truncation import shorten
 from onward.analysis.tools.exchanges import Exchange, list_exchanges
 from onward.analysis.tools.files import paths_read
-from onward.analysis.tools.results import says_unchanged
+from onward.analysis.tools.results import READ_ONLY_KINDS, classify_result, says_unchanged
 from onward.compaction.checkpoint import Checkpoint
 from onward.compaction.context import PlanContext
-from onward.compaction.edits import append_text, replace_parts
+from onward.compaction.edits import append_text, remove_appended_text, replace_parts
 from onward.compaction.handoff.evidence import exchanges_quotable_alone
 from onward.compaction.recall.answers import RecalledText, answer_query, describe_later_change, quote_search_results
 from onward.compaction.recall.index import IndexedPassage
-from onward.compaction.recall.search import search_for_message
+from onward.compaction.recall.search import MAX_HITS, search_for_message
 from onward.compaction.recall.sources import TextSource, map_sources
 from onward.compaction.recall.unchanged import find_unchanged_originals
+from onward.history.memo import memoize
 from onward.history.message import PartKind, Role
 
 # What is recalled unasked gets this share of the working size, within the two bounds. Five turns of a chat with their
@@ -35,6 +39,19 @@ MAX_UNASKED_TOKENS = 1500
 # These shares override the lower bound: the first in any budget, and the second if `max_context` has made it small.
 MAX_UNASKED_SHARE = 0.12
 MAX_COST_CAPPED_UNASKED_SHARE = 0.012
+# A chat has no files to keep in view and no tool to ask with, so it gets more passages and more space. Less their
+# labels, these tokens hold some 1,400 of text.
+CHAT_HITS = 12
+CHAT_UNASKED_TOKENS = 1600
+MAX_CHAT_UNASKED_SHARE = 0.25
+# In a chat, a turn takes no more steps than this on average: a reply, and perhaps a look-up before it.
+MAX_CHAT_STEPS_PER_TURN = 2
+# Nor do reads of files make up more of it than this, as they do in an agent's first short turns.
+MAX_CHAT_READS_SHARE = 0.5
+# Past this share of the target, a little before a compaction, the text that was recalled for earlier requests goes.
+DROP_OLD_RECALLS_AT = 0.8
+# All that follows such text has to be cached again, so the text must be at least this share of that.
+MIN_DROPPED_SHARE = 0.25
 # The limits on the answers to one step's queries. Clients cut a tool's output at about that many tokens.
 ANSWER_SHARE = 0.15
 MAX_ANSWER_TOKENS = 8000
@@ -144,32 +161,95 @@ def _show_original_again(context: PlanContext, draft: Checkpoint, repeat: Exchan
     return RecalledText(shown, {original.result_index: context.count_tokens(text)})
 
 
+def drop_old_recalls(context: PlanContext, draft: Checkpoint, wanted_tokens: int = 0) -> Checkpoint:
+    """Remove what was recalled for earlier requests, if a new one has come and the view is nearly full.
+
+    `wanted_tokens` are about to be added to the view. Recalls that are too far back to be worth a cache miss stay.
+    """
+    is_nearly_full = context.view_tokens(draft) + wanted_tokens > context.budget.share_of_target(DROP_OLD_RECALLS_AT)
+    if not is_nearly_full or _find_new_request(context, draft) is None or not is_chat(context.analysis):
+        return draft
+    opening_tag = RECALLED_FRAME.partition("\n")[0]
+    indices = sorted(
+        (index for index, edit in draft.edits.items() if edit.appended.startswith(opening_tag)), reverse=True
+    )
+    dropped_count = 0
+    freed_tokens = 0
+    for count, index in enumerate(indices, 1):
+        freed_tokens += context.count_tokens(draft.edits[index].appended)
+        if freed_tokens >= MIN_DROPPED_SHARE * context.tokens_from(draft, index):
+            dropped_count = count
+    return remove_appended_text(draft, indices[:dropped_count], context.count_tokens)
+
+
+def recalls_beside_request(context: PlanContext, draft: Checkpoint) -> bool:
+    """Return whether a compaction leaves it to `attach_recalled_text` to recall for the request.
+
+    A chat's recall is large and serves one turn. It can be dropped from the request later, but not from a handoff.
+    """
+    return _find_new_request(context, draft) is not None and is_chat(context.analysis)
+
+
 def attach_recalled_text(context: PlanContext, draft: Checkpoint) -> Checkpoint:
     """Append hidden passages to a request that has just arrived, or memories if it is the thread's first."""
-    index = context.analysis.request_index
-    if index is None or index < _first_new_index(context, draft):
-        return draft
-    available = context.budget.limit - context.view_tokens(draft) - context.count_tokens(RECALLED_FRAME)
-    max_tokens = min(unasked_recall_tokens(context), available)
-    if max_tokens <= 0:
+    index = _find_new_request(context, draft)
+    if index is None:
         return draft
 
+    def available_tokens(checkpoint: Checkpoint) -> int:
+        return context.budget.limit - context.view_tokens(checkpoint) - context.count_tokens(RECALLED_FRAME)
+
     if not context.history.step_starts:
-        if memories := format_memories(context, max_tokens):
+        max_tokens = min(unasked_recall_tokens(context), available_tokens(draft))
+        if max_tokens > 0 and (memories := format_memories(context, max_tokens)):
             return append_text(draft, index, MEMORY_FRAME.format(memories), context.count_tokens)
         return draft
 
     if not draft.changes_messages:
         return draft
-    recalled = recall_for_request(context, draft, context.view_text(draft), max_tokens)
+    wanted_tokens = request_recall_tokens(context)
+    cleared = drop_old_recalls(context, draft, wanted_tokens)
+    max_tokens = min(wanted_tokens, available_tokens(cleared))
+    if max_tokens <= 0:
+        return draft
+    recalled = recall_for_request(context, cleared, context.view_text(cleared), max_tokens)
     if not recalled.text:
         return draft
-    draft = replace(draft, recalled={**draft.recalled, **recalled.tokens_by_message})
-    return append_text(draft, index, RECALLED_FRAME.format(with_caveats(recalled.text)), context.count_tokens)
+    cleared = replace(cleared, recalled={**cleared.recalled, **recalled.tokens_by_message})
+    return append_text(cleared, index, RECALLED_FRAME.format(with_caveats(recalled.text)), context.count_tokens)
+
+
+def _find_new_request(context: PlanContext, draft: Checkpoint) -> int | None:
+    """Return the index of the current request, if it has just arrived and `draft` shows it."""
+    index = context.analysis.request_index
+    if index is None or index < _first_new_index(context, draft):
+        return None
+    return index
+
+
+@memoize
+def is_chat(analysis: AnalyzedHistory) -> bool:
+    """Return whether a history is mostly talk, as opposed to an agent's work with tools."""
+    request_count = sum(provenance.is_request for provenance in analysis.provenance)
+    history = analysis.history
+    if len(history.step_starts) > MAX_CHAT_STEPS_PER_TURN * request_count:
+        return False
+    reads = {
+        exchange.result_index for exchange in list_exchanges(analysis) if classify_result(exchange) in READ_ONLY_KINDS
+    }
+    read_tokens = sum(history.messages[index].tokens for index in reads)
+    return read_tokens <= MAX_CHAT_READS_SHARE * history.size_between(0, len(history)).tokens
+
+
+def request_recall_tokens(context: PlanContext) -> int:
+    """Return the limit on the passages that are recalled for the user's request."""
+    if is_chat(context.analysis):
+        return min(CHAT_UNASKED_TOKENS, context.share_of_working_size(MAX_CHAT_UNASKED_SHARE))
+    return unasked_recall_tokens(context)
 
 
 def unasked_recall_tokens(context: PlanContext) -> int:
-    """Return the limit on the passages, or the memories, that are recalled without the model asking."""
+    """Return the limit on the memories, or on an agent's passages, that are recalled without the model asking."""
     tokens = max(context.share_of_working_size(UNASKED_SHARE), MIN_UNASKED_TOKENS)
     max_share = MAX_COST_CAPPED_UNASKED_SHARE if context.budget.is_cost_capped else MAX_UNASKED_SHARE
     return min(tokens, MAX_UNASKED_TOKENS, context.share_of_working_size(max_share))
@@ -177,13 +257,15 @@ def unasked_recall_tokens(context: PlanContext) -> int:
 
 def recall_for_request(context: PlanContext, draft: Checkpoint, visible_text: str, max_tokens: int) -> RecalledText:
     """Quote the passages that bear on the current request, among those that `draft` hides and `visible_text` lacks."""
-    if not context.recalls_unasked:
-        return RecalledText("", {})
     analysis = context.analysis
+    if not context.recalls_unasked or _is_heartbeat(analysis):
+        return RecalledText("", {})
 
     def weigh(passage: IndexedPassage, text: str) -> float:
         is_shown = draft.shows_unchanged(passage.message_index, [passage.part_index]) or text.strip() in visible_text
         if is_shown or passage.message_index == analysis.request_index:  # A handoff quotes the request anyway.
+            return 0
+        if text.strip() == own_timestamp(context.history.messages[passage.message_index]):
             return 0
         return _weigh_unasked_passage(context, passage)
 
@@ -195,10 +277,19 @@ def recall_for_request(context: PlanContext, draft: Checkpoint, visible_text: st
         max_tokens,
         context.count_tokens,
         analysis.request_index,
+        CHAT_HITS if is_chat(analysis) else MAX_HITS,
+        DateLineCosts(analysis),
     )
     if not results:
         return RecalledText("", {})
     return quote_search_results(analysis, results)
+
+
+def _is_heartbeat(analysis: AnalyzedHistory) -> bool:
+    """Return whether the current request only repeats many of the last few, and so would recall nothing but those."""
+    requests = [provenance.user_text for provenance in analysis.provenance if provenance.is_request]
+    recent_requests = requests[-2 * MIN_REPEATS :]
+    return any(repeats[-1] == len(recent_requests) - 1 for repeats in find_repeats(recent_requests))
 
 
 def _weigh_unasked_passage(context: PlanContext, passage: IndexedPassage) -> float:
