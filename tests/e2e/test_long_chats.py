@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from onward.analysis.provenance.returned_handoff import classify_returned_handoff
 from onward.analysis.text.repetition import find_repeats
 from onward.compaction.checkpoint import Action
 from tests.benchmarks import chats
@@ -79,6 +80,16 @@ def test_what_the_model_asks_for_is_dated(query):
     reference = next(number for number, turn in enumerate(chat.turns, 1) if turn.text == FACT)
     answer = ask(OfflinePlanner(BUDGET), chat, echo(f'"{query.format(reference)}"'))
     assert date_above(answer, FACT) == "08 March 2024"
+
+
+def test_the_users_words_keep_their_dates_when_a_handoff_comes_back():
+    planner = OfflinePlanner(BUDGET)
+    planner.view(dated_chat("system").user("Hello.").body())
+    words = classify_returned_handoff(planner.checkpoint.handoff.text).quote
+    days = {quote[0]: int(quote[1]) for quote in re.finditer(r"WORDS-([1-9]\d*)-\d", words)}
+    assert days
+    for quote, day in days.items():
+        assert date_above(words, quote) == f"{START + datetime.timedelta(days=day):%d %B %Y}"
 
 
 def test_without_timestamps_nothing_is_dated():

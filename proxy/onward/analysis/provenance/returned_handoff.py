@@ -18,8 +18,11 @@ _LOG_SECTIONS = ("onward_record", "onward_since_the_request")
 _STANDING_SECTION = "onward_standing"
 _SUMMARY_SECTION = "onward_summary"
 _REQUEST_SECTION = "onward_current_request"
-_ENTRY_START = re.compile(r"^(?=(?:@\d+ )?(?:User|You|Unclear)(?: \([^\n]{0,40}\))?: |  (?:…|Call|@\d))", re.MULTILINE)
+_ENTRY_START = re.compile(
+    r"^(?=(?:@\d+ )?(?:User|You|Unclear|Dated)(?: \([^\n]{0,40}\))?: |  (?:…|Call|@\d))", re.MULTILINE
+)
 _USER_PREFIX = re.compile(r"(?:@\d+ )?User(?: \([^\n]{0,40}\))?: ")
+_DATE_PREFIX = "Dated: "
 _LOG_NOTES = re.compile(r"\n\((?:Each … line|Where a call|Onward has put|Of the user's messages)[^\n]*\)\Z")
 
 
@@ -38,9 +41,13 @@ def classify_returned_handoff(text: str) -> PartProvenance:
         elif tag == _SUMMARY_SECTION:
             summaries.append(content)
         elif tag in _LOG_SECTIONS:
+            date_line = ""  # This goes before the next of the user's messages, as well as among the other entries.
             for entry in _ENTRY_START.split(_LOG_NOTES.sub("", content)):
+                if entry.startswith(_DATE_PREFIX):
+                    date_line = entry
                 if prefix := _USER_PREFIX.match(entry):
-                    user_texts.append(entry[prefix.end() :].rstrip("\n"))
+                    user_texts.append(date_line + entry[prefix.end() :].rstrip("\n"))
+                    date_line = ""
                 else:
                     other_entries.append(entry)
     return PartProvenance(
