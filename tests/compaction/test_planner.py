@@ -117,7 +117,7 @@ def test_keep_recent_zero_leaves_only_the_step_being_answered():
     assert [message["role"] for message in view["messages"]] == ["system", "user", "assistant", "tool"]
 
 
-def test_a_manual_compaction_happens_at_any_size():
+def test_a_manual_compaction_happens_far_below_the_threshold():
     planner = OfflinePlanner(100_000, summaries=True)
     planner.view(Conversation().user("Go.").work(5).body(), forced_trigger=Trigger.MANUAL)
     assert (planner.actions, planner.checkpoint.trigger) == (("compact",), Trigger.MANUAL)

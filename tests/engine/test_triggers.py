@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from tests.support import wire
-from tests.support.proxy import COMPACT_NOW, TASK, extends, new_conversation
+from tests.support import samples, wire
+from tests.support.proxy import COMPACT_NOW, TASK, answer_summaries_with, extends, new_conversation
 from tests.support.reply import Reply
 from tests.support.samples import png, prose
 
@@ -67,6 +67,39 @@ async def test_the_manual_header_compacts_now_with_its_focus(proxies, provider):
     assert "SUMMARY-1" in provider.views[-1].text
     assert (answer.action, (await proxy.events())[-1]["trigger"]) == ("compact", "manual")
     assert (await proxy.send(conversation.work(1))).action == "reuse"
+
+
+@pytest.mark.parametrize("window", [16_384, 200_000])
+async def test_a_manual_compaction_shrinks_the_view_or_says_that_it_is_too_short(proxies, provider, window):
+    provider.window = window
+    proxy = await proxies()
+    compacted = []
+    for steps in (0, 1, 2, 3, 4, 6, 12):
+        conversation = new_conversation(steps, f"Take {steps} steps.")
+        answer = await proxy.send(conversation, COMPACT_NOW)
+        if answer.action == "compact":
+            compacted.append(steps)
+            assert provider.views[-1].tokens < provider.count(conversation.body())
+        else:
+            assert (answer.action, answer.headers["x-onward-warning"]) == ("pass", "too-short")
+            assert provider.views[-1].body == conversation.body()
+        assert steps > 2 or not provider.summaries
+    assert compacted[-2:] == [6, 12]
+
+
+async def test_a_requested_summary_that_is_longer_than_its_history_is_no_failure(proxies, provider):
+    provider.window = 200_000
+    provider.intercept = answer_summaries_with(lambda _: Reply(samples.summary(1, 3000)))
+    proxy = await proxies()
+    conversation = new_conversation(4)
+    await proxy.send(conversation, COMPACT_NOW)
+    assert [event["outcome"] for event in await proxy.events("summary")] == ["unneeded"]
+    assert provider.views[-1].tokens <= provider.count(conversation.body())
+
+
+async def test_a_call_that_is_too_short_to_compact_is_still_made_to_fit(proxy, provider):
+    answer = await proxy.send(new_conversation().step(samples.prose(30_000, 1)), COMPACT_NOW)
+    assert (answer.ok, answer.action, provider.overflows) == (True, "clip", [])
 
 
 async def test_the_manual_header_works_without_a_known_window(proxies, provider):

@@ -20,7 +20,15 @@ from onward.compaction.handoff.builder import action_log_limits
 from onward.compaction.handoff.log_candidates import count_significant_tokens
 from onward.compaction.invalidation import drop_dangling_citations, drop_stale_reasoning, find_dangling_citations
 from onward.compaction.measurements import build_cost_outlook, lacks_summary, measure_view
-from onward.compaction.policy import PRUNE_AT, Decision, PruneAttempt, SummaryNeed, decide, threshold_tokens
+from onward.compaction.policy import (
+    PRUNE_AT,
+    Decision,
+    PruneAttempt,
+    SummaryNeed,
+    decide,
+    min_manual_tokens,
+    threshold_tokens,
+)
 from onward.compaction.pruning.clipping import clip_pasted_history
 from onward.compaction.pruning.images import evict_images
 from onward.compaction.pruning.prune import prune
@@ -35,6 +43,10 @@ from onward.history.message import PartKind, Role
 
 # A share of the working size. At most this much of a history may be left out of a compaction for being unstable.
 MAX_UNSTABLE_SHARE = 0.35
+# A share of the view. A manual compaction that leaves more may gain nothing, since both sizes are estimates.
+MAX_SHARE_AFTER_MANUAL = 0.95
+# A handoff is never sized for a smaller view than this just to gain space, since it would lose the user's own words.
+MIN_MANUAL_TARGET_TOKENS = 4000
 
 # The trigger that a checkpoint records when the policy gave none, by the checkpoint's first action.
 _DEFAULT_TRIGGERS = {
@@ -55,11 +67,13 @@ class Plan:
         checkpoint: A new checkpoint to commit and send, which has no id or budget yet. None keeps the current view.
         need: What to do about a summary. If it is NOW, there is no checkpoint, and the call is planned again later.
         outgrew_action_log: A compaction without a summary was tried, and its action log could not hold enough.
+        is_too_short: The user asked for a compaction, and none would make the view smaller.
     """
 
     checkpoint: Checkpoint | None = None
     need: SummaryNeed = SummaryNeed.NONE
     outgrew_action_log: bool = False
+    is_too_short: bool = False
 
     @property
     def compacts(self) -> bool:
@@ -99,6 +113,8 @@ def plan(context: PlanContext, drafter: Drafter | None = None) -> Plan:
 
     The policy `save` first tries to do without a summary, and pays for a summary only if the action log is not enough.
     """
+    if context.forced_trigger is Trigger.MANUAL:
+        return _plan_manual_compaction(context, drafter)
     if not _may_skip_summary(context):
         return _plan_view(context, drafter)
     cheapest = _plan_view(replace(context, summary_mode=SummaryMode.UNAVAILABLE), drafter)
@@ -150,6 +166,29 @@ def compact_everything(context: PlanContext) -> Checkpoint:
     checkpoint = _finish_checkpoint(context, draft, context.forced_trigger)
     assert checkpoint
     return checkpoint
+
+
+def _plan_manual_compaction(context: PlanContext, drafter: Drafter | None) -> Plan:
+    """Plan a compaction that the user asked for, unless it cannot make the view smaller.
+
+    A handoff is sized for the budget, so in a large window it can outgrow a short history. It is then sized for the
+    view instead.
+    """
+    budget = context.budget
+    tokens = context.view_tokens(context.checkpoint)
+    newest_step_start = max(context.history.newest_step_start, context.checkpoint.fold)
+    older_tokens = tokens - context.tokens_from(context.checkpoint, newest_step_start)
+    if older_tokens < min_manual_tokens(budget.target):
+        return Plan(is_too_short=True)
+
+    for target in dict.fromkeys((budget.target, min(budget.target, max(tokens, MIN_MANUAL_TARGET_TOKENS)))):
+        planned = _plan_view(replace(context, budget=replace(budget, target=target)), drafter)
+        if planned.need is SummaryNeed.NOW:
+            return planned
+        compacted = planned.checkpoint if planned.compacts else None
+        if compacted and context.view_tokens(compacted) <= MAX_SHARE_AFTER_MANUAL * tokens:
+            return planned
+    return Plan(is_too_short=True)
 
 
 def _plan_view(context: PlanContext, drafter: Drafter | None) -> Plan:
@@ -214,7 +253,7 @@ def _may_skip_summary(context: PlanContext) -> bool:
     """Return whether the policy `save` should try a plan that spends nothing on a summary."""
     if not context.pricing or context.summary_mode is SummaryMode.UNAVAILABLE:
         return False
-    if context.forced_trigger is Trigger.MANUAL or context.has_outgrown_action_log:
+    if context.has_outgrown_action_log:
         return False
     return not lacks_summary(context, context.checkpoint)
 
@@ -247,8 +286,7 @@ def _prune_as_decided(context: PlanContext, draft: Checkpoint) -> tuple[Checkpoi
 def _compact_if_smaller(context: PlanContext, draft: Checkpoint) -> Checkpoint:
     """Return the compacted draft if that gains anything, and otherwise the draft itself."""
     compacted = compact(context, draft)
-    adds_late_summary = lacks_summary(context, draft) and has_fresh_summary(context, draft)
-    if context.forced_trigger is Trigger.MANUAL or adds_late_summary:
+    if lacks_summary(context, draft) and has_fresh_summary(context, draft):  # It adds a summary that came late.
         return compacted
     before = layout.view_size(context.history, draft)
     after = layout.view_size(context.history, compacted)

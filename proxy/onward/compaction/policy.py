@@ -27,6 +27,8 @@ WORTHWHILE_PRUNE_SHARE = 0.35
 MAX_SHARE_AFTER_PRUNE = 0.5
 # A compaction that would replace less than this share is not worth a cache miss.
 MIN_COMPACTED_SHARE = 0.2
+# Tokens. A summary, with the rest of a handoff around it, would take about as much as it replaced.
+MIN_MANUAL_TOKENS = 1200
 # Scales the thresholds of a cost-capped budget, whose checkpoints quote no files and therefore start smaller.
 COST_CAPPED_SCALE = 0.8
 # A share of the view. A prune costs nothing once the cache has expired, but it does lose detail.
@@ -142,6 +144,11 @@ def threshold_tokens(budget: ViewBudget, share: float) -> int:
     if budget.is_cost_capped:
         share *= COST_CAPPED_SCALE
     return budget.share_of_target(share)
+
+
+def min_manual_tokens(target: int) -> int:
+    """Return how much must precede the newest step for a manual compaction to be tried, given the budget's target."""
+    return min(MIN_MANUAL_TOKENS, int(MIN_COMPACTED_SHARE * target))
 
 
 def decide(view: PolicyInput, tried: Mapping[PruneAttempt, bool]) -> Decision:

@@ -8,7 +8,7 @@
 4. Commit the plan's checkpoint, start the summary that the plan asks for, and return the new view.
 
 The driver goes back to step 1 only if the session has changed under it: after waiting for a summary, or when another
-process has committed first.
+process has committed first. It also does so when a requested compaction turns out to have too little to compact.
 
 All I/O is behind three interfaces: the session's `Store`, a `Summariser` and an `Executor`. The proxy implements them
 with SQL, HTTP and worker threads, and `core.offline` implements them with none of those.
@@ -112,6 +112,7 @@ class _PlanningState:
     waited_seconds: float
     waits: int = 0
     lost_commits: int = 0
+    is_too_short: bool = False  # A compaction was requested in vain, so the call is planned like any other.
 
 
 class Driver(Generic[CallT]):
@@ -146,7 +147,7 @@ class Driver(Generic[CallT]):
             async with session.lock:
                 if is_stale:
                     await session.refresh(call)
-                focus = None if is_retry else _find_focus(session, call)
+                focus = None if is_retry or progress.is_too_short else _find_focus(session, call)
                 view, context = await find_current_view(
                     session, call, constraints if focus is None else MANUAL_COMPACTION
                 )
@@ -158,6 +159,8 @@ class Driver(Generic[CallT]):
             if isinstance(outcome, View):
                 if progress.waited_seconds:
                     outcome = replace(outcome, waited_seconds=progress.waited_seconds)
+                if progress.is_too_short and outcome.warning is not CallWarning.STORE:
+                    outcome = replace(outcome, warning=CallWarning.TOO_SHORT)
                 return planning.fit_output_cap(call, outcome)
             if outcome is not None:
                 progress.waited_seconds += await outcome.wait(self._max_wait_seconds - progress.waited_seconds)
@@ -219,7 +222,7 @@ class Driver(Generic[CallT]):
         focus: str | None,
         progress: _PlanningState,
     ) -> View | PendingSummary | None:
-        """Return the view to send, or a summary to wait for, or None if another process committed first."""
+        """Return the view to send, or a summary to wait for, or None if the call must be planned again."""
         is_unforced = progress.constraints is NO_CONSTRAINTS and not context.forced_trigger
         still_fits = current.tokens < (current.budget.window.prompt_limit or UNLIMITED)
         if is_unforced and still_fits and await session.was_answered(call):
@@ -248,6 +251,9 @@ class Driver(Generic[CallT]):
             self._summariser.start(call, SummaryRequest(context, view, focus))
         if focus is not None and find_pending_compaction(call, session.record) is not None:
             await session.clear_pending_compaction()
+        if planned.is_too_short and focus is not None:
+            progress.is_too_short = True
+            return None
         return replace(view, summary_pause=pause)
 
     async def _choose_summary_mode(

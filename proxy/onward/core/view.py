@@ -31,6 +31,7 @@ class CallWarning(StrEnum):
     FOCUS_IGNORED = "focus-ignored"  # The session may be shared, so its summary takes no focus.
     UNPROTECTED = "unprotected"  # The call was only relayed, so nothing kept it inside the window.
     UNKNOWN_ITEMS = "unknown-items"  # The request refers to stored items that Onward has never seen.
+    TOO_SHORT = "too-short"  # A compaction was requested, and there is too little to compact.
 
 
 class FallbackKind(StrEnum):

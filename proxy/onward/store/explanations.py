@@ -27,6 +27,7 @@ OUTCOME_EXPLANATIONS = {
     EventOutcome.UNANSWERED: "the client gave up before any answer",
     EventOutcome.INTERRUPTED: "Onward stopped during the call",
     EventOutcome.CANCELLED: "it was no longer wanted",
+    EventOutcome.UNNEEDED: "there was too little to summarise",
     EventOutcome.PENDING: "it ended before any reply",
     EventOutcome.OK: "",
 }

@@ -105,10 +105,13 @@ class EventOutcome(StrEnum):
     DISCONNECTED = "disconnected"  # The client hung up.
     UNANSWERED = "unanswered"  # The client hung up before any content. This is stored as `Event.unanswered`.
     CANCELLED = "cancelled"  # The summary was no longer wanted.
+    UNNEEDED = "unneeded"  # The user asked for a summary of a history that turned out to be no longer than its summary.
     INTERRUPTED = "interrupted"  # The process that served the call is gone.
 
 
-_HARMLESS_OUTCOMES = frozenset({EventOutcome.OK, EventOutcome.DISCONNECTED, EventOutcome.CANCELLED})
+_HARMLESS_OUTCOMES = frozenset(
+    {EventOutcome.OK, EventOutcome.DISCONNECTED, EventOutcome.CANCELLED, EventOutcome.UNNEEDED}
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,7 +210,7 @@ class Event(msgspec.Struct, omit_defaults=True):
         """Whether the call or summary failed. Every count and report of failures uses this definition.
 
         A client that hangs up during a reply has got its answer, so that is no failure, though hanging up before any
-        answer is. A summary that is no longer wanted has not failed either.
+        answer is. A summary that is not wanted or needed has not failed either.
         """
         if self.unanswered:
             return True

@@ -21,6 +21,7 @@ from onward.core.offline import run_inline
 from onward.core.records import FailureReason
 from onward.history.message import PartKind
 from onward.logs import log
+from onward.store.models import EventOutcome
 from onward.summary import prompt
 from onward.summary.cleaning import Flaw, clean_summary, find_flaw, is_structured
 
@@ -191,6 +192,8 @@ class SummaryWriter:
                 return await self._offload(partial(self._sanitise, completion.text))
             self._failures += 1
             has_nothing_to_gain = flaw is Flaw.NOT_SMALLER and replaced_tokens < target_tokens
+            if has_nothing_to_gain and self._task.focus is not None:  # The user asked too early, and nothing is wrong.
+                raise SummaryError(FailureReason.OTHER, EventOutcome.UNNEEDED.value)
             if has_nothing_to_gain or self._failures >= self._max_failures:
                 raise SummaryError(FailureReason.OTHER, flaw.value)
             if flaw in (Flaw.CUT_OFF, Flaw.NOT_SMALLER):
