@@ -117,6 +117,8 @@ class Adapter(ABC):
     summary_overrides: ClassVar[Mapping[str, bytes]] = {}
     # Whether one reply is stored as several items in a row.
     splits_replies: ClassVar[bool] = False
+    # The data of an event that ends a stream and is not JSON, if the API has one. Not every provider sends it.
+    end_marker: ClassVar[bytes | None] = None
     # Whether reasoning is signed for the exact prefix that it followed.
     binds_reasoning: ClassVar[bool] = False
     # Whether the provider caches a prompt that has no cache breakpoint.
@@ -435,6 +437,12 @@ class Adapter(ABC):
     @abstractmethod
     def accumulate(self, completion: Completion, event: Any) -> None:
         """Add an event's text, tool calls and ending to `completion`."""
+
+    def is_final_event(self, event: Any) -> bool:
+        """Return whether a stream that ends after this event is whole. By default, a finish reason shows that."""
+        completion = Completion()
+        self.accumulate(completion, event)
+        return completion.has_ended or completion.is_cut_off
 
     def read_metadata(self, event: Any) -> ReplyMetadata:
         """Return what an event says about the reply's id, model and finish reason."""

@@ -23,11 +23,24 @@ _LAST_USAGE_FIELD = re.compile(rb'.*"(usage|usageMetadata)"\s*:\s*(?=\{)', re.DO
 
 
 class Framer(ABC):
-    """Splits the body of one reply into events."""
+    """Splits the body of one reply into events.
+
+    Attributes:
+        has_lost_event: Whether an event was too large or too damaged to be read whole.
+    """
+
+    has_lost_event = False
 
     @abstractmethod
     def feed(self, chunk: bytes) -> list[bytes]:
         """Return the JSON of each event that this chunk completes. An empty chunk is the end of the body."""
+
+    def _excess_bytes(self, event: bytearray) -> int:
+        """Return how many leading bytes of an unfinished event must be let go, and note their loss."""
+        if len(event) <= MAX_EVENT_BYTES:
+            return 0
+        self.has_lost_event = True
+        return len(event) - EVENT_END_BYTES
 
 
 class DocumentFramer(Framer):
@@ -43,7 +56,7 @@ class DocumentFramer(Framer):
             self._buffer.clear()
             return [document]
         self._buffer += chunk
-        del self._buffer[: _excess_bytes(self._buffer)]
+        del self._buffer[: self._excess_bytes(self._buffer)]
         return []
 
 
@@ -67,7 +80,7 @@ class EventFramer(Framer):
         self._buffer += chunk
         end = len(self._buffer)
         if chunk:
-            end = self._end_of_last_event(search_start) or _excess_bytes(self._buffer)
+            end = self._end_of_last_event(search_start) or self._excess_bytes(self._buffer)
         completed = bytes(self._buffer[:end])
         del self._buffer[:end]
         return completed
@@ -109,7 +122,7 @@ class ArrayFramer(Framer):
                 objects.append(bytes(self._buffer[self._object_start : self._scanned]))
                 self._depth = 0
                 self._discard(self._scanned)
-        self._discard(_excess_bytes(self._buffer))
+        self._discard(self._excess_bytes(self._buffer))
         return objects
 
     def _next_delimiter(self) -> bytes:
@@ -161,10 +174,3 @@ def find_usage_in_fragment(fragment: bytes) -> JsonObject | None:
     if usage is None:
         return None
     return {match[1].decode(): usage}
-
-
-def _excess_bytes(event: bytearray) -> int:
-    """Return how many leading bytes of an unfinished event must be let go."""
-    if len(event) <= MAX_EVENT_BYTES:
-        return 0
-    return len(event) - EVENT_END_BYTES

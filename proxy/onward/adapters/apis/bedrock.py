@@ -81,6 +81,7 @@ class BedrockFramer(Framer):
         """Return the event in each frame that this chunk completes."""
         self._bytes_since_frame += len(chunk)
         if self._buffer is None or self._bytes_since_frame > MAX_EVENT_BYTES:
+            self.has_lost_event = True
             return [UNREADABLE_EVENT]
         from botocore.eventstream import ParserError
 
@@ -89,6 +90,7 @@ class BedrockFramer(Framer):
             events = [_unwrap_frame(frame.headers, frame.payload) for frame in self._buffer]
         except (ParserError, ValueError, KeyError, struct.error):  # The client gets the bytes all the same.
             self._buffer = None
+            self.has_lost_event = True
             return [UNREADABLE_EVENT]
         if events:
             self._bytes_since_frame = 0

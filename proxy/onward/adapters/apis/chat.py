@@ -53,6 +53,7 @@ class ChatAdapter(Adapter):
     name = "chat"
     default_path = "/chat/completions"
     route_pattern = re.compile(f"{default_path}$")
+    end_marker = b"[DONE]"
     output_cap_fields = ("max_completion_tokens", "max_tokens")
     fixed_fields = ("tools", "functions", "response_format")
 

@@ -288,6 +288,10 @@ class GeminiAdapter(Adapter):
         """Read the reply's id, model version and finish reason."""
         return ReplyMetadata(get_str(event, "responseId"), get_str(event, "modelVersion"), _finish_reason(event))
 
+    def is_final_event(self, event: Any) -> bool:
+        """Return whether the event finishes a candidate, or blocks the prompt."""
+        return bool(_finish_reason(event) or dig(event, "promptFeedback", "blockReason"))
+
     def accumulate(self, completion: Completion, event: Any) -> None:
         """Add the first candidate's blocks, without its reasoning."""
         blocks = get_list(event, "candidates", 0, "content", "parts")

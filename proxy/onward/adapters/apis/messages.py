@@ -243,6 +243,10 @@ class MessagesAdapter(Adapter):
         """Return whether the event only opens the message or keeps the connection alive."""
         return dig(event, "type") in ("message_start", "ping")
 
+    def is_final_event(self, event: Any) -> bool:
+        """Return whether the event closes the message, or is a whole message."""
+        return dig(event, "type") in ("message_stop", "message")
+
     def accumulate(self, completion: Completion, event: Any) -> None:
         """Add the blocks of a whole reply, or the block or delta of a streamed event."""
         blocks = [*get_list(event, "content"), dig(event, "content_block"), dig(event, "delta")]

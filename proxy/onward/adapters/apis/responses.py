@@ -64,6 +64,13 @@ _SINGLE_PASS_TYPES = ("message", "reasoning", *TOOL_CALL_TYPES)
 _ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation")
 _REFERENCE_TYPES = ("item_reference", "")
 _OPENING_EVENT_TYPES = ("response.created", "response.queued", "response.in_progress", "keepalive", "ping")
+_FINAL_EVENT_TYPES = (
+    "response.completed",
+    "response.incomplete",
+    "response.failed",
+    "response.cancelled",
+    "response.done",
+)
 
 SCREENSHOT_TYPE = "computer_screenshot"
 # The computer tool's result cannot be text, so a grey image of 32 pixels square replaces a screenshot.
@@ -237,6 +244,10 @@ class ResponsesAdapter(Adapter):
     def precedes_content(self, event: Any) -> bool:
         """Return whether the event only reports progress or keeps the connection alive."""
         return dig(event, "type") in _OPENING_EVENT_TYPES
+
+    def is_final_event(self, event: Any) -> bool:
+        """Return whether the event gives the response's last state, or is a whole response."""
+        return dig(event, "type") in _FINAL_EVENT_TYPES or dig(event, "object") == "response"
 
     def accumulate(self, completion: Completion, event: Any) -> None:
         """Add a streamed delta. The text of a whole response, which also ends a stream, replaces the deltas."""
