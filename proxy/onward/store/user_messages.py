@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from onward.analysis.text.matching import TextQuery
+from onward.analysis.text.matching import TextQuery, split_terms
 from onward.analysis.titles import build_title, opening_lines, task_lines
 from onward.store.backends.base import Row, Statement
 from onward.store.connection import placeholders
@@ -87,10 +87,10 @@ def _decode_messages(store: SqlStore, rows: Sequence[Row]) -> Iterator[tuple[str
 
 
 class _SessionMatcher:
-    """Collects the sessions in which the user wrote every word of a query. The words may be in different messages."""
+    """Collects the sessions in which the user wrote every word or quoted phrase of a query, in any messages."""
 
     def __init__(self, query: str) -> None:
-        self._words = [TextQuery(word) for word in query.split()]
+        self._words = [TextQuery(word) for word in split_terms(query)]
         self._found_words = defaultdict[str, set[TextQuery]](set)
         self._first_excerpts: dict[str, str] = {}
 
