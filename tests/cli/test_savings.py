@@ -1,6 +1,7 @@
 import time
 from datetime import date
 
+from onward.cli.formatting import format_share
 from onward.core.records import SessionIdentity
 from onward.store.backends.factory import create_database
 from onward.store.models import Event, EventKind, PendingWrites
@@ -27,3 +28,7 @@ async def test_savings_are_totalled_by_day_and_model(cli):
     assert "\\x1b[31mlocal" in (await cli("savings", *flags)).out
     assert "Cost: $0.25. Without Onward, about $0.50: 50.0% saved." in (await cli("savings", "--days", 1, *flags)).out
     assert (await cli("savings", "--days", 0, *flags)).code == 2
+
+
+def test_a_loss_is_never_worded_as_a_negative_saving():
+    assert [format_share(share) for share in (0.25, -0.33, None)] == ["25.0%", "33.0% more", None]

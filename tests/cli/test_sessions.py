@@ -53,6 +53,17 @@ async def test_a_running_proxy_compacts_at_the_next_call_only(cli, provider, onw
     assert (await send(onward.root, conversation.work(1), NAMED)).action == "reuse"
 
 
+async def test_a_short_session_is_said_to_have_too_little_to_compact(cli, provider, onward):
+    conversation = Conversation().user("Fix the build.").work(1)
+    await send(onward.root, conversation, NAMED)
+    await written(cli, onward, 1)
+    assert "too little to compact" in (await cli("compact", NAME, "--store", onward.store)).out
+    assert (await send(onward.root, conversation, NAMED)).headers["x-onward-warning"] == "too-short"
+    await onward.stop()
+    assert "State: too little to compact." in (await cli("show", NAME, "--store", onward.store)).out
+    assert provider.summaries == []
+
+
 async def test_a_running_proxy_drops_a_forgotten_sessions_checkpoint(cli, onward):
     conversation = Conversation().user("Fix the build.").work(10)
     assert "compact" in (await send(onward.root, conversation, NAMED | {"x-onward-compact": "now"})).action

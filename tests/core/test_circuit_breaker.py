@@ -61,9 +61,9 @@ def test_the_backoff_doubles(call):
 
 
 def test_two_refusals_pause_one_credential_on_one_model_for_a_day(call):
-    assert not record_refusal(call, 0)
+    assert not record_refusal(call, 0, "key", "it was refused")
     assert find_pause(call) is None
-    assert record_refusal(call, 0)
+    assert record_refusal(call, 0, "key", "it was refused")
     assert find_pause(call) is PauseReason.REFUSED
     assert find_pause(replace(call, credential="other")) is None
     assert find_pause(replace(call, model_state=ModelState())) is None
@@ -71,8 +71,8 @@ def test_two_refusals_pause_one_credential_on_one_model_for_a_day(call):
 
 
 def test_a_blocked_server_stays_paused_for_every_credential_whatever_follows(call):
-    record_blocked_server(call)
-    record_refusal(call, 0)
+    record_blocked_server(call, 0, "key", "it was slow")
+    record_refusal(call, 0, "key", "it was refused")
     SummaryCircuitBreaker().record_success(call)
     assert find_pause(replace(call, credential="other", received_at=10 * REFUSAL_PAUSE_SECONDS)) is PauseReason.SLOW
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.inspector.browser import open_page
 from tests.inspector.own_site import Site, running
 from tests.support.provider import Provider
 
@@ -20,3 +21,9 @@ async def start_site(provider: Provider, tmp_path: Path) -> AsyncIterator[Callab
 @pytest.fixture
 async def site(start_site: Callable[..., Awaitable[Site]]) -> Site:
     return await start_site()
+
+
+@pytest.fixture
+async def page():
+    async with open_page() as page:
+        yield page

@@ -9,8 +9,10 @@ from urllib.parse import quote
 
 import pytest
 
+from onward.inspector.passages import UNKNOWN_VOLATILE_TEXT
 from onward.store.encryption import generate_key
 from tests.inspector.own_site import ADMIN, OWNER
+from tests.support.conversation import Conversation
 from tests.support.proxy import new_conversation
 from tests.support.reply import Call
 from tests.support.samples import prose
@@ -102,8 +104,33 @@ async def test_a_search_gives_runs_of_calls_with_the_places_of_the_first(site):
     for _ in range(2):
         await site.call("work", conversation.step(f"Note that {FACT}."))
     result = await site.get(f"sessions/work/search?q={quote(FACT)}")
-    assert result.keys() == {"spans", "unknown_prompts", "records"}
+    assert result.keys() == {"spans", "unsearched", "unknown_prompts", "unknown_volatile", "records"}
     absent, in_view = result["spans"]
     assert absent == {"state": "absent", "first": 1, "last": 1, "places": []}
     assert (in_view["state"], in_view["first"], in_view["last"]) == ("in", 2, 3)
     assert [(place["match"], place["treatment"]) for place in in_view["places"]] == [(FACT, "kept")]
+
+
+@pytest.mark.parametrize("record", [False, True])
+async def test_a_renewed_opening_is_shown_or_named_as_unknown_and_never_as_its_placeholder(
+    start_site, provider, record
+):
+    site = await start_site(record=record)
+    for call in range(1, 7):
+        chat = Conversation().user(f"Plan my trip to the coast. The time is 10:0{call}.")
+        for turn in range(call + 1):
+            chat.assistant(f"Idea {turn}.").user(f"Another after {turn}?")
+        await site.call("trip", chat)
+    session = await site.get("sessions/trip")
+    assert session["task"].startswith("Plan my trip") and session["title"].startswith("Plan my trip")
+    last = session["conversations"][0]["calls"]
+    for back in (1, 0):
+        view = await site.get(f"sessions/trip/view?call={last - back}")
+        received = [message["content"] for message in provider.views[-1 - back].messages]
+        if back and not record:
+            received[1] = UNKNOWN_VOLATILE_TEXT
+        assert [passage["text"] for passage in view["passages"]] == received
+    found = await site.get("sessions/trip/search?q=10:05")
+    assert [span["first"] for span in found["spans"] if span["state"] == "in"] == [last - 1] * record
+    assert bool(found["unknown_volatile"]) is not record
+    assert all(span["state"] != "in" for span in (await site.get("sessions/trip/search?q=renewed"))["spans"])

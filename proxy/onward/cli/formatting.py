@@ -46,6 +46,8 @@ def format_share(share: float | None) -> str | None:
     """Format a saving for a table, whose cell stays empty if no saving is claimed."""
     if share is None:
         return None
+    if share < 0:
+        return _describe_saving(share)
     return f"{share:.1%}"
 
 
@@ -61,7 +63,8 @@ def echo_costs(figures: CostFigures, shadow_saving: float | None = None) -> None
         direct = format_amount(figures, "direct")
         echo(f"{paid} Without Onward, about {direct}: {_describe_saving(figures['saved_share'])}.")
     if shadow_saving is not None:
-        echo(f"This was a shadow. Its views would have saved about {shadow_saving:.0%}.")
+        effect = f"cost about {-shadow_saving:.0%} more" if shadow_saving < 0 else f"saved about {shadow_saving:.0%}"
+        echo(f"This was a shadow. Its views would have {effect}.")
     _echo_forecast(figures)
     _echo_cautions(figures)
 

@@ -39,11 +39,11 @@ class SummaryCircuitBreaker:
 
     def find_pause(self, call: Call, call_number: int, record: SessionRecord, budget: Budget) -> PauseReason | None:
         """Return the reason why no summary may be tried on the session's call of this number, or None if one may."""
-        if backoff := self.find_backoff(call, call_number, record):
-            return PauseReason(backoff.reason.value)
-        pause = call.model_state.summary_pause
+        pause = call.model_state.summary_pause  # It comes first, since it outlasts the back-off of the same failure.
         if pause and pause.applies_to(call.credential, call.received_at) and pause.failures >= MAX_REFUSALS:
             return pause.reason
+        if backoff := self.find_backoff(call, call_number, record):
+            return PauseReason(backoff.reason.value)
         if self._would_be_wasted(call, record, budget):
             return PauseReason.REWRITING
         return None
@@ -97,7 +97,7 @@ class SummaryCircuitBreaker:
         return unsummarised.tokens <= MIN_COMPACTED_SHARE * (budget.target or 0)
 
 
-def record_refusal(call: Call, now: float) -> bool:
+def record_refusal(call: Call, now: float, session_key: str, cause: str) -> bool:
     """Count a summary call that the provider refused. Return whether this refusal starts a pause."""
     previous = call.model_state.summary_pause
     if previous and previous.reason is PauseReason.SLOW:
@@ -106,14 +106,14 @@ def record_refusal(call: Call, now: float) -> bool:
     if previous and previous.applies_to(call.credential, now):
         failures += previous.failures
     call.model_state.summary_pause = ModelPause(
-        PauseReason.REFUSED, failures, now + REFUSAL_PAUSE_SECONDS, call.credential
+        PauseReason.REFUSED, failures, now + REFUSAL_PAUSE_SECONDS, now, session_key, cause, call.credential
     )
     return failures == MAX_REFUSALS
 
 
-def record_blocked_server(call: Call) -> None:
+def record_blocked_server(call: Call, now: float, session_key: str, cause: str) -> None:
     """Pause the model's summaries until the process ends, because a summary held up a server with a single slot."""
-    call.model_state.summary_pause = ModelPause(PauseReason.SLOW, MAX_REFUSALS, math.inf)
+    call.model_state.summary_pause = ModelPause(PauseReason.SLOW, MAX_REFUSALS, math.inf, now, session_key, cause)
 
 
 def build_backoff(previous: Backoff | None, reason: FailureReason, call: Call, call_number: int) -> Backoff:

@@ -21,12 +21,18 @@ class ModelPause:
         reason: The kind of failure.
         failures: How many there have been in a row.
         until: When they are forgotten, in seconds since the epoch.
+        since: When the latest of them happened.
+        session_key: The session in which it happened.
+        cause: What went wrong there, in Onward's own words.
         credential: The hash of the only credential that is affected, or None if all are.
     """
 
     reason: PauseReason
     failures: int
     until: float
+    since: float
+    session_key: str
+    cause: str
     credential: str | None = None
 
     def applies_to(self, credential: str, now: float) -> bool:

@@ -49,7 +49,7 @@ class ArchiveWriter:
             previous = None  # Its rows may have been lost, or have expired.
         new_indices = self._find_new_indices(sent, previous)
         has_new_prompt = previous is None or previous.system_prompt_digest != sent.system_prompt_digest
-        if not new_indices and not (has_new_prompt and self._stores_everything):
+        if not new_indices and not ((has_new_prompt or sent.volatile) and self._stores_everything):
             return
         if new_indices.start == 0:
             self._add_task(call, sent)

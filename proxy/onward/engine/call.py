@@ -60,6 +60,7 @@ class ProxyCall(Call):
         responses: The copies of what providers store for their clients.
         continuation: Set if the client sent only the end of `request`, and the provider holds the rest.
         warning: What the client should be told of its request.
+        has_restored_text: The request holds the user's words from before the client's own compaction.
     """
 
     request: Request
@@ -71,6 +72,7 @@ class ProxyCall(Call):
     responses: ResponseMemory
     continuation: Continuation | None = None
     warning: CallWarning | None = None
+    has_restored_text: bool = False
 
 
 @dataclass(slots=True)

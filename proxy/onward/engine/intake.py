@@ -276,6 +276,7 @@ class Intake:
             http = replace(call.http, headers=headers, body=body, decoded_body=body)
             restored = await self._build_call(http, sender, call.focus, is_restored=True)
             restored.thread = call.thread
+            restored.has_restored_text = True
             restored.warning = restored.warning or call.warning
             call = restored
         session.remember_client_history(sent_history, call)

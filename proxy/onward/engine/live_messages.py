@@ -10,6 +10,8 @@ from onward.analysis.provenance.model import Authorship
 from onward.analysis.provenance.step import classify_step
 from onward.analysis.text.secrets import redact
 from onward.analysis.text.truncation import keep_ends
+from onward.core.clients.self_compaction import split_restored_text
+from onward.core.clients.stable_history import PLACEHOLDER_TEXT
 from onward.core.parse_cache import SentView
 from onward.engine.session_cache import SessionCache
 from onward.history.message import Role
@@ -50,6 +52,9 @@ class CachedUserMessages(LiveUserMessages):
 def read_task(sent: SentView) -> str:
     """Return the start of the user's first request, without secrets."""
     request = first_request_text(sent.history, sent.profile)
+    if PLACEHOLDER_TEXT in request:
+        request = next((found.message.text for found in sent.volatile if found.has_placeholder), "")
+    request = next(iter(split_restored_text(request)), "")
     return redact(request[:MAX_STORED_CHARACTERS])[:MAX_TASK_CHARACTERS]
 
 
@@ -64,11 +69,13 @@ def read_user_text(sent: SentView, index: int) -> str:
     history = sent.history
     step = bisect_right(history.step_starts, index)
     step_start = history.step_starts[step - 1] if step else 0
-    step_messages = history.messages[step_start : history.step_end(index)]
+    renewed = {found.index: found.message for found in sent.volatile if found.has_placeholder}
+    step_messages = [renewed.get(each, history.messages[each]) for each in range(step_start, history.step_end(index))]
     provenance = classify_step(step_messages, sent.profile, is_opening=not step)[index - step_start]
     if provenance.authorship < Authorship.ASIDE:
         return ""
-    searched = keep_ends(provenance.user_text, SECRET_SEARCH_FACTOR * MAX_STORED_CHARACTERS)
+    text = "\n".join(split_restored_text(provenance.user_text))
+    searched = keep_ends(text, SECRET_SEARCH_FACTOR * MAX_STORED_CHARACTERS)
     return keep_ends(redact(searched), MAX_STORED_CHARACTERS)
 
 

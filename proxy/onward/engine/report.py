@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
@@ -18,14 +19,14 @@ from onward.adapters.unmanaged import suggest_remedy
 from onward.adapters.usage import Usage
 from onward.compaction.checkpoint import Action
 from onward.core.planning import MIN_USABLE_TOKENS
-from onward.core.records import SessionIdentity
+from onward.core.records import PauseReason, SessionIdentity
 from onward.core.view import CallWarning, FallbackKind, View
 from onward.engine.call import ProxyCall, SpanDetails, describe_span
 from onward.engine.identity import ScopeResolver, read_session_name
 from onward.engine.intake import Bypass
 from onward.logs import log, log_bug, redact_credentials
 from onward.settings import Settings
-from onward.store.models import RELAYED_ROLE, Event, EventKind, EventOutcome, HistoryPosition
+from onward.store.models import RELAYED_ROLE, Event, EventKind, EventOutcome, HistoryPosition, VolatileRef
 from onward.store.write_buffer import WriteBehindBuffer
 from onward.upstream.client import UpstreamError
 from onward.upstream.errors import ProviderError, classify_error
@@ -112,6 +113,7 @@ class CallReport:
             dialect=call.request.adapter.name,
             warning=call.warning.value if call.warning else "",
             shadow=call.is_shadow,
+            restored=call.has_restored_text,
             upstream=call.target.upstream.address.origin,
             cache_seconds=call.request.cache_seconds,
             policy=call.session.settings.policy,
@@ -134,8 +136,7 @@ class CallReport:
         if self._call.is_token_count:
             return
         event = self._event
-        is_still_opening = self._reply is not None and self._reply.is_opening
-        _record_exception(event, error, has_content=bool(event.status) and not is_still_opening)
+        self._record_ending(error)
         event.seconds = round(self._elapsed_seconds, DURATION_DECIMALS)
         identity = self._call.session.identity
         _finish_event(self._write_buffer, identity, event)
@@ -173,7 +174,7 @@ class CallReport:
         if view.warning:
             self.warn(view.warning)
         if view.summary_pause:
-            event.suppressed = view.summary_pause.value
+            self._record_pause(view.summary_pause)
         if view.waited_seconds:
             event.waited_seconds = view.waited_seconds
         if not event.added_seconds:
@@ -189,15 +190,8 @@ class CallReport:
         self._event.status = status
         if error is None:
             self._event.outcome = EventOutcome.OK
-            return
-        http = self._call.http
-        target = self._call.target
-        credentials = find_credentials(
-            [*http.headers, *target.headers], f"{http.query}&{target.upstream.address.query}"
-        )
-        credentials += find_gateway_credentials(http.headers, self._credential_headers)
-        self._event.outcome = error.kind.value
-        self._event.message = redact_credentials(error.message, credentials)
+        else:
+            self._record_failure(error.kind.value, error.message)
 
     def set_usage(self, usage: Usage) -> None:
         """Note the usage that the provider has reported so far."""
@@ -232,6 +226,37 @@ class CallReport:
     @property
     def _elapsed_seconds(self) -> float:
         return time.perf_counter() - self._call.http.received_counter
+
+    def _record_failure(self, outcome: str, message: str) -> None:
+        http = self._call.http
+        target = self._call.target
+        credentials = find_credentials(
+            [*http.headers, *target.headers], f"{http.query}&{target.upstream.address.query}"
+        )
+        credentials += find_gateway_credentials(http.headers, self._credential_headers)
+        self._event.outcome = outcome
+        self._event.message = redact_credentials(message, credentials)
+
+    def _record_ending(self, error: BaseException | None) -> None:
+        """Note how the reply ended, and the exception that ended the call, if any."""
+        reply = self._reply
+        if reply and reply.defect:
+            self._record_failure(reply.defect.kind.value, reply.defect.message)
+        if reply and reply.has_final_event and isinstance(error, asyncio.CancelledError):
+            return  # Many clients hang up as soon as they have read the final event.
+        is_still_opening = reply is not None and reply.is_opening
+        _record_exception(self._event, error, has_content=bool(self._event.status) and not is_still_opening)
+
+    def _record_pause(self, reason: PauseReason) -> None:
+        """Note why no summary was tried. A pause of the whole model has its origin in no event of this session's."""
+        event = self._event
+        event.suppressed = reason.value
+        pause = self._call.model_state.summary_pause
+        if pause and pause.reason is reason:
+            event.cause = pause.cause
+            event.paused_at = pause.since
+            event.paused_until = pause.until if math.isfinite(pause.until) else 0.0
+            event.paused_by = pause.session_key
 
     def _describe_actions(self, view: View) -> str:
         """Return the value of X-Onward-Action."""
@@ -320,4 +345,8 @@ def _describe_position(call: ProxyCall) -> HistoryPosition:
         is_guessed=call.is_guessed,
         exact=history.prefix_hashes[-1],
         prompt=call.request.system_prompt_digest,
+        volatile=tuple(
+            VolatileRef(found.index, found.message.role, found.message.digest.hex(), found.has_placeholder)
+            for found in call.request.volatile
+        ),
     )

@@ -22,6 +22,7 @@ from onward.logs import log
 from onward.store.sql_store import SqlStore
 from onward.store.write_buffer import WriteBehindBuffer
 from onward.upstream.errors import ProviderError
+from onward.upstream.reply import DefectKind, InspectedReply
 
 # A share of the budget. For a fuller view, a crash must not lose the fact that its call was answered.
 DURABLE_FULLNESS = 0.9 * PRUNE_AT
@@ -51,7 +52,7 @@ class UsageObserver:
                 # The overflow handler has already learned from any error for which it was asked to plan a retry.
                 if is_about_window(reply.error) and (attempt.is_repeated_error or call.is_shadow):
                     await self.overflow.learn_from_error(call, view, reply.error)
-            elif reply.status == HTTPStatus.OK:
+            elif reply.status == HTTPStatus.OK and not _is_malformed(reply):
                 reply.on_usage = partial(self._on_usage, call, view, report)
                 reply.on_error = partial(self._on_late_error, call, view, report)
                 self._on_usage(call, view, report, reply.usage, Usage())
@@ -64,7 +65,8 @@ class UsageObserver:
         if reply.status != HTTPStatus.OK or reply.error or call.is_token_count or view.is_after_bug:
             return
         if not reply.usage.prompt:
-            call.model_state.record_accepted_prompt(view.tokens)
+            if not reply.defect:
+                call.model_state.record_accepted_prompt(view.tokens)
         elif not reply.usage.is_final:
             self._on_usage(call, view, report, replace(reply.usage, is_final=True), reply.usage)
 
@@ -103,3 +105,8 @@ class UsageObserver:
             self.background.start(self.models.learn_limits(call.target, LearnedLimits(guessed=tokens)))
         elif verdict is UsageVerdict.CONSTANT and call.model_state.limits.guessed == tokens:
             self.background.start(self.models.forget_guessed_limit(call.target))
+
+
+def _is_malformed(reply: InspectedReply) -> bool:
+    """Return whether the reply is known not to come from a model, so that it shows nothing about the view."""
+    return reply.defect is not None and reply.defect.kind is DefectKind.MALFORMED

@@ -50,10 +50,10 @@ class ViewPassage(TypedDict):
     """One message of a view, or one section of its handoff, as text.
 
     Attributes:
-        place: A message's reference, the name of a section of the handoff, or "system".
-        role: The role under which the model saw the text.
+        place: A message's reference, the name of a section of the handoff, "system", "restored" or empty.
+        role: The role under which the model saw the text, or "hosted call" or "hosted result" for a provider's tool.
         tool: The names of the tools that the message calls or answers.
-        treatment: A value of `Treatment`, or "added" for text that is Onward's own.
+        treatment: A value of `Treatment`, "added" for text that is Onward's own, or "volatile".
         text: The text as the model saw it.
     """
 
@@ -133,15 +133,33 @@ class CallSpan(TypedDict):
     places: list[PassageMatch]
 
 
+class UnsearchedContent(TypedDict):
+    """Content that a search cannot read, such as a PDF, audio or encrypted reasoning.
+
+    Attributes:
+        name: What it is, in brackets, as a view's passage shows it.
+        messages: The number of messages that hold content of this name.
+        places: The references of the first few of them.
+    """
+
+    name: str
+    messages: int
+    places: list[str]
+
+
 class SearchResponse(TypedDict):
     """The reply to `GET sessions/ID/search`.
 
     Attributes:
         spans: All the calls of the thread, oldest first.
+        unsearched: The content of those calls that has no text to search.
         unknown_prompts: The number of calls whose system prompt could not be searched.
+        unknown_volatile: The number of calls with a volatile message that could not be searched.
         records: The setting `record`.
     """
 
     spans: list[CallSpan]
+    unsearched: list[UnsearchedContent]
     unknown_prompts: int
+    unknown_volatile: int
     records: bool

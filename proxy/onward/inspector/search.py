@@ -9,24 +9,29 @@ from __future__ import annotations
 
 import functools
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from onward.analysis.recall_channel import format_reference
 from onward.analysis.text.matching import TextQuery
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint, Handoff
 from onward.compaction.layout import RepairedStep, StickyParts, VerbatimRange, drop_outgrown_edits, lay_out_view
 from onward.history.history import History
 from onward.history.message import Message
 from onward.history.pairing import KeptMessage
+from onward.history.volatile import VolatileMessage
 from onward.inspector.passages import (
     iter_handoff_passages,
     iter_message_passages,
     iter_stored_passages,
+    name_unreadable,
     system_prompt_passage,
+    volatile_passage,
 )
 from onward.inspector.past_views import PastRequest, PastRequestReader, was_sent_unchanged
-from onward.inspector.responses import CallSpan, PassageMatch, ViewPassage, Visibility
+from onward.inspector.responses import CallSpan, PassageMatch, UnsearchedContent, ViewPassage, Visibility
 from onward.store.models import Event
 
 MAX_MATCHES_PER_VIEW = 20  # The search of one view stops after this many, so that a common word stays cheap.
@@ -48,6 +53,7 @@ class ThreadSearch:
         self._finder = _ViewFinder(text)
         self._reader = reader
         self._checkpoints = checkpoints
+        self._histories: set[History] = set()
 
     def find_spans(self, calls: Sequence[Event]) -> list[CallSpan]:
         """Group the calls, which are oldest first, into runs on which the text had the same visibility."""
@@ -61,8 +67,26 @@ class ThreadSearch:
                 spans.append({"state": result.visibility, "first": number, "last": number, "places": places})
         return spans
 
+    def list_unsearched(self) -> list[UnsearchedContent]:
+        """Return what the histories that `find_spans` read hold besides text, in order of first appearance."""
+        places = defaultdict[str, list[str]](list)
+        messages = {
+            (index, message.digest): message
+            for history in self._histories
+            for index, message in enumerate(history.messages)
+        }
+        for (index, _), message in sorted(messages.items()):
+            for name in dict.fromkeys(filter(None, map(name_unreadable, message.parts))):
+                places[name].append(format_reference(index))
+        return [
+            {"name": name, "messages": len(references), "places": references[:MAX_MATCHES_PER_SPAN]}
+            for name, references in places.items()
+        ]
+
     def _search_call(self, call: Event) -> _CallResult:
         past_request = self._reader.read(call)
+        if past_request is not None:
+            self._histories.add(past_request.history)
         length = call.position.length if call.position else 0
         if not call.attempts:
             return self._search_unsent_call(past_request, length)
@@ -73,20 +97,22 @@ class ThreadSearch:
         # Only a part of the view is known. A match in that part is proof, but the lack of one is not.
         matches = []
         if past_request is not None:
-            matches = self._finder.in_system_prompt(past_request.system_prompt)
+            matches = self._finder.outside_history(past_request)
         elif checkpoint is not None:
             matches = self._finder.in_checkpoint(checkpoint)
         return _CallResult(Visibility.IN_VIEW if matches else Visibility.UNKNOWN, matches)
 
     def _search_unsent_call(self, past_request: PastRequest | None, length: int) -> _CallResult:
         """Judge a call that never went upstream. It had no view, so at most the text can be shown to be absent."""
-        if past_request is None or past_request.system_prompt is None or self._is_in_history(past_request, length):
+        if past_request is None or past_request.system_prompt is None:
+            return _CallResult(Visibility.UNKNOWN)
+        if self._is_in_history(past_request, length) or self._finder.in_volatile(past_request.volatile):
             return _CallResult(Visibility.UNKNOWN)
         return _CallResult(Visibility.ABSENT)
 
     def _search_whole_view(self, past_request: PastRequest, checkpoint: Checkpoint, length: int) -> _CallResult:
         matches = [
-            *self._finder.in_system_prompt(past_request.system_prompt),
+            *self._finder.outside_history(past_request),
             *self._finder.in_view(past_request.history, checkpoint, length),
         ]
         if matches:
@@ -94,6 +120,9 @@ class ThreadSearch:
         # If the latest system prompt holds the text, then this call's unknown prompt may well have held it too.
         latest = self._reader.latest
         if past_request.system_prompt is None and latest and self._finder.in_system_prompt(latest.system_prompt):
+            return _CallResult(Visibility.UNKNOWN)
+        has_unknown_volatile = any(not found.message.parts for found in past_request.volatile)
+        if has_unknown_volatile and latest and self._finder.in_volatile(latest.volatile):  # The same goes for these.
             return _CallResult(Visibility.UNKNOWN)
         if self._is_in_history(past_request, length):
             return _CallResult(Visibility.OUT_OF_VIEW)
@@ -116,6 +145,14 @@ class _ViewFinder:
     def in_system_prompt(self, system_prompt: str | None) -> list[PassageMatch]:
         """Return the match in a system prompt, if it is known and has one."""
         return self._match_passages([system_prompt_passage(system_prompt or "")])
+
+    def in_volatile(self, volatile: Sequence[VolatileMessage]) -> list[PassageMatch]:
+        """Return the matches in those volatile messages that are known."""
+        return self._match_passages(volatile_passage(found.message) for found in volatile if found.message.parts)
+
+    def outside_history(self, request: PastRequest) -> list[PassageMatch]:
+        """Return the matches in what every view of a request shows: its system prompt and its volatile messages."""
+        return [*self.in_system_prompt(request.system_prompt), *self.in_volatile(request.volatile)]
 
     def in_checkpoint(self, checkpoint: Checkpoint) -> list[PassageMatch]:
         """Return the matches in the texts that a checkpoint holds itself."""

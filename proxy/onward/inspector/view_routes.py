@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from onward.analysis.text.matching import unquote_phrase
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint
 from onward.compaction.layout import drop_outgrown_edits
 from onward.core.parse_cache import SentView
@@ -20,7 +21,7 @@ from onward.core.records import SessionIdentity
 from onward.engine.engine import Engine
 from onward.inspector import params
 from onward.inspector.access import find_session_to_read, get_caller
-from onward.inspector.passages import iter_stored_passages, iter_view_passages
+from onward.inspector.passages import ADDED_TREATMENT, iter_stored_passages, iter_view_passages
 from onward.inspector.past_views import PastRequest, PastRequestReader, was_sent_unchanged
 from onward.inspector.responses import FullViewResponse, PartialViewResponse, SearchResponse, json_response
 from onward.inspector.search import ThreadSearch
@@ -82,9 +83,12 @@ class ViewRoutes:
         checkpoints = await self._store.load_checkpoint_layouts(thread.identity.key)
 
         def search() -> Response:
+            thread_search = ThreadSearch(unquote_phrase(query), reader, checkpoints)
             result: SearchResponse = {
-                "spans": ThreadSearch(query, reader, checkpoints).find_spans(calls),
+                "spans": thread_search.find_spans(calls),
+                "unsearched": thread_search.list_unsearched(),
                 "unknown_prompts": reader.count_unknown_prompts(calls),
+                "unknown_volatile": reader.count_unknown_volatile(calls),
                 "records": self._is_recording,
             }
             return json_response(result)
@@ -132,7 +136,9 @@ class ViewRoutes:
     # Rendering, which runs in a worker thread
 
     def _render_latest_view(self, latest: SentView) -> Response:
-        return self._full_view(latest.at, PastRequest(latest.history, latest.system_prompt), latest.checkpoint)
+        return self._full_view(
+            latest.at, PastRequest(latest.history, latest.system_prompt, latest.volatile), latest.checkpoint
+        )
 
     def _render_past_view(self, call: Event, reader: PastRequestReader, checkpoint: Checkpoint | None) -> Response:
         past_request = reader.read(call)
@@ -140,14 +146,16 @@ class ViewRoutes:
             return self._partial_view(checkpoint)
         history = past_request.history.prefix(call.position.length)
         checkpoint = drop_outgrown_edits(history, checkpoint)
-        return self._full_view(call.at, PastRequest(history, past_request.system_prompt), checkpoint)
+        return self._full_view(call.at, past_request._replace(history=history), checkpoint)
 
     def _full_view(self, sent_at: float, past_request: PastRequest, checkpoint: Checkpoint) -> Response:
+        passages = list(iter_view_passages(past_request, checkpoint))
+        has_added_text = any(passage["treatment"] == ADDED_TREATMENT for passage in passages)
         view: FullViewResponse = {
             "held": True,
             "at": sent_at,
-            "unchanged": not checkpoint.changes_messages,
-            "passages": list(iter_view_passages(past_request.history, checkpoint, past_request.system_prompt)),
+            "unchanged": not (checkpoint.changes_messages or has_added_text),
+            "passages": passages,
             "records": self._is_recording,
         }
         return json_response(view)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from typing import NamedTuple
 
 from onward.core.records import PauseReason
-from onward.store.models import EventOutcome
+from onward.store.models import Event, EventOutcome
 
 # The keys are the values of `Event.outcome`, apart from the flaws that can be found in a summary.
 OUTCOME_EXPLANATIONS = {
@@ -23,6 +24,8 @@ OUTCOME_EXPLANATIONS = {
     "tool call": "the model called a tool instead",
     "short": "the model's reply was too short for a summary",
     EventOutcome.UPSTREAM: "the provider could not be reached, or broke off",
+    EventOutcome.INCOMPLETE: "the provider's stream ended before its final event",
+    EventOutcome.MALFORMED: "the provider's reply was not in the API's format",
     EventOutcome.DISCONNECTED: "the client hung up",
     EventOutcome.UNANSWERED: "the client gave up before any answer",
     EventOutcome.INTERRUPTED: "Onward stopped during the call",
@@ -71,6 +74,28 @@ def explain_summary_pause(reason: str, calls_left: int, last_failure: str) -> st
     if reason == PauseReason.OTHER and last_failure:
         cause += f": {last_failure.rstrip('.')}"
     return f"Summaries are paused {duration}, because {cause}. Handoffs go on without them."
+
+
+def explain_model_pause(call: Event, *, is_own: bool) -> str:
+    """Return sentences that say when and why all of a model's summaries were paused, and until when.
+
+    `call` met the pause, and `is_own` says whether a summary of the same session began it.
+    """
+    end = "Onward is restarted"
+    if call.paused_until:
+        end = f"{_format_time(call.paused_until)}, or until {end}"
+    cause = _PAUSE_WORDINGS.get(call.suppressed, _PauseWording(call.suppressed)).cause
+    session = "this session" if is_own else "another session"
+    return (
+        f"Summaries are paused until {end}, because {cause}. "
+        f"The pause began at {_format_time(call.paused_at)} with a summary in {session}: {call.cause}. "
+        "Handoffs go on without them."
+    )
+
+
+def _format_time(at: float) -> str:
+    """Format a time in this machine's zone, and name the zone, since the reader may be in another."""
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(at))
 
 
 def _describe_calls_left(calls_left: int) -> str:

@@ -30,7 +30,7 @@ _INSERT_NODE = "INSERT INTO onward_links VALUES (?, ?, ?, ?) ON CONFLICT DO NOTH
 def archive_statements(store: SqlStore, key: str, request: Request, start: int, with_prompt: bool) -> list[Statement]:
     """Return the statements that archive a request's messages from the index `start` on.
 
-    With `with_prompt`, the system prompt is archived too.
+    Its volatile messages are always archived, and with `with_prompt` so is the system prompt.
     """
     history = request.history
     texts_by_digest = {}
@@ -39,6 +39,8 @@ def archive_statements(store: SqlStore, key: str, request: Request, start: int, 
         digest = history.messages[index].digest.hex()
         texts_by_digest[digest] = request.raw_message(index).decode()
         node_rows.append((key, history.prefix_hashes[index + 1].hex(), history.prefix_hashes[index].hex(), digest))
+    for found in request.volatile:
+        texts_by_digest[found.message.digest.hex()] = found.raw.decode()
     if with_prompt:
         texts_by_digest[request.system_prompt_digest] = request.system_prompt
     message_rows = [
@@ -65,13 +67,13 @@ class MessageArchive:
         self._encrypted_texts: dict[str, str] = {}  # The keys are digests.
         self._parsed_messages: dict[tuple[str, str], Message] = {}  # The keys are an adapter's name and a digest.
 
-    async def load(self, prefix_hashes: Iterable[bytes], prompt_digests: Iterable[str]) -> None:
-        """Fetch the histories that have these prefix hashes, and the system prompts that have these digests."""
+    async def load(self, prefix_hashes: Iterable[bytes], other_digests: Iterable[str]) -> None:
+        """Fetch the histories that have these prefix hashes, and the prompts or messages that have these digests."""
         rows = await self._store.fetch("SELECT link, parent, digest FROM onward_links WHERE session = ?", self._key)
         self._nodes = {prefix_hash: _PrefixNode(parent_hash, digest) for prefix_hash, parent_hash, digest in rows}
         if not self._nodes:
             return
-        digests = [*self._collect_digests(prefix_hashes), *set(prompt_digests)]
+        digests = [*self._collect_digests(prefix_hashes), *set(other_digests)]
         for start in range(0, len(digests), READ_BATCH_MESSAGES):
             batch = digests[start : start + READ_BATCH_MESSAGES]
             query = (
@@ -85,6 +87,15 @@ class MessageArchive:
         if digest not in self._encrypted_texts:
             return None
         return self._store.read_record(self._encrypted_texts[digest], str, "recorded", self._key, digest)
+
+    def read_message(self, adapter_name: str, digest: str) -> Message | None:
+        """Return one message, or None if it was not archived."""
+        if adapter_name not in ADAPTERS_BY_NAME or digest not in self._encrypted_texts:
+            return None
+        try:
+            return self._parse_message(adapter_name, digest)
+        except (BadRequest, UnknownRequestShape):
+            return None
 
     def read_history(self, prefix_hash: bytes, adapter_name: str, similar: History) -> History | None:
         """Return the history that has this prefix hash, or None unless all of it was archived.

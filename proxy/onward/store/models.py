@@ -17,6 +17,7 @@ import msgspec
 from onward.adapters.usage import Usage
 from onward.compaction.checkpoint import Checkpoint, Handoff, MessageEdit
 from onward.core.records import LearnedLimits
+from onward.history.message import Role
 from onward.history.tokens import UsageSample
 from onward.json_codec import decode_json, encode_ascii
 from onward.store.backends.base import Statement
@@ -102,6 +103,8 @@ class EventOutcome(StrEnum):
     PENDING = ""  # No reply has arrived.
     OK = "ok"
     UPSTREAM = "upstream"  # The upstream could not be reached, or broke off.
+    INCOMPLETE = "incomplete"  # A stream ended before its final event.
+    MALFORMED = "malformed"  # A reply with status 200 was not in the API's format.
     DISCONNECTED = "disconnected"  # The client hung up.
     UNANSWERED = "unanswered"  # The client hung up before any content. This is stored as `Event.unanswered`.
     CANCELLED = "cancelled"  # The summary was no longer wanted.
@@ -115,6 +118,16 @@ _HARMLESS_OUTCOMES = frozenset(
 
 
 @dataclass(frozen=True, slots=True)
+class VolatileRef:
+    """Identifies a `VolatileMessage`, whose fields it repeats, without its text. `digest` is in hexadecimal."""
+
+    index: int
+    role: Role
+    digest: str
+    has_placeholder: bool
+
+
+@dataclass(frozen=True, slots=True)
 class HistoryPosition:
     """Identifies the history that a call sent.
 
@@ -125,6 +138,7 @@ class HistoryPosition:
         is_guessed: Whether the client named no session.
         exact: The prefix hash with every tool result included.
         prompt: A digest of the system prompt.
+        volatile: The messages that the call had besides its history.
     """
 
     length: int
@@ -133,6 +147,7 @@ class HistoryPosition:
     is_guessed: bool
     exact: bytes
     prompt: str
+    volatile: tuple[VolatileRef, ...] = ()
 
 
 class Event(msgspec.Struct, omit_defaults=True):
@@ -155,6 +170,12 @@ class Event(msgspec.Struct, omit_defaults=True):
     warning: str = ""  # As in the header X-Onward-Warning.
     suppressed: str = ""  # Why no summary could be tried.
     shadow: bool = False
+    restored: bool = False  # Whether the user's words from before the client's own compaction were put back.
+
+    # Where a pause in summaries comes from, if it holds for all of the model's sessions.
+    paused_at: float = 0.0
+    paused_until: float = 0.0  # This is 0 if only a restart ends the pause.
+    paused_by: str = ""  # The key of the session whose summary began it.
 
     # Limits and sizes, in tokens by Onward's estimate.
     window: int = 0
@@ -196,7 +217,7 @@ class Event(msgspec.Struct, omit_defaults=True):
     role: str = ""  # The role of that thread.
     unmanaged: str = ""  # A name for the API, if the call could only be relayed.
     unanswered: bool = False  # Whether the client hung up before the provider had sent any content.
-    cause: str = ""  # Why a summary failed, in Onward's own words.
+    cause: str = ""  # Why a summary failed, or why the one that began such a pause did, in Onward's own words.
     message: str = ""  # The provider's words about a failure.
     position: HistoryPosition | None = None  # The HTTP API never shows this.
 
@@ -227,8 +248,8 @@ class Event(msgspec.Struct, omit_defaults=True):
 
     @property
     def was_accepted(self) -> bool:
-        """Whether the call ended without an error from the provider, even if the client then hung up."""
-        return self.outcome in (EventOutcome.OK, EventOutcome.DISCONNECTED)
+        """Whether a model took the call without an error, even if its reply broke off or the client hung up."""
+        return self.outcome in (EventOutcome.OK, EventOutcome.DISCONNECTED, EventOutcome.INCOMPLETE)
 
     @property
     def usage(self) -> Usage:

@@ -18,6 +18,7 @@ class SessionStats:
     compactions: int = 0
     prunes: int = 0
     retries: int = 0
+    restored_calls: int = 0
     failed_calls: int = 0
     summaries: int = 0
     failed_summaries: int = 0
@@ -38,6 +39,7 @@ class SessionStats:
         self.compactions += Action.COMPACT in actions
         self.prunes += Action.PRUNE in actions
         self.retries += RETRY_ACTION in actions
+        self.restored_calls += call.restored
         self.failed_calls += call.has_failed
         self.max_history_tokens = max(self.max_history_tokens, call.history_tokens)
         self.max_view_tokens = max(self.max_view_tokens, call.view_tokens)

@@ -44,12 +44,11 @@ class UpstreamError(Exception):
             cause = error.__cause__
         if isinstance(cause, TimeoutError):
             self.status = 504
-            problem = "did not answer in time"
-        else:
-            self.status = 502
-            problem = "failed"
+            super().__init__(f"The upstream {address} did not answer in time.")
+            return
+        self.status = 502
         # Only the cause's type is named, because its text may quote a URL that holds a key.
-        super().__init__(f"The upstream {address} {problem} ({type(cause).__name__}).{_suggest_fix(cause, address)}")
+        super().__init__(f"The upstream {address} failed ({type(cause).__name__}).{_suggest_fix(cause, address)}")
 
 
 class Upstream:

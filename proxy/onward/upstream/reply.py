@@ -1,8 +1,8 @@
 """An upstream's reply, which is read far enough to recognise an error and then passed on as it arrives.
 
 A stream is held back only until its first content, since an overflow can follow a 200. After that, an event is parsed
-only if it mentions usage, an error or a server's tool. Any other reply is held until it ends. No reply is held past
-`MAX_HELD_BYTES`, so a reply of any size passes through in bounded memory.
+only if it mentions usage, an error, a server's tool or the stream's end. Any other reply is held until it ends. No
+reply is held past `MAX_HELD_BYTES`, so a reply of any size passes through in bounded memory.
 
 The client gets the upstream's own bytes, compressed or not, and Onward inspects a decoded copy piece by piece. If that
 copy cannot be had, the reply passes uninspected. The one exception is a stream from which Onward removes the usage
@@ -16,7 +16,8 @@ import contextlib
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import replace
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 import httpx
 
@@ -43,6 +44,7 @@ from onward.upstream.encodings import (
     decode_body,
     normalise_encoding,
 )
+from onward.upstream.error_text import MAX_RAW_CHARACTERS, decode_error_body, extract_message
 from onward.upstream.errors import ProviderError, classify_error
 from onward.upstream.headers import BODY_HEADERS, Headers, end_to_end_headers, get_header, without_headers
 
@@ -54,12 +56,27 @@ MAX_COMPLETION_CHARACTERS = 1 << 20  # For the text of such a reply. This is far
 
 _NOTABLE_FIELD = re.compile(
     rb'"(?:(?:usage|usageMetadata|timings)"\s*:\s*\{'
-    rb'|finish_reason"\s*:\s*"'
-    rb'|(?:error|server_tool_use|mcp_tool_use|compaction)")'
+    rb'|(?:finish_reason|finishReason|blockReason)"\s*:\s*"'
+    rb'|response\.(?:completed|incomplete|failed|cancelled|done)"'
+    rb'|(?:error|message_stop|server_tool_use|mcp_tool_use|compaction)")'
 )
 _FINISHED_ITEM = b'output_item.done"'
 _VALID_HEADER_NAME = re.compile(rb"[\w!#$%&'*+.^`|~-]+")
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class DefectKind(StrEnum):
+    """How a reply with status 200 can fail without reporting an error. The values are stored as events' outcomes."""
+
+    INCOMPLETE = "incomplete"  # A stream ended before its final event.
+    MALFORMED = "malformed"  # The body is not in the API's format at all, as when a gateway answers with a web page.
+
+
+class ReplyDefect(NamedTuple):
+    """What is wrong with a reply that reports no error. `message` is the readable start of a malformed body."""
+
+    kind: DefectKind
+    message: str = ""
 
 
 class Reply:
@@ -105,6 +122,8 @@ class InspectedReply(Reply):
     Attributes:
         error: The provider's error, if it came before any content. The request can then be tried again.
         interruption: The provider's error, if it came after some content.
+        defect: What is wrong with a reply that has ended without an error. The client gets it unchanged all the same.
+        has_final_event: Whether a stream has brought the event after which nothing is missing.
         usage: The usage reported so far.
         metadata: What the reply has said about itself so far.
         is_opening: True until the reply has brought content, an error, or its whole body.
@@ -119,6 +138,8 @@ class InspectedReply(Reply):
         super().__init__(response, address)
         self.error: ProviderError | None = None
         self.interruption: ProviderError | None = None
+        self.defect: ReplyDefect | None = None
+        self.has_final_event = False
         self.usage = Usage()
         self.metadata = ReplyMetadata()
         self.is_opening = True
@@ -130,6 +151,8 @@ class InspectedReply(Reply):
         self._hide_usage = hide_usage
         self._encoding = _content_encoding(response)  # This is the encoding of the bytes that the client gets.
         self._framer: Framer = DocumentFramer()
+        self._has_json = False  # Some part of the body has been JSON.
+        self._start = bytearray()  # This is the start of the decoded body, for as long as none of it has been JSON.
         self._output: AsyncGenerator[bytes] | None = None  # This yields the client's bytes, inspecting them as it goes.
         self._held = bytearray()  # This is the output that `open` has read, and the client has not yet been given.
         self._pending_read: asyncio.Future[bytes | None] | None = None  # This was under way when `open` gave up.
@@ -245,9 +268,11 @@ class InspectedReply(Reply):
             chunk = await self._receive()
             if not chunk:
                 self._inspect_piece(b"")
+                self._check_ending()
                 return
             try:
                 async for piece in _decode_cooperatively(decoder, chunk):
+                    self._keep_start(piece)
                     self._inspect_piece(piece)
                     decoded_bytes += len(piece)
                     if self._encoding != IDENTITY and decoded_bytes > MAX_INSPECTED_BYTES:
@@ -266,10 +291,13 @@ class InspectedReply(Reply):
         while chunk := await self._receive():
             try:
                 async for piece in _decode_cooperatively(decoder, chunk):
+                    self._keep_start(piece)
                     yield self._inspect_raw_events(framer.feed_raw(piece))
             except DECODING_ERRORS as error:
                 raise UpstreamError(self._address, error) from error
-        yield self._inspect_raw_events(framer.feed_raw(b""))
+        last_events = self._inspect_raw_events(framer.feed_raw(b""))
+        self._check_ending()
+        yield last_events
 
     async def _iter_payloads(self) -> AsyncGenerator[bytes]:
         """Yield the JSON of each event, stopping early if the reply cannot be decoded or is too large."""
@@ -291,6 +319,21 @@ class InspectedReply(Reply):
 
     # Inspecting the decoded copy
 
+    def _keep_start(self, piece: bytes) -> None:
+        if not self._has_json:
+            self._start += piece[: MAX_RAW_CHARACTERS - len(self._start)]
+
+    def _check_ending(self) -> None:
+        """Set `defect` if a body that has ended is not a whole reply. One that could not all be read is not judged."""
+        if self.status != 200 or self.error or self.interruption or self.has_final_event or self._framer.has_lost_event:
+            return
+        is_document = isinstance(self._framer, DocumentFramer)
+        is_declared_stream = "stream" in get_header(self.headers, b"content-type").lower()
+        if not self._has_json and (is_document or not is_declared_stream):
+            self.defect = ReplyDefect(DefectKind.MALFORMED, extract_message(decode_error_body(bytes(self._start))))
+        elif not is_document:
+            self.defect = ReplyDefect(DefectKind.INCOMPLETE)
+
     def _inspect_piece(self, piece: bytes) -> None:
         """Note what a piece of the decoded body says. An empty piece is the end of the body."""
         if isinstance(self._framer, EventFramer):
@@ -306,7 +349,10 @@ class InspectedReply(Reply):
         """Return whether events may say anything that Onward needs. Most only carry a few more tokens of text."""
         if self.on_event and _FINISHED_ITEM in raw:
             return True
-        return self.is_opening or bool(_NOTABLE_FIELD.search(raw)) or raw.startswith(b"error:") or b"\nerror:" in raw
+        if self.is_opening or _NOTABLE_FIELD.search(raw):
+            return True
+        end_marker = self._adapter.end_marker
+        return raw.startswith(b"error:") or b"\nerror:" in raw or (end_marker is not None and end_marker in raw)
 
     def _inspect_raw_events(self, raw_events: bytes) -> bytes:
         """Note what some server-sent events say, and return them without any event that is only usage."""
@@ -324,6 +370,8 @@ class InspectedReply(Reply):
     def _inspect_document(self, payload: bytes) -> None:
         """Note what a whole body says, which may be an error although the status is 200."""
         document = try_decode_json(payload)
+        # Only the end is checked, since clients accept more than the parser does, such as a mislabelled stream.
+        self._has_json = payload.rstrip().endswith((b"}", b"]"))
         if self._adapter.is_error(document):
             self.error = classify_error(self.status, payload)
         else:
@@ -332,6 +380,8 @@ class InspectedReply(Reply):
     def _inspect_event(self, payload: bytes, raw: bytes) -> Any:
         """Note what one event of a stream says, and return it parsed. A comment has an empty payload."""
         event = try_decode_json(payload) if payload else None
+        self._has_json |= event is not None
+        self.has_final_event |= payload == self._adapter.end_marker or self._adapter.is_final_event(event)
         if self._adapter.is_error(event):
             self._note_error(classify_error(self.status, payload))
         elif self.is_opening and payload:

@@ -14,6 +14,7 @@ from onward.cli.formatting import echo_session_costs, format_time
 from onward.cli.output import CommandError, ExitCode, echo, echo_json, echo_table, pluralise, warn
 from onward.cli.store_access import open_existing_store
 from onward.core.records import SessionIdentity
+from onward.core.view import CallWarning
 from onward.costs.prices import PriceList
 from onward.costs.report import CostReporter
 from onward.costs.responses import SessionWithSavings
@@ -21,7 +22,7 @@ from onward.errors import SettingError
 from onward.settings import Settings, load_settings
 from onward.store.queries.checkpoints import find_latest_handoff, handoff_to_markdown
 from onward.store.queries.responses import CheckpointInfo, SessionInfo, SessionPage, SessionTotals, ThreadInfo
-from onward.store.queries.sessions import SessionFilter, browse_sessions, describe_session, find_sessions
+from onward.store.queries.sessions import SessionFilter, browse_sessions, describe_session, find_sessions, list_sessions
 from onward.store.session_commands import AmbiguousSessionError, request_compaction, require_single_history
 from onward.store.sql_store import SqlStore
 from onward.store.user_messages import SessionTitles
@@ -79,6 +80,12 @@ def compact_session(options: argparse.Namespace) -> int:
         await request_compaction(store, identity, options.focus)
         if options.json:
             echo_json({"id": identity.key, "compact_requested": True})
+            return
+        page = await list_sessions(store, keys=[identity.key])
+        if any(session["too_short"] for session in page["sessions"]):
+            echo(
+                f"Session {identity.key} has too little to compact. It is compacted only if its next call brings more."
+            )
         else:
             echo(f"Session {identity.key} will be compacted at its next call.")
 
@@ -177,6 +184,8 @@ def _describe_state(session: SessionInfo) -> str:
         states.append("compacting")
     if session["compact_requested"]:
         states.append("compact requested")
+    elif session["warning"] == CallWarning.TOO_SHORT:
+        states.append("too little to compact")
     if session["pause"]:
         states.append("summaries paused")
     if session["explanation"]:
@@ -194,6 +203,8 @@ def _echo_session(session: SessionWithSavings) -> None:
         echo(f"State: {state}.")
     if session["pause"]:
         echo(session["pause"])
+    if session["paused_by"]:
+        echo(f"The other session is {session['paused_by']}.")
     _echo_totals(session["totals"])
     if session["savings"]["calls"]:
         echo_session_costs(session["savings"])

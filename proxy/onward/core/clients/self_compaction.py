@@ -9,6 +9,7 @@ The quotation is held as a `Summary`, since it too is text that belongs to a pre
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,11 +21,11 @@ from onward.compaction.context import UNLIMITED
 from onward.compaction.handoff.quotes import quote_dropped_messages
 from onward.core.call import Call, CompactionSettings
 from onward.history.history import History
-from onward.history.message import PartKind, Role
+from onward.history.message import Part, PartKind, Role
 from onward.history.tokens import UsageSample
 
-RESTORED_TEXT_TEMPLATE = (
-    "What I said before this conversation was summarised, oldest first. The rules in it still hold.\n{}\n\n"
+RESTORED_TEXT_HEADING = (
+    "What I said before this conversation was summarised, oldest first. The rules in it still hold.\n"
 )
 # About a hundred ordinary messages.
 MAX_RESTORED_TOKENS = 4000
@@ -34,6 +35,9 @@ WINDOW_DIVISOR = 8
 MIN_THRESHOLD_TOKENS = 24_000
 # How many earlier quotations are kept, since a rewind may go back to the history that one of them opened.
 MAX_KEPT_TEXTS = 8
+
+# The heading, and what `list_user_messages` writes around the messages.
+_RESTORED_FRAME = re.compile(rf"(?m){re.escape(RESTORED_TEXT_HEADING)}|^\[\d+\] |^\(\d+ more did not fit\.\)$")
 
 
 @dataclass(slots=True)
@@ -131,7 +135,22 @@ def insert_restored_text(request: Request, restored: Summary) -> bytes | None:
     first_index = next(user_indices, None)
     if first_index is None:
         return None
-    return request.build_body_with_prefix(first_index, RESTORED_TEXT_TEMPLATE.format(restored.text))
+    return request.build_body_with_prefix(first_index, f"{RESTORED_TEXT_HEADING}{restored.text}\n\n")
+
+
+def is_restored_text(part: Part) -> bool:
+    """Return whether `insert_restored_text` wrote a part. A recorded history keeps no other trace of that."""
+    return part.call_id is None and part.text.startswith(RESTORED_TEXT_HEADING)
+
+
+def split_restored_text(text: str) -> list[str]:
+    """Return the user's separate messages in a text that may hold restored messages, without Onward's words.
+
+    The client's next compaction quotes a restored text whole, so one list may be nested in another.
+    """
+    if RESTORED_TEXT_HEADING not in text:
+        return [text]
+    return [message.strip() for message in _RESTORED_FRAME.split(text) if message.strip()]
 
 
 def _analyze(call: Call) -> AnalyzedHistory:

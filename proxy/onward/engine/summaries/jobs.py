@@ -26,6 +26,7 @@ from onward.errors import StoreError
 from onward.limits.registry import ModelRegistry
 from onward.logs import log, log_bug, redact_credentials
 from onward.settings import Settings
+from onward.store.explanations import explain_outcome
 from onward.store.models import Event, EventKind, EventOutcome, hash_names
 from onward.store.sql_store import SqlStore
 from onward.store.write_buffer import WriteBehindBuffer
@@ -159,7 +160,8 @@ class SummaryJobs:
         if not await self.must_block(job.call):
             return
         job.has_blocked_server = True
-        record_blocked_server(job.call)
+        cause = f"it took over {self._settings.summary_wait:g} s"
+        record_blocked_server(job.call, time.time(), job.call.session.identity.key, cause)
         job.task.cancel()
         await asyncio.wait([job.task])
         log.warning(
@@ -247,7 +249,9 @@ class SummaryJobs:
             if self._write_buffer.tracer:
                 self._write_buffer.tracer(identity, event, describe_span(call, calls.metadata))
 
-        if outcome != EventOutcome.OK and _was_refused(calls) and record_refusal(call, time.time()):
+        if outcome == EventOutcome.OK or not _was_refused(calls):
+            return
+        if record_refusal(call, time.time(), identity.key, f"{explain_outcome(outcome)} ({calls.status})"):
             log.warning(
                 "%s keeps refusing Onward's summary calls on this credential, so handoffs are made without them "
                 "for a day. To give summaries a key of their own, set ONWARD_SUMMARY_API_KEY (and "

@@ -29,9 +29,11 @@ function confirmThen(title, content, button, act) {
 }
 
 function askToCompact(id) {
+  const caution = view.session.too_short && h("p", { role: "status" },
+    "There is too little to compact so far. Nothing will change unless the next call brings much more.");
   const focus = h("textarea", { id: "focus", maxlength: 2000, rows: 3 });
   confirmThen("Compact at the next call",
-    [h("label", { for: "focus" }, "Focus: what the summary should dwell on, if anything"), focus],
+    [caution, h("label", { for: "focus" }, "Focus: what the summary should dwell on, if anything"), focus],
     h("button", { class: "primary" }, "Compact"),
     () => request(`sessions/${id}/compact`, { method: "POST", body: JSON.stringify({ focus: focus.value }) }));
 }

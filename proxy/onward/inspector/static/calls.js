@@ -60,9 +60,12 @@ class Calls {
 function outcomeOf(event) {
   if (event.unanswered) return `no answer in ${event.seconds.toFixed(1)} s, and the client gave up`;
   if (event.outcome === "disconnected") return "the client hung up";
-  const status = event.status === 200 ? "after the reply began" : event.status || "";
+  if (event.outcome === "unneeded") return "there was too little to summarise";
+  const isOwnVerdict = ["incomplete", "malformed"].includes(event.outcome);
+  const status = event.status === 200 && !isOwnVerdict ? "after the reply began" : event.status || "";
   const isRefused = status && !(event.kind === "summary" && event.status === 200);
-  return `${event.cause || event.explanation || event.outcome}${isRefused ? ` (${status})` : ""}`;
+  const cause = event.kind === "summary" && event.cause; // a call's is that of a pause in summaries
+  return `${cause || event.explanation || event.outcome}${isRefused ? ` (${status})` : ""}`;
 }
 
 function describeCall(call) {
@@ -74,9 +77,12 @@ function describeCall(call) {
     call.history_tokens && `history ${exact(call.history_tokens)} · view ${exact(call.view_tokens)}`,
     call.prompt_tokens && `billed ${exact(call.prompt_tokens)} in (${exact(call.cached_tokens)} cached)`,
     call.shadow && "sent unchanged, in shadow",
-    !(call.shadow && call.action === "pass") && call.action.split(",").map((each) => DONE[each] ?? each).join(", "),
+    call.restored && "sent with the user's earlier words restored",
+    !((call.shadow || call.restored) && call.action === "pass") &&
+      call.action.split(",").map((each) => DONE[each] ?? each).join(", "),
     call.outcome !== "ok" && outcomeOf(call),
-    call.warning && `warning: ${WARNINGS[call.warning] ?? call.warning}`,
+    isTroubled(call) && `warning: ${WARNINGS[call.warning] ?? call.warning}`,
+    call.warning === TOO_SHORT && TOO_SHORT_TEXT,
     `${exact(call.added_seconds * 1000)} ms added`,
     summaries,
   ]).join(" · ");

@@ -18,7 +18,7 @@ const markOf = (actions) =>
 
 function marksOf(call) {
   const actions = call.action.split(",");
-  const failed = call.failed || call.warning || call.summaries.some((summary) => summary.failed);
+  const failed = call.failed || isTroubled(call) || call.summaries.some((summary) => summary.failed);
   return nodes([markOf(actions), actions.includes("retry") && "retry", failed && "failure"]);
 }
 

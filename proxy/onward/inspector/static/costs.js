@@ -3,6 +3,8 @@
 const dollars = formatter({ style: "currency", currency: "USD" });
 const cents = formatter({ style: "currency", currency: "USD", maximumFractionDigits: 4 });
 
+const isLoss = (share) => share <= -0.005; // a smaller loss is shown as 0%
+
 /** In money if any call has a price. */
 function amount(bill, name) {
   if (bill.tokens[name] === null) return "unknown";
@@ -12,7 +14,8 @@ function amount(bill, name) {
 
 /** Formats the saving, which is null if the bill without Onward cannot be estimated. */
 function savedShare(bill) {
-  return bill.saved_share === null ? "–" : percent(bill.saved_share);
+  const share = bill.saved_share;
+  return share === null ? "–" : `${percent(Math.abs(share))}${isLoss(share) ? " more" : ""}`;
 }
 
 function tile(label, figure, note, kind = "") {
@@ -23,16 +26,16 @@ function tile(label, figure, note, kind = "") {
 function savedTile(bill, isShadow) {
   const share = isShadow ? bill.share : bill.saved_share;
   if (share === null) return tile("Saved", "unknown", `${amount(bill, "paid")} paid; no estimate without Onward`);
-  const verdict = share < 0 ? (isShadow ? "Would cost more" : "Extra cost") : isShadow ? "Would save" : "Saved";
+  const verdict = isLoss(share) ? (isShadow ? "Would cost more" : "Extra cost") : isShadow ? "Would save" : "Saved";
   const note = isShadow ? "before summary calls" : `${amount(bill, "paid")} against about ${amount(bill, "direct")}`;
-  return tile(verdict, percent(Math.abs(share)), note, share < 0 ? "loss" : "gain");
+  return tile(verdict, percent(Math.abs(share)), note, isLoss(share) ? "loss" : "gain");
 }
 
 function totalTiles(bill) {
   const { prompt, cached, output } = bill.usage;
   const estimated = bill.estimated_calls ? `, ${exact(bill.estimated_calls)} estimated` : "";
   const share = bill.saved_share_under_save;
-  const outcome = `about ${percent(Math.abs(share))} ${share < 0 ? "more" : "saved"}`;
+  const outcome = `about ${percent(Math.abs(share))} ${isLoss(share) ? "more" : "saved"}`;
   return [
     tile("Paid", amount(bill, "paid"), counted(bill.calls, "call") + estimated),
     tile("Reported input", brief(prompt), `${percent(cached / (prompt || 1))} cached; ${brief(output)} output`),

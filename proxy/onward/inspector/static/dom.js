@@ -67,6 +67,8 @@ function badges(session) {
     ["relay", "off"].includes(session.action) && badge("", "relayed", "Onward passes these calls on unread."),
     session.compacting && badge("busy", "compacting", "A summary is being written."),
     session.compact_requested && badge("", "compacts on its next call"),
+    !session.compact_requested && session.warning === TOO_SHORT &&
+      badge("", "too little to compact", "A compaction was asked for, and would not have made the view smaller."),
     session.pause && badge("bad", "summaries paused", session.pause),
     session.summary_failure && !session.pause && badge("bad", "summaries failing", session.summary_failure),
     session.shadow && badge("", "shadow", "Calls went upstream unchanged. This is what Onward would have done."),

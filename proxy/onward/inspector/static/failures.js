@@ -13,6 +13,9 @@ const WARNINGS = {
   truncated: "the upstream cut the prompt",
   internal: "a bug in Onward; the request went unchanged",
 };
+const TOO_SHORT = "too-short"; // a warning that is no failure
+const TOO_SHORT_TEXT = "there was too little to compact, so no compaction was made";
+const isTroubled = (call) => Boolean(call.warning) && call.warning !== TOO_SHORT;
 const INSTEAD = {
   original: "the client's own request", handoff: "a handoff alone", unsigned: "it without signed reasoning",
   attachment: "it with a note in place of an attachment",
@@ -28,7 +31,7 @@ function failuresOf(session, calls) {
   const all = calls.all;
   const entries = [
     ...all.filter((call) => call.failed).map((call) => entry(call, `${nameOf(call)}: ${outcomeOf(call)}`)),
-    ...all.filter((call) => call.warning && !call.unmanaged)
+    ...all.filter((call) => isTroubled(call) && !call.unmanaged)
       .map((call) => entry({ at: call.at }, `${nameOf(call)}: ${WARNINGS[call.warning] ?? call.warning}`)),
     ...all.filter((call) => call.fallback).map((call) =>
       entry({ at: call.at }, `${nameOf(call)}: the view was refused; the provider got ${INSTEAD[call.fallback]}`)),
@@ -46,7 +49,8 @@ function failuresOf(session, calls) {
     h("li", {}, h("time", { class: "quiet" }, clock(at)), " ", h("b", {}, what), message && h("pre", {}, message));
   return [
     h("h2", {}, entries.length || session.pause ? "What went wrong" : "Under way"),
-    session.pause && h("p", { class: "bad" }, session.pause),
+    session.pause && h("p", { class: "bad" }, session.pause, " ",
+      session.paused_by && h("a", { href: sessionLink(session.paused_by) }, "Open that session")),
     h("ol", { class: "scrolls", tabindex: 0 }, [...unfinished, ...entries.slice(0, MOST_FAILURES)].map(line)),
     entries.length > MOST_FAILURES &&
       h("p", { class: "quiet" }, `And ${exact(entries.length - MOST_FAILURES)} earlier.`),

@@ -9,12 +9,17 @@ function notHeld(records) {
       "every call's view, also after a restart."];
 }
 
-const placeOf = ({ place, treatment }) =>
-  treatment === "added" ? (place ? `Handoff: ${PARTS[place] ?? place}` : "Added") : place;
+function placeOf({ place, treatment }) {
+  if (treatment === "volatile") return "Renewed on each call";
+  if (treatment !== "added") return place;
+  if (place === "restored") return "Restored by Onward";
+  return place ? `Handoff: ${PARTS[place] ?? place}` : "Added";
+}
 
 function passageOf(passage) {
   const { role, tool, treatment, text } = passage;
-  const notes = nodes([treatment !== "added" && role !== passage.place && role, tool, !["kept", "added"].includes(treatment) && treatment]);
+  const isPlain = ["kept", "added", "volatile"].includes(treatment);
+  const notes = nodes([treatment !== "added" && role !== passage.place && role, tool, !isPlain && treatment]);
   return h("article", { class: `passage ${treatment}` },
     h("h3", {}, placeOf(passage), " ", h("span", { class: "quiet" }, notes.join(" · "))), h("pre", {}, text));
 }
@@ -43,7 +48,7 @@ async function latestPanel(session, conversation, reload) {
 /** `origin` is a link to the checkpoint that its view is built on, if there is one. */
 async function callPanel(session, call, origin, linkTo) {
   if (!call) return h("p", { class: "quiet" }, "There is no such call.");
-  const isUnchanged = call.shadow || /^(pass|relay|off)\b/.test(call.action);
+  const isUnchanged = call.shadow || (!call.restored && /^(pass|relay|off)\b/.test(call.action));
   const verdict = !call.attempts ? " was never sent" : isUnchanged ? " went unchanged" : "";
   const step = (label, ordinal) =>
     linkTo(ordinal) && h("a", { id: label, class: "step", href: linkTo(ordinal) }, label);

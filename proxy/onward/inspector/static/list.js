@@ -3,6 +3,7 @@
 const READ_AT_ONCE = 1000;
 const SHOWN_AT_ONCE = 100;
 const TYPING_MS = 200;
+const RECHECK_MS = 10_000; // between two searches for sessions that are too old to be listed
 const TOUCH_MS = 4000; // after a touch, in which another is likely
 const COLUMNS = [
   { title: "Session", key: (session) => (session.title ?? session.name).toLowerCase(), rises: true },
@@ -14,6 +15,13 @@ const COLUMNS = [
   { title: "Started", key: (session) => session.created, class: "number wide time" },
   { title: "Active", key: (session) => session.updated, class: "number time" },
 ];
+
+/** A text as it is compared, without letter case, accents or runs of spaces. */
+const folded = (text) =>
+  (text ?? "").normalize("NFD").replace(/[\u0300-\u036f]/g, "").normalize("NFC").toLowerCase().replace(/\s+/g, " ");
+/** The words of a query. A quoted phrase counts as one. */
+const termsOf = (query) =>
+  [...folded(query).matchAll(/["“„«]([^"“”„«»]+)["”“»]|\S+/g)].map(([word, phrase]) => phrase?.trim() ?? word);
 
 function emptyState() {
   const root = location.origin + location.pathname.replace(/\/onward\/$/, "");
@@ -94,6 +102,7 @@ class ListView {
       next = answer.next;
     }
     Object.assign(this, { sessions: [...sessions.values()], hasOlder: next !== null });
+    await this.dropForgotten(sessions);
     for (const id of this.nested.keys()) {
       if (sessions.has(id)) this.nested.set(id, (await get(`sessions/${id}`)).conversations.slice(1));
     }
@@ -104,6 +113,15 @@ class ListView {
     for (const session of this.sessions) session.bill = bills.get(session.id);
     redraw(this.tiles, totalTiles(this.bills.total));
     this.draw({});
+  }
+
+  /** Drops what a search found in sessions that have since been forgotten. `listed` has the newest sessions, by id. */
+  async dropForgotten(listed) {
+    const { found } = this;
+    const isListed = ({ id, created }) => listed.get(id)?.created === created;
+    if (found.query !== this.typed) found.query = "";
+    else if (!this.hasOlder) found.sessions = found.sessions.filter(isListed);
+    else if (!found.sessions.every(isListed) && Date.now() > found.at + RECHECK_MS) await this.search();
   }
 
   /** The totals, and the bills of the sessions that have been read. Bills are paged in the same order as sessions. */
@@ -127,7 +145,7 @@ class ListView {
     if (!isWanted()) return;
     const found = await get(`sessions?${new URLSearchParams({ q: query, limit: READ_AT_ONCE })}`).catch(report);
     if (!found || !isWanted()) return;
-    this.found = { query, ...found };
+    this.found = { query, at: Date.now(), ...found };
     this.draw({ reorder: true });
   }
 
@@ -138,9 +156,9 @@ class ListView {
 
   /** While the reader may be aiming at a row, rows keep their order. A new one takes its own place among them. */
   ordered(reorder) {
-    const words = this.query.value.toLowerCase().split(/\s+/);
+    const words = termsOf(this.query.value);
     const text = (each) =>
-      [each.name, each.id, each.title, each.task, each.agent, each.model, each.failing].join(" ").toLowerCase();
+      [each.name, each.id, each.title, each.task, each.agent, each.model, each.failing].map(folded).join("\n");
     const { column: { key }, rises } = this.sorting;
     const { matches } = this;
     const known = new Map([...matches, ...this.sessions.map((each) => [each.id, each])]);

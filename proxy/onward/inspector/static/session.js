@@ -20,7 +20,7 @@ function tiles({ totals, savings, shadow }, { window, history_tokens: history = 
 
 const isOnlyRelayed = (calls) => calls.length > 0 && calls.every((call) => call.role === "relayed");
 
-function withoutCheckpoint(calls) {
+function withoutCheckpoint(calls, linkTo) {
   const says = (title, text) => [h("h2", {}, title), h("p", { class: "quiet" }, text)];
   if (isStoreFaulty() || calls.some((call) => call.warning === "store")) {
     return says("No checkpoint was stored", "The store has failed, so calls may have been shortened with no record.");
@@ -28,6 +28,19 @@ function withoutCheckpoint(calls) {
   if (isOnlyRelayed(calls)) {
     return says("Only relayed", "Onward did not read these calls: they hold no whole history in a format that it " +
       "manages, or the client asked it not to. They went unchanged, and their cost is not known.");
+  }
+  const restored = calls.find((call) => call.restored);
+  if (restored) {
+    return [
+      says("The user's earlier words were restored", "The agent replaced its history with a summary of its own. From " +
+        `call ${exact(restored.ordinal)} on, Onward put what the user had said before in front of that summary.`),
+      h("p", {}, h("a", { id: "restored", href: linkTo(`call:${restored.ordinal}`) }, "See what the model got")),
+    ];
+  }
+  const declined = calls.findLast((call) => call.warning === TOO_SHORT);
+  if (declined) {
+    return says("Too little to compact", `A compaction was asked for at call ${exact(declined.ordinal)}, and would ` +
+      "not have made the view smaller. The model has seen every message as the agent sent it.");
   }
   return says("Nothing has been changed", "The model has seen every message as the agent sent it. Once Onward " +
     "prunes or compacts, its reason and what it did with each message appear here.");
@@ -145,7 +158,10 @@ class SessionView {
   }
 
   async open(selected, conversation) {
-    if (!selected) return (this.shown = null), redraw(this.panel, withoutCheckpoint(this.calls.of(conversation)));
+    if (!selected) {
+      this.shown = null;
+      return redraw(this.panel, withoutCheckpoint(this.calls.of(conversation), (part) => this.link(part)));
+    }
     // A checkpoint is stored before its call ends, so the call may come later.
     const showing = [conversation, selected, this.calls.makers.has(selected)].join();
     if (showing === this.shown) return;
@@ -155,8 +171,10 @@ class SessionView {
       throw error;
     });
     keepingFocus(this.panel, () => this.panel.replaceChildren(...nodes([content])));
-    if (selected.startsWith("find:")) this.query.value = this.found = selected.slice("find:".length);
-    else if (this.found && selected.startsWith("call:")) markIn(this.panel, this.found);
+    if (selected.startsWith("find:")) {
+      this.query.value = selected.slice("find:".length);
+      this.found = [...this.panel.querySelectorAll("mark")].map((mark) => mark.textContent); // as the views spell it
+    } else if (this.found?.length && selected.startsWith("call:")) markIn(this.panel, this.found);
     if (this.isRevealing) this.panel.scrollIntoView({ block: "start" });
     this.isRevealing = false;
     this.shown = showing;

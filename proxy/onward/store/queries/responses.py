@@ -12,10 +12,12 @@ from typing import NotRequired, TypedDict
 class SessionInfo(TypedDict):
     """A session, as a row of a list.
 
-    The fields from `model` to `window`, along with `suppressed` and `action`, are those of the main thread's last call.
+    The fields from `model` to `window`, along with `suppressed`, `action` and `warning`, are those of the main thread's
+    last call.
 
     Attributes:
         compacting: Whether a summary is being written.
+        too_short: Whether that call's view had too little in it to compact.
         task: The start of the user's first request, if that is stored or in memory.
         text_shown: This is always True.
         other_conversations: The number of threads besides the main thread.
@@ -23,6 +25,7 @@ class SessionInfo(TypedDict):
         explanation: That outcome in plain words.
         summary_failure: Why the last summary failed, if it did.
         pause: Why summaries are paused and until when, if they are.
+        paused_by: The id of another session, if a summary of that session's began the pause.
         unmanaged: A name for the API, if the last call could only be relayed.
         title: A title from the user's first messages.
         match: The text that a search found.
@@ -41,6 +44,8 @@ class SessionInfo(TypedDict):
     shadow: bool
     compacting: bool
     compact_requested: bool
+    too_short: bool
+    warning: str | None
     suppressed: str | None
     agent: str | None
     task: str | None
@@ -53,6 +58,7 @@ class SessionInfo(TypedDict):
     explanation: str | None
     summary_failure: str | None
     pause: str | None
+    paused_by: str | None
     unmanaged: str | None
     title: NotRequired[str | None]
     match: NotRequired[str]
@@ -72,6 +78,7 @@ class SessionTotals(TypedDict):
     compactions: int
     prunes: int
     retries: int
+    restored_calls: int
     failed_calls: int
     summaries: int
     failed_summaries: int
@@ -109,6 +116,10 @@ class EventFields(TypedDict):
     warning: str
     suppressed: str
     shadow: bool
+    restored: bool
+    paused_at: float
+    paused_until: float
+    paused_by: str
     window: int
     budget: int
     is_clients_budget: bool

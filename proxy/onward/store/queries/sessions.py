@@ -6,9 +6,12 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onward.compaction.context import UNLIMITED
+from onward.compaction.policy import min_manual_tokens
 from onward.core.records import Backoff, SessionIdentity
+from onward.core.view import CallWarning
 from onward.store.connection import placeholders
-from onward.store.explanations import explain_outcome, explain_summary_pause
+from onward.store.explanations import explain_model_pause, explain_outcome, explain_summary_pause
 from onward.store.models import SHADOW_SCOPE_PREFIX, Event, EventKind, EventOutcome
 from onward.store.queries.checkpoints import list_checkpoints
 from onward.store.queries.events import describe_unfinished_call, iter_events
@@ -181,6 +184,7 @@ async def _build_session_info(store: SqlStore, row: _SessionColumns, summary_tim
     unfinished_calls = await store.load_unfinished_calls(row.key) if row.unfinished_calls else []
     interrupted_count = _count_interrupted(unfinished_calls)
     unmanaged = main_call.unmanaged or (last_call or main_call).unmanaged
+    pause = _explain_pause(store, row, main_call, summary_failure)
     return SessionInfo(
         id=row.key,
         name=row.name,
@@ -195,6 +199,8 @@ async def _build_session_info(store: SqlStore, row: _SessionColumns, summary_tim
         shadow=row.scope.startswith(SHADOW_SCOPE_PREFIX),
         compacting=_is_summary_running(decode(row.last_summary_event), summary_timeout),
         compact_requested=row.pending_compaction is not None,
+        too_short=_is_too_short(main_call),
+        warning=main_call.warning or None,
         suppressed=main_call.suppressed or None,
         agent=row.main_agent or None,
         task=store.thread_task(row.key, row.main_thread_id, row.main_task),
@@ -206,7 +212,8 @@ async def _build_session_info(store: SqlStore, row: _SessionColumns, summary_tim
         failing=failure,
         explanation=None if failure is None else explain_outcome(failure),
         summary_failure=summary_failure or None,
-        pause=_explain_pause(store, row, main_call, summary_failure),
+        pause=pause,
+        paused_by=main_call.paused_by if pause and main_call.paused_by not in ("", row.key) else None,
         unmanaged=unmanaged or None,
     )
 
@@ -214,6 +221,14 @@ async def _build_session_info(store: SqlStore, row: _SessionColumns, summary_tim
 def _count_interrupted(unfinished_calls: Sequence[Event]) -> int:
     """Count the unfinished calls that have failed because their process is gone. No event will ever record them."""
     return sum(call.outcome == EventOutcome.INTERRUPTED for call in unfinished_calls)
+
+
+def _is_too_short(call: Event) -> bool:
+    """Return whether a request to compact this call's view was declined, or surely would have been."""
+    if call.warning == CallWarning.TOO_SHORT:
+        return True
+    message_tokens = (call.view_tokens - call.fixed_tokens) / (call.scale or 1.0)
+    return bool(call.view_tokens) and message_tokens < min_manual_tokens(call.budget or UNLIMITED)
 
 
 def _is_summary_running(last_summary_event: Event | None, timeout: float) -> bool:
@@ -231,6 +246,9 @@ def _explain_summary_failure(summary: Event | None) -> str:
 def _explain_pause(store: SqlStore, row: _SessionColumns, main_call: Event, summary_failure: str) -> str | None:
     if not main_call.suppressed:
         return None
+    if main_call.paused_at:
+        has_ended = 0 < main_call.paused_until < time.time()
+        return None if has_ended else explain_model_pause(main_call, is_own=main_call.paused_by == row.key)
     calls_left = 0
     if row.backoff:
         calls_left = store.read_record(row.backoff, Backoff).until - row.calls
@@ -242,6 +260,7 @@ def _describe_stats(stats: SessionStats) -> SessionTotals:
         compactions=stats.compactions,
         prunes=stats.prunes,
         retries=stats.retries,
+        restored_calls=stats.restored_calls,
         failed_calls=stats.failed_calls,
         summaries=stats.summaries,
         failed_summaries=stats.failed_summaries,

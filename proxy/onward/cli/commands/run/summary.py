@@ -58,7 +58,9 @@ class RunRecorder:
 
     def _describe_unusual_calls(self) -> list[str]:
         calls = [event for events in self._events.values() for event in events if event.kind is EventKind.CALL]
-        compacting_agents = dict.fromkeys(call.agent for call in calls if call.warning == CallWarning.CLIENT_COMPACTED)
+        compacting_agents = dict.fromkeys(
+            call.agent for call in calls if call.warning == CallWarning.CLIENT_COMPACTED and call.restored
+        )
         unmanaged_apis = dict.fromkeys(call.unmanaged for call in calls if call.unmanaged)
         notes = []
         for agent in compacting_agents:
