@@ -48,6 +48,7 @@ def in_other_formats(pieces):
     return {
         "Messages": ("/v1/messages", orjson.dumps({"model": "m", "max_tokens": 1024, "messages": turns})),
         "Gemini": ("/v1beta/models/m:generateContent", orjson.dumps({"contents": contents})),
+        "Ollama": ("/api/chat", orjson.dumps({"model": "m", "stream": False, "messages": turns})),
         "Vertex": ("/v1/projects/p/locations/global/publishers/anthropic/models/m:rawPredict", wrapped),
         "Bedrock": ("/model/m/invoke", wrapped),
     }
@@ -58,6 +59,8 @@ async def _answer_another_api(request):
     if request.path.endswith("generateContent"):
         candidate = {"content": {"role": "model", "parts": [{"text": "Done."}]}, "finishReason": "STOP"}
         return web.json_response({"candidates": [candidate], "usageMetadata": {"promptTokenCount": tokens}})
+    if request.path == "/api/chat":
+        return web.json_response({"message": {"content": "Done."}, "done": True, "prompt_eval_count": tokens})
     message = {"type": "message", "content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"}
     return web.json_response(message | {"usage": {"input_tokens": tokens, "output_tokens": 1}})
 

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from onward.limits.discovery import DiscoveredLimits, discover_limits
+from onward.limits.discovery import DiscoveredLimits, OllamaCard, discover_limits
 
 
 async def ask(routes, model="m", api_path="/v1", hosted=False, fallback=None):
@@ -92,19 +92,26 @@ async def test_a_llama_cpp_router_is_asked_about_the_model_without_loading_it(pr
     assert (found.total, found.is_settled, found.is_local) == (total, total is not None, True)
 
 
-async def test_ollama_gives_the_window_of_a_loaded_model():
-    found, seen = await ask({"/api/ps": {"models": [{"name": "m:latest", "context_length": 4096}]}})
-    assert found == DiscoveredLimits(4096, source="Ollama", is_local=True)
-    assert "POST /api/show" not in seen
+async def test_ollama_gives_the_window_of_a_loaded_model_and_one_slot():
+    found, _ = await ask({"/api/ps": {"models": [{"name": "m:latest", "context_length": 4096}]}}, "library/m")
+    assert found == DiscoveredLimits(4096, slots=1, source="Ollama", is_local=True)
 
 
-@pytest.mark.parametrize(
-    ("parameters", "total"), [("top_k 20\nnum_ctx     8192", 8192), ("num_ctx 999999", 131_072), ("top_k 20", None)]
-)
-async def test_before_ollama_loads_a_model_only_its_modelfile_counts(parameters, total):
+@pytest.mark.parametrize(("num_ctx", "total"), [(8192, 8192), (999_999, 131_072), (None, None)])
+async def test_before_ollama_loads_a_model_only_its_modelfile_counts(num_ctx, total):
+    parameters = f"top_k 20\nnum_ctx     {num_ctx}" if num_ctx else "top_k 20"
     shown = {"parameters": parameters, "model_info": {"llama.context_length": 131_072}}
-    found, _ = await ask({"/api/ps": {"models": []}, "/api/show": shown})
-    assert found == DiscoveredLimits(total, source="Ollama", is_settled=False, is_local=True)
+    found, seen = await ask({"/api/ps": {"models": []}, "/api/show": shown})
+    card = OllamaCard(131_072, num_ctx)
+    assert found == DiscoveredLimits(total, slots=1, source="Ollama", is_local=True, ollama=card)
+    assert "POST /api/chat" not in seen
+
+
+@pytest.mark.parametrize(("model", "fields"), [("m", {"remote_host": "https://cloud.example"}), ("m:120b-cloud", {})])
+async def test_a_model_in_ollamas_cloud_has_its_full_length_and_is_never_loaded(model, fields):
+    shown = {"model_info": {"llama.context_length": 131_072}, **fields}
+    found, _ = await ask({"/api/ps": {"models": []}, "/api/show": shown}, model)
+    assert found == DiscoveredLimits(131_072, source="Ollama")
 
 
 @pytest.mark.parametrize("total", [4096, None])

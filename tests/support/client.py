@@ -30,6 +30,8 @@ class Answer:
     @property
     def events(self) -> list[Json]:
         """The data of each event of a stream."""
+        if "ndjson" in self.headers.get("content-type", ""):
+            return [json.loads(line) for line in self.raw.splitlines()]
         return [json.loads(line[6:]) for line in self.raw.splitlines() if line.startswith(b"data: {")]
 
     @property
@@ -53,7 +55,7 @@ async def post(
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
     async with (
         aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS)) as http,
-        http.post(root + PATHS[api], data=io.BytesIO(data), headers=sent) as response,
+        http.post(root + (PATHS | {"ollama": "/api/chat"})[api], data=io.BytesIO(data), headers=sent) as response,
     ):
         return Answer(response.status, response.headers, await response.read())
 

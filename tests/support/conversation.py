@@ -85,7 +85,9 @@ class Conversation:
         return replace(self, turns=self.turns[:turns])
 
     def body(self, **extra: Any) -> Json:
-        render = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini}[self.api]
+        render = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini, "ollama": _ollama}[
+            self.api
+        ]
         body = {"model": self.model, **render(self), **extra}
         return {key: value for key, value in body.items() if value not in (None, [], "")}
 
@@ -112,6 +114,23 @@ def _chat(conversation: Conversation) -> Json:
         "messages": [message(turn) for turn in system + conversation.turns],
         "tools": [{"type": "function", "function": dict(vars(tool))} for tool in conversation.tools],
         "max_tokens": conversation.cap,
+    }
+
+
+def _ollama(conversation: Conversation) -> Json:
+    """As Ollama's Python SDK sends it for LangChain: with no ids, no names on results, and nothing that is empty."""
+
+    def message(turn: Turn) -> Json:
+        if isinstance(turn, Reply):
+            return turn.ollama_message()
+        role = "tool" if isinstance(turn, Result) else turn.role
+        return {"role": role, "content": turn.text} | ({"images": list(turn.images)} if turn.images else {})
+
+    system = [TextTurn("system", conversation.system)] if conversation.system else []
+    return {
+        "messages": [message(turn) for turn in system + conversation.turns],
+        "tools": [{"type": "function", "function": dict(vars(tool))} for tool in conversation.tools],
+        "options": {"num_predict": conversation.cap} if conversation.cap else {},
     }
 
 

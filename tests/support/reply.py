@@ -49,6 +49,11 @@ class Reply:
             ]
         return message
 
+    def ollama_message(self) -> Json:
+        calls = [{"function": {"name": call.name, "arguments": call.arguments}} for call in self.calls]
+        message = {"role": "assistant", "content": self.text, "thinking": self.thinking, "tool_calls": calls}
+        return {key: value for key, value in message.items() if value}
+
     def response_items(self) -> list[Json]:
         items: list[Json] = []
         if self.text or not self.calls:

@@ -55,6 +55,9 @@ def _faults(api: str, body: Json) -> Faults:
     if api == "gemini":
         yield from (("pairing", fault) for fault in gemini_faults(body["contents"]))
         return
+    if api == "ollama":
+        yield from _ollama(body["messages"])
+        return
     read, check = {
         "chat": (_chat_turns, _chat),
         "responses": (_responses_turns, _responses),
@@ -68,6 +71,23 @@ def _faults(api: str, body: Json) -> Faults:
         yield from _order(turns, api)
     yield from _empty_text(messages)
     yield from check(body)
+
+
+def _ollama(messages: list[Json]) -> Faults:
+    """Ollama checks only the types. A template needs the roles in order, and a model needs a result for each call."""
+    unanswered = 0
+    for index, message in enumerate(messages):
+        calls = message.get("tool_calls", [])
+        if not all(isinstance(text, str) for text in [message.get("content", ""), *message.get("images", [])]):
+            yield "parameters", f"[{index}]: the content or an image is not a string"
+        if not all(isinstance(call["function"]["arguments"], dict) for call in calls):
+            yield "arguments", f"[{index}]: the arguments are not an object"
+        if unanswered and message["role"] != "tool":
+            yield "pairing", f"[{index}]: a call lacks its result"
+        unanswered = max(unanswered - 1, 0) if message["role"] == "tool" else len(calls)
+    if unanswered:
+        yield "pairing", "a call lacks its result"
+    yield from _order([_Turn(index, message["role"]) for index, message in enumerate(messages)], "ollama")
 
 
 def gemini_faults(contents: list[Json], unique_ids: bool = True) -> Iterator[str]:

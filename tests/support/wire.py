@@ -35,7 +35,9 @@ def parts_of(content: str | list[Json] | None) -> list[Json]:
 
 
 def output_cap(body: Json) -> int:
-    return body.get("max_completion_tokens") or body.get("max_tokens") or body.get("max_output_tokens") or 0
+    fields = body | (body.get("options") or {})
+    names = ("max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict")
+    return next(filter(None, map(fields.get, names)), 0)
 
 
 def text_of(node: Any) -> str:
@@ -80,8 +82,11 @@ def _pieces(node: Any) -> Iterator[str | None]:
             yield None
             return
         for field in _TEXT_FIELDS:
-            if field in node:
+            if field == "arguments" and isinstance(node.get(field), dict):
+                yield json.dumps(node[field], ensure_ascii=False)
+            elif field in node:
                 yield from _pieces(node[field])
+        yield from (None for _ in node.get("images") or ())
         for field in ("input", "args", "tools"):
             if value := node.get(field):
                 yield value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

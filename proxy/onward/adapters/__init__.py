@@ -30,6 +30,7 @@ What is where:
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ from onward.adapters.apis.bedrock import BedrockAdapter
 from onward.adapters.apis.chat import ChatAdapter
 from onward.adapters.apis.gemini import GeminiAdapter
 from onward.adapters.apis.messages import MessagesAdapter, VertexAdapter
+from onward.adapters.apis.ollama import OllamaAdapter
 from onward.adapters.apis.responses import ResponsesAdapter
 from onward.adapters.base import Adapter
 from onward.json_codec import dig, get_list, get_str
@@ -45,17 +47,21 @@ CHAT = ChatAdapter()
 RESPONSES = ResponsesAdapter()
 MESSAGES = MessagesAdapter()
 GEMINI = GeminiAdapter()
+OLLAMA = OllamaAdapter()
 BEDROCK = BedrockAdapter()
 VERTEX = VertexAdapter()
 
 # Each API as its own maker serves it.
-ADAPTERS = (CHAT, RESPONSES, MESSAGES, GEMINI)
+ADAPTERS = (CHAT, RESPONSES, MESSAGES, GEMINI, OLLAMA)
 ADAPTERS_BY_NAME = {adapter.name: adapter for adapter in ADAPTERS}
 # A cloud's variant shares its `name` with `MESSAGES`, so it is found only by its route.
 CLOUD_ADAPTERS = (VERTEX, BEDROCK)
 
 _ANTHROPIC_BLOCK_TYPES = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}
 _RESPONSES_BLOCK_TYPES = {"input_text", "output_text"}
+_OLLAMA_FIELDS = {"options", "keep_alive", "think", "format"}
+_OLLAMA_MESSAGE_FIELDS = ("images", "thinking", "tool_name")
+_OLLAMA_PATH = re.compile(r"/api/(?:\w+$|blobs/)")
 
 
 class ManagedRoute(NamedTuple):
@@ -80,6 +86,8 @@ def guess_error_adapter(path: str, header_names: Container[bytes]) -> Adapter:
     """Return the adapter whose error format the client of an unmanaged route most likely expects."""
     if path.startswith(("/model/", "/inference-profiles")):
         return BEDROCK
+    if _OLLAMA_PATH.match(path):
+        return OLLAMA
     if GEMINI.api_key_header in header_names:
         return GEMINI
     if b"anthropic-version" in header_names:
@@ -97,6 +105,8 @@ def detect_adapter(body: Mapping[str, Any]) -> Adapter:
     block_types = {get_str(block, "type") for item in items for block in get_list(item, "content")}
     if block_types & _RESPONSES_BLOCK_TYPES or any(dig(item, "call_id") for item in items):
         return RESPONSES
+    if not block_types and (_OLLAMA_FIELDS & body.keys() or any(map(_is_ollama_item, items))):
+        return OLLAMA
     if any(dig(item, "tool_calls") or dig(item, "role") == "tool" for item in items):
         return CHAT
     if body.get("system") or "anthropic_version" in body or dig(body.get("tools"), 0, "input_schema"):
@@ -104,3 +114,11 @@ def detect_adapter(body: Mapping[str, Any]) -> Adapter:
     if block_types & _ANTHROPIC_BLOCK_TYPES:
         return MESSAGES
     return CHAT
+
+
+def _is_ollama_item(item: Any) -> bool:
+    """Return whether a message has a field, or a tool call's arguments in a form, that chat completions would not."""
+    if any(get_str(item, name) or get_str(item, name, 0) for name in _OLLAMA_MESSAGE_FIELDS):
+        return True
+    tool_call = dig(item, "tool_calls", 0)
+    return isinstance(dig(tool_call, "function", "arguments"), dict) and not dig(tool_call, "type")

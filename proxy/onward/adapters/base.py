@@ -115,6 +115,8 @@ class Adapter(ABC):
     text_block_type: ClassVar[str] = "text"
     # The fields that every summary call sets, whatever the client's request has.
     summary_overrides: ClassVar[Mapping[str, bytes]] = {}
+    # The fields that make the provider refuse a prompt which it would otherwise cut to fit.
+    no_truncation_fields: ClassVar[Mapping[str, bytes]] = {}
     # Whether one reply is stored as several items in a row.
     splits_replies: ClassVar[bool] = False
     # The data of an event that ends a stream and is not JSON, if the API has one. Not every provider sends it.
@@ -197,6 +199,14 @@ class Adapter(ABC):
         The result is empty for a request that Onward can manage.
         """
         return ""
+
+    def calls_model(self, body: bytes) -> bool:
+        """Return whether a request in which Onward finds no history may still have a model answer."""
+        return True
+
+    def requested_window(self, fields: Mapping[str, bytes]) -> int | None:
+        """Return the context window that a request chooses for itself, if it does."""
+        return None
 
     def max_output_tokens(self, envelope: Envelope) -> int | None:
         """Return the request's output cap, or None if it sets none."""
@@ -409,6 +419,10 @@ class Adapter(ABC):
             if get_count(decode_field(fields, name)):
                 changes[name] = b"%d" % cap
         return changes
+
+    def new_output_cap_changes(self, fields: Mapping[str, bytes], cap: int) -> dict[str, bytes]:
+        """Return the fields to change for an output cap of `cap` tokens, in a request that has no cap."""
+        return dict.fromkeys(self.output_cap_fields[-1:], b"%d" % cap)
 
     def thinking_budget(self, fields: Mapping[str, bytes]) -> int:
         """Return the tokens of the output cap that thinking may take, or 0 if the fields set no such budget."""

@@ -95,6 +95,23 @@ class EventFramer(Framer):
         return end
 
 
+class LineFramer(Framer):
+    """Splits newline-delimited JSON."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Return each line that this chunk completes, skipping blank lines."""
+        search_start = len(self._buffer)
+        self._buffer += chunk
+        end = self._buffer.rfind(b"\n", search_start) + 1 if chunk else len(self._buffer)
+        lines = bytes(self._buffer[:end]).split(b"\n")
+        del self._buffer[:end]
+        del self._buffer[: self._excess_bytes(self._buffer)]
+        return [line for line in lines if line.strip()]
+
+
 class ArrayFramer(Framer):
     """Splits one JSON array into its objects, which is how Gemini streams unless it is asked for server-sent events."""
 

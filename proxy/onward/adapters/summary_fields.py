@@ -13,6 +13,7 @@ import re
 from typing import Any
 
 from onward.adapters.apis.gemini import snake_case
+from onward.adapters.apis.ollama import BRIDGING_KEEP_ALIVE, unloads_at_once
 from onward.adapters.base import Adapter
 from onward.adapters.request import Request
 from onward.json_codec import JsonObject, decode_lossless, dig, encode_json, get_list, get_object, get_str
@@ -26,13 +27,15 @@ def _names(*groups: str) -> frozenset[str]:
 
 
 # These are never kept, since each would make the reply something other than a whole summary in plain text.
-DROPPED_FIELDS = _names(
-    # Sampling
+_SAMPLING_FIELDS = _names(
     "temperature top_p top_k min_p typical_p seed n best_of logit_bias logprobs top_logprobs",
     "frequency_penalty presence_penalty repetition_penalty repeat_penalty min_tokens ignore_eos n_predict",
+    "repeat_last_n mirostat mirostat_eta mirostat_tau tfs_z",
     "stop stop_sequences stop_token_ids",
+)
+DROPPED_FIELDS = _SAMPLING_FIELDS | _names(
     # A shape for the output
-    "response_format output_format grammar json_schema regex ebnf structured_outputs structural_tag",
+    "format response_format output_format grammar json_schema regex ebnf structured_outputs structural_tag",
     "guided_json guided_regex guided_choice guided_grammar modalities audio image prediction",
     # Another kind of turn
     "continue_final_message add_generation_prompt web_search_options plugins compaction",
@@ -51,6 +54,7 @@ DROPPED_SUBFIELDS = {
     "output_config": ("format",),
     "generationConfig": _DROPPED_GENERATION_CONFIG,
     "generation_config": _DROPPED_GENERATION_CONFIG,
+    "options": tuple(_SAMPLING_FIELDS),  # Ollama loads the model again if `num_ctx` or a like option is missing.
     "prompt_cache_options": ("prewarm", "comparison_response_id"),
 }
 
@@ -156,6 +160,8 @@ def _clean_field(name: str, raw: bytes) -> bytes:
         return b"" if _GEMINI_FORCES_TOOL.search(raw) else raw
     if name == "context_management":
         return _without_provider_compaction(raw)
+    if name == "keep_alive" and unloads_at_once(raw):
+        return encode_json(BRIDGING_KEEP_ALIVE)
     if name in DROPPED_SUBFIELDS:
         return _without_subfields(raw, DROPPED_SUBFIELDS[name])
     return raw

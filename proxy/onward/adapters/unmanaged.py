@@ -8,6 +8,8 @@ from __future__ import annotations
 import re
 from enum import StrEnum
 
+from onward.json_codec import try_decode_json
+
 MAX_SEARCHED_BYTES = 1 << 20  # A body's list of messages is looked for only this far.
 
 
@@ -15,7 +17,7 @@ class UnmanagedApi(StrEnum):
     """A kind of call that is only relayed. The values complete the phrase "calls to", and are stored in events."""
 
     CONVERSE = "Bedrock's Converse"
-    OLLAMA = "Ollama's own API"
+    OLLAMA_GENERATE = "Ollama's /api/generate"
     CODE_ASSIST = "Gemini's Code Assist"
     INTERACTIONS = "Gemini's Interactions"
     COMPLETIONS = "OpenAI's older completions"
@@ -34,6 +36,7 @@ class UnmanagedApi(StrEnum):
 
 _DEFAULT_REMEDY = "Have the client use chat completions, Responses, Messages or generateContent."
 _REMEDIES: dict[str, str] = {
+    UnmanagedApi.OLLAMA_GENERATE: "Have the client use /api/chat, as `ollama run` does when it is given no prompt.",
     UnmanagedApi.CODE_ASSIST: "Use an API key in place of the Google log-in.",
     UnmanagedApi.INTERACTIONS: "Have the client use generateContent.",
     UnmanagedApi.COMPLETIONS: "Have the client use chat completions.",
@@ -56,7 +59,7 @@ _APIS_BY_PATH = {
     r"/model/.+/converse(?:-stream)?$": UnmanagedApi.CONVERSE,
     r"/v1internal:(?:streamG|g)enerateContent$": UnmanagedApi.CODE_ASSIST,
     r"/interactions$": UnmanagedApi.INTERACTIONS,
-    r"/api/(?:chat|generate)$": UnmanagedApi.OLLAMA,
+    r"/api/generate$": UnmanagedApi.OLLAMA_GENERATE,
     r"(?<!/chat)/completions$": UnmanagedApi.COMPLETIONS,
     r"/threads/(?:[^/]+/)?runs$": UnmanagedApi.ASSISTANTS,
     r"/v[12]/chat$": UnmanagedApi.COHERE,
@@ -71,7 +74,7 @@ def name_unmanaged_api(path: str, body: bytes) -> str:
     """Name the API of a POST that no adapter takes. Return an empty string if it does not look like a model call."""
     for pattern, name in _APIS_BY_PATH.items():
         if re.search(pattern, path):
-            return name
+            return "" if name is UnmanagedApi.OLLAMA_GENERATE and _only_loads_model(body) else name
     if _NON_MODEL_PATH.search(path) or not _JSON_OBJECT_START.match(body):
         return ""
     return UnmanagedApi.UNKNOWN if _MESSAGE_LIST.search(body, 0, MAX_SEARCHED_BYTES) else ""
@@ -80,3 +83,9 @@ def name_unmanaged_api(path: str, body: bytes) -> str:
 def suggest_remedy(unmanaged_api: str) -> str:
     """Return what a user can do so that calls of this kind are protected. Earlier releases stored other names too."""
     return _REMEDIES.get(unmanaged_api, _DEFAULT_REMEDY)
+
+
+def _only_loads_model(body: bytes) -> bool:
+    """Return whether a request to Ollama has no prompt, and so only loads or unloads a model."""
+    request = try_decode_json(body)
+    return isinstance(request, dict) and not request.get("prompt")

@@ -14,6 +14,7 @@ from onward.core.session import Session
 from onward.core.view import CallWarning, View
 from onward.engine.stored.chains import Continuation
 from onward.engine.stored.memory import ResponseMemory
+from onward.limits.truncation import TruncationGuard
 from onward.upstream.client import Target
 from onward.upstream.headers import Headers
 from onward.upstream.reply import InspectedReply
@@ -56,6 +57,7 @@ class ProxyCall(Call):
         http: The request as it arrived.
         session: The session that the call belongs to.
         target: Where the call goes, and with which headers.
+        guard: Keeps Ollama from cutting the prompt.
         is_streamed: The client asked for a streamed reply.
         responses: The copies of what providers store for their clients.
         continuation: Set if the client sent only the end of `request`, and the provider holds the rest.
@@ -68,6 +70,7 @@ class ProxyCall(Call):
     http: HttpRequest
     session: Session
     target: Target
+    guard: TruncationGuard
     is_streamed: bool
     responses: ResponseMemory
     continuation: Continuation | None = None
@@ -84,12 +87,16 @@ class Attempt:
         body_bytes: The size of the request body.
         reply: The reply, which has been read far enough to tell whether it is an error.
         is_repeated_error: The reply is an error of a kind for which the call has already been retried.
+        has_averted_cut: The reply is a context error that Onward brought about, in place of a silent cut.
+        was_cut: The prompt was known to be too long, and the server was left to cut it.
     """
 
     view: View
     body_bytes: int
     reply: InspectedReply
     is_repeated_error: bool = False
+    has_averted_cut: bool = False
+    was_cut: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,10 +10,12 @@ from onward.adapters import RESPONSES
 from onward.compaction.checkpoint import EMPTY_CHECKPOINT
 from onward.core.parse_cache import SentView
 from onward.core.tokens.usage_checks import MIN_WINDOW_TOKENS
-from onward.core.view import VIEW_AFTER_BUG, View
+from onward.core.view import VIEW_AFTER_BUG, CallWarning, View
 from onward.engine.call import Attempt, ProxyCall
 from onward.engine.report import CallReport
 from onward.engine.stored.recording import ResponseRecorder
+from onward.limits.truncation import build_refusal, forbids_truncation
+from onward.logs import log
 from onward.upstream.errors import ErrorKind
 from onward.upstream.headers import BODY_HEADERS, without_headers
 from onward.upstream.reply import InspectedReply
@@ -43,10 +45,49 @@ async def send_view(call: ProxyCall, view: View, report: CallReport) -> Attempt:
 
     body, requests_usage = rendered
     _record_view(call, view, report)
+    if await _would_be_cut(call, view, report):
+        return await _refuse(call, view)
     attempt = await _post(call, view, body, _hold_seconds(view), hide_usage=requests_usage)
     if requests_usage:
         return await _resend_if_usage_request_failed(call, attempt)
+    error = attempt.reply.error
+    if call.request.adapter.no_truncation_fields:
+        attempt.has_averted_cut = error is not None and error.kind is ErrorKind.CONTEXT
     return attempt
+
+
+async def allow_cut(call: ProxyCall, refused: Attempt, report: CallReport) -> Attempt:
+    """Send a view that is too long after all, as the client would have done, unless the client prefers the error."""
+    if forbids_truncation(call.request):
+        return refused
+    await refused.reply.aclose()
+    view = refused.view
+    _record_view(call, replace(view, is_new=False), report)
+    attempt = await _post(call, view, _build_body(call, view, {}), _hold_seconds(view))
+    if attempt.reply.error is None:
+        attempt.was_cut = True
+        report.warn(CallWarning.TRUNCATED)
+        log.warning("no view fits the model's window, so Ollama has cut the prompt; a larger num_ctx would hold it")
+    return attempt
+
+
+async def _would_be_cut(call: ProxyCall, view: View, report: CallReport) -> bool:
+    request = call.request
+
+    def build_body() -> bytes:
+        return request.build_body(request.render_view(view.checkpoint), {})
+
+    with report.contain_bugs("checking that a view fits"):
+        return await call.guard.would_cut(call.target, request.adapter, build_body, view.estimate)
+    return False
+
+
+async def _refuse(call: ProxyCall, view: View) -> Attempt:
+    """Return an attempt that has ended in a context error, without sending anything."""
+    adapter = call.request.adapter
+    reply = InspectedReply(build_refusal(adapter), call.target.upstream.address, adapter)
+    await reply.open(is_streamed=False, max_hold_seconds=0)
+    return Attempt(view, len(call.request.body), reply, has_averted_cut=True)
 
 
 def _render(call: ProxyCall, view: View, report: CallReport) -> tuple[bytes | None, bool] | None:
@@ -55,10 +96,9 @@ def _render(call: ProxyCall, view: View, report: CallReport) -> tuple[bytes | No
     Return None after a bug.
     """
     with report.contain_bugs("rendering a view"):
-        changed_fields = {}
-        if _should_request_usage(call, view):
-            changed_fields = call.request.usage_request_changes()
-        return _build_body(call, view, changed_fields), bool(changed_fields)
+        request = call.request
+        usage_fields = request.usage_request_changes() if _should_request_usage(call, view) else {}
+        return _build_body(call, view, {**usage_fields, **request.adapter.no_truncation_fields}), bool(usage_fields)
     return None
 
 

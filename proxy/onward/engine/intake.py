@@ -34,7 +34,9 @@ from onward.engine.stored.memory import GivenWarning, ResponseMemory
 from onward.engine.stored.references import look_up_references, resolve_references
 from onward.engine.upstreams import Upstreams
 from onward.errors import BadRequest, UnknownRequestShape
+from onward.limits.ollama import LoadSettings
 from onward.limits.registry import ModelRegistry
+from onward.limits.truncation import TruncationGuard
 from onward.logs import log, log_bug
 from onward.settings import Settings
 from onward.upstream.headers import BODY_HEADERS, Headers, get_header, without_headers
@@ -58,11 +60,13 @@ class Bypass(NamedTuple):
         action: What the call is reported as.
         unmanaged_api: A description of such calls, if the user should be told that they are not protected.
         is_bug: Reading the request failed on a bug in Onward.
+        calls_model: False if the request came to a managed route, but asks for no reply.
     """
 
     action: BypassAction = BypassAction.RELAY
     unmanaged_api: str = ""
     is_bug: bool = False
+    calls_model: bool = True
 
     @property
     def warning(self) -> CallWarning | None:
@@ -131,6 +135,8 @@ class Intake:
         except _UnmanagedRequest as unmanaged:
             return Bypass(unmanaged_api=str(unmanaged))
         except UnknownRequestShape:
+            if not await asyncio.to_thread(http.adapter.calls_model, http.decoded_body):
+                return Bypass(calls_model=False)
             return Bypass(unmanaged_api=UnmanagedApi.UNKNOWN_SHAPE)
         except BadRequest:
             raise
@@ -198,7 +204,9 @@ class Intake:
         fingerprint = fingerprint_request(request, http.headers)
         profile = self._profiles.detect(fingerprint)
         is_shared = sender.is_guessed and not self._settings.single_user
-        window = await self._models.declared_window(target)
+        load = LoadSettings.read(request)
+        guard = TruncationGuard(load) if http.is_token_count else await self._models.guard_call(target, load)
+        window = await self._models.declared_window(target, guard.window)
         model_state = self._models.known_model(target)
         learned = model_state.limits_at(time.time())
         stabilise = partial(
@@ -238,6 +246,7 @@ class Intake:
             http=http,
             session=session,
             target=target,
+            guard=guard,
             is_streamed=request.is_streamed(http.path),
             responses=self._responses,
         )

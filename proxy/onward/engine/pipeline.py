@@ -29,6 +29,7 @@ from onward.engine.summaries.jobs import SummaryJobs
 from onward.engine.upstreams import Upstreams
 from onward.engine.usage_observer import UsageObserver
 from onward.history.history import History
+from onward.limits.truncation import MAX_AVERTED_CUTS
 from onward.upstream.errors import SIZE_ERRORS, ErrorKind, ProviderError
 from onward.upstream.reply import Reply
 
@@ -81,6 +82,7 @@ class Pipeline:
     async def _send_with_retries(self, call: ProxyCall, report: CallReport, previous: History | None) -> Attempt:
         """Plan a view and send it. Retry once each if the provider rejects an attachment, its size or its form.
 
+        A cut that was averted is no rejection by the provider, and may be retried more often.
         `previous` is the history of the thread's last call, if that is known.
         """
         try:
@@ -89,6 +91,7 @@ class Pipeline:
             has_retried_attachment = False
             has_retried_size = False
             has_retried_form = False
+            averted_cuts = 0
             while attempt.reply.error and not (attempt.view.is_after_bug or call.is_shadow):
                 error = attempt.reply.error
                 if call.is_token_count:
@@ -109,11 +112,16 @@ class Pipeline:
                 view = await self._choose_retry_view(call, attempt, error, report)
                 if view is None:
                     break
-                if is_about_size:
+                if attempt.has_averted_cut:
+                    averted_cuts += 1
+                    has_retried_size = averted_cuts == MAX_AVERTED_CUTS
+                elif is_about_size:
                     has_retried_size = True
                 else:
                     has_retried_form = True
                 attempt = await self._resend(call, view, report)
+            if attempt.has_averted_cut:
+                return await forwarding.allow_cut(call, attempt, report)
             return attempt
         finally:
             self.summary_jobs.release(call)
@@ -190,7 +198,7 @@ class Pipeline:
     async def _relay(self, http: HttpRequest, bypass: Bypass) -> AsyncIterator[Reply]:
         """Send the request on as it came, and yield the reply."""
         reporting = self.reporter.report_relayed(http.headers, http.query, http.adapter, bypass)
-        with UNREPORTED if http.is_token_count else reporting as set_status:
+        with UNREPORTED if http.is_token_count or not bypass.calls_model else reporting as set_status:
             reply = await self.upstreams.relay("POST", http.path, http.query, http.headers, http.body, http.adapter)
             async with contextlib.aclosing(reply):
                 set_status(reply.status)

@@ -52,6 +52,9 @@ class UsageObserver:
                 # The overflow handler has already learned from any error for which it was asked to plan a retry.
                 if is_about_window(reply.error) and (attempt.is_repeated_error or call.is_shadow):
                     await self.overflow.learn_from_error(call, view, reply.error)
+            elif attempt.was_cut:  # Its count says nothing about the view.
+                reply.on_usage = lambda usage, _: report.set_usage(usage)
+                report.set_usage(reply.usage)
             elif reply.status == HTTPStatus.OK and not _is_malformed(reply):
                 reply.on_usage = partial(self._on_usage, call, view, report)
                 reply.on_error = partial(self._on_late_error, call, view, report)
@@ -62,7 +65,7 @@ class UsageObserver:
         """Note that the reply is complete. If it has no usage, only this shows that the prompt was accepted."""
         view = attempt.view
         reply = attempt.reply
-        if reply.status != HTTPStatus.OK or reply.error or call.is_token_count or view.is_after_bug:
+        if reply.status != HTTPStatus.OK or reply.error or call.is_token_count or view.is_after_bug or attempt.was_cut:
             return
         if not reply.usage.prompt:
             if not reply.defect:

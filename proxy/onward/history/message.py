@@ -136,6 +136,8 @@ class Part(msgspec.Struct, frozen=True):
         wire_bytes: The size of an image on the wire.
         path: Where in the wire message the adapter found the part. Only that adapter can interpret it.
         timing: When this tool call must be answered, or when this tool result may arrive.
+        sent_call_id: Set on a tool result that is a whole message and may be paired by order. It is the `call_id` that
+            the adapter gave, which pairing may replace.
         provides_id: An id by which later parts may refer to this part. A tool call uses `call_id` instead.
         requires_id: The id of an earlier part without which this part is invalid. A tool result uses `call_id` instead.
         is_required: Whether only another image can replace this image, as with a computer tool's screenshot.
@@ -158,6 +160,7 @@ class Part(msgspec.Struct, frozen=True):
     wire_bytes: int = 0
     path: tuple[str | int, ...] = ()
     timing: Timing = Timing.IMMEDIATE
+    sent_call_id: str = ""
     provides_id: str = ""
     requires_id: str = ""
     is_required: bool = False

@@ -9,7 +9,7 @@ messages. A repair never invents or rewrites an id. Hosted tools are the provide
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from typing import NamedTuple
@@ -113,12 +113,12 @@ def _iter_parts(messages: Sequence[Message], start: int, end: int) -> Iterator[t
 
 
 def assign_missing_call_ids(earlier: Sequence[Message], message: Message) -> Message:
-    """Return the message with an id on each result that identifies its tool call only by the tool's name.
+    """Return the message with an id on each result that identifies its tool call only by the tool's name, or by order.
 
-    Such a result is given the id of that tool's next unanswered call in the reply before it.
+    Such a result is given the id of the next unanswered call in the reply before it: of its own tool, if it names one.
     """
-    named_results = [part for part in message.parts if part.kind is PartKind.TOOL_RESULT and part.name]
-    if not named_results:
+    results = [part for part in message.parts if part.kind is PartKind.TOOL_RESULT and (part.name or part.sent_call_id)]
+    if not results:
         return message
 
     # All three lists are newest first.
@@ -127,9 +127,12 @@ def assign_missing_call_ids(earlier: Sequence[Message], message: Message) -> Mes
     reply = list(takewhile(lambda found: found.role is Role.ASSISTANT, before_results))
     tool_calls = [part for item in reply for part in reversed(item.parts) if part.is_client_tool_call]
 
-    answered_ids = {
-        part.call_id for answer in (*tool_messages, message) for part in answer.parts_of(PartKind.TOOL_RESULT)
-    }
+    answered_ids = {part.call_id for answer in tool_messages for part in answer.parts_of(PartKind.TOOL_RESULT)}
+    if results[0].sent_call_id:
+        call_id = _choose_call_id(results[0], [call for call in tool_calls if call.call_id not in answered_ids])
+        return _replace_call_ids(message, {results[0].call_id: call_id} if call_id != results[0].call_id else {})
+
+    answered_ids.update(part.call_id for part in message.parts_of(PartKind.TOOL_RESULT))
     unanswered_ids: defaultdict[str, list[str | None]] = defaultdict(list)
     for tool_call in tool_calls:
         if tool_call.call_id not in answered_ids:
@@ -137,9 +140,24 @@ def assign_missing_call_ids(earlier: Sequence[Message], message: Message) -> Mes
 
     known_ids = {tool_call.call_id for tool_call in tool_calls}
     new_ids = {}
-    for result in named_results:
+    for result in results:
         if result.call_id not in known_ids and unanswered_ids[result.name]:
             new_ids[result.call_id] = unanswered_ids[result.name].pop()
+    return _replace_call_ids(message, new_ids)
+
+
+def _choose_call_id(result: Part, unanswered_calls: list[Part]) -> str | None:
+    """Return the id of the call that a result answers, by id, else by name, else by order. The calls are newest first.
+
+    The result's present `call_id` plays no part, since the same bytes may have been paired elsewhere before.
+    """
+    by_id = [call for call in unanswered_calls if call.call_id == result.sent_call_id]
+    by_name = [call for call in unanswered_calls if call.name == result.name]
+    candidates = by_id or by_name or unanswered_calls
+    return candidates[-1].call_id if candidates else result.sent_call_id
+
+
+def _replace_call_ids(message: Message, new_ids: Mapping[str | None, str | None]) -> Message:
     if not new_ids:
         return message
     parts = tuple(structs.replace(part, call_id=new_ids.get(part.call_id, part.call_id)) for part in message.parts)
@@ -204,7 +222,7 @@ def _find_exempt_parts(
                 if tool_call in answered_calls:
                     exempt.add(position)
                 answered_calls.add(tool_call)
-            elif position in late_pairs or part.timing is Timing.UNSOLICITED or has_stored_item:
+            elif position in late_pairs or (part.timing is Timing.UNSOLICITED and not tool_call) or has_stored_item:
                 exempt.add(position)
     return exempt
 

@@ -121,7 +121,7 @@ class Compactor:
     def _build_call(self, cached: CachedRequest) -> Call:
         adapter = cached.request.adapter
         model = cached.request.read_model()
-        window = self._find_window(model)
+        window = self._find_window(model, adapter.requested_window(cached.request.encoded_fields))
         fingerprint = fingerprint_request(cached.request)
         profile = self._profiles.detect(fingerprint)
         prompt_limit = smallest_limit(window.prompt_limit, self._settings.max_context)
@@ -139,8 +139,10 @@ class Compactor:
             call.pricing = self._prices.lookup(model, "", adapter.name).cache_pricing
         return call
 
-    def _find_window(self, model: str) -> Window:
+    def _find_window(self, model: str, requested: int | None) -> Window:
         window = self._settings.window_for(model)
+        if requested:
+            window = (window or UNKNOWN_WINDOW).lower_to(requested, None, "request")
         if window is None:
             listed = lookup_window(model)
             window = Window(*listed, source=BUNDLED_SOURCE) if listed else UNKNOWN_WINDOW

@@ -38,6 +38,19 @@ class LimitSource(StrEnum):
 
 
 @dataclass(frozen=True)
+class OllamaCard:
+    """What decides the window of a model that Ollama runs itself, besides the call and the server's own setting.
+
+    Attributes:
+        trained_length: The length in tokens to which Ollama lowers any larger window.
+        num_ctx: The window that the Modelfile sets, if it does.
+    """
+
+    trained_length: int
+    num_ctx: int | None = None
+
+
+@dataclass(frozen=True)
 class DiscoveredLimits:
     """What a server says about one model.
 
@@ -49,6 +62,7 @@ class DiscoveredLimits:
         is_settled: False while the answer may soon change, as it does when the model is first loaded.
         shares_buffer: Whether the slots draw on one window, so that all are aborted when it is full.
         is_local: Whether the server is self-hosted, so that the table of hosted models does not apply.
+        ollama: Set if Ollama runs the model. Each call then has a window of its own, which `limits.ollama` finds.
     """
 
     total: int | None = None
@@ -58,6 +72,7 @@ class DiscoveredLimits:
     is_settled: bool = True
     shares_buffer: bool = False
     is_local: bool = False
+    ollama: OllamaCard | None = None
 
     @property
     def has_limit(self) -> bool:
@@ -89,6 +104,8 @@ _SERVERS_BY_OWNER = {"vllm": LimitSource.VLLM, "sglang": LimitSource.SGLANG, "ll
 _SERVERS_THAT_IGNORE_MODEL_NAMES = (LimitSource.LLAMA_CPP, LimitSource.SGLANG)
 _VERSION_SUFFIX = re.compile(r"/v\d+[a-z\d]*$")
 _OLLAMA_NUM_CTX = re.compile(r"^num_ctx\s+(\d{1,9})\s*$", re.MULTILINE)
+_OLLAMA_CLOUD_TAG = re.compile(r":(?:[^:/]*-)?cloud$")
+_OLLAMA_DEFAULT_PREFIX = re.compile(r"^(?:registry\.ollama\.ai/)?(?:library/)?")  # Listings leave it out.
 
 
 async def discover_limits(fetch: Fetch, api_path: str, model: str, is_hosted: bool) -> DiscoveredLimits:
@@ -186,25 +203,39 @@ async def _probe_llama_cpp(fetch: Fetch, root: str, model: str) -> DiscoveredLim
 
 
 async def _probe_ollama(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:
-    running = dig(await fetch("GET", f"{root}/api/ps", None), "models")
-    if not isinstance(running, list):
+    listing = await fetch("GET", f"{root}/api/ps", None)
+    if not is_ollama_listing(listing):
         return None
-    cards = get_objects(running)
-    loaded = _find_card(cards, model, "name", "model") or _find_card(cards, f"{model}:latest", "name", "model")
-    if total := _smallest_window(dig(loaded, "context_length")):
-        return DiscoveredLimits(total, source=LimitSource.OLLAMA, is_local=True)
     details = await fetch("POST", f"{root}/api/show", {"model": model})
-    total = _modelfile_window(details)
-    return DiscoveredLimits(total, source=LimitSource.OLLAMA, is_settled=loaded is not None, is_local=True)
+    lengths = [value for key, value in get_object(details, "model_info").items() if key.endswith(".context_length")]
+    trained_length = _smallest_window(*lengths)
+    if dig(details, "remote_host") or _OLLAMA_CLOUD_TAG.search(model):  # Ollama's cloud runs it, at its full length.
+        return DiscoveredLimits(trained_length, source=LimitSource.OLLAMA)
+
+    stated = _OLLAMA_NUM_CTX.search(get_str(details, "parameters"))
+    num_ctx = _smallest_window(int(stated[1])) if stated else None
+    running = find_running_model(listing, model)
+    total = _smallest_window(num_ctx, trained_length) if num_ctx else _smallest_window(dig(running, "context_length"))
+    return DiscoveredLimits(
+        total,
+        slots=1,  # That is the default, and no route shows OLLAMA_NUM_PARALLEL.
+        source=LimitSource.OLLAMA,
+        is_settled=bool(trained_length or running),
+        is_local=True,
+        ollama=OllamaCard(trained_length, num_ctx) if trained_length else None,
+    )
 
 
-def _modelfile_window(details: object) -> int | None:
-    """Return the window that Ollama will load, if the Modelfile sets it. Otherwise that depends on free memory."""
-    num_ctx = _OLLAMA_NUM_CTX.search(get_str(details, "parameters"))
-    if not num_ctx or int(num_ctx[1]) not in PLAUSIBLE_WINDOW_TOKENS:
-        return None
-    trained = [value for key, value in get_object(details, "model_info").items() if key.endswith(".context_length")]
-    return _smallest_window(int(num_ctx[1]), *trained)
+def is_ollama_listing(listing: object) -> bool:
+    """Return whether a reply to /api/ps is a list of running models."""
+    return isinstance(dig(listing, "models"), list)
+
+
+def find_running_model(listing: object, model: str) -> JsonObject | None:
+    """Return a model's entry in Ollama's reply to /api/ps, or None if the model is not loaded."""
+    cards = get_objects(listing, "models")
+    name = _OLLAMA_DEFAULT_PREFIX.sub("", model)
+    return _find_card(cards, name, "name", "model") or _find_card(cards, f"{name}:latest", "name", "model")
 
 
 async def _probe_lm_studio(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
@@ -14,15 +14,14 @@ from onward.core.budget import BUNDLED_SOURCE, Window, smallest_limit
 from onward.core.model_state import ModelState
 from onward.core.records import LearnedLimits
 from onward.errors import StoreError
-from onward.json_codec import encode_json
-from onward.limits.discovery import DiscoveredLimits, discover_limits
+from onward.limits.discovery import DiscoveredLimits, LimitSource, discover_limits, is_ollama_listing
+from onward.limits.ollama import LoadSettings, OllamaModel
+from onward.limits.probe import PROBE_TIMEOUT_SECONDS, ProbeClient
 from onward.limits.table import lookup_window
+from onward.limits.truncation import TruncationGuard
 from onward.store.sql_store import SqlStore
-from onward.upstream.client import NETWORK_ERRORS, Target, UpstreamError
-from onward.upstream.headers import is_credential_header
-from onward.upstream.reply import read_json
+from onward.upstream.client import Target
 
-PROBE_TIMEOUT_SECONDS = 1.5  # For each request of a discovery, which a model's first call has to wait for.
 # A server is asked again after this long, in case it was restarted with another window.
 SETTLED_REFRESH_SECONDS = 300.0
 UNSETTLED_REFRESH_SECONDS = 1.0  # It is asked this much sooner while it is loading the model, or cannot be reached.
@@ -38,6 +37,8 @@ class _ModelEntry:
     discovered: DiscoveredLimits | None = None
     refresh_at: float = 0.0  # The server is asked again from this time on the monotonic clock.
     discovery: asyncio.Task[None] | None = None  # This is set while the server is being asked.
+    may_be_ollama: bool | None = None  # This is found out only for a model whose window is configured.
+    ollama: OllamaModel = field(default_factory=OllamaModel)
 
 
 class ModelRegistry:
@@ -55,12 +56,18 @@ class ModelRegistry:
         """Return the state of a target's model, which is shared by all the sessions that use it."""
         return self._get_entry(target).state
 
-    async def declared_window(self, target: Target) -> Window:
-        """Return the window from the settings, the server or the bundled table, before any error lowers it."""
-        if configured := self._configured_window(target.model):
+    async def declared_window(self, target: Target, enforced: int | None = None) -> Window:
+        """Return the window from the settings, the server or the bundled table, before any error lowers it.
+
+        `enforced` is the window at which Ollama would cut the call's prompt. No setting can raise that.
+        """
+        configured = self._configured_window(target.model)
+        if enforced:
+            return (configured or Window()).lower_to(enforced, None, LimitSource.OLLAMA.value)
+        if configured:
             return configured
         discovered = await self.discovered_limits(target)
-        if discovered.has_limit:
+        if discovered.has_limit or discovered.ollama:
             return Window(discovered.total, discovered.input, discovered.source.value)
         if not discovered.is_local and (listed := lookup_window(target.model)):
             return Window(*listed, source=BUNDLED_SOURCE)
@@ -75,6 +82,25 @@ class ModelRegistry:
         if entry.discovery and not has_settled_answer:
             await asyncio.shield(entry.discovery)
         return entry.discovered or DiscoveredLimits()
+
+    async def guard_call(self, target: Target, load: LoadSettings, *, is_stale: bool = False) -> TruncationGuard:
+        """Return what keeps a call from being cut. If the server is Ollama, this may have it load the model.
+
+        With `is_stale`, the server is asked again, because it has not behaved as its last answers suggested.
+        """
+        entry = self._get_entry(target)
+        if self._configured_window(target.model) and not await self._may_be_ollama(target, entry):
+            return TruncationGuard(load, load.num_ctx)
+        if is_stale and entry.discovered and entry.discovered.ollama:
+            entry.discovered = replace(entry.discovered, is_settled=False)
+            entry.refresh_at = 0.0
+            entry.ollama.expire()
+        discovered = await self.discovered_limits(target)
+        if card := discovered.ollama:
+            return TruncationGuard(load, await entry.ollama.find_window(target, card, load), entry.ollama)
+        if load.num_ctx and not discovered.is_local:  # A local server's figure may come from another client's call.
+            return TruncationGuard(load, smallest_limit(load.num_ctx, discovered.total))
+        return TruncationGuard(load, load.num_ctx)
 
     async def learn_limits(self, target: Target, learned: LearnedLimits) -> LearnedLimits:
         """Lower a model's limits to those that an error has shown, store them, and return the result."""
@@ -118,17 +144,27 @@ class ModelRegistry:
             self._entries[target.model_key] = entry
         return entry
 
+    async def _may_be_ollama(self, target: Target, entry: _ModelEntry) -> bool:
+        """Ask a single question, so that any other server is spared the rest of a discovery."""
+        address = target.upstream.address
+        if entry.may_be_ollama is None and target.has_model_listing and not address.is_hosted:
+            client = ProbeClient(target)
+            started = time.monotonic()
+            listing = await client.fetch("GET", address.path_for("/api/ps"), None)
+            if _has_answered(client, started):
+                entry.may_be_ollama = is_ollama_listing(listing)
+        return bool(entry.may_be_ollama)
+
     async def _discover(self, target: Target, entry: _ModelEntry) -> None:
         """Ask the server about a model. If the server cannot be reached, its earlier answer stays."""
         address = target.upstream.address
-        client = _ProbeClient(target)
+        client = ProbeClient(target)
         started = time.monotonic()
         try:
             discovered = await discover_limits(client.fetch, address.path_for("/v1"), target.model, address.is_hosted)
         finally:
             entry.discovery = None
-        # A server that lets the probes time out counts as having answered, or every call would wait for it again.
-        has_answered = client.was_reached or time.monotonic() - started >= PROBE_TIMEOUT_SECONDS
+        has_answered = _has_answered(client, started)
         if has_answered:
             entry.discovered = discovered
         entry.state.is_local = entry.discovered is not None and entry.discovered.is_local
@@ -147,31 +183,6 @@ class ModelRegistry:
         return limits
 
 
-class _ProbeClient:
-    """Sends the requests of one discovery, with the client's credential and none of its other headers."""
-
-    def __init__(self, target: Target) -> None:
-        self.was_reached = False
-        self._upstream = target.upstream
-        self._headers = [
-            (name, value)
-            for name, value in target.headers
-            if is_credential_header(name) or name == b"anthropic-version"
-        ]
-
-    async def fetch(self, method: str, path: str, body: Mapping[str, object] | None) -> object | None:
-        """Return the parsed reply to a 200, and None after any other status or any failure."""
-        headers = self._headers
-        content = b""
-        if body:
-            headers = [*headers, (b"content-type", b"application/json")]
-            content = encode_json(body)
-        with contextlib.suppress(UpstreamError, *NETWORK_ERRORS):
-            async with asyncio.timeout(PROBE_TIMEOUT_SECONDS):
-                response = await self._upstream.send(method, self._upstream.address.origin + path, headers, content)
-                if response.status_code != 503:  # A server answers 503 while it is still loading.
-                    self.was_reached = True
-                document: object = await read_json(response)
-                if response.status_code == 200:
-                    return document
-        return None
+def _has_answered(client: ProbeClient, started: float) -> bool:
+    """Return whether a server answered. One that let a probe time out counts, or every call would wait for it again."""
+    return client.was_reached or time.monotonic() - started >= PROBE_TIMEOUT_SECONDS

@@ -38,7 +38,8 @@ _STANDS_FOR_V1 = re.compile(r"/(?:v\d+[a-z\d]*|openai)$")
 _VERSION_SUFFIX = re.compile(r"(?:/v\d+[a-z\d]*)?(?:/openai)?$")
 # These match the start of a client's path.
 _V1_PATH = re.compile(r"/v1(?=/|$)")
-_NATIVE_API_PATH = re.compile(r"/(?:api|(?:upload/)?v1(?:alpha|beta)\d*)/")  # Ollama's and Gemini's own APIs
+# Ollama's and Gemini's own APIs, and the root, at which Ollama's command line checks that the server is up.
+_NATIVE_API_PATH = re.compile(r"/(?:api|(?:upload/)?v1(?:alpha|beta)\d*)/|/$")
 _GEMINI_V1_PATH = re.compile(r"/v1/models/[^/]+:")
 
 

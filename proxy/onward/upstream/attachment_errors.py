@@ -52,7 +52,7 @@ _FAULT_WORDS = (
     r"invalid|\bunsupported|(not|n t) (\w+ ){0,3}(valid|support|allowed|accept|match|enabled|recogni)|unknown variant"
     r"|only (\w+ )?(supported|allowed)|corrupt|malformed|badly formatted|truncated|password|encrypted|no pages|empty"
     r"|exceed|too (long|large|big|small|many|much)|(larg|long|great|small)er than|more than|maximum|at most|limit"
-    r"|must (be|have)|no endpoints|格式|解析"
+    r"|must (be|have)|no endpoints|unknown format|missing data|格式|解析"
 )
 # A busy server says these too, so they count only where the status blames the request.
 _FAILURE_WORDS = rf"(could|can) ?(not|n t)|unable|fail|\berror (while|processing|parsing|reading)|{_ACCESS_WORDS}"

@@ -31,6 +31,7 @@ from onward.core.view import CallWarning
 from onward.engine.intake import BypassAction
 from onward.errors import SettingError, StoreError
 from onward.json_codec import get_list, get_str
+from onward.limits.discovery import LimitSource
 from onward.limits.registry import ModelRegistry
 from onward.server.auth import check_exposure
 from onward.server.path_token import redact_path_token
@@ -346,5 +347,8 @@ def _echo_diagnosis(diagnosis: Diagnosis) -> None:
         return
     echo()
     echo_table(("Model", "Upstream", ">Window", ">Input limit", "From"), [astuple(model) for model in diagnosis.models])
-    if any(not (model.total or model.input) for model in diagnosis.models):
+    unknown_sources = {model.source for model in diagnosis.models if not (model.total or model.input)}
+    if LimitSource.OLLAMA in unknown_sources:
+        echo("\nOllama chooses a window when it loads a model. Onward finds it out before it sends the first call.")
+    if unknown_sources - {LimitSource.OLLAMA}:
         echo("\nAn unknown window is learned from the first context error. --context-window or [windows] states it.")

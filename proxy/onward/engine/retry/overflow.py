@@ -57,6 +57,8 @@ class OverflowHandler:
             is_vague and attempt.body_bytes > call.request.adapter.max_request_bytes
         ):
             return await self._reduce_bytes(call, attempt, error)
+        if attempt.has_averted_cut:
+            error = await self._add_enforced_window(call, error)
         if is_about_window(error):
             return await self._reduce_tokens(call, attempt.view, error)
         return None
@@ -74,11 +76,22 @@ class OverflowHandler:
             call.session.trust_token_count(call, rejected, tokens - _image_surcharge(rejected, tokens), time.time())
 
         budget = rejected.budget
-        if limits := _infer_limits(call, rejected, error, tokens):
+        if call.guard.window:  # That is this call's own window, and says nothing about the model's next call.
+            learned = call.model_state.limits_at(time.time())
+            budget = build_budget(call, call.window, learned, call.session.settings.max_context)
+        elif limits := _infer_limits(call, rejected, error, tokens):
             learned = await self._models.learn_limits(call.target, limits)
             budget = build_budget(call, budget.window, learned, call.session.settings.max_context)
         estimate = TokenEstimate(rejected.size, tokens, unconfirmed_tokens=0 if is_measured else tokens)
         return replace(rejected, estimate=estimate, budget=budget)
+
+    async def _add_enforced_window(self, call: ProxyCall, error: ProviderError) -> ProviderError:
+        """Ask Ollama for the call's window again, as it may have changed, and return the error with that limit."""
+        call.guard = await self._models.guard_call(call.target, call.guard.load, is_stale=True)
+        call.window = await self._models.declared_window(call.target, call.guard.window)
+        if error.limit or not call.guard.window:
+            return error
+        return replace(error, limit=call.guard.window, input_only=True)
 
     async def _reduce_tokens(self, call: ProxyCall, rejected: View, error: ProviderError) -> View | None:
         if error.kind is ErrorKind.CONTEXT:

@@ -16,6 +16,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from onward.adapters import OLLAMA
 from onward.compaction.checkpoint import Summary, find_longest_match
 from onward.core.circuit_breaker import record_blocked_server, record_refusal
 from onward.core.driver import SummaryRequest
@@ -23,6 +24,8 @@ from onward.core.records import FailureReason
 from onward.engine.call import ProxyCall, describe_span
 from onward.engine.summaries.upstream_calls import UpstreamSummary, build_summary_target
 from onward.errors import StoreError
+from onward.limits.discovery import LimitSource
+from onward.limits.ollama import LoadSettings
 from onward.limits.registry import ModelRegistry
 from onward.logs import log, log_bug, redact_credentials
 from onward.settings import Settings
@@ -124,7 +127,8 @@ class SummaryJobs:
         if self._upstream or self._function:
             return False
         server = await self._models.discovered_limits(call.target)
-        return server.slots == 1 or server.shares_buffer
+        is_unseen_ollama = call.request.adapter is OLLAMA and server.source is LimitSource.NONE
+        return server.slots == 1 or server.shares_buffer or is_unseen_ollama
 
     def is_overdue(self, call: ProxyCall) -> bool:
         """Return whether this history's job has been waited for as long as any call may wait."""
@@ -229,7 +233,9 @@ class SummaryJobs:
         characters = 0
         try:
             if target.model_key != call.target.model_key:
-                calls.use_window(await self._models.declared_window(target))
+                load = call.guard.load if calls.keeps_client_fields else LoadSettings()
+                guard = await self._models.guard_call(target, load)
+                calls.use_model(await self._models.declared_window(target, guard.window), guard)
             summary = await (calls.delegate_to(self._function) if self._function else calls.write())
             outcome = EventOutcome.OK
             characters = len(summary.text)

@@ -31,6 +31,7 @@ from onward.engine.upstreams import build_model_key
 from onward.history.history import History
 from onward.history.message import PartKind
 from onward.json_codec import encode_json
+from onward.limits.truncation import TruncationGuard
 from onward.settings import Settings
 from onward.summary.client import JSON_CONTENT_TYPE, SAFE_OUTPUT_TOKENS, request_completion
 from onward.summary.prompt import SYSTEM_PROMPT
@@ -134,6 +135,7 @@ class UpstreamSummary:
         self._call = call
         self._checkpoint = view.checkpoint
         self._window = view.budget.window
+        self._guard = call.guard
         self._adapter = adapter
         self._model_state = model_state
         self._timeout = timeout
@@ -145,8 +147,16 @@ class UpstreamSummary:
         """The form in which the history was last sent."""
         return self._writer.form
 
-    def use_window(self, window: Window) -> None:
-        """Size the requests for another model's window, if that is known."""
+    @property
+    def keeps_client_fields(self) -> bool:
+        """Whether the requests go to the client's own provider and API, and so can repeat the client's fields."""
+        call = self._call
+        is_same_provider = self.target.upstream.address.origin == call.target.upstream.address.origin
+        return is_same_provider and self._adapter is call.request.adapter
+
+    def use_model(self, window: Window, guard: TruncationGuard) -> None:
+        """Size the requests for another model's window, if that is known, and keep that model from cutting them."""
+        self._guard = guard
         if window.prompt_limit:
             self._window = window
 
@@ -285,8 +295,7 @@ class UpstreamSummary:
     def _select_fields_for_text(self) -> dict[str, bytes]:
         """Return those of the client's top-level fields that a request with plain text keeps."""
         call = self._call
-        is_same_provider = self.target.upstream.address.origin == call.target.upstream.address.origin
-        if not is_same_provider or self._adapter is not call.request.adapter:
+        if not self.keeps_client_fields:
             return summary_fields.other_provider_fields(call.request, self._adapter)
         return summary_fields.standalone_fields(call.request, is_same_model=self.target.model == call.model)
 
@@ -318,8 +327,8 @@ class UpstreamSummary:
         cap = self._choose_output_cap(free_tokens)
         if call.max_output_tokens:
             fields |= adapter.output_cap_changes(fields, cap)
-        elif self._model_state.is_local and adapter.output_cap_fields:  # Without a cap, a small model fills the window.
-            fields[adapter.output_cap_fields[-1]] = b"%d" % cap
+        elif self._model_state.is_local:  # Without a cap, a small model fills the window.
+            fields |= adapter.new_output_cap_changes(fields, cap)
         if self._model_state.takes_stream_options and self.target.model_key == call.target.model_key:
             fields |= adapter.usage_request_changes(call.request.encoded_fields)
         return adapter.assemble_body(fields, messages)
@@ -327,6 +336,8 @@ class UpstreamSummary:
     async def _send(self, build_body: Callable[[], bytes]) -> Completion:
         """Send one request and return the model's reply. Raises SummaryError and TransientError."""
         body = await asyncio.to_thread(build_body)
+        if await self._guard.would_cut(self.target, self._adapter, lambda: body, None):
+            raise UnsuitableFormError(FailureReason.SIZE, ErrorKind.CONTEXT.value)
         is_streamed = self._adapter.is_streamed(self.target.path, self._call.request.encoded_fields)
         self.attempts += 1
         self.status = 0

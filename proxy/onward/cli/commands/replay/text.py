@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from onward.adapters import GEMINI, MESSAGES
+from onward.adapters import GEMINI, MESSAGES, OLLAMA
 from onward.agent_logs.log import SessionLog
 from onward.cli.formatting import echo_costs, echo_session_costs, format_amount, format_share, format_time
 from onward.cli.output import echo, echo_table, pluralise, warn
@@ -178,8 +178,8 @@ def _suggest_command(agent: str, costs: ReplayCosts, adapter_name: str = "") -> 
     policy_flag = " --policy save" if is_save_cheaper else ""
     if agent:
         return f"onward run{policy_flag} {COMMANDS_BY_AGENT.get(agent, agent)}"
-    if adapter_name == GEMINI.name:  # `onward run` sets no variable that Gemini's SDK reads.
-        return f"onward serve{policy_flag} --upstream gemini"
+    if adapter_name in (GEMINI.name, OLLAMA.name):  # `onward run` sets no variable that their SDKs read.
+        return f"onward serve{policy_flag} --upstream {adapter_name}"
     provider = "anthropic" if adapter_name == MESSAGES.name else "openai"
     return f"onward run{policy_flag} --upstream {provider} -- YOUR_COMMAND"
 
