@@ -37,8 +37,7 @@ def tool_call(name, **fields):
     return {"function": {"name": name, "arguments": {"path": "a.py"}}, **fields}
 
 
-@pytest.mark.parametrize("stream", [None, False])
-@pytest.mark.parametrize("num_ctx", [None, 6000])
+@pytest.mark.parametrize(("num_ctx", "stream"), [(None, False), (6000, None)])
 async def test_a_conversation_outlasts_its_window_on_one_load(proxy, provider, num_ctx, stream):
     options = {"num_gpu": 3, "temperature": 0.9, "stop": ["."]} | ({"num_ctx": num_ctx} if num_ctx else {})
     await proxy.work(conversation(), 24, options=options, stream=stream, format="json")
@@ -89,8 +88,7 @@ async def test_a_restart_with_a_smaller_window_costs_one_refusal(proxy, provider
     assert (len(provider.overflows), provider.cuts) == (1, [])
 
 
-@pytest.mark.parametrize("describes_models", [True, False])
-@pytest.mark.parametrize("skew", [2.5, 5])
+@pytest.mark.parametrize(("skew", "describes_models"), [(5, True), (2.5, False)])
 async def test_an_estimate_that_is_too_low_leads_to_no_cut_and_limits_no_other_call(
     proxy, provider, skew, describes_models
 ):

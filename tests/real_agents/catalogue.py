@@ -14,7 +14,8 @@ from pathlib import Path
 from tests.real_agents import task
 from tests.real_agents.task import PROMPTS, Editor, Recaller, ToolUser
 from tests.support.clouds import AWS
-from tests.support.provider import MODEL, ReceivedRequest
+from tests.support.ollama import Ollama
+from tests.support.provider import MODEL, Provider, ReceivedRequest
 from tests.support.reply import Call, Reply
 from tests.support.rules import OrderingRules
 
@@ -46,6 +47,7 @@ class Agent:
     small: int = 32_768  # the window otherwise; twice its system prompt and tools at least
     is_login: bool = False
     stored_by: str = ""  # how its requests refer to a history that the provider stores, if they do
+    provider: type[Provider] | None = None  # for an API that the usual providers do not speak
 
 
 def _openai_env(root: str) -> dict[str, str]:
@@ -107,6 +109,11 @@ def _aider(folder: Path, root: str) -> Launch:
 
 def _langchain(folder: Path, root: str) -> Launch:
     return Launch([[folder / "bin/python", PROGRAMS / "langchain_agent.py", *PROMPTS]], _openai_env(root))
+
+
+def _chat_ollama(folder: Path, root: str) -> Launch:
+    env = {"OLLAMA_HOST": root, "ONWARD_UPSTREAM": root}
+    return Launch([[folder / "bin/python", PROGRAMS / "ollama_agent.py", *PROMPTS]], env)
 
 
 def _openai_agents(folder: Path, root: str, program: str = "openai_agent.py") -> Launch:
@@ -249,6 +256,14 @@ AGENTS = {
     "aider": Agent("pip", ("aider-chat==0.86.2",), _aider, Editor),
     "langchain": Agent(
         "pip", ("langchain==1.7.1", "langchain-openai==1.8.11"), _langchain, lambda: ToolUser(_read_file)
+    ),
+    "langchain-ollama": Agent(
+        "pip",
+        ("langchain==1.7.1", "langchain-ollama==1.2.0", "ollama==0.6.5"),
+        _chat_ollama,
+        lambda: ToolUser(_read_file),
+        small=THIRD_OF_THE_TASK,
+        provider=Ollama,
     ),
     "codex": Agent(
         "npm",

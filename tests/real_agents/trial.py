@@ -38,7 +38,7 @@ async def trial(name: str, direct: bool) -> Json:
     folder = CACHE / (agent.installed_as or name)
     model = agent.model()
     async with AsyncExitStack() as stack:
-        kind = StoringProvider if agent.stored_by else Cloud
+        kind = agent.provider or (StoringProvider if agent.stored_by else Cloud)
         provider = kind(agent.window or (ROOMY if direct else agent.small), rules=agent.rules, reply=model)
         await stack.enter_async_context(provider)
         launch = agent.launch(folder, provider.root)
@@ -105,6 +105,7 @@ def judge(agent: Agent, provider: Provider, model: object, log: str, status: int
         f"the agent exited with {status}": status,
         "the agent saw a call fail": figures["failed"],
         f"invalid requests: {sorted(set(provider.faults))[:3]}": provider.faults,
+        "a prompt was cut": any(seen.outcome == "cut" for seen in provider.seen),
         "the last step is not in the last view": task.mark(task.STEPS) not in last,
         "the user's rule is not in the last view": task.RULE not in last,
         "some calls went past Onward": figures["calls"] < len(provider.calls),

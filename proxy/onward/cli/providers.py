@@ -8,10 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
 from onward.errors import SettingError
 from onward.settings import Settings
-from onward.upstream.address import Address
+from onward.upstream.address import Address, is_loopback
+
+OLLAMA_HOST_VARIABLE = "OLLAMA_HOST"
+OLLAMA_PORT = 11434
+DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +96,22 @@ def find_routes(settings: Settings, environment: Mapping[str, str]) -> list[Prov
             route_settings = _without_upstream_keys(route_settings)
         routes.append(ProviderRoute(provider, address, configured is None, route_settings))
     return routes
+
+
+def is_ollama_host(address: Address, environment: Mapping[str, str]) -> bool:
+    """Return whether Ollama's SDKs and command line would call this upstream. Their variable may omit any part."""
+    text = environment.get(OLLAMA_HOST_VARIABLE, "").strip()
+    try:
+        own = urlsplit(text if "://" in text else f"//{text}")
+        own_port = own.port or DEFAULT_PORTS.get(own.scheme, OLLAMA_PORT)
+    except ValueError:
+        return False
+    upstream = urlsplit(address.origin)
+    own_host = own.hostname or "localhost"
+    is_same_machine = is_loopback(address.host) and (is_loopback(own_host) or own_host in ("0.0.0.0", "::"))
+    is_same_port = own_port == (upstream.port or DEFAULT_PORTS[upstream.scheme])
+    is_same_path = own.path.rstrip("/") == address.path_for("/").rstrip("/")
+    return (own_host == address.host or is_same_machine) and is_same_port and is_same_path
 
 
 def _configured_addresses(settings: Settings) -> dict[ProviderSdk, Address | None]:

@@ -125,7 +125,7 @@ class OllamaModel:
         if load.unloads_at_once or (self._server_unloads_at_once and body.get("keep_alive") is None):
             body["keep_alive"] = BRIDGING_KEEP_ALIVE
         path = target.upstream.address.path_for(OLLAMA.path_for_model(target.model))
-        return await ProbeClient(target, timeout=None).fetch("POST", path, body)
+        return await ProbeClient(target).fetch("POST", path, body)
 
 
 def _decode_fields(fields: Mapping[str, bytes]) -> JsonObject:

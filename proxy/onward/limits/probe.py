@@ -17,13 +17,13 @@ PROBE_TIMEOUT_SECONDS = 1.5  # For each request of a discovery, which a model's 
 class ProbeClient:
     """Sends requests with the client's credential and none of its other headers.
 
-    With a `timeout` of None, only the upstream's own limit on silence applies.
+    A request with a body goes only to a server that has been recognised, and may have it read or load a model. Such a
+    request gets as much time as the client's call would.
     """
 
-    def __init__(self, target: Target, timeout: float | None = PROBE_TIMEOUT_SECONDS) -> None:
+    def __init__(self, target: Target) -> None:
         self.was_reached = False
         self._upstream = target.upstream
-        self._timeout = timeout
         self._headers = [
             (name, value)
             for name, value in target.headers
@@ -38,7 +38,7 @@ class ProbeClient:
             headers = [*headers, (b"content-type", b"application/json")]
             content = encode_json(body)
         with contextlib.suppress(UpstreamError, *NETWORK_ERRORS):
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(None if body else PROBE_TIMEOUT_SECONDS):
                 response = await self._upstream.send(method, self._upstream.address.origin + path, headers, content)
                 if response.status_code != 503:  # A server answers 503 while it is still loading.
                     self.was_reached = True

@@ -45,7 +45,7 @@ CALL_ID_DIGEST_CHARACTERS = 12  # A tool call without an id is given one from th
 UNIDENTIFIED_RESULT_ID = "#"  # A result without an id has this one, until a history pairs it with a tool call.
 # With a `keep_alive` of zero, a call of Onward's would unload the model just before the client's call needs it. This
 # duration bridges the two. The client's call then applies its own.
-BRIDGING_KEEP_ALIVE = "5s"
+BRIDGING_KEEP_ALIVE = "10s"
 
 _ZERO_DURATION = re.compile(rb'"?[-+]?[0.]+[a-z]{0,2}"?')
 

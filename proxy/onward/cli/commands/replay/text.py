@@ -178,9 +178,9 @@ def _suggest_command(agent: str, costs: ReplayCosts, adapter_name: str = "") -> 
     policy_flag = " --policy save" if is_save_cheaper else ""
     if agent:
         return f"onward run{policy_flag} {COMMANDS_BY_AGENT.get(agent, agent)}"
-    if adapter_name in (GEMINI.name, OLLAMA.name):  # `onward run` sets no variable that their SDKs read.
-        return f"onward serve{policy_flag} --upstream {adapter_name}"
-    provider = "anthropic" if adapter_name == MESSAGES.name else "openai"
+    if adapter_name == GEMINI.name:  # `onward run` sets no variable that Gemini's SDK reads.
+        return f"onward serve{policy_flag} --upstream gemini"
+    provider = {MESSAGES.name: "anthropic", OLLAMA.name: "ollama"}.get(adapter_name, "openai")
     return f"onward run{policy_flag} --upstream {provider} -- YOUR_COMMAND"
 
 

@@ -26,7 +26,7 @@ import platformdirs
 
 from onward.cli.commands.run.protocol import HostConfig, HostResult, receive_message, send_message
 from onward.cli.output import CommandError, ExitCode, warn
-from onward.cli.providers import find_routes
+from onward.cli.providers import OLLAMA_HOST_VARIABLE, find_routes, is_ollama_host
 from onward.core.records import SessionIdentity
 from onward.errors import SettingError
 from onward.launchers import LAUNCHERS
@@ -160,6 +160,8 @@ def _plan_command_run(command: list[str], settings: Settings) -> _RunPlan:
         variables = {}
         for route, url in zip(routes, base_urls, strict=True):
             variables.update(dict.fromkeys(route.provider.url_variables, url))
+            if is_ollama_host(route.address, os.environ):
+                variables[OLLAMA_HOST_VARIABLE] = url.removesuffix(route.base_url_suffix)
         return LaunchPlan(arguments, variables)
 
     variable_names = [name for route in routes for name in route.provider.url_variables]
