@@ -22,6 +22,15 @@ def test_events_are_the_same_however_the_stream_is_chunked(events, newline, cuts
     assert framer.feed_raw(b"") == b"data: unfinis"
 
 
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from([b'{"a":1}', b'{"b":"\\n"}', b""])), st.lists(st.integers(0, 60)))
+def test_lines_are_the_same_however_the_stream_is_chunked(lines, cuts):
+    stream = b"\n".join(lines)
+    framer = framing.LineFramer()
+    chunks = filter(None, [stream[a:b] for a, b in pairwise([0, *sorted(cuts), None])])
+    assert [line for chunk in [*chunks, b""] for line in framer.feed(chunk)] == list(filter(None, lines))
+
+
 def test_an_events_data_lines_are_joined_and_comments_have_none():
     assert [framing.event_data(event) for event in EVENTS] == [b'{"a":1}', b"", b"{}", b"one\n two"]
     assert decode_json(framing.event_data(b'error: {"code":400}')) == {"error": {"code": 400}}

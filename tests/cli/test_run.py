@@ -10,6 +10,8 @@ import termios
 
 import pytest
 
+from onward.cli.providers import is_ollama_host
+from onward.upstream.address import Address
 from tests.cli.command import EXAMPLES, finish
 from tests.support.provider import MODEL, Provider
 from tests.support.reply import Call, Reply
@@ -80,6 +82,23 @@ async def test_only_a_known_providers_variables_are_set(cli, provider, flag, exp
     assert {name for name in done.json if name.startswith(("OPENAI_", "ANTHROPIC_"))} == expected
     assert done.json["no_proxy"] == "localhost,127.0.0.1"
     assert "no model call came through" in done.err
+
+
+@pytest.mark.parametrize(
+    ("upstream", "host", "expected"),
+    [
+        ("ollama", "", True),
+        ("ollama", "0.0.0.0", True),
+        ("http://box:11434/v1", "box", True),
+        ("https://box/llm/v1", "https://box/llm/", True),
+        ("ollama", "box", False),
+        ("ollama", "localhost:nine", False),
+        ("llamacpp", "", False),
+        ("openai", "0.0.0.0:443", False),
+    ],
+)
+def test_ollamas_variable_is_set_only_if_it_leads_to_the_upstream(upstream, host, expected):
+    assert is_ollama_host(Address.parse(upstream), {"OLLAMA_HOST": host}) is expected
 
 
 async def test_each_variable_leads_to_its_own_provider_and_path(cli, provider):

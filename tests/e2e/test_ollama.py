@@ -189,6 +189,21 @@ async def test_loading_a_model_is_no_unprotected_call(proxy, path, fields, warni
         assert response.headers.get("x-onward-warning") == warning
 
 
+async def test_doctor_loads_no_model_and_promises_no_context_error(cli, provider):
+    done = await cli("doctor", "--upstream", provider.root)
+    assert "Ollama chooses a window when it loads a model" in done.out
+    assert "first context error" not in done.out
+    assert not provider.loads
+
+
+async def test_the_last_lines_counts_are_recorded_for_the_bill(proxy, provider):
+    ending = {"done": True, "prompt_eval_count": 90, "prompt_eval_cached_count": 60, "eval_count": 7}
+    provider.intercept = when(bool, lambda seen: lines(seen, {"message": {"content": "Hi."}}, ending))
+    assert (await proxy.send(conversation())).ok
+    [event] = await proxy.events()
+    assert [event[f"{kind}_tokens"] for kind in ("prompt", "cached", "output")] == [90, 60, 7]
+
+
 async def test_onwards_own_errors_have_ollamas_shape(proxy):
     answer = await post(proxy.root, "ollama", b"{")
     assert (answer.status, type(answer.json["error"])) == (400, str)
@@ -244,6 +259,7 @@ def test_the_library_takes_the_window_from_the_request():
         ({"role": "tool", "tool_name": "read", "content": "ok"}, OLLAMA),
         ({"role": "assistant", "tool_calls": [tool_call("read", id="a", type="function")]}, CHAT),
         ({"role": "assistant", "content": "Here.", "images": [{"image_url": {"url": "data:"}}]}, CHAT),
+        ({"role": "assistant", "thinking": "Hm.", "tool_calls": [{"function": {"arguments": "{}"}}]}, CHAT),
         (HELLO, CHAT),
     ],
 )

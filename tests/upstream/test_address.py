@@ -15,6 +15,7 @@ from onward.upstream.address import Address
         ("http://host/v1", "/models", "", "http://host/v1/models"),
         ("http://host/gateway", "/v1/messages", "", "http://host/gateway/v1/messages"),
         ("http://host/v1", "/v1beta/models", "", "http://host/v1beta/models"),
+        ("ollama", "/", "", "http://127.0.0.1:11434/"),
         ("http://host/gateway/v1", "/api/chat", "", "http://host/gateway/api/chat"),
         ("http://host/v1beta/openai", "/v1beta/models/m:count", "", "http://host/v1beta/models/m:count"),
         ("http://host/api/v1", "/api/v1/models", "", "http://host/api/v1/models"),

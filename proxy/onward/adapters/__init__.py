@@ -60,7 +60,6 @@ CLOUD_ADAPTERS = (VERTEX, BEDROCK)
 _ANTHROPIC_BLOCK_TYPES = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}
 _RESPONSES_BLOCK_TYPES = {"input_text", "output_text"}
 _OLLAMA_FIELDS = {"options", "keep_alive", "think", "format"}
-_OLLAMA_MESSAGE_FIELDS = ("images", "thinking", "tool_name")
 _OLLAMA_PATH = re.compile(r"/api/(?:\w+$|blobs/)")
 
 
@@ -105,7 +104,7 @@ def detect_adapter(body: Mapping[str, Any]) -> Adapter:
     block_types = {get_str(block, "type") for item in items for block in get_list(item, "content")}
     if block_types & _RESPONSES_BLOCK_TYPES or any(dig(item, "call_id") for item in items):
         return RESPONSES
-    if not block_types and (_OLLAMA_FIELDS & body.keys() or any(map(_is_ollama_item, items))):
+    if not block_types and _is_ollama_body(body, items):
         return OLLAMA
     if any(dig(item, "tool_calls") or dig(item, "role") == "tool" for item in items):
         return CHAT
@@ -116,9 +115,14 @@ def detect_adapter(body: Mapping[str, Any]) -> Adapter:
     return CHAT
 
 
-def _is_ollama_item(item: Any) -> bool:
-    """Return whether a message has a field, or a tool call's arguments in a form, that chat completions would not."""
-    if any(get_str(item, name) or get_str(item, name, 0) for name in _OLLAMA_MESSAGE_FIELDS):
-        return True
-    tool_call = dig(item, "tool_calls", 0)
-    return isinstance(dig(tool_call, "function", "arguments"), dict) and not dig(tool_call, "type")
+def _is_ollama_body(body: Mapping[str, Any], items: list[Any]) -> bool:
+    """Return whether a body has something that only Ollama's API has, and nothing that only chat completions has."""
+    tool_calls = [tool_call for item in items for tool_call in get_list(item, "tool_calls")]
+    has_text_arguments = any(get_str(tool_call, "function", "arguments") for tool_call in tool_calls)
+    if has_text_arguments or any(name in body for name in CHAT.output_cap_fields):
+        return False
+    return (
+        any(name in body for name in _OLLAMA_FIELDS)
+        or any(dig(tool_call, "function") and not dig(tool_call, "type") for tool_call in tool_calls)
+        or any(get_str(item, "thinking") or get_str(item, "tool_name") or get_str(item, "images", 0) for item in items)
+    )

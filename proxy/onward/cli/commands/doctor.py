@@ -57,7 +57,9 @@ RECENT_CALL_SECONDS = 7 * 24 * 3600
 # The warnings which mean that a call was not kept inside the window.
 _WARNING_REMEDIES: dict[str, str] = {
     CallWarning.NO_ROOM: "had a system prompt and tools larger than the window. Shorten those, or use a larger window.",
-    CallWarning.TRUNCATED: "had their prompt cut by the upstream. Give the true window with --context-window.",
+    CallWarning.TRUNCATED: (
+        "had their prompt cut by the upstream. Give the true window with --context-window, or on Ollama raise num_ctx."
+    ),
     CallWarning.INTERNAL: "went unchanged because of a bug in Onward. Please report the error in the log.",
 }
 
