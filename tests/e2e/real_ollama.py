@@ -18,8 +18,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.client import post
-from tests.support.conversation import Conversation
+from tests.support.conversation import READ_FILE, Conversation
 from tests.support.onward import WAIT_TIMEOUT_SECONDS, wait_until
+from tests.support.reply import Call
 from tests.support.samples import prose
 
 INSTALLED = Path(__file__).resolve().parents[2] / ".cache" / "llama"
@@ -30,6 +31,12 @@ WINDOW = 1024
 MODEL = "small"
 RULE = "Always answer in one short sentence."
 SET_INTERFACE_FLAGS = 0x8914  # SIOCSIFFLAGS
+# The model's own template takes no tools.
+TEMPLATE = (
+    "{{ range .Tools }}{{ . }}{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}"
+    "{{ range .ToolCalls }}<call>{{ .Function.Name }} {{ .Function.Arguments }}</call>{{ end }}<|im_end|>\n{{ end }}"
+    "<|im_start|>assistant\n"
+)
 
 
 class Server:
@@ -42,7 +49,8 @@ class Server:
     @contextlib.contextmanager
     def running(self):
         modelfile = self._log.with_name("Modelfile")
-        modelfile.write_text(f"FROM {WEIGHTS}\nPARAMETER num_thread 1\nPARAMETER num_predict 4\n")
+        parameters = "PARAMETER num_thread 1\nPARAMETER num_predict 4\n"
+        modelfile.write_text(f'FROM {WEIGHTS}\nTEMPLATE """{TEMPLATE}"""\n{parameters}')
         with self._log.open("wb") as log:
             process = subprocess.Popen([EXECUTABLE, "serve"], env=self.env | self._variables, stdout=log, stderr=log)
         try:
@@ -112,28 +120,25 @@ async def ollama(server):
     return server
 
 
-def notes(api, turns, text=lambda turn: prose(200, turn)):
-    conversation = Conversation(api, system="You dictate notes.", tools=(), model=MODEL, cap=2).user(RULE)
-    for turn in range(turns):
-        conversation.assistant(text(turn)).user(f"Give me note {turn + 2}.")
+def sums(api, steps):
+    """Steps full of digits. The model has a token for each, which is three times as many as Onward expects."""
+    conversation = Conversation(api, model=MODEL, cap=2).user(RULE)
+    for step in range(steps):
+        number = str(7 ** (100 + step))
+        conversation.step(number, say=number, call=Call(READ_FILE.name, {"path": number}))
     return conversation
-
-
-def digits(turn):
-    """The model has a token for each digit, which is three times as many as Onward expects."""
-    return f"{7 ** (300 + turn)}"
 
 
 class TestUsualSettings:
     variables = {}  # noqa: RUF012
 
     async def test_alone_it_cuts_in_silence(self, ollama):
-        assert (await post(ROOT, "chat", notes("chat", 5, digits).body())).ok
+        assert (await post(ROOT, "chat", sums("chat", 4).body())).ok
         assert (ollama.evaluated_cuts, ollama.loads) == (1, 1)
 
     async def test_a_conversation_outlasts_its_num_ctx(self, ollama, proxies):
         proxy = await proxies(upstream="ollama", context_window=None)
-        conversation = notes("ollama", 0)
+        conversation = Conversation("ollama", tools=(), model=MODEL).user(RULE)
         for turn in range(6):
             conversation.assistant(prose(350, turn)).user("Go on.")
             answer = await proxy.send(conversation, options={"num_ctx": 1536, "num_predict": 2, "num_batch": 256})
@@ -146,11 +151,11 @@ class TestUsualSettings:
     async def test_no_api_is_cut_though_the_setting_and_the_estimate_are_wrong(self, ollama, proxies):
         for api in ("chat", "responses", "messages", "ollama"):
             proxy = await proxies(upstream=ROOT, context_window=32_000, summary=False)
-            answer = await proxy.send(notes(api, 5, digits))
+            answer = await proxy.send(sums(api, 4))
             assert answer.ok, answer.raw
             [event] = await proxy.events()
             assert (event["window"], event.get("warning", "")) == (WINDOW, "")
-            assert event["attempts"] > 1
+            assert event["attempts"] > 1, api
         assert (ollama.evaluated_cuts, ollama.loads) == (0, 1)
 
     async def test_a_system_prompt_beyond_the_window_is_answered_with_a_warning(self, ollama, proxies):
@@ -189,9 +194,9 @@ class TestAServerThatKeepsNoModelLoaded:
 
     async def test_only_the_first_call_costs_another_load(self, ollama, proxies):
         proxy = await proxies(upstream="ollama", context_window=None, summary=False)
-        assert (await proxy.send(notes("chat", 5, digits))).ok
+        assert (await proxy.send(sums("chat", 4))).ok
         assert ollama.loads <= 2
         await ollama.unload()
-        assert (await proxy.send(notes("chat", 7, digits))).ok
+        assert (await proxy.send(sums("chat", 6))).ok
         assert (ollama.evaluated_cuts, ollama.loads) == (0, 1)
         assert {event["window"] for event in await proxy.events()} == {WINDOW}

@@ -14,7 +14,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -145,9 +145,20 @@ def _build_dry_run(adapter: Adapter, body: bytes) -> JsonObject:
     """Return the messages and tools of a request to any API, in the form to which Ollama itself converts them."""
     request = parse_body(adapter, body, len)
     system = [{"role": "system", "content": request.system_prompt}] if request.system_prompt else []
-    messages = [item for message in request.history.messages for item in _convert_message(message)]
+    messages = [item for message in _join_split_replies(request.history.messages) for item in _convert_message(message)]
     tools = [_convert_tool(tool) for tool in get_list(request.field_value("tools"))]
     return {"messages": [*system, *_MARKER_MESSAGES, *messages], "tools": tools}
+
+
+def _join_split_replies(messages: Sequence[Message]) -> list[Message]:
+    """Make one message of a reply in several items. Of assistant messages in a row, Ollama shows only one's calls."""
+    joined: list[Message] = []
+    for message in messages:
+        if message.continues_reply and joined and joined[-1].role is message.role is Role.ASSISTANT:
+            joined[-1] = Message(Role.ASSISTANT, joined[-1].parts + message.parts)
+        else:
+            joined.append(message)
+    return joined
 
 
 def _convert_message(message: Message) -> Iterator[JsonObject]:

@@ -31,7 +31,7 @@ TEMPLATE_TOKENS = 2000
 _REFUSAL = "the input length exceeds the context length"  # These are Ollama's own words.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TruncationGuard:
     """What is known about how Ollama will treat one call. For any other server, that is nothing.
 
