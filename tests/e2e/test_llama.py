@@ -77,8 +77,8 @@ async def test_a_conversation_outlasts_the_window(llama, start_onward, api, wind
 async def test_the_models_junk_is_not_taken_for_a_summary(llama, start_onward):
     onward = await start_onward(upstream=llama.root + "/v1", env={"ONWARD_SUMMARY_WAIT": "600"})
     conversation = Conversation(system="You dictate notes.", tools=(), cap=2).user(RULE)
-    for turn in range(4):
-        conversation.assistant(prose(120, turn)).user(f"Give me note {turn + 2}.")
+    for turn in range(6):
+        conversation.assistant(prose(220, turn)).user(f"Give me note {turn + 2}.")
     answer = await send(onward.root, conversation, {"X-Onward-Compact": "now"})
 
     assert answer.ok

@@ -15,7 +15,7 @@ WINDOW = 32_768
 MOST_TURNS = 300  # two transcripts have a thousand, which `scripts/score` plays whole
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", [api for api in APIS if api != "chat"])  # `scripts/score` plays them on chat
 async def test_no_call_fails_or_is_invalid(provider, start_onward, api):
     provider.window = WINDOW
     onward = await start_onward("--context-window", WINDOW)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onward.summary.prompt import MAX_CHUNKS
+from onward.summary.transcript import MAX_CHUNKS
 from tests.support.proxy import TASK, new_conversation
 from tests.support.reply import Call
 from tests.support.samples import prose

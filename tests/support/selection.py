@@ -40,6 +40,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Func
 
 def pytest_collection_finish() -> None:
     gc.freeze()  # or every full collection walks the SDKs' thousands of classes
+    gc.set_threshold(50_000)  # the default of 700 allocations spends much of a run on collecting
 
 
 @pytest.hookimpl(wrapper=True)
