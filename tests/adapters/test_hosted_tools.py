@@ -13,6 +13,7 @@ from onward.compaction.checkpoint import EMPTY_CHECKPOINT, Checkpoint, Trigger
 from onward.compaction.context import ViewBudget
 from onward.compaction.pruning.images import EVICTED_IMAGE_NOTICE
 from onward.inspector.passages import iter_view_passages
+from onward.inspector.past_views import PastRequest
 from onward.store.models import decode_record
 from onward.summary.transcript import split_transcript
 from tests.support.hosted import DOCUMENTS, ENCRYPTED, FACT, FILE_DATA, HOSTED, REASONING_SUMMARIES, body_with, opening
@@ -48,7 +49,7 @@ def test_the_content_reaches_the_handoff_the_summariser_and_the_inspector(api, s
     body = body_with(opening(api).work(10, say=5, result=600), **shape)
     planner = OfflinePlanner(4000, api)
     planner.view(body, forced_trigger=Trigger.MANUAL)
-    passages = iter_view_passages(planner.request.history, EMPTY_CHECKPOINT, "")
+    passages = iter_view_passages(PastRequest(planner.request.history, "", ()), EMPTY_CHECKPOINT)
     shown = "\n".join(passage["text"] for passage in passages)
     for text in (planner.checkpoint.handoff.text, summariser_input(body, api), shown):
         assert FACT in text

@@ -125,7 +125,7 @@ def test_views_keep_their_summary_and_handoff_and_show_the_fresh_text_once(name,
 
 @pytest.mark.parametrize("depth", [0, 1, 2, 3])
 def test_a_note_keeps_its_distance_from_the_end(depth):
-    compactor = onward.Compactor(context_window=WINDOW, keep_recent=0.3)
+    compactor = onward.Compactor(context_window=WINDOW, keep_recent=0.3, unasked_recall=False)
     for body, _ in requests(inserted("system", lambda call: NOTE, at_depth(depth))):
         assert compactor.view(body)["messages"][-depth - 1] == {"role": "system", "content": NOTE}
 
@@ -164,7 +164,7 @@ def test_a_volatile_message_that_leaves_no_space_is_shortened_like_any_other():
 
 def test_a_person_who_edits_and_retries_is_not_taken_for_such_a_client():
     chance = random.Random(1)
-    compactor = onward.Compactor(context_window=WINDOW)
+    compactor = onward.Compactor(context_window=WINDOW, unasked_recall=False)
     log = Conversation(cap=256).user("Good evening.")
     for call in range(TURNS):
         log.assistant(prose(350, ("reply", call))).user(f"I withdraw remark {call}.")
