@@ -1,6 +1,6 @@
 """A real Ollama with a 1k window, and an Onward that is told nothing but where it is.
 
-`test_real_ollama.py` runs this file in a network namespace. The model is that of `test_llama.py`, and writes only junk.
+`scripts/test-ollama` runs this file in a network namespace. The model is that of `test_llama.py`, and writes junk.
 Ollama's own log is the witness of what it cut, and of how often it loaded the model.
 """
 
