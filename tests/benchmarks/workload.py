@@ -44,6 +44,8 @@ def in_other_formats(pieces):
     texts = ["Tidy the code base.", *(text for each in pieces for text in ("Go on.", each.decode()))]
     turns = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
     contents = [{"role": ("user", "model")[n % 2], "parts": [{"text": text}]} for n, text in enumerate(texts)]
+    in_blocks = [turn | {"content": [{"text": turn["content"]}]} for turn in turns]
+    in_blocks[-1]["content"].append({"cachePoint": {"type": "default"}})  # It moves with each call.
     wrapped = orjson.dumps({"anthropic_version": "1", "max_tokens": 1024, "messages": turns})
     return {
         "Messages": ("/v1/messages", orjson.dumps({"model": "m", "max_tokens": 1024, "messages": turns})),
@@ -51,6 +53,7 @@ def in_other_formats(pieces):
         "Ollama": ("/api/chat", orjson.dumps({"model": "m", "stream": False, "messages": turns})),
         "Vertex": ("/v1/projects/p/locations/global/publishers/anthropic/models/m:rawPredict", wrapped),
         "Bedrock": ("/model/m/invoke", wrapped),
+        "Converse": ("/model/m/converse", orjson.dumps({"messages": in_blocks})),
     }
 
 
@@ -59,6 +62,9 @@ async def _answer_another_api(request):
     if request.path.endswith("generateContent"):
         candidate = {"content": {"role": "model", "parts": [{"text": "Done."}]}, "finishReason": "STOP"}
         return web.json_response({"candidates": [candidate], "usageMetadata": {"promptTokenCount": tokens}})
+    if request.path.endswith("/converse"):
+        output = {"message": {"role": "assistant", "content": [{"text": "Done."}]}}
+        return web.json_response({"output": output, "stopReason": "end_turn", "usage": {"inputTokens": tokens}})
     if request.path == "/api/chat":
         return web.json_response({"message": {"content": "Done."}, "done": True, "prompt_eval_count": tokens})
     message = {"type": "message", "content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"}

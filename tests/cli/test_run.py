@@ -10,7 +10,8 @@ import termios
 
 import pytest
 
-from onward.cli.providers import is_ollama_host
+from onward.cli.providers import find_routes, is_ollama_host, serves_aws_sdks
+from onward.settings import load_settings
 from onward.upstream.address import Address
 from tests.cli.command import EXAMPLES, finish
 from tests.support.provider import MODEL, Provider
@@ -99,6 +100,20 @@ async def test_only_a_known_providers_variables_are_set(cli, provider, flag, exp
 )
 def test_ollamas_variable_is_set_only_if_it_leads_to_the_upstream(upstream, host, expected):
     assert is_ollama_host(Address.parse(upstream), {"OLLAMA_HOST": host}) is expected
+
+
+@pytest.mark.parametrize(
+    ("upstream", "environment", "expected"),
+    [
+        ("https://bedrock-runtime.eu-west-1.amazonaws.com", {"AWS_BEARER_TOKEN_BEDROCK": "k"}, True),
+        ("https://bedrock-runtime.eu-west-1.amazonaws.com", {}, False),  # Onward would break the signature.
+        ("http://box/b", {"AWS_BEARER_TOKEN_BEDROCK": "k", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": "http://box/b/"}, True),
+        ("openai", {"AWS_BEARER_TOKEN_BEDROCK": "k"}, False),
+    ],
+)
+def test_bedrocks_variable_is_set_only_if_calls_can_succeed_through_onward(upstream, environment, expected):
+    [route] = find_routes(load_settings({"upstream": upstream}, {}), environment)
+    assert serves_aws_sdks(route, environment) is expected
 
 
 async def test_each_variable_leads_to_its_own_provider_and_path(cli, provider):

@@ -11,7 +11,7 @@ from tests.support import signatures
 from tests.support.conversation import Conversation, Result
 from tests.support.planner import BY_NAME, OfflinePlanner, count, request_of
 from tests.support.reply import Call, Reply
-from tests.support.rules import OrderingRules
+from tests.support.rules import OrderingRules, converse_as_messages
 from tests.support.samples import png, prose
 from tests.support.wire import image_count, messages_of, view_text
 
@@ -32,7 +32,9 @@ def grow(conversation, dice, budget, seen):
     )
     thinking = prose(40, n) if dice.random() < 0.5 else ""
     reply = Reply(prose(size(dice, budget) // 2 + 2, -n), calls, thinking)
-    conversation.add(reply.signed(signatures.whole(seen)) if conversation.api == "messages" else reply)
+    if conversation.api in ("messages", "converse"):
+        reply = reply.signed(signatures.whole(converse_as_messages(seen) if conversation.api == "converse" else seen))
+    conversation.add(reply)
     for call in conversation.turns[-1].calls:
         conversation.add(Result(call.id, prose(size(dice, budget) + 1, call.id), [IMAGE] * (dice.random() < 0.2)))
     if calls and dice.random() > 0.1:

@@ -178,13 +178,13 @@ async def test_signing_falls_under_the_rules_for_a_held_key(start, cli):
 async def test_an_api_that_is_only_relayed_is_named_once(start, caplog):
     proxy = await start(aws_sign=False)
     async with httpx.AsyncClient(base_url=proxy.root) as http:
-        for path in ("/model/m/converse", "/model/m/converse-stream", "/model/nova/invoke", "/v1/embeddings"):
+        for path in ("/v1/chat", "/v2/chat", "/model/nova/invoke", "/v1/embeddings"):
             await http.post(
                 path, json={} if "embed" in path else {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
             )
     other = "Bedrock's invoke for a model other than Claude"
-    assert [each.get("unmanaged") for each in await proxy.events()] == [*["Bedrock's Converse"] * 2, other, None]
-    assert caplog.text.count("Bedrock's Converse") == 1
+    assert [each.get("unmanaged") for each in await proxy.events()] == [*["Cohere's chat"] * 2, other, None]
+    assert caplog.text.count("Cohere's chat") == 1
 
 
 async def test_a_body_for_another_makers_model_is_relayed_though_it_is_no_json(start, provider):

@@ -345,8 +345,8 @@ async def test_failing_summaries_show_their_cause_and_their_pause_and_updates_ke
 
 
 async def test_relayed_calls_are_named_and_cannot_be_compacted(site, page):
-    await site.http.post(f"{site.root}/model/m/converse", json={})
+    await site.http.post(f"{site.root}/v1/completions", json={})
     await sign_in(page, site, "relayed")
-    await expect(page.get_by_text("calls to Bedrock's Converse are only relayed")).to_have_count(1)
+    await expect(page.get_by_text("calls to OpenAI's older completions are only relayed")).to_have_count(1)
     await expect(page.locator(".heading button")).to_have_text(["Forget…"])
     await expect(page.get_by_label("Search what the model saw")).to_be_hidden()

@@ -119,11 +119,10 @@ def test_a_summary_that_fails_costs_no_view(summarise):
         (lambda: onward.Compactor().view([]), "must be a dict"),
         (lambda: onward.Compactor().view({"messages": 3}), "not a request of an API"),
         (lambda: onward.Compactor().view({"messages": [{"role": "user", "content": {1}}]}), "holds a set"),
-        (lambda: onward.Compactor().view({"modelId": "m", "messages": []}), "Converse"),
         (lambda: onward.serving(upstream="nowhere"), "must be an http"),
         (lambda: onward.serving().__enter__(), "No upstream is set"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_bad_input_raises_one_type_that_names_the_cause(act, words):
     with pytest.raises(onward.InputError, match=words):

@@ -14,6 +14,7 @@ from pathlib import Path
 from tests.real_agents import task
 from tests.real_agents.task import PROMPTS, Editor, Recaller, ToolUser
 from tests.support.clouds import AWS
+from tests.support.converse import Bedrock
 from tests.support.ollama import Ollama
 from tests.support.provider import MODEL, Provider, ReceivedRequest
 from tests.support.reply import Call, Reply
@@ -114,6 +115,12 @@ def _langchain(folder: Path, root: str) -> Launch:
 def _chat_ollama(folder: Path, root: str) -> Launch:
     env = {"OLLAMA_HOST": root, "ONWARD_UPSTREAM": root}
     return Launch([[folder / "bin/python", PROGRAMS / "ollama_agent.py", *PROMPTS]], env)
+
+
+def _boto3(folder: Path, root: str) -> Launch:
+    env = {"AWS_ENDPOINT_URL_BEDROCK_RUNTIME": root, "AWS_DEFAULT_REGION": "eu-west-1", **AWS, **NO_METADATA}
+    env |= {"ONWARD_UPSTREAM": root, "ONWARD_AWS_SIGN": "on"}
+    return Launch([[folder / "bin/python", PROGRAMS / "boto3_agent.py", *PROMPTS]], env)
 
 
 def _openai_agents(folder: Path, root: str, program: str = "openai_agent.py") -> Launch:
@@ -264,6 +271,9 @@ AGENTS = {
         lambda: ToolUser(_read_file),
         small=THIRD_OF_THE_TASK,
         provider=Ollama,
+    ),
+    "boto3": Agent(
+        "pip", ("boto3==1.45.11",), _boto3, lambda: ToolUser(_read_file), small=THIRD_OF_THE_TASK, provider=Bedrock
     ),
     "codex": Agent(
         "npm",

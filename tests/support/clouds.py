@@ -63,7 +63,7 @@ class Cloud(Provider):
             seen.body = {"model": found.groupdict().get("model"), "stream": "stream" in found["verb"]} | body
             fault = _envelope_fault(api, body) or self.rules.violation("messages", seen.body)
         seen.tokens, seen.is_summary = self.count(seen.body), SUMMARY_REQUEST in wire.text_of(seen.messages[-1:])
-        if is_forged := seen.headers.get("authorization", "").startswith("AWS4") and not _is_signed(seen):
+        if is_forged := seen.headers.get("authorization", "").startswith("AWS4") and not is_signed(seen):
             fault = "the signature does not match"
         if fault:
             seen.outcome = "invalid"
@@ -107,7 +107,7 @@ def _envelope_fault(api: str, body: Json) -> str | None:
     return "it has `stream`" if api == "bedrock" and "stream" in body else None
 
 
-def _is_signed(seen: ReceivedRequest) -> bool:
+def is_signed(seen: ReceivedRequest) -> bool:
     """Signature Version 4, worked out without botocore."""
     given = dict(re.findall(r"(\w+)=([^, ]+)", seen.headers["authorization"]))
     key_id, _, scope = given["Credential"].partition("/")
@@ -122,9 +122,9 @@ def _is_signed(seen: ReceivedRequest) -> bool:
     return is_ours and "host" in given["SignedHeaders"] and key.hex() == given["Signature"]
 
 
-def frame(payload: Json, exception: str = "") -> bytes:
+def frame(payload: Json, exception: str = "", event: str = "chunk") -> bytes:
     kinds = {":message-type": "exception", ":exception-type": exception}
-    named = kinds if exception else {":message-type": "event", ":event-type": "chunk"}
+    named = kinds if exception else {":message-type": "event", ":event-type": event}
     pairs = [(name.encode(), value.encode()) for name, value in {**named, ":content-type": "application/json"}.items()]
     headers = b"".join(bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value for name, value in pairs)
     body = json.dumps(payload).encode()

@@ -9,6 +9,7 @@ from typing import Any, Self
 from tests.support import signatures
 from tests.support.provider import MODEL
 from tests.support.reply import Call, Reply
+from tests.support.rules import converse_as_messages
 from tests.support.samples import prose
 from tests.support.wire import Json
 
@@ -85,10 +86,8 @@ class Conversation:
         return replace(self, turns=self.turns[:turns])
 
     def body(self, **extra: Any) -> Json:
-        render = {"chat": _chat, "responses": _responses, "messages": _messages, "gemini": _gemini, "ollama": _ollama}[
-            self.api
-        ]
-        body = {"model": self.model, **render(self), **extra}
+        model_field = "modelId" if self.api == "converse" else "model"
+        body = {model_field: self.model, **_RENDERERS[self.api](self), **extra}
         return {key: value for key, value in body.items() if value not in (None, [], "")}
 
 
@@ -222,3 +221,42 @@ def _gemini(conversation: Conversation) -> Json:
         "tools": [{"functionDeclarations": [dict(vars(tool)) for tool in conversation.tools]}],
         "generationConfig": {"maxOutputTokens": conversation.cap},
     }
+
+
+def _converse(conversation: Conversation) -> Json:
+    tools = [
+        {"toolSpec": {"name": tool.name, "description": tool.description, "inputSchema": {"json": tool.parameters}}}
+        for tool in conversation.tools
+    ]
+    head = {
+        "system": [{"text": conversation.system}] if conversation.system else [],
+        "toolConfig": {"tools": tools} if tools else None,
+        "inferenceConfig": {"maxTokens": conversation.cap} if conversation.cap else None,
+    }
+    messages: list[Json] = []
+    for previous, turn in zip([None, *conversation.turns], conversation.turns, strict=False):
+        if isinstance(turn, Reply):
+            if turn.thinking and not turn.signature:
+                turn = turn.signed(signatures.whole(converse_as_messages(head | {"messages": messages})))
+            messages.append({"role": "assistant", "content": turn.converse_blocks()})
+            continue
+        images = [{"image": {"format": "png", "source": {"bytes": image}}} for image in turn.images]
+        blocks = [{"text": turn.text}, *images]
+        if isinstance(turn, Result):
+            blocks = [{"toolResult": {"toolUseId": turn.call_id, "content": blocks}}]
+        role = "user" if isinstance(turn, Result) else turn.role
+        if role == "user" and isinstance(previous, Result):
+            messages[-1]["content"] += blocks
+        else:
+            messages.append({"role": role, "content": blocks})
+    return head | {"messages": messages}
+
+
+_RENDERERS = {
+    "chat": _chat,
+    "responses": _responses,
+    "messages": _messages,
+    "gemini": _gemini,
+    "ollama": _ollama,
+    "converse": _converse,
+}

@@ -54,6 +54,12 @@ class Reply:
         message = {"role": "assistant", "content": self.text, "thinking": self.thinking, "tool_calls": calls}
         return {key: value for key, value in message.items() if value}
 
+    def converse_blocks(self) -> list[Json]:
+        reasoning = {"reasoningText": {"text": self.thinking, "signature": self.signature}}
+        blocks = [{"reasoningContent": reasoning}] * bool(self.thinking) + [{"text": self.text}] * bool(self.text)
+        uses = [{"toolUseId": call.id, "name": call.name, "input": call.arguments} for call in self.calls]
+        return blocks + [{"toolUse": use} for use in uses]
+
     def response_items(self) -> list[Json]:
         items: list[Json] = []
         if self.text or not self.calls:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -58,6 +59,9 @@ def _faults(api: str, body: Json) -> Faults:
     if api == "ollama":
         yield from _ollama(body["messages"])
         return
+    if api == "converse":
+        yield from _converse(body)
+        return
     read, check = {
         "chat": (_chat_turns, _chat),
         "responses": (_responses_turns, _responses),
@@ -88,6 +92,71 @@ def _ollama(messages: list[Json]) -> Faults:
     if unanswered:
         yield "pairing", "a call lacks its result"
     yield from _order([_Turn(index, message["role"]) for index, message in enumerate(messages)], "ollama")
+
+
+def converse_as_messages(body: Json) -> Json:
+    """What Bedrock makes of a request for Claude, as far as the rules and the signatures look."""
+
+    def convert(blocks: list[Json]) -> list[Json]:
+        converted: list[Json] = []
+        for block in blocks:
+            [(kind, value)] = block.items()
+            if kind == "toolUse" and "type" not in value:
+                converted.append({"type": "tool_use", "id": value["toolUseId"], "input": value["input"]})
+            elif kind == "toolResult" and "type" not in value:
+                content = convert(value["content"])
+                converted.append({"type": "tool_result", "tool_use_id": value["toolUseId"], "content": content})
+            elif kind == "reasoningContent" and "signature" in (reasoning := value.get("reasoningText", {})):
+                converted.append(
+                    {"type": "thinking", "thinking": reasoning["text"], "signature": reasoning["signature"]}
+                )
+            elif kind != "cachePoint":
+                converted.append({"type": kind, kind: value})
+        return converted
+
+    return {
+        "system": convert(body.get("system") or []),
+        "tools": convert((body.get("toolConfig") or {}).get("tools", [])),
+        "messages": [message | {"content": convert(message["content"])} for message in body["messages"]],
+        "max_tokens": output_cap(body) or 1 << 20,
+        "thinking": body.get("additionalModelRequestFields", {}).get("thinking"),
+    }
+
+
+@functools.cache
+def _converse_shape() -> Any:
+    import botocore.session
+
+    return botocore.session.Session().get_service_model("bedrock-runtime").operation_model("Converse").input_shape
+
+
+def _converse(body: Json) -> Faults:
+    """botocore's own check of the shape, the limits that its service model documents, and Claude's rules."""
+    from botocore.validate import ParamValidator
+
+    report = ParamValidator().validate({"modelId": "m"} | body, _converse_shape())
+    if report.has_errors():
+        yield "parameters", report.generate_report()
+        return
+    yield from _faults("messages", converse_as_messages(body))
+    tools = body.get("toolConfig", {}).get("tools", [])
+    contents = [message["content"] for message in body["messages"]]
+    if (
+        sum("cachePoint" in block for each in [tools, body.get("system", []), *contents] for block in each)
+        > MAX_CACHE_MARKS
+    ):
+        yield "cache_marks", "too many cache points"
+    for index, content in enumerate(contents):
+        kinds = [kind for block in content for kind in block]
+        if kinds.count("image") > 20 or kinds.count("document") > 5:
+            yield "parameters", f"[{index}]: too many images or documents"
+        if "document" in kinds and "text" not in kinds:
+            yield "parameters", f"[{index}]: a document needs a text block"
+        if {"toolUse", "toolResult"} & set(kinds) and not tools:
+            yield "parameters", "toolConfig must be defined when using toolUse and toolResult content blocks"
+        for before, kind in zip([None, *kinds], kinds, strict=False):
+            if kind == "cachePoint" and before in (None, "cachePoint", "reasoningContent"):
+                yield "cache_marks", f"[{index}]: there is nothing to cache"
 
 
 def gemini_faults(contents: list[Json], unique_ids: bool = True) -> Iterator[str]:

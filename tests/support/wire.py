@@ -21,6 +21,7 @@ _IMAGES = ("image_url", "input_image", "image")
 _TEXT_FIELDS = (
     "reasoning_content", "thinking", "summary", "text", "content", "output", "tool_calls", "function", "arguments",
     "parts", "functionCall", "functionResponse", "response",
+    "toolUse", "toolResult", "reasoningContent", "reasoningText", "guardContent", "citationsContent", "searchResult",
 )  # fmt: skip
 
 
@@ -35,8 +36,8 @@ def parts_of(content: str | list[Json] | None) -> list[Json]:
 
 
 def output_cap(body: Json) -> int:
-    fields = body | (body.get("options") or {})
-    names = ("max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict")
+    fields = body | (body.get("options") or body.get("inferenceConfig") or {})
+    names = ("max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict", "maxTokens")
     return next(filter(None, map(fields.get, names)), 0)
 
 
@@ -78,7 +79,7 @@ def _pieces(node: Any) -> Iterator[str | None]:
         for child in node:
             yield from _pieces(child)
     elif isinstance(node, dict):
-        if node.get("type") in _IMAGES or "inlineData" in node:
+        if node.get("type") in _IMAGES or "inlineData" in node or node.keys() == {"image"}:
             yield None
             return
         for field in _TEXT_FIELDS:
@@ -87,6 +88,6 @@ def _pieces(node: Any) -> Iterator[str | None]:
             elif field in node:
                 yield from _pieces(node[field])
         yield from (None for _ in node.get("images") or ())
-        for field in ("input", "args", "tools"):
+        for field in ("input", "args", "tools", "json"):
             if value := node.get(field):
                 yield value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -12,8 +12,8 @@ To add an API:
 3. If the library and `onward replay` should recognise its bodies, which come without a path, extend `detect_adapter`.
 4. Add the API's own names for sampling, stop sequences, output formats and prompts to the tables in `summary_fields`,
    because a summary call keeps the fields that it does not know.
-5. Set `api_key_header` if the API has its own header for a key. Calls go to `--upstream`, and only Anthropic's API can
-   have an upstream of its own. `engine/upstreams.py` makes that choice.
+5. Set `api_key_header` if the API has its own header for a key. Calls go to `--upstream`, unless
+   `--anthropic-upstream` is the one that serves them. `engine/upstreams.py` makes that choice.
 
 What is where:
 
@@ -36,6 +36,7 @@ from typing import Any, NamedTuple
 
 from onward.adapters.apis.bedrock import BedrockAdapter
 from onward.adapters.apis.chat import ChatAdapter
+from onward.adapters.apis.converse import ConverseAdapter
 from onward.adapters.apis.gemini import GeminiAdapter
 from onward.adapters.apis.messages import MessagesAdapter, VertexAdapter
 from onward.adapters.apis.ollama import OllamaAdapter
@@ -48,17 +49,19 @@ RESPONSES = ResponsesAdapter()
 MESSAGES = MessagesAdapter()
 GEMINI = GeminiAdapter()
 OLLAMA = OllamaAdapter()
+CONVERSE = ConverseAdapter()
 BEDROCK = BedrockAdapter()
 VERTEX = VertexAdapter()
 
 # Each API as its own maker serves it.
-ADAPTERS = (CHAT, RESPONSES, MESSAGES, GEMINI, OLLAMA)
+ADAPTERS = (CHAT, RESPONSES, MESSAGES, GEMINI, OLLAMA, CONVERSE)
 ADAPTERS_BY_NAME = {adapter.name: adapter for adapter in ADAPTERS}
 # A cloud's variant shares its `name` with `MESSAGES`, so it is found only by its route.
 CLOUD_ADAPTERS = (VERTEX, BEDROCK)
 
 _ANTHROPIC_BLOCK_TYPES = {"tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document"}
 _RESPONSES_BLOCK_TYPES = {"input_text", "output_text"}
+_CONVERSE_FIELDS = ("modelId", "inferenceConfig", "toolConfig")
 _OLLAMA_FIELDS = {"options", "keep_alive", "think", "format"}
 _OLLAMA_PATH = re.compile(r"/api/(?:\w+$|blobs/)")
 
@@ -102,6 +105,9 @@ def detect_adapter(body: Mapping[str, Any]) -> Adapter:
         return RESPONSES
     items = get_list(body["messages"])
     block_types = {get_str(block, "type") for item in items for block in get_list(item, "content")}
+    has_only_untyped_blocks = block_types == {""} and all(get_list(item, "content") for item in items)
+    if any(name in body for name in _CONVERSE_FIELDS) or (has_only_untyped_blocks and "model" not in body):
+        return CONVERSE
     if block_types & _RESPONSES_BLOCK_TYPES or any(dig(item, "call_id") for item in items):
         return RESPONSES
     if not block_types and _is_ollama_body(body, items):

@@ -19,7 +19,7 @@ from onward.adapters.attachments import describe_attachment
 from onward.adapters.digest import TEXT_BLOCK_TYPES, message_digest
 from onward.adapters.envelope import BytesLike, Envelope, decode_field, decode_request_json, join_body
 from onward.adapters.framing import EventFramer, Framer
-from onward.adapters.prompt_fields import iter_tool_names
+from onward.adapters.prompt_fields import PromptField, iter_tool_names, read_prompt_field
 from onward.adapters.usage import Usage
 from onward.errors import UnknownRequestShape
 from onward.history.message import Message, Part, PartKind, Role, TokenCounter
@@ -117,6 +117,8 @@ class Adapter(ABC):
     summary_overrides: ClassVar[Mapping[str, bytes]] = {}
     # The fields that make the provider refuse a prompt which it would otherwise cut to fit.
     no_truncation_fields: ClassVar[Mapping[str, bytes]] = {}
+    # The fields that hold base64 on the wire, but whose values the API's SDK takes only as raw bytes.
+    sdk_bytes_fields: ClassVar[tuple[str, ...]] = ()
     # Whether one reply is stored as several items in a row.
     splits_replies: ClassVar[bool] = False
     # The data of an event that ends a stream and is not JSON, if the API has one. Not every provider sends it.
@@ -221,7 +223,7 @@ class Adapter(ABC):
         if not isinstance(item, dict):
             raise UnknownRequestShape("a message is not an object")
         role, parts = self.read_parts(item, count)
-        digest = message_digest(item)
+        digest = self.digest(item)
         speaker = ""
         if role is Role.USER:
             speaker = get_str(item, "name") or get_str(item, "author")
@@ -243,6 +245,14 @@ class Adapter(ABC):
             release1_digest=release1_digest,
             reference_id=self.read_reference_id(item),
         )
+
+    def digest(self, item: JsonObject) -> bytes:
+        """Return the hash that identifies an item from one request to the next. This is a stored format."""
+        return message_digest(item)
+
+    def read_prompt_field(self, name: str, value: Any, count: TokenCounter) -> PromptField:
+        """Measure the parsed value of one of `fixed_fields`, and extract its text or its tools."""
+        return read_prompt_field(value, count, is_system_prompt=name in self.system_prompt_fields)
 
     def read_reference_id(self, item: JsonObject) -> str:
         """Return the id of the stored item that this item only refers to, or an empty string for any other item."""
@@ -324,6 +334,19 @@ class Adapter(ABC):
             return item | {"content": f"{content}\n\n{text}"}
         return item | {"content": [*get_list(content), self.text_block(text)]}
 
+    def last_breakpoint(self, item: JsonObject) -> JsonObject:
+        """Return an item's last cache breakpoint, or an empty object if it has none."""
+        return prompt_cache.last_breakpoint(item)
+
+    def without_breakpoints(self, item: JsonObject) -> JsonObject:
+        """Return a copy of an item without cache breakpoints, so that showing it elsewhere in a view adds none."""
+        copy: JsonObject = prompt_cache.without_breakpoints(item)
+        return copy
+
+    def blocks_with_breakpoint(self, blocks: list[JsonObject], breakpoint_field: JsonObject) -> list[JsonObject]:
+        """Return the blocks with a cache breakpoint at their end."""
+        return [*blocks[:-1], blocks[-1] | breakpoint_field]
+
     def with_cache_breakpoint(self, item: JsonObject, breakpoint_field: JsonObject) -> JsonObject:
         """Return a copy of an item with a cache breakpoint on its last block, if that block can take one."""
         name = "output" if "output" in item else "content"
@@ -332,7 +355,7 @@ class Adapter(ABC):
             blocks = [self.text_block(text)]
         if dig(blocks, -1, "type") not in _CACHEABLE_BLOCK_TYPES or item.get("type") in _UNCACHEABLE_ITEM_TYPES:
             return item
-        return item | {name: [*blocks[:-1], blocks[-1] | breakpoint_field]}
+        return item | {name: self.blocks_with_breakpoint(blocks, breakpoint_field)}
 
     def patch(self, item: JsonObject, message: Message, changes: PartChanges, appended: str = "") -> JsonObject:
         """Replace or remove parts of an item, which `message` was read from, and add text at its end.
@@ -401,6 +424,10 @@ class Adapter(ABC):
         blocks = [block for item in (user_item, *leading) for block in self.content_blocks(item)]
         return [self.user_message(blocks), *items[len(leading) :]]
 
+    def conform(self, item: JsonObject) -> list[JsonObject]:
+        """Return the items that stand for one which Onward has built or merged, within the API's rules for one item."""
+        return [item]
+
     # Writing a request's other fields
 
     def assemble_body(self, fields: Mapping[str, bytes], messages: Iterable[BytesLike]) -> bytes:
@@ -412,8 +439,7 @@ class Adapter(ABC):
         changes = {}
         thinking = decode_field(fields, "thinking")
         if get_count(thinking, "budget_tokens") >= cap:
-            cap = max(cap, MIN_THINKING_TOKENS + 1)
-            thinking_tokens = max(MIN_THINKING_TOKENS, int(cap * THINKING_SHARE))
+            cap, thinking_tokens = fit_thinking_budget(cap)
             changes["thinking"] = encode_json(thinking | {"budget_tokens": thinking_tokens})
         for name in self.output_cap_fields:
             if get_count(decode_field(fields, name)):
@@ -512,6 +538,12 @@ def opaque_part(value: Any, wire_type: str, path: JsonPath, count: TokenCounter,
     """Build the part for a value that Onward does not understand, and only counts and carries along."""
     tokens = media.estimate_opaque_tokens(value, count)
     return Part(PartKind.OPAQUE, tokens=tokens, call_id=call_id, name=wire_type, path=path)
+
+
+def fit_thinking_budget(cap: int) -> tuple[int, int]:
+    """Return an output cap of at least `cap` tokens that has room for thinking, and a thinking budget below it."""
+    cap = max(cap, MIN_THINKING_TOKENS + 1)
+    return cap, max(MIN_THINKING_TOKENS, int(cap * THINKING_SHARE))
 
 
 def changes_from_last(message: Message, changes: PartChanges) -> list[tuple[JsonPath, str | None]]:

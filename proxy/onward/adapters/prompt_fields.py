@@ -9,7 +9,7 @@ from typing import Any
 from onward.adapters import prompt_cache
 from onward.adapters.digest import message_digest
 from onward.history.message import TokenCounter
-from onward.json_codec import dig, get_list, get_str, iter_strings, to_readable_json
+from onward.json_codec import dig, get_list, get_object, get_str, iter_strings, to_readable_json
 
 # A namespace, or one of Gemini's tool groups, lists its members under one of these fields.
 _MEMBER_FIELDS = ("tools", "functionDeclarations", "function_declarations")
@@ -106,4 +106,4 @@ def _parameter_names(tool: Any) -> tuple[str, ...]:
         properties = dig(declaration, name, "properties")
         if isinstance(properties, dict):
             return tuple(properties)
-    return ()
+    return tuple(get_object(declaration, "inputSchema", "json", "properties"))  # This is where Converse has them.

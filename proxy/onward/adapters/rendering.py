@@ -114,7 +114,7 @@ class ViewRenderer:
                 case VerbatimRange() | KeptMessage() | VolatileMessage():
                     pieces.append(piece)
                 case StickyParts(kept_messages):
-                    items = [prompt_cache.without_breakpoints(self._patch(kept, None)) for kept in kept_messages]
+                    items = [self._adapter.without_breakpoints(self._patch(kept, None)) for kept in kept_messages]
                     pieces += self._adapter.order_sticky_items(items)
                 case Handoff():
                     handoff_item = self._build_handoff(piece, history)
@@ -157,7 +157,7 @@ class ViewRenderer:
             elif isinstance(piece, VolatileMessage):
                 encoded.append(piece.raw)
             else:
-                encoded.append(encode_json(piece))
+                encoded += map(encode_json, self._adapter.conform(piece))
         return [raw for raw in encoded if raw != _EMPTIED_ITEM]
 
     def _encode_kept(self, kept: KeptMessage) -> bytes:
@@ -191,8 +191,9 @@ class ViewRenderer:
                 tool_call = self._history.messages[index].parts[part_position]
                 return self._adapter.tool_result_message(self._request.editable_item(index), tool_call, text)
             case RestoredPart(index, part_position):
-                item = prompt_cache.without_breakpoints(self._request.editable_item(index))
-                return self._adapter.restore_part(item, self._history.messages[index].parts[part_position])
+                part = self._history.messages[index].parts[part_position]
+                restored = self._adapter.restore_part(self._request.editable_item(index), part)
+                return self._adapter.without_breakpoints(restored)
             case PlaceholderMessage(text):
                 return self._adapter.user_text_message(text)
 
@@ -204,8 +205,8 @@ class ViewRenderer:
             blocks.append(prompt_cache.without_breakpoints(dig(self._request.editable_item(index), *path)))
         # The handoff takes over a breakpoint only if the client's last one was compacted, so their number never grows.
         if history.cache_breakpoints and history.cache_breakpoints[-1] < self._checkpoint.fold:
-            blocks[-1] |= self._breakpoint_at(history.cache_breakpoints[-1])
+            blocks = self._adapter.blocks_with_breakpoint(blocks, self._breakpoint_at(history.cache_breakpoints[-1]))
         return self._adapter.user_message(blocks)
 
     def _breakpoint_at(self, index: int) -> JsonObject:
-        return prompt_cache.last_breakpoint(self._request.editable_item(index))
+        return self._adapter.last_breakpoint(self._request.editable_item(index))

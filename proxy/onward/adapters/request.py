@@ -17,7 +17,7 @@ from typing import Any
 from onward.adapters import prompt_cache
 from onward.adapters.base import Adapter
 from onward.adapters.envelope import MAX_NESTING_DEPTH, BytesLike, Envelope, decode_request_json, split_body
-from onward.adapters.prompt_fields import PromptField, read_prompt_field
+from onward.adapters.prompt_fields import PromptField
 from onward.adapters.rendering import ViewRenderer
 from onward.compaction.checkpoint import Checkpoint
 from onward.history.history import History
@@ -277,8 +277,7 @@ def _read_prompt_fields(
             if name in adapter.fixed_fields:
                 prompt_fields[name] = earlier.prompt_fields[name]
         elif name in adapter.fixed_fields:
-            is_system_prompt = name in adapter.system_prompt_fields
-            prompt_fields[name] = read_prompt_field(decode_request_json(raw), count, is_system_prompt=is_system_prompt)
+            prompt_fields[name] = adapter.read_prompt_field(name, decode_request_json(raw), count)
         elif len(raw) > MAX_NESTING_DEPTH or not raw.isascii():
             decode_request_json(raw)  # This refuses deep nesting and invalid UTF-8, which short ASCII cannot hold.
     return prompt_fields

@@ -10,11 +10,15 @@ There is one function for each kind of summary call, from the most fields to the
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Mapping
+from itertools import starmap
 from typing import Any
 
+from onward.adapters.apis.converse import NATIVE_FIELDS
 from onward.adapters.apis.gemini import snake_case
 from onward.adapters.apis.ollama import BRIDGING_KEEP_ALIVE, unloads_at_once
 from onward.adapters.base import Adapter
+from onward.adapters.envelope import decode_field
 from onward.adapters.request import Request
 from onward.json_codec import JsonObject, decode_lossless, dig, encode_json, get_list, get_object, get_str
 
@@ -55,6 +59,8 @@ DROPPED_SUBFIELDS = {
     "generationConfig": _DROPPED_GENERATION_CONFIG,
     "generation_config": _DROPPED_GENERATION_CONFIG,
     "options": tuple(_SAMPLING_FIELDS),  # Ollama loads the model again if `num_ctx` or a like option is missing.
+    "inferenceConfig": ("temperature", "topP", "topK", "stopSequences"),
+    "outputConfig": ("textFormat",),
     "prompt_cache_options": ("prewarm", "comparison_response_id"),
 }
 
@@ -62,22 +68,27 @@ DROPPED_SUBFIELDS = {
 PROMPT_FIELDS = _names(
     "system instructions prompt tools functions tool_choice function_call parallel_tool_calls max_tool_calls",
     "mcp_servers container context_management include cache_control prompt_cache_options prompt_cache_key",
-    "systemInstruction system_instruction toolConfig tool_config",
+    "systemInstruction system_instruction toolConfig tool_config promptVariables",
     "documents data_sources cachedContent cached_content chat_template system_prompt",
 )
 # These are kept even when they hold a sentence, which in an unknown field is taken as a sign of a prompt.
-NON_PROMPT_FIELDS = _names("user safety_identifier metadata litellm_metadata labels tags provider chat_template_kwargs")
+NON_PROMPT_FIELDS = _names(
+    "user safety_identifier metadata litellm_metadata requestMetadata labels tags provider chat_template_kwargs"
+)
 _SENTENCE = re.compile(rb'[^\s"](?: [^\s"]{1,40}){3}|[\x80-\xff]{24}|(?:\\u\w{4}){8}')  # Four words, or as much CJK.
 
 # These set how long the model thinks or how much it writes.
 EFFORT_FIELDS = _names(
-    "thinking reasoning reasoning_effort output_config text verbosity speed generationConfig generation_config"
+    "thinking reasoning reasoning_effort output_config text verbosity speed generationConfig generation_config",
+    "outputConfig reasoningConfig reasoning_config",
 )
 # These are the switches of a model's chat template, which can turn thinking off.
 TEMPLATE_SWITCH_FIELDS = _names("chat_template_kwargs enable_thinking think")
 # These route a call to other models than the one that it names.
 FALLBACK_MODEL_FIELDS = _names("models fallbacks")
-MODEL_SPECIFIC_FIELDS = EFFORT_FIELDS | TEMPLATE_SWITCH_FIELDS | FALLBACK_MODEL_FIELDS
+# Bedrock refuses these for a model that does not have what they ask for.
+BEDROCK_MODEL_FIELDS = _names(NATIVE_FIELDS, "additionalModelResponseFieldPaths performanceConfig")
+MODEL_SPECIFIC_FIELDS = EFFORT_FIELDS | TEMPLATE_SWITCH_FIELDS | FALLBACK_MODEL_FIELDS | BEDROCK_MODEL_FIELDS
 
 # This field holds switches, but also documents and instructions for the template to insert.
 TEMPLATE_ARGUMENTS_FIELD = "chat_template_kwargs"
@@ -89,28 +100,18 @@ _GEMINI_FORCES_TOOL = re.compile(rb'"mode"\s*:\s*"(?i:any)"')
 
 def cache_sharing_fields(request: Request) -> EncodedFields:
     """Return the fields of a summary call that repeats the view, so that the provider's cache serves it."""
-    kept = {}
-    for name, raw in request.encoded_fields.items():
-        if name in DROPPED_FIELDS:
-            continue
-        if cleaned := _clean_field(name, raw):
-            kept[name] = cleaned
-    return kept
+    return _clean_fields(request.encoded_fields)
 
 
 def standalone_fields(request: Request, *, is_same_model: bool) -> EncodedFields:
     """Return the fields of a summary call that sends the history as text to the client's own provider."""
-    kept = {name: raw for name, raw in cache_sharing_fields(request).items() if not _may_be_in_prompt(name, raw)}
+    kept = _without_prompt_or_effort(cache_sharing_fields(request))
     if TEMPLATE_ARGUMENTS_FIELD in kept:
         switches = _template_switches(request.field_value(TEMPLATE_ARGUMENTS_FIELD))
         kept[TEMPLATE_ARGUMENTS_FIELD] = encode_json(switches)
     if not is_same_model:
         return {name: raw for name, raw in kept.items() if name not in MODEL_SPECIFIC_FIELDS}
-    return {
-        name: raw
-        for name, raw in kept.items()
-        if name not in EFFORT_FIELDS or _turns_effort_off(request.field_value(name))
-    }
+    return kept
 
 
 def other_provider_fields(request: Request, adapter: Adapter) -> EncodedFields:
@@ -130,8 +131,38 @@ def has_prompt_fields(request: Request) -> bool:
     return any(_may_be_in_prompt(name, raw) for name, raw in cache_sharing_fields(request).items())
 
 
+def _clean_fields(fields: Mapping[str, bytes]) -> EncodedFields:
+    """Return the fields without all that would spoil a summary."""
+    cleaned = {name: _clean_field(name, raw) for name, raw in fields.items() if name not in DROPPED_FIELDS}
+    return {name: raw for name, raw in cleaned.items() if raw}
+
+
+def _without_prompt_or_effort(fields: EncodedFields) -> EncodedFields:
+    """Return the fields that neither add to the prompt nor make the model think."""
+    kept = {}
+    for name, raw in fields.items():
+        if name == NATIVE_FIELDS:
+            raw = _filter_members(raw, _without_prompt_or_effort)
+        asks_for_effort = name in EFFORT_FIELDS and not _turns_effort_off(decode_field(fields, name))
+        if raw and not asks_for_effort and not _may_be_in_prompt(name, raw):
+            kept[name] = raw
+    return kept
+
+
+def _split_members(raw: bytes) -> EncodedFields:
+    return {name: encode_json(value) for name, value in get_object(decode_lossless(raw)).items()}
+
+
+def _filter_members(raw: bytes, select: Callable[[EncodedFields], EncodedFields]) -> bytes:
+    """Treat an object's members as top-level fields, which Converse passes to the model as such. Empty if none stay."""
+    kept = select(_split_members(raw))
+    return encode_json({name: decode_lossless(member) for name, member in kept.items()}) if kept else b""
+
+
 def _may_be_in_prompt(name: str, raw: bytes) -> bool:
     """Return whether a field is known to add to the prompt, or is unknown and holds a sentence."""
+    if name == NATIVE_FIELDS:
+        return any(starmap(_may_be_in_prompt, _split_members(raw).items()))
     if name in PROMPT_FIELDS:
         return True
     return name not in NON_PROMPT_FIELDS and bool(_SENTENCE.search(raw))
@@ -157,7 +188,9 @@ def _clean_field(name: str, raw: bytes) -> bytes:
     if name in ("tool_choice", "function_call"):
         return b"" if _forces_tool_call(decode_lossless(raw)) else raw
     if name in ("toolConfig", "tool_config"):
-        return b"" if _GEMINI_FORCES_TOOL.search(raw) else raw
+        return _without_forced_tool(raw)
+    if name == NATIVE_FIELDS:
+        return _filter_members(raw, _clean_fields)
     if name == "context_management":
         return _without_provider_compaction(raw)
     if name == "keep_alive" and unloads_at_once(raw):
@@ -170,6 +203,16 @@ def _clean_field(name: str, raw: bytes) -> bytes:
 def _forces_tool_call(choice: Any) -> bool:
     mode = get_str(choice) or get_str(choice, "mode") or get_str(choice, "type")
     return mode not in ("auto", "none")
+
+
+def _without_forced_tool(raw: bytes) -> bytes:
+    """Clean a `toolConfig`. Gemini's has only the choice. Converse's also has the tools, which tool calls require."""
+    config = get_object(decode_lossless(raw))
+    if "tools" not in config:
+        return b"" if _GEMINI_FORCES_TOOL.search(raw) else raw
+    if dig(config, "toolChoice", "auto") is None:
+        config.pop("toolChoice", None)
+    return encode_json(config)
 
 
 def _without_provider_compaction(raw: bytes) -> bytes:

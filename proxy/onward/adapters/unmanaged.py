@@ -16,7 +16,6 @@ MAX_SEARCHED_BYTES = 1 << 20  # A body's list of messages is looked for only thi
 class UnmanagedApi(StrEnum):
     """A kind of call that is only relayed. The values complete the phrase "calls to", and are stored in events."""
 
-    CONVERSE = "Bedrock's Converse"
     OLLAMA_GENERATE = "Ollama's /api/generate"
     CODE_ASSIST = "Gemini's Code Assist"
     INTERACTIONS = "Gemini's Interactions"
@@ -56,7 +55,6 @@ _REMEDIES: dict[str, str] = {
 }
 
 _APIS_BY_PATH = {
-    r"/model/.+/converse(?:-stream)?$": UnmanagedApi.CONVERSE,
     r"/v1internal:(?:streamG|g)enerateContent$": UnmanagedApi.CODE_ASSIST,
     r"/interactions$": UnmanagedApi.INTERACTIONS,
     r"/api/generate$": UnmanagedApi.OLLAMA_GENERATE,

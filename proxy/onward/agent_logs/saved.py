@@ -14,7 +14,6 @@ from typing import Any
 
 from onward.adapters import ADAPTERS, GEMINI, RESPONSES, detect_adapter
 from onward.adapters.base import Adapter
-from onward.adapters.digest import message_digest
 from onward.agent_logs.log import MAIN_THREAD_NAME, LoggedCall, LoggedThread, MessageNode, SessionLog
 from onward.core.budget import DEFAULT_REPLY_TOKENS
 from onward.errors import BadRequest, UnknownRequestShape
@@ -49,7 +48,7 @@ def read_saved_conversation(path: Path) -> SessionLog:
     nodes: list[MessageNode] = []
     for item in items:
         nodes.append(MessageNode(nodes[-1] if nodes else None, item))
-    model = get_str(body, "model")
+    model = get_str(body, "model") or get_str(body, "modelId")
     calls = [LoggedCall(id=str(length), at=0, model=model, history=nodes[length - 1]) for length in call_lengths]
     first_body = _build_request_body(adapter, body, items[: call_lengths[0]])
     return SessionLog("", path, adapter, [LoggedThread(MAIN_THREAD_NAME, calls=calls)], first_body)
@@ -71,7 +70,15 @@ def _find_call_lengths(adapter: Adapter, items: list[Any]) -> list[int]:
 
 def _build_request_body(adapter: Adapter, body: JsonObject, items: list[Any]) -> bytes:
     """Return a request with these messages, and only those of the saved body's fields that affect its budget."""
-    names = ("model", *adapter.output_cap_fields, *adapter.fixed_fields, "thinking", "reasoning")
+    names = (
+        "model",
+        "modelId",
+        "inferenceConfig",
+        "thinking",
+        "reasoning",
+        *adapter.output_cap_fields,
+        *adapter.fixed_fields,
+    )
     fields = {name: body[name] for name in names if body.get(name) is not None}
     if adapter.requires_output_cap:
         fields.setdefault(adapter.output_cap_fields[0], DEFAULT_REPLY_TOKENS)
@@ -116,9 +123,10 @@ def _final_body(values: list[Any]) -> JsonObject:
 
 
 def _check_all_are_prefixes(earlier_bodies: list[JsonObject], last_body: JsonObject) -> None:
-    last_digests = _message_digests(last_body)
+    adapter = detect_adapter(last_body)
+    last_digests = _message_digests(adapter, last_body)
     for number, body in enumerate(earlier_bodies, 1):
-        digests = _message_digests(body)
+        digests = _message_digests(adapter, body)
         if digests != last_digests[: len(digests)]:
             raise ValueError(f"request {number} is not of the same conversation as the last; keep one to a file")
 
@@ -144,8 +152,8 @@ def _message_items(body: JsonObject) -> list[Any]:
     return items
 
 
-def _message_digests(body: JsonObject) -> list[bytes]:
-    return [message_digest(item) for item in _message_items(body) if dig(item, "role") not in ("system", "developer")]
+def _message_digests(adapter: Adapter, body: JsonObject) -> list[bytes]:
+    return [adapter.digest(item) for item in _message_items(body) if dig(item, "role") not in ("system", "developer")]
 
 
 def _parse_message(adapter: Adapter, item: Any, number: int) -> Message:

@@ -14,6 +14,8 @@ from onward.errors import SettingError
 from onward.settings import Settings
 from onward.upstream.address import Address, is_loopback
 
+BEDROCK_URL_VARIABLE = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
+BEDROCK_KEY_VARIABLE = "AWS_BEARER_TOKEN_BEDROCK"
 OLLAMA_HOST_VARIABLE = "OLLAMA_HOST"
 OLLAMA_PORT = 11434
 DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -112,6 +114,15 @@ def is_ollama_host(address: Address, environment: Mapping[str, str]) -> bool:
     is_same_port = own_port == (upstream.port or DEFAULT_PORTS[upstream.scheme])
     is_same_path = own.path.rstrip("/") == address.path_for("/").rstrip("/")
     return (own_host == address.host or is_same_machine) and is_same_port and is_same_path
+
+
+def serves_aws_sdks(route: ProviderRoute, environment: Mapping[str, str]) -> bool:
+    """Return whether a route leads to the Bedrock that AWS's SDKs would call, and can authenticate their calls."""
+    own_url = environment.get(BEDROCK_URL_VARIABLE, "").strip().rstrip("/")
+    is_bedrock = route.address.is_bedrock_runtime or own_url == route.address.origin + route.address.path
+    return is_bedrock and bool(
+        route.settings.aws_sign or route.settings.api_key or environment.get(BEDROCK_KEY_VARIABLE)
+    )
 
 
 def _configured_addresses(settings: Settings) -> dict[ProviderSdk, Address | None]:

@@ -14,6 +14,8 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from onward.upstream.bedrock_models import find_bedrock_model
+
 PriceQuote = Mapping[str, float]  # Dollars for a million tokens, by the kind of token.
 
 # Gemini's service tiers, as multiples of the standard price, for the many models whose tiers the table does not list.
@@ -112,7 +114,7 @@ def _lookup_exact_version(model: str, upstream: str, at: datetime, tier: str) ->
 
 @functools.lru_cache(maxsize=MAX_CACHED_MODELS)
 def _find_table_entry(model: str, upstream: str) -> Any:
-    """Return the table's entry for a model at its upstream, or else at its maker. The result is None for neither."""
+    """Return the table's entry for a model at its upstream, or else at its maker or on Bedrock, or else None."""
     from genai_prices.data_snapshot import DataSnapshot, get_snapshot
 
     # A snapshot remembers every name that it is asked for, and clients choose the names. So each lookup has its own.
@@ -124,7 +126,7 @@ def _find_table_entry(model: str, upstream: str) -> Any:
     if _CLOSED_MODEL.match(name):
         with contextlib.suppress(LookupError):
             return table.find_provider_model(name, None, None, None)[1]
-    return None
+    return find_bedrock_model(model)
 
 
 def _convert_prices(table_prices: Any) -> ListedPrices:

@@ -54,7 +54,7 @@ IDENTITY_FIELDS = (
     "chat_id",
 )
 # The fields that may hold any of IDENTITY_FIELDS.
-IDENTITY_CONTAINERS = ("metadata", "litellm_metadata", "labels")
+IDENTITY_CONTAINERS = ("metadata", "litellm_metadata", "labels", "requestMetadata")
 _IDENTITY_HEADER = re.compile(rb"(?:[a-z0-9]+-){1,3}(?:user|customer|chat|conversation)-id|x-onward-memory")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable
 
-from onward.adapters import GEMINI, MESSAGES
+from onward.adapters import CONVERSE, GEMINI, MESSAGES
 from onward.adapters.base import Adapter
 from onward.engine.call import HttpRequest
 from onward.errors import SettingError
@@ -36,11 +36,16 @@ class Upstreams:
         if main_address is None:
             raise SettingError("No upstream is set. Give --upstream the base URL that your agent used until now.")
         anthropic_address = settings.anthropic_upstream or main_address
+        # Only Bedrock serves Converse, so its calls go to whichever upstream is plainly Bedrock.
+        is_anthropic_on_bedrock = anthropic_address.is_bedrock_runtime and not main_address.is_bedrock_runtime
+        converse_address = anthropic_address if is_anthropic_on_bedrock else main_address
+        signed_addresses = {anthropic_address, converse_address if converse_address.is_bedrock_runtime else None}
         addresses = filter(None, {main_address, anthropic_address, settings.summary_upstream})
         self._by_address = {
-            address: Upstream(address, settings.timeout, signs=settings.aws_sign and address == anthropic_address)
+            address: Upstream(address, settings.timeout, signs=settings.aws_sign and address in signed_addresses)
             for address in addresses
         }
+        self._converse = self._by_address[converse_address]
         self._main = self._by_address[main_address]
         self._anthropic = self._by_address[anthropic_address]
         self.for_summaries = self._by_address[settings.summary_upstream] if settings.summary_upstream else None
@@ -94,6 +99,8 @@ class Upstreams:
         return Reply(response, upstream.address)
 
     def _choose(self, headers: Headers, adapter: Adapter | None) -> Upstream:
+        if adapter is CONVERSE:
+            return self._converse
         if adapter:
             return self._anthropic if adapter.name == MESSAGES.name else self._main
         return self._anthropic if get_header(headers, b"anthropic-version") else self._main

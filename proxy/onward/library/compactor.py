@@ -74,7 +74,8 @@ class Compactor:
             worker.shutdown(wait=False)
 
     def _build_view(self, request: Mapping[str, Any], loop: asyncio.AbstractEventLoop | None) -> dict[str, Any]:
-        body, sdk_arguments = _encode_request(request)
+        blobs: dict[str, bytes] = {}
+        body, sdk_arguments = _encode_request(request, blobs)
         fields: dict[str, Any] = json.loads(body)  # A deep copy, in plain values.
         with self._lock:
             cached = self._parse(fields, body)
@@ -88,6 +89,8 @@ class Compactor:
                 assert call.request
                 if changed_body := view.build_body(call.request, {}):
                     fields = json.loads(changed_body)
+        if blobs and parsed.adapter.sdk_bytes_fields:
+            fields = _restore_bytes(fields, parsed.adapter.sdk_bytes_fields, blobs)
         return fields | sdk_arguments
 
     def _write_summary(
@@ -103,8 +106,6 @@ class Compactor:
             self._lock.acquire()
 
     def _parse(self, fields: Mapping[str, Any], body: bytes) -> CachedRequest:
-        if "modelId" in fields:  # Its messages would pass for another API's.
-            raise InputError("This is a request of Bedrock's Converse, which Onward does not manage.")
         adapter = detect_adapter(fields)
         cache = self._session.parse_cache
         try:
@@ -159,15 +160,18 @@ def _is_event_loop_running() -> bool:
     return True
 
 
-def _encode_request(request: object) -> tuple[bytes, dict[str, Any]]:
-    """Return the request as JSON, and apart from it the arguments that only an SDK can read, such as a time-out."""
+def _encode_request(request: object, blobs: dict[str, bytes]) -> tuple[bytes, dict[str, Any]]:
+    """Return the request as JSON, and apart from it the arguments that only an SDK can read, such as a time-out.
+
+    Raw bytes are written as base64, and are added to `blobs` under that text.
+    """
     if not isinstance(request, Mapping):
         raise InputError(f"A request must be a dict, not a {type(request).__name__}.")
     members = []
     sdk_arguments = {}
     for name, value in request.items():
         try:
-            encoded_object = json.dumps({name: value}, allow_nan=False, default=_to_plain_value)
+            encoded_object = json.dumps({name: value}, allow_nan=False, default=partial(_to_plain_value, blobs))
         except (TypeError, ValueError, RecursionError) as error:
             if any(name == adapter.messages_field for adapter in ADAPTERS):
                 raise InputError(f"The request cannot be written as JSON: {error}.") from None
@@ -177,10 +181,22 @@ def _encode_request(request: object) -> tuple[bytes, dict[str, Any]]:
     return ("{" + ", ".join(members) + "}").encode(), sdk_arguments
 
 
-def _to_plain_value(value: Any) -> object:
+def _restore_bytes(value: Any, names: tuple[str, ...], blobs: Mapping[str, bytes]) -> Any:
+    """Return a copy of `value` in which the fields of these names have the raw bytes that the caller gave."""
+    if isinstance(value, list):
+        return [_restore_bytes(member, names, blobs) for member in value]
+    if not isinstance(value, dict):
+        return value
+    copy = {name: _restore_bytes(member, names, blobs) for name, member in value.items()}
+    return copy | {name: blobs[copy[name]] for name in names if isinstance(copy.get(name), str) and copy[name] in blobs}
+
+
+def _to_plain_value(blobs: dict[str, bytes], value: Any) -> object:
     """Convert bytes and the SDKs' own objects, which tool loops put into their histories, to values that JSON has."""
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
+    if isinstance(value, bytes | bytearray):
+        encoded = base64.b64encode(value).decode()
+        blobs[encoded] = bytes(value)
+        return encoded
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", exclude_unset=True, by_alias=True)
     raise TypeError(f"it holds a {type(value).__name__}")

@@ -17,7 +17,7 @@ from onward.errors import StoreError
 from onward.limits.discovery import DiscoveredLimits, LimitSource, discover_limits, is_ollama_listing
 from onward.limits.ollama import LoadSettings, OllamaModel
 from onward.limits.probe import PROBE_TIMEOUT_SECONDS, ProbeClient
-from onward.limits.table import lookup_window
+from onward.limits.table import lookup_window_async
 from onward.limits.truncation import TruncationGuard
 from onward.store.sql_store import SqlStore
 from onward.upstream.client import Target
@@ -69,7 +69,7 @@ class ModelRegistry:
         discovered = await self.discovered_limits(target)
         if discovered.has_limit or discovered.ollama:
             return Window(discovered.total, discovered.input, discovered.source.value)
-        if not discovered.is_local and (listed := lookup_window(target.model)):
+        if not discovered.is_local and (listed := await lookup_window_async(target.model)):
             return Window(*listed, source=BUNDLED_SOURCE)
         return Window()
 

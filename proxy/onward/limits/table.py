@@ -5,16 +5,19 @@ suffix are ignored. A version that is not listed takes the window of the latest 
 shrink. A longer name that merely starts like a known one is another model. A local file or tag is never looked up,
 because it is loaded with whatever window its owner chose.
 
-`scripts/window_table.py` writes the data, which is in `windows.json`.
+`scripts/window_table.py` writes the data, which is in `windows.json`. The windows of other vendors' models on Bedrock
+come from the price table.
 """
 
 from __future__ import annotations
 
+import asyncio
 import re
 from functools import cache
 from importlib.resources import files
 
 from onward.json_codec import decode_json
+from onward.upstream import bedrock_models
 
 _LOCAL_MODEL = re.compile(r":|\.gguf$|^[/.~]|\\|^(ollama|ollama_chat|lm_studio|hosted_vllm)/")
 _BEDROCK_MODEL = re.compile(r"(?:[a-z-]{2,6}\.)?anthropic\.(claude-[\w-]+?)(?:-v\d(?::\d)?)?")
@@ -29,6 +32,20 @@ ListedWindow = tuple[int | None, int | None]
 
 def lookup_window(model: str) -> ListedWindow | None:
     """Return the limits of a hosted model, or None if the table does not know it."""
+    if window := _window_at_maker(model):
+        return window
+    entry = bedrock_models.find_bedrock_model(model)
+    return (entry.context_window, None) if entry and entry.context_window else None
+
+
+async def lookup_window_async(model: str) -> ListedWindow | None:
+    """Do the same as `lookup_window`, without blocking the event loop while the price table loads."""
+    if bedrock_models.is_bedrock_id(model) and not bedrock_models.is_table_loaded() and not _window_at_maker(model):
+        return await asyncio.to_thread(lookup_window, model)
+    return lookup_window(model)
+
+
+def _window_at_maker(model: str) -> ListedWindow | None:
     name = _hosted_model_name(model)
     if name is None:
         return None

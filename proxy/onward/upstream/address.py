@@ -40,6 +40,7 @@ _VERSION_SUFFIX = re.compile(r"(?:/v\d+[a-z\d]*)?(?:/openai)?$")
 _V1_PATH = re.compile(r"/v1(?=/|$)")
 # Ollama's and Gemini's own APIs, and the root, at which Ollama's command line checks that the server is up.
 _NATIVE_API_PATH = re.compile(r"/(?:api|(?:upload/)?v1(?:alpha|beta)\d*)/|/$")
+_BEDROCK_RUNTIME_HOST = re.compile(r"(?:^|\.)bedrock-runtime(?:-fips)?\..+\.(?:amazonaws\.com(?:\.cn)?|api\.aws)$")
 _GEMINI_V1_PATH = re.compile(r"/v1/models/[^/]+:")
 
 
@@ -85,6 +86,11 @@ class Address:
     def is_hosted(self) -> bool:
         """Whether this is a known provider's or cloud's API, and so cannot be a self-hosted server."""
         return self.uses_tls and (self.origin in _PROVIDER_ORIGINS or self.host.endswith(_CLOUD_DOMAINS))
+
+    @property
+    def is_bedrock_runtime(self) -> bool:
+        """Whether this is Bedrock's runtime, on its public host or on that of a FIPS or VPC endpoint."""
+        return bool(_BEDROCK_RUNTIME_HOST.search(self.host))
 
     @property
     def base_url_suffix(self) -> str:

@@ -138,6 +138,8 @@ _TOO_MANY_BYTES = _all_in_one_sentence(
 )
 # A string of six digits' length is a message, whereas a short one is a name or an id.
 _HUGE_STRING = re.compile(r"string too long\D{0,60}\d{6}")
+# Bedrock limits some models' text by its bytes or characters. Only less text helps, as with a full window.
+_TOO_MUCH_TEXT = re.compile(r"too many (total )?text bytes|\b(prompt|input ?text)\W+expected max ?length")
 _MENTIONS_TOKENS = re.compile(r"\btokens\b")
 # These words show that a byte limit is on one part of the request, and not on the whole.
 _LIMIT_ON_ONE_PART = re.compile(r"image|string|file|field|pixel")
@@ -246,6 +248,8 @@ def _classify_text(status: int, text: str, retry_after: float) -> ProviderError:
     """Decide the kind of an error, and attach the figures that belong to that kind."""
     if status < 400 and (stated_status := _STATED_STATUS.search(text)):
         status = int(stated_status[1])
+    if _TOO_MUCH_TEXT.search(text):  # Its figures are not tokens, and so say nothing of the window.
+        return ProviderError(ErrorKind.CONTEXT)
     numbers = list(find_numbers(text))
     token_error = _read_as_token_error(text, numbers)
     media_limit = _read_media_limit(text)

@@ -56,7 +56,7 @@ MAX_COMPLETION_CHARACTERS = 1 << 20  # For the text of such a reply. This is far
 
 _NOTABLE_FIELD = re.compile(
     rb'"(?:(?:usage|usageMetadata|timings)"\s*:\s*\{'
-    rb'|(?:finish_reason|finishReason|blockReason)"\s*:\s*"'
+    rb'|(?:finish_reason|finishReason|blockReason|stopReason)"\s*:\s*"'
     rb'|done"\s*:\s*true'
     rb'|response\.(?:completed|incomplete|failed|cancelled|done)"'
     rb'|(?:error|message_stop|server_tool_use|mcp_tool_use|compaction)")'

@@ -158,7 +158,8 @@ def test_a_user_message_straight_after_a_handoff_joins_it(api):
     conversation = Conversation(api).user("Write it.").step("Done.", call=call)
     body = conversation.body()
     planner.view(body)
-    said = {"parts": [{"text": "Hello?"}]} if api == "gemini" else {"content": "Hello?"}
+    blocks = [{"text": "Hello?"}]
+    said = {"gemini": {"parts": blocks}, "converse": {"content": blocks}}.get(api, {"content": "Hello?"})
     body[BY_NAME[api].messages_field].append({"role": "user", **said})
     view = planner.view(body)
     assert OrderingRules().violation(api, view) is None

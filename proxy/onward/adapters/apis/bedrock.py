@@ -1,7 +1,7 @@
-"""Claude on AWS Bedrock.
+"""AWS Bedrock's runtime: what all of its routes share, and the route `invoke` for Claude.
 
-This is the Messages API, except that the path chooses the model and the streaming, and a stream comes in AWS's binary
-frames. Reading those takes botocore, from the `aws` extra. Without it, streams are relayed unread.
+The path chooses the model and the streaming, and a stream comes in AWS's binary frames. Reading those takes botocore,
+from the `aws` extra. Without it, streams are relayed unread.
 """
 
 from __future__ import annotations
@@ -10,15 +10,15 @@ import base64
 import re
 import struct
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, ClassVar
 
 from onward.adapters.apis.messages import MessagesAdapter
+from onward.adapters.base import Adapter
 from onward.adapters.framing import MAX_EVENT_BYTES, Framer
 from onward.adapters.unmanaged import UnmanagedApi
 from onward.json_codec import JsonObject, encode_json, get_str, try_decode_json
 
 HAS_BOTOCORE = find_spec("botocore") is not None
-STREAM_SUFFIX = "-with-response-stream"
 # The exception that AWS's SDKs raise for each status. Any other status is a ValidationException.
 EXCEPTION_NAMES = {
     401: "UnrecognizedClient",
@@ -31,24 +31,19 @@ EXCEPTION_NAMES = {
 UNREADABLE_EVENT = b"{}"
 
 
-class BedrockAdapter(MessagesAdapter):
-    """The adapter for `/model/MODEL/invoke` and its streaming twin."""
+class BedrockRuntimeAdapter(Adapter):
+    """The keys, limits, streams and errors of Bedrock's runtime, whatever format the messages have."""
 
-    route_pattern = re.compile(rf"/model/(?P<model>.+)/invoke(?P<stream>{STREAM_SUFFIX})?$")
+    # What the path of a streamed call has at its end.
+    stream_suffix: ClassVar[str]
     api_key_header = b"authorization"
     has_model_listing = False
     max_request_bytes = 19_000_000
 
-    def foreign_api_name(self, body: bytes) -> str:
-        """Name a request to one of Bedrock's other models, which share the route but not the format."""
-        if b'"anthropic_version"' in body:
-            return ""
-        return UnmanagedApi.OTHER_BEDROCK_MODEL
-
     def summary_path(self, path: str, model: str) -> str:
         """Return the path for a summary call, which streams only if Onward can read the frames."""
         path = super().summary_path(path, model)
-        return path if HAS_BOTOCORE else path.removesuffix(STREAM_SUFFIX)
+        return path if HAS_BOTOCORE else path.removesuffix(self.stream_suffix)
 
     def create_framer(self, content_type: str, is_streamed: bool) -> Framer | None:
         """Also recognise AWS's binary event stream."""
@@ -66,8 +61,21 @@ class BedrockAdapter(MessagesAdapter):
         return [(b"x-amzn-errortype", f"{name}Exception".encode())]
 
 
+class BedrockAdapter(BedrockRuntimeAdapter, MessagesAdapter):
+    """The adapter for `/model/MODEL/invoke` and its streaming twin, which take the Messages API's bodies."""
+
+    stream_suffix = "-with-response-stream"
+    route_pattern = re.compile(rf"/model/(?P<model>.+)/invoke(?P<stream>{stream_suffix})?$")
+
+    def foreign_api_name(self, body: bytes) -> str:
+        """Name a request to one of Bedrock's other models, which share the route but not the format."""
+        if b'"anthropic_version"' in body:
+            return ""
+        return UnmanagedApi.OTHER_BEDROCK_MODEL
+
+
 class BedrockFramer(Framer):
-    """Unwraps the Messages API's events from AWS's binary frames."""
+    """Unwraps the events from AWS's binary frames."""
 
     def __init__(self) -> None:
         self._buffer = None  # This is None without botocore, and after a damaged frame.
@@ -98,10 +106,16 @@ class BedrockFramer(Framer):
 
 
 def _unwrap_frame(headers: Any, payload: bytes) -> bytes:
-    """Return the event in a frame. An AWS exception becomes an error event of the Messages API."""
+    """Return the event in a frame. An AWS exception becomes an error event of the Messages API.
+
+    A `chunk` of `invoke` holds the model's own event. An event of Converse is put under its type, as AWS's SDKs do.
+    """
     content = try_decode_json(payload)
     if headers.get(":message-type") == "event":
-        return base64.b64decode(get_str(content, "bytes")) or UNREADABLE_EVENT
+        event_type = str(headers.get(":event-type", "chunk"))
+        if event_type == "chunk":
+            return base64.b64decode(get_str(content, "bytes")) or UNREADABLE_EVENT
+        return UNREADABLE_EVENT if content is None else b"{%s:%s}" % (encode_json(event_type), payload)
     error_type = headers.get(":exception-type") or headers.get(":error-code")
     message = get_str(content, "message") or headers.get(":error-message")
     return encode_json({"type": "error", "error": {"type": str(error_type), "message": str(message)}})

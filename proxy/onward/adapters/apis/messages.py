@@ -1,36 +1,22 @@
-"""Anthropic's Messages API, at Anthropic and on Google's Vertex.
-
-Three of its rules shape this adapter. Tool results are blocks of the next user message, and must come first in it. The
-roles must alternate. A system message within the history must follow a user message and precede an assistant message.
-"""
+"""Anthropic's Messages API, at Anthropic and on Google's Vertex. `turns` keeps its messages in order."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 from msgspec import structs
 
 from onward.adapters import media
-from onward.adapters.base import (
-    ASSISTANT_FILLER,
-    OMISSION_FILLER,
-    Adapter,
-    Completion,
-    PartChanges,
-    text_part,
-    tool_call_part,
-)
+from onward.adapters.apis.turns import AlternatingAdapter
+from onward.adapters.base import Completion, PartChanges, text_part, tool_call_part
 from onward.adapters.envelope import Envelope
 from onward.adapters.hosted_tools import read_hosted_block
-from onward.adapters.reasoning import REASONING_PLACEHOLDER
 from onward.adapters.unmanaged import UnmanagedApi
 from onward.adapters.usage import Usage, parse_usage
 from onward.compaction.pruning.images import EVICTED_IMAGE_NOTICE
-from onward.errors import UnknownRequestShape
 from onward.history.message import (
     BY_POSITION,
     FAILED_COMPACTION,
@@ -54,11 +40,8 @@ from onward.json_codec import (
     iter_strings,
 )
 
-ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 413: "request_too_large"}
 NORMAL_STOP_REASONS = ("end_turn", "stop_sequence", "tool_use")  # A reply that stopped for another was cut off.
-# This fills a system message of which only the settings are left, because gateways refuse one without content.
-SETTINGS_PLACEHOLDER = "[Earlier settings still apply.]"
 
 _PROMPT_USAGE_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 # A reply with one of these blocks shows that the server went over the prompt more than once.
@@ -68,7 +51,7 @@ _CITABLE_BLOCK_TYPES = ("document", "search_result", "web_fetch_tool_result")
 _TOOL_SOURCE_FIELDS = {"tool_reference": "tool_name", "mcp_tool_listing": "mcp_server_name"}
 
 
-class MessagesAdapter(Adapter):
+class MessagesAdapter(AlternatingAdapter):
     """The adapter for `/messages` and `/messages/count_tokens`."""
 
     name = "messages"
@@ -92,9 +75,7 @@ class MessagesAdapter(Adapter):
 
     def read_parts(self, item: JsonObject, count: TokenCounter) -> tuple[Role, list[Part]]:
         """Read the content blocks, and then the settings that a system message changes."""
-        role = ROLES.get(get_str(item, "role"))
-        if role is None:
-            raise UnknownRequestShape("a message has an unknown role")
+        role = self.read_role(item)
         parts = list(self.read_content(item.get("content"), ("content",), count))
         if role is Role.SYSTEM and (config := get_object(item, "output_config")):
             key = " ".join(["output_config", *sorted(config)])
@@ -135,11 +116,11 @@ class MessagesAdapter(Adapter):
         yield Part(PartKind.TOOL_RESULT, call_id=call_id, failed=failed, path=path, timing=timing)
         yield from self.read_content(block.get("content"), (*path, "content"), count, call_id)
 
-    # Writing a view
+    def is_tool_result(self, block: Any) -> bool:
+        """Return whether a block is a `tool_result`."""
+        return get_str(block, "type") == "tool_result"
 
-    def user_message(self, blocks: list[JsonObject]) -> JsonObject:
-        """Build a user item, whose content is always a list of blocks."""
-        return {"role": "user", "content": blocks}
+    # Writing a view
 
     def tool_result_message(self, caller: JsonObject, tool_call: Part, text: str) -> JsonObject:
         """Build a user item with one `tool_result` block."""
@@ -154,8 +135,7 @@ class MessagesAdapter(Adapter):
         item = super().patch(item, message, changes, appended)
         if item.get("content"):
             return item
-        placeholder = SETTINGS_PLACEHOLDER if item["role"] == "system" else REASONING_PLACEHOLDER
-        return self.with_blocks(item, [self.text_block(placeholder)])
+        return self.with_blocks(item, [self.placeholder_block(item)])
 
     def replacement_block(self, block: JsonObject, text: str) -> JsonObject:
         """Keep a citable block citable, since a tool result may not mix such blocks with plain text."""
@@ -165,55 +145,12 @@ class MessagesAdapter(Adapter):
             return block | {"content": [self.text_block(text)]}
         return block | {"source": {"type": "text", "media_type": "text/plain", "data": text}}
 
-    def restore_part(self, item: JsonObject, part: Part) -> JsonObject:
-        """Build an assistant item that holds only the part's block."""
-        return {"role": "assistant", "content": [dig(item, *part.path)]}
-
     def detach(self, item: JsonObject) -> JsonObject:
         """Remove the item's citations, which are refused without their sources."""
         for block in get_list(item, "content"):
             if get_list(block, "citations"):
                 del block["citations"]
         return item
-
-    def order_step(self, step: list[JsonObject]) -> list[JsonObject]:
-        """Merge neighbouring items of one role, and put tool results first within each."""
-        ordered = []
-        for role, group in groupby(step, key=lambda item: item["role"]):
-            items = list(group)
-            if role == "user" or (role == "assistant" and len(items) > 1):
-                blocks = [block for item in items for block in self.content_blocks(item)]
-                blocks.sort(key=lambda block: dig(block, "type") != "tool_result")
-                ordered.append(self.with_blocks(items[0], blocks))
-            else:
-                ordered += items
-        return ordered
-
-    def order_sticky_items(self, items: list[JsonObject]) -> list[JsonObject]:
-        """Add fillers, so that the user speaks first, the assistant last, and each system message stands between."""
-        ordered: list[JsonObject] = []
-        for item in self.order_step(items):
-            role = item["role"]
-            previous_role = ordered[-1]["role"] if ordered else None
-            if ordered and role != "assistant":
-                ordered += self.fillers_before_user(ordered[-1])
-            system_needs_user = role == "system" and previous_role != "user"
-            assistant_is_first = role == "assistant" and previous_role is None
-            if system_needs_user or assistant_is_first:
-                ordered.append(self.user_text_message(OMISSION_FILLER))
-            ordered.append({name: value for name, value in item.items() if name != "clear_at"})
-        if ordered[-1]["role"] != "assistant":
-            ordered.append(self._assistant_filler())
-        return ordered
-
-    def fillers_before_user(self, previous: JsonObject) -> list[JsonObject]:
-        """Return an assistant message if `previous` is a system message."""
-        if previous.get("role") == "system":
-            return [self._assistant_filler()]
-        return []
-
-    def _assistant_filler(self) -> JsonObject:
-        return {"role": "assistant", "content": [self.text_block(ASSISTANT_FILLER)]}
 
     # Reading a reply
 

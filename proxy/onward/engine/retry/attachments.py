@@ -195,7 +195,8 @@ def _find_identified(
 def _member_at(place: Any, number: int) -> Any:
     """Return a member of a list, or of the list of blocks that a message or a tool result holds."""
     if isinstance(place, dict):
-        place = place.get("content") or place.get("output") or place.get("parts")
+        place = place.get("toolResult") or place
+        place = dig(place, "content") or dig(place, "output") or dig(place, "parts")
     return dig(place, number)
 
 

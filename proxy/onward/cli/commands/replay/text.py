@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 from rich.console import Console
 from rich.progress import Progress
 
-from onward.adapters import GEMINI, MESSAGES, OLLAMA
+from onward.adapters import CONVERSE, GEMINI, MESSAGES, OLLAMA
 from onward.agent_logs.log import SessionLog
 from onward.cli.formatting import echo_costs, echo_session_costs, format_amount, format_share, format_time
 from onward.cli.output import echo, echo_table, pluralise, warn
@@ -180,6 +180,9 @@ def _suggest_command(agent: str, costs: ReplayCosts, adapter_name: str = "") -> 
         return f"onward run{policy_flag} {COMMANDS_BY_AGENT.get(agent, agent)}"
     if adapter_name == GEMINI.name:  # `onward run` sets no variable that Gemini's SDK reads.
         return f"onward serve{policy_flag} --upstream gemini"
+    if adapter_name == CONVERSE.name:
+        upstream = "https://bedrock-runtime.REGION.amazonaws.com"
+        return f"onward run{policy_flag} --upstream {upstream} --aws-sign on -- YOUR_COMMAND"
     provider = {MESSAGES.name: "anthropic", OLLAMA.name: "ollama"}.get(adapter_name, "openai")
     return f"onward run{policy_flag} --upstream {provider} -- YOUR_COMMAND"
 

@@ -26,7 +26,13 @@ import platformdirs
 
 from onward.cli.commands.run.protocol import HostConfig, HostResult, receive_message, send_message
 from onward.cli.output import CommandError, ExitCode, warn
-from onward.cli.providers import OLLAMA_HOST_VARIABLE, find_routes, is_ollama_host
+from onward.cli.providers import (
+    BEDROCK_URL_VARIABLE,
+    OLLAMA_HOST_VARIABLE,
+    find_routes,
+    is_ollama_host,
+    serves_aws_sdks,
+)
 from onward.core.records import SessionIdentity
 from onward.errors import SettingError
 from onward.launchers import LAUNCHERS
@@ -162,6 +168,8 @@ def _plan_command_run(command: list[str], settings: Settings) -> _RunPlan:
             variables.update(dict.fromkeys(route.provider.url_variables, url))
             if is_ollama_host(route.address, os.environ):
                 variables[OLLAMA_HOST_VARIABLE] = url.removesuffix(route.base_url_suffix)
+            if serves_aws_sdks(route, os.environ):
+                variables[BEDROCK_URL_VARIABLE] = url.removesuffix(route.base_url_suffix)
         return LaunchPlan(arguments, variables)
 
     variable_names = [name for route in routes for name in route.provider.url_variables]
