@@ -37,6 +37,7 @@ PARTS = (
     "start",
     "history",
     "apis",
+    "stored",
     "gap",
     "handoff",
     "growth",
@@ -262,6 +263,30 @@ class Bench:
                     times[api].append(await self.call(onward.root, content, api, path) - direct)
         for api, added in times.items():
             self.report(f"{api}: added at 100k, in steady state", statistics.median(added), "ms")
+
+    async def stored(self):
+        """Responses clients whose history the provider holds."""
+        question = {"role": "user", "content": "Go on."}
+        history = [question]
+        times = defaultdict(list)
+        async with self.onward() as onward:
+            for turn in range(SIZES["100k"] // STEP_TOKENS + STEADY_CALLS):
+                previous_id = f"resp_chain_{turn - 1}" if turn else None
+                requests = {
+                    "previous_response_id": {
+                        "user": f"chain_{turn}",
+                        "previous_response_id": previous_id,
+                        "input": [question],
+                    },
+                    "item_reference": {"input": history, "user": f"references_{turn}"},
+                }
+                for name, fields in requests.items():
+                    content = orjson.dumps({"model": "m", **fields})
+                    direct = await self.call(self.upstream, content, name, "/responses")
+                    times[name].append(await self.call(onward.url, content, name, "/responses") - direct)
+                history += [{"type": "item_reference", "id": f"msg_references_{turn}"}, question]
+        for name, added in times.items():
+            self.report(f"{name}: added at 100k, in steady state", statistics.median(added[-STEADY_CALLS:]), "ms")
 
     async def search(self):
         pieces = list(steps(SEARCHED_CALLS, "search"))

@@ -71,6 +71,16 @@ async def _answer_another_api(request):
     return web.json_response(message | {"usage": {"input_tokens": tokens, "output_tokens": 1}})
 
 
+async def _answer_responses(request):
+    """Writes one step's worth of text. The client chooses the ids, so that it need not read the reply."""
+    name = (await request.json())["user"]
+    text = {"type": "output_text", "text": prose(STEP_TOKENS, name)}
+    output = [{"type": "message", "id": f"msg_{name}", "role": "assistant", "content": [text]}]
+    turn = int(name.rpartition("_")[2])
+    usage = {"input_tokens": (turn + 1) * STEP_TOKENS, "output_tokens": STEP_TOKENS}
+    return web.json_response({"id": f"resp_{name}", "status": "completed", "output": output, "usage": usage})
+
+
 async def _answer(request):
     raw = await request.read()
     if b'"stream":true' in raw[:40]:
@@ -91,6 +101,7 @@ async def start_provider():
     """Its runner and its base URL. A stream from it never ends."""
     app = web.Application(client_max_size=1 << 30)
     app.router.add_post("/v1/chat/completions", _answer)
+    app.router.add_post("/v1/responses", _answer_responses)
     app.router.add_post("/{path:.+}", _answer_another_api)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
