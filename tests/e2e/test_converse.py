@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+from contextlib import closing
 
 import boto3
 import httpx
@@ -47,8 +48,12 @@ def connect(root, headers=None, key=""):
     client.meta.events.register("before-send", lambda request, **_: request.headers.update(added))
 
     def call(operation, **request):
-        reply = getattr(client, operation)(**request)
-        return list(reply["stream"]) if "stream" in reply else reply
+        with closing(client):  # This closes its connections, and the next call opens another.
+            reply = getattr(client, operation)(**request)
+            if "stream" not in reply:
+                return reply
+            with closing(reply["stream"]) as events:
+                return list(events)
 
     return lambda *arguments, **request: asyncio.to_thread(call, *arguments, **request)
 
