@@ -154,15 +154,13 @@ def _explain_gap(
     unpaired_added = list(added)
     unpaired_gone: list[int] = []
     for old in reversed(gone):
-        candidates = (
-            new for new in reversed(unpaired_added[-MAX_GAP_MESSAGES:]) if later[new].role is earlier[old].role
-        )
-        partner = next(candidates, None)
-        if partner is None:
-            unpaired_gone.insert(0, old)
+        places = reversed(range(len(unpaired_added))[-MAX_GAP_MESSAGES:])
+        place = next((place for place in places if later[unpaired_added[place]].role is earlier[old].role), None)
+        if place is None:
+            unpaired_gone.append(old)
         else:
-            unpaired_added.remove(partner)
-            alignment.rewritten[old] = partner
+            alignment.rewritten[old] = unpaired_added.pop(place)
+    unpaired_gone.reverse()
     alignment.inserted += unpaired_added
 
     roles = {earlier[old].role for old in unpaired_gone}

@@ -248,8 +248,9 @@ class _Comparison:
         changes = dict(marks)
         alignment = self._alignment
         finished_turn = self._find_finished_turn()
-        followed = {alignment.kept[old]: count for old, count in marks if old in alignment.kept}
-        followed = {new: count for new, count in followed.items() if new not in map(alignment.kept.get, finished_turn)}
+        followed = {
+            alignment.kept[old]: count for old, count in marks if old in alignment.kept and old not in finished_turn
+        }
 
         for old, new in alignment.rewritten.items():
             entry = self._earlier[old]
@@ -364,8 +365,8 @@ def _find_latest_turn(entries: Sequence[OutlineEntry]) -> int:
 
 def _has_other_input(entries: Sequence[OutlineEntry], index: int) -> bool:
     """Return whether the next reply would still follow a user's message or a tool result without this message."""
-    for neighbours in (reversed(entries[:index]), entries[index + 1 :]):
-        role = next((entry.role for entry in neighbours if entry.role is not Role.SYSTEM), None)
+    for neighbours in (reversed(range(index)), range(index + 1, len(entries))):
+        role = next((entries[near].role for near in neighbours if entries[near].role is not Role.SYSTEM), None)
         if role in (Role.USER, Role.TOOL):
             return True
     return False
