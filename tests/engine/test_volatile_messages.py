@@ -7,7 +7,10 @@ from dataclasses import replace
 import pytest
 
 import onward
+from onward.adapters import detect_adapter
+from onward.adapters.request import parse_body
 from onward.core.clients.stable_history import PLACEHOLDER_TEXT
+from onward.core.clients.volatility import Volatility, VolatilityDetector
 from tests.support import samples
 from tests.support.client import post
 from tests.support.conversation import Conversation, Result, TextTurn
@@ -175,3 +178,30 @@ def test_a_person_who_edits_and_retries_is_not_taken_for_such_a_client():
         view = compactor.view(log.body())
     assert "onward_" in view["messages"][1]["content"]
     assert view["messages"][2:] == log.body()["messages"][2 - len(view["messages"]) :]
+
+
+def observe(detector, log):
+    body = log.body()
+    return detector.observe(parse_body(detect_adapter(body), json.dumps(body).encode(), len).history)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_threads_that_only_append_are_not_mixed_up_by_a_reply_that_they_share(seed):
+    chance = random.Random(seed)
+    detector = VolatilityDetector()
+    logs = {name: Conversation().user(f"Handle ticket {number}.") for number, name in enumerate("abcde")}
+    for name in chance.choices(list(logs), k=50):
+        log = logs[name]
+        reply = "What is your order number?" if len(log.turns) == 1 else f"Reply {name} {len(log.turns)}"
+        log.assistant(reply).user(str(chance.randrange(10**5)))
+        assert observe(detector, log) == Volatility()
+
+
+def test_a_person_who_corrects_a_number_makes_no_message_volatile():
+    detector = VolatilityDetector()
+    log = Conversation().user("My budget is 300.")
+    for call in range(8):
+        log.assistant(f"Reply {call}").user("Go on.")
+        if call == 3:
+            log.turns[0] = TextTurn("user", "My budget is 400.")
+        assert observe(detector, log) == Volatility()

@@ -192,6 +192,8 @@ def _follow(previous: _Trace, history: History, is_grown: bool) -> _Trace:
         prefix_hash=history.prefix_hashes[-1],
         call_number=previous.call_number + is_grown,
     )
+    if not (is_appended or is_grown):  # This may be another thread, which must not let the first one's traces expire.
+        trace = replace(trace, keys=())
     if is_appended and not previous.marks:
         return trace
 
@@ -304,7 +306,9 @@ class _Comparison:
     def _weigh_evidence(self, old: int, new: int) -> int:
         if not self._is_grown:
             return 0
-        return MIN_CHANGES if self._is_surely_renewed(old, new) else 1
+        # A person may correct a number in a message, but moves none.
+        may_be_edit = self._earlier[old].role is Role.USER and old in self._alignment.rewritten
+        return MIN_CHANGES if self._is_surely_renewed(old, new) and not may_be_edit else 1
 
     def _is_surely_renewed(self, old: int, new: int) -> bool:
         """Return whether a change is a program's work: it is to a system message, or at most the numbers differ."""
