@@ -205,3 +205,18 @@ def test_a_person_who_corrects_a_number_makes_no_message_volatile():
         if call == 3:
             log.turns[0] = TextTurn("user", "My budget is 400.")
         assert observe(detector, log) == Volatility()
+
+
+def test_the_first_question_is_an_ordinary_message_once_the_client_has_stopped_adding_to_it():
+    detector = VolatilityDetector()
+    shape = rewritten(passages, latest_question)
+    log = Conversation().user("Tell me a story.")
+    found = []
+    for call in range(10):
+        if call < 4:
+            log.work(1, result=5, say=5)
+        else:
+            log.assistant(f"Reply {call}").user("Go on.")
+        found.append(observe(detector, replace(log, turns=shape(log.turns, call)[0])).indices)
+    assert found[3] == (0,)
+    assert found[-3:] == [()] * 3

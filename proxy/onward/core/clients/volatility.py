@@ -35,6 +35,8 @@ MIN_CHANGES = 2
 MAX_VOLATILE_MESSAGES = 16
 # Changes that lie more calls apart than this are unrelated.
 MAX_CALLS_BETWEEN_CHANGES = 8
+# A user's message whose words were renewed is an ordinary one again once it has lasted for this many of their turns.
+MAX_QUIET_TURNS = 3
 # How many of the latest changes tell how far back the next will reach.
 REMEMBERED_CHANGES = 4
 # The longest note that a client puts in place of an old tool result.
@@ -68,10 +70,18 @@ class Volatility:
 
 
 class _Mark(NamedTuple):
-    """A message that has been seen to change: its index, and the weight of the evidence in changes."""
+    """A message that has been seen to change.
+
+    Attributes:
+        position: The message's index.
+        changes: The weight of the evidence, in changes.
+        turns_left: For how many more of the user's turns the mark lasts if the message stays as it is. A program's
+            message, such as a clock, may rest for any time, and has None.
+    """
 
     position: int
     changes: int
+    turns_left: int | None = None
 
 
 class _Change(NamedTuple):
@@ -243,15 +253,18 @@ class _Comparison:
         self._later = later
         self._is_grown = is_grown
         self._alignment: Alignment = align(earlier, later)
+        self._has_new_turn = _find_latest_turn(later) > max(self._alignment.kept.values(), default=0)
         self._successors: dict[int, int] = {}  # For each message that has changed or moved, its new index.
 
     def follow_marks(self, marks: Sequence[_Mark]) -> tuple[_Mark, ...]:
         """Return the marks of the later history: the earlier `marks` at their new places, and any new evidence."""
-        changes = dict(marks)
+        changes = {mark.position: mark.changes for mark in marks}
         alignment = self._alignment
         finished_turn = self._find_finished_turn()
         followed = {
-            alignment.kept[old]: count for old, count in marks if old in alignment.kept and old not in finished_turn
+            alignment.kept[mark.position]: self._age(mark)
+            for mark in marks
+            if mark.position in alignment.kept and mark.position not in finished_turn
         }
 
         for old, new in alignment.rewritten.items():
@@ -263,15 +276,17 @@ class _Comparison:
                 self._successors[old] = new
         self._find_moved_messages()
         for old, new in self._successors.items():
-            followed[new] = min(MIN_CHANGES, changes.get(old, 0) + self._weigh_evidence(old, new))
+            evidence = min(MIN_CHANGES, changes.get(old, 0) + self._weigh_evidence(old, new))
+            followed[new] = _Mark(new, evidence, None if self._is_surely_renewed(old, new) else MAX_QUIET_TURNS)
         for new in alignment.inserted:
             if self._is_grown and self._later[new].role is Role.SYSTEM and self._later[new].is_plain_text:
-                followed[new] = MIN_CHANGES
+                followed[new] = _Mark(new, MIN_CHANGES)
 
         if len(self._successors) > MAX_VOLATILE_MESSAGES:
             return ()
-        strongest = sorted(followed.items(), key=lambda item: (-item[1], item[0]))[:MAX_VOLATILE_MESSAGES]
-        return tuple(_Mark(new, count) for new, count in sorted(strongest) if count)
+        lasting = (mark for mark in followed.values() if mark.changes and mark.turns_left != 0)
+        strongest = sorted(lasting, key=lambda mark: (-mark.changes, mark.position))[:MAX_VOLATILE_MESSAGES]
+        return tuple(sorted(strongest))
 
     def find_other_changes(self, earlier_marks: Sequence[_Mark], later_marks: Sequence[_Mark]) -> list[int]:
         """Return the old indices at which the history changed, other than by its volatile messages."""
@@ -303,6 +318,13 @@ class _Comparison:
         roles = [entry.role for entry in self._earlier[min(old_indices) :]]
         return 1 + sum(role is Role.ASSISTANT and before is not Role.ASSISTANT for before, role in pairwise(roles))
 
+    def _age(self, mark: _Mark) -> _Mark:
+        """Return the mark of a message that has not changed, at its new place."""
+        mark = mark._replace(position=self._alignment.kept[mark.position])
+        if mark.turns_left and self._is_grown and self._has_new_turn:
+            return mark._replace(turns_left=mark.turns_left - 1)
+        return mark
+
     def _weigh_evidence(self, old: int, new: int) -> int:
         if not self._is_grown:
             return 0
@@ -320,9 +342,7 @@ class _Comparison:
         The opening is never included, since what a client renews there is not tied to one turn.
         """
         turn_start = _find_latest_turn(self._earlier)
-        later_start = _find_latest_turn(self._later)
-        has_new_turn = later_start > max(self._alignment.kept.values(), default=0)
-        if not (turn_start and has_new_turn):
+        if not (turn_start and self._has_new_turn):
             return range(0)
         return range(turn_start, len(self._earlier))
 
