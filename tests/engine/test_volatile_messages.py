@@ -14,7 +14,7 @@ from onward.core.clients.volatility import Volatility, VolatilityDetector
 from tests.support import samples
 from tests.support.client import post
 from tests.support.conversation import Conversation, Result, TextTurn
-from tests.support.reply import Reply
+from tests.support.reply import Call, Reply
 from tests.support.rules import OrderingRules
 from tests.support.samples import prose
 
@@ -220,3 +220,30 @@ def test_the_first_question_is_an_ordinary_message_once_the_client_has_stopped_a
         found.append(observe(detector, replace(log, turns=shape(log.turns, call)[0])).indices)
     assert found[3] == (0,)
     assert found[-3:] == [()] * 3
+
+
+@pytest.mark.parametrize("api", ["chat", "messages", "gemini"])
+def test_a_repaired_step_has_its_volatile_messages_in_order(api):
+    compactor = onward.Compactor(context_window=WINDOW, unasked_recall=False)
+    log = Conversation(api, cap=256).user("Good evening.").work(14, result=40, say=330)
+    log.add(Reply("", (Call("read_file", {"path": "a"}),))).user("Stop that.")
+    for call in range(4):
+        turns, fresh = rewritten(clock, latest_question)(log.work(1, result=5, say=5).turns, call)
+        if api == "chat":
+            turns.insert(latest_question(turns), TextTurn("system", passages(call)))
+            turns.insert(latest_question(turns) + 1, TextTurn("system", NOTE))
+        view = compactor.view(replace(log, turns=turns).body())
+        assert OrderingRules(system_first=False).violation(api, view) is None
+        text = json.dumps(view)
+        assert text.index("No result was recorded") < text.index(fresh)
+        assert api != "chat" or text.index(f"Passage {call}") < text.index(fresh) < text.index(NOTE)
+
+
+def test_no_system_message_stands_between_the_handoff_and_a_users_volatile_message():
+    def shape(turns, call):
+        turns, _ = rewritten(clock, latest_question)(turns, call)
+        return inserted("system", passages, lambda turns: 1)(turns, call)
+
+    compactor = onward.Compactor(context_window=WINDOW)
+    views = [compactor.view(body) for body, _ in requests(shape, has_tools=True)]
+    assert [message["role"] for message in views[-1]["messages"][:4]] == ["system", "user", "system", "assistant"]

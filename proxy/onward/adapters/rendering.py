@@ -196,6 +196,9 @@ class ViewRenderer:
                 return self._adapter.without_breakpoints(restored)
             case PlaceholderMessage(text):
                 return self._adapter.user_text_message(text)
+            case VolatileMessage():
+                volatile_item: JsonObject = decode_lossless(piece.raw)
+                return volatile_item
 
     def _build_handoff(self, handoff: Handoff, history: History) -> JsonObject:
         """Build the user item that holds the handoff's text and images."""

@@ -53,7 +53,7 @@ class RestoredPart:
     part: int
 
 
-StepPiece = KeptMessage | StandInResult | PlaceholderMessage | RestoredPart
+StepPiece = KeptMessage | StandInResult | PlaceholderMessage | RestoredPart | VolatileMessage
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,13 +105,22 @@ def insert_volatile(
         while pending and pending[0].index <= index:
             yield pending.popleft()
 
+    def insert_into_step(pieces: Sequence[StepPiece]) -> Iterator[StepPiece]:
+        """A repair puts the results directly after the reply, so only the messages after those have others between."""
+        for piece in pieces:
+            if isinstance(piece, KeptMessage) and _follows_results(history.messages[piece.index]):
+                yield from take_through(piece.index)
+            if piece not in placeholders:
+                yield piece
+
     for piece in _split_ranges(lay_out_view(history, checkpoint), volatile):
         match piece:
             case Handoff():
                 while pending and pending[0].index < opening_length and pending[0].message.role is Role.USER:
                     yield pending.popleft()
                 yield piece
-                yield from take_through(checkpoint.fold)
+                # The user's come first and join the handoff, since no system message may stand between two of theirs.
+                yield from sorted(take_through(checkpoint.fold), key=lambda found: found.message.role is not Role.USER)
             case VerbatimRange(index) | KeptMessage(index) if index >= checkpoint.fold:
                 yield from take_through(index)
                 if KeptMessage(index) not in placeholders:
@@ -119,10 +128,14 @@ def insert_volatile(
             case RepairedStep(step_pieces):
                 indices = [inner.index for inner in step_pieces if isinstance(inner, KeptMessage)]
                 yield from take_through(min(indices, default=-1))
-                yield RepairedStep([inner for inner in step_pieces if inner not in placeholders])
+                yield RepairedStep(list(insert_into_step(step_pieces)))
             case _:
                 yield piece
     yield from pending
+
+
+def _follows_results(message: Message) -> bool:
+    return message.role in (Role.USER, Role.SYSTEM) and not message.parts_of(PartKind.TOOL_RESULT)
 
 
 def _split_ranges(pieces: Iterable[ViewPiece], volatile: Sequence[VolatileMessage]) -> Iterator[ViewPiece]:

@@ -67,6 +67,8 @@ def iter_view_passages(request: PastRequest, checkpoint: Checkpoint) -> Iterator
                 for inner_piece in piece.pieces:
                     if isinstance(inner_piece, KeptMessage):
                         yield from iter_kept(inner_piece)
+                    elif isinstance(inner_piece, VolatileMessage):
+                        yield volatile_passage(inner_piece.message)
                     else:
                         yield _passage("", ADDED_TREATMENT, STAND_IN_TEXT)
 
