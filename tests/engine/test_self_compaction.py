@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.conversation import Conversation
+from tests.support.conversation import Conversation, TextTurn
 
 CLAUDE = {"x-claude-code-session-id": "s"}
 RULE = "Leave the vendor folder alone."
@@ -50,3 +50,13 @@ async def test_a_token_that_changes_within_a_session_brings_a_hint(proxies, capl
 async def test_a_stated_limit_that_is_no_number_is_refused(proxies):
     answer = await (await proxies()).send(Conversation().user(RULE), {"x-onward-client-limit": "soon"})
     assert answer.status == 400 and b"X-Onward-Client-Limit" in answer.raw
+
+
+async def test_a_message_that_the_client_kept_renewing_is_restored_too(proxy, provider):
+    conversation = Conversation().user(RULE)
+    for minute in range(4):
+        conversation.turns[0] = TextTurn("user", f"{RULE} It is 10:0{minute}.")
+        await proxy.send(conversation.work(1), CLAUDE)
+    await proxy.send(Conversation().user(SUMMARY.format(1)), CLAUDE)
+    assert RULE in provider.views[-1].text
+    assert "renewed on every call" not in provider.views[-1].text

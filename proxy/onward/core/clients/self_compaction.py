@@ -23,6 +23,7 @@ from onward.core.call import Call, CompactionSettings
 from onward.history.history import History
 from onward.history.message import Part, PartKind, Role
 from onward.history.tokens import UsageSample
+from onward.history.volatile import VolatileMessage
 
 RESTORED_TEXT_HEADING = (
     "What I said before this conversation was summarised, oldest first. The rules in it still hold.\n"
@@ -47,11 +48,13 @@ class _PreviousCall:
     Attributes:
         sent: The history as the client sent it.
         restored: The history with any restored text.
+        volatile: The messages that were set aside from `restored`.
         was_summary_requested: The agent has asked for a summary of its own since that call.
     """
 
     sent: History
     restored: AnalyzedHistory
+    volatile: Sequence[VolatileMessage]
     was_summary_requested: bool = False
 
 
@@ -110,7 +113,7 @@ class UserTextRestorer:
         previous = self._previous
         if previous is None:
             return None
-        text = quote_dropped_messages(previous.restored, _analyze(call), self._max_tokens)
+        text = quote_dropped_messages(_without_placeholders(previous), _analyze(call), self._max_tokens)
         if not text:
             return None
         length = _length_through_summary(call)
@@ -119,7 +122,7 @@ class UserTextRestorer:
     def remember(self, sent: History, call: Call) -> None:
         """Remember a call of the main thread. `sent` is its history before any text was restored."""
         if call.continues_main_thread:
-            self._previous = _PreviousCall(sent, _analyze(call))
+            self._previous = _PreviousCall(sent, _analyze(call), call.request.volatile if call.request else ())
 
     def release_memory(self) -> None:
         """Drop the previous call's history."""
@@ -151,6 +154,17 @@ def split_restored_text(text: str) -> list[str]:
     if RESTORED_TEXT_HEADING not in text:
         return [text]
     return [message.strip() for message in _RESTORED_FRAME.split(text) if message.strip()]
+
+
+def _without_placeholders(previous: _PreviousCall) -> AnalyzedHistory:
+    """Return the previous history with the user's own message wherever a placeholder stood for it."""
+    analysis = previous.restored
+    renewed = {found.index: found.message for found in previous.volatile if found.has_placeholder}
+    if not renewed:
+        return analysis
+    messages = [renewed.get(index, message) for index, message in enumerate(analysis.history.messages)]
+    history = History().extended(0, [*analysis.history.system_messages, *messages])
+    return AnalyzedHistory(history, analysis.profile, analysis.count_tokens)
 
 
 def _analyze(call: Call) -> AnalyzedHistory:
