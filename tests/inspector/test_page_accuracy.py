@@ -147,7 +147,7 @@ async def test_a_loss_is_not_called_a_saving_and_another_sessions_pause_gives_it
     await site.compact("costly")  # Its summary has cost more than its one short view has saved.
     provider.intercept = answer_summaries_with(lambda _: error_response("Not for this client.", 401))
     for name in ("first", "second"):
-        await site.call(name, new_conversation(12, name), x_onward_compact="now")
+        await site.call(name, new_conversation(90, name))
     await site.call("third", new_conversation(90))
     assert len(provider.summaries) == 3
     [call] = (await site.get("sessions/third/events"))["events"]

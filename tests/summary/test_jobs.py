@@ -211,6 +211,16 @@ async def test_a_manual_request_never_sets_backoff(proxy, provider):
     assert "SUMMARY-" in provider.views[-1].text
 
 
+async def test_refused_manual_requests_never_pause_the_models_summaries(proxy, provider):
+    provider.intercept = DENIED
+    conversation = new_conversation(6)
+    for _ in range(2):
+        assert (await proxy.send(conversation.work(4), COMPACT_NOW)).action == "compact"
+    provider.intercept = None
+    await proxy.work_until(conversation, "compact")
+    assert "SUMMARY-" in provider.views[-1].text
+
+
 async def test_with_summaries_off_no_model_is_called(proxies, provider):
     await (await proxies(summary=False)).work(new_conversation(25), 30)
     assert (provider.summaries, provider.overflows, TASK in provider.views[-1].text) == ([], [], True)

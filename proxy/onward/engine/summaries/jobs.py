@@ -160,14 +160,21 @@ class SummaryJobs:
                 job.task.cancel()
 
     async def cancel_if_blocking(self, job: SummaryJob) -> None:
-        """Cancel an overdue job if the client's call would have to queue behind it, and pause the model's summaries."""
+        """Cancel an overdue job if the client's call would have to queue behind it.
+
+        That pauses the model's summaries, unless the user asked for this summary.
+        """
         if not await self.must_block(job.call):
             return
         job.has_blocked_server = True
-        cause = f"it took over {self._settings.summary_wait:g} s"
-        record_blocked_server(job.call, time.time(), job.call.session.identity.key, cause)
+        is_manual = job.request.focus is not None
+        if not is_manual:
+            cause = f"it took over {self._settings.summary_wait:g} s"
+            record_blocked_server(job.call, time.time(), job.call.session.identity.key, cause)
         job.task.cancel()
         await asyncio.wait([job.task])
+        if is_manual:
+            return
         log.warning(
             "a summary took over %g s on a server that runs one call at a time, so handoffs go without them until a "
             "restart; a longer ONWARD_SUMMARY_WAIT, or ONWARD_SUMMARY_UPSTREAM, brings them back",
@@ -255,7 +262,7 @@ class SummaryJobs:
             if self._write_buffer.tracer:
                 self._write_buffer.tracer(identity, event, describe_span(call, calls.metadata))
 
-        if outcome == EventOutcome.OK or not _was_refused(calls):
+        if outcome == EventOutcome.OK or job.request.focus is not None or not _was_refused(calls):
             return
         if record_refusal(call, time.time(), identity.key, f"{explain_outcome(outcome)} ({calls.status})"):
             log.warning(
