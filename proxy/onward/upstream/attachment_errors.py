@@ -47,6 +47,8 @@ _KINDS_BY_WORD = {
 _ANY_KIND = re.compile(
     r"\b(files?|attachments?|media|mime ?type|base ?64|inline data|multi-?modal|download\w*)\b|fetch .{0,30}\bur[il]\b"
 )
+# A server that fails speaks of its own files and pages of memory, so there it takes one of these words.
+_PLAINLY_MEDIA = re.compile(r"\b(images?|pdfs?|audios?|videos?|vision|multi-?modal)\b")
 _ACCESS_WORDS = r"download|\bfetch|retriev|expired|not (be )?found|not exist|no longer|\baccess|active state"
 _FAULT_WORDS = (
     r"invalid|\bunsupported|(not|n t) (\w+ ){0,3}(valid|support|allowed|accept|match|enabled|recogni)|unknown variant"
@@ -63,6 +65,10 @@ _OTHER_SUBJECT = re.compile(
     r"schema|\btools\b|(?<!role )\btool (?!result|message|output|response|role)\w"
     r"|\bfunction\b(?! (response|call output))|parameter|citation|unsupported media type\W*$"
     r"|cache control|api.key|vector store|traceback|signature|text content|model \S+ (does not exist|(is )?not found)"
+    # These are about the model, what it is to produce, or the provider's manual.
+    r"|deprecated|for api version|no endpoints found for|\bload(ing)? (the )?model|model (file|weights)"
+    r"|(?<=\w )vision (preview|instruct|latest)|\b(audio|image|video|modal) (output|generation|voice)"
+    r"|(response|output) (modalit|mime|format)|generation config|api document|only \W?application/json"
 )
 # What follows these words lists what the provider would have accepted.
 _ACCEPTED_LIST = re.compile(
@@ -110,4 +116,6 @@ def _is_complaint(sentence: str, is_server_error: bool) -> bool:
     names_attachment = _ANY_KIND.search(sentence) or any(word.search(sentence) for word in _KINDS_BY_WORD)
     if not names_attachment or _OTHER_SUBJECT.search(sentence):
         return False
-    return bool(_FAULT.search(sentence) or (_FAILURE.search(sentence) and not is_server_error))
+    if is_server_error:
+        return bool(_FAULT.search(sentence) and _PLAINLY_MEDIA.search(sentence))
+    return bool(_FAULT.search(sentence) or _FAILURE.search(sentence))
