@@ -92,6 +92,19 @@ def test_the_users_words_keep_their_dates_when_a_handoff_comes_back():
         assert date_above(words, quote) == f"{START + datetime.timedelta(days=day):%d %B %Y}"
 
 
+@pytest.mark.parametrize(("stamped_every", "is_dated"), [(1, True), (10, False)])
+def test_a_field_dates_messages_only_if_the_client_adds_it_to_most(stamped_every, is_dated):
+    chat = Conversation(tools=())
+    for number in range(60):
+        field = f'Details:\n{{"timestamp": "{START + datetime.timedelta(days=number):%Y-%m-%d}"}}\n'
+        reply = prose(200, ("reply", number))
+        chat.user(field * (number % stamped_every == 0) + prose(10, number))
+        chat.assistant(f"{reply}\n\n{FACT}\n\n{reply}" if number == 10 else reply)
+    view = view_text(OfflinePlanner(BUDGET).view(chat.user(QUESTION).body()))
+    dates = re.findall(r"(?m)^Dated: .*(2024-\d\d-\d\d)", view.partition("<onward_recalled>")[2].partition(FACT)[0])
+    assert FACT in view and dates[-1:] == ["2024-03-11"] * is_dated
+
+
 def test_without_timestamps_nothing_is_dated():
     chat = Conversation(system="Today is 25 December 2030.", tools=()).user("My passport expires on 3 May 2031.")
     for turn in range(100):

@@ -10,13 +10,15 @@ from __future__ import annotations
 from onward.analysis.analyzed_history import AnalyzedHistory
 from onward.analysis.text.control_tags import escape_control_tags
 from onward.analysis.text.secrets import redact
-from onward.analysis.text.timestamps import find_timestamp
+from onward.analysis.text.timestamps import find_date_field, find_timestamp
 from onward.history.memo import memoize
 from onward.history.message import Message, PartKind, Role
 
 DATE_LINE_PREFIX = "Dated:"
 # The line above quotes from before the first timestamp, where they follow quotes that have one.
 UNDATED_LINE = f"{DATE_LINE_PREFIX} unknown"
+# A field with a date is the client's timestamp, and no pasted text, if most requests have one and at least this many.
+MIN_STAMPED_REQUESTS = 3
 
 
 @memoize
@@ -30,12 +32,25 @@ def own_timestamp(message: Message) -> str:
 
 
 @memoize
+def _date_field(message: Message) -> str:
+    fields = (find_date_field(part.text) for part in message.parts_of(PartKind.TEXT) if part.call_id is None)
+    return escape_control_tags(redact(next(filter(None, fields), "")))
+
+
+@memoize
 def list_timestamps(analysis: AnalyzedHistory) -> list[str]:
     """Return the timestamp that dates each message, by the message's index. It is "" up to the first timestamp."""
+    classified = list(zip(analysis.history.messages, analysis.provenance, strict=True))
+    fields = [_date_field(message) for message, provenance in classified if provenance.is_request]
+    stamped_count = sum(map(bool, fields))
+    stamps_in_fields = stamped_count >= MIN_STAMPED_REQUESTS and 2 * stamped_count > len(fields)
+
     timestamps = []
     current = ""
-    for message, provenance in zip(analysis.history.messages, analysis.provenance, strict=True):
+    for message, provenance in classified:
         is_tool_output = provenance.outputs and not provenance.is_request
+        if stamps_in_fields and provenance.is_request:
+            current = _date_field(message) or current
         if not is_tool_output:
             current = own_timestamp(message) or current
         timestamps.append(current)

@@ -70,12 +70,36 @@ def test_a_labelled_timestamp_is_found_at_the_end_of_a_long_message():
         "2024-05-03 14:02:11 ERROR the pool is empty",
         "2024-05-03 14:02:11 started\n2024-05-03 14:02:12 stopped",
         "Look at this:\n[2024-05-03 14:02] an old post",
+        "(born 3 May 1990) is what the form says",
+        "My son (born 3 May 2015): does he need a passport?",
+        "What is the local time in Tokyo on 3 March 2025?",
+        "The timestamp 2020-01-01 fails to parse.",
+        'Why is this refused? {"id": 3, "created_at": "2021-03-04T10:00:00Z"}',
+        "Summary of the chat so far: Ann was born on 3 May 1990.",
+        "The conversation is about the battle of 18 June 1940.",
+        "It is Ann's birthday on 3 May.",
         "1.2.3: is that the version?",
         "",
     ],
 )
 def test_a_date_that_is_only_mentioned_or_pasted_is_no_timestamp(text, is_notice):
     assert find_timestamp(text, is_notice) == ""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "12 March 1990",
+        "March 3rd.",
+        "3 May 2024 at 7pm",
+        "May 5 - is that free?",
+        "12 June 2025\nand two nights, please",
+        "Set the session date to 4 July 2026",
+        "Answer this.\n\nFrom: a guest\nDate: Mon, 3 Mar 2019 10:00\nSubject: keys",
+    ],
+)
+def test_a_date_that_the_user_gives_or_forwards_is_no_timestamp(text):
+    assert find_timestamp(text, is_notice=False) == ""
 
 
 def test_masking_leaves_other_numbers():
