@@ -197,14 +197,17 @@ def test_threads_that_only_append_are_not_mixed_up_by_a_reply_that_they_share(se
         assert observe(detector, log) == Volatility()
 
 
-def test_a_person_who_corrects_a_number_makes_no_message_volatile():
+@pytest.mark.parametrize(("place", "doubtful_calls"), [(0, 8), (2, 0)])
+def test_a_person_who_corrects_a_number_leaves_no_message_volatile(place, doubtful_calls):
     detector = VolatilityDetector()
     log = Conversation().user("My budget is 300.")
-    for call in range(8):
-        log.assistant(f"Reply {call}").user("Go on.")
+    found = []
+    for call in range(16):
+        log.assistant(f"Reply {call}").user("My budget is 300.")
         if call == 3:
-            log.turns[0] = TextTurn("user", "My budget is 400.")
-        assert observe(detector, log) == Volatility()
+            log.turns[place] = TextTurn("user", "My budget is 400.")
+        found.append(observe(detector, log) != Volatility())
+    assert sum(found) == doubtful_calls
 
 
 def test_the_first_question_is_an_ordinary_message_once_the_client_has_stopped_adding_to_it():

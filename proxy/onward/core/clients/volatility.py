@@ -276,8 +276,7 @@ class _Comparison:
                 self._successors[old] = new
         self._find_moved_messages()
         for old, new in self._successors.items():
-            evidence = min(MIN_CHANGES, changes.get(old, 0) + self._weigh_evidence(old, new))
-            followed[new] = _Mark(new, evidence, None if self._is_surely_renewed(old, new) else MAX_QUIET_TURNS)
+            followed[new] = self._mark_change(old, new, changes.get(old, 0))
         for new in alignment.inserted:
             if self._is_grown and self._later[new].role is Role.SYSTEM and self._later[new].is_plain_text:
                 followed[new] = _Mark(new, MIN_CHANGES)
@@ -325,12 +324,19 @@ class _Comparison:
             return mark._replace(turns_left=mark.turns_left - 1)
         return mark
 
-    def _weigh_evidence(self, old: int, new: int) -> int:
+    def _mark_change(self, old: int, new: int, earlier_changes: int) -> _Mark:
+        """Return the mark of a message that has changed or moved."""
+        changes = min(MIN_CHANGES, earlier_changes + self._is_grown)
+        if not self._is_surely_renewed(old, new):
+            return _Mark(new, changes, MAX_QUIET_TURNS)
         if not self._is_grown:
-            return 0
+            return _Mark(new, changes)
         # A person may correct a number in a message, but moves none.
-        may_be_edit = self._earlier[old].role is Role.USER and old in self._alignment.rewritten
-        return MIN_CHANGES if self._is_surely_renewed(old, new) and not may_be_edit else 1
+        if earlier_changes or self._earlier[old].role is not Role.USER or old not in self._alignment.rewritten:
+            return _Mark(new, MIN_CHANGES)
+        # A change to the opening costs every summary, so there a clock is presumed until it fails to move again.
+        is_in_opening = all(self._earlier[index].role is not Role.ASSISTANT for index in range(old))
+        return _Mark(new, MIN_CHANGES, MAX_CALLS_BETWEEN_CHANGES) if is_in_opening else _Mark(new, changes)
 
     def _is_surely_renewed(self, old: int, new: int) -> bool:
         """Return whether a change is a program's work: it is to a system message, or at most the numbers differ."""
