@@ -250,3 +250,23 @@ def test_no_system_message_stands_between_the_handoff_and_a_users_volatile_messa
     compactor = onward.Compactor(context_window=WINDOW)
     views = [compactor.view(body) for body, _ in requests(shape, has_tools=True)]
     assert [message["role"] for message in views[-1]["messages"][:4]] == ["system", "user", "system", "assistant"]
+
+
+@pytest.mark.parametrize(("api", "interjects"), [("chat", False), ("messages", True)])
+def test_no_summary_is_made_of_a_question_that_is_about_to_change(api, interjects):
+    """An interjection joins the tool results' message, so it cannot be set aside."""
+    prompts = []
+
+    def summarise(prompt):
+        prompts.append(prompt)
+        return samples.summary(len(prompts), 200)
+
+    compactor = onward.Compactor(context_window=WINDOW, summarise=summarise, unasked_recall=False)
+    log = Conversation(api, cap=256).user("Good evening.").assistant("THE FIRST REPLY").user("Tell me a story.")
+    for call in range(TURNS):
+        log.work(1, result=40, say=330)
+        if call % 12 == 11:
+            (log if interjects else log.assistant(f"That was part {call}.")).user("Go on.")
+        compactor.view(replace(log, turns=rewritten(passages, latest_question)(log.turns, call)[0]).body())
+    assert sum("Assistant: THE FIRST REPLY" in prompt for prompt in prompts) <= 2
+    assert len(prompts) <= 12

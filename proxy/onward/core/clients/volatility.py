@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import hashlib
 import threading
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -91,11 +92,13 @@ class _Change(NamedTuple):
         call_number: The number of the call within its thread.
         steps: How many of the previous history's newest steps the changes reached into.
         steps_ignoring_results: The same, without the tool results that were only shortened.
+        anchor: How many steps began up to the first of those other changes, or None if there are none.
     """
 
     call_number: int
     steps: int
     steps_ignoring_results: int
+    anchor: int | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +112,7 @@ class _Trace:
         marks: The messages that have been seen to change, in ascending order.
         changes: The latest changes to other messages, oldest first.
         masking_calls: On how many calls the client has shortened an old tool result.
+        doubtful_turn: Where the user's latest turn begins, if that is expected to become volatile as the last one did.
         keys: The keys under which the thread's latest traces are kept, oldest first.
     """
 
@@ -118,6 +122,7 @@ class _Trace:
     marks: tuple[_Mark, ...] = ()
     changes: tuple[_Change, ...] = ()
     masking_calls: int = 0
+    doubtful_turn: int | None = None
     keys: tuple[bytes, ...] = ()
 
 
@@ -148,7 +153,7 @@ class VolatilityDetector:
             # The newest reply may be the client's own prefill, so the trace is kept under the reply before it too.
             earlier_key = _reply_key(history, max(len(history.step_starts) - 2, 0), salt)
             self._remember(trace, [earlier_key, newest_key, salt + trace.prefix_hash])
-        return _predict(trace)
+        return _predict(trace, history)
 
     def _remember(self, trace: _Trace, own_keys: Sequence[bytes]) -> None:
         keys = [*(key for key in trace.keys if key not in own_keys), *own_keys]
@@ -201,6 +206,7 @@ def _follow(previous: _Trace, history: History, is_grown: bool) -> _Trace:
         outline=previous.outline.extended(shared, history.messages[shared:]),
         prefix_hash=history.prefix_hashes[-1],
         call_number=previous.call_number + is_grown,
+        doubtful_turn=None if is_grown else previous.doubtful_turn,
     )
     if not (is_appended or is_grown):  # This may be another thread, which must not let the first one's traces expire.
         trace = replace(trace, keys=())
@@ -210,11 +216,14 @@ def _follow(previous: _Trace, history: History, is_grown: bool) -> _Trace:
     comparison = _Comparison(previous.outline.unpack(), trace.outline.unpack(), is_grown)
     marks = comparison.follow_marks(previous.marks)
     trace = replace(trace, marks=marks)
+    if comparison.ends_volatile_turn(previous.marks) or (previous.doubtful_turn and not is_appended):
+        trace = replace(trace, doubtful_turn=comparison.find_turn_without_volatile(marks))
     changed = comparison.find_other_changes(previous.marks, marks) if is_grown else []
     if not changed:
         return trace
     unmasked = [index for index in changed if not comparison.is_masked(index)]
-    change = _Change(trace.call_number, comparison.count_steps(changed), comparison.count_steps(unmasked))
+    anchor = bisect_right(history.step_starts, min(unmasked)) if unmasked else None
+    change = _Change(trace.call_number, comparison.count_steps(changed), comparison.count_steps(unmasked), anchor)
     return replace(
         trace,
         changes=(*previous.changes, change)[-REMEMBERED_CHANGES:],
@@ -222,24 +231,35 @@ def _follow(previous: _Trace, history: History, is_grown: bool) -> _Trace:
     )
 
 
-def _predict(trace: _Trace) -> Volatility:
-    indices = tuple(mark.position for mark in trace.marks if mark.changes >= MIN_CHANGES)
-    volatility = Volatility(indices, masks_results=trace.masking_calls >= MIN_CHANGES)
+def _predict(trace: _Trace, history: History) -> Volatility:
+    steps = 0
+    steps_ignoring_results = 0
+    anchors = []  # Each counts the steps that begin up to a message which is expected to change where it stands.
+    if trace.doubtful_turn:
+        anchors.append(bisect_right(history.step_starts, trace.doubtful_turn))
+    if _has_habit(trace):
+        # The deepest change is passed over, since that may have been a person's edit.
+        steps = sorted(change.steps for change in trace.changes)[-MIN_CHANGES]
+        steps_ignoring_results = sorted(change.steps_ignoring_results for change in trace.changes)[-MIN_CHANGES]
+        earlier, latest = trace.changes[-2:]
+        if latest.anchor is not None and latest.anchor == earlier.anchor:
+            anchors.append(latest.anchor)
+    anchored_steps = len(history.step_starts) - min(anchors) + 1 if anchors else 0
+    return Volatility(
+        indices=tuple(mark.position for mark in trace.marks if mark.changes >= MIN_CHANGES),
+        unsettled_steps=max(steps, anchored_steps),
+        unsettled_steps_ignoring_results=max(steps_ignoring_results, anchored_steps),
+        masks_results=trace.masking_calls >= MIN_CHANGES,
+    )
+
+
+def _has_habit(trace: _Trace) -> bool:
+    """Return whether the client keeps making changes. It has stopped once it is quiet for twice its last interval."""
     if len(trace.changes) < MIN_CHANGES:
-        return volatility
-    # A habit is taken to have ended once the client has been quiet for twice its last interval.
+        return False
     interval = trace.changes[-1].call_number - trace.changes[-2].call_number
     quiet_calls = trace.call_number - trace.changes[-1].call_number
-    if interval > MAX_CALLS_BETWEEN_CHANGES or quiet_calls > 2 * interval:
-        return volatility
-    # The deepest change is passed over, since that may have been a person's edit.
-    return replace(
-        volatility,
-        unsettled_steps=sorted(change.steps for change in trace.changes)[-MIN_CHANGES],
-        unsettled_steps_ignoring_results=sorted(change.steps_ignoring_results for change in trace.changes)[
-            -MIN_CHANGES
-        ],
-    )
+    return interval <= MAX_CALLS_BETWEEN_CHANGES and quiet_calls <= 2 * interval
 
 
 class _Comparison:
@@ -300,6 +320,22 @@ class _Comparison:
         if inserted := [new for new in alignment.inserted if new not in is_marked]:
             changed += [next((old for old, new in alignment.kept.items() if new > inserted[0]), len(self._earlier))]
         return [old for old in changed if old < len(self._earlier)]
+
+    def ends_volatile_turn(self, earlier_marks: Sequence[_Mark]) -> bool:
+        """Return whether the user has spoken again, and the client has put their volatile last message at rest."""
+        finished_turn = self._find_finished_turn()
+        return any(
+            mark.changes >= MIN_CHANGES and mark.position in finished_turn and mark.position not in self._successors
+            for mark in earlier_marks
+            if mark.position in self._alignment.rewritten
+        )
+
+    def find_turn_without_volatile(self, later_marks: Sequence[_Mark]) -> int | None:
+        """Return the new index of the user's latest turn, or None if it has a volatile message that stays in place."""
+        start = _find_latest_turn(self._later)
+        volatile = (mark.position for mark in later_marks if mark.changes >= MIN_CHANGES)
+        rewritten = set(self._alignment.rewritten.values())
+        return None if any(new >= start and new in rewritten for new in volatile) else start
 
     def is_masked(self, old: int) -> bool:
         """Return whether a message changed only in that its tool results became shorter."""
