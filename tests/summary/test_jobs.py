@@ -81,7 +81,8 @@ async def test_a_rewind_reuses_a_summary_of_what_is_left(proxy, provider):
 
 
 async def test_a_server_with_one_slot_gets_no_background_summary(proxies, provider, monkeypatch):
-    async def one_slot(*_):
+    async def one_slot(fetch, *_):
+        await fetch("GET", "/v1/models", None)  # What a server is said to have stated counts only if it has answered.
         return DiscoveredLimits(provider.window, slots=1, is_local=True)
 
     monkeypatch.setattr("onward.limits.registry.discover_limits", one_slot)
