@@ -211,3 +211,11 @@ async def test_the_librarys_view_has_the_raw_bytes_that_boto3_takes(provider):
     await connect(provider.root, key="k")("converse", **view)
     assert len(view["messages"]) < len(body["messages"])
     assert provider.views[-1].messages[0]["content"][1]["image"]["source"] == {"bytes": image}
+
+
+async def test_anthropics_own_api_is_not_signed_for_beside_bedrock():
+    given = {"upstream": "https://bedrock-runtime.us-east-1.amazonaws.com", "anthropic_upstream": "anthropic"}
+    upstreams = Upstreams(load_settings(given, {"ONWARD_AWS_SIGN": "true"}))
+    assert upstreams.signs([])
+    assert not upstreams.signs([(b"anthropic-version", b"2023-06-01")])
+    await upstreams.close()

@@ -23,6 +23,8 @@ from onward.upstream.headers import (
 )
 from onward.upstream.reply import Reply
 
+ANTHROPIC_HOST = "api.anthropic.com"
+
 
 class Upstreams:
     """The connections to the main upstream, and to any separate upstreams for Anthropic's API and for summaries.
@@ -39,7 +41,9 @@ class Upstreams:
         # Only Bedrock serves Converse, so its calls go to whichever upstream is plainly Bedrock.
         is_anthropic_on_bedrock = anthropic_address.is_bedrock_runtime and not main_address.is_bedrock_runtime
         converse_address = anthropic_address if is_anthropic_on_bedrock else main_address
-        signed_addresses = {anthropic_address, converse_address if converse_address.is_bedrock_runtime else None}
+        signed_addresses = {converse_address} if converse_address.is_bedrock_runtime else set()
+        if anthropic_address.host != ANTHROPIC_HOST:  # A signature carries a session token, which only AWS may see.
+            signed_addresses.add(anthropic_address)
         addresses = filter(None, {main_address, anthropic_address, settings.summary_upstream})
         self._by_address = {
             address: Upstream(address, settings.timeout, signs=settings.aws_sign and address in signed_addresses)
