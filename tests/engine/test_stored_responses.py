@@ -172,6 +172,17 @@ async def test_a_chain_past_the_limit_on_messages_goes_on_from_the_providers_sho
     assert fetches(provider) and "relay" not in [answer.action for answer in answers]
 
 
+@pytest.mark.parametrize("share", [0.01, 0.02])
+async def test_a_message_that_is_evicted_and_fetched_is_not_taken_for_volatile(proxies, provider, monkeypatch, share):
+    monkeypatch.setattr("onward.engine.session_cache.MAX_RESPONSES_SHARE", share)
+    client = Client(await proxies(context_window=WINDOW, memory_bytes=1 << 20), chains=True)
+    for _ in range(20):
+        await client.turn()
+        assert "renewed on every call" not in provider.seen[-1].text
+    assert_protected(provider)
+    assert fetches(provider)
+
+
 async def test_a_chain_that_cannot_be_fetched_is_relayed_and_named(proxy, provider, caplog):
     body = json.dumps({"model": MODEL, "previous_response_id": "resp/../x", "input": "Go on."}).encode()
     answer = await post(proxy.root, "responses", body)

@@ -28,7 +28,7 @@ from onward.engine.call import HttpRequest, ProxyCall
 from onward.engine.identity import CredentialWatcher, Sender, guess_stable_session_name
 from onward.engine.parser import RequestParser
 from onward.engine.scheduling import MAX_INLINE_BYTES
-from onward.engine.stored.chains import rebuild_request, split_continuing_request
+from onward.engine.stored.chains import Continuation, rebuild_request, split_continuing_request
 from onward.engine.stored.fetching import ChainError, ChainLoader
 from onward.engine.stored.memory import GivenWarning, ResponseMemory
 from onward.engine.stored.references import look_up_references, resolve_references
@@ -160,8 +160,7 @@ class Intake:
             log.warning("the chain behind a previous_response_id is not known, because %s", error)
             raise _UnmanagedRequest(UnmanagedApi.UNKNOWN_CHAIN) from None
         body, continuation = rebuild_request(previous_id, envelope, chain)
-        call = await self._build_call(replace(http, decoded_body=body), sender, focus)
-        call.continuation = continuation
+        call = await self._build_call(replace(http, decoded_body=body), sender, focus, continuation=continuation)
         for response in chain:
             response.session_key = response.session_key or call.session.identity.key
         return call
@@ -187,7 +186,13 @@ class Intake:
         )
 
     async def _build_call(
-        self, http: HttpRequest, sender: Sender, focus: str | None, *, is_restored: bool = False
+        self,
+        http: HttpRequest,
+        sender: Sender,
+        focus: str | None,
+        *,
+        is_restored: bool = False,
+        continuation: Continuation | None = None,
     ) -> ProxyCall:
         session, cached = await self._parser.parse(http, sender)
         if cached.request.history.unresolved_references:
@@ -218,6 +223,7 @@ class Intake:
             # A history with restored text has an opening of Onward's, and is not compared with the client's own.
             namespace=f"{sender.scope} {is_restored} {sender.session_name or ''}",
             is_turn=not http.is_token_count and detect_purpose(profile, fingerprint) is not Purpose.SIDE,
+            is_chained=continuation is not None,
         )
         stable = stabilise() if http.new_bytes <= MAX_INLINE_BYTES else await asyncio.to_thread(stabilise)
         if sender.session_name is None and (name := guess_stable_session_name(stable.request, http.headers)):
@@ -249,6 +255,7 @@ class Intake:
             guard=guard,
             is_streamed=request.is_streamed(http.path),
             responses=self._responses,
+            continuation=continuation,
         )
         if session.settings.saves_money:
             origin = target.upstream.address.origin

@@ -15,7 +15,7 @@ from onward.adapters.envelope import BytesLike, join_body, split_body
 from onward.adapters.request import Request
 from onward.agents.profile import Profile
 from onward.compaction.context import UNLIMITED
-from onward.core.clients.volatility import VolatilityDetector
+from onward.core.clients.volatility import Volatility, VolatilityDetector
 from onward.core.parse_cache import CachedRequest
 from onward.history.history import History
 from onward.history.message import Message, Role, TokenCounter
@@ -57,15 +57,17 @@ class HistoryStabiliser:
         is_shared: bool,
         namespace: str = "",
         is_turn: bool = True,
+        is_chained: bool = False,
     ) -> StableRequest:
         """Set aside the volatile messages that there is space for, and choose the chain of prefix hashes.
 
         Only histories of one `namespace` are compared. `is_turn` is false for a request that its thread does not go on
-        from, such as a token count.
+        from, such as a token count. `is_chained` is true for a history that the provider holds. The client cannot
+        change that, though a message is written differently once it has been fetched.
         """
         request = cached.request
         history = request.history
-        volatility = self._detector.observe(history, namespace, remember=is_turn)
+        volatility = Volatility() if is_chained else self._detector.observe(history, namespace, remember=is_turn)
         affordable = _select_affordable(request, volatility.indices, prompt_limit)
         if affordable:
             earlier = cached.sent_view.history if cached.sent_view else History()

@@ -47,7 +47,7 @@ class Continuation:
         checkpoint = view.checkpoint
         if not checkpoint.changes_messages:
             return not self.checkpoint_id
-        if checkpoint.id != self.checkpoint_id or not view.is_stored or request.volatile:
+        if checkpoint.id != self.checkpoint_id or not view.is_stored:
             return False
         # A result whose tool call has been compacted needs that tool call in front of it again.
         *_, last_piece = lay_out_view(request.history, checkpoint)
