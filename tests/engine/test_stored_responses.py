@@ -1,7 +1,7 @@
 """Clients whose history the provider holds: chains of `previous_response_id`, and `item_reference`."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import openai
 import pytest
@@ -181,6 +181,21 @@ async def test_a_message_that_is_evicted_and_fetched_is_not_taken_for_volatile(p
         assert "renewed on every call" not in provider.seen[-1].text
     assert_protected(provider)
     assert fetches(provider)
+
+
+async def test_a_fetched_response_without_output_brings_no_earlier_item_twice(proxy, provider):
+    provider.lists_ancestors = True
+    client = Client(proxy, chains=True)
+    await client.talk(2)
+    client.headers = {"x-onward-compact": "off"}  # Onward keeps no copy of these two responses.
+    provider.rules = replace(provider.rules, alternation=False)
+    await client.turn()
+    provider.responses[client.response["id"]] |= {"status": "cancelled", "output": []}
+    client.response["output"] = []
+    await client.turn()
+    client.headers = {}
+    answer = await client.turn()
+    assert abs(int(answer.headers["x-onward-view-tokens"]) / provider.views[-1].tokens - 1) < 0.3
 
 
 async def test_a_chain_that_cannot_be_fetched_is_relayed_and_named(proxy, provider, caplog):

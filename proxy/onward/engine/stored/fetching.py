@@ -2,7 +2,7 @@
 
 The provider gives a response's output and its previous id at `/responses/ID`, and its input, a page at a time, at
 `/responses/ID/input_items`. Whether that list also holds the items of earlier responses is not documented. It is
-therefore read from its end, and only as far back as the previous response's output.
+therefore read from its end, and only as far back as the previous response's last items.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ class ChainLoader:
         previous_id = get_str(document, PREVIOUS_ID_FIELD)
         output = get_list(document, "output")
         output_ids = list_item_ids(output)
-        inputs = await self._fetch_input(response_id, await self._find_output_ids(previous_id))
+        inputs = await self._fetch_input(response_id, await self._find_last_ids(previous_id))
         items = [*(item for item in inputs if get_str(item, "id") not in output_ids), *output]
         pieces = [encode_json(item) for item in items]
         response = StoredResponse(
@@ -103,12 +103,18 @@ class ChainLoader:
         del self._documents[response_id]
         return response
 
-    async def _find_output_ids(self, response_id: str) -> Collection[str]:
+    async def _find_last_ids(self, response_id: str) -> Collection[str]:
+        """Return the ids of a response's output or, if it ended without any, the id of its last input."""
         if not response_id:
             return ()
         if response := self._memory.get(self._scope, StoredResponse, response_id):
-            return response.output_ids
-        return list_item_ids(get_list(await self._fetch_document(response_id), "output"))
+            output_ids = response.output_ids
+        else:
+            output_ids = list_item_ids(get_list(await self._fetch_document(response_id), "output"))
+        if output_ids:
+            return output_ids
+        page = await self._get(response_id, "/input_items", [("order", "desc"), ("limit", "1")])
+        return list_item_ids(get_list(page, "data"))
 
     async def _fetch_document(self, response_id: str) -> Any:
         if response_id not in self._documents:
