@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import openai
 import pytest
+from aiohttp import web
 
 import onward
 from tests.support.client import KEY, post
 from tests.support.conversation import Conversation
 from tests.support.provider import MODEL
-from tests.support.proxy import TASK, Proxy
+from tests.support.proxy import TASK, Proxy, when
 from tests.support.reply import Call, Reply
 from tests.support.samples import prose
 from tests.support.storing_provider import StoringProvider
@@ -196,6 +197,14 @@ async def test_a_fetched_response_without_output_brings_no_earlier_item_twice(pr
     client.headers = {}
     answer = await client.turn()
     assert abs(int(answer.headers["x-onward-view-tokens"]) / provider.views[-1].tokens - 1) < 0.3
+
+
+async def test_a_provider_that_says_it_stores_nothing_is_not_taken_to_hold_a_chain(proxy, provider):
+    stateless = {"id": "resp_1", "object": "response", "status": "completed", "store": False, "output": []}
+    provider.intercept = when(bool, lambda _: web.json_response(stateless))
+    await post(proxy.root, "responses", {"model": MODEL, "input": TASK})
+    answer = await post(proxy.root, "responses", {"model": MODEL, "previous_response_id": "resp_1", "input": "Go on."})
+    assert (answer.action, answer.headers["x-onward-warning"]) == ("relay", "unprotected")
 
 
 async def test_a_chain_that_cannot_be_fetched_is_relayed_and_named(proxy, provider, caplog):

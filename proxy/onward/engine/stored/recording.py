@@ -46,6 +46,8 @@ class ResponseRecorder:
             self._keep_item(event.get("item"))
             return
         response = dig(event, "response") or event
+        if dig(response, "store") is False:  # Such a server, Ollama for one, may ignore a previous id in silence.
+            return
         status = get_str(response, "status") or get_str(event, "type").removeprefix("response.")
         if status in _FINISHED_STATUSES and get_str(response, "id"):
             # Some providers leave the output out of a stream's last event.
