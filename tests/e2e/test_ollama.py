@@ -113,6 +113,31 @@ async def test_only_the_clients_last_request_unloads_the_model(proxy, provider, 
     assert not provider.cuts
 
 
+@pytest.mark.parametrize(
+    ("loaded_name", "expiry_seconds", "fields"),
+    [("another-tag", 300, {}), (MODEL, -60, {}), (MODEL, 0.5, {"keep_alive": "500ms"})],
+    ids=["shared weights", "busy", "a client's own short stay"],
+)
+async def test_a_server_that_keeps_models_loaded_is_given_no_keep_alive(
+    proxy, provider, loaded_name, expiry_seconds, fields
+):
+    provider.loaded_name = loaded_name
+    provider.expiry_seconds = expiry_seconds
+    assert (await proxy.send(conversation(), **fields)).ok
+    assert set(provider.keep_alives) == set(fields.values())
+    assert (await proxy.events())[-1]["window"] == WINDOW
+
+
+async def test_a_server_that_once_seemed_to_unload_at_once_is_tried_again(proxy, provider, monkeypatch):
+    monkeypatch.setattr("onward.limits.ollama.DEFAULT_WINDOW_SECONDS", 0)
+    provider.expiry_seconds = 0
+    assert (await proxy.send(conversation())).ok
+    provider.expiry_seconds = 300
+    provider.loads.clear()
+    assert (await proxy.send(conversation())).ok
+    assert provider.keep_alives == ["10s"]
+
+
 async def test_a_prompt_that_no_view_can_fit_is_answered_with_a_warning(proxy, provider):
     talk = conversation(system=prose(2 * WINDOW))
     answer = await proxy.send(talk)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 from aiohttp import web
 
@@ -14,6 +15,8 @@ from tests.support.wire import Json
 
 TOO_LONG = "the input length exceeds the context length"
 LOAD_OPTIONS = ("num_gpu", "num_thread", "num_batch")
+DETAILS = {"family": "llama", "parameter_size": "3.2B", "quantization_level": "Q4_K_M"}
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 @dataclass
@@ -23,6 +26,9 @@ class Ollama(Provider):
     trained_length: int = 131_072
     describes_models: bool = True  # a gateway in front of Ollama may pass on nothing but /api/chat
     loads: list[Json] = field(default_factory=list)  # the settings of each load, the current one last
+    loaded_name: str = MODEL  # models with the same weights run under the name of the first
+    expiry_seconds: float = 300  # from now; negative for a model that has long been busy
+    keep_alives: list[object] = field(default_factory=list)  # of each request that had one
 
     @property
     def cuts(self) -> list[ReceivedRequest]:
@@ -33,18 +39,23 @@ class Ollama(Provider):
         if request.path == "/api/chat":
             return await self._chat(request)
         if request.path == "/api/ps" and self.describes_models:
-            running = [{"name": f"{MODEL}:latest", "context_length": load["num_ctx"]} for load in self.loads[-1:]]
+            expiry = (NOW + timedelta(seconds=self.expiry_seconds)).isoformat()
+            entry = {"name": f"{self.loaded_name}:latest", "details": DETAILS, "expires_at": expiry}
+            running = [entry | {"context_length": load["num_ctx"]} for load in self.loads[-1:]]
             return web.json_response({"models": running})
         if request.path == "/api/show" and self.describes_models:
-            return web.json_response({"model_info": {"llama.context_length": self.trained_length}})
+            return web.json_response({"details": DETAILS, "model_info": {"llama.context_length": self.trained_length}})
         return await super()._other(request)
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
         seen = ReceivedRequest(request, await request.read(), "ollama")
         body = json.loads(seen.raw)
         window = self._load(body.get("options") or {})
+        self.keep_alives += [body["keep_alive"]] if "keep_alive" in body else []
         if not body.get("messages"):
-            return web.json_response({"message": {"role": "assistant"}, "done": True, "done_reason": "load"})
+            return web.json_response(
+                {"created_at": NOW.isoformat(), "message": {"role": "assistant"}, "done": True, "done_reason": "load"}
+            )
         if body.get("_debug_render_only"):
             shown = body["messages"] if self.count(body) <= window else body["messages"][-1:]
             return web.json_response({"_debug_info": {"rendered_template": wire.text_of(shown)}})

@@ -44,10 +44,12 @@ class OllamaCard:
     Attributes:
         trained_length: The length in tokens to which Ollama lowers any larger window.
         num_ctx: The window that the Modelfile sets, if it does.
+        weights: What the server says of the model's weights, by which it is found if it runs under another name.
     """
 
     trained_length: int
     num_ctx: int | None = None
+    weights: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -214,7 +216,8 @@ async def _probe_ollama(fetch: Fetch, root: str, model: str) -> DiscoveredLimits
 
     stated = _OLLAMA_NUM_CTX.search(get_str(details, "parameters"))
     num_ctx = _smallest_window(int(stated[1])) if stated else None
-    running = find_running_model(listing, model)
+    weights = _describe_weights(details)
+    running = find_running_model(listing, model, weights)
     total = _smallest_window(num_ctx, trained_length) if num_ctx else _smallest_window(dig(running, "context_length"))
     return DiscoveredLimits(
         total,
@@ -222,7 +225,7 @@ async def _probe_ollama(fetch: Fetch, root: str, model: str) -> DiscoveredLimits
         source=LimitSource.OLLAMA,
         is_settled=bool(trained_length or running),
         is_local=True,
-        ollama=OllamaCard(trained_length, num_ctx) if trained_length else None,
+        ollama=OllamaCard(trained_length, num_ctx, weights) if trained_length else None,
     )
 
 
@@ -231,11 +234,21 @@ def is_ollama_listing(listing: object) -> bool:
     return isinstance(dig(listing, "models"), list)
 
 
-def find_running_model(listing: object, model: str) -> JsonObject | None:
-    """Return a model's entry in Ollama's reply to /api/ps, or None if the model is not loaded."""
+def find_running_model(listing: object, model: str, weights: tuple[str, ...]) -> JsonObject | None:
+    """Return a model's entry in Ollama's reply to /api/ps, or None if the model is not loaded.
+
+    Models with the same weights, such as two tags of one, share an entry under the name that was loaded first.
+    """
     cards = get_objects(listing, "models")
     name = _OLLAMA_DEFAULT_PREFIX.sub("", model)
-    return _find_card(cards, name, "name", "model") or _find_card(cards, f"{name}:latest", "name", "model")
+    named = _find_card(cards, name, "name", "model") or _find_card(cards, f"{name}:latest", "name", "model")
+    alike = [card for card in cards if weights and _describe_weights(card) == weights]
+    return named or min(alike, key=lambda card: get_count(card, "context_length"), default=None)
+
+
+def _describe_weights(card: object) -> tuple[str, ...]:
+    description = tuple(get_str(card, "details", name) for name in ("family", "parameter_size", "quantization_level"))
+    return description if all(description) else ()
 
 
 async def _probe_lm_studio(fetch: Fetch, root: str, model: str) -> DiscoveredLimits | None:

@@ -27,7 +27,7 @@ from onward.adapters.request import Request, parse_body
 from onward.core.budget import smallest_limit
 from onward.history.message import Message, PartKind, Role
 from onward.json_codec import JsonObject, dig, get_count, get_list, get_object, get_str, try_decode_json
-from onward.limits.discovery import OllamaCard, find_running_model
+from onward.limits.discovery import OllamaCard, find_running_model, is_ollama_listing
 from onward.limits.probe import ProbeClient
 from onward.upstream.client import Target
 
@@ -77,7 +77,7 @@ class OllamaModel:
         """Return the window that a call will get, or None if Ollama does not say. This may wait for a model to load."""
         chosen = load.num_ctx or card.num_ctx
         if not chosen and time.monotonic() >= self._refresh_at:
-            await self._read_default_window(target, load)
+            await self._read_default_window(target, card, load)
         chosen = chosen or self._default_window
         return smallest_limit(chosen, card.trained_length) if chosen else None
 
@@ -99,17 +99,23 @@ class OllamaModel:
         )
         return prompt is not None and prompt != "" and _MARKER not in prompt
 
-    async def _read_default_window(self, target: Target, load: LoadSettings) -> None:
-        """Load the model with a request that has no messages, and look it up among the running models."""
+    async def _read_default_window(self, target: Target, card: OllamaCard, load: LoadSettings) -> None:
+        """Load the model with a request that has no messages, and look it up among the running models.
+
+        Ollama applies a `keep_alive` to later calls too, so a wrong belief that it unloads models at once would have
+        it unload them early. That belief is therefore tested again whenever the model is found unloaded.
+        """
+        if self._server_unloads_at_once:
+            self._server_unloads_at_once = await _find_running(target, card) != {}
         loaded = await self._post(target, load, {})
         if loaded is None:
             return
-        listing = await ProbeClient(target).fetch("GET", target.upstream.address.path_for("/api/ps"), None)
-        running = find_running_model(listing, target.model)
-        if listing and not (self._server_unloads_at_once or load.unloads_at_once or _stays_loaded(running, loaded)):
+        running = await _find_running(target, card)
+        is_settled = self._server_unloads_at_once or decode_field(dict(load.fields), "keep_alive") is not None
+        if running is not None and not is_settled and not _stays_loaded(running, loaded):
             self._server_unloads_at_once = True
-            await self._read_default_window(target, load)
-            return
+            await self._post(target, load, {})
+            running = await _find_running(target, card)
         self._default_window = get_count(running, "context_length") or None
         self._refresh_at = time.monotonic() + DEFAULT_WINDOW_SECONDS
 
@@ -128,17 +134,28 @@ class OllamaModel:
         return await ProbeClient(target).fetch("POST", path, body)
 
 
+async def _find_running(target: Target, card: OllamaCard) -> JsonObject | None:
+    """Return the model's entry among the running models, which is empty if it has none, or None without a listing."""
+    listing = await ProbeClient(target).fetch("GET", target.upstream.address.path_for("/api/ps"), None)
+    if not is_ollama_listing(listing):
+        return None
+    return find_running_model(listing, target.model, card.weights) or {}
+
+
 def _decode_fields(fields: Mapping[str, bytes]) -> JsonObject:
     return {name: decode_field(fields, name) for name in fields}
 
 
-def _stays_loaded(running: JsonObject | None, load_reply: object) -> bool:
-    """Return whether a model that has just been loaded is going to stay so. Both times are by the server's clock."""
+def _stays_loaded(running: JsonObject, load_reply: object) -> bool:
+    """Return whether a model that has just been loaded is going to stay so. Both times are by the server's clock.
+
+    An expiry in the past is that of a model which has been busy since before then.
+    """
     with contextlib.suppress(ValueError, TypeError):
         expires_at = datetime.fromisoformat(get_str(running, "expires_at"))
         loaded_at = datetime.fromisoformat(get_str(load_reply, "created_at"))
-        return (expires_at - loaded_at).total_seconds() >= MIN_KEEP_ALIVE_SECONDS
-    return running is not None
+        return abs((expires_at - loaded_at).total_seconds()) >= MIN_KEEP_ALIVE_SECONDS
+    return bool(running)
 
 
 def _build_dry_run(adapter: Adapter, body: bytes) -> JsonObject:
