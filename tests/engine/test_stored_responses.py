@@ -11,7 +11,7 @@ import onward
 from tests.support.client import KEY, post
 from tests.support.conversation import Conversation
 from tests.support.provider import MODEL
-from tests.support.proxy import TASK, Proxy, when
+from tests.support.proxy import COMPACT_NOW, TASK, Proxy, when
 from tests.support.reply import Call, Reply
 from tests.support.samples import prose
 from tests.support.storing_provider import StoringProvider
@@ -205,6 +205,37 @@ async def test_a_provider_that_says_it_stores_nothing_is_not_taken_to_hold_a_cha
     await post(proxy.root, "responses", {"model": MODEL, "input": TASK})
     answer = await post(proxy.root, "responses", {"model": MODEL, "previous_response_id": "resp_1", "input": "Go on."})
     assert (answer.action, answer.headers["x-onward-warning"]) == ("relay", "unprotected")
+
+
+@pytest.mark.parametrize("is_fetched", [False, True])
+async def test_items_go_back_without_the_fields_that_only_an_output_may_have(proxy, provider, is_fetched):
+    command = {"stdout": "a.py", "stderr": "", "outcome": {"type": "exit", "exit_code": 0}}
+    accepted = [
+        {"type": "reasoning", "id": "rs_1", "summary": []},
+        {"type": "message", "id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": "Here."}]},
+        {"type": "shell_call", "id": "sh_1", "call_id": "c", "action": {"commands": ["ls"]}},
+        {"type": "shell_call_output", "id": "sho_1", "call_id": "c", "output": [command]},
+        {"type": "image_generation_call", "id": "ig_1", "status": "completed", "result": None},
+    ]
+    creator = {"created_by": "system"}
+    extras = [{"status": None}, {}, creator, creator | {"output": [command | creator]}, {"action": "generate"}]
+    provider.rules = replace(provider.rules, alternation=False)
+    client = Client(proxy, chains=True)
+    await client.talk(7)
+
+    def answer_with_items(seen):
+        output = [item | extra for item, extra in zip(accepted, extras, strict=True)]
+        response = provider._answer(seen, Reply("Done.", id="last"))
+        response["output"] = output
+        return web.json_response(response)
+
+    provider.intercept = when(bool, answer_with_items)
+    client.headers = {"x-onward-compact": "off"} if is_fetched else {}
+    await client.turn()
+    provider.intercept = None
+    client.headers = COMPACT_NOW
+    await client.turn()
+    assert json.loads(provider.calls[-1].raw)["input"][-6:-1] == accepted
 
 
 async def test_a_chain_that_cannot_be_fetched_is_relayed_and_named(proxy, provider, caplog):

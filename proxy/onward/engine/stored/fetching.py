@@ -14,8 +14,9 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from onward.engine.stored.chains import PREVIOUS_ID_FIELD
+from onward.engine.stored.items import encode_as_input, list_item_ids
 from onward.engine.stored.memory import ResponseMemory, StoredResponse
-from onward.json_codec import dig, encode_json, get_list, get_str
+from onward.json_codec import dig, get_list, get_str
 from onward.upstream.client import NETWORK_ERRORS, Target, UpstreamError
 from onward.upstream.headers import BODY_HEADERS, without_headers
 from onward.upstream.reply import read_json
@@ -90,7 +91,7 @@ class ChainLoader:
         output_ids = list_item_ids(output)
         inputs = await self._fetch_input(response_id, await self._find_last_ids(previous_id))
         items = [*(item for item in inputs if get_str(item, "id") not in output_ids), *output]
-        pieces = [encode_json(item) for item in items]
+        pieces = [encode_as_input(item) for item in items]
         response = StoredResponse(
             previous_id=previous_id,
             pieces=pieces,
@@ -161,8 +162,3 @@ class ChainLoader:
             await response.aclose()
             raise ChainError(f"the provider answered {response.status_code} when asked for it")
         return await read_json(response, self._max_bytes)
-
-
-def list_item_ids(items: list[Any]) -> frozenset[str]:
-    """Return the ids of those items that have one."""
-    return frozenset(filter(None, (get_str(item, "id") for item in items)))

@@ -6,9 +6,9 @@ from typing import Any
 
 from onward.engine.call import ProxyCall
 from onward.engine.stored.chains import list_input
-from onward.engine.stored.fetching import list_item_ids
+from onward.engine.stored.items import encode_as_input, list_item_ids
 from onward.engine.stored.memory import LatestRoot, StoredItem, StoredResponse
-from onward.json_codec import dig, encode_json, get_list, get_str
+from onward.json_codec import dig, get_list, get_str
 from onward.logs import log_bug
 
 ITEM_DONE_EVENT = "response.output_item.done"
@@ -54,7 +54,7 @@ class ResponseRecorder:
             self._keep_response(response["id"], get_list(response, "output") or self._streamed_items)
 
     def _keep_item(self, item: Any) -> bytes:
-        raw = encode_json(item)
+        raw = encode_as_input(item)
         if item_id := get_str(item, "id"):
             self._memory.put(self._scope, item_id, StoredItem(raw=raw, size=len(raw), session_key=self._session_key))
         return raw
