@@ -238,6 +238,26 @@ async def test_items_go_back_without_the_fields_that_only_an_output_may_have(pro
     assert json.loads(provider.calls[-1].raw)["input"][-6:-1] == accepted
 
 
+@pytest.mark.parametrize("is_fetched", [False, True])
+async def test_reasoning_in_which_a_response_was_cut_off_is_not_sent_back(proxy, provider, is_fetched):
+    provider.rules = replace(provider.rules, alternation=False)
+    client = Client(proxy, chains=True)
+    await client.talk(7)
+
+    def answer_with_reasoning(seen):
+        response = provider._answer(seen, Reply("Never said.", thinking="Hm.", id="last"))
+        response |= {"status": "incomplete", "output": response["output"][:1]}
+        return web.json_response(response)
+
+    provider.intercept = when(bool, answer_with_reasoning)
+    client.headers = {"x-onward-compact": "off"} if is_fetched else {}
+    await client.turn()
+    provider.intercept = None
+    client.headers = COMPACT_NOW
+    assert (await client.turn()).action == "compact"
+    assert not provider.faults
+
+
 async def test_a_chain_that_cannot_be_fetched_is_relayed_and_named(proxy, provider, caplog):
     body = json.dumps({"model": MODEL, "previous_response_id": "resp/../x", "input": "Go on."}).encode()
     answer = await post(proxy.root, "responses", body)

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from onward.engine.stored.chains import PREVIOUS_ID_FIELD
-from onward.engine.stored.items import encode_as_input, list_item_ids
+from onward.engine.stored.items import encode_as_input, list_item_ids, without_unfinished_reasoning
 from onward.engine.stored.memory import ResponseMemory, StoredResponse
 from onward.json_codec import dig, get_list, get_str
 from onward.upstream.client import NETWORK_ERRORS, Target, UpstreamError
@@ -90,7 +90,8 @@ class ChainLoader:
         output = get_list(document, "output")
         output_ids = list_item_ids(output)
         inputs = await self._fetch_input(response_id, await self._find_last_ids(previous_id))
-        items = [*(item for item in inputs if get_str(item, "id") not in output_ids), *output]
+        items = [item for item in inputs if get_str(item, "id") not in output_ids]
+        items += without_unfinished_reasoning(output)
         pieces = [encode_as_input(item) for item in items]
         response = StoredResponse(
             previous_id=previous_id,

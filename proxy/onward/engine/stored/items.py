@@ -23,6 +23,14 @@ def encode_as_input(item: Any) -> bytes:
     return encode_json(item)
 
 
+def without_unfinished_reasoning(output: list[Any]) -> list[Any]:
+    """Return an output without the reasoning in which it was cut off. As input, reasoning needs an item after it."""
+    end = len(output)
+    while end and get_str(output[end - 1], "type") == "reasoning":
+        end -= 1
+    return output[:end]
+
+
 def list_item_ids(items: list[Any]) -> frozenset[str]:
     """Return the ids of those items that have one."""
     return frozenset(filter(None, (get_str(item, "id") for item in items)))

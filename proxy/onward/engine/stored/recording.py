@@ -6,7 +6,7 @@ from typing import Any
 
 from onward.engine.call import ProxyCall
 from onward.engine.stored.chains import list_input
-from onward.engine.stored.items import encode_as_input, list_item_ids
+from onward.engine.stored.items import encode_as_input, list_item_ids, without_unfinished_reasoning
 from onward.engine.stored.memory import LatestRoot, StoredItem, StoredResponse
 from onward.json_codec import dig, get_list, get_str
 from onward.logs import log_bug
@@ -63,10 +63,11 @@ class ResponseRecorder:
         continuation = self._call.continuation
         envelope = continuation.envelope if continuation else self._call.cached.request.envelope
         encoded_output = [self._keep_item(item) for item in output]
+        del encoded_output[len(without_unfinished_reasoning(output)) :]
         response = StoredResponse(
             previous_id=continuation.previous_id if continuation else "",
             pieces=[*list_input(envelope), *encoded_output],
-            item_count=envelope.message_count + len(output),
+            item_count=envelope.message_count + len(encoded_output),
             output_ids=list_item_ids(output),
             checkpoint_id=self._checkpoint_id,
             size=len(envelope.body) + sum(map(len, encoded_output)),
