@@ -258,6 +258,25 @@ async def test_reasoning_in_which_a_response_was_cut_off_is_not_sent_back(proxy,
     assert not provider.faults
 
 
+async def test_a_chain_of_background_responses_keeps_its_summaries_and_its_recall(proxy, provider):
+    def queue(seen):
+        response = provider._answer(seen, numbered_reply(len(provider.calls)).named(f"b{len(provider.calls)}"))
+        return web.json_response(response | {"background": True, "status": "queued", "output": [], "usage": None})
+
+    provider.intercept = when(lambda seen: seen.body.get("background"), queue)
+    client = Client(proxy, chains=True, fields={"background": True})
+    actions = []
+    for _ in range(24):
+        actions.append((await client.turn()).action)
+        client.response = provider.responses[client.response["id"]]
+    assert 0 < len(provider.summaries) <= 2 * actions.count("compact")
+    assert len(fetches(provider)) == len(actions) - 1
+    assert FACT not in provider.calls[-1].text
+    await client.turn("Which pier does the ferry to the island leave from?")
+    assert FACT in provider.calls[-1].text and RULE in provider.calls[-1].text
+    assert not provider.faults
+
+
 async def test_a_chain_that_cannot_be_fetched_is_relayed_and_named(proxy, provider, caplog):
     body = json.dumps({"model": MODEL, "previous_response_id": "resp/../x", "input": "Go on."}).encode()
     answer = await post(proxy.root, "responses", body)

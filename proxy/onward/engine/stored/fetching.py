@@ -28,7 +28,7 @@ PAGE_ITEMS = 100
 # Without these, a listed input lacks its images.
 INCLUDED_FIELDS = ("message.input_image.image_url", "computer_call_output.output.image_url")
 
-_UNFINISHED_STATUSES = ("queued", "in_progress")
+UNFINISHED_STATUSES = ("queued", "in_progress")
 _TOO_LARGE = "it exceeds `max_messages` or `max_body_bytes`"
 
 
@@ -68,6 +68,8 @@ class ChainLoader:
             if response_id in chain:
                 raise ChainError("it leads back to itself")
             response = self._memory.get(self._scope, StoredResponse, response_id) or await self._fetch(response_id)
+            if response.is_pending:
+                response = await self._add_output(response_id, response)
             chain[response_id] = response
             item_count += response.item_count
             size += sum(map(len, response.pieces))
@@ -105,11 +107,28 @@ class ChainLoader:
         del self._documents[response_id]
         return response
 
+    async def _add_output(self, response_id: str, pending: StoredResponse) -> StoredResponse:
+        """Complete a background response. Its input stays as the client wrote it, so that checkpoints still match."""
+        output = get_list(await self._fetch_document(response_id), "output")
+        pieces = [encode_as_input(item) for item in without_unfinished_reasoning(output)]
+        response = replace(
+            pending,
+            pieces=[*pending.pieces, *pieces],
+            item_count=pending.item_count + len(pieces),
+            output_ids=list_item_ids(output),
+            size=pending.size + sum(map(len, pieces)),
+            is_pending=False,
+        )
+        self._memory.put(self._scope, response_id, response)
+        del self._documents[response_id]
+        return response
+
     async def _find_last_ids(self, response_id: str) -> Collection[str]:
         """Return the ids of a response's output or, if it ended without any, the id of its last input."""
         if not response_id:
             return ()
-        if response := self._memory.get(self._scope, StoredResponse, response_id):
+        response = self._memory.get(self._scope, StoredResponse, response_id)
+        if response and not response.is_pending:
             output_ids = response.output_ids
         else:
             output_ids = list_item_ids(get_list(await self._fetch_document(response_id), "output"))
@@ -121,7 +140,7 @@ class ChainLoader:
     async def _fetch_document(self, response_id: str) -> Any:
         if response_id not in self._documents:
             document = await self._get(response_id, "", [])
-            if not isinstance(dig(document, "output"), list) or get_str(document, "status") in _UNFINISHED_STATUSES:
+            if not isinstance(dig(document, "output"), list) or get_str(document, "status") in UNFINISHED_STATUSES:
                 raise ChainError("the provider did not give a finished response")
             self._documents[response_id] = document
         return self._documents[response_id]

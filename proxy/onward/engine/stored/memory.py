@@ -55,6 +55,7 @@ class StoredResponse(_Stored):
         fetched_ids: If the response was fetched, the id of each piece.
         checkpoint_id: If the provider was sent a whole view, the checkpoint that gave it, or empty for the unchanged
             history. None means that the provider continued its own chain.
+        is_pending: The response runs in the background, and its output has yet to be fetched.
         is_continued: A later request has named this response.
     """
 
@@ -64,6 +65,7 @@ class StoredResponse(_Stored):
     output_ids: frozenset[str]
     fetched_ids: Sequence[str] = ()
     checkpoint_id: str | None = None
+    is_pending: bool = False
     is_continued: bool = False
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from onward.engine.call import ProxyCall
 from onward.engine.stored.chains import list_input
+from onward.engine.stored.fetching import UNFINISHED_STATUSES
 from onward.engine.stored.items import encode_as_input, list_item_ids, without_unfinished_reasoning
 from onward.engine.stored.memory import LatestRoot, StoredItem, StoredResponse
 from onward.json_codec import dig, get_list, get_str
@@ -52,6 +53,8 @@ class ResponseRecorder:
         if status in _FINISHED_STATUSES and get_str(response, "id"):
             # Some providers leave the output out of a stream's last event.
             self._keep_response(response["id"], get_list(response, "output") or self._streamed_items)
+        elif status in UNFINISHED_STATUSES and dig(response, "background") and get_str(response, "id"):
+            self._keep_response(response["id"], [], is_pending=True)
 
     def _keep_item(self, item: Any) -> bytes:
         raw = encode_as_input(item)
@@ -59,7 +62,7 @@ class ResponseRecorder:
             self._memory.put(self._scope, item_id, StoredItem(raw=raw, size=len(raw), session_key=self._session_key))
         return raw
 
-    def _keep_response(self, response_id: str, output: list[Any]) -> None:
+    def _keep_response(self, response_id: str, output: list[Any], *, is_pending: bool = False) -> None:
         continuation = self._call.continuation
         envelope = continuation.envelope if continuation else self._call.cached.request.envelope
         encoded_output = [self._keep_item(item) for item in output]
@@ -70,6 +73,7 @@ class ResponseRecorder:
             item_count=envelope.message_count + len(encoded_output),
             output_ids=list_item_ids(output),
             checkpoint_id=self._checkpoint_id,
+            is_pending=is_pending,
             size=len(envelope.body) + sum(map(len, encoded_output)),
             session_key=self._session_key,
         )
