@@ -1,13 +1,16 @@
 """Clients whose history the provider holds: chains of `previous_response_id`, and `item_reference`."""
 
+import asyncio
 import json
 from dataclasses import dataclass, field, replace
 
+import httpx
 import openai
 import pytest
 from aiohttp import web
 
 import onward
+from onward.engine.stored.fetching import ChainLoader
 from tests.support.client import KEY, post
 from tests.support.conversation import Conversation
 from tests.support.provider import MODEL
@@ -362,3 +365,33 @@ def test_the_users_words_outlive_a_handoff_that_comes_back_as_history():
     text = "\n".join(message["content"] for message in messages)
     assert all(text.count(line) == 1 for words in said for line in words.split("\n"))
     assert text.count("This conversation is continuing") == 1
+
+
+async def test_a_deleted_response_is_not_sent_again_and_the_chain_stays_protected(proxy, provider):
+    client = Client(proxy, chains=True)
+    await client.talk(20)
+    del provider.responses["resp_p2"]
+    async with httpx.AsyncClient(headers={"authorization": f"Bearer {KEY}"}) as http:
+        await http.delete(f"{proxy.root}/v1/responses/resp_p2")
+    answer = await client.turn("Which pier does the ferry to the island leave from?")
+    assert answer.action != "relay"
+    assert FACT not in provider.views[-1].text
+
+
+async def test_a_provider_that_hangs_when_asked_for_a_chain_holds_up_only_one_call(proxies, provider, monkeypatch):
+    monkeypatch.setattr("onward.engine.stored.fetching.MAX_FETCH_SECONDS", 0.01)
+    client = Client(await proxies(), chains=True)
+    await client.turn()
+    client.proxy = await proxies()
+    waits = []
+
+    async def hang(loader, response_id):
+        waits.append(response_id)
+        await asyncio.Event().wait()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ChainLoader, "_fetch", hang)
+        answers = [await client.turn()]
+    answers += await client.talk(2)
+    assert [answer.headers["x-onward-warning"] for answer in answers] == ["unprotected"] * 3
+    assert (len(waits), fetches(provider)) == (1, [])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator
 
 from starlette.requests import ClientDisconnect
@@ -32,6 +33,8 @@ from onward.upstream.reply import Reply
 
 MAX_BUFFERED_BYTES = 1 << 20  # A larger body of an unmanaged route is streamed, and so cannot be sent twice.
 RETRY_AFTER_SECONDS = 5  # A client whose body did not fit the memory budget is told to wait this long.
+
+_STORED_RESPONSE_PATH = re.compile(r"/responses/(?P<id>[^/]+)/?$")
 
 
 class RelayHandler:
@@ -108,6 +111,9 @@ class RelayHandler:
     async def _relay_unchanged(self, body: bytes | AsyncIterator[bytes]) -> None:
         """Send a request upstream as it came. Only a POST is recorded as an event."""
         method = self._scope["method"]
+        if method == "DELETE" and (deleted := _STORED_RESPONSE_PATH.search(self._scope["path"])):
+            _, scope = self._pipeline.scopes.resolve(self._headers, self._query)
+            self._pipeline.sessions.responses.delete_response(scope, deleted["id"])
         api_name = self._name_model_api(body if isinstance(body, bytes) else b"")
         bypass = Bypass(unmanaged_api=api_name)
         report = self._pipeline.reporter.report_relayed(self._headers, self._query, None, bypass)

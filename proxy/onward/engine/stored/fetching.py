@@ -8,32 +8,41 @@ therefore read from its end, and only as far back as the previous response's las
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from onward.engine.stored.chains import PREVIOUS_ID_FIELD
 from onward.engine.stored.items import encode_as_input, list_item_ids, without_unfinished_reasoning
-from onward.engine.stored.memory import ResponseMemory, StoredResponse
+from onward.engine.stored.memory import FetchPause, ResponseMemory, StoredResponse
 from onward.json_codec import dig, get_list, get_str
 from onward.upstream.client import NETWORK_ERRORS, Target, UpstreamError
 from onward.upstream.headers import BODY_HEADERS, without_headers
 from onward.upstream.reply import read_json
 
-# A call waits this long for its chain. What has been fetched by then is kept for the next call.
+# A call waits this long for its chain. What has been fetched by then is kept for later calls.
 MAX_FETCH_SECONDS = 30.0
+# After such a wait, the chains of that scope are not fetched for this long, so that not every call is held up.
+FETCH_PAUSE_SECONDS = 300.0
 # The most that the API allows.
 PAGE_ITEMS = 100
 # Without these, a listed input lacks its images.
 INCLUDED_FIELDS = ("message.input_image.image_url", "computer_call_output.output.image_url")
 
 UNFINISHED_STATUSES = ("queued", "in_progress")
+_TOO_SLOW = "the provider took too long to list it"
 _TOO_LARGE = "it exceeds `max_messages` or `max_body_bytes`"
 
 
 class ChainError(Exception):
     """A chain could not be rebuilt. The message gives the reason, and holds no text of the user's."""
+
+
+class _GoneError(ChainError):
+    """The provider does not have a response, which may have been deleted or have expired."""
 
 
 class ChainLoader:
@@ -56,7 +65,8 @@ class ChainLoader:
             async with asyncio.timeout(MAX_FETCH_SECONDS):
                 return await self._walk(response_id)
         except TimeoutError:
-            raise ChainError("the provider took too long to list it") from None
+            self._memory.put(self._scope, "", FetchPause(until=time.monotonic() + FETCH_PAUSE_SECONDS))
+            raise ChainError(_TOO_SLOW) from None
         except (UpstreamError, *NETWORK_ERRORS):
             raise ChainError("the provider could not be reached") from None
 
@@ -67,24 +77,32 @@ class ChainLoader:
         while response_id:
             if response_id in chain:
                 raise ChainError("it leads back to itself")
-            response = self._memory.get(self._scope, StoredResponse, response_id) or await self._fetch(response_id)
+            try:
+                response = self._memory.get(self._scope, StoredResponse, response_id) or await self._fetch(response_id)
+            except _GoneError as error:
+                return await self._walk_short_chain(chain, error)
             if response.is_pending:
                 response = await self._add_output(response_id, response)
             chain[response_id] = response
             item_count += response.item_count
             size += sum(map(len, response.pieces))
             if item_count > self._max_items or size > self._max_bytes:
-                return await self._walk_short_chain(chain)
+                return await self._walk_short_chain(chain, ChainError(_TOO_LARGE))
             response_id = response.previous_id
         return list(reversed(chain.values()))
 
-    async def _walk_short_chain(self, newest_first: Mapping[str, StoredResponse]) -> list[StoredResponse]:
-        """Replace a chain that has grown too large with the provider's, which begins at the latest compacted view."""
+    async def _walk_short_chain(
+        self, newest_first: Mapping[str, StoredResponse], error: ChainError
+    ) -> list[StoredResponse]:
+        """Replace a chain that cannot be had whole with the provider's, which begins at the latest compacted view.
+
+        Raises `error` if no view has been compacted.
+        """
         for response_id, response in newest_first.items():
             if response.checkpoint_id and response.previous_id:
                 self._memory.remove(self._scope, StoredResponse, response_id)
                 return await self._walk(next(iter(newest_first)))
-        raise ChainError(_TOO_LARGE)
+        raise error
 
     async def _fetch(self, response_id: str) -> StoredResponse:
         document = await self._fetch_document(response_id)
@@ -170,6 +188,9 @@ class ChainLoader:
 
     async def _get(self, response_id: str, suffix: str, parameters: list[tuple[str, str]]) -> Any:
         """Return the JSON at a path under a response, at the provider's route that the client called."""
+        pause = self._memory.get(self._scope, FetchPause, "")
+        if pause and time.monotonic() < pause.until:
+            raise ChainError(_TOO_SLOW)
         if not response_id.strip("."):  # In a path, such an id would name another route.
             raise ChainError("its id is not valid")
         base_path, route, _ = self._target.path.rpartition("/responses")
@@ -180,5 +201,6 @@ class ChainLoader:
         response = await target.upstream.send("GET", target.url, headers, b"")
         if not response.is_success:
             await response.aclose()
-            raise ChainError(f"the provider answered {response.status_code} when asked for it")
+            error_type = _GoneError if response.status_code == HTTPStatus.NOT_FOUND else ChainError
+            raise error_type(f"the provider answered {response.status_code} when asked for it")
         return await read_json(response, self._max_bytes)

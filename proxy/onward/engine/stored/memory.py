@@ -82,6 +82,13 @@ class GivenWarning(_Stored):
     """Marks a session that has been warned of references which Onward cannot read."""
 
 
+@dataclass(slots=True, kw_only=True)
+class FetchPause(_Stored):
+    """Marks a scope whose chains are not to be fetched until the monotonic clock reaches `until`."""
+
+    until: float
+
+
 EntryT = TypeVar("EntryT", bound=_Stored)
 
 
@@ -109,6 +116,13 @@ class ResponseMemory:
     def remove(self, scope: str, kind: type[_Stored], entry_id: str) -> None:
         """Drop an entry, if it is held."""
         self._entries.pop((scope, kind, entry_id), None)
+
+    def delete_response(self, scope: str, response_id: str) -> None:
+        """Drop a response and its output items, because the client is deleting them at the provider."""
+        if response := self.get(scope, StoredResponse, response_id):
+            self.remove(scope, StoredResponse, response_id)
+            for item_id in response.output_ids:
+                self.remove(scope, StoredItem, item_id)
 
     def forget(self, session_key: str) -> None:
         """Drop every entry of a session."""
