@@ -16,10 +16,11 @@ from onward.adapters import RESPONSES
 from onward.adapters.unmanaged import UnmanagedApi
 from onward.agents import ProfileRegistry
 from onward.agents.detection import Purpose, client_compaction_limit, detect_purpose
-from onward.core.budget import smallest_limit
+from onward.core.budget import Window, smallest_limit
 from onward.core.clients.identification import describe_request, fingerprint_request
 from onward.core.clients.self_compaction import insert_restored_text
 from onward.core.clients.stable_history import HistoryStabiliser
+from onward.core.model_state import ModelState
 from onward.core.parse_cache import CachedRequest
 from onward.core.records import LearnedLimits
 from onward.core.view import CallWarning
@@ -213,12 +214,11 @@ class Intake:
         guard = TruncationGuard(load) if http.is_token_count else await self._models.guard_call(target, load)
         window = await self._models.declared_window(target, guard.window)
         model_state = self._models.known_model(target)
-        learned = model_state.limits_at(time.time())
         stabilise = partial(
             self._stabiliser.stabilise,
             cached,
             profile,
-            smallest_limit(window.prompt_limit, learned.total, learned.input, self._settings.max_context),
+            self._find_prompt_limit(window, model_state),
             is_shared=is_shared,
             # A history with restored text has an opening of Onward's, and is not compared with the client's own.
             namespace=f"{sender.scope} {is_restored} {sender.session_name or ''}",
@@ -268,6 +268,11 @@ class Intake:
             call.focus = ""
             call.warning = call.warning or CallWarning.FOCUS_IGNORED
         return call
+
+    def _find_prompt_limit(self, window: Window, model_state: ModelState) -> int | None:
+        """Return the smallest known limit on a prompt, whether it was declared, learned or set as `max_context`."""
+        learned = model_state.limits_at(time.time())
+        return smallest_limit(window.prompt_limit, learned.total, learned.input, self._settings.max_context)
 
     def _check_credential(self, call: ProxyCall) -> None:
         thread_key = f"{call.session.identity.name} {call.thread.id}"

@@ -40,7 +40,7 @@ CONTINUATION_LABEL = "(continued) "
 _UP_TO_LAST_SENTENCE_END = re.compile(r".*(?:[.!?]\s|[\n。！？।။។])", re.S)
 
 
-class _EntryKind(Enum):
+class _TextKind(Enum):
     PROSE = auto()
     IRREPLACEABLE_OUTPUT = auto()
     OTHER_OUTPUT = auto()
@@ -58,7 +58,7 @@ class _TranscriptEntry:
         max_tokens: The most of the text that is worth showing.
     """
 
-    kind: _EntryKind
+    kind: _TextKind
     template: str
     read: Callable[[], str]
     text_tokens: int
@@ -106,7 +106,7 @@ def _list_entries(context: PlanContext, start: int, end: int) -> Iterator[_Trans
 
     def prose(template: str, text: str) -> _TranscriptEntry:
         tokens = context.count_tokens(text)
-        return _TranscriptEntry(_EntryKind.PROSE, template, partial(redacted_ends, text), tokens, tokens)
+        return _TranscriptEntry(_TextKind.PROSE, template, partial(redacted_ends, text), tokens, tokens)
 
     for index in range(start, end):
         message = analysis.history.messages[index]
@@ -114,27 +114,27 @@ def _list_entries(context: PlanContext, start: int, end: int) -> Iterator[_Trans
         if message.role is Role.SYSTEM and (timestamp := own_timestamp(message)):
             yield prose(f"{DATE_LINE_PREFIX} {{}}", timestamp)
         for part_index, part in enumerate(message.parts):
-            kind = _EntryKind.OTHER_OUTPUT
+            kind = _TextKind.OTHER_OUTPUT
             read = partial(redacted_part_ends, message, part_index)
             if part.kind is PartKind.TOOL_CALL:
                 template = f"(The assistant called {part.name}: {{}})"
                 read = partial(redacted_ends, part.text)
             elif part.label:
                 template = "{}"
-                kind = _EntryKind.IRREPLACEABLE_OUTPUT
+                kind = _TextKind.IRREPLACEABLE_OUTPUT
             elif part.is_reasoning_summary:
                 template = "(The assistant thought: {})"
             elif part_index in provenance.outputs:
                 template = "Result: {}"
                 if (index, part_index) in irreplaceable:
-                    kind = _EntryKind.IRREPLACEABLE_OUTPUT
+                    kind = _TextKind.IRREPLACEABLE_OUTPUT
             elif part.kind is PartKind.TEXT and message.role is Role.ASSISTANT and part.text:
                 template = "Assistant: {}"
-                kind = _EntryKind.PROSE
+                kind = _TextKind.PROSE
             else:
                 continue
             tokens = _count_text_tokens(part, context.count_tokens)
-            is_let_go = kind is _EntryKind.OTHER_OUTPUT and not context.checkpoint.shows_unchanged(index, [part_index])
+            is_let_go = kind is _TextKind.OTHER_OUTPUT and not context.checkpoint.shows_unchanged(index, [part_index])
             yield _TranscriptEntry(kind, template, read, tokens, min(tokens, MIN_CUT_TOKENS) if is_let_go else tokens)
         if provenance.user_text:
             yield prose("User: {}", provenance.user_text)
@@ -153,8 +153,8 @@ def _total_tokens(entries: Sequence[_TranscriptEntry], cap: int | None = None) -
 
 def _allot_tokens(entries: Sequence[_TranscriptEntry], capacity: int) -> dict[_TranscriptEntry, int]:
     """Return the tokens that each entry gets. An entry that is left out has no key."""
-    prose = [entry for entry in entries if entry.kind is _EntryKind.PROSE]
-    outputs = [entry for entry in entries if entry.kind is not _EntryKind.PROSE]
+    prose = [entry for entry in entries if entry.kind is _TextKind.PROSE]
+    outputs = [entry for entry in entries if entry.kind is not _TextKind.PROSE]
     output_capacity = capacity - _total_tokens(prose)
     if output_capacity < 0:
         output_capacity = min(int(OVERFULL_OUTPUT_SHARE * capacity), _total_tokens(outputs, MIN_CUT_TOKENS))
@@ -163,8 +163,8 @@ def _allot_tokens(entries: Sequence[_TranscriptEntry], capacity: int) -> dict[_T
         return limits | _share_equally(outputs, output_capacity)
 
     # Output that could be had again is cut before output that could not.
-    irreplaceable = [entry for entry in outputs if entry.kind is _EntryKind.IRREPLACEABLE_OUTPUT]
-    others = [entry for entry in outputs if entry.kind is _EntryKind.OTHER_OUTPUT]
+    irreplaceable = [entry for entry in outputs if entry.kind is _TextKind.IRREPLACEABLE_OUTPUT]
+    others = [entry for entry in outputs if entry.kind is _TextKind.OTHER_OUTPUT]
     others_capacity = max(output_capacity - _total_tokens(irreplaceable), _total_tokens(others, MIN_CUT_TOKENS))
     limits |= _share_equally(irreplaceable, output_capacity - others_capacity)
     return limits | _share_equally(others, others_capacity)

@@ -48,7 +48,7 @@ SEARCHED_STEPS = 32
 # So many of a thread's keys are kept, which is about four calls' worth, so that a rewind or a fork finds its trace.
 KEPT_KEYS = 8
 MAX_TRACE_BYTES = 16 << 20
-# The memory that a trace takes besides its outline, as measured.
+# An allowance for the memory that a trace takes besides its outline.
 TRACE_OVERHEAD_BYTES = 1000
 
 

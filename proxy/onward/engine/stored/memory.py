@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 from onward.adapters.envelope import BytesLike
 
-# The memory that an entry takes besides its items, as measured.
+# An allowance for the memory that an entry takes besides its items.
 ENTRY_OVERHEAD_BYTES = 500
 
 
