@@ -72,6 +72,7 @@ async def test_a_short_request_goes_upstream_byte_for_byte(provider, endpoint, c
     assert answer.raw == (b"".join(bodies.events(*sent)) if stream else json.dumps(bodies.whole(*sent)).encode())
 
 
+@pytest.mark.parametrize("stream", [True], ids=["streamed"])  # The shorter loops below run both ways.
 async def test_a_150_step_loop_runs_through_a_16k_window(provider, sdk, conversation):
     provider.reply = reader(say=550)
     answers = await run(sdk, conversation, 5, result=250)

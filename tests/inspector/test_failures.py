@@ -60,7 +60,7 @@ async def test_giving_up_on_a_provider_that_has_said_nothing_is_a_failure(site, 
 
 async def test_relayed_calls_are_listed_and_cost_nothing(site):
     await site.call("work", x_onward_compact="off")
-    async with site.http.post(f"{site.root}/api/chat", json={}, headers=OWNER) as response:
+    async with site.http.post(f"{site.root}/v1/completions", json={}, headers=OWNER) as response:
         await response.read()
     listed = {
         session["name"]: (session["calls"], session["action"]) for session in (await site.get("sessions"))["sessions"]
