@@ -88,7 +88,7 @@ async def test_calls_that_were_only_relayed_get_a_header_a_metric_and_a_remedy(c
         protected = await proxy.send(new_conversation())
         other = await http.post("/v1/embeddings", json={"input": "Text."})
         assert "x-onward-warning" not in {*protected.headers, *other.headers}
-        assert await protection() == [("ok", "1 of 1 recent call had protection")]
+        assert await protection() == [("ok", "1 of 1 recent call could be compacted if needed")]
 
         relayed = [
             await http.post("/v1/responses", json={"model": MODEL, "input": "Hello.", "conversation": "conv_1"}),

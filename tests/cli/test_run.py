@@ -11,6 +11,7 @@ import termios
 import pytest
 
 from onward.cli.providers import find_routes, is_ollama_host, serves_aws_sdks
+from onward.cli.wording import describe_actions
 from onward.settings import load_settings
 from onward.upstream.address import Address
 from tests.cli.command import EXAMPLES, finish
@@ -57,13 +58,15 @@ async def test_run_carries_a_real_sdk_program_past_its_window_with_no_other_set_
     assert not provider.overflows
     assert "Study the notes." in provider.views[-1].text
     assert "sk-mine" in provider.views[-1].headers["authorization"]
-    start, line = done.err.splitlines()
-    assert re.fullmatch(r"onward: policy fit. Inspector: http://127.0.0.1:\d+/onward/", start)
-    assert f"{steps + 1} calls" in line
+    start, counts, line = done.err.splitlines()
+    assert re.fullmatch(r"onward: Policy fit: .+\. Inspector: http://127.0.0.1:\d+/onward/", start)
     session, log = re.search(r"Session: (\w+)\. Log: (.+)", line).groups()
     shown = (await cli("show", session, "--json")).json
     assert shown["history_tokens"] > 2 * provider.window
     assert shown["totals"]["compactions"]
+    actions = describe_actions(shown["totals"]["prunes"], shown["totals"]["compactions"])
+    assert counts.startswith(f"onward: {steps + 1} calls, {actions}. The history reached ")
+    assert (await cli("status")).out.endswith(f", {actions}\n")
     assert "action=compact" in (cli.home / log).read_text()
 
 
@@ -82,7 +85,7 @@ async def test_only_a_known_providers_variables_are_set(cli, provider, flag, exp
     done = await cli("run", flag, provider.root, *PYTHON, SHOW_VARIABLES, env=env)
     assert {name for name in done.json if name.startswith(("OPENAI_", "ANTHROPIC_"))} == expected
     assert done.json["no_proxy"] == "localhost,127.0.0.1"
-    assert "no model call came through" in done.err
+    assert "No model call went through Onward" in done.err
 
 
 @pytest.mark.parametrize(

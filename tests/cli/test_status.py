@@ -25,8 +25,10 @@ async def record_two_sessions(location):
 async def test_the_line_is_about_the_named_session_or_else_the_latest(cli, database):
     location = running_server().new_database() if database == "postgres" else str(cli.home / "onward.db")
     await record_two_sessions(location)
-    assert (await cli("status", "--store", location)).out == "onward save: 212k in view, limit 967k\n"
-    assert (await cli("status", "older", "--store", location)).out == "onward save: 41k of 212k in view, limit 967k\n"
+    assert (await cli("status", "--store", location)).out == "onward save: sent 212k tokens (limit 967k)\n"
+    assert (
+        await cli("status", "older", "--store", location)
+    ).out == "onward save: sent 41k of 212k tokens (limit 967k)\n"
     assert (await cli("status", "older", "--json", "--store", location)).json["view_tokens"] == 41_000
 
 
@@ -44,3 +46,19 @@ async def test_a_store_that_cannot_be_read_gives_a_quiet_line_and_is_left_alone(
     done = await cli("status", "--store", store)
     assert (done.code, done.out, done.err) == (0, "onward: no calls yet\n", "")
     assert [path.name for path in cli.home.iterdir()] == ["junk.db"]
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+async def test_the_line_counts_the_prunes_and_compactions_of_its_own_session(cli, database):
+    location = running_server().new_database() if database == "postgres" else str(cli.home / "onward.db")
+    store = SqlStore(create_database(location))
+    await store.open()
+    for name, actions in (("other", ["compact"]), ("mine", ["prune", "reuse", "prune,compact", "reuse"])):
+        fields = {"outcome": "ok", "role": "main", "policy": "fit", "model": "compact-prune", "view_tokens": 900}
+        calls = [Event(EventKind.CALL, time.time(), action=action, history_tokens=4200, **fields) for action in actions]
+        await store.write_batch({SessionIdentity("scope", name): PendingWrites(len(calls), events=calls)})
+    await store.close()
+    line = (await cli("status", "mine", "--store", location)).out
+    assert line == "onward fit: sent 900 of 4,200 tokens, 2 prunes, 1 compaction\n"
+    status = (await cli("status", "mine", "--json", "--store", location)).json
+    assert (status["prunes"], status["compactions"]) == (2, 1)

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from onward.cli.output import CommandError, ExitCode, warn
+from onward.cli.wording import SUBSCRIPTION_COSTS
 from onward.errors import SettingError, StoreError
 from onward.store.errors import IncompatibleStoreError
 from onward.upstream.address import PROVIDER_URLS
@@ -23,7 +24,7 @@ from onward.upstream.address import PROVIDER_URLS
 AGENTS = ("claude", "codex", "opencode", "aider", "qwen", "pi", "gemini")
 DEFAULT_LISTED_SESSIONS = 50
 SETTINGS_NOTE = (
-    "Flags beat ONWARD_* variables (--max-context is ONWARD_MAX_CONTEXT), which beat the --config file. "
+    "A flag overrides its ONWARD_* variable (--max-context is ONWARD_MAX_CONTEXT), which overrides the --config file. "
     "docs/configuration.md lists every setting."
 )
 
@@ -35,26 +36,32 @@ class _SettingFlag(NamedTuple):
 
 # The flags that give a setting. Their values stay text here, because `onward.settings` checks them for every source.
 SETTING_FLAGS = {
-    "upstream": _SettingFlag(
-        "URL", f"the base URL that your agent used until now, or one of: {', '.join(PROVIDER_URLS)}"
-    ),
-    "anthropic-upstream": _SettingFlag("URL", "where calls in Anthropic's format go"),
+    "upstream": _SettingFlag("URL", f"your provider's base URL, or one of: {', '.join(PROVIDER_URLS)}"),
+    "anthropic-upstream": _SettingFlag("URL", "the base URL for calls in Anthropic's Messages format"),
     "host": _SettingFlag("HOST", "the address to listen on (default: 127.0.0.1)"),
-    "port": _SettingFlag("PORT", "the port to listen on; 0 takes a free one (default: 8787)"),
-    "workers": _SettingFlag("N", "processes that serve (default: 1)"),
+    "port": _SettingFlag("PORT", "the port to listen on; 0 picks a free port (default: 8787)"),
+    "workers": _SettingFlag("N", "the number of server processes (default: 1)"),
     "store": _SettingFlag(
-        "PATH|URL", "a SQLite file, a postgresql:// URL or :memory: (default: onward.db in your data directory)"
+        "PATH|URL",
+        "the database of sessions: a SQLite file, a postgresql:// URL or :memory: "
+        "(default: onward.db in your data directory)",
     ),
     "context-window": _SettingFlag(
-        "TOKENS", "the model's window (default: a live upstream's word, else a table of models)"
+        "TOKENS", "the model's context window (default: as the upstream reports, or from a built-in table)"
     ),
-    "max-context": _SettingFlag("TOKENS", "keep views under this size, to save money in a large window"),
+    "max-context": _SettingFlag("TOKENS", "keep requests under this size, even if the context window is larger"),
     "policy": _SettingFlag(
-        "fit|save", "fit acts only to stay inside the window; save also acts when that pays (default: fit)"
+        "fit|save",
+        "fit shortens the history only to stay inside the context window; "
+        "save also shortens it when that lowers the cost (default: fit)",
     ),
-    "summary": _SettingFlag("on|off", "whether a model writes a summary for each handoff (default: on)"),
+    "summary": _SettingFlag(
+        "on|off",
+        "have a model write a summary for each compaction; "
+        "with off, compacted requests contain your messages and a log of tool calls (default: on)",
+    ),
     "aws-sign": _SettingFlag(
-        "on|off", "sign calls for AWS with Onward's own credentials, which lends those to its callers"
+        "on|off", "sign calls to AWS with Onward's credentials, which every client of the proxy can then use"
     ),
     "record": _SettingFlag(
         "on|off", "store every message, so that the inspector can show any past call (default: off)"
@@ -62,7 +69,7 @@ SETTING_FLAGS = {
     "tokenizer": _SettingFlag(
         "tiktoken|estimate", "how to count tokens; estimate needs no download (default: tiktoken)"
     ),
-    "log-format": _SettingFlag("text|json", "the form of log lines (default: text)"),
+    "log-format": _SettingFlag("text|json", "the format of log lines (default: text)"),
 }
 UPSTREAM_FLAGS = ("upstream", "anthropic-upstream")
 COMPACTION_FLAGS = ("context-window", "max-context", "policy", "summary", "tokenizer")
@@ -119,8 +126,14 @@ def build_parser() -> argparse.ArgumentParser:
     """Return the parser for all commands, which `--help` lists in the order that they are added."""
     parser = argparse.ArgumentParser(
         prog="onward",
-        description="Keeps an unchanged agent inside its model's context window.",
-        epilog="Start with `onward replay --last`, then `onward run claude`. `onward COMMAND --help` tells more.",
+        description=(
+            "Onward is a proxy that keeps an agent's requests inside the model's context window. "
+            "It prunes (shortens old tool results) and compacts (replaces older messages with one message)."
+        ),
+        epilog=(
+            "Start with `onward replay --last`, then `onward run claude`. "
+            "Run `onward COMMAND --help` for a command's options."
+        ),
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
@@ -175,13 +188,13 @@ class _CommandList:
         if settings:
             parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
         if has_json:
-            parser.add_argument("--json", action="store_true", help="print JSON, for programs")
+            parser.add_argument("--json", action="store_true", help="print JSON instead of text")
         return parser
 
     def add_for_session(self, name: str, handler: str, *, summary: str, details: str) -> argparse.ArgumentParser:
         """Add a command that acts on one stored session, and return the command's own parser."""
         parser = self.add(name, handler, summary=summary, details=details, settings=["store"])
-        parser.add_argument("id", metavar="ID", help="a session's id or its name, as `onward sessions` lists them")
+        parser.add_argument("id", metavar="ID", help="a session's ID or name, from `onward sessions`")
         return parser
 
 
@@ -190,7 +203,7 @@ def _add_proxy_commands(commands: _CommandList) -> None:
         "serve",
         "serve:serve",
         summary="run the proxy",
-        details="Then set your agent's base URL to http://127.0.0.1:8787/v1, or leave out /v1 for an Anthropic client.",
+        details="Set your agent's base URL to http://127.0.0.1:8787/v1, or leave out /v1 for an Anthropic client.",
         settings=list(SETTING_FLAGS),
         has_json=False,
     )
@@ -198,17 +211,21 @@ def _add_proxy_commands(commands: _CommandList) -> None:
         "--shadow",
         action="store_true",
         default=None,
-        help="change nothing and make no summary call, but record what would have been done",
+        help="send every request unchanged and write no summaries, but record what Onward would have done",
     )
 
     run = commands.add(
         "run",
         "run.command:run",
-        summary="run an agent, or any command, behind a proxy of its own",
+        summary="run an agent or any other command through Onward",
         details=(
-            f"An AGENT ({', '.join(AGENTS)}) needs no flag: Onward finds its upstream, and edits none of its files. "
-            "For any other COMMAND, each provider whose upstream is known, from a flag or from OPENAI_BASE_URL, "
-            "OPENAI_API_BASE or ANTHROPIC_BASE_URL, gets those variables pointed at Onward. The exit code is its own."
+            f"For an AGENT ({', '.join(AGENTS)}), Onward finds the provider by itself and edits no settings file. "
+            "For any other COMMAND, name the provider with --upstream or --anthropic-upstream, or in OPENAI_BASE_URL, "
+            "OPENAI_API_BASE or ANTHROPIC_BASE_URL. The command then runs with those variables pointing at Onward. "
+            "The exit code is the command's. "
+            "With a Claude or ChatGPT subscription, the session continues past the context window, and Onward makes "
+            "no summary calls with the log-in token. "
+            "Claude Code's Remote Control needs Anthropic's own URL, so expect it to be unavailable through Onward."
         ),
         settings=[*UPSTREAM_FLAGS, "store", *COMPACTION_FLAGS, "record"],
         has_json=False,
@@ -219,36 +236,47 @@ def _add_proxy_commands(commands: _CommandList) -> None:
     setup = commands.add(
         "setup",
         "agent_setup:print_setup",
-        summary="print the lines that put an agent behind `onward serve`",
-        details="Changes nothing.",
+        summary="print the settings that point an agent at `onward serve`",
+        details="No file is changed.",
         settings=["port"],
     )
     setup.add_argument("agent", choices=AGENTS, metavar="AGENT", help=f"one of: {', '.join(AGENTS)}")
-    setup.add_argument("--shell", choices=("sh", "powershell"), help="whose lines to print (default: this system's)")
+    setup.add_argument(
+        "--shell", choices=("sh", "powershell"), help="the shell syntax to print (default: this system's)"
+    )
 
     status = commands.add(
         "status",
         "status:print_status",
         summary="print one line about the current session",
-        details="For an agent's status line. Without ID: the session that JSON on standard input names, or the latest.",
+        details=(
+            "The line shows how much of the history the last call sent, and suits an agent's status line. "
+            "Without ID, the session is the `session_id` in JSON on standard input, or else the latest session."
+        ),
         settings=["store"],
     )
-    status.add_argument("id", nargs="?", metavar="ID", help="a session's id or its name")
+    status.add_argument("id", nargs="?", metavar="ID", help="a session's ID or name")
 
 
 def _add_trial_commands(commands: _CommandList) -> None:
     commands.add(
         "demo",
         "demo.command:run_demo",
-        summary="watch a long run fail directly and finish through Onward",
-        details="The real proxy, with a scripted agent and provider. It needs no key or network, and keeps nothing.",
+        summary="watch a long task fail without Onward and finish with it",
+        details=(
+            "The demo runs the real proxy between a scripted agent and a scripted provider. "
+            "It needs no API key or network, and stores nothing."
+        ),
     )
 
     doctor = commands.add(
         "doctor",
         "doctor:diagnose",
         summary="check the settings, store, tokenizer and upstream",
-        details="Says which window each model gets, and from where. Calls no model. Exits with 1 if a check fails.",
+        details=(
+            "The report also gives each model's context window, and the source of that size. "
+            "No model is called. The exit code is 1 if a check fails."
+        ),
         settings=[*UPSTREAM_FLAGS, "store", "context-window", "tokenizer"],
     )
     doctor.add_argument("--model", action="append", metavar="NAME", help="a model to report on; may be repeated")
@@ -258,8 +286,9 @@ def _add_trial_commands(commands: _CommandList) -> None:
         "replay.command:replay",
         summary="show what Onward would have done in a past session",
         details=(
-            "For a log of Claude Code, Codex, opencode or pi, prints what was paid and what each policy would have "
-            "cost. For a saved request, prints the decisions and the handoffs. Calls no model unless given --upstream."
+            "For a log of Claude Code, Codex, opencode or pi, the report gives the session's cost, and its cost under "
+            "each policy. For a saved request, the report lists each prune and compaction, and the text that replaces "
+            "older messages. No model is called unless you pass --upstream."
         ),
         settings=[*COMPACTION_FLAGS, "store"],
     )
@@ -267,16 +296,18 @@ def _add_trial_commands(commands: _CommandList) -> None:
         "file",
         nargs="?",
         metavar="FILE",
-        help="a session's id or log, a request body, a message array or JSON Lines; may be gzipped",
+        help="a session ID, an agent's log, a request body, a message array or JSON Lines; may be gzipped",
     )
-    replay.add_argument("--last", action="store_true", help="find the newest log of any of those agents")
-    replay.add_argument("--days", type=int, metavar="N", help="total their logs of the last N days, today included")
-    replay.add_argument("--model", metavar="NAME", help="the model to assume (default: the file's)")
+    replay.add_argument("--last", action="store_true", help="replay the newest log of any of those agents")
+    replay.add_argument(
+        "--days", type=int, metavar="N", help="total the agents' logs of the last N days, including today"
+    )
+    replay.add_argument("--model", metavar="NAME", help="the model to assume (default: the model named in the file)")
     replay.add_argument(
         "--upstream",
         dest="summaries_from",  # This keeps it apart from the setting `upstream`.
         metavar="URL",
-        help="have summaries written here, with the key in ONWARD_SUMMARY_API_KEY; the agent's calls are never sent",
+        help="write summaries at this base URL with ONWARD_SUMMARY_API_KEY; the agent's own calls are never sent",
     )
 
 
@@ -285,62 +316,73 @@ def _add_report_commands(commands: _CommandList) -> None:
         "sessions",
         "sessions:print_sessions",
         summary="list the stored sessions",
-        details="The most recently active comes first.",
+        details="The most recently active session comes first.",
         settings=["store"],
     )
-    sessions.add_argument("--search", metavar="WORDS", help="only those in which the user said all these words")
     sessions.add_argument(
-        "--limit", type=int, default=DEFAULT_LISTED_SESSIONS, metavar="N", help="list at most N (default: %(default)s)"
+        "--search", metavar="WORDS", help="list only sessions whose user messages have all these words"
+    )
+    sessions.add_argument(
+        "--limit",
+        type=int,
+        default=DEFAULT_LISTED_SESSIONS,
+        metavar="N",
+        help="list at most N sessions (default: %(default)s)",
     )
 
     savings = commands.add(
         "savings",
         "savings:print_savings",
-        summary="total what was paid and saved",
-        details="Prices the usage that providers reported, by day and by model, beside the likely bill without Onward.",
+        summary="show what calls cost, and what Onward saved",
+        details=(
+            "The report prices the usage that providers reported, by day and by model, "
+            "and estimates the cost without Onward. " + SUBSCRIPTION_COSTS
+        ),
         settings=["store"],
     )
-    savings.add_argument("--days", type=int, metavar="N", help="only the last N days, today included")
+    savings.add_argument("--days", type=int, metavar="N", help="cover only the last N days, including today")
 
     limits = commands.add(
         "limits",
         "store_admin:manage_limits",
-        summary="show the limits that errors have taught",
-        details="They apply until they expire.",
+        summary="show the size limits that Onward learned from providers' errors",
+        details="Onward keeps requests within each limit until the limit expires.",
         settings=["store"],
     )
-    limits.add_argument("--clear", action="store_true", help="forget them")
+    limits.add_argument("--clear", action="store_true", help="delete all learned limits")
 
 
 def _add_session_commands(commands: _CommandList) -> None:
     commands.add_for_session(
         "show",
         "sessions:show_session",
-        summary="show what was done in a session",
-        details="Prints its totals and its decisions.",
+        summary="show what Onward did in a session",
+        details="The report gives the session's totals and cost, and lists each prune and compaction.",
     )
 
     compact = commands.add_for_session(
         "compact",
         "sessions:compact_session",
         summary="compact a session at its next call",
-        details="A running proxy notices by itself.",
+        details="A running proxy needs no restart.",
     )
-    compact.add_argument("--focus", default="", metavar="TEXT", help="what the summary should dwell on")
+    compact.add_argument("--focus", default="", metavar="TEXT", help="what the summary should focus on")
 
     forget = commands.add_for_session(
         "forget",
         "sessions:forget_session",
-        summary="delete all that is stored of a session",
-        details="The agent's history is not touched.",
+        summary="delete everything that Onward has stored about a session",
+        details="The agent's own copy of the history is not changed.",
     )
-    forget.add_argument("--all", action="store_true", help="even if no client named it, and it holds several histories")
+    forget.add_argument(
+        "--all", action="store_true", help="delete the session even if it groups several unnamed conversations"
+    )
 
     commands.add_for_session(
         "export",
         "sessions:export_session",
-        summary="print a session's latest handoff as Markdown",
-        details="Use it to carry on without Onward.",
+        summary="print a session's latest compaction as Markdown",
+        details="This text replaced the older messages. Paste it into a new session to continue without Onward.",
     )
 
 
@@ -348,8 +390,8 @@ def _add_other_commands(commands: _CommandList) -> None:
     commands.add(
         "key",
         "store_admin:print_key",
-        summary="print a new key for ONWARD_STORE_KEY",
-        details="Keep it: a store cannot be read without.",
+        summary="print a new encryption key for ONWARD_STORE_KEY",
+        details="Keep the key safe, because an encrypted store cannot be read without it.",
         has_json=False,
     )
 
@@ -358,17 +400,20 @@ def _add_other_commands(commands: _CommandList) -> None:
         "store_admin:encrypt_store",
         summary="encrypt a store, or change its key",
         details=(
-            "The new key is that of ONWARD_STORE_KEY. Stop the proxies first. "
-            "It is safe to interrupt, and to run again."
+            "The new key is read from ONWARD_STORE_KEY. Stop every proxy that uses the store first. "
+            "The command is safe to interrupt and to run again."
         ),
         settings=["store"],
     )
-    encrypt.add_argument("--old-key", metavar="FILE|KEY", help="the key that the store has now, if it has one")
+    encrypt.add_argument("--old-key", metavar="FILE|KEY", help="the store's current key, if it is already encrypted")
 
     commands.add(
         "mcp",
         "agent_setup:serve_mcp",
-        summary="serve the recall tool over stdio",
-        details="For an agent that has no shell. Add it to the agent's MCP servers. It needs the `mcp` extra.",
+        summary="run an MCP server that lets a model search its compacted messages",
+        details=(
+            "Add this command to the MCP servers of an agent that has no shell tool. "
+            "The server uses stdio, and needs the `mcp` extra."
+        ),
         has_json=False,
     )

@@ -56,11 +56,13 @@ RECENT_CALL_SECONDS = 7 * 24 * 3600
 
 # The warnings which mean that a call was not kept inside the window.
 _WARNING_REMEDIES: dict[str, str] = {
-    CallWarning.NO_ROOM: "had a system prompt and tools larger than the window. Shorten those, or use a larger window.",
+    CallWarning.NO_ROOM: "had a system prompt and tools that alone exceed the context window. "
+    "Shorten them, or use a larger window.",
     CallWarning.TRUNCATED: (
-        "had their prompt cut by the upstream. Give the true window with --context-window, or on Ollama raise num_ctx."
+        "had their prompt truncated by the upstream. "
+        "Set the real context window with --context-window, or raise num_ctx on Ollama."
     ),
-    CallWarning.INTERNAL: "went unchanged because of a bug in Onward. Please report the error in the log.",
+    CallWarning.INTERNAL: "went upstream unchanged because of a bug in Onward. Please report the logged error.",
 }
 
 
@@ -127,19 +129,19 @@ async def _run_checks(options: argparse.Namespace) -> Diagnosis:
         diagnosis.add("settings", CheckStatus.FAILED, str(error))
         return diagnosis
     if config_path := options.config or os.environ.get("ONWARD_CONFIG"):
-        diagnosis.add("settings", CheckStatus.OK, f"read from flags, variables and {config_path}")
+        diagnosis.add("settings", CheckStatus.OK, f"read from flags, environment variables and {config_path}")
     else:
-        diagnosis.add("settings", CheckStatus.OK, "no settings file given")
+        diagnosis.add("settings", CheckStatus.OK, "read from flags and environment variables; no --config file")
 
     try:
         await _check_store(settings, diagnosis)
     except (StoreError, IncompatibleStoreError, SettingError) as error:
         diagnosis.add("store", CheckStatus.FAILED, str(error))
-    diagnosis.add("log", CheckStatus.OK, f"`onward run` writes {run_log_path()}")
+    diagnosis.add("log", CheckStatus.OK, f"`onward run` logs to {run_log_path()}")
     _check_search(diagnosis)
     await _check_tokenizer(settings, diagnosis)
     if not routes:
-        detail = "none is set; give --upstream the base URL that your agent used until now"
+        detail = "not set; pass your provider's base URL or name with --upstream"
         diagnosis.add("upstream", CheckStatus.FAILED, detail)
     for route in routes:
         await _check_upstream(route, options.model, diagnosis)
@@ -149,7 +151,7 @@ async def _run_checks(options: argparse.Namespace) -> Diagnosis:
 async def _check_store(settings: Settings, diagnosis: Diagnosis) -> None:
     location = settings.store
     if location == IN_MEMORY:
-        diagnosis.add("store", CheckStatus.OK, "in memory; nothing outlasts the process")
+        diagnosis.add("store", CheckStatus.OK, "in memory, so sessions are lost when the proxy stops")
         return
     description = create_database(location).description
     if settings.store_key:
@@ -163,7 +165,7 @@ async def _check_store(settings: Settings, diagnosis: Diagnosis) -> None:
             await store.write([("UPDATE onward_meta SET value = value WHERE name = ?", [("salt",)])])
     except NoStoreError:
         if is_postgres(location) or _can_create_file(Path(location).expanduser().absolute()):
-            diagnosis.add("store", CheckStatus.OK, f"{description} will be set up at the first start")
+            diagnosis.add("store", CheckStatus.OK, f"{description} will be created when the proxy first starts")
         else:
             diagnosis.add("store", CheckStatus.FAILED, f"{description} cannot be created: its folder is not writable")
     else:
@@ -181,19 +183,19 @@ def _check_protection(latest_calls: Sequence[Event], diagnosis: Diagnosis) -> No
     for problem, count in problems.most_common():
         diagnosis.add("protection", CheckStatus.WARNING, f"{count:,} of {total} {problem}")
     if not calls:
-        diagnosis.add("protection", CheckStatus.OK, "no model call has passed through in the last week")
+        diagnosis.add("protection", CheckStatus.OK, "no model call went through Onward in the last week")
     elif not problems:
-        diagnosis.add("protection", CheckStatus.OK, f"{len(calls):,} of {total} had protection")
+        diagnosis.add("protection", CheckStatus.OK, f"{len(calls):,} of {total} could be compacted if needed")
 
 
 def _explain_lack_of_protection(call: Event) -> str:
     """Return why a call was not protected and what to do, as the end of a sentence, or an empty string if it was."""
     if call.unmanaged:
-        return f"went to {call.unmanaged}, and could only be relayed. {suggest_remedy(call.unmanaged)}"
+        return f"went to {call.unmanaged}, which Onward cannot compact. {suggest_remedy(call.unmanaged)}"
     if call.action == BypassAction.OFF:
-        return "asked to be left alone. Remove the header `X-Onward-Compact: off`."
+        return "turned compaction off. Remove the header `X-Onward-Compact: off`."
     if call.shadow:
-        return "went unchanged in shadow mode. Start Onward without --shadow."
+        return "went upstream unchanged because of --shadow. Start Onward without that flag."
     return _WARNING_REMEDIES.get(call.warning, "")
 
 
@@ -206,18 +208,18 @@ def _check_search(diagnosis: Diagnosis) -> None:
     try:
         find_best_texts(["word"], "word", 1)
     except sqlite3.OperationalError:
-        advice = "so no history can be compacted; use the Python of python.org or of `uv python install`"
-        diagnosis.add("search", CheckStatus.FAILED, f"this Python's SQLite lacks FTS5, {advice}")
+        advice = "which compaction needs; install Python from python.org or with `uv python install`"
+        diagnosis.add("search", CheckStatus.FAILED, f"this Python's SQLite lacks full-text search (FTS5), {advice}")
     else:
-        diagnosis.add("search", CheckStatus.OK, f"SQLite {sqlite3.sqlite_version} has FTS5")
+        diagnosis.add("search", CheckStatus.OK, f"SQLite {sqlite3.sqlite_version} has full-text search (FTS5)")
 
 
 async def _check_tokenizer(settings: Settings, diagnosis: Diagnosis) -> None:
     if settings.tokenizer == "estimate":
-        diagnosis.add("tokenizer", CheckStatus.OK, "counts by estimate, as configured")
+        diagnosis.add("tokenizer", CheckStatus.OK, "token counts are estimated, as configured")
     elif fault := await _try_loading_vocabulary():
-        advice = "the estimate serves; TIKTOKEN_CACHE_DIR can name a folder that holds it"
-        diagnosis.add("tokenizer", CheckStatus.WARNING, f"the vocabulary cannot be had ({fault}), so {advice}")
+        advice = "token counts are estimated; set TIKTOKEN_CACHE_DIR to a folder that holds a copy"
+        diagnosis.add("tokenizer", CheckStatus.WARNING, f"tiktoken's vocabulary did not load ({fault}), so {advice}")
     else:
         diagnosis.add("tokenizer", CheckStatus.OK, "tiktoken's vocabulary is loaded")
 
@@ -308,14 +310,14 @@ def _judge_listing(
     """Return the result of the upstream's check, and the rest of a sentence about the upstream."""
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         if find_credentials(headers):
-            return CheckStatus.FAILED, f"refuses the key ({status})"
-        return CheckStatus.WARNING, "answers, but lists models only for a key; set ONWARD_API_KEY"
+            return CheckStatus.FAILED, f"rejects the API key (HTTP {status})"
+        return CheckStatus.WARNING, "is reachable, but needs an API key to list models; set ONWARD_API_KEY"
     if not models:
         check_status = CheckStatus.FAILED if status >= HTTPStatus.INTERNAL_SERVER_ERROR else CheckStatus.WARNING
-        return check_status, f"lists no models ({status}); check the URL, and name models with --model"
+        return check_status, f"lists no models (HTTP {status}); check the URL, or name models with --model"
     detail = f"lists {pluralise(len(models), 'model')}"
     if len(models) > MAX_REPORTED_MODELS and not has_chosen_models:
-        detail += "; name others than those below with --model"
+        detail += f"; the first {MAX_REPORTED_MODELS} are below, and --model selects others"
     return CheckStatus.OK, detail
 
 
@@ -336,7 +338,7 @@ def _check_agent_thresholds(model: str, window: int | None, diagnosis: Diagnosis
         threshold = compaction_threshold(compaction, model, window)
         if threshold and threshold < MAX_NOTABLE_THRESHOLD_SHARE * window:
             sizes = f"{threshold:,} of {window:,} tokens"
-            detail = f"{agent} compacts {model} by itself at {sizes}, so its views stay below that"
+            detail = f"{agent} compacts by itself at {sizes} with {model}, so Onward keeps requests below that size"
             diagnosis.add("agent", CheckStatus.OK, detail)
 
 
@@ -348,9 +350,13 @@ def _echo_diagnosis(diagnosis: Diagnosis) -> None:
     if not diagnosis.models:
         return
     echo()
-    echo_table(("Model", "Upstream", ">Window", ">Input limit", "From"), [astuple(model) for model in diagnosis.models])
+    echo_table(
+        ("Model", "Upstream", ">Context window", ">Input limit", "Source"),
+        [astuple(model) for model in diagnosis.models],
+    )
     unknown_sources = {model.source for model in diagnosis.models if not (model.total or model.input)}
     if LimitSource.OLLAMA in unknown_sources:
-        echo("\nOllama chooses a window when it loads a model. Onward finds it out before it sends the first call.")
+        echo("\nOllama sets the context window when it loads a model. Onward reads the size before the first call.")
     if unknown_sources - {LimitSource.OLLAMA}:
-        echo("\nAn unknown window is learned from the first context error. --context-window or [windows] states it.")
+        echo("\nOnward learns an unknown context window when the provider first rejects a request as too long.")
+        echo("To set the size yourself, use --context-window, or [windows] in the settings file.")

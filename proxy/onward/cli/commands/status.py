@@ -15,7 +15,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from onward.cli.output import ExitCode, echo, echo_json, pluralise
+from onward.cli.output import ExitCode, echo, echo_json
+from onward.cli.wording import describe_actions, describe_sent, round_tokens
+from onward.compaction.checkpoint import Action
 from onward.errors import StoreError
 from onward.json_codec import get_str, try_decode_json
 from onward.settings import Settings, load_settings
@@ -23,21 +25,28 @@ from onward.store.backends.base import Row
 from onward.store.backends.factory import is_postgres
 from onward.store.backends.sqlite import query_file
 from onward.store.models import IN_MEMORY, MAIN_ROLE, Event, decode_record
+from onward.store.stats import SessionStats
 
 STDIN_TIMEOUT_SECONDS = 0.2  # The time that a status line's JSON gets to arrive.
 MAX_STDIN_BYTES = 1 << 20
 
 _SELECT_LAST_CALL = (
-    "SELECT s.session, c.last_call, (SELECT count(*) FROM onward_checkpoints k WHERE k.session = s.session) "
+    "SELECT s.session, c.last_call, "
+    "(SELECT count(*) FROM onward_checkpoints k WHERE k.session = s.session) AS checkpoints "
     "FROM onward_sessions s JOIN onward_conversations c ON c.session = s.session WHERE c.last_call IS NOT NULL"
 )
 _MAIN_AND_LATEST_FIRST = f"ORDER BY c.role = '{MAIN_ROLE}' DESC, c.updated DESC LIMIT 1"
+# Only the few events that may record a prune or a compaction are fetched, since decoding every event would be slow.
+_JOIN_POSSIBLE_ACTIONS = "LEFT JOIN onward_events e ON e.session = latest.session AND (e.data LIKE ? OR e.data LIKE ?)"
+_ACTION_PATTERNS = (f"%{Action.PRUNE}%", f"%{Action.COMPACT}%")
 
 
 class _SessionStatus(NamedTuple):
     key: str
     last_call: Event
     checkpoint_count: int
+    prunes: int
+    compactions: int
 
 
 def print_status(options: argparse.Namespace) -> int:
@@ -45,7 +54,7 @@ def print_status(options: argparse.Namespace) -> int:
     key_or_name = options.id or _read_session_name_from_stdin()
     settings = load_settings(vars(options), os.environ)
     if settings.store == IN_MEMORY and not options.json:
-        echo("onward: the store is in memory; see the inspector")
+        echo("onward: the store is in memory, so only the inspector can show its sessions")
         return ExitCode.OK
     status = asyncio.run(_load_status(settings, key_or_name))
     if options.json:
@@ -75,17 +84,25 @@ def _read_session_name_from_stdin() -> str:
 
 async def _load_status(settings: Settings, key_or_name: str) -> _SessionStatus | None:
     if key_or_name:
-        query = f"{_SELECT_LAST_CALL} AND (s.name = ? OR s.session = ?) {_MAIN_AND_LATEST_FIRST}"
-        rows = await _query_store(settings, query, key_or_name, key_or_name)
+        latest = f"{_SELECT_LAST_CALL} AND (s.name = ? OR s.session = ?) {_MAIN_AND_LATEST_FIRST}"
+        names = [key_or_name, key_or_name]
     else:
-        rows = await _query_store(settings, f"{_SELECT_LAST_CALL} {_MAIN_AND_LATEST_FIRST}")
+        latest = f"{_SELECT_LAST_CALL} {_MAIN_AND_LATEST_FIRST}"
+        names = []
+    query = f"SELECT latest.*, e.data FROM ({latest}) latest {_JOIN_POSSIBLE_ACTIONS}"
+    rows = await _query_store(settings, query, *names, *_ACTION_PATTERNS)
     if not rows:
         return None
-    [(key, stored_call, checkpoint_count)] = rows
+    key, stored_call, checkpoint_count, _ = rows[0]
+    stats = SessionStats()
     try:
-        return _SessionStatus(key, decode_record(stored_call, Event), checkpoint_count)
+        last_call = decode_record(stored_call, Event)
+        for *_, stored_event in rows:
+            if stored_event is not None:
+                stats.add(decode_record(stored_event, Event))
     except ValueError:
-        raise StoreError("a damaged record") from None
+        raise StoreError("a stored call is damaged") from None
+    return _SessionStatus(key, last_call, checkpoint_count, stats.prunes, stats.compactions)
 
 
 async def _query_store(settings: Settings, query: str, *values: str) -> Sequence[Row]:
@@ -109,22 +126,19 @@ def _to_json(status: _SessionStatus | None) -> dict[str, object]:
         "history_tokens": call.history_tokens,
         "budget": call.budget,
         "checkpoints": status.checkpoint_count,
+        "prunes": status.prunes,
+        "compactions": status.compactions,
     }
 
 
 def _format_line(status: _SessionStatus) -> str:
     call = status.last_call
-    view = _format_thousands(call.view_tokens)
-    history = _format_thousands(call.history_tokens)
-    parts = [f"{view} in view" if view == history else f"{view} of {history} in view"]
+    sizes = describe_sent(call.view_tokens, call.history_tokens, is_hypothetical=call.shadow)
     if call.budget:
-        parts.append(f"limit {_format_thousands(call.budget)}")
-    if status.checkpoint_count:
-        parts.append(pluralise(status.checkpoint_count, "checkpoint"))
+        sizes += f" (limit {round_tokens(call.budget)})"
+    parts = [sizes]
+    if status.prunes or status.compactions:
+        parts.append(describe_actions(status.prunes, status.compactions))
     if call.has_failed:
         parts.append("the last call failed")
     return f"onward {call.policy}: {', '.join(parts)}"
-
-
-def _format_thousands(tokens: int) -> str:
-    return f"{round(tokens / 1000):,}k"

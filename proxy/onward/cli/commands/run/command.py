@@ -33,6 +33,7 @@ from onward.cli.providers import (
     is_ollama_host,
     serves_aws_sdks,
 )
+from onward.cli.wording import SUBSCRIPTION_COSTS, SUMMARIES_OFF
 from onward.core.records import SessionIdentity
 from onward.errors import SettingError
 from onward.launchers import LAUNCHERS
@@ -52,14 +53,28 @@ MAX_LOG_BYTES = 8 * MIB  # Past this size, the next run starts a new log and kee
 KEYBOARD_SIGNALS = ("SIGINT", "SIGQUIT")
 FORWARDED_SIGNALS = (*KEYBOARD_SIGNALS, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")  # Windows lacks some of these.
 
-NO_UPSTREAM_MESSAGE = """No upstream is known, and Onward never guesses where a key should go. Name your provider:
+NO_UPSTREAM_MESSAGE = """No upstream is set, and Onward never guesses where to send an API key. Name your provider:
   onward run --upstream openai -- COMMAND               (or another short name, or a base URL)
   onward run --anthropic-upstream anthropic -- COMMAND
 or set OPENAI_BASE_URL or ANTHROPIC_BASE_URL."""
 NO_SUMMARIES_MESSAGE = (
-    "a subscription's log-in is meant for its vendor's own client, so Onward makes no summary calls with it. "
-    "Handoffs hold what code writes. For summaries too, set ONWARD_SUMMARY_API_KEY."
+    f"Onward makes no summary calls with a subscription's log-in token. {SUMMARIES_OFF} "
+    "Set ONWARD_SUMMARY_API_KEY to write summaries with a separate API key."
 )
+SUBSCRIPTION_GAINS = {
+    "fit": (
+        "With a subscription, Onward lets the session continue past the context window. "
+        "Add --policy save to send fewer tokens against your plan's usage limits."
+    ),
+    "save": (
+        "With a subscription, Onward lets the session continue past the context window, "
+        "and each prune or compaction means fewer tokens sent against your plan's usage limits."
+    ),
+}
+POLICY_DESCRIPTIONS = {
+    "fit": "the history is shortened only to stay inside the context window",
+    "save": "the history is also shortened when that lowers the cost",
+}
 
 
 class _ProxySpec(NamedTuple):
@@ -78,6 +93,7 @@ class _RunPlan:
         plan_launch: A function from the proxies' base URLs, and a folder for files, to the way to start the command.
         no_calls_hint: Advice for when no model call comes through.
         variables: The environment as the command will see it, with the variables from its own settings files.
+        uses_subscription: Whether the agent calls an upstream with a subscription's log-in token.
     """
 
     program: str
@@ -86,13 +102,16 @@ class _RunPlan:
     plan_launch: Callable[[list[str], Path], LaunchPlan]
     no_calls_hint: str
     variables: Mapping[str, str]
+    uses_subscription: bool = False
 
 
 def run(options: argparse.Namespace) -> int:
     """Run an agent or a command behind Onward, and return the command's own exit code."""
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
-        raise SettingError(f"Give an agent ({', '.join(LAUNCHERS)}), or `--` and any command, as in: onward run claude")
+        raise SettingError(
+            f"Name an agent ({', '.join(LAUNCHERS)}), or `--` and any command. For example: onward run claude"
+        )
     settings = _load_run_settings(options)
     onward_arguments = sys.argv[1 : -len(command)]
     if command[0] in LAUNCHERS and onward_arguments[-1] != "--":
@@ -137,6 +156,9 @@ def _plan_agent_run(command: list[str], settings: Settings, upstream_flag: str |
     launcher = LAUNCHERS[agent]
     launch_env = current_launch_env(arguments)
     relays = plan_relays(launcher, launch_env, settings, upstream_flag)
+    uses_subscription = any(relay.is_login for relay in relays)
+    if uses_subscription and not settings.shadow:
+        warn(SUBSCRIPTION_GAINS[settings.policy])
     if settings.summary and not all(relay.settings.summary for relay in relays):
         warn(NO_SUMMARIES_MESSAGE)
 
@@ -150,8 +172,9 @@ def _plan_agent_run(command: list[str], settings: Settings, upstream_flag: str |
         agent=agent,
         proxies=[_specify_proxy(relay.settings, relay.address.base_url_suffix) for relay in relays],
         plan_launch=plan_launch,
-        no_calls_hint=f"Onward stood in for {addresses}.",
+        no_calls_hint=f"Onward was waiting for calls to {addresses}.",
         variables=launcher.read_variables(launch_env),
+        uses_subscription=uses_subscription,
     )
 
 
@@ -178,7 +201,7 @@ def _plan_command_run(command: list[str], settings: Settings) -> _RunPlan:
         agent=None,
         proxies=[_specify_proxy(route.settings, route.base_url_suffix) for route in routes],
         plan_launch=plan_launch,
-        no_calls_hint=f"Does {program} take its base URL from {' or '.join(variable_names)}?",
+        no_calls_hint=f"Check that {program} reads its base URL from {' or '.join(variable_names)}.",
         variables=os.environ,
     )
 
@@ -275,7 +298,7 @@ def _announce(origin: str, settings: Settings) -> None:
     link = f"{origin}/onward/"
     if sys.stderr.isatty():  # The token is for a person's eyes, and a pipe or a file may be a log.
         link += f"#token={quote(load_admin_token(settings), safe='')}"
-    warn(f"policy {settings.policy}. Inspector: {link}")
+    warn(f"Policy {settings.policy}: {POLICY_DESCRIPTIONS[settings.policy]}. Inspector: {link}")
 
 
 def _run_to_completion(command: list[str], variables: Mapping[str, str]) -> int:
@@ -329,18 +352,24 @@ def _report(result: HostResult, plan: _RunPlan, settings: Settings, onward_argum
     """Print the run's last lines."""
     summary = result.summary
     if result.stays_up:
-        warn(f"the proxy stays up for the sessions in the background, and ends when they do.{log_note}")
+        warn(f"The proxy stays up until the agent's background sessions have ended.{log_note}")
     elif summary is None:
-        warn(f"no model call came through. {plan.no_calls_hint}{log_note}")
+        warn(f"No model call went through Onward. {plan.no_calls_hint}{log_note}")
     if summary is None:
         return
     for note in summary.notes:
         warn(note)
+    warn(summary.counts)
+    if settings.shadow:
+        warn("With --shadow, every request was sent unchanged. The counts show what Onward would have done.")
+    if summary.costs:
+        warn(summary.costs)
+        if plan.uses_subscription:
+            warn(SUBSCRIPTION_COSTS)
     if plan.agent:
         resume_command = _build_resume_command(onward_arguments, plan.agent, summary.main_session)
-        warn(f"resumed without Onward, it sends its whole history. To go on: {resume_command}")
-    mode = "in shadow, " if settings.shadow else ""
-    warn(f"{mode}{summary.counts}. Session: {summary.main_session.key}.{log_note}")
+        warn(f"Without Onward, {plan.agent} would send the full history. To resume with Onward: {resume_command}")
+    warn(f"Session: {summary.main_session.key}.{log_note}")
 
 
 def _build_resume_command(onward_arguments: list[str], agent: str, session: SessionIdentity) -> str:

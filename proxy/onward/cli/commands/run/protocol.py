@@ -45,12 +45,14 @@ class RunSummary:
     """What happened during a run, in words.
 
     Attributes:
-        notes: Whole sentences, such as the cost.
+        notes: Sentences about calls that were out of the ordinary.
+        costs: Sentences about the cost, or None if no call has a price.
         counts: The counts of calls, prunes and compactions, and the largest sizes.
         main_session: The session that was last worked in.
     """
 
     notes: Sequence[str]
+    costs: str | None
     counts: str
     main_session: SessionIdentity
 

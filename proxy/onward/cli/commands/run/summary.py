@@ -7,6 +7,7 @@ import contextlib
 from onward.cli.commands.run.protocol import RunSummary
 from onward.cli.formatting import NO_SAVING_CLAIMED, format_amount
 from onward.cli.output import pluralise
+from onward.cli.wording import describe_actions, describe_calls, describe_peaks
 from onward.core.records import SessionIdentity
 from onward.core.view import CallWarning
 from onward.costs.prices import PriceList
@@ -52,9 +53,16 @@ class RunRecorder:
             return None
         notes = self._describe_unusual_calls()
         costs = self._total_costs(price_list)
-        if costs.has_dollars:
-            notes.append(_describe_costs(costs))
-        return RunSummary(notes, _describe_counts(self._stats), self._find_main_session())
+        cost_sentences = _describe_costs(costs) if costs.has_dollars else None
+        return RunSummary(notes, cost_sentences, self._describe_counts(), self._find_main_session())
+
+    def _describe_counts(self) -> str:
+        stats = self._stats
+        is_shadow = any(event.shadow for events in self._events.values() for event in events)
+        calls = describe_calls(stats.calls, stats.failed_calls)
+        actions = describe_actions(stats.prunes, stats.compactions)
+        peaks = describe_peaks(stats.max_view_tokens, stats.max_history_tokens, is_hypothetical=is_shadow)
+        return f"{calls}, {actions}. {peaks}"
 
     def _describe_unusual_calls(self) -> list[str]:
         calls = [event for events in self._events.values() for event in events if event.kind is EventKind.CALL]
@@ -64,9 +72,9 @@ class RunRecorder:
         unmanaged_apis = dict.fromkeys(call.unmanaged for call in calls if call.unmanaged)
         notes = []
         for agent in compacting_agents:
-            notes.append(f"{agent} compacted its history itself; Onward put your earlier words back.")
+            notes.append(f"{agent} compacted the history itself, so Onward added your earlier messages back.")
         for api in unmanaged_apis:
-            notes.append(f"calls to {api} were only relayed, so nothing kept them inside the window.")
+            notes.append(f"Calls to {api} were forwarded unchanged, because Onward cannot compact them.")
         return notes
 
     def _total_costs(self, price_list: PriceList) -> CostTotals:
@@ -87,23 +95,13 @@ class RunRecorder:
         return max(self._events, key=rank)
 
 
-def _describe_counts(stats: SessionStats) -> str:
-    calls = pluralise(stats.calls, "call")
-    if stats.failed_calls:
-        calls += f" ({stats.failed_calls} failed)"
-    actions = f"{pluralise(stats.prunes, 'prune')}, {pluralise(stats.compactions, 'compaction')}"
-    return (
-        f"{calls}, {actions}; history up to {stats.max_history_tokens:,} tokens, view up to {stats.max_view_tokens:,}"
-    )
-
-
 def _describe_costs(costs: CostTotals) -> str:
     figures = costs.figures()
-    paid = f"at list prices, {format_amount(figures, 'paid')} paid"
+    paid = f"Cost at API list prices: {format_amount(figures, 'paid')}"
     if unpriced_calls := costs.unpriced_calls + costs.relayed_calls:
-        paid += f", besides {pluralise(unpriced_calls, 'call')} with no price"
+        paid += f", not counting {pluralise(unpriced_calls, 'call')} with no known price"
     if not costs.is_comparable:
         return f"{paid}. {NO_SAVING_CLAIMED}."
     saving = costs.dollars(Amount.DIRECT) - costs.dollars(Amount.PAID)
-    direction = "saved" if saving > -HALF_A_CENT else "more"
-    return f"{paid}; without Onward, about {format_amount(figures, 'direct')}: ${abs(saving):,.2f} {direction}."
+    effect = "saved" if saving > -HALF_A_CENT else "added"
+    return f"{paid}. Without Onward: about {format_amount(figures, 'direct')}. Onward {effect} ${abs(saving):,.2f}."
