@@ -104,7 +104,7 @@ async def test_past_the_window_every_command_prints_what_was_paid_and_no_saving(
         recorder.add_event(SessionIdentity("shared", NAME), event)
     commands = (("savings",), ("show", NAME), ("replay", "--last"), ("replay", "--days", 1))
     outputs = [(await cli(*words, env=ENVIRONMENT)).out for words in commands]
-    for printed in [*outputs, "\n".join(recorder.summarise(PriceList()).notes)]:
+    for printed in [*outputs, recorder.summarise(PriceList()).costs]:
         assert "$0.27" in printed
         assert "No saving is claimed" in printed
         assert "%" not in printed
