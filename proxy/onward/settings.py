@@ -20,7 +20,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -57,6 +57,8 @@ WORDS_FOR_NO_STORE = ("none", "off", "memory", "no", "false", "null")
 
 _GROUPED_DIGITS = re.compile(r"\s*\d+(?:[,_]\d{3})*\s*")
 _HEADER_NAME = re.compile(r"\s*[\w-]+\s*", re.ASCII)
+_ROUTE_NAME = re.compile(r"[\w-]+", re.ASCII)
+_VARIABLE_NAME = re.compile(r"\w+", re.ASCII)
 _BASE64_KEY = re.compile(r"([\w+/-]{43})=?", re.ASCII)
 # Kubernetes sets these variables in every pod that runs beside a Service named onward.
 _KUBERNETES_SERVICE_LINK = re.compile(r"ONWARD_(?:\w+_)?(?:SERVICE_(?:HOST|PORT)\w*=|PORT_\d+_[A-Z]+\w*=|PORT=tcp://)")
@@ -102,6 +104,7 @@ def _choice_parser(*choices: str) -> Parser[str]:
 
 
 _parse_token_count = _integer_parser(MIN_WINDOW_TOKENS)
+_parse_policy = _choice_parser("fit", "save")
 
 
 def _parse_switch(value: object) -> bool:
@@ -238,11 +241,64 @@ def _parse_price_quote(entry: object) -> PriceQuote:
     return quote
 
 
+def _parse_environment(value: object) -> dict[str, str]:
+    variables = {}
+    for name, text in _parse_table(value).items():
+        if name.startswith("ONWARD_"):
+            raise ValueError(f"cannot hold {name}; give the setting itself in the file")
+        if not (_VARIABLE_NAME.fullmatch(name) and isinstance(text, str) and text.isprintable()):
+            raise ValueError(f"entry {name!r} must be a variable's name with one line of text")
+        variables[name] = text
+    return variables
+
+
 def _setting(parse: Parser[Any], default: Any = None, *, secret: bool = False) -> Any:
     """Declare a field of `Settings`. A default that is callable is called. A secret is left out of the `repr`."""
     if callable(default):
         return field(default_factory=default, repr=not secret, metadata={"parse": parse})
     return field(default=default, repr=not secret, metadata={"parse": parse})
+
+
+@dataclass(frozen=True)
+class Route:
+    """A base URL, `/routes/NAME`, at which every request goes to one provider, whatever its path or its API.
+
+    Attributes:
+        upstream: Where the requests go.
+        login_upstream: Where those with a subscription's log-in token go, if the vendor takes them at another URL.
+        policy: Replaces the setting `policy` for the route's calls.
+        summary_api_key: A key for `upstream` with which the route's summaries are written.
+    """
+
+    upstream: Address = _setting(_parse_address)
+    login_upstream: Address | None = _setting(_parse_address)
+    policy: str | None = _setting(_parse_policy)
+    summary_api_key: str | None = _setting(_parse_line, secret=True)
+
+    @property
+    def addresses(self) -> list[Address]:
+        """Every upstream that the route leads to."""
+        return [address for address in (self.upstream, self.login_upstream) if address]
+
+
+def _parse_routes(value: object) -> dict[str, Route]:
+    parsers = {entry.name: entry.metadata["parse"] for entry in fields(Route)}
+    routes = {}
+    for name, table in _parse_table(value).items():
+        if name in SETTING_NAMES:
+            raise ValueError(f"entry {name!r} is a setting, not a route; {_MOVE_ABOVE_SECTIONS}")
+        if not _ROUTE_NAME.fullmatch(name):
+            raise ValueError(f"entry {name!r} must be named with letters, digits, - and _")
+        if not isinstance(table, dict) or "upstream" not in table or table.keys() - parsers.keys():
+            raise ValueError(f"entry {name!r} needs `upstream`, and takes only {', '.join(parsers)}")
+        values = {}
+        for key, given in table.items():
+            try:
+                values[key] = parsers[key](given)
+            except ValueError as error:
+                raise ValueError(f"entry {name!r}: `{key}` {error}") from None
+        routes[name] = Route(**values)
+    return routes
 
 
 @dataclass(frozen=True)
@@ -252,6 +308,8 @@ class Settings:
     # Serving and storage.
     upstream: Address | None = _setting(_parse_address)
     anthropic_upstream: Address | None = _setting(_parse_address)
+    routes: Mapping[str, Route] | None = _setting(_parse_routes)  # An empty table means that routes are yet to come.
+    environment: Mapping[str, str] = _setting(_parse_environment, dict, secret=True)
     host: str = _setting(_parse_line, "127.0.0.1")
     port: int = _setting(_integer_parser(0, 65535), 8787)
     workers: int = _setting(_integer_parser(1, 256), 1)
@@ -268,7 +326,7 @@ class Settings:
     # When and how to compact.
     context_window: int | None = _setting(_parse_token_count)
     windows: Mapping[str, Window] = _setting(_model_table_parser(_parse_window), dict)
-    policy: str = _setting(_choice_parser("fit", "save"), "fit")
+    policy: str = _setting(_parse_policy, "fit")
     prices: Mapping[str, PriceQuote] = _setting(_model_table_parser(_parse_price_quote), dict)
     max_context: int | None = _setting(_parse_token_count)
     keep_recent: float = _setting(_number_parser(0, 0.5), 0.1)
@@ -299,6 +357,17 @@ class Settings:
     max_messages: int = _setting(_integer_parser(1), 200_000)
     memory_bytes: int = _setting(_integer_parser(MIB), 192 * MIB)
 
+    # This is no setting, but the file that the settings were read from.
+    file: Path | None = field(default=None, compare=False)
+
+    @property
+    def addresses(self) -> list[Address]:
+        """Every upstream that a proxy with these settings may call."""
+        addresses = [self.upstream, self.anthropic_upstream, self.summary_upstream]
+        for route in (self.routes or {}).values():
+            addresses += route.addresses
+        return [address for address in addresses if address]
+
     @property
     def compaction_settings(self) -> CompactionSettings:
         """The settings that decide when and how a history is compacted."""
@@ -318,7 +387,9 @@ class Settings:
         return _find_most_specific(self.prices, model) or {}
 
 
-_PARSERS: dict[str, Parser[Any]] = {setting.name: setting.metadata["parse"] for setting in fields(Settings)}
+_PARSERS: dict[str, Parser[Any]] = {
+    setting.name: setting.metadata["parse"] for setting in fields(Settings) if setting.metadata
+}
 SETTING_NAMES = tuple(_PARSERS)
 
 
@@ -328,11 +399,13 @@ def load_settings(flags: Mapping[str, object], environment: Mapping[str, str]) -
     `flags` has the command line's values by setting name, and the file's path as `config`. None means not given.
     """
     given: list[GivenValue] = []
+    file = None
     if config_path := flags.get("config") or environment.get("ONWARD_CONFIG"):
         given += _read_file(Path(str(config_path)))
+        file = Path(os.path.expanduser(str(config_path))).absolute()
     given += _read_environment(environment)
     given += _read_flags(flags)
-    return parse_settings(given)
+    return replace(parse_settings(given), file=file)
 
 
 def parse_settings(given: Iterable[GivenValue]) -> Settings:
@@ -350,7 +423,15 @@ def parse_settings(given: Iterable[GivenValue]) -> Settings:
     settings = Settings(**values)
     if settings.store == IN_MEMORY and settings.workers > 1:
         raise SettingError("Workers cannot share a store in memory. Give one worker, or a file for the store.")
+    check_route_keys(settings)
     return settings
+
+
+def check_route_keys(settings: Settings) -> None:
+    """Raise `SettingError` if a route has an API key that any caller could spend."""
+    for name, route in (settings.routes or {}).items():
+        if route.summary_api_key and not settings.access_token:
+            raise SettingError(f"The route {name} has a `summary_api_key`, so the proxy needs an `access_token`.")
 
 
 def store_warning(settings: Settings) -> str:

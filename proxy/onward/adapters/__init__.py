@@ -66,21 +66,21 @@ _OLLAMA_FIELDS = {"options", "keep_alive", "think", "format"}
 _OLLAMA_PATH = re.compile(r"/api/(?:\w+$|blobs/)")
 
 
-class ManagedRoute(NamedTuple):
+class Endpoint(NamedTuple):
     """A path that Onward manages, with the adapter for the API that is served there."""
 
     adapter: Adapter
     is_token_count: bool  # A request to this path only counts tokens, and calls no model.
 
 
-def match_route(path: str) -> ManagedRoute | None:
-    """Return the managed route at `path`, or None for a path that Onward only relays."""
+def match_endpoint(path: str) -> Endpoint | None:
+    """Return the endpoint at `path`, or None for a path that Onward only relays."""
     path = path.rstrip("/")
     if "/threads/" in path:  # The Assistants API has a route that also ends in /messages.
         return None
     for adapter in (*ADAPTERS, *CLOUD_ADAPTERS):
         if adapter.route_pattern.search(path):
-            return ManagedRoute(adapter, is_token_count=bool(adapter.route_params(path).get("count")))
+            return Endpoint(adapter, is_token_count=bool(adapter.route_params(path).get("count")))
     return None
 
 

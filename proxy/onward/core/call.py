@@ -91,6 +91,7 @@ class Call:
         focus: Not None if the client asks for a compaction now. The text says what the summary should dwell on.
         is_token_count: The client asks only for a token count, so nothing is committed or learned.
         is_shadow: A view is planned and reported, but the client's own request is sent.
+        settings: Replaces the session's settings for this call, whose route or credential may call for others.
     """
 
     history: History
@@ -119,6 +120,7 @@ class Call:
     focus: str | None = None
     is_token_count: bool = False
     is_shadow: bool = False
+    settings: CompactionSettings | None = None
 
     @property
     def continues_main_thread(self) -> bool:

@@ -172,13 +172,13 @@ class Driver(Generic[CallT]):
 
         If so, return the seconds from the call's arrival after which to run `summarise_before_cache_expiry`.
         """
-        if view.is_after_bug or not (session.settings.saves_money and call.pricing):
+        if view.is_after_bug or not (session.settings_for(call).saves_money and call.pricing):
             return None
         if usage.prompt < MIN_CACHEABLE_TOKENS:
             return None
         call.model_state.observe_caching(usage.cached)
         # A sub-agent or a side call that falls silent has finished.
-        if not (call.continues_main_thread and session.settings.summary) or call.is_shadow:
+        if not (call.continues_main_thread and session.settings_for(call).summary) or call.is_shadow:
             return None
 
         context = planning.add_pricing(planning.build_context(session, call, view), session, call, view, call.pricing)
@@ -260,7 +260,7 @@ class Driver(Generic[CallT]):
         self, session: Session, call: CallT, view: View, focus: str | None, progress: _PlanningState
     ) -> tuple[SummaryMode, PauseReason | None]:
         """Return how a summary can be obtained, with the circuit breaker's reason if that rules a summary out."""
-        if not (session.settings.summary and progress.constraints.may_summarise):
+        if not (session.settings_for(call).summary and progress.constraints.may_summarise):
             return SummaryMode.UNAVAILABLE, None
         # After its own request for a summary, the agent replaces this history.
         if call.is_shadow or call.is_token_count or call.thread.is_compaction:
@@ -272,7 +272,7 @@ class Driver(Generic[CallT]):
                 return SummaryMode.UNAVAILABLE, pause
             if self._summariser.is_overdue(call):
                 return SummaryMode.UNAVAILABLE, None
-        is_blocking = is_manual or not session.settings.keep_recent or await self._summariser.must_block(call)
+        is_blocking = is_manual or not session.settings_for(call).keep_recent or await self._summariser.must_block(call)
         if not self._may_wait(progress) and (is_blocking or progress.waits):
             return SummaryMode.UNAVAILABLE, None
         if is_blocking:
@@ -285,7 +285,7 @@ class Driver(Generic[CallT]):
 
 async def find_current_view(session: Session, call: Call, constraints: Constraints) -> tuple[View, PlanContext]:
     """Return the view that the stored checkpoints give of the call's history, and the context in which to plan it."""
-    settings = session.settings
+    settings = session.settings_for(call)
     learned = call.model_state.limits_at(call.received_at)
     budget = planning.build_budget(call, call.window, learned, settings.max_context)
     checkpoint, has_changed_prefix = await session.find_checkpoint(call, budget)

@@ -131,7 +131,7 @@ def fit_output_cap(call: Call, view: View) -> View:
 
 def build_context(session: Session, call: Call, view: View, constraints: Constraints = NO_CONSTRAINTS) -> PlanContext:
     """Return the planner's input for a call whose current view is `view`."""
-    settings = session.settings
+    settings = session.settings_for(call)
     budget = _build_message_budget(settings, call, view, constraints)
     message_tokens = view.size.tokens - call.fixed_tokens
     trigger = constraints.forced_trigger

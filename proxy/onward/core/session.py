@@ -68,7 +68,7 @@ class Session:
 
     Attributes:
         identity: The session's name and scope.
-        settings: The settings that its calls are planned by.
+        settings: The settings for calls that bring none of their own.
         lock: Must be held to refresh the session or parse a request, and from matching a checkpoint to committing the
             next.
         generation: Rises when the session is forgotten. Work that began in an earlier generation must be discarded.
@@ -91,6 +91,10 @@ class Session:
     def in_memory(cls, settings: CompactionSettings) -> Session:
         """Return an unnamed session that is not persisted."""
         return cls(SessionIdentity("", ""), MemoryStore(), settings)
+
+    def settings_for(self, call: Call) -> CompactionSettings:
+        """Return the settings that a call is planned by."""
+        return call.settings or self.settings
 
     def _reset(self) -> None:
         self.parse_cache = ParseCache()

@@ -15,7 +15,8 @@ from onward.core.view import CallWarning, View
 from onward.engine.stored.chains import Continuation
 from onward.engine.stored.memory import ResponseMemory
 from onward.limits.truncation import TruncationGuard
-from onward.upstream.client import Target
+from onward.settings import Route
+from onward.upstream.client import Target, Upstream
 from onward.upstream.headers import Headers
 from onward.upstream.reply import InspectedReply
 
@@ -32,6 +33,7 @@ class HttpRequest:
         body: The body as it arrived.
         decoded_body: The body without its content encoding. For a chain of responses, intake puts the whole history in.
         is_token_count: The client asks only for a token count.
+        route: The route that the client's base URL names, if any. `path` is what follows the route's name.
         received_counter: The reading of the performance counter when the request arrived.
         new_bytes: How much of the decoded body Onward had not seen before. The parser fills this in.
     """
@@ -43,8 +45,22 @@ class HttpRequest:
     body: bytes
     decoded_body: bytes
     is_token_count: bool = False
+    route: Route | None = None
     received_counter: float = field(default_factory=time.perf_counter)
     new_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class SummaryAccess:
+    """Where the summaries of a call's history are written, and with which key.
+
+    Attributes:
+        upstream: A separate upstream, or None for the call's own.
+        api_key: A key of Onward's, or None for the client's own credential.
+    """
+
+    upstream: Upstream | None = None
+    api_key: str | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -57,6 +73,7 @@ class ProxyCall(Call):
         http: The request as it arrived.
         session: The session that the call belongs to.
         target: Where the call goes, and with which headers.
+        summary_access: Where its summaries go.
         guard: Keeps Ollama from cutting the prompt.
         is_streamed: The client asked for a streamed reply.
         responses: The copies of what providers store for their clients.
@@ -70,6 +87,7 @@ class ProxyCall(Call):
     http: HttpRequest
     session: Session
     target: Target
+    summary_access: SummaryAccess
     guard: TruncationGuard
     is_streamed: bool
     responses: ResponseMemory

@@ -65,9 +65,7 @@ class Engine:
         self.tokenizer = Tokenizer(settings.tokenizer)
         self.prices = PriceList(settings.prices_for)
         self._models = ModelRegistry(settings.window_for, self.store)
-        self.summary_jobs = SummaryJobs(
-            settings, self.store, self.write_buffer, self._models, self.upstreams.for_summaries, summarise
-        )
+        self.summary_jobs = SummaryJobs(settings, self.store, self.write_buffer, self._models, summarise)
         self.pipeline = self._build_pipeline()
 
     def _build_pipeline(self) -> Pipeline:
@@ -76,10 +74,13 @@ class Engine:
         driver: Driver[ProxyCall] = Driver(self.summary_jobs, scheduler, settings.summary_wait)
         parser = RequestParser(self.tokenizer, self.sessions, self.store, scheduler, settings.max_messages)
         overflow = OverflowHandler(self._models, driver)
+        intake = Intake(
+            settings, parser, self.sessions.responses, self.upstreams, self._models, self.prices, self.summary_jobs
+        )
         return Pipeline(
             scopes=self.scopes,
             sessions=self.sessions,
-            intake=Intake(settings, parser, self.sessions.responses, self.upstreams, self._models, self.prices),
+            intake=intake,
             driver=driver,
             overflow=overflow,
             usage_observer=UsageObserver(self._models, self.store, self.write_buffer, overflow, self._background),

@@ -130,7 +130,7 @@ def _should_request_usage(call: ProxyCall, view: View) -> bool:
     """Return whether to ask a stream for its usage, which some APIs report only on request."""
     if view.fallback or call.is_token_count or call.model_state.takes_stream_options is False:
         return False
-    return not view.is_small or (call.session.settings.saves_money and view.tokens >= MIN_PRICED_TOKENS)
+    return not view.is_small or (call.session.settings_for(call).saves_money and view.tokens >= MIN_PRICED_TOKENS)
 
 
 async def _resend_if_usage_request_failed(call: ProxyCall, attempt: Attempt) -> Attempt:

@@ -33,6 +33,7 @@ from onward.engine.stored.chains import Continuation, rebuild_request, split_con
 from onward.engine.stored.fetching import ChainError, ChainLoader
 from onward.engine.stored.memory import GivenWarning, ResponseMemory
 from onward.engine.stored.references import look_up_references, resolve_references
+from onward.engine.summaries.jobs import SummaryJobs
 from onward.engine.upstreams import Upstreams
 from onward.errors import BadRequest, UnknownRequestShape
 from onward.limits.ollama import LoadSettings
@@ -99,6 +100,7 @@ class Intake:
         upstreams: Upstreams,
         models: ModelRegistry,
         prices: PriceList,
+        summary_jobs: SummaryJobs,
     ) -> None:
         self._settings = settings
         self._parser = parser
@@ -106,6 +108,7 @@ class Intake:
         self._upstreams = upstreams
         self._models = models
         self._prices = prices
+        self._summary_jobs = summary_jobs
         self._profiles = ProfileRegistry(settings.tools)
         self._credentials = CredentialWatcher(settings)
         self._stabiliser = HistoryStabiliser()
@@ -229,6 +232,10 @@ class Intake:
         if sender.session_name is None and (name := guess_stable_session_name(stable.request, http.headers)):
             session = self._parser.move_to_session(cached, session, name)
         stated_limit = _read_client_limit(http.headers)
+        summary_access = self._upstreams.find_summary_access(target, http.route)
+        settings = replace(session.settings, summary=self._summary_jobs.can_summarise(target, summary_access))
+        if http.route and http.route.policy:
+            settings = replace(settings, policy=http.route.policy)
         call = ProxyCall(
             **describe_request(stable, profile, fingerprint, get_header(http.headers, profile.thread_header.encode())),
             count_tokens=cached.count_tokens,
@@ -248,16 +255,18 @@ class Intake:
             focus=focus,
             is_token_count=http.is_token_count,
             is_shadow=self._settings.shadow,
+            settings=settings,
             cached=cached,
             http=http,
             session=session,
             target=target,
+            summary_access=summary_access,
             guard=guard,
             is_streamed=request.is_streamed(http.path),
             responses=self._responses,
             continuation=continuation,
         )
-        if session.settings.saves_money:
+        if settings.saves_money:
             origin = target.upstream.address.origin
             prices = await self._prices.lookup_async(model, origin, adapter.name, request.cache_seconds)
             call.pricing = prices.cache_pricing

@@ -199,7 +199,9 @@ class Pipeline:
         """Send the request on as it came, and yield the reply."""
         reporting = self.reporter.report_relayed(http.headers, http.query, http.adapter, bypass)
         with UNREPORTED if http.is_token_count or not bypass.calls_model else reporting as set_status:
-            reply = await self.upstreams.relay("POST", http.path, http.query, http.headers, http.body, http.adapter)
+            reply = await self.upstreams.relay(
+                "POST", http.path, http.query, http.headers, http.body, http.route, http.adapter
+            )
             async with contextlib.aclosing(reply):
                 set_status(reply.status)
                 reply.headers += bypass.build_headers()

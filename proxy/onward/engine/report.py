@@ -116,7 +116,7 @@ class CallReport:
             restored=call.has_restored_text,
             upstream=call.target.upstream.address.origin,
             cache_seconds=call.request.cache_seconds,
-            policy=call.session.settings.policy,
+            policy=call.session.settings_for(call).policy,
             agent="" if call.profile.name == "general" else call.profile.name,
             conversation=call.thread.id,
             role=call.thread.purpose.value,

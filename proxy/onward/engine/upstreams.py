@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import AsyncIterable
 
 from onward.adapters import CONVERSE, GEMINI, MESSAGES
 from onward.adapters.base import Adapter
-from onward.engine.call import HttpRequest
-from onward.errors import SettingError
-from onward.settings import Settings
+from onward.engine.call import HttpRequest, SummaryAccess
+from onward.engine.routes import ROUTE_PATH_START, RouteTable
+from onward.errors import BadRequest, SettingError
+from onward.settings import Route, Settings
 from onward.store.models import hash_names
+from onward.upstream.address import Address
 from onward.upstream.client import Target, Upstream
 from onward.upstream.headers import (
     Headers,
@@ -22,68 +25,80 @@ from onward.upstream.headers import (
     without_query_key,
 )
 from onward.upstream.reply import Reply
+from onward.upstream.subscriptions import has_login_token
 
 ANTHROPIC_HOST = "api.anthropic.com"
+NO_UPSTREAM_MESSAGE = "No upstream is set. Give --upstream the base URL that your agent used until now."
+NO_ROUTE_MESSAGE = "Onward has no upstream for this base URL. To point an agent at it, run: onward setup AGENT --write"
 
 
 class Upstreams:
-    """The connections to the main upstream, and to any separate upstreams for Anthropic's API and for summaries.
-
-    Attributes:
-        for_summaries: The upstream that writes all summaries, or None if each call's own upstream does.
-    """
+    """The connections to the main upstream, to any for Anthropic's API and for summaries, and to those of routes."""
 
     def __init__(self, settings: Settings) -> None:
-        main_address = settings.upstream or settings.anthropic_upstream
-        if main_address is None:
-            raise SettingError("No upstream is set. Give --upstream the base URL that your agent used until now.")
-        anthropic_address = settings.anthropic_upstream or main_address
-        # Only Bedrock serves Converse, so its calls go to whichever upstream is plainly Bedrock.
-        is_anthropic_on_bedrock = anthropic_address.is_bedrock_runtime and not main_address.is_bedrock_runtime
-        converse_address = anthropic_address if is_anthropic_on_bedrock else main_address
-        signed_addresses = {converse_address} if converse_address.is_bedrock_runtime else set()
-        if anthropic_address.host != ANTHROPIC_HOST:  # A signature carries a session token, which only AWS may see.
-            signed_addresses.add(anthropic_address)
-        addresses = filter(None, {main_address, anthropic_address, settings.summary_upstream})
-        self._by_address = {
-            address: Upstream(address, settings.timeout, signs=settings.aws_sign and address in signed_addresses)
-            for address in addresses
-        }
-        self._converse = self._by_address[converse_address]
-        self._main = self._by_address[main_address]
-        self._anthropic = self._by_address[anthropic_address]
-        self.for_summaries = self._by_address[settings.summary_upstream] if settings.summary_upstream else None
-        self._api_key = settings.api_key
-        self._access_token = settings.access_token
+        self.routes = RouteTable(settings)
+        self._settings = settings
+        self._connections: dict[tuple[Address, bool], Upstream] = {}  # By address, and by whether calls are signed.
+        self._main_address = settings.upstream or settings.anthropic_upstream
+        if self._main_address is None and settings.routes is None:
+            raise SettingError(NO_UPSTREAM_MESSAGE)
+        for address in filter(None, (settings.upstream, settings.anthropic_upstream, settings.summary_upstream)):
+            self._connect(address, signs=self._is_signed(address))  # A fault in the settings shows at the start.
 
     @property
     def base_url_suffix(self) -> str:
         """The path, such as `/v1`, that a client adds to Onward's address to make its base URL."""
-        return self._main.address.base_url_suffix
+        return self._main_address.base_url_suffix if self._main_address else ""
 
     async def close(self) -> None:
         """Close all connections."""
-        for upstream in self._by_address.values():
+        for upstream in self._connections.values():
             await upstream.close()
+
+    def split_route(self, path: str) -> tuple[Route | None, str]:
+        """Return the route that a request's path begins with, if any, and the rest of the path. Raises BadRequest."""
+        if not (self.routes.is_configured and path.startswith(ROUTE_PATH_START)):
+            if self._main_address is None:
+                raise BadRequest(NO_ROUTE_MESSAGE, 404)
+            return None, path
+        name, _, rest = path.removeprefix(ROUTE_PATH_START).partition("/")
+        route = self.routes.read().get(name)
+        if route is None:
+            raise BadRequest(NO_ROUTE_MESSAGE, 404)
+        return route, "/" + rest
 
     def would_break_signature(self, http: HttpRequest) -> bool:
         """Return whether the request is signed for AWS, and Onward could not authenticate a changed request."""
         if not is_aws_signed(http.headers):
             return False
-        upstream = self._choose(http.headers, http.adapter)
-        return not (upstream.signer or (self._api_key and upstream is self._main))
+        upstream = self._choose(http.headers, http.adapter, http.route)
+        return not (upstream.signer or self._find_api_key(upstream, http.route))
 
-    def signs(self, headers: Headers) -> bool:
+    def signs(self, headers: Headers, route: Route | None) -> bool:
         """Return whether a request that no adapter takes would be signed for AWS, which needs its whole body."""
-        return self._choose(headers, None).signer is not None
+        return self._choose(headers, None, route).signer is not None
 
     def build_target(self, http: HttpRequest, scope: str, model: str) -> Target:
         """Return where a parsed call goes."""
-        upstream = self._choose(http.headers, http.adapter)
-        query, headers = self._apply_credentials(http.query, http.headers, upstream, http.adapter)
+        upstream = self._choose(http.headers, http.adapter, http.route)
+        api_key = self._find_api_key(upstream, http.route)
+        query, headers = self._apply_credentials(http.query, http.headers, api_key, http.adapter)
         model_key = build_model_key(scope, upstream, model)
         headers = with_decodable_encodings(headers)
         return Target(upstream, http.path, query, headers, model, model_key, http.adapter.has_model_listing)
+
+    def find_summary_access(self, target: Target, route: Route | None) -> SummaryAccess:
+        """Return where a call's summaries go. A key goes only to the upstream that it is configured for."""
+        settings = self._settings
+        own_address = target.upstream.address
+        if route and route.summary_api_key:
+            separate = None if own_address == route.upstream else self._connect(route.upstream)
+            return SummaryAccess(separate, route.summary_api_key)
+        if address := settings.summary_upstream:
+            return SummaryAccess(self._connect(address, signs=self._is_signed(address)), settings.summary_api_key)
+        if own_address == self._main_address:
+            return SummaryAccess(api_key=settings.summary_api_key)
+        return SummaryAccess()
 
     async def relay(
         self,
@@ -92,36 +107,65 @@ class Upstreams:
         query: str,
         headers: Headers,
         body: bytes | AsyncIterable[bytes],
+        route: Route | None,
         adapter: Adapter | None = None,
     ) -> Reply:
         """Send a request on as it came, and return its reply unread. Raises UpstreamError."""
-        upstream = self._choose(headers, adapter)
-        query, outgoing_headers = self._apply_credentials(query, headers, upstream, adapter)
+        upstream = self._choose(headers, adapter, route)
+        query, outgoing_headers = self._apply_credentials(query, headers, self._find_api_key(upstream, route), adapter)
         if not isinstance(body, bytes):  # The length of a streamed body is known only from the client's header.
             outgoing_headers += [(name, value) for name, value in headers if name == b"content-length"]
         response = await upstream.send(method, upstream.address.url(path, query), outgoing_headers, body)
         return Reply(response, upstream.address)
 
-    def _choose(self, headers: Headers, adapter: Adapter | None) -> Upstream:
+    def _choose(self, headers: Headers, adapter: Adapter | None, route: Route | None) -> Upstream:
+        if route:
+            if route.login_upstream and has_login_token(headers):
+                return self._connect(route.login_upstream)
+            return self._connect(route.upstream)
+        assert self._main_address  # Otherwise `split_route` has refused the request.
+        address = self._main_address
+        is_for_anthropic = adapter.name == MESSAGES.name if adapter else get_header(headers, b"anthropic-version")
         if adapter is CONVERSE:
-            return self._converse
-        if adapter:
-            return self._anthropic if adapter.name == MESSAGES.name else self._main
-        return self._anthropic if get_header(headers, b"anthropic-version") else self._main
+            address = self._bedrock_address or address
+        elif is_for_anthropic:
+            address = self._settings.anthropic_upstream or address
+        return self._connect(address, signs=self._is_signed(address))
+
+    @functools.cached_property
+    def _bedrock_address(self) -> Address | None:
+        """The first upstream that is plainly Bedrock, which alone serves Converse."""
+        configured = (self._settings.upstream, self._settings.anthropic_upstream)
+        return next((address for address in configured if address and address.is_bedrock_runtime), None)
+
+    def _is_signed(self, address: Address) -> bool:
+        """Return whether calls to an upstream are signed. A signature has a session token, which only AWS may see."""
+        if not self._settings.aws_sign:
+            return False
+        is_for_anthropic = address == (self._settings.anthropic_upstream or self._main_address)
+        return address == self._bedrock_address or (is_for_anthropic and address.host != ANTHROPIC_HOST)
+
+    def _connect(self, address: Address, *, signs: bool = False) -> Upstream:
+        if (address, signs) not in self._connections:
+            self._connections[address, signs] = Upstream(address, self._settings.timeout, signs=signs)
+        return self._connections[address, signs]
+
+    def _find_api_key(self, upstream: Upstream, route: Route | None) -> str | None:
+        """Return the key that replaces the client's. Only the main upstream has one, and a route never does."""
+        if route is None and upstream.address == self._main_address:
+            return self._settings.api_key
+        return None
 
     def _apply_credentials(
-        self, query: str, headers: Headers, upstream: Upstream, adapter: Adapter | None
+        self, query: str, headers: Headers, api_key: str | None, adapter: Adapter | None
     ) -> tuple[str, Headers]:
-        """Return the query and headers to send.
-
-        The configured key goes only to the main upstream, the access token to none.
-        """
+        """Return the query and headers to send, with any key of Onward's and without its access token."""
         headers = forwardable_headers(headers)
-        if self._api_key and upstream is self._main:
-            headers = with_api_key(headers, self._api_key, _choose_key_header(query, adapter))
+        if api_key:
+            headers = with_api_key(headers, api_key, _choose_key_header(query, adapter))
             query = without_query_key(query)
-        if self._access_token:
-            headers = [header for header in headers if self._access_token not in find_credentials([header])]
+        if access_token := self._settings.access_token:
+            headers = [header for header in headers if access_token not in find_credentials([header])]
         return query, headers
 
 

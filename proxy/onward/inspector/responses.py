@@ -46,6 +46,22 @@ class StatusResponse(TypedDict):
     fault: str | None
 
 
+class UpstreamsResponse(TypedDict):
+    """The reply to `GET upstreams`, which says where calls go. No URL has its query, which may hold a key.
+
+    Attributes:
+        upstream: The main upstream, if there is one.
+        anthropic_upstream: The separate upstream for Anthropic's API, if there is one.
+        routes: The upstream of each route, by name.
+        policy: The policy for calls whose route sets none.
+    """
+
+    upstream: str | None
+    anthropic_upstream: str | None
+    routes: dict[str, str]
+    policy: str
+
+
 class ViewPassage(TypedDict):
     """One message of a view, or one section of its handoff, as text.
 

@@ -22,7 +22,7 @@ from onward.errors import StoreError
 from onward.inspector.access import get_caller, identify_caller
 from onward.inspector.event_stream import EventStreamRoute
 from onward.inspector.page import build_page
-from onward.inspector.responses import ErrorResponse, json_response
+from onward.inspector.responses import ErrorResponse, UpstreamsResponse, json_response
 from onward.inspector.session_routes import SessionRoutes
 from onward.inspector.view_routes import ViewRoutes
 from onward.store.queries.paging import BadCursorError
@@ -62,6 +62,7 @@ class InspectorApp:
             Route("/onward", self._redirect_to_page),
             Route("/onward/", self._get_page),
             Route("/onward/metrics", self._get_metrics),
+            Route("/onward/upstreams", self._get_upstreams),
             *EventStreamRoute(engine.store, engine.write_buffer, draining).routes(),
             *SessionRoutes(engine, costs).routes(),
             *ViewRoutes(engine).routes(),
@@ -105,6 +106,21 @@ class InspectorApp:
         error = caller.access_error()
         headers.update(error.headers or {})
         return HTMLResponse(self._page.html, error.status_code, headers)
+
+    async def _get_upstreams(self, request: Request) -> Response:
+        """Say where calls go. A URL's path may be secret, so a proxy with an access token tells only the admin."""
+        settings = self._engine.settings
+        caller = get_caller(request)
+        caller.require_figures()
+        if settings.access_token:
+            caller.require_admin()
+        body: UpstreamsResponse = {
+            "upstream": str(settings.upstream) if settings.upstream else None,
+            "anthropic_upstream": str(settings.anthropic_upstream) if settings.anthropic_upstream else None,
+            "routes": {name: str(route.upstream) for name, route in self._engine.upstreams.routes.read().items()},
+            "policy": settings.policy,
+        }
+        return json_response(body)
 
     async def _get_metrics(self, request: Request) -> Response:
         get_caller(request).require_figures()

@@ -17,8 +17,8 @@ from onward.json_codec import encode_ascii, get_count, get_list, get_object, get
 from onward.launchers.base import AgentUpstream, LaunchEnv, Launcher, LaunchPlan, no_proxy_variables
 from onward.launchers.claude_clouds import find_cloud_upstreams
 from onward.launchers.config_files import Config, merge_configs, parse_config, read_config, read_configs
-from onward.launchers.hosted import CLAUDE_LOGIN_PREFIX
 from onward.upstream.address import PROVIDER_URLS
+from onward.upstream.subscriptions import CLAUDE_LOGIN_PREFIX
 
 BASE_URL_VARIABLE = "ANTHROPIC_BASE_URL"
 REJECTED_KEY_CHARACTERS = 20  # Claude Code remembers a key that the user told it not to use by this much of its end.

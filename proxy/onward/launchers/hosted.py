@@ -8,7 +8,6 @@ from onward.upstream.address import PROVIDER_URLS
 
 CHATGPT_URL = "https://chatgpt.com/backend-api/codex"  # A ChatGPT log-in is used here, and not at OpenAI's API.
 GEMINI_URL = "https://generativelanguage.googleapis.com"
-CLAUDE_LOGIN_PREFIX = "sk-ant-oat"  # The token of a Claude subscription begins with this.
 
 _WELL_KNOWN_PROVIDERS = ("openai", "anthropic", "openrouter", "deepseek", "groq", "mistral", "xai")
 _VERTEX_MULTI_REGIONS = ("us", "eu")

@@ -70,7 +70,10 @@ class App:
         return InspectorApp(self._engine, self._admin_token, costs, self.draining, render_metrics)
 
     async def _answer_probe(self, path: str, send: Send) -> None:
-        """Answer a health probe. A faulty store leaves Onward ready, since calls are still served without it."""
+        """Answer a health probe. A faulty store leaves Onward ready, since calls are still served without it.
+
+        The Server header is how Onward's commands tell a running proxy from a provider.
+        """
         status = 200
         health: HealthResponse = {"status": "ok"}
         if path == READINESS_PATH:
@@ -79,7 +82,11 @@ class App:
                 status = 503
                 health["status"] = "draining"
         body = encode_strict(health)
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        headers = [
+            (b"server", b"onward"),
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(body)),
+        ]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 

@@ -1,6 +1,6 @@
 """Handling every path outside /onward/.
 
-A POST to a route that an adapter knows is *managed*: its body is read whole and handed to the engine's pipeline.
+A POST to a path that an adapter knows is *managed*: its body is read whole and handed to the engine's pipeline.
 Anything else is relayed unchanged. This is plain ASGI with no framework, because every call passes through it.
 """
 
@@ -10,11 +10,12 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
+from urllib.parse import unquote
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from onward.adapters import ManagedRoute, guess_error_adapter, match_route
+from onward.adapters import Endpoint, guess_error_adapter, match_endpoint
 from onward.adapters.unmanaged import UnmanagedApi, name_unmanaged_api
 from onward.engine.call import HttpRequest
 from onward.engine.intake import Bypass
@@ -25,13 +26,13 @@ from onward.logs import log
 from onward.server.auth import authorise_relay
 from onward.server.body import BodyReader, ReceivedBody, iter_body
 from onward.server.body_budget import BodyBudget, OverloadedError
-from onward.settings import Settings
+from onward.settings import Route, Settings
 from onward.upstream.client import UpstreamError
 from onward.upstream.encodings import IDENTITY, SUPPORTED_ENCODINGS, normalise_encoding
 from onward.upstream.headers import Headers, get_header, without_headers
 from onward.upstream.reply import Reply
 
-MAX_BUFFERED_BYTES = 1 << 20  # A larger body of an unmanaged route is streamed, and so cannot be sent twice.
+MAX_BUFFERED_BYTES = 1 << 20  # A larger body of an unmanaged path is streamed, and so cannot be sent twice.
 RETRY_AFTER_SECONDS = 5  # A client whose body did not fit the memory budget is told to wait this long.
 
 _STORED_RESPONSE_PATH = re.compile(r"/responses/(?P<id>[^/]+)/?$")
@@ -52,7 +53,9 @@ class RelayHandler:
         self._headers = scope["headers"]
         self._raw_path = scope["raw_path"].decode("latin-1")  # This is still percent-encoded.
         self._query = scope["query_string"].decode("latin-1")
-        self._route = match_route(scope["path"])
+        self._path: str = scope["path"]
+        self._endpoint = match_endpoint(self._path)
+        self._route: Route | None = None
         self._task = asyncio.current_task()
         self._disconnect_watcher: asyncio.Task[None] | None = None
         self._has_reply_started = False
@@ -79,21 +82,32 @@ class RelayHandler:
 
     async def _dispatch(self) -> None:
         authorise_relay(self._settings, self._raw_path, self._headers)
+        self._route, self._raw_path = self._pipeline.upstreams.split_route(self._raw_path)
+        if self._route:
+            self._path = unquote(self._raw_path)
+            self._endpoint = match_endpoint(self._path)
         if get_header(self._headers, b"upgrade").lower() == "websocket":
             raise BadRequest("Onward does not relay WebSockets; use HTTP.", 426)
         encoding = normalise_encoding(get_header(self._headers, b"content-encoding"))
-        if self._route and self._scope["method"] == "POST" and encoding in SUPPORTED_ENCODINGS:
-            await self._serve_managed(self._route, encoding)
+        if self._endpoint and self._scope["method"] == "POST" and encoding in SUPPORTED_ENCODINGS:
+            await self._serve_managed(self._endpoint, encoding)
         else:
             await self._serve_unmanaged()
 
     # Sending the request upstream
 
-    async def _serve_managed(self, route: ManagedRoute, encoding: str) -> None:
+    async def _serve_managed(self, endpoint: Endpoint, encoding: str) -> None:
         """Pass a model call through the pipeline."""
         async with self._receive_whole_body(self._settings.max_body_bytes, encoding) as body:
             request = HttpRequest(
-                route.adapter, self._raw_path, self._query, self._headers, body.raw, body.decoded, route.is_token_count
+                endpoint.adapter,
+                self._raw_path,
+                self._query,
+                self._headers,
+                body.raw,
+                body.decoded,
+                endpoint.is_token_count,
+                self._route,
             )
             async with self._pipeline.answer(request) as reply:
                 await self._send_reply(reply)
@@ -102,7 +116,7 @@ class RelayHandler:
         """Relay a request that no adapter takes. A large body is streamed, unless it has to be signed."""
         declared_bytes = self._declared_bytes
         is_small = declared_bytes is not None and declared_bytes <= MAX_BUFFERED_BYTES
-        if not is_small and not self._pipeline.upstreams.signs(self._headers):
+        if not is_small and not self._pipeline.upstreams.signs(self._headers, self._route):
             await self._relay_unchanged(self._stream_body())
             return
         async with self._receive_whole_body(max(self._settings.max_body_bytes, MAX_BUFFERED_BYTES)) as body:
@@ -111,14 +125,16 @@ class RelayHandler:
     async def _relay_unchanged(self, body: bytes | AsyncIterator[bytes]) -> None:
         """Send a request upstream as it came. Only a POST is recorded as an event."""
         method = self._scope["method"]
-        if method == "DELETE" and (deleted := _STORED_RESPONSE_PATH.search(self._scope["path"])):
+        if method == "DELETE" and (deleted := _STORED_RESPONSE_PATH.search(self._path)):
             _, scope = self._pipeline.scopes.resolve(self._headers, self._query)
             self._pipeline.sessions.responses.delete_response(scope, deleted["id"])
         api_name = self._name_model_api(body if isinstance(body, bytes) else b"")
         bypass = Bypass(unmanaged_api=api_name)
         report = self._pipeline.reporter.report_relayed(self._headers, self._query, None, bypass)
         with report if method == "POST" else UNREPORTED as record_status:
-            reply = await self._pipeline.upstreams.relay(method, self._raw_path, self._query, self._headers, body)
+            reply = await self._pipeline.upstreams.relay(
+                method, self._raw_path, self._query, self._headers, body, self._route
+            )
             async with contextlib.aclosing(reply):
                 record_status(reply.status)
                 if api_name:
@@ -129,9 +145,9 @@ class RelayHandler:
         """Name the API of a relayed request. Return an empty string if it does not look like a call to a model."""
         if self._scope["method"] != "POST":
             return ""
-        if self._route:  # Only its encoding keeps such a request from being managed.
-            return "" if self._route.is_token_count else UnmanagedApi.UNKNOWN_ENCODING
-        return name_unmanaged_api(self._scope["path"], body)
+        if self._endpoint:  # Only its encoding keeps such a request from being managed.
+            return "" if self._endpoint.is_token_count else UnmanagedApi.UNKNOWN_ENCODING
+        return name_unmanaged_api(self._path, body)
 
     # Receiving from the client
 
@@ -204,6 +220,7 @@ class RelayHandler:
             log.warning("a reply broke off: %s", message)
             return
         log.warning("answered %d: %s", status, message)
-        adapter = self._route.adapter if self._route else guess_error_adapter(self._scope["path"], dict(self._headers))
+        endpoint = self._endpoint
+        adapter = endpoint.adapter if endpoint else guess_error_adapter(self._path, dict(self._headers))
         headers = [(b"content-type", b"application/json"), *adapter.error_headers(status), *extra_headers]
         await self._send_whole(status, headers, encode_strict(adapter.error_body(status, message)))

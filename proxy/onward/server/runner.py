@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import uvicorn
 
 from onward.engine.engine import Engine
+from onward.engine.routes import check_not_own_upstream
 from onward.errors import SettingError
 from onward.logs import log
 from onward.server.app import App
@@ -36,8 +37,9 @@ _OTLP_ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_T
 
 
 def bind_listener(settings: Settings) -> socket.socket:
-    """Open the socket on which to listen. Raises SettingError if that fails, or would expose a key."""
+    """Open the socket on which to listen. Raises SettingError if that fails, would expose a key or make a loop."""
     check_exposure(settings)
+    check_not_own_upstream(settings)
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         return socket.create_server((settings.host, settings.port), family=family, backlog=LISTEN_BACKLOG)

@@ -83,6 +83,11 @@ class Address:
         return self.origin.startswith("https:")
 
     @property
+    def port(self) -> int:
+        """The port that the URL names, or else that of its scheme."""
+        return urlsplit(self.origin).port or (443 if self.uses_tls else 80)
+
+    @property
     def is_hosted(self) -> bool:
         """Whether this is a known provider's or cloud's API, and so cannot be a self-hosted server."""
         return self.uses_tls and (self.origin in _PROVIDER_ORIGINS or self.host.endswith(_CLOUD_DOMAINS))

@@ -10,6 +10,7 @@ import contextlib
 import ipaddress
 import logging
 import os
+import socket
 import ssl
 import sys
 import urllib.request
@@ -18,6 +19,8 @@ from urllib.parse import urlsplit
 import certifi
 
 from onward.upstream.address import Address, is_loopback
+
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 log = logging.getLogger("onward")
 
@@ -31,7 +34,6 @@ CERTIFICATE_VARIABLES = (
     "AWS_CA_BUNDLE",
 )
 PROXY_VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def create_ssl_context() -> ssl.SSLContext:
@@ -58,9 +60,8 @@ def find_proxy(address: Address) -> str | None:
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or is_loopback(address.host):
         return None
-    port = url.port or _DEFAULT_PORTS[url.scheme]
     no_proxy_entries = proxies.get("no", "").replace(",", " ").split()
-    if any(_matches_no_proxy(entry, address.host, port) for entry in no_proxy_entries):
+    if any(_matches_no_proxy(entry, address.host, address.port) for entry in no_proxy_entries):
         return None
     if urllib.request.proxy_bypass(address.host):  # This knows the system settings of macOS and Windows.
         return None
@@ -79,3 +80,38 @@ def _matches_no_proxy(entry: str, host: str, port: int) -> bool:
         return False
     domain = (url.hostname or "").lstrip("*.")
     return entry == "*" or host == domain or host.endswith(f".{domain}")
+
+
+def leads_to_listener(address: Address, host: str, port: int) -> bool:
+    """Return whether a connection to an upstream would arrive at a socket that listens on this host and port."""
+    if address.port != port:
+        return False
+    listening = _resolve(host)
+    for ip in _resolve(address.host):
+        target = ip
+        if ip.is_unspecified:  # As a destination, the wildcard address means loopback.
+            target = ipaddress.ip_address("127.0.0.1" if ip.version == 4 else "::1")
+        listens_everywhere = any(own.is_unspecified and own.version == target.version for own in listening)
+        if target in listening or (listens_everywhere and _is_own_ip(target)):
+            return True
+    return False
+
+
+def _resolve(host: str) -> set[IpAddress]:
+    """Return a host's addresses. A name that cannot be resolved has none."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return set()
+    addresses = (ipaddress.ip_address(socket_address[0]) for *_, socket_address in found)
+    return {getattr(ip, "ipv4_mapped", None) or ip for ip in addresses}
+
+
+def _is_own_ip(ip: IpAddress) -> bool:
+    """Return whether an address belongs to this machine, which is so if a socket can be bound to it."""
+    try:
+        with socket.socket(socket.AF_INET if ip.version == 4 else socket.AF_INET6) as probe:
+            probe.bind((str(ip), 0))
+    except OSError:
+        return False
+    return True

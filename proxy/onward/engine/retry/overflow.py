@@ -78,10 +78,10 @@ class OverflowHandler:
         budget = rejected.budget
         if call.guard.window:  # That is this call's own window, and says nothing about the model's next call.
             learned = call.model_state.limits_at(time.time())
-            budget = build_budget(call, call.window, learned, call.session.settings.max_context)
+            budget = build_budget(call, call.window, learned, call.session.settings_for(call).max_context)
         elif limits := _infer_limits(call, rejected, error, tokens):
             learned = await self._models.learn_limits(call.target, limits)
-            budget = build_budget(call, budget.window, learned, call.session.settings.max_context)
+            budget = build_budget(call, budget.window, learned, call.session.settings_for(call).max_context)
         estimate = TokenEstimate(rejected.size, tokens, unconfirmed_tokens=0 if is_measured else tokens)
         return replace(rejected, estimate=estimate, budget=budget)
 

@@ -21,7 +21,7 @@ from onward.compaction.checkpoint import Summary, find_longest_match
 from onward.core.circuit_breaker import record_blocked_server, record_refusal
 from onward.core.driver import SummaryRequest
 from onward.core.records import FailureReason
-from onward.engine.call import ProxyCall, describe_span
+from onward.engine.call import ProxyCall, SummaryAccess, describe_span
 from onward.engine.summaries.upstream_calls import UpstreamSummary, build_summary_target
 from onward.errors import StoreError
 from onward.limits.discovery import LimitSource
@@ -34,9 +34,10 @@ from onward.store.models import Event, EventKind, EventOutcome, hash_names
 from onward.store.sql_store import SqlStore
 from onward.store.write_buffer import WriteBehindBuffer
 from onward.summary.writer import SummaryError, SummaryFunction, SummaryTask
-from onward.upstream.client import Upstream
+from onward.upstream.client import Target
 from onward.upstream.errors import ErrorKind
 from onward.upstream.headers import find_credentials
+from onward.upstream.subscriptions import has_login_token
 
 # How often a job tries for its claim while another process holds it.
 CLAIM_POLL_SECONDS = 0.1
@@ -97,7 +98,7 @@ class SummaryJob:
 class SummaryJobs:
     """Starts and tracks summary jobs. This is the proxy's implementation of the driver's `Summariser`.
 
-    Summaries are written by `function` if it is given, or else by `upstream`, or else by each call's own upstream.
+    Summaries are written by `function` if it is given, or else by the upstream in each call's `summary_access`.
     """
 
     def __init__(
@@ -106,25 +107,38 @@ class SummaryJobs:
         store: SqlStore,
         write_buffer: WriteBehindBuffer,
         models: ModelRegistry,
-        upstream: Upstream | None,
         function: SummaryFunction | None,
     ) -> None:
         self._settings = settings
         self._store = store
         self._write_buffer = write_buffer
         self._models = models
-        self._upstream = upstream
         self._function = function
         self._jobs: dict[str, list[SummaryJob]] = {}  # By the session's key.
+        self._has_logged_login = False
 
     @property
     def in_flight(self) -> int:
         """The number of jobs that have not ended."""
         return sum(map(len, self._jobs.values()))
 
+    def can_summarise(self, target: Target, access: SummaryAccess) -> bool:
+        """Return whether a call's history may be summarised, which must not take a subscription's log-in token."""
+        if not self._settings.summary:
+            return False
+        if self._function or access.upstream or access.api_key or not has_login_token(target.headers):
+            return True
+        if not self._has_logged_login:
+            self._has_logged_login = True
+            log.info(
+                "summaries are off for calls with a subscription's log-in token, which is meant for the vendor's own "
+                "client. Compacted requests will contain your messages and a log of tool calls."
+            )
+        return False
+
     async def must_block(self, call: ProxyCall) -> bool:
         """Return whether summaries go to the call's own server, and that server runs one call at a time."""
-        if self._upstream or self._function:
+        if call.summary_access.upstream or self._function:
             return False
         server = await self._models.discovered_limits(call.target)
         is_unseen_ollama = call.request.adapter is OLLAMA and server.source is LimitSource.NONE
@@ -225,7 +239,7 @@ class SummaryJobs:
         """Write the summary, add it to the session, and record an event however that ends."""
         call = job.call
         identity = call.session.identity
-        adapter, target = build_summary_target(call, self._settings, self._upstream)
+        adapter, target = build_summary_target(call, self._settings.summary_model)
         started_at = time.time()
         started = Event(EventKind.SUMMARY_STARTED, started_at, model=target.model, dialect=call.request.adapter.name)
         self._write_buffer.add_event(identity, started)

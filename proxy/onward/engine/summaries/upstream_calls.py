@@ -32,7 +32,6 @@ from onward.history.history import History
 from onward.history.message import PartKind
 from onward.json_codec import encode_json
 from onward.limits.truncation import TruncationGuard
-from onward.settings import Settings
 from onward.summary.client import JSON_CONTENT_TYPE, SAFE_OUTPUT_TOKENS, request_completion
 from onward.summary.prompt import SYSTEM_PROMPT
 from onward.summary.writer import (
@@ -46,7 +45,7 @@ from onward.summary.writer import (
     UnsuitableFormError,
     summarise_with_function,
 )
-from onward.upstream.client import Target, Upstream, UpstreamError
+from onward.upstream.client import Target, UpstreamError
 from onward.upstream.errors import SIZE_ERRORS, ErrorKind, ProviderError
 from onward.upstream.headers import BODY_HEADERS, get_header, with_api_key, without_headers, without_query_key
 
@@ -70,15 +69,12 @@ _TEMPLATE_ERROR_STATUSES = (HTTPStatus.FAILED_DEPENDENCY, HTTPStatus.INTERNAL_SE
 _FATAL_ERRORS = {ErrorKind.AUTH: FailureReason.AUTH, ErrorKind.QUOTA: FailureReason.QUOTA}
 
 
-def build_summary_target(call: ProxyCall, settings: Settings, upstream: Upstream | None) -> tuple[Adapter, Target]:
-    """Return the API and the target of a call's summaries.
-
-    `upstream` is the separate upstream for summaries, if any.
-    """
+def build_summary_target(call: ProxyCall, summary_model: str | None) -> tuple[Adapter, Target]:
+    """Return the API and the target of a call's summaries."""
     own = call.target
-    model = settings.summary_model or own.model
+    upstream = call.summary_access.upstream
+    model = summary_model or own.model
     model_key = build_model_key(call.session.identity.scope, upstream or own.upstream, model)
-    api_key = settings.summary_api_key
     adapter = call.request.adapter
     if upstream:
         # It is called as the API's maker is, without a cloud's envelope, and gets none of the client's headers or
@@ -91,9 +87,7 @@ def build_summary_target(call: ProxyCall, settings: Settings, upstream: Upstream
         headers = [*without_headers(own.headers, *_PER_REQUEST_HEADERS), JSON_CONTENT_TYPE]
         path = adapter.summary_path(own.path, model)
         target = replace(own, path=path, headers=headers, model=model, model_key=model_key)
-        if settings.upstream not in (None, own.upstream.address):  # The key is for the main upstream alone.
-            api_key = None
-    if api_key:
+    if api_key := call.summary_access.api_key:
         headers = with_api_key(target.headers, api_key, adapter.api_key_header)
         target = replace(target, headers=headers, query=without_query_key(target.query))
     return adapter, target
