@@ -483,6 +483,11 @@ def _read_file(path: Path) -> Iterator[GivenValue]:
         document = tomllib.loads(read_text(path))
     except ValueError as error:
         raise SettingError(f"Cannot read the settings in {path}: {error}.") from None
+    return read_document(path, document)
+
+
+def read_document(path: Path, document: Mapping[str, object]) -> Iterator[GivenValue]:
+    """Yield the values in the parsed content of a settings file."""
     for key, value in document.items():
         if _normalise_key(key) in FILE_SECTIONS and isinstance(value, dict):
             yield from _read_section(path, key, value)

@@ -30,7 +30,7 @@ class Done:
 class Command:
     def __init__(self, home: Path) -> None:
         self.home = home
-        folders = {name: str(home / name.lower()) for name in ("XDG_DATA_HOME", "XDG_STATE_HOME")}
+        folders = {name: str(home / name.lower()) for name in ("XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME")}
         self.env = {**os.environ, **folders, "HOME": str(home), "ONWARD_TOKENIZER": "estimate"}
 
     def start(self, *words: object, env: Mapping[str, str] | None = None, **options: Any) -> subprocess.Popen[str]:

@@ -42,7 +42,7 @@ def test_serve_imports_no_other_command():
     program = "import sys, onward.cli.main, onward.cli.commands.serve; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     ours = {name.removeprefix("onward.cli.") for name in modules if name.startswith("onward.cli.")}
-    assert ours == {"main", "output", "wording", "commands", "commands.serve"}
+    assert ours == {"main", "output", "wording", "service_defaults", "commands", "commands.serve"}
 
 
 @pytest.mark.parametrize("text", ["\x1b[2J", "\x9b2J", "\x07", "a\rb", "\u202e", "\ud800"])

@@ -119,12 +119,17 @@ def test_bedrocks_variable_is_set_only_if_calls_can_succeed_through_onward(upstr
     assert serves_aws_sdks(route, environment) is expected
 
 
+def relayed_paths(provider):
+    """Leaves out the request with which `run` asks whether the upstream is an Onward."""
+    return [seen.request.path for seen in provider.others if seen.request.path != "/onward/health"]
+
+
 async def test_each_variable_leads_to_its_own_provider_and_path(cli, provider):
     async with Provider() as other:
         env = {"OPENAI_BASE_URL": provider.root + "/unversioned", "ANTHROPIC_BASE_URL": other.root}
         await cli("run", *PYTHON, GET, *env, env=env)
-    assert [seen.request.path for seen in provider.others] == ["/unversioned/OPENAI_BASE_URL"]
-    assert [seen.request.path for seen in other.others] == ["/ANTHROPIC_BASE_URL"]
+    assert relayed_paths(provider) == ["/unversioned/OPENAI_BASE_URL"]
+    assert relayed_paths(other) == ["/ANTHROPIC_BASE_URL"]
 
 
 async def test_without_an_upstream_run_says_how_to_give_one_and_runs_nothing(cli):
@@ -161,7 +166,7 @@ async def test_an_interrupt_reaches_the_command_once_and_the_proxy_outlasts_it(c
         finally:
             process.terminate()
             done = await finish(process)
-    assert (done.code, len(provider.others)) == (7, 1)
+    assert (done.code, len(relayed_paths(provider))) == (7, 1)
 
 
 CALL_WITH_AND_WITHOUT_THE_TOKEN = """
@@ -181,7 +186,7 @@ async def test_a_key_that_the_proxy_holds_can_be_spent_only_by_its_command(cli, 
         "run", "--upstream", provider.url, *PYTHON, CALL_WITH_AND_WITHOUT_THE_TOKEN, env={variable: "sk-held"}
     )
     assert done.out.split() == ["200", "401", "401"]
-    assert [seen.request.path for seen in provider.others] == ["/v1/models"]
+    assert relayed_paths(provider) == ["/v1/models"]
     assert "with-token" not in done.err
 
 

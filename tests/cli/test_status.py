@@ -21,9 +21,23 @@ async def record_two_sessions(location):
     await store.close()
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
-async def test_the_line_is_about_the_named_session_or_else_the_latest(cli, database):
-    location = running_server().new_database() if database == "postgres" else str(cli.home / "onward.db")
+@pytest.fixture(params=["sqlite", "postgres"])
+async def location(request, cli, proxies):
+    """A store that a running proxy serves."""
+    store = running_server().new_database() if request.param == "postgres" else str(cli.home / "onward.db")
+    await proxies(store=store)
+    return store
+
+
+async def test_the_line_says_that_the_proxy_is_down_as_soon_as_it_is_killed(cli, onward):
+    await record_two_sessions(str(onward.store))
+    assert not (await cli("status", "--json", "--store", onward.store)).json["proxy_down"]
+    await onward.kill()
+    line = (await cli("status", "--store", onward.store)).out
+    assert line == "onward save: the proxy is not running; the last call sent 212k tokens (limit 967k)\n"
+
+
+async def test_the_line_is_about_the_named_session_or_else_the_latest(cli, location):
     await record_two_sessions(location)
     assert (await cli("status", "--store", location)).out == "onward save: sent 212k tokens (limit 967k)\n"
     assert (
@@ -44,13 +58,11 @@ async def test_json_on_standard_input_names_the_session(cli):
 async def test_a_store_that_cannot_be_read_gives_a_quiet_line_and_is_left_alone(cli, store):
     (cli.home / "junk.db").write_text("not a database " * 100)
     done = await cli("status", "--store", store)
-    assert (done.code, done.out, done.err) == (0, "onward: no calls yet\n", "")
+    assert (done.code, done.out, done.err) == (0, "onward: the proxy is not running; no calls yet\n", "")
     assert [path.name for path in cli.home.iterdir()] == ["junk.db"]
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
-async def test_the_line_counts_the_prunes_and_compactions_of_its_own_session(cli, database):
-    location = running_server().new_database() if database == "postgres" else str(cli.home / "onward.db")
+async def test_the_line_counts_the_prunes_and_compactions_of_its_own_session(cli, location):
     store = SqlStore(create_database(location))
     await store.open()
     for name, actions in (("other", ["compact"]), ("mine", ["prune", "reuse", "prune,compact", "reuse"])):

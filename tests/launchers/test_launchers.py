@@ -226,7 +226,7 @@ async def test_the_proxy_stays_for_background_sessions_and_then_leaves_their_set
 async def test_setup_prints_the_lines_for_a_login_in_either_shell(cli):
     (cli.home / "auth.json").write_text('{"tokens": {"a": 1}}')
     env = {"CODEX_HOME": str(cli.home), "CODEX_API_KEY": ""}
-    lines = (await cli("setup", "codex", env=env)).out.splitlines()
-    assert f"ONWARD_SCOPE=shared onward serve --upstream {CHATGPT_URL} --port 8787 --summary off" in lines
+    lines = (await cli("setup", "codex", "--port", 8787, env=env)).out.splitlines()
+    assert f"ONWARD_SCOPE=shared onward serve --upstream {CHATGPT_URL} --port 8787" in lines
     assert lines[-1].endswith("""-c 'openai_base_url="http://127.0.0.1:8787"'""")
     assert "$env:ONWARD_SCOPE = 'shared'" in (await cli("setup", "codex", "--shell", "powershell", env=env)).out

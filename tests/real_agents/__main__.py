@@ -5,14 +5,20 @@ import json
 import subprocess
 import sys
 
-from tests.real_agents import savings
+from tests.real_agents import always_on, savings
 from tests.real_agents.catalogue import AGENTS
 from tests.real_agents.install import CACHE, install
 from tests.real_agents.recipes import RECIPES
 from tests.real_agents.situations import SITUATIONS
 from tests.support.wire import Json
 
-MODULES = {"trial": AGENTS, "situations": SITUATIONS, "recipes": RECIPES, "savings": savings.TASKS}
+MODULES = {
+    "trial": AGENTS,
+    "situations": SITUATIONS,
+    "recipes": RECIPES,
+    "savings": savings.TASKS,
+    "always_on": always_on.TRIALS,
+}
 EVERY = [name for names in MODULES.values() for name in names]
 LITELLM = "litellm[proxy]==1.108.22"
 COLUMNS = ("api", "calls", "failed", "invalid", "overflows", "compactions", "summaries", "largest view")
@@ -30,11 +36,13 @@ def isolated_trial(name: str, direct: bool) -> Json:
     return json.loads(result.stdout) if result.stdout else {"problems": ["the trial could not be run"]}
 
 
-def agent_of(name: str) -> str:
-    """Return the name in the catalogue of the agent that a trial runs."""
+def agents_of(name: str) -> tuple[str, ...]:
+    """Return the names in the catalogue of the agents that a trial runs."""
+    if name in always_on.TRIALS:
+        return always_on.TRIALS[name]
     if name in savings.TASKS:
-        return savings.AGENT
-    return SITUATIONS[name][0] if name in SITUATIONS else name
+        return (savings.AGENT,)
+    return (SITUATIONS[name][0] if name in SITUATIONS else name,)
 
 
 def row(name: str, *cells: object) -> None:
@@ -53,8 +61,9 @@ def main() -> int:
         if name.startswith("litellm"):
             install("litellm", "pip", (LITELLM,))
         elif name not in RECIPES:
-            agent = AGENTS[trial := agent_of(name)]
-            install(agent.installed_as or trial, agent.installer, agent.packages)
+            for trial in agents_of(name):
+                agent = AGENTS[trial]
+                install(agent.installed_as or trial, agent.installer, agent.packages)
     problems = []
     heading: tuple[str, ...] = ()
     for name in names:

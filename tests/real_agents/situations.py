@@ -40,11 +40,12 @@ class User:
         self.provider = provider
         self.home = home
         self.work = home / "work"
-        self.launch = launch = AGENTS[agent].launch(CACHE / agent, provider.root)
+        self.launch = launch = AGENTS[agent].launch(CACHE / (AGENTS[agent].installed_as or agent), provider.root)
         path = f"{launch.programs}:{Path(EXECUTABLE).parent}:{os.environ['PATH']}"
         self.env = {"PATH": path, "HOME": str(home), "LANG": "C.UTF-8", "TERM": "xterm", "ONWARD_TOKENIZER": "estimate"}
         self.env |= launch.env
-        task.prepare(self.work)
+        if not self.work.exists():  # Another agent may share the home.
+            task.prepare(self.work)
         trusted = {str(self.work): {"hasTrustDialogAccepted": True}}
         state = {"hasCompletedOnboarding": True, "projects": trusted, "customApiKeyResponses": {"approved": [KEY]}}
         for name, text in {**launch.files, ".claude.json": state}.items():
@@ -54,12 +55,12 @@ class User:
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)
         (self.home / name).write_text(content if isinstance(content, str) else json.dumps(content))
 
-    async def type(self, line, typed=""):
+    async def type(self, line, typed="", seconds=90):
         """What the shell prints for it. Output goes to a file, which a daemon cannot hold open as it would a pipe."""
         with tempfile.TemporaryFile() as output:
             options = {"cwd": self.work, "env": self.env, "stdin": subprocess.PIPE, "stdout": output, "stderr": output}
             shell = await asyncio.create_subprocess_shell(line, **options)
-            await asyncio.wait_for(shell.communicate(typed.encode()), 90)
+            await asyncio.wait_for(shell.communicate(typed.encode()), seconds)
             output.seek(0)
             print(f"$ {line}\n{(said := output.read().decode(errors='replace'))}", file=sys.stderr)
         return said

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from onward.cli.output import CommandError, ExitCode, warn
+from onward.cli.service_defaults import default_to_service_settings
 from onward.cli.wording import SUBSCRIPTION_COSTS
 from onward.errors import SettingError, StoreError
 from onward.store.errors import IncompatibleStoreError
@@ -73,6 +74,7 @@ SETTING_FLAGS = {
 }
 UPSTREAM_FLAGS = ("upstream", "anthropic-upstream")
 COMPACTION_FLAGS = ("context-window", "max-context", "policy", "summary", "tokenizer")
+SERVICE_FLAGS = ("port", "store", *COMPACTION_FLAGS, "record", *UPSTREAM_FLAGS)
 
 
 def main() -> int:
@@ -84,6 +86,8 @@ def main() -> int:
     if options.handler is None:
         parser.print_help(sys.stderr)
         return ExitCode.BAD_INPUT
+    if options.reads_service_settings:
+        default_to_service_settings(options)
     try:
         exit_code = _import_handler(options.handler)(options)
         sys.stdout.flush()
@@ -131,7 +135,8 @@ def build_parser() -> argparse.ArgumentParser:
             "It prunes (shortens old tool results) and compacts (replaces older messages with one message)."
         ),
         epilog=(
-            "Start with `onward replay --last`, then `onward run claude`. "
+            "Start with `onward demo`. Then run `onward serve` and change your client's base URL, "
+            "or try `onward run claude`. "
             "Run `onward COMMAND --help` for a command's options."
         ),
         allow_abbrev=False,
@@ -160,8 +165,14 @@ class _PrintVersion(argparse.Action):
 class _CommandList:
     """Adds commands to the parser, each with the arguments that it shares with other commands."""
 
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
-        self._subparsers = parser.add_subparsers(metavar="COMMAND", title="commands")
+    def __init__(self, parser: argparse.ArgumentParser, *, is_required: bool = False) -> None:
+        self._subparsers = parser.add_subparsers(metavar="COMMAND", title="commands", required=is_required)
+
+    def add_group(self, name: str, *, summary: str) -> _CommandList:
+        """Add a command that has commands of its own, and return the list of those."""
+        description = f"{summary[0].upper()}{summary[1:]}."
+        parser = self._subparsers.add_parser(name, help=summary, description=description, allow_abbrev=False)
+        return _CommandList(parser, is_required=True)
 
     def add(
         self,
@@ -171,6 +182,8 @@ class _CommandList:
         summary: str,
         details: str,
         settings: Sequence[str] = (),
+        starts_proxy: bool = False,
+        has_config: bool = True,
         has_json: bool = True,
     ) -> argparse.ArgumentParser:
         """Add a command that takes the flags of these `settings`, and return the command's own parser."""
@@ -178,14 +191,15 @@ class _CommandList:
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}. {details}",
-            epilog=SETTINGS_NOTE if len(settings) > 1 else None,
+            epilog=SETTINGS_NOTE if has_config and len(settings) > 1 else None,
             allow_abbrev=False,
         )
-        parser.set_defaults(handler=handler)
+        # A command that starts a proxy, which may be for other users, must not inherit the service's single scope.
+        parser.set_defaults(handler=handler, reads_service_settings="store" in settings and not starts_proxy)
         for setting in settings:
             flag = SETTING_FLAGS[setting]
             parser.add_argument(f"--{setting}", metavar=flag.metavar, help=flag.help)
-        if settings:
+        if settings and has_config:
             parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
         if has_json:
             parser.add_argument("--json", action="store_true", help="print JSON instead of text")
@@ -205,6 +219,7 @@ def _add_proxy_commands(commands: _CommandList) -> None:
         summary="run the proxy",
         details="Set your agent's base URL to http://127.0.0.1:8787/v1, or leave out /v1 for an Anthropic client.",
         settings=list(SETTING_FLAGS),
+        starts_proxy=True,
         has_json=False,
     )
     serve.add_argument(
@@ -225,22 +240,33 @@ def _add_proxy_commands(commands: _CommandList) -> None:
             "The exit code is the command's. "
             "With a Claude or ChatGPT subscription, the session continues past the context window, and Onward makes "
             "no summary calls with the log-in token. "
-            "Claude Code's Remote Control needs Anthropic's own URL, so expect it to be unavailable through Onward."
+            "Two features of Claude Code need Anthropic's own URL: Remote Control is unavailable through Onward, "
+            "and MCP tools are loaded on demand only if you set ENABLE_TOOL_SEARCH=true."
         ),
         settings=[*UPSTREAM_FLAGS, "store", *COMPACTION_FLAGS, "record"],
+        starts_proxy=True,
         has_json=False,
     )
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="the agent and its arguments")
     run.usage = "onward run [options] AGENT [ARGUMENT ...]\n       onward run [options] -- COMMAND [ARGUMENT ...]"
 
+    _add_service_commands(commands)
+
     setup = commands.add(
         "setup",
-        "agent_setup:print_setup",
-        summary="print the settings that point an agent at `onward serve`",
-        details="No file is changed.",
-        settings=["port"],
+        "setup:set_up",
+        summary="point an agent at a proxy that stays up",
+        details=(
+            "With --write, Onward changes the base URL in the user settings of Claude Code or Codex, and nothing else. "
+            "Run `onward service install` first. Without --write, the command only prints what to run. "
+            "The upstream defaults to the provider that the agent has used until now."
+        ),
+        settings=["upstream", "policy", "port"],
     )
     setup.add_argument("agent", choices=AGENTS, metavar="AGENT", help=f"one of: {', '.join(AGENTS)}")
+    action = setup.add_mutually_exclusive_group()
+    action.add_argument("--write", action="store_true", help="change the agent's settings, and print the change")
+    action.add_argument("--undo", action="store_true", help="restore the base URL that --write replaced")
     setup.add_argument(
         "--shell", choices=("sh", "powershell"), help="the shell syntax to print (default: this system's)"
     )
@@ -258,6 +284,38 @@ def _add_proxy_commands(commands: _CommandList) -> None:
     status.add_argument("id", nargs="?", metavar="ID", help="a session's ID or name")
 
 
+def _add_service_commands(commands: _CommandList) -> None:
+    actions = commands.add_group("service", summary="install the proxy as a service that starts at log-in")
+    actions.add(
+        "install",
+        "service:install",
+        summary="install and start the service",
+        details=(
+            "This is a systemd user unit on Linux, and a launchd agent on macOS. The flags are saved in the service's "
+            "settings file. Run the command again to change them, or to restart the service. "
+            "Then point an agent at it with `onward setup AGENT --write`."
+        ),
+        settings=SERVICE_FLAGS,
+        starts_proxy=True,
+        has_config=False,
+        has_json=False,
+    )
+    actions.add(
+        "status",
+        "service:print_status",
+        summary="say whether the service is running, and which agents use it",
+        details="The exit code is 1 if it is not running.",
+    )
+    uninstall = actions.add(
+        "uninstall",
+        "service:uninstall",
+        summary="restore the agents' settings, and remove the service",
+        details="Stored sessions are kept.",
+        has_json=False,
+    )
+    uninstall.set_defaults(flag_names=[flag.replace("-", "_") for flag in SERVICE_FLAGS])
+
+
 def _add_trial_commands(commands: _CommandList) -> None:
     commands.add(
         "demo",
@@ -272,8 +330,9 @@ def _add_trial_commands(commands: _CommandList) -> None:
     doctor = commands.add(
         "doctor",
         "doctor:diagnose",
-        summary="check the settings, store, tokenizer and upstream",
+        summary="check the service, agents, settings, store and upstream",
         details=(
+            "With no flags, the checks cover the installed service, and whether Claude Code and Codex use it. "
             "The report also gives each model's context window, and the source of that size. "
             "No model is called. The exit code is 1 if a check fails."
         ),
@@ -409,7 +468,7 @@ def _add_other_commands(commands: _CommandList) -> None:
 
     commands.add(
         "mcp",
-        "agent_setup:serve_mcp",
+        "mcp_server:serve_mcp",
         summary="run an MCP server that lets a model search its compacted messages",
         details=(
             "Add this command to the MCP servers of an agent that has no shell tool. "

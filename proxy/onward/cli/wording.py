@@ -12,6 +12,16 @@ SUMMARIES_OFF = "Summaries are off. Compacted requests will contain your message
 SUBSCRIPTION_COSTS = (
     "A subscription has no per-token bill, so dollar amounts are what the same tokens would cost at API prices."
 )
+SUBSCRIPTION_GAINS = {
+    "fit": (
+        "With a subscription, Onward lets the session continue past the context window. "
+        "Add --policy save to send fewer tokens against your plan's usage limits."
+    ),
+    "save": (
+        "With a subscription, Onward lets the session continue past the context window, "
+        "and each prune or compaction means fewer tokens sent against your plan's usage limits."
+    ),
+}
 MIN_ROUNDED_TOKENS = 10_000  # Rounding a smaller count to thousands would hide too much of it.
 
 

@@ -112,6 +112,7 @@ class AgentUpstream:
         url: The base URL that the agent would have used. It is empty if that is not known.
         is_login: Whether the agent calls it with a subscription's token, and not with an API key.
         api_key_upstream: Where the same vendor takes API keys, if that is not at `url`.
+        login_upstream: Where the same vendor takes log-in tokens, if the agent's kind of credential chooses the URL.
         window: The model's window in tokens, if the agent's own settings give it.
         is_aws_signed: Whether the agent signs its calls for AWS.
         unknown_reason: Why `url` is not known or cannot be trusted, in which case the user has to name it.
@@ -120,9 +121,21 @@ class AgentUpstream:
     url: str
     is_login: bool = False
     api_key_upstream: str = ""
+    login_upstream: str = ""
     window: int | None = None
     is_aws_signed: bool = False
     unknown_reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class BaseUrlSetting:
+    """The place of a base URL in an agent's user settings: a JSON or TOML file, and the path of keys within it."""
+
+    file: Path
+    keys: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return ".".join(self.keys)
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +164,16 @@ class Launcher(ABC):
     advice: ClassVar[str] = ""
     # The arguments that continue a session. The session's name takes the place of any `{}`.
     resume_arguments: ClassVar[str] = "--continue"
+    # Whether the launcher implements `locate_base_url`.
+    can_write_settings: ClassVar[bool] = False
+    # The arguments with which the agent reads the user's settings, and no project's.
+    user_settings_arguments: ClassVar[tuple[str, ...]] = ()
+    # What the agent offers only when it calls its vendor's own URL, as sentences for the user.
+    limitations: ClassVar[tuple[str, ...]] = ()
+    # What else the user should know once the agent's own settings point at Onward.
+    settings_limitations: ClassVar[tuple[str, ...]] = ()
+    # The setting of `onward serve` that decides where calls in the agent's API go.
+    upstream_setting: ClassVar[str] = "upstream"
 
     @abstractmethod
     def find_upstreams(self, env: LaunchEnv) -> Mapping[str, AgentUpstream]:
@@ -159,6 +182,10 @@ class Launcher(ABC):
     @abstractmethod
     def plan_launch(self, env: LaunchEnv, urls: Mapping[str, str], scratch_dir: Path) -> LaunchPlan:
         """Point the agent at Onward. `urls` holds Onward's base URL for each name from `find_upstreams`."""
+
+    def locate_base_url(self, env: LaunchEnv, name: str) -> BaseUrlSetting:
+        """Return where the user's settings hold the URL of an upstream from `find_upstreams`. Raises SettingError."""
+        raise NotImplementedError
 
     def read_variables(self, env: LaunchEnv) -> Mapping[str, str]:
         """Return the environment as the agent will see it, once it has applied its own settings files."""

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from onward.errors import SettingError
 from onward.json_codec import encode_ascii, get_count, get_list, get_object, get_objects, try_decode_json
-from onward.launchers.base import AgentUpstream, LaunchEnv, Launcher, LaunchPlan, no_proxy_variables
+from onward.launchers.base import AgentUpstream, BaseUrlSetting, LaunchEnv, Launcher, LaunchPlan, no_proxy_variables
 from onward.launchers.claude_clouds import find_cloud_upstreams
 from onward.launchers.config_files import Config, merge_configs, parse_config, read_config, read_configs
 from onward.upstream.address import PROVIDER_URLS
@@ -35,6 +35,19 @@ class ClaudeCodeLauncher(Launcher):
 
     command = "claude"
     resume_arguments = "--resume {}"
+    can_write_settings = True
+    user_settings_arguments = ("--setting-sources", "user")
+    limitations = (
+        "Claude Code's Remote Control works only with Anthropic's own URL, so it is unavailable through Onward.",
+        "Claude Code loads every MCP tool at once when its base URL is not Anthropic's. "
+        "Set ENABLE_TOOL_SEARCH=true to keep loading them on demand.",
+    )
+    settings_limitations = (
+        "This setting overrides ANTHROPIC_BASE_URL in your shell. To use another provider's key for one session, "
+        "give its URL with `claude --settings`.",
+        "The Claude desktop app sets a base URL of its own, and so goes past Onward.",
+    )
+    upstream_setting = "anthropic_upstream"
 
     def read_variables(self, env: LaunchEnv) -> dict[str, str]:
         """Return the variables after the settings. A project that is not trusted must not choose where a key goes."""
@@ -81,6 +94,15 @@ class ClaudeCodeLauncher(Launcher):
             files={settings_file: encode_ascii(merge_configs(user_settings, {"env": variables}))},
             files_after_exit={settings_file: encode_ascii(user_settings)},
         )
+
+    def locate_base_url(self, env: LaunchEnv, name: str) -> BaseUrlSetting:
+        """Return the variable in the `env` table of the user's `settings.json`."""
+        if name == "ANTHROPIC_FOUNDRY_BASE_URL" and self.read_variables(env).get("ANTHROPIC_FOUNDRY_RESOURCE"):
+            raise SettingError(
+                "Claude Code refuses a base URL beside ANTHROPIC_FOUNDRY_RESOURCE. "
+                f"Replace that variable with {name}, and run this command again."
+            )
+        return BaseUrlSetting(_config_dir(env) / "settings.json", ("env", name))
 
     def has_background_work(self, env: LaunchEnv, since: float, session_names: Collection[str]) -> bool:
         """Ask Claude Code's daemon for its sessions, if it has ever run."""

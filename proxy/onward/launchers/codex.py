@@ -10,8 +10,9 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from onward.errors import SettingError
 from onward.json_codec import encode_ascii, get_object
-from onward.launchers.base import AgentUpstream, LaunchEnv, Launcher, LaunchPlan
+from onward.launchers.base import AgentUpstream, BaseUrlSetting, LaunchEnv, Launcher, LaunchPlan
 from onward.launchers.config_files import Config, merge_configs, read_config
 from onward.launchers.hosted import CHATGPT_URL
 from onward.upstream.address import PROVIDER_URLS
@@ -29,6 +30,8 @@ class CodexLauncher(Launcher):
     command = "codex"
     advice = "Give its model_provider a base_url in config.toml."
     resume_arguments = "resume {}"
+    can_write_settings = True
+    limitations = ("Codex uses HTTP in place of its WebSocket connection, which Onward does not relay.",)
 
     def read_variables(self, env: LaunchEnv) -> dict[str, str]:
         """Return the variables with Codex's own `.env` file applied."""
@@ -65,21 +68,31 @@ class CodexLauncher(Launcher):
             overrides.append(f"model_providers.{name}.base_url={encode_ascii(url)}")
         return LaunchPlan([*_as_config_flags(overrides), *env.arguments_without(*CONFIG_FLAGS)], variables)
 
+    def locate_base_url(self, env: LaunchEnv, name: str) -> BaseUrlSetting:
+        """Return the provider's key in `config.toml`."""
+        if name in LOCAL_PROVIDERS:
+            raise SettingError(
+                f"No setting of Codex moves its provider {name}. Use `onward run codex`, or give Codex a provider "
+                "of your own with a base_url."
+            )
+        keys = ("openai_base_url",) if name == "openai" else ("model_providers", name, "base_url")
+        return BaseUrlSetting(_codex_home(env) / "config.toml", keys)
+
     def _openai_upstream(self, env: LaunchEnv, config: Config, configured_url: str) -> AgentUpstream:
         """Return the upstream for OpenAI's credentials, which depends on whether they are a log-in or a key."""
         is_login = self._uses_login(env, config)
-        if is_login is None and configured_url:
-            return AgentUpstream(configured_url, is_login=True)
+        if configured_url:
+            api_key_upstream = "openai" if configured_url == CHATGPT_URL else ""
+            return AgentUpstream(configured_url, is_login=is_login is not False, api_key_upstream=api_key_upstream)
         if is_login is None:
             reason = "Codex does not say that it is logged in with ChatGPT or with an API key"
-            return AgentUpstream("", is_login=True, unknown_reason=reason)
-        if configured_url:
-            url = configured_url
-        elif is_login:
-            url = CHATGPT_URL
-        else:  # Earlier releases of Codex read this variable.
-            url = env.environment.get("OPENAI_BASE_URL") or PROVIDER_URLS["openai"]
-        return AgentUpstream(url, is_login=is_login, api_key_upstream="openai" if url == CHATGPT_URL else "")
+            return AgentUpstream(
+                "", is_login=True, api_key_upstream="openai", login_upstream=CHATGPT_URL, unknown_reason=reason
+            )
+        if is_login:
+            return AgentUpstream(CHATGPT_URL, is_login=True, api_key_upstream="openai", login_upstream=CHATGPT_URL)
+        api_url = env.environment.get("OPENAI_BASE_URL") or PROVIDER_URLS["openai"]  # Earlier releases read this.
+        return AgentUpstream(api_url, login_upstream=CHATGPT_URL)
 
     def _uses_login(self, env: LaunchEnv, config: Config) -> bool | None:
         """Return whether Codex uses a ChatGPT log-in and not an API key, or None if that cannot be told."""

@@ -44,7 +44,9 @@ def parse_config(text: str, suffix: str, source_name: str) -> Config:
         return {}
     parse = _PARSERS.get(suffix.lower(), _parse_commented_json)
     try:
-        config = parse(text) or {}
+        config = parse(text)
+        if config is None:  # A YAML file may hold only comments.
+            return {}
     except (ValueError, RecursionError, yaml.YAMLError):
         # The parser's message is dropped, since it may quote an API key.
         config = None

@@ -11,8 +11,9 @@ from pathlib import Path
 from onward.json_codec import dig, get_list, get_object, get_str
 from onward.launchers.base import AgentUpstream, LaunchEnv, Launcher, LaunchPlan, with_default_proxy
 from onward.launchers.config_files import read_config
-from onward.launchers.hosted import CHATGPT_URL, CLAUDE_LOGIN_PREFIX, providers_with_keys
+from onward.launchers.hosted import CHATGPT_URL, providers_with_keys
 from onward.launchers.node_redirect import build_redirect_script
+from onward.upstream.subscriptions import CLAUDE_LOGIN_PREFIX
 
 
 class PiLauncher(Launcher):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,13 +35,19 @@ def current_launch_env(arguments: Sequence[str]) -> LaunchEnv:
     return LaunchEnv(arguments, dict(os.environ), Path.home(), Path.cwd())
 
 
-def plan_relays(launcher: Launcher, env: LaunchEnv, settings: Settings, flag_url: str | None = None) -> list[Relay]:
+def plan_relays(
+    launcher: Launcher,
+    env: LaunchEnv,
+    settings: Settings,
+    flag_url: str | None = None,
+    resolve: Callable[[AgentUpstream], AgentUpstream] = lambda upstream: upstream,
+) -> list[Relay]:
     """Return a relay for each upstream that the agent could call. Raises SettingError.
 
     Only `flag_url`, from the command line, replaces the agent's own upstream. An upstream in Onward's settings file or
-    variables may be meant for another agent.
+    variables may be meant for another agent. `resolve` finds the provider behind an upstream that is itself Onward.
     """
-    upstreams = launcher.find_upstreams(env)
+    upstreams = {name: resolve(upstream) for name, upstream in launcher.find_upstreams(env).items()}
     if not upstreams:
         raise SettingError(f"Found no upstream that {launcher.command} would use. {launcher.advice}")
     if flag_url and len(upstreams) > 1:

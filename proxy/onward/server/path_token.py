@@ -1,8 +1,9 @@
 """Giving the access token as part of the base URL, which is the one thing that every client can be told.
 
-`onward run` uses this so that only its own command can spend a key that Onward holds. Some agents take their base URL
-as an argument, where other users can see it in the list of processes. So the path counts only from Onward's own user,
-and it holds a hash of the token, because a header with the token itself is accepted from anyone.
+`onward run` and the service use this so that only their own agents can reach the user's sessions, or spend a key that
+Onward holds. Some agents take their base URL as an argument, where other users can see it in the list of processes. So
+the path counts only from Onward's own user, and it holds a hash of the token, because a header with the token itself is
+accepted from anyone.
 """
 
 from __future__ import annotations
@@ -27,6 +28,8 @@ _REMOTE_ADDRESS_COLUMN = 2
 _USER_ID_COLUMN = 7
 _ROOT_USER_ID = 0
 
+_checked_clients: dict[int, object] = {}  # The key is the client's port, which bounds the size.
+
 
 def token_path_prefix(token: str) -> str:
     """Return what goes between Onward's origin and the rest of a base URL."""
@@ -45,10 +48,7 @@ async def move_token_to_header(scope: Scope, token: str | None) -> Scope:
     prefix = token_path_prefix(token).encode()
     if not hmac.compare_digest(scope["raw_path"][: len(prefix)], prefix):
         return scope
-    _, client_port = scope["client"]
-    _, server_port = scope["server"]
-    # The kernel takes tens of milliseconds to list the sockets of a busy machine.
-    if await asyncio.to_thread(_is_another_user, client_port, server_port):
+    if not await _is_own_user(scope):
         return scope
     return {
         **scope,
@@ -56,6 +56,23 @@ async def move_token_to_header(scope: Scope, token: str | None) -> Scope:
         "path": scope["path"][len(prefix) :] or "/",
         "headers": [(TOKEN_HEADER, token.encode()), *scope["headers"]],
     }
+
+
+async def _is_own_user(scope: Scope) -> bool:
+    """Return whether a request may be from Onward's own user. This is looked up once for each connection.
+
+    The kernel takes tens of milliseconds to list the sockets of a busy machine. The server gives every request of a
+    connection the same `client` object, and a later connection from the same port gets another.
+    """
+    client = scope["client"]
+    _, client_port = client
+    _, server_port = scope["server"]
+    if _checked_clients.get(client_port) is client:
+        return True
+    if await asyncio.to_thread(_is_another_user, client_port, server_port):
+        return False
+    _checked_clients[client_port] = client
+    return True
 
 
 def _is_another_user(client_port: int, server_port: int) -> bool:

@@ -19,6 +19,9 @@ from onward.server.app import App
 from onward.server.auth import check_exposure
 from onward.server.upgrades import UpgradeDecliningProtocol
 from onward.settings import Settings
+from onward.store.backends.factory import is_postgres
+from onward.store.liveness import mark_as_served
+from onward.store.models import IN_MEMORY
 from onward.summary.writer import SummaryFunction
 from onward.upstream import tcp
 
@@ -62,7 +65,9 @@ async def run_server(
     settings: Settings, listener: socket.socket, summarise: SummaryFunction | None = None
 ) -> AsyncIterator[Server]:
     """Serve while the block runs, and drain when it ends. Raises SettingError and IncompatibleStoreError."""
-    async with Engine(settings, summarise) as engine:
+    async with Engine(settings, summarise) as engine, contextlib.AsyncExitStack() as stack:
+        if settings.store != IN_MEMORY and not is_postgres(settings.store):
+            stack.enter_context(mark_as_served(settings.store))
         server = Server(engine)
         serving = asyncio.create_task(server.serve([listener]))
         try:

@@ -78,6 +78,11 @@ class Address:
         return self.origin + self.path
 
     @property
+    def url_with_query(self) -> str:
+        """The base URL as it was configured. It is not for display."""
+        return f"{self}?{self.query}" if self.query else str(self)
+
+    @property
     def uses_tls(self) -> bool:
         """Whether the upstream is called over HTTPS."""
         return self.origin.startswith("https:")

@@ -14,6 +14,7 @@ import socket
 import ssl
 import sys
 import urllib.request
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 import certifi
@@ -68,7 +69,7 @@ def find_proxy(address: Address) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _matches_no_proxy(entry: str, host: str, port: int) -> bool:
+def _matches_no_proxy(entry: str, host: str, port: int | None) -> bool:
     """Return whether an entry of NO_PROXY covers a host. It is `*`, an address, a range or a domain, with any port."""
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
@@ -115,3 +116,12 @@ def _is_own_ip(ip: IpAddress) -> bool:
     except OSError:
         return False
     return True
+
+
+def is_sent_through_proxy(host: str, variables: Mapping[str, str]) -> bool:
+    """Return whether a client with these variables may send its requests for a host to an HTTP proxy."""
+    given = {name.upper(): value for name, value in sorted(variables.items()) if value}  # Lower case wins.
+    if not given.keys() & {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"}:
+        return False
+    entries = given.get("NO_PROXY", "").replace(",", " ").split()
+    return not any(_matches_no_proxy(entry, host, None) for entry in entries)

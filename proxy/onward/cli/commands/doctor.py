@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import os
 import re
+import shutil
 import sqlite3
 import threading
 import time
@@ -29,12 +30,16 @@ from onward.cli.store_access import NoStoreError, open_existing_store
 from onward.compaction.recall.search import find_best_texts
 from onward.core.view import CallWarning
 from onward.engine.intake import BypassAction
+from onward.engine.routes import check_not_own_upstream
 from onward.errors import SettingError, StoreError
 from onward.json_codec import get_list, get_str
 from onward.limits.discovery import LimitSource
 from onward.limits.registry import ModelRegistry
 from onward.server.auth import check_exposure
 from onward.server.path_token import redact_path_token
+from onward.service.agents import WRITABLE_AGENTS, Connection, inspect_agent
+from onward.service.probe import is_onward, local_address
+from onward.service.settings_file import Service
 from onward.settings import Settings, load_settings
 from onward.store.backends.factory import create_database, is_postgres
 from onward.store.errors import IncompatibleStoreError
@@ -42,6 +47,7 @@ from onward.store.models import IN_MEMORY, Event
 from onward.store.queries.events import list_latest_calls
 from onward.store.sql_store import SqlStore
 from onward.tokenizer import load_vocabulary
+from onward.upstream.address import Address
 from onward.upstream.client import NETWORK_ERRORS, Target, Upstream, UpstreamError
 from onward.upstream.headers import Headers, find_credentials, with_api_key
 from onward.upstream.reply import read_json
@@ -124,6 +130,8 @@ async def _run_checks(options: argparse.Namespace) -> Diagnosis:
     try:
         settings = load_settings(vars(options), os.environ)
         check_exposure(settings)
+        check_not_own_upstream(settings)
+        os.environ.update(settings.environment)
         routes = find_routes(settings, os.environ)
     except SettingError as error:
         diagnosis.add("settings", CheckStatus.FAILED, str(error))
@@ -140,12 +148,61 @@ async def _run_checks(options: argparse.Namespace) -> Diagnosis:
     diagnosis.add("log", CheckStatus.OK, f"`onward run` logs to {run_log_path()}")
     _check_search(diagnosis)
     await _check_tokenizer(settings, diagnosis)
-    if not routes:
-        detail = "not set; pass your provider's base URL or name with --upstream"
+    has_proxy = False
+    if not (options.upstream or options.anthropic_upstream):
+        has_proxy = await asyncio.to_thread(_check_service_and_agents, settings, diagnosis)
+    for address in {address: None for route in (settings.routes or {}).values() for address in route.addresses}:
+        await _check_reachable(address, diagnosis)
+    if not (routes or has_proxy or settings.routes is not None):
+        detail = "not set; pass your provider's base URL or name with --upstream, or run `onward service install`"
         diagnosis.add("upstream", CheckStatus.FAILED, detail)
     for route in routes:
         await _check_upstream(route, options.model, diagnosis)
     return diagnosis
+
+
+def _check_service_and_agents(settings: Settings, diagnosis: Diagnosis) -> bool:
+    """Report on the service and on where each agent's calls go. Return whether a proxy is installed or running."""
+    try:
+        service = Service.load()
+    except SettingError as error:
+        diagnosis.add("service", CheckStatus.FAILED, str(error))
+        return True
+    has_proxy = True
+    if service and service.is_running():
+        diagnosis.add("service", CheckStatus.OK, f"running at {service.address.origin}")
+    elif service:
+        detail = f"not running at {service.address.origin}; start it with `onward service install`"
+        diagnosis.add("service", CheckStatus.FAILED, detail)
+    elif is_onward(address := local_address(settings.port)):
+        diagnosis.add("service", CheckStatus.OK, f"not installed, but `onward serve` is running at {address.origin}")
+    else:
+        diagnosis.add("service", CheckStatus.OK, "not installed")
+        has_proxy = False
+
+    for agent in WRITABLE_AGENTS:
+        state = inspect_agent(agent, service)
+        status = CheckStatus.OK
+        if state.connection is Connection.DEAD_PROXY:
+            status = CheckStatus.FAILED
+        elif state.connection in (Connection.DIRECT, Connection.UNKNOWN) and service and shutil.which(agent):
+            status = CheckStatus.WARNING
+        diagnosis.add(agent, status, state.detail)
+        has_proxy = has_proxy or state.connection is Connection.OTHER_PROXY
+    return has_proxy
+
+
+async def _check_reachable(address: Address, diagnosis: Diagnosis) -> None:
+    """Check that a route's upstream answers. The key is the agent's, so none is sent and any status will do."""
+    upstream = Upstream(address, TIMEOUT_SECONDS)
+    try:
+        await _list_models(upstream, [])
+    except UpstreamError as error:
+        diagnosis.add("upstream", CheckStatus.FAILED, str(error))
+    else:
+        diagnosis.add("upstream", CheckStatus.OK, f"{address} is reachable")
+    finally:
+        await upstream.close()
 
 
 async def _check_store(settings: Settings, diagnosis: Diagnosis) -> None:
@@ -250,7 +307,7 @@ async def _check_upstream(route: ProviderRoute, chosen_models: list[str] | None,
         upstream = Upstream(route.address, TIMEOUT_SECONDS)
         stack.push_async_callback(upstream.close)
         try:
-            status, listed_models = await _list_models(upstream, route, headers)
+            status, listed_models = await _list_models(upstream, headers)
         except UpstreamError as error:
             diagnosis.add("upstream", CheckStatus.FAILED, str(error))
             return
@@ -288,17 +345,17 @@ def _read_sdk_key(route: ProviderRoute, environment: Mapping[str, str]) -> str:
     return environment.get(provider.key_variable, "").strip()
 
 
-async def _list_models(upstream: Upstream, route: ProviderRoute, headers: Headers) -> tuple[int, list[str]]:
+async def _list_models(upstream: Upstream, headers: Headers) -> tuple[int, list[str]]:
     """Return the HTTP status of the upstream's model listing, and the models in it. Raises `UpstreamError`."""
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
-            response = await upstream.send("GET", route.address.url("/v1/models"), headers, b"")
+            response = await upstream.send("GET", upstream.address.url("/v1/models"), headers, b"")
             async with contextlib.aclosing(response):
                 listing = await read_json(response)
     except UpstreamError:
         raise
     except NETWORK_ERRORS as error:
-        raise UpstreamError(route.address, error) from None
+        raise UpstreamError(upstream.address, error) from None
     entries = get_list(listing) or get_list(listing, "data") or get_list(listing, "models")
     names = [get_str(entry, "id") or get_str(entry, "name") for entry in entries]
     return response.status_code, [name for name in names if name]

@@ -112,7 +112,13 @@ def _announce(engine: Engine, listener: socket.socket) -> None:
     settings = engine.settings
     origin = listener_url(listener)
     upstreams = " and ".join(str(address) for address in (settings.upstream, settings.anthropic_upstream) if address)
-    log.info("listening on %s/v1 for %s; store: %s", origin, upstreams, engine.store.database.description)
+    store = engine.store.database.description
+    if upstreams:
+        log.info("listening on %s/v1 for %s; store: %s", origin, upstreams, store)
+    else:
+        log.info("listening on %s; store: %s", origin, store)
+    for name, route in (settings.routes or {}).items():
+        log.info("the route %s leads to %s", name, " or ".join(map(str, route.addresses)))
     log.info("the inspector is at %s/onward/", origin)
     if sys.stdout.isatty():  # The token is for a person's eyes, and a pipe or a file may be a log.
         token = quote(load_admin_token(settings), safe="")

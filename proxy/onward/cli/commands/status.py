@@ -20,10 +20,12 @@ from onward.cli.wording import describe_actions, describe_sent, round_tokens
 from onward.compaction.checkpoint import Action
 from onward.errors import StoreError
 from onward.json_codec import get_str, try_decode_json
+from onward.service.paths import service_settings_path
 from onward.settings import Settings, load_settings
 from onward.store.backends.base import Row
 from onward.store.backends.factory import is_postgres
 from onward.store.backends.sqlite import query_file
+from onward.store.liveness import is_unserved
 from onward.store.models import IN_MEMORY, MAIN_ROLE, Event, decode_record
 from onward.store.stats import SessionStats
 
@@ -53,17 +55,32 @@ def print_status(options: argparse.Namespace) -> int:
     """Print the status of the session that the arguments or standard input name, or else of the latest session."""
     key_or_name = options.id or _read_session_name_from_stdin()
     settings = load_settings(vars(options), os.environ)
-    if settings.store == IN_MEMORY and not options.json:
-        echo("onward: the store is in memory, so only the inspector can show its sessions")
-        return ExitCode.OK
+    outage = _describe_outage(settings)
     status = asyncio.run(_load_status(settings, key_or_name))
     if options.json:
-        echo_json(_to_json(status))
+        echo_json(_to_json(status) | {"proxy_down": bool(outage)})
+    elif outage and status:
+        echo(f"onward {status.last_call.policy}: {outage}; the last call {_describe_last_call(status)}")
+    elif outage:
+        echo(f"onward: {outage}; no calls yet")
+    elif settings.store == IN_MEMORY:
+        echo("onward: the store is in memory, so only the inspector can show its sessions")
     elif status:
-        echo(_format_line(status))
+        echo(f"onward {status.last_call.policy}: {_describe_last_call(status)}")
     else:
         echo("onward: no calls yet")
     return ExitCode.OK
+
+
+def _describe_outage(settings: Settings) -> str:
+    """Say that the proxy is down, or return an empty string if it is up or if that cannot be told."""
+    if settings.file == service_settings_path():
+        from onward.service.probe import is_onward, local_address  # It is slow to import.
+
+        return "" if is_onward(local_address(settings.port)) else "the service is not running"
+    if settings.store != IN_MEMORY and not is_postgres(settings.store) and is_unserved(settings.store):
+        return "the proxy is not running"
+    return ""
 
 
 def _read_session_name_from_stdin() -> str:
@@ -131,7 +148,7 @@ def _to_json(status: _SessionStatus | None) -> dict[str, object]:
     }
 
 
-def _format_line(status: _SessionStatus) -> str:
+def _describe_last_call(status: _SessionStatus) -> str:
     call = status.last_call
     sizes = describe_sent(call.view_tokens, call.history_tokens, is_hypothetical=call.shadow)
     if call.budget:
@@ -141,4 +158,4 @@ def _format_line(status: _SessionStatus) -> str:
         parts.append(describe_actions(status.prunes, status.compactions))
     if call.has_failed:
         parts.append("the last call failed")
-    return f"onward {call.policy}: {', '.join(parts)}"
+    return ", ".join(parts)

@@ -9,41 +9,34 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import secrets
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import platformdirs
 
+from onward.cli.commands.run.planning import RunPlan, plan_agent_run, plan_command_run
 from onward.cli.commands.run.protocol import HostConfig, HostResult, receive_message, send_message
 from onward.cli.output import CommandError, ExitCode, warn
-from onward.cli.providers import (
-    BEDROCK_URL_VARIABLE,
-    OLLAMA_HOST_VARIABLE,
-    find_routes,
-    is_ollama_host,
-    serves_aws_sdks,
-)
-from onward.cli.wording import SUBSCRIPTION_COSTS, SUMMARIES_OFF
+from onward.cli.wording import SUBSCRIPTION_COSTS
 from onward.core.records import SessionIdentity
 from onward.errors import SettingError
 from onward.launchers import LAUNCHERS
 from onward.launchers.base import LaunchPlan, no_proxy_variables
-from onward.launchers.relays import current_launch_env, plan_relays
-from onward.server.admin_token import TOKEN_BYTES, load_admin_token
-from onward.server.auth import holds_upstream_key
-from onward.server.path_token import token_path_prefix
-from onward.settings import MIB, Settings, load_settings, store_warning
+from onward.launchers.relays import current_launch_env
+from onward.server.admin_token import load_admin_token
+from onward.service.paths import service_settings_path
+from onward.settings import MIB, Settings
 from onward.store.models import AUTO_NAME_PREFIX, IN_MEMORY
+from onward.upstream.address import Address
 from onward.upstream.network import CERTIFICATE_VARIABLES, PROXY_VARIABLES
 
 # With -P, no file in the working directory can take the place of a module.
@@ -53,56 +46,10 @@ MAX_LOG_BYTES = 8 * MIB  # Past this size, the next run starts a new log and kee
 KEYBOARD_SIGNALS = ("SIGINT", "SIGQUIT")
 FORWARDED_SIGNALS = (*KEYBOARD_SIGNALS, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")  # Windows lacks some of these.
 
-NO_UPSTREAM_MESSAGE = """No upstream is set, and Onward never guesses where to send an API key. Name your provider:
-  onward run --upstream openai -- COMMAND               (or another short name, or a base URL)
-  onward run --anthropic-upstream anthropic -- COMMAND
-or set OPENAI_BASE_URL or ANTHROPIC_BASE_URL."""
-NO_SUMMARIES_MESSAGE = (
-    f"Onward makes no summary calls with a subscription's log-in token. {SUMMARIES_OFF} "
-    "Set ONWARD_SUMMARY_API_KEY to write summaries with a separate API key."
-)
-SUBSCRIPTION_GAINS = {
-    "fit": (
-        "With a subscription, Onward lets the session continue past the context window. "
-        "Add --policy save to send fewer tokens against your plan's usage limits."
-    ),
-    "save": (
-        "With a subscription, Onward lets the session continue past the context window, "
-        "and each prune or compaction means fewer tokens sent against your plan's usage limits."
-    ),
-}
 POLICY_DESCRIPTIONS = {
     "fit": "the history is shortened only to stay inside the context window",
     "save": "the history is also shortened when that lowers the cost",
 }
-
-
-class _ProxySpec(NamedTuple):
-    """One proxy to start, and the path that follows its origin in the command's base URL."""
-
-    settings: Settings
-    base_path: str
-
-
-@dataclass(frozen=True, slots=True)
-class _RunPlan:
-    """How to put one command behind its proxies.
-
-    Attributes:
-        agent: The command's key in `LAUNCHERS`, or None if it is not run as a known agent.
-        plan_launch: A function from the proxies' base URLs, and a folder for files, to the way to start the command.
-        no_calls_hint: Advice for when no model call comes through.
-        variables: The environment as the command will see it, with the variables from its own settings files.
-        uses_subscription: Whether the agent calls an upstream with a subscription's log-in token.
-    """
-
-    program: str
-    agent: str | None
-    proxies: Sequence[_ProxySpec]
-    plan_launch: Callable[[list[str], Path], LaunchPlan]
-    no_calls_hint: str
-    variables: Mapping[str, str]
-    uses_subscription: bool = False
 
 
 def run(options: argparse.Namespace) -> int:
@@ -112,19 +59,24 @@ def run(options: argparse.Namespace) -> int:
         raise SettingError(
             f"Name an agent ({', '.join(LAUNCHERS)}), or `--` and any command. For example: onward run claude"
         )
-    settings = _load_run_settings(options)
     onward_arguments = sys.argv[1 : -len(command)]
     if command[0] in LAUNCHERS and onward_arguments[-1] != "--":
-        plan = _plan_agent_run(command, settings, options.anthropic_upstream or options.upstream)
+        plan = plan_agent_run(command, options)
     else:
-        plan = _plan_command_run(command, settings)
+        plan = plan_command_run(command, options)
+    for proxy in plan.proxies:
+        if isinstance(proxy, Address):
+            warn(f"Using the Onward that is already running at {proxy.origin}, with that proxy's own settings.")
+    if not plan.own_proxies:
+        return _run_without_host(plan)
 
+    settings = plan.settings
     log_path = Path(os.devnull) if settings.store == IN_MEMORY else _prepare_log_file()
     with contextlib.closing(_HostProcess(log_path, plan.variables)) as host:
         origin, launch = _start_proxies(host, plan)
         _announce(origin, settings)
         variables = no_proxy_variables(plan.variables)
-        if options.store:
+        if options.store or (service_settings_path().exists() and not settings.store_key):
             variables["ONWARD_STORE"] = settings.store  # This lets `onward status` find the store from a status line.
         exit_code = _run_to_completion([plan.program, *launch.arguments], {**variables, **launch.environment})
         result: HostResult = host.request(None)
@@ -139,79 +91,17 @@ def run_log_path() -> Path:
     return platformdirs.user_log_path("onward") / "run.log"
 
 
-def _load_run_settings(options: argparse.Namespace) -> Settings:
-    # The scope is shared because a log-in's token rotates, and the proxy serves only one user.
-    settings = replace(load_settings(vars(options), os.environ), host="127.0.0.1", port=0, scope="shared")
-    if warning := store_warning(settings):
-        warn(warning)
-    if settings.store == IN_MEMORY:
-        # Both processes need the admin token, and there is no file beside the store to share it through.
-        return replace(settings, admin_token=load_admin_token(settings))
-    return settings
-
-
-def _plan_agent_run(command: list[str], settings: Settings, upstream_flag: str | None) -> _RunPlan:
-    """Plan the run of a known agent, whose launcher finds its upstreams and points it at the proxies."""
-    agent, *arguments = command
-    launcher = LAUNCHERS[agent]
-    launch_env = current_launch_env(arguments)
-    relays = plan_relays(launcher, launch_env, settings, upstream_flag)
-    uses_subscription = any(relay.is_login for relay in relays)
-    if uses_subscription and not settings.shadow:
-        warn(SUBSCRIPTION_GAINS[settings.policy])
-    if settings.summary and not all(relay.settings.summary for relay in relays):
-        warn(NO_SUMMARIES_MESSAGE)
-
-    def plan_launch(base_urls: list[str], folder: Path) -> LaunchPlan:
-        urls_by_name = {relay.name: url for relay, url in zip(relays, base_urls, strict=True)}
-        return launcher.plan_launch(launch_env, urls_by_name, folder)
-
-    addresses = ", ".join(str(relay.address) for relay in relays)
-    return _RunPlan(
-        program=agent,
-        agent=agent,
-        proxies=[_specify_proxy(relay.settings, relay.address.base_url_suffix) for relay in relays],
-        plan_launch=plan_launch,
-        no_calls_hint=f"Onward was waiting for calls to {addresses}.",
-        variables=launcher.read_variables(launch_env),
-        uses_subscription=uses_subscription,
-    )
-
-
-def _plan_command_run(command: list[str], settings: Settings) -> _RunPlan:
-    """Plan the run of any other command, which gets only the base URL variables of the providers' SDKs."""
-    program, *arguments = command
-    routes = find_routes(settings, os.environ)
-    if not routes:
-        raise SettingError(NO_UPSTREAM_MESSAGE)
-
-    def plan_launch(base_urls: list[str], folder: Path) -> LaunchPlan:
-        variables = {}
-        for route, url in zip(routes, base_urls, strict=True):
-            variables.update(dict.fromkeys(route.provider.url_variables, url))
-            if is_ollama_host(route.address, os.environ):
-                variables[OLLAMA_HOST_VARIABLE] = url.removesuffix(route.base_url_suffix)
-            if serves_aws_sdks(route, os.environ):
-                variables[BEDROCK_URL_VARIABLE] = url.removesuffix(route.base_url_suffix)
-        return LaunchPlan(arguments, variables)
-
-    variable_names = [name for route in routes for name in route.provider.url_variables]
-    return _RunPlan(
-        program=program,
-        agent=None,
-        proxies=[_specify_proxy(route.settings, route.base_url_suffix) for route in routes],
-        plan_launch=plan_launch,
-        no_calls_hint=f"Check that {program} reads its base URL from {' or '.join(variable_names)}.",
-        variables=os.environ,
-    )
-
-
-def _specify_proxy(settings: Settings, base_url_suffix: str) -> _ProxySpec:
-    """Describe one proxy. If it holds an API key, it gets an access token that only the command's base URL carries."""
-    if settings.access_token or not holds_upstream_key(settings):
-        return _ProxySpec(settings, base_url_suffix)
-    token = secrets.token_hex(TOKEN_BYTES)
-    return _ProxySpec(replace(settings, access_token=token), token_path_prefix(token) + base_url_suffix)
+def _run_without_host(plan: RunPlan) -> int:
+    """Run a command whose upstreams are all running proxies."""
+    started_at = time.time()
+    folder = Path(tempfile.mkdtemp(prefix="onward-"))
+    launch = _write_launch(plan, [], folder)
+    try:
+        variables = {**no_proxy_variables(plan.variables), **launch.environment}
+        return _run_to_completion([plan.program, *launch.arguments], variables)
+    finally:
+        if not (plan.agent and LAUNCHERS[plan.agent].has_background_work(current_launch_env([]), started_at, ())):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _prepare_log_file() -> Path:
@@ -280,18 +170,23 @@ def _build_host_environment(command_variables: Mapping[str, str]) -> dict[str, s
     return inherited | overrides
 
 
-def _start_proxies(host: _HostProcess, plan: _RunPlan) -> tuple[str, LaunchPlan]:
+def _start_proxies(host: _HostProcess, plan: RunPlan) -> tuple[str, LaunchPlan]:
     """Start the proxies and write the launch's files. Return the first proxy's origin, and how to start the command."""
     folder = Path(tempfile.mkdtemp(prefix="onward-"))
     launch_env = current_launch_env([]) if plan.agent else None
-    config = HostConfig([proxy.settings for proxy in plan.proxies], folder, plan.agent, launch_env)
+    config = HostConfig([proxy.settings for proxy in plan.own_proxies], folder, plan.agent, launch_env)
     origins: list[str] = host.request(config)
-    base_urls = [origin + proxy.base_path for origin, proxy in zip(origins, plan.proxies, strict=True)]
-    launch = plan.plan_launch(base_urls, folder)
-    for file, text in launch.files.items():
-        file.write_text(text, "utf-8")
+    launch = _write_launch(plan, origins, folder)
     host.send(launch)
     return origins[0], launch
+
+
+def _write_launch(plan: RunPlan, origins: list[str], folder: Path) -> LaunchPlan:
+    """Plan how to start the command, and write the files which that takes."""
+    launch = plan.plan_launch(plan.list_base_urls(origins), folder)
+    for file, text in launch.files.items():
+        file.write_text(text, "utf-8")
+    return launch
 
 
 def _announce(origin: str, settings: Settings) -> None:
@@ -348,7 +243,7 @@ def _terminal_has_signalled_child(signal_number: int) -> bool:
         return False
 
 
-def _report(result: HostResult, plan: _RunPlan, settings: Settings, onward_arguments: list[str], log_note: str) -> None:
+def _report(result: HostResult, plan: RunPlan, settings: Settings, onward_arguments: list[str], log_note: str) -> None:
     """Print the run's last lines."""
     summary = result.summary
     if result.stays_up:

@@ -1,33 +1,31 @@
-"""The commands that connect an agent to `onward serve` by hand: `setup` and `mcp`."""
+"""`onward setup AGENT`: prints the shell commands that put an agent behind `onward serve`, and changes nothing."""
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import re
 import shlex
+import socket
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import platformdirs
 
-from onward.analysis.recall_channel import RECALL_TOOL
 from onward.cli.output import ExitCode, echo, echo_json
 from onward.errors import SettingError
 from onward.launchers import LAUNCHERS
 from onward.launchers.base import no_proxy_variables
 from onward.launchers.relays import Relay, current_launch_env, plan_relays
+from onward.service.agents import describe_unknown_provider, go_around_onward
+from onward.service.probe import is_onward
+from onward.service.settings_file import Service
 from onward.settings import load_settings
-
-RECALL_DESCRIPTION = (
-    "Brings back something from earlier in this conversation that is no longer shown. "
-    "The query is a few words to search for, or a reference such as @42 for that message whole."
-)
-RECALL_PLACEHOLDER = (
-    "The Onward proxy answers this call. If you are reading this, the conversation does not pass through it."
-)
+from onward.upstream.address import MAX_PORT
+from onward.upstream.network import leads_to_listener
 
 _POWERSHELL_QUOTE = re.compile("['\u2018-\u201b]")  # PowerShell takes curly quotes for single quotes too.
 _POWERSHELL_BARE_WORD = re.compile(r"-{0,2}\w[\w-]*")
@@ -43,11 +41,17 @@ class _ShellCommand:
 
 
 def print_setup(options: argparse.Namespace) -> int:
-    """Print the shell commands that start Onward, and then an agent behind it. This changes nothing."""
+    """Print the shell commands that start Onward, and then an agent behind it."""
     launcher = LAUNCHERS[options.agent]
     launch_env = current_launch_env([])
     settings = load_settings(vars(options), os.environ)
-    relays_by_port = dict(enumerate(plan_relays(launcher, launch_env, settings), settings.port))
+    relays = plan_relays(launcher, launch_env, settings, options.upstream, go_around_onward)
+    is_port_chosen = bool(options.port or os.environ.get("ONWARD_PORT"))
+    ports = itertools.count(settings.port) if is_port_chosen else _find_free_ports(settings.port)
+    relays_by_port = dict(zip(ports, relays, strict=False))
+    for port, relay in relays_by_port.items():
+        if is_onward(relay.address) or leads_to_listener(relay.address, "127.0.0.1", port):
+            raise SettingError(describe_unknown_provider(launcher.command, relay.address))
     base_urls = {
         relay.name: f"http://127.0.0.1:{port}{relay.address.base_url_suffix}" for port, relay in relays_by_port.items()
     }
@@ -57,50 +61,44 @@ def print_setup(options: argparse.Namespace) -> int:
     default_shell = "powershell" if sys.platform == "win32" else "sh"
     shell = options.shell or default_shell
     render = SHELL_RENDERERS[shell]
-    serve_lines = [line for port, relay in relays_by_port.items() for line in render(_serve_command(relay, port))]
+    serve_lines = []
+    for port, relay in relays_by_port.items():
+        serve_lines += render(_serve_command(relay, port, options.policy))
     agent_lines = render(_ShellCommand([launcher.command, *launch.arguments], variables, launch.files))
     if options.json:
         echo_json({"serve": serve_lines, "agent": agent_lines})
         return ExitCode.OK
 
     [other_shell] = SHELL_RENDERERS.keys() - {shell}
+    if launcher.can_write_settings:
+        echo(f"# For a lasting set-up: onward service install, then onward setup {launcher.command} --write")
     echo(f"# For another shell: --shell {other_shell}")
     echo("# Start Onward, each in a terminal of its own:" if len(relays_by_port) > 1 else "# Start Onward:")
     echo("\n".join([*serve_lines, "", f"# Then start {launcher.command}:", *agent_lines]))
     return ExitCode.OK
 
 
-def serve_mcp(options: argparse.Namespace) -> int:
-    """Offer the recall tool over stdio, to an agent that has no shell.
-
-    The tool itself finds nothing. The agent adds the tool call to its history, and the proxy then fills in the result.
-    """
-    try:
-        from mcp.server import MCPServer
-        from mcp.types import ToolAnnotations
-    except ImportError:  # An `mcp` that is too old lacks these names, and the same command upgrades it.
-        raise SettingError(
-            "`onward mcp` needs the `mcp` extra. In Onward's folder, run: pip install '.[mcp]'"
-        ) from None
-
-    server = MCPServer("onward", log_level="WARNING")
-    annotations = ToolAnnotations(read_only_hint=True)
-
-    @server.tool(RECALL_TOOL, description=RECALL_DESCRIPTION, annotations=annotations, structured_output=False)
-    def recall(query: str) -> str:
-        return RECALL_PLACEHOLDER
-
-    server.run("stdio")
-    return ExitCode.OK
+def _find_free_ports(first: int) -> Iterator[int]:
+    """Yield the ports from `first` on that neither the service nor any running program has taken."""
+    service = Service.load()
+    for port in range(first, MAX_PORT + 1):
+        if service and port == service.settings.port:
+            continue
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            continue
+        yield port
 
 
-def _serve_command(relay: Relay, port: int) -> _ShellCommand:
+def _serve_command(relay: Relay, port: int, policy_flag: str | None) -> _ShellCommand:
     words = ["onward", "serve", "--upstream", relay.address.url("", ""), "--port", str(port)]
+    if policy_flag:
+        words += ["--policy", policy_flag]
     if relay.settings.aws_sign:
         words += ["--aws-sign", "on"]
-    if relay.is_login:
-        # A subscription's token is not meant for summary calls. It also rotates, so it cannot identify a scope.
-        return _ShellCommand([*words, "--summary", "off"], {"ONWARD_SCOPE": "shared"})
+    if relay.is_login:  # A subscription's token is renewed every few hours, so it cannot identify a scope.
+        return _ShellCommand(words, {"ONWARD_SCOPE": "shared"})
     return _ShellCommand(words)
 
 

@@ -1,0 +1,50 @@
+"""Asks whether an address is a running Onward, and where that proxy sends calls. No provider's key is ever sent."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+from typing import Any, NamedTuple
+
+from onward.json_codec import try_decode_json
+from onward.upstream.address import Address, is_loopback
+
+# A proxy that is busy with a large history may be slow to answer. A host elsewhere should not hold up a command.
+LOCAL_TIMEOUT_SECONDS = 5.0
+REMOTE_TIMEOUT_SECONDS = 1.0
+MAX_REPLY_BYTES = 1 << 20
+
+
+class _Answer(NamedTuple):
+    status: int
+    server: str
+    body: bytes
+
+
+def is_onward(address: Address) -> bool:
+    """Return whether Onward answers at an address. Onward serves plain HTTP, so no HTTPS address is ever asked."""
+    answer = None if address.uses_tls else _get(address, "/onward/health", {})
+    return answer is not None and answer.server == "onward"
+
+
+def fetch_upstreams(address: Address, admin_token: str | None = None) -> dict[str, Any]:
+    """Return a running proxy's reply to `GET /onward/upstreams`, which is empty if the proxy will not say."""
+    answer = _get(address, "/onward/upstreams", {"X-Onward-Token": admin_token} if admin_token else {})
+    reply = try_decode_json(answer.body) if answer and answer.status == http.HTTPStatus.OK else None
+    return reply if isinstance(reply, dict) else {}
+
+
+def _get(address: Address, path: str, headers: dict[str, str]) -> _Answer | None:
+    timeout = LOCAL_TIMEOUT_SECONDS if is_loopback(address.host) else REMOTE_TIMEOUT_SECONDS
+    try:
+        with contextlib.closing(http.client.HTTPConnection(address.host, address.port, timeout)) as connection:
+            connection.request("GET", path, headers=headers)
+            with connection.getresponse() as response:
+                return _Answer(response.status, response.getheader("server", ""), response.read(MAX_REPLY_BYTES))
+    except (OSError, UnicodeError, http.client.HTTPException):
+        return None
+
+
+def local_address(port: int) -> Address:
+    """Return the address of a proxy on this machine."""
+    return Address.parse(f"http://127.0.0.1:{port}")
