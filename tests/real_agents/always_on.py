@@ -90,13 +90,11 @@ async def check(users, home):
     await converse(users, 1)
     await shell.type("onward service status; onward sessions; onward status; onward savings")
     sessions = json.loads(await shell.type("onward sessions --json"))["sessions"]
+    sessions = [json.loads(await shell.type(f"onward status {session['id']} --json")) for session in sessions]
 
     unit.kill()
     await shell.type("onward setup claude --undo; onward service uninstall")
-    restored = [(home / name).read_bytes() for name in SETTINGS_FILES]
-    # Codex adds the folder that it worked in to its settings, and that edit must be kept.
-    assert restored[0] == originals[0] and restored[1].startswith(originals[1].rstrip(b" ")), "the settings changed"
-    print(f"Codex added: {restored[1][len(originals[1]) :]!r}", file=sys.stderr)
+    assert [(home / name).read_bytes() for name in SETTINGS_FILES] == originals, "the settings were not restored"
     return [session for session in sessions if session["compactions"]]
 
 
