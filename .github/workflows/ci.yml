@@ -20,6 +20,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0 # scripts/check-package installs from this clone, which must not be shallow.
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
