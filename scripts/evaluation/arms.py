@@ -10,14 +10,16 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 import httpx
+from anyio.from_thread import start_blocking_portal
 
-import onward
 from evaluation.bill import Bill
 from evaluation.client import ChatClient, Model, ModelReply, Refusal, shared_ssl_context
 from evaluation.conversations import Conversation, message_tokens
 from onward.adapters.usage import Usage
 from onward.costs.prices import Prices
 from onward.json_codec import JsonObject
+from onward.library.options import parse_keyword_settings
+from onward.server.runner import bind_listener, listener_url, run_server
 from onward.upstream.address import Address
 
 TRUNCATION_MARGIN = 0.02  # Truncation leaves this share of the window free, for the error of its count.
@@ -41,7 +43,7 @@ class Experiment:
 
     Attributes:
         window: The context window to which truncation and Onward are held.
-        onward_settings: Further keywords for `onward.serving`.
+        onward_settings: Further settings for Onward, by name.
     """
 
     model: Model
@@ -164,27 +166,34 @@ def _run_onward(experiment: Experiment, bill: Bill) -> Iterator[Address]:
     """Run a new proxy with an empty store, and afterwards add the calls that it made by itself to the bill."""
     upstream = experiment.model.upstream
     admin_token = secrets.token_urlsafe()
-    proxy = onward.serving(
-        summarise=None,
-        upstream=f"{upstream}?{upstream.query}",
-        context_window=experiment.window,
-        store=":memory:",
-        admin_token=admin_token,
-        **experiment.onward_settings,
-    )
-    with proxy as base_url:
-        address = Address.parse(base_url)
-        headers = {"X-Onward-Token": admin_token}
-        api_url = f"{address.origin}/onward/"
-        with httpx.Client(base_url=api_url, headers=headers, verify=shared_ssl_context(), trust_env=False) as api:
-            try:
-                yield address
-                # A summary that is still being written will be charged for. Onward's own time limit ends this wait.
-                while any(session["compacting"] for session in _read_pages(api, "sessions", "sessions")):
-                    time.sleep(POLL_SECONDS)
-            finally:
-                for session in _read_pages(api, "sessions", "sessions"):
-                    _bill_session(api, f"sessions/{session['id']}", experiment.prices, bill)
+    keywords = {
+        "upstream": f"{upstream}?{upstream.query}",
+        "context_window": experiment.window,
+        "port": 0,
+        "store": ":memory:",
+        "admin_token": admin_token,
+    }
+    settings = parse_keyword_settings({**keywords, **experiment.onward_settings})
+    with (
+        bind_listener(settings) as listener,
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(run_server(settings, listener)) as server,
+        httpx.Client(
+            base_url=f"{listener_url(listener)}/onward/",
+            headers={"X-Onward-Token": admin_token},
+            verify=shared_ssl_context(),
+            trust_env=False,
+        ) as api,
+    ):
+        try:
+            yield Address.parse(listener_url(listener))
+            # A summary that the last calls started will be charged for. Onward's own time limit ends this wait.
+            while portal.call(lambda: server.engine.summary_jobs.in_flight):
+                time.sleep(POLL_SECONDS)
+        finally:
+            portal.call(server.engine.summary_jobs.cancel)
+            for session in _read_pages(api, "sessions", "sessions"):
+                _bill_session(api, f"sessions/{session['id']}", experiment.prices, bill)
 
 
 def _bill_session(api: httpx.Client, route: str, prices: Prices, bill: Bill) -> None:
@@ -209,7 +218,7 @@ def _bill_session(api: httpx.Client, route: str, prices: Prices, bill: Bill) -> 
             )
             if usage.prompt:
                 bill.add_usage(usage, prices)
-            else:
+            elif event["attempts"]:
                 bill.unmetered_summaries += 1
 
 
