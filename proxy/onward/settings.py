@@ -422,7 +422,7 @@ def parse_settings(given: Iterable[GivenValue]) -> Settings:
             raise SettingError(f"{spelling}{separator}{error}.") from None
     settings = Settings(**values)
     if settings.store == IN_MEMORY and settings.workers > 1:
-        raise SettingError("Workers cannot share a store in memory. Give one worker, or a file for the store.")
+        raise SettingError("Workers cannot share a store in memory. Use one worker, or a file for the store.")
     check_route_keys(settings)
     return settings
 
@@ -439,7 +439,7 @@ def store_warning(settings: Settings) -> str:
     location = settings.store
     if location == IN_MEMORY or location.strip(":").lower() not in WORDS_FOR_NO_STORE or os.path.exists(location):
         return ""
-    return f"the store will be a new file named {location}. To write nothing to disk, give --store {IN_MEMORY}"
+    return f"the store will be a new file named {location}. To write nothing to disk, use --store {IN_MEMORY}"
 
 
 def _find_most_specific(entries: Mapping[str, T], model: str) -> T | None:

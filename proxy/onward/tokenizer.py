@@ -46,7 +46,7 @@ def load_counter(kind: str) -> TokenCounter:
     try:
         return load_vocabulary()
     except Exception as error:
-        log.warning("the tiktoken vocabulary cannot be had (%s); counting tokens by estimate", type(error).__name__)
+        log.warning("tiktoken's vocabulary did not load (%s), so token counts are estimated", type(error).__name__)
         return estimate_tokens
 
 
@@ -63,7 +63,7 @@ class Tokenizer:
         self.is_settled = kind == "estimate"
         self._deadline: float | None = None
         if self.is_settled:
-            log.info("counting tokens by estimate, as configured")
+            log.info("token counts are estimated, as configured")
 
     def start(self) -> None:
         """Begin to load the vocabulary in a worker thread, unless that has already begun."""
@@ -76,7 +76,7 @@ class Tokenizer:
         self.start()
         while not self.is_settled and self._deadline:
             if time.monotonic() > self._deadline:
-                log.warning("the tiktoken vocabulary is slow to load; counting tokens by estimate meanwhile")
+                log.warning("tiktoken's vocabulary is still loading, so token counts are estimated for now")
                 self.is_settled = True
             await asyncio.sleep(POLL_SECONDS)
 

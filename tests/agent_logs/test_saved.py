@@ -67,7 +67,7 @@ def test_a_last_reply_is_not_a_call_and_other_fields_are_dropped(tmp_path):
         (lines([{"messages": {}}]), "not an array"),
         (lines([{"role": "system", "content": "Be brief."}]), "no user or assistant message"),
         (lines([{"input": "Go on.", "previous_response_id": "r"}]), "the provider holds the history"),
-        (lines([{"messages": [HELLO]}, {"messages": [HELLO | {"content": "Other."}]}]), "request 1 is not of the same"),
+        (lines([{"messages": [HELLO]}, {"messages": [HELLO | {"content": "Other."}]}]), "request 1 belongs to another"),
     ],
     ids=lambda value: value[:30],
 )

@@ -53,7 +53,7 @@ async def test_the_api_and_every_command_agree_whether_a_call_failed(cli, store,
         "run": "(1 failed)" in recorder.summarise(PriceList()).counts,
         "status": "the last call failed" in (await cli("status", *flags)).out,
         "sessions": "failing" in (await cli("sessions", *flags)).out,
-        "show": "failed calls 1" in (await cli("show", "work", *flags)).out,
+        "show": "(1 failed)" in (await cli("show", "work", *flags)).out,
     }
     assert verdicts == dict.fromkeys(verdicts, has_failed)
 

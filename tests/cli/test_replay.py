@@ -3,6 +3,8 @@ import json
 import pytest
 from aiohttp import web
 
+from onward.cli.main import build_parser
+from onward.settings import load_settings
 from tests.support.conversation import Conversation
 from tests.support.samples import prose
 
@@ -62,7 +64,7 @@ async def test_a_key_for_another_upstream_stays_behind_and_the_failure_is_told(c
     env = {"ONWARD_UPSTREAM": provider.root + "/other", "ONWARD_API_KEY": "sk-a", "ONWARD_SUMMARY_API_KEY": "sk-b"}
     done = await cli(*REPLAY, "--upstream", provider.url, env=env)
     assert done.code == 1
-    assert "a summary failed: auth" in done.err
+    assert "A summary failed: auth" in done.err
     assert provider.seen
     assert not any("authorization" in seen.headers for seen in provider.seen + provider.others)
 
@@ -79,13 +81,13 @@ async def test_a_view_that_cannot_fit_is_a_failure(cli):
     (cli.home / "saved.json").write_text(json.dumps([{"role": "user", "content": prose(20_000, "long")}]))
     done = await cli(*REPLAY)
     assert done.code == 1
-    assert "1 view would not fit" in done.err
+    assert "1 call would not fit" in done.err
 
 
 async def test_an_unknown_id_is_named(cli):
     done = await cli("replay", "zzzzzzzz")
     assert done.code == 1
-    assert "no session's id has it" in done.err
+    assert "no session ID contains" in done.err
 
 
 @pytest.mark.parametrize(
@@ -100,3 +102,11 @@ async def test_a_bare_array_leads_to_the_command_for_its_api(cli, api, key, comm
 async def test_a_missing_file_is_named(cli):
     done = await cli(*REPLAY)
     assert (done.code, done.err) == (2, "onward: Cannot replay saved.json: No such file or directory.\n")
+
+
+async def test_the_command_that_is_suggested_for_converse_is_one_that_onward_accepts(cli):
+    save(cli, "converse")
+    variable, _, *arguments = (await cli(*REPLAY)).out.rpartition("Next: ")[2].split()
+    name, value = variable.split("=")
+    assert build_parser().parse_args(arguments).command[-1] == "YOUR_COMMAND"
+    assert load_settings({}, {name: value}).aws_sign

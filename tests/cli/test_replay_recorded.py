@@ -64,7 +64,7 @@ async def test_replay_gives_the_figures_of_savings(cli, name):
     assert report["costs"]["dollars"] == {"paid": 0.2745, "fit": None, "save": 0.2745}
     assert (await cli("replay", "--days", 1, "--json", env=ENVIRONMENT)).json["savings"] == total
     for words in (("savings",), ("replay", "--last"), ("replay", "--days", 1)):
-        assert "Without Onward, about $0.32: 12.9% saved." in (await cli(*words, env=ENVIRONMENT)).out
+        assert "Without Onward: about $0.32. Onward saved 12.9%." in (await cli(*words, env=ENVIRONMENT)).out
 
 
 async def test_calls_made_without_onward_are_named(cli):

@@ -26,7 +26,10 @@ async def test_savings_are_totalled_by_day_and_model(cli):
     assert [row["dollars"] and row["dollars"]["paid"] for row in report["models"]] == [None, 0.25]
     assert (report["total"]["saved_share"], report["total"]["unpriced_calls"]) == (0.5, 1)
     assert "\\x1b[31mlocal" in (await cli("savings", *flags)).out
-    assert "Cost: $0.25. Without Onward, about $0.50: 50.0% saved." in (await cli("savings", "--days", 1, *flags)).out
+    assert (
+        "Cost: $0.25. Without Onward: about $0.50. Onward saved 50.0%."
+        in (await cli("savings", "--days", 1, *flags)).out
+    )
     assert (await cli("savings", "--days", 0, *flags)).code == 2
 
 

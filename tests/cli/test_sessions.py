@@ -31,11 +31,11 @@ async def test_a_stopped_proxys_session_is_listed_shown_and_exported(cli, onward
     assert (session["name"], session["calls"]) == (NAME, 1)
     assert (await cli("sessions", *store)).out.splitlines()[1].split()[:2] == [session["id"], NAME]
     shown = await cli("show", session["id"], *store)
-    assert "compactions 1" in shown.out
-    assert "Checkpoint" in shown.out
+    assert "1 call, 0 prunes, 1 compaction." in shown.out
+    assert "Tokens before" in shown.out
     assert "No saving is claimed" in shown.out
     exported = await cli("export", NAME, *store)
-    assert exported.out.startswith("# Handoff")
+    assert exported.out.startswith("# Compacted history")
     assert "Keep [bold]this[/] \\x1b[31m名前." in exported.out
     parts = (await cli("export", NAME, "--json", *store)).json["handoff"]["parts"]
     assert any("\x1b[31m名前" in part["text"] for part in parts)
@@ -57,10 +57,10 @@ async def test_a_short_session_is_said_to_have_too_little_to_compact(cli, provid
     conversation = Conversation().user("Fix the build.").work(1)
     await send(onward.root, conversation, NAMED)
     await written(cli, onward, 1)
-    assert "too little to compact" in (await cli("compact", NAME, "--store", onward.store)).out
+    assert "too short to compact" in (await cli("compact", NAME, "--store", onward.store)).out
     assert (await send(onward.root, conversation, NAMED)).headers["x-onward-warning"] == "too-short"
     await onward.stop()
-    assert "State: too little to compact." in (await cli("show", NAME, "--store", onward.store)).out
+    assert "State: too short to compact." in (await cli("show", NAME, "--store", onward.store)).out
     assert provider.summaries == []
 
 

@@ -216,8 +216,8 @@ async def test_loading_a_model_is_no_unprotected_call(proxy, path, fields, warni
 
 async def test_doctor_loads_no_model_and_promises_no_context_error(cli, provider):
     done = await cli("doctor", "--upstream", provider.root)
-    assert "Ollama chooses a window when it loads a model" in done.out
-    assert "first context error" not in done.out
+    assert "Ollama sets the context window when it loads a model" in done.out
+    assert "rejects a request as too long" not in done.out
     assert not provider.loads
 
 

@@ -48,7 +48,7 @@ async def assert_serves_temporary_views(onward: Onward, provider: Provider, caus
     assert "compact" in answer.action and "x-onward-checkpoint" not in answer.headers
     assert RULE in provider.views[-1].text and summary_numbers(provider.views[-1].text)
     assert not provider.overflows and not provider.faults
-    assert any("ERROR" in line and "temporary views" in line and cause in line for line in onward.log.splitlines())
+    assert any("ERROR" in line and "only temporary" in line and cause in line for line in onward.log.splitlines())
 
 
 async def assert_recovers(onward: Onward) -> None:

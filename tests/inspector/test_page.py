@@ -218,7 +218,7 @@ async def test_a_session_is_compacted_exported_and_forgotten_from_its_first_call
     assert "window.ran" in provider.summaries[0].text
     async with page.expect_download() as download:
         await page.get_by_role("button", name="Export").click()
-    assert (await (await download.value).path()).read_text().startswith("# Handoff")
+    assert (await (await download.value).path()).read_text().startswith("# Compacted history")
 
     provider.intercept = gate = Gate(lambda _: True)
     in_flight = asyncio.create_task(site.call("work", conversation.work(1)))

@@ -137,7 +137,7 @@ def test_a_key_of_their_own_brings_summaries_back_on_a_login(make_env):
             "claude",
             {},
             {"CLAUDE_CODE_USE_VERTEX": "1", "CLOUD_ML_REGION": "eu", "VERTEX_REGION_X": "us"},
-            "no one address",
+            "do not name a single base URL",
         ),
         ("gemini", {".gemini/settings.json": {"security": {"auth": {"selectedType": "oauth-personal"}}}}, {}, "log-in"),
         ("claude", {"work/.claude/settings.json": CLAUDE_SETTINGS}, {}, "not yet trusted it.*--upstream"),

@@ -115,7 +115,7 @@ def test_a_summary_that_fails_costs_no_view(summarise):
         (lambda: onward.Compactor(context_windo=1000), "Did you mean context_window"),
         (lambda: onward.Compactor(context_window=-1), "`context_window` must be"),
         (lambda: onward.Compactor(summarise="yes"), "must be a function"),
-        (lambda: onward.Compactor().view(new_conversation().body()), "Give `context_window`"),
+        (lambda: onward.Compactor().view(new_conversation().body()), "Pass `context_window`"),
         (lambda: onward.Compactor().view([]), "must be a dict"),
         (lambda: onward.Compactor().view({"messages": 3}), "not a request of an API"),
         (lambda: onward.Compactor().view({"messages": [{"role": "user", "content": {1}}]}), "holds a set"),

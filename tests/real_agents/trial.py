@@ -110,7 +110,7 @@ def judge(agent: Agent, provider: Provider, model: object, log: str, status: int
         "the user's rule is not in the last view": task.RULE not in last,
         "some calls went past Onward": figures["calls"] < len(provider.calls),
         "too few compactions": not direct and compactions < (1 if agent.window or agent.small > 32_768 else 2),
-        "the agent compacted its history itself": "compacted its history itself" in log,
+        "the agent compacted its history itself": "compacted the history itself" in log,
         "a summary call was made on a log-in": agent.is_login and provider.summaries,
         "the log-in did not arrive": agent.is_login and not all(token.startswith(LOGINS) for token in tokens),
         f"recall failed; copies of the fact: {copies}": len(copies) != 3 or not 0 == copies[0] < copies[1] < copies[2],

@@ -91,7 +91,7 @@ async def test_a_store_is_encrypted_then_given_another_key_and_reads_the_same(pr
 
 @pytest.mark.parametrize(
     ("has", "given", "words"),
-    [(FIRST, SECOND, "another key"), (FIRST, None, "is encrypted"), (None, FIRST, "onward encrypt")],
+    [(FIRST, SECOND, "a key other than"), (FIRST, None, "is encrypted"), (None, FIRST, "onward encrypt")],
     ids=["wrong", "missing", "needless"],
 )
 async def test_the_wrong_key_stops_the_start_and_changes_nothing(location, open_store, cli, has, given, words):

@@ -40,7 +40,7 @@ async def test_run_leaves_no_file_either(cli, provider):
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"), [(("serve", "--workers", 2), "Workers cannot share"), (("sessions",), "only through its proxy")]
+    ("words", "cause"), [(("serve", "--workers", 2), "Workers cannot share"), (("sessions",), "is in memory")]
 )
 async def test_what_needs_another_process_is_refused(cli, words, cause):
     done = await cli(*words, "--store", ":memory:")
@@ -52,4 +52,4 @@ async def test_what_needs_another_process_is_refused(cli, words, cause):
 async def test_a_word_that_means_no_store_gets_a_warning_before_it_becomes_a_file(start_onward):
     onward = await start_onward(store="None")
     await onward.restart()
-    assert onward.log.count("give --store :memory:") == 1
+    assert onward.log.count("use --store :memory:") == 1

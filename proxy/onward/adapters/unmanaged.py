@@ -44,7 +44,8 @@ _REMEDIES: dict[str, str] = {
     UnmanagedApi.OTHER_BEDROCK_MODEL: "Have the client use Converse.",
     UnmanagedApi.CONVERSATION: "Have the client send previous_response_id or its whole history instead.",
     UnmanagedApi.UNKNOWN_CHAIN: (
-        "The chain could not be fetched, and the log says why. Let the key read stored responses, start a new chain, "
+        "The earlier responses could not be fetched, and the log says why. "
+        "Allow the API key to read stored responses, start a new conversation, "
         "or have the client send its whole history."
     ),
     UnmanagedApi.THREAD: "Have the client send its whole history.",

@@ -79,7 +79,7 @@ def read_session(path: Path) -> SessionLog:
         messages = [_StoredMessage(dig(message, "info"), get_list(message, "parts")) for message in exported]
         return _build_log(path, {"": messages})
     if not _is_session_file(path):
-        raise ValueError("it opens as an export of opencode does, but is cut off or holds no messages")
+        raise ValueError("it begins like an opencode export, but is cut off or has no messages")
     return _read_from_files(path)
 
 
@@ -117,7 +117,7 @@ def _query(path: Path, statement: str, *parameters: str) -> list[Any]:
         with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
             return database.execute(statement, parameters).fetchall()
     except sqlite3.Error as error:
-        raise ValueError(f"it is a database, but not one of opencode's that can be read ({error})") from None
+        raise ValueError(f"it is a database, but not a readable opencode database ({error})") from None
 
 
 def _database_sources(path: Path) -> list[LogSource]:

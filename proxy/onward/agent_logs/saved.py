@@ -128,7 +128,9 @@ def _check_all_are_prefixes(earlier_bodies: list[JsonObject], last_body: JsonObj
     for number, body in enumerate(earlier_bodies, 1):
         digests = _message_digests(adapter, body)
         if digests != last_digests[: len(digests)]:
-            raise ValueError(f"request {number} is not of the same conversation as the last; keep one to a file")
+            raise ValueError(
+                f"request {number} belongs to another conversation than the last request; use one file for each"
+            )
 
 
 def _is_request_body(value: object) -> bool:

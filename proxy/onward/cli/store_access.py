@@ -24,13 +24,14 @@ async def open_existing_store(settings: Settings) -> AsyncIterator[SqlStore]:
     """Open the store for the length of a block. Raises `NoStoreError`, `StoreError` or `IncompatibleStoreError`."""
     log.setLevel(logging.CRITICAL)  # The command reports a fault itself, so the store need not log it too.
     if settings.store == IN_MEMORY:
-        raise NoStoreError("A store in memory can be reached only through its proxy: use the inspector or the API.")
+        raise NoStoreError("The store is in memory, so only the proxy's inspector or HTTP API can read it.")
     database = create_database(settings.store)
     store = SqlStore(database, settings.store_key)
     try:
         if not await database.exists():
             raise NoStoreError(
-                f"There is no store at {database.description}. Give --store the one that the proxy uses."
+                f"There is no store at {database.description}. Onward creates the store when the proxy first starts. "
+                "If the proxy uses another store, pass it with --store."
             )
         await store.open()
         if store.fault:

@@ -67,7 +67,7 @@ async def allow_cut(call: ProxyCall, refused: Attempt, report: CallReport) -> At
     if attempt.reply.error is None:
         attempt.was_cut = True
         report.warn(CallWarning.TRUNCATED)
-        log.warning("no view fits the model's window, so Ollama has cut the prompt; a larger num_ctx would hold it")
+        log.warning("Ollama truncated the prompt, which does not fit the context window even compacted; raise num_ctx")
     return attempt
 
 
@@ -77,7 +77,7 @@ async def _would_be_cut(call: ProxyCall, view: View, report: CallReport) -> bool
     def build_body() -> bytes:
         return request.build_body(request.render_view(view.checkpoint), {})
 
-    with report.contain_bugs("checking that a view fits"):
+    with report.contain_bugs("checking that a request fits"):
         return await call.guard.would_cut(call.target, request.adapter, build_body, view.estimate)
     return False
 

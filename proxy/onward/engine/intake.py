@@ -161,7 +161,9 @@ class Intake:
         try:
             chain = await loader.load(previous_id)
         except ChainError as error:
-            log.warning("the chain behind a previous_response_id is not known, because %s", error)
+            log.warning(
+                "cannot compact a request: the history behind its previous_response_id is unknown, because %s", error
+            )
             raise _UnmanagedRequest(UnmanagedApi.UNKNOWN_CHAIN) from None
         body, continuation = rebuild_request(previous_id, envelope, chain)
         call = await self._build_call(replace(http, decoded_body=body), sender, focus, continuation=continuation)
@@ -184,8 +186,8 @@ class Intake:
         self._responses.put(identity.scope, identity.key, GivenWarning(session_key=identity.key))
         call.warning = CallWarning.UNKNOWN_ITEMS
         log.warning(
-            "a request refers to %d stored items that Onward has not seen. They are counted by the provider's usage, "
-            "but cannot be quoted or searched.",
+            "a request refers to %d stored items that Onward has not seen. Onward takes their size from the "
+            "provider's token counts, but cannot quote or search them.",
             len(call.history.unresolved_references),
         )
 
@@ -317,7 +319,11 @@ class Intake:
         if limit is None:
             return
         agent = call.profile.name
-        log.warning("%s compacted by itself after a prompt of %d tokens, so views now stay below that", agent, limit)
+        log.warning(
+            "%s compacted the history by itself at %d tokens, so Onward now keeps requests below that size",
+            agent,
+            limit,
+        )
         await self._models.learn_limits(call.target, LearnedLimits(agent=agent, agents_limit=limit))
 
 
@@ -341,5 +347,5 @@ def _read_client_limit(headers: Headers) -> Callable[[int | None], int | None] |
     if stated == "off":
         return lambda window: None
     if not _CLIENT_LIMIT_TOKENS.fullmatch(stated):
-        raise BadRequest("X-Onward-Client-Limit must be `off`, or a number of tokens from 1000 up.")
+        raise BadRequest("X-Onward-Client-Limit must be `off`, or a number of tokens that is at least 1000.")
     return lambda window: int(stated)

@@ -74,7 +74,7 @@ class Reporter:
         if unmanaged_api and unmanaged_api not in self._logged_unmanaged_apis:
             self._logged_unmanaged_apis.add(unmanaged_api)
             log.warning(
-                "calls to %s are only relayed, so nothing keeps them inside the window. %s",
+                "calls to %s are forwarded unchanged, because Onward cannot compact them. %s",
                 unmanaged_api,
                 suggest_remedy(unmanaged_api),
             )

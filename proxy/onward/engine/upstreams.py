@@ -28,7 +28,7 @@ from onward.upstream.reply import Reply
 from onward.upstream.subscriptions import has_login_token
 
 ANTHROPIC_HOST = "api.anthropic.com"
-NO_UPSTREAM_MESSAGE = "No upstream is set. Give --upstream the base URL that your agent used until now."
+NO_UPSTREAM_MESSAGE = "No upstream is set. Pass your provider's base URL or name with --upstream."
 NO_ROUTE_MESSAGE = "Onward has no upstream for this base URL. To point an agent at it, run: onward setup AGENT --write"
 
 

@@ -104,7 +104,9 @@ class UsageObserver:
         verdict, tokens = call.session.observe_usage(call, view, usage, time.time())
         if verdict is UsageVerdict.TRUNCATED:
             report.warn(CallWarning.TRUNCATED)
-            log.warning("the upstream silently cut a prompt of about %d tokens to %d", view.tokens, usage.sent_tokens)
+            log.warning(
+                "the upstream silently truncated a prompt of about %d tokens to %d", view.tokens, usage.sent_tokens
+            )
             self.background.start(self.models.learn_limits(call.target, LearnedLimits(guessed=tokens)))
         elif verdict is UsageVerdict.CONSTANT and call.model_state.limits.guessed == tokens:
             self.background.start(self.models.forget_guessed_limit(call.target))

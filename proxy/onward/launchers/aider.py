@@ -23,7 +23,7 @@ class AiderLauncher(Launcher):
     """Starts aider. Its upstreams are named by provider."""
 
     command = "aider"
-    advice = "Give it an API key, or set OPENAI_API_BASE."
+    advice = "Set an API key for aider, or set OPENAI_API_BASE."
     resume_arguments = "--restore-chat-history"
 
     def read_variables(self, env: LaunchEnv) -> dict[str, str]:

@@ -76,9 +76,7 @@ def find_cloud_upstreams(variables: Variables) -> dict[str, AgentUpstream]:
     The result is empty if Claude Code uses Anthropic's own API.
     """
     if _is_enabled(variables, "CLAUDE_CODE_USE_GATEWAY"):
-        raise SettingError(
-            "With CLAUDE_CODE_USE_GATEWAY, Claude Code signs in to a gateway that Onward cannot stand for."
-        )
+        raise SettingError("With CLAUDE_CODE_USE_GATEWAY, Claude Code signs in to a gateway, and cannot use Onward.")
     return {
         cloud.url_variable: _cloud_upstream(cloud, variables)
         for cloud in CLOUDS
@@ -90,7 +88,7 @@ def _cloud_upstream(cloud: Cloud, variables: Variables) -> AgentUpstream:
     url = variables.get(cloud.url_variable) or cloud.default_url(variables)
     unknown_reason = ""
     if not url:
-        unknown_reason = f"Claude Code's variables give no one address for CLAUDE_CODE_USE_{cloud.name}"
+        unknown_reason = f"Claude Code's variables do not name a single base URL for CLAUDE_CODE_USE_{cloud.name}"
     has_key = bool(variables.get(cloud.aws_key_variable))
     skips_auth = _is_enabled(variables, f"CLAUDE_CODE_SKIP_{cloud.name}_AUTH")
     is_aws_signed = bool(cloud.aws_key_variable) and not has_key and not skips_auth

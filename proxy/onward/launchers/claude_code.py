@@ -65,7 +65,7 @@ class ClaudeCodeLauncher(Launcher):
 
         settings_if_trusted = _read_settings(env, include_project=True)
         if name := _find_untrusted_redirect(settings_if_trusted, variables, upstreams):
-            reason = f"This project sets {name}, and you have not yet trusted it"
+            reason = f"This project sets {name}, but you have not yet trusted the project"
             return {
                 key: replace(upstream, is_login=False, unknown_reason=reason) for key, upstream in upstreams.items()
             }
@@ -73,7 +73,7 @@ class ClaudeCodeLauncher(Launcher):
         if is_aws_signed and settings_if_trusted.get("awsCredentialExport"):
             raise SettingError(
                 "Claude Code gets its AWS credentials from awsCredentialExport, so Onward could not sign its calls. "
-                "Give them to an AWS profile as its credential_process, or use AWS_BEARER_TOKEN_BEDROCK."
+                "Make that command an AWS profile's credential_process, or use AWS_BEARER_TOKEN_BEDROCK."
             )
         return upstreams
 
@@ -173,8 +173,8 @@ def _check_not_managed(env: LaunchEnv, url_variables: Iterable[str]) -> None:
     for name in url_variables:
         if name in managed_variables:
             raise SettingError(
-                f"Claude Code's managed settings fix {name}, and nothing overrides them, so its calls would go past "
-                "Onward. Their owner can point it at an `onward serve --upstream URL`."
+                f"Claude Code's managed settings set {name}, which Onward cannot override, so calls would bypass "
+                "Onward. Your administrator can point that variable at `onward serve --upstream URL`."
             )
 
 

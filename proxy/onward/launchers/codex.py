@@ -28,7 +28,7 @@ class CodexLauncher(Launcher):
     """Starts Codex. It has one upstream, which is named by its provider."""
 
     command = "codex"
-    advice = "Give its model_provider a base_url in config.toml."
+    advice = "Set base_url for Codex's model_provider in config.toml."
     resume_arguments = "resume {}"
     can_write_settings = True
     limitations = ("Codex uses HTTP in place of its WebSocket connection, which Onward does not relay.",)
@@ -85,7 +85,7 @@ class CodexLauncher(Launcher):
             api_key_upstream = "openai" if configured_url == CHATGPT_URL else ""
             return AgentUpstream(configured_url, is_login=is_login is not False, api_key_upstream=api_key_upstream)
         if is_login is None:
-            reason = "Codex does not say that it is logged in with ChatGPT or with an API key"
+            reason = "Codex reports neither a ChatGPT log-in nor an API key"
             return AgentUpstream(
                 "", is_login=True, api_key_upstream="openai", login_upstream=CHATGPT_URL, unknown_reason=reason
             )

@@ -51,7 +51,7 @@ def parse_config(text: str, suffix: str, source_name: str) -> Config:
         # The parser's message is dropped, since it may quote an API key.
         config = None
     if not isinstance(config, dict):
-        raise SettingError(f"Cannot read {source_name}: it does not hold valid settings.")
+        raise SettingError(f"Cannot read {source_name}: the settings in it are not valid.")
     return config
 
 

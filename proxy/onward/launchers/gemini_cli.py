@@ -24,9 +24,7 @@ class GeminiCliLauncher(Launcher):
     """Starts Gemini CLI. It has one upstream, which is named by the variable that sets its base URL."""
 
     command = "gemini"
-    advice = (
-        "Give it GEMINI_API_KEY, or set it up for Vertex. Its log-in with Google uses an API that Onward cannot manage."
-    )
+    advice = "Set GEMINI_API_KEY, or set up Vertex AI. The Google log-in uses an API that Onward cannot compact."
     resume_arguments = "--resume latest"
 
     def read_variables(self, env: LaunchEnv) -> Config:
@@ -53,7 +51,7 @@ class GeminiCliLauncher(Launcher):
         else:
             return {}
         if variables.get(name) and name not in env.environment and _has_project_env_file(env):
-            reason = f"This project's .env sets {name}, which counts only if you have trusted it"
+            reason = f"This project's .env sets {name}, which applies only if you trust the project"
             return {name: AgentUpstream("", unknown_reason=reason)}
         return {name: AgentUpstream(variables.get(name) or default_url)}
 

@@ -26,7 +26,7 @@ class OpencodeLauncher(Launcher):
     """Starts opencode. Its upstreams are named by provider."""
 
     command = "opencode"
-    advice = "Give it an API key, or a provider with a baseURL."
+    advice = "Set an API key for opencode, or add a provider with a baseURL."
 
     def find_upstreams(self, env: LaunchEnv) -> dict[str, AgentUpstream]:
         """Return each enabled provider whose base URL is known and can be overridden."""

@@ -20,7 +20,7 @@ class PiLauncher(Launcher):
     """Starts pi. Its upstreams are named by their URLs, which is how the extension finds them."""
 
     command = "pi"
-    advice = "Give it an API key, or a provider in models.json."
+    advice = "Set an API key for pi, or add a provider to models.json."
 
     def read_variables(self, env: LaunchEnv) -> dict[str, str]:
         """Return the variables with the proxy that pi's settings may name."""

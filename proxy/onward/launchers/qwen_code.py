@@ -27,7 +27,7 @@ class QwenCodeLauncher(Launcher):
     """Starts Qwen Code. An upstream is named by the variable that sets it, or else by its URL."""
 
     command = "qwen"
-    advice = "Set OPENAI_BASE_URL. Its own log-in cannot be sent through a proxy."
+    advice = "Set OPENAI_BASE_URL. Qwen's own log-in works only with Qwen's own URL."
 
     def read_variables(self, env: LaunchEnv) -> Config:
         """Return the real variables, filled in from the project's nearest `.env`, the user's, and the settings."""

@@ -49,16 +49,16 @@ def plan_relays(
     """
     upstreams = {name: resolve(upstream) for name, upstream in launcher.find_upstreams(env).items()}
     if not upstreams:
-        raise SettingError(f"Found no upstream that {launcher.command} would use. {launcher.advice}")
+        raise SettingError(f"Cannot tell which provider {launcher.command} would call. {launcher.advice}")
     if flag_url and len(upstreams) > 1:
         raise SettingError(
-            f"{launcher.command} has {len(upstreams)} upstreams, so a flag cannot stand for them. Drop it."
+            f"{launcher.command} has {len(upstreams)} upstreams, so one flag cannot replace them. Remove the flag."
         )
     for upstream in upstreams.values():
         if upstream.unknown_reason and not flag_url:
             raise SettingError(
                 f"{upstream.unknown_reason}, so Onward cannot tell where its calls should go. "
-                "Name that with --upstream URL."
+                "Pass the provider's base URL with --upstream."
             )
     relays = []
     for name, upstream in upstreams.items():

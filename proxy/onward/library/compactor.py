@@ -148,7 +148,7 @@ class Compactor:
             listed = lookup_window(model)
             window = Window(*listed, source=BUNDLED_SOURCE) if listed else UNKNOWN_WINDOW
         if not (window.prompt_limit or self._settings.max_context):
-            raise InputError(f"The window of the model {model!r} is not known. Give `context_window`.")
+            raise InputError(f"The context window of {model!r} is not known. Pass `context_window`.")
         return window
 
 

@@ -76,4 +76,4 @@ def _process_token() -> str:
 
 @functools.cache
 def _warn_once(path: Path) -> None:
-    log.warning("cannot keep an admin token in %s, so this process has its own; set `admin_token` to choose one", path)
+    log.warning("cannot save the admin token in %s, so only this process knows it; set `admin_token` instead", path)

@@ -102,7 +102,7 @@ class BodyReader:
         while True:
             if self._obstruction_seconds > min(MAX_OBSTRUCTION_SECONDS, self._timeout):
                 raise OverloadedError(
-                    "The request body arrived too slowly while other requests waited for room. Try again."
+                    "The request body arrived too slowly while other requests waited for memory. Try again."
                 )
             wait_start = loop.time()
             if wait_start - silent_since >= self._timeout:

@@ -100,7 +100,7 @@ class BodyLease:
         self._wait_seconds_left -= loop.time() - wait_start
         if not granted.done():
             raise OverloadedError(
-                "Onward has no room for more request bodies (the setting `in_flight_bytes`). Try again."
+                "Onward has reached its memory limit for request bodies (the setting `in_flight_bytes`). Try again."
             )
 
     def finish(self, size: int) -> None:

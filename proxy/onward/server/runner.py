@@ -199,5 +199,5 @@ def _create_tracing() -> Tracing | None:
     except ModuleNotFoundError:
         log.warning("OTEL_* variables are set, but traces need the `otel` extra: pip install '.[otel]'")
     except Exception as error:
-        log.warning("no traces are sent, since the SDK refuses the OTEL_* variables: %s", error)
+        log.warning("no traces are sent, because the OpenTelemetry SDK rejects the OTEL_* variables: %s", error)
     return None

@@ -248,7 +248,7 @@ class StoreConnection:
         is_new = self._active_faults.get(operation) != message
         if is_new or time.monotonic() > self._fault_logged_at + FAULT_LOG_INTERVAL_SECONDS:
             self._fault_logged_at = time.monotonic()
-            log.error("the store cannot %s, so calls are served from temporary views: %s", operation, message)
+            log.error("the store cannot %s, so prunes and compactions are only temporary: %s", operation, message)
         self._active_faults[operation] = message
         self.fault = message
 

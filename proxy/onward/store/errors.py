@@ -24,7 +24,7 @@ class WrongKeyError(IncompatibleStoreError):
         if not is_encrypted:
             cause = "is not encrypted, but a key is set. Run `onward encrypt`, or unset ONWARD_STORE_KEY."
         elif has_key:
-            cause = "is encrypted with another key than that of ONWARD_STORE_KEY. It was left as it is."
+            cause = "is encrypted with a key other than ONWARD_STORE_KEY. Nothing was changed."
         else:
             cause = "is encrypted. Set ONWARD_STORE_KEY to its key."
         super().__init__(f"The store {description} {cause}")
@@ -36,5 +36,5 @@ class NewerSchemaError(IncompatibleStoreError):
     def __init__(self, description: str, version: int, latest_version: int) -> None:
         super().__init__(
             f"The store {description} has schema version {version}, but this Onward knows only up to {latest_version}. "
-            "Upgrade Onward, or give another --store."
+            "Upgrade Onward, or use another --store."
         )

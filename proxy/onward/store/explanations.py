@@ -12,7 +12,7 @@ from onward.store.models import Event, EventOutcome
 OUTCOME_EXPLANATIONS = {
     "context": "the prompt was too long",
     "payload": "the request was too large",
-    "output_limit": "the output cap was too high",
+    "output_limit": "the limit on output tokens was too high",
     "rate_limit": "a rate limit was reached",
     "quota": "the account is out of credit or quota",
     "auth": "the key was refused",
@@ -20,7 +20,7 @@ OUTCOME_EXPLANATIONS = {
     "other": "the provider refused the request",
     "rejected": "the provider refused the request",
     "timeout": "it took too long",
-    "no room": "the window has no room for one",
+    "no room": "the context window is too small for a summary request",
     "tool call": "the model called a tool instead",
     "short": "the model's reply was too short for a summary",
     EventOutcome.UPSTREAM: "the provider could not be reached, or broke off",
@@ -29,7 +29,7 @@ OUTCOME_EXPLANATIONS = {
     EventOutcome.DISCONNECTED: "the client hung up",
     EventOutcome.UNANSWERED: "the client gave up before any answer",
     EventOutcome.INTERRUPTED: "Onward stopped during the call",
-    EventOutcome.CANCELLED: "it was no longer wanted",
+    EventOutcome.CANCELLED: "it was no longer needed",
     EventOutcome.UNNEEDED: "there was too little to summarise",
     EventOutcome.PENDING: "it ended before any reply",
     EventOutcome.OK: "",
@@ -43,6 +43,7 @@ class _PauseWording(NamedTuple):
     duration: str | None = None
 
 
+_WITHOUT_SUMMARIES = "Compacted requests will contain your messages and a log of tool calls."
 _UNTIL_SOMETHING_CHANGES = "until the model or the history changes"
 _PAUSE_WORDINGS: dict[str, _PauseWording] = {
     PauseReason.SIZE: _PauseWording("the history was too long for the summariser", _UNTIL_SOMETHING_CHANGES),
@@ -63,7 +64,7 @@ def explain_outcome(outcome: str) -> str:
     if outcome in OUTCOME_EXPLANATIONS:
         return OUTCOME_EXPLANATIONS[outcome]
     flaw = outcome.replace("_", " ")
-    return f"the model's reply was no usable summary ({flaw})"
+    return f"the model's reply was not a usable summary ({flaw})"
 
 
 def explain_summary_pause(reason: str, calls_left: int, last_failure: str) -> str:
@@ -73,7 +74,7 @@ def explain_summary_pause(reason: str, calls_left: int, last_failure: str) -> st
     cause = wording.cause
     if reason == PauseReason.OTHER and last_failure:
         cause += f": {last_failure.rstrip('.')}"
-    return f"Summaries are paused {duration}, because {cause}. Handoffs go on without them."
+    return f"Summaries are paused {duration}, because {cause}. {_WITHOUT_SUMMARIES}"
 
 
 def explain_model_pause(call: Event, *, is_own: bool) -> str:
@@ -89,7 +90,7 @@ def explain_model_pause(call: Event, *, is_own: bool) -> str:
     return (
         f"Summaries are paused until {end}, because {cause}. "
         f"The pause began at {_format_time(call.paused_at)} with a summary in {session}: {call.cause}. "
-        "Handoffs go on without them."
+        f"{_WITHOUT_SUMMARIES}"
     )
 
 

@@ -42,7 +42,7 @@ async def request_compaction(store: SqlStore, identity: SessionIdentity, focus: 
     histories = await require_single_history(store, identity, NAMING_ADVICE)
     if focus and histories is not None:
         raise AmbiguousSessionError(
-            f"No client named this session, so a focus could reach another person. {NAMING_ADVICE}"
+            f"No client named this session, so the focus text could reach another person. {NAMING_ADVICE}"
         )
     pins = [HistoryRef(position.length, position.link) for position in histories or ()]
     await store.set_session_field(identity, "compact", focus, pins)
@@ -58,8 +58,8 @@ async def require_single_history(
     histories = await _find_guessed_histories(store, identity)
     if histories and len(histories) > 1:
         raise AmbiguousSessionError(
-            f"No client named this session. It holds {len(histories)} histories that open alike, "
-            f"which may be different people's. {advice}"
+            f"No client named this session. It holds {len(histories)} conversations that begin the same way, "
+            f"which may belong to different people. {advice}"
         )
     return histories
 

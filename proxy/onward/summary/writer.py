@@ -253,7 +253,7 @@ def summarise_with_function(function: SummaryFunction, task: SummaryTask) -> str
         return run_inline(writer.write_from_text(send, task.target_tokens, max_prompt_tokens))
     except SummaryError as error:
         if error.reason is FailureReason.SIZE:
-            log.warning("no summary was written: the window is too small for its prompt")
+            log.warning("no summary was written: the context window is too small for a summary request")
         else:
             log.warning("a summary was rejected: %s", error.outcome)
     except Exception as error:  # Its message is not logged, since it may quote the history.

@@ -124,7 +124,7 @@ def _suggest_fix(error: BaseException, address: Address) -> str:
     """Return a sentence on how to fix a failure that the user's network causes, or an empty string."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError | ssl.SSLCertVerificationError):
         return (
-            " Its certificate is not trusted. If your network has an authority of its own, install that in the "
+            " Its certificate is not trusted. If your network has its own certificate authority, install it in the "
             "system, or start Onward with NODE_EXTRA_CA_CERTS or SSL_CERT_FILE naming its PEM file."
         )
     if isinstance(error, aiohttp.ClientSSLError):

@@ -50,7 +50,7 @@ def create_ssl_context() -> ssl.SSLContext:
         try:
             context.load_verify_locations(os.path.expanduser(os.environ[name]))
         except OSError as error:
-            log.warning("%s is passed over, since it names no file of certificates: %s", name, error.strerror)
+            log.warning("ignoring %s, which does not name a readable certificate file: %s", name, error.strerror)
     return context
 
 

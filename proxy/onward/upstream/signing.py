@@ -92,4 +92,6 @@ class AwsSigner:
         except (BotoCoreError, ClientError, RuntimeError) as error:
             self._credentials = None
             # Only the error's type is named, because its text may quote what a credential process printed.
-            raise SigningError(f"its AWS credentials cannot be had ({type(error).__name__}); log in again") from None
+            raise SigningError(
+                f"its AWS credentials could not be loaded ({type(error).__name__}); log in again"
+            ) from None

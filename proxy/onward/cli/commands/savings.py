@@ -7,15 +7,16 @@ import asyncio
 import os
 from datetime import date
 
-from onward.cli.formatting import echo_costs, first_day_of_period, format_amount, format_share
+from onward.cli.formatting import NOT_PRICED, echo_costs, first_day_of_period, format_amount, format_share
 from onward.cli.output import ExitCode, echo, echo_json, echo_table, pluralise
 from onward.cli.store_access import open_existing_store
+from onward.cli.wording import SUBSCRIPTION_COSTS
 from onward.costs.prices import PriceList
 from onward.costs.report import CostReporter
 from onward.costs.responses import CostFigures, SavingsReport
 from onward.settings import Settings, load_settings
 
-COST_TITLES = (">Calls", ">Paid", ">Without Onward", ">Saved", ">Under save")
+COST_TITLES = (">Calls", ">Cost", ">Without Onward", ">Saved", ">Saved with --policy save")
 
 
 def print_savings(options: argparse.Namespace) -> int:
@@ -27,10 +28,10 @@ def print_savings(options: argparse.Namespace) -> int:
     elif report["days"]:
         _echo_report(report)
     else:
-        period = "for those days" if options.days else "yet"
-        echo(f"No answered calls are on record {period}.")
+        period = "in those days" if options.days else "yet"
+        echo(f"No completed calls have been stored {period}.")
         if relayed_calls := report["total"]["relayed_calls"]:
-            echo(f"{pluralise(relayed_calls, 'call')} went through unread, and so unpriced.")
+            echo(f"{pluralise(relayed_calls, 'call')} {NOT_PRICED}.")
     return ExitCode.OK
 
 
@@ -45,6 +46,8 @@ def _echo_report(report: SavingsReport) -> None:
     echo_table(("Model", *COST_TITLES), [[model["model"], *_cost_cells(model)] for model in report["models"]])
     echo()
     echo_costs(report["total"])
+    if report["total"]["dollars"]:
+        echo(SUBSCRIPTION_COSTS)
 
 
 def _cost_cells(figures: CostFigures) -> list[object]:

@@ -10,9 +10,10 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 
-from onward.cli.formatting import echo_session_costs, format_time
+from onward.cli.formatting import echo_session_costs, format_actions, format_time, format_trigger
 from onward.cli.output import CommandError, ExitCode, echo, echo_json, echo_table, pluralise, warn
 from onward.cli.store_access import open_existing_store
+from onward.cli.wording import describe_actions, describe_calls, describe_sent
 from onward.core.records import SessionIdentity
 from onward.core.view import CallWarning
 from onward.costs.prices import PriceList
@@ -43,11 +44,11 @@ def print_sessions(options: argparse.Namespace) -> int:
     elif sessions:
         _echo_session_table(sessions)
     elif options.search:
-        echo("No stored session has those words. Only the inspector searches sessions that were never compacted.")
+        echo("No stored session has those words. To search sessions that were never compacted, use the inspector.")
     else:
-        echo("No sessions yet. One appears with the first model call that goes through Onward.")
+        echo("No sessions yet. A session is stored when its first call goes through Onward.")
     if page["next"]:
-        warn("there are more; raise --limit to see them.")
+        warn("There are more sessions. Raise --limit to list them.")
     return ExitCode.OK
 
 
@@ -58,7 +59,7 @@ def show_session(options: argparse.Namespace) -> int:
     async def show(store: SqlStore, identity: SessionIdentity) -> None:
         detail = await describe_session(store, identity)
         if detail is None:
-            raise CommandError("That session has just been forgotten.")
+            raise CommandError("That session has just been deleted.")
         totals = await CostReporter(store, PriceList(settings.prices_for)).session_totals(identity.key)
         session: SessionWithSavings = {**detail, "savings": totals.savings()}
         if options.json:
@@ -84,7 +85,8 @@ def compact_session(options: argparse.Namespace) -> int:
         page = await list_sessions(store, keys=[identity.key])
         if any(session["too_short"] for session in page["sessions"]):
             echo(
-                f"Session {identity.key} has too little to compact. It is compacted only if its next call brings more."
+                f"Session {identity.key} is too short to compact. "
+                "Onward will compact it at its next call only if the history has grown enough by then."
             )
         else:
             echo(f"Session {identity.key} will be compacted at its next call.")
@@ -97,12 +99,12 @@ def forget_session(options: argparse.Namespace) -> int:
 
     async def forget(store: SqlStore, identity: SessionIdentity) -> None:
         if not options.all:
-            await require_single_history(store, identity, "Add --all to forget them all.")
+            await require_single_history(store, identity, "Add --all to delete all of them.")
         await store.forget(identity.key)
         if options.json:
             echo_json({"id": identity.key, "forgotten": True})
         else:
-            echo(f"Session {identity.key} is forgotten, with its checkpoints, summaries and memories.")
+            echo(f"Deleted everything stored about session {identity.key}. The agent's own history is unchanged.")
 
     return _act_on_session(load_settings(vars(options), os.environ), options.id, forget)
 
@@ -113,7 +115,10 @@ def export_session(options: argparse.Namespace) -> int:
     async def export(store: SqlStore, identity: SessionIdentity) -> None:
         checkpoint = await find_latest_handoff(store, identity)
         if checkpoint is None:
-            raise CommandError(f"That session has no handoff yet. `onward compact {identity.key}` asks for one.")
+            raise CommandError(
+                "That session has not been compacted, so there is nothing to export. "
+                f"Run `onward compact {identity.key}` to compact it at its next call."
+            )
         if options.json:
             echo_json(checkpoint)
         else:
@@ -147,15 +152,27 @@ def _act_on_session(
 async def _find_one_session(store: SqlStore, key_or_name: str) -> SessionIdentity:
     identities = await find_sessions(store, key_or_name)
     if not identities:
-        raise CommandError(f"No session has the id or name {key_or_name}. `onward sessions` lists them.")
+        raise CommandError(f"No session has the ID or name {key_or_name}. Run `onward sessions` for a list.")
     if len(identities) > 1:
         keys = ", ".join(identity.key for identity in identities)
-        raise CommandError(f"{len(identities)} sessions are named {key_or_name}. Give one of their ids: {keys}.")
+        raise CommandError(f"{len(identities)} sessions are named {key_or_name}. Use one of their IDs: {keys}.")
     return identities[0]
 
 
 def _echo_session_table(sessions: list[SessionInfo]) -> None:
-    titles = ("ID", "Name", "Agent", "Model", ">Calls", ">History", ">View", ">Window", "Last active", "State", "Task")
+    titles = (
+        "ID",
+        "Name",
+        "Agent",
+        "Model",
+        ">Calls",
+        ">History tokens",
+        ">Tokens sent",
+        ">Window",
+        "Last active",
+        "State",
+        "Task",
+    )
     rows = [
         [
             session["id"],
@@ -179,13 +196,13 @@ def _describe_state(session: SessionInfo) -> str:
     """Return everything unusual about a session's present state, or an empty string."""
     states = []
     if session["shadow"]:
-        states.append("shadow")
+        states.append("run with --shadow")
     if session["compacting"]:
         states.append("compacting")
     if session["compact_requested"]:
-        states.append("compact requested")
+        states.append("compaction requested")
     elif session["warning"] == CallWarning.TOO_SHORT:
-        states.append("too little to compact")
+        states.append("too short to compact")
     if session["pause"]:
         states.append("summaries paused")
     if session["explanation"]:
@@ -193,7 +210,7 @@ def _describe_state(session: SessionInfo) -> str:
     if session["summary_failure"]:
         states.append(f"summaries failing ({session['summary_failure']})")
     if session["unmanaged"]:
-        states.append(f"only relayed ({session['unmanaged']})")
+        states.append(f"cannot be compacted ({session['unmanaged']})")
     return ", ".join(states)
 
 
@@ -205,7 +222,6 @@ def _echo_session(session: SessionWithSavings) -> None:
         echo(session["pause"])
     if session["paused_by"]:
         echo(f"The other session is {session['paused_by']}.")
-    _echo_totals(session["totals"])
     if session["savings"]["calls"]:
         echo_session_costs(session["savings"])
     if len(session["conversations"]) > 1:
@@ -216,20 +232,29 @@ def _echo_session(session: SessionWithSavings) -> None:
         _echo_checkpoint_table(session["checkpoints"])
 
 
-def _echo_heading(session: SessionInfo) -> None:
+def _echo_heading(session: SessionWithSavings) -> None:
     echo(f"Session {session['id']}, named {session['name']}")
     if session["task"]:
         echo(f"Task: {' '.join(session['task'].split())}")
     period = f"from {format_time(session['created'])} to {format_time(session['updated'])}"
-    echo(f"{pluralise(session['calls'], 'call')} {period}.")
+    echo(f"Active {period}.")
+    _echo_totals(session["calls"], session["totals"])
     window = f"{session['window']:,}" if session["window"] else "unknown"
-    sizes = f"history {session['history_tokens']:,} tokens, view {session['view_tokens']:,}, window {window}"
-    echo(f"Last call: model {session['model'] or 'unnamed'}, {sizes}.")
+    sent = describe_sent(session["view_tokens"], session["history_tokens"], is_hypothetical=session["shadow"])
+    echo(f"The last call {sent} to {session['model'] or 'an unnamed model'} (context window: {window}).")
 
 
-def _echo_totals(totals: SessionTotals) -> None:
-    counts = [f"{name.replace('_', ' ')} {count:,}" for name, count in totals.items() if count]
-    echo(f"Totals: {', '.join(counts) or 'nothing had to be done'}.")
+def _echo_totals(calls: int, totals: SessionTotals) -> None:
+    echo(
+        f"{describe_calls(calls, totals['failed_calls'])}, {describe_actions(totals['prunes'], totals['compactions'])}."
+    )
+    if totals["summaries"] or totals["failed_summaries"]:
+        echo(f"Summaries: {totals['summaries']:,} written, {totals['failed_summaries']:,} failed.")
+    if totals["retries"]:
+        echo(f"Onward retried {pluralise(totals['retries'], 'call')} that the provider had rejected.")
+    if totals["restored_calls"]:
+        restored_calls = pluralise(totals["restored_calls"], "call")
+        echo(f"The agent compacted the history itself, so Onward added your earlier messages back in {restored_calls}.")
 
 
 def _echo_thread_table(threads: list[ThreadInfo]) -> None:
@@ -244,20 +269,20 @@ def _echo_thread_table(threads: list[ThreadInfo]) -> None:
         ]
         for thread in threads
     ]
-    echo_table(("Conversation", "Model", ">Calls", ">History", ">View", "Task"), rows)
+    echo_table(("Conversation", "Model", ">Calls", ">History tokens", ">Tokens sent", "Task"), rows)
 
 
 def _echo_checkpoint_table(checkpoints: list[CheckpointInfo]) -> None:
     rows = [
         [
-            checkpoint["id"],
             format_time(checkpoint["created"]),
             checkpoint["messages"],
-            ",".join(checkpoint["actions"]),
-            checkpoint["trigger"],
+            format_actions(checkpoint["actions"]),
+            format_trigger(checkpoint["trigger"]),
             checkpoint["tokens_before"],
             checkpoint["tokens_after"],
+            checkpoint["id"],
         ]
         for checkpoint in checkpoints
     ]
-    echo_table(("Checkpoint", "Made", ">Messages", "Action", "Trigger", ">Before", ">After"), rows)
+    echo_table(("Time", ">Messages", "Action", "Reason", ">Tokens before", ">Tokens after", "ID"), rows)

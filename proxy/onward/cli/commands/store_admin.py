@@ -21,16 +21,16 @@ from onward.store.rekeying import rekey
 
 SECONDS_PER_MINUTE = 60
 LIMITS_TITLES = (
-    "Learned for",
+    "Model",
     "Upstream",
-    ">Window",
+    ">Context window",
     ">Input limit",
-    ">Bytes",
-    "From",
+    ">Max bytes",
+    "Source",
     ">Minutes left",
     "Agent",
-    ">Compacts at",
-    ">Images",
+    ">Agent compacts at",
+    ">Max images",
 )
 
 
@@ -59,7 +59,7 @@ def encrypt_store(options: argparse.Namespace) -> int:
     """Encrypt the store with the configured key. `--old-key` gives its present key, if it has a key."""
     settings = load_settings(vars(options), os.environ)
     if settings.store_key is None:
-        raise SettingError("Set ONWARD_STORE_KEY to the key that the store is to have. `onward key` makes one.")
+        raise SettingError("Set ONWARD_STORE_KEY to the store's new key. Run `onward key` to generate a key.")
     old_key = None
     if options.old_key:
         old_key = parse_settings([("store_key", "--old-key", options.old_key)]).store_key
@@ -67,9 +67,9 @@ def encrypt_store(options: argparse.Namespace) -> int:
     if options.json:
         echo_json({"encrypted": True, "sealed": text_count or 0})
     elif text_count is None:
-        echo("The store has this key already.")
+        echo("The store is already encrypted with this key.")
     else:
-        echo(f"Sealed {pluralise(text_count, 'text')}. The store now opens only with this key; keep a copy of it.")
+        echo(f"Encrypted {pluralise(text_count, 'stored value')}. Keep a copy of the key: the store now needs it.")
     return ExitCode.OK
 
 
@@ -80,11 +80,11 @@ def manage_limits(options: argparse.Namespace) -> int:
     if options.json:
         echo_json({"limits": limits, "cleared": options.clear})
     elif options.clear:
-        echo(f"Cleared the learned limits of {pluralise(len(limits), 'model')}. A running proxy follows at once.")
+        echo(f"Cleared the learned limits of {pluralise(len(limits), 'model')}. A running proxy needs no restart.")
     elif limits:
         echo_learned_limits(limits)
     else:
-        echo("No limit has been learned from an error.")
+        echo("Onward has not learned any size limits from providers' errors.")
     return ExitCode.OK
 
 
@@ -114,7 +114,8 @@ def describe_learned_limits(limits: LearnedLimits) -> LearnedLimitsInfo:
 def echo_learned_limits(limits: Sequence[LearnedLimitsInfo]) -> None:
     """Print a table of learned limits."""
     echo_table(LIMITS_TITLES, [list(model_limits.values()) for model_limits in limits])
-    echo("\nA guess never lowers a window that you or the server stated. `onward limits --clear` forgets these.")
+    echo("\nOnward learned these limits from earlier calls. Run `onward limits --clear` to delete them.")
+    echo("A guessed limit never lowers a context window that you set or that the upstream reported.")
 
 
 async def _encrypt(settings: Settings, old_key: bytes | None) -> int | None:
@@ -133,7 +134,7 @@ async def _change_key(settings: Settings, old_key: bytes | None) -> int:
         async with open_existing_store(replace(settings, store_key=old_key)) as store:
             return await rekey(store, Cipher(settings.store_key))
     except WrongKeyError:
-        cause = "is not the store's key" if old_key else "must give the key that the store has now"
+        cause = "is not the store's key" if old_key else "must be set to the store's current key"
         raise SettingError(f"--old-key {cause}. Nothing was changed.") from None
 
 

@@ -86,7 +86,9 @@ async def remember_fallback(call: ProxyCall, attempt: Attempt) -> View:
         return view
 
     session.set_handoff_rejected(call, False)
-    log.warning("the provider refused a view, and accepted this instead: %s", view.fallback)
+    log.warning(
+        "the provider rejected a shortened request, and accepted a fallback (X-Onward-Fallback: %s)", view.fallback
+    )
     return await commit_fallback(call, view)
 
 

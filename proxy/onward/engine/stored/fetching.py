@@ -76,7 +76,7 @@ class ChainLoader:
         size = 0
         while response_id:
             if response_id in chain:
-                raise ChainError("it leads back to itself")
+                raise ChainError("its responses refer to each other in a loop")
             try:
                 response = self._memory.get(self._scope, StoredResponse, response_id) or await self._fetch(response_id)
             except _GoneError as error:

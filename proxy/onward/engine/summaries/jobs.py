@@ -190,8 +190,8 @@ class SummaryJobs:
         if is_manual:
             return
         log.warning(
-            "a summary took over %g s on a server that runs one call at a time, so handoffs go without them until a "
-            "restart; a longer ONWARD_SUMMARY_WAIT, or ONWARD_SUMMARY_UPSTREAM, brings them back",
+            "a summary took over %g s on a server that runs one call at a time, so summaries are off until Onward "
+            "restarts. To keep them on, raise ONWARD_SUMMARY_WAIT or set ONWARD_SUMMARY_UPSTREAM.",
             self._settings.summary_wait,
         )
 
@@ -280,8 +280,8 @@ class SummaryJobs:
             return
         if record_refusal(call, time.time(), identity.key, f"{explain_outcome(outcome)} ({calls.status})"):
             log.warning(
-                "%s keeps refusing Onward's summary calls on this credential, so handoffs are made without them "
-                "for a day. To give summaries a key of their own, set ONWARD_SUMMARY_API_KEY (and "
+                "%s keeps refusing Onward's summary calls on this credential, so summaries are off for a day. "
+                "To write summaries with a separate API key, set ONWARD_SUMMARY_API_KEY (and "
                 "ONWARD_SUMMARY_UPSTREAM and ONWARD_SUMMARY_MODEL, for another provider).",
                 target.upstream.address,
             )

@@ -239,9 +239,7 @@ class SqliteDatabase:
         with contextlib.suppress(FileNotFoundError):
             if self._path.stat().st_ino == self._open_inode:
                 return
-        raise ReopenRequiredError(
-            f"{self._path}: the file was deleted or replaced while in use, and is being opened afresh"
-        )
+        raise ReopenRequiredError(f"{self._path}: the file was deleted or replaced while in use, and is being reopened")
 
     async def _check_integrity(self) -> None:
         """Raise `ReopenRequiredError` if the file is damaged."""

@@ -80,9 +80,9 @@ def handoff_to_markdown(session_key: str, checkpoint: CheckpointDetail) -> str:
     """Return the handoff of a checkpoint from `find_latest_handoff` as a Markdown document."""
     created = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(checkpoint["created"]))
     paragraphs = [
-        f"# Handoff of session {session_key}",
-        f"Made on {created}, in place of the first {checkpoint['folded_messages']:,} messages.\n"
-        "Later messages are not in it.",
+        f"# Compacted history of session {session_key}",
+        f"On {created}, this text replaced the first {checkpoint['folded_messages']:,} messages.\n"
+        "Later messages are not included.",
     ]
     if handoff := checkpoint["handoff"]:
         paragraphs += [part["text"] for part in handoff["parts"]]

@@ -18,6 +18,7 @@ import aiohttp
 from aiohttp import web
 
 from onward.cli.commands.demo import script
+from onward.cli.formatting import format_actions
 from onward.cli.output import CommandError, ExitCode, echo, echo_json, pluralise
 from onward.compaction.checkpoint import Action
 from onward.core.records import SessionIdentity
@@ -53,20 +54,20 @@ def run_demo(options: argparse.Namespace) -> int:
 async def _compare_runs(narrate: Narrator) -> DemoResult:
     provider = script.ScriptedProvider()
     narrate("The proxy in this demo is real. The agent and the provider are scripted: no model is called.")
-    narrate(f"The task takes {script.STEP_COUNT} steps, and the provider's window is {script.WINDOW_TOKENS:,} tokens.")
+    narrate(f"The task takes {script.STEP_COUNT} steps, and the context window is {script.WINDOW_TOKENS:,} tokens.")
     async with _serve_provider(provider) as provider_url:
-        narrate("\n1. Straight to the provider")
+        narrate("\n1. Without Onward (each bar shows how full the context window is)")
         direct_steps = await _run_agent(provider_url, narrate)
         narrate("\n2. The same agent, with its base URL set to Onward")
         onward_steps, handoffs = await _run_through_onward(provider_url, narrate)
 
     if onward_steps < script.STEP_COUNT or not handoffs or script.RULE not in provider.last_view:
-        raise CommandError("The demo did not go as it should. Please report this.")
-    narrate(f"\n3. The final handoff, which the model saw in place of the early steps\n\n{handoffs[-1]}\n")
-    narrate(f"Directly, the run failed after {direct_steps} of {script.STEP_COUNT} steps.")
-    narrate(f"Through Onward it finished, with {pluralise(len(handoffs), 'compaction')}.")
-    narrate(f"The rule that the user gave at step {script.RULE_STEP} was still in view, word for word.")
-    narrate("\nNext, with your own agent: onward run --upstream URL -- COMMAND")
+        raise CommandError("The demo failed, which is a bug in Onward. Please report it.")
+    narrate(f"\n3. The text that replaced the older messages in the last compaction\n\n{handoffs[-1]}\n")
+    narrate(f"Without Onward, the task failed after {direct_steps} of {script.STEP_COUNT} steps.")
+    narrate(f"With Onward, the task finished after {pluralise(len(handoffs), 'compaction')}.")
+    narrate(f"The last request still contained the user's rule from step {script.RULE_STEP}, word for word.")
+    narrate("\nNext, try your own agent: `onward run claude`, or `onward run --upstream URL -- COMMAND`")
     return DemoResult(
         direct_steps=direct_steps, onward_steps=onward_steps, compactions=len(handoffs), handoff=handoffs[-1]
     )
@@ -147,12 +148,14 @@ async def _run_agent(base_url: str, narrate: Narrator) -> int:
 
 
 def _narrate_progress(step: int, view_tokens: int, headers: Mapping[str, str], narrate: Narrator) -> None:
-    action = headers.get("x-onward-action", "")
+    action = headers.get("x-onward-action", "pass")
+    history_tokens = view_tokens  # For an unchanged call, the provider's count is better than Onward's estimate.
+    if action != "pass":
+        history_tokens = max(view_tokens, int(headers.get("x-onward-history-tokens", 0)))
     if action in ("pass", "reuse"):
         action = ""
     if not action and step % PROGRESS_INTERVAL_STEPS != 0:
         return
-    history_tokens = max(view_tokens, int(headers.get("x-onward-history-tokens", 0)))
     bar = "#" * round(BAR_CHARACTERS * view_tokens / script.WINDOW_TOKENS)
-    sizes = f"history {history_tokens:6,}  view {view_tokens:5,}"
-    narrate(f"   step {step:2}  {sizes} [{bar:.<{BAR_CHARACTERS}}] {action}".rstrip())
+    sizes = f"sent {view_tokens:5,} of {history_tokens:6,} tokens"
+    narrate(f"   step {step:2}  {sizes} [{bar:.<{BAR_CHARACTERS}}] {format_actions(action.split(','))}".rstrip())

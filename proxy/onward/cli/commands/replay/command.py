@@ -41,7 +41,7 @@ def replay(options: argparse.Namespace) -> int:
     settings = load_settings(vars(options), os.environ)
     selectors = [options.file is not None, options.last, options.days is not None]
     if selectors.count(True) != 1:
-        raise SettingError("Give one of FILE, --last and --days N.")
+        raise SettingError("Pass exactly one of FILE, --last or --days N. For example: onward replay --last")
     if options.days is not None:
         return _replay_days(options, settings)
     log = _read_newest_log() if options.last else _read_named_log(options.file)
@@ -69,8 +69,8 @@ def _replay_saved_conversation(log: SessionLog, options: argparse.Namespace, set
         summariser = _create_summariser(settings, options.summaries_from, log, settings.summary_model or model)
     replayer = Replayer(replace(settings, summary=summariser is not None), options.model, summarise=summariser)
     if not (replayer.find_window(model, thread).prompt_limit or settings.max_context):
-        cause = f"The window of {model} is not known" if model else "The file names no model"
-        raise SettingError(f"{cause}. Give --context-window.")
+        cause = f"The context window of {model} is not known" if model else "The file names no model"
+        raise SettingError(f"{cause}. Set the window's size with --context-window.")
 
     report = replayer.report(log, show_progress)
     _echo(report, as_json=options.json)
@@ -78,7 +78,7 @@ def _replay_saved_conversation(log: SessionLog, options: argparse.Namespace, set
         _warn_of_failed_summaries(summariser.failures)
     oversized_views = _count_oversized_views(report)
     if oversized_views:
-        warn(f"{pluralise(oversized_views, 'view')} would not fit the window.")
+        warn(f"{pluralise(oversized_views, 'call')} would not fit the context window, even after compaction.")
     return ExitCode.FAILURE if oversized_views or _has_failed_summary(report) else ExitCode.OK
 
 
@@ -96,7 +96,7 @@ def _replay_days(options: argparse.Namespace, settings: Settings) -> int:
             if log_report["calls"]:
                 overviews.append(_build_overview(log_report))
     if not overviews:
-        raise CommandError(f"Found no log of {SUPPORTED_AGENTS} with a call in those days.")
+        raise CommandError(f"Found no log of {SUPPORTED_AGENTS} with a model call in those days.")
 
     report = MultiDayReport(
         days=options.days,
@@ -152,7 +152,7 @@ def _count_oversized_views(report: ReplayReport) -> int:
 def _warn_of_failed_summaries(failures: Iterable[ErrorKind | str]) -> None:
     for failure in failures:
         advice = " (set ONWARD_SUMMARY_API_KEY)" if failure is ErrorKind.AUTH else ""
-        warn(f"a summary failed: {failure}{advice}")
+        warn(f"A summary failed: {failure}{advice}")
 
 
 @contextlib.contextmanager
@@ -166,7 +166,7 @@ def _open_session_finder(settings: Settings) -> Iterator[Callable[[SessionLog], 
         except NoStoreError:
             pass
         except (StoreError, IncompatibleStoreError) as error:
-            warn(f"sessions that went through Onward cannot be looked up: {error}")
+            warn(f"Cannot look up the sessions that went through Onward: {error}")
 
         def find_sessions(log: SessionLog) -> list[StoredSession]:
             if store is None:
@@ -190,7 +190,7 @@ def _read_logs(sources: Iterable[LogSource]) -> Iterator[SessionLog]:
         try:
             log = source.read()
         except ValueError as error:
-            warn(f"left out {source.path}: {error}.")
+            warn(f"Skipped {source.path}: {error}.")
             continue
         if _has_calls(log):
             yield log
@@ -203,7 +203,9 @@ def _has_calls(log: SessionLog) -> bool:
 def _read_newest_log() -> SessionLog:
     log = next(_read_logs(_find_all_logs()), None)
     if log is None:
-        raise CommandError(f"Found no log of {SUPPORTED_AGENTS} with a call.")
+        raise CommandError(
+            f"Found no log of {SUPPORTED_AGENTS} with a model call. To see Onward work without one, run `onward demo`."
+        )
     return log
 
 
@@ -213,7 +215,7 @@ def _read_named_log(path_or_id: str) -> SessionLog:
     except ValueError as error:
         raise CommandError(f"Cannot replay {path_or_id}: {error}.", ExitCode.BAD_INPUT) from None
     if not _has_calls(log):
-        raise CommandError(f"Cannot replay {path_or_id}: this log holds no call to a model.", ExitCode.BAD_INPUT)
+        raise CommandError(f"Cannot replay {path_or_id}: the log has no model calls.", ExitCode.BAD_INPUT)
     return log
 
 
@@ -224,8 +226,8 @@ def _read_file_or_session(path_or_id: str) -> SessionLog:
             return source.read()
         if _SESSION_ID.fullmatch(path_or_id):
             raise CommandError(
-                f"No file is named {path_or_id}, and no session's id has it "
-                f"(give at least {MIN_ID_CHARACTERS} characters)."
+                f"No file is named {path_or_id}, and no session ID contains that text "
+                f"(use at least {MIN_ID_CHARACTERS} characters)."
             )
     # Recognising an agent's log takes a read of its own, and a pipe can be read only once.
     agent_log = read_log(path) if path.is_file() else None
@@ -238,13 +240,13 @@ def _find_log_by_id(partial_id: str) -> LogSource | None:
         return None
     sources = [source for source in _find_all_logs() if partial_id in source.name]
     if len(sources) > 1:
-        raise CommandError(f"{len(sources)} sessions have {partial_id} in their ids. Give more of the id, or the file.")
+        raise CommandError(f"{len(sources)} sessions have {partial_id} in their IDs. Use more of the ID, or the file.")
     return sources[0] if sources else None
 
 
 def _create_summariser(settings: Settings, url: str, log: SessionLog, model: str) -> UpstreamSummariser:
     if not model:
-        raise SettingError("The file names no model to write the summaries. Give --model.")
+        raise SettingError("The file names no model to write the summaries. Name one with --model.")
     try:
         address = Address.parse(url)
     except ValueError as error:

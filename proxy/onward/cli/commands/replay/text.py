@@ -13,8 +13,19 @@ from rich.progress import Progress
 
 from onward.adapters import CONVERSE, GEMINI, MESSAGES, OLLAMA
 from onward.agent_logs.log import SessionLog
-from onward.cli.formatting import echo_costs, echo_session_costs, format_amount, format_share, format_time
+from onward.cli.formatting import (
+    PRICED_BY_FAMILY,
+    echo_costs,
+    echo_session_costs,
+    explain_unpriced,
+    format_actions,
+    format_amount,
+    format_share,
+    format_time,
+    format_trigger,
+)
 from onward.cli.output import echo, echo_table, pluralise, warn
+from onward.cli.wording import SUBSCRIPTION_COSTS, SUMMARIES_OFF, describe_actions, round_tokens
 from onward.compaction.checkpoint import Action
 from onward.costs.responses import CostFigures
 from onward.replay.responses import Basis, DatedOverview, MultiDayReport, ReplayCosts, ReplayReport
@@ -27,11 +38,16 @@ MAX_SILENT_CALLS = 250  # A log of up to this many calls gets no such line.
 COMMANDS_BY_AGENT = {"claude-code": "claude"}  # The other agents' commands are their names.
 SESSION_TITLES = ("Started", "Agent", "Project", "Session", ">Calls")
 POLICIES_EXPLAINED = (
-    "`fit`, the default, acts only when the window fills. `save` also compacts whenever that lowers the bill."
+    "`fit`, the default, shortens the history only to stay inside the context window. "
+    "`save` also shortens the history when that lowers the cost."
 )
 SHORTENED_PROMPTS_EXPLAINED = (
-    "The provider counted far fewer tokens than the log's history holds, so Onward or the agent shortened the prompts. "
-    "Onward's store has no record of that (--store names another), so no saving is claimed."
+    "The provider counted far fewer tokens than the log contains, so Onward or the agent had shortened the history. "
+    "Onward's store has none of those calls, so no saving is claimed. If the proxy used another store, pass --store."
+)
+SUBSCRIPTION_ADVICE = (
+    f"{SUBSCRIPTION_COSTS} Onward writes no summaries with a subscription's log-in token: "
+    "add --summary off to replay that way."
 )
 
 
@@ -44,7 +60,7 @@ def show_progress(log: SessionLog, calls: Iterable[T]) -> Iterator[T]:
         return
     for index, call in enumerate(calls):
         if total > MAX_SILENT_CALLS and index % PROGRESS_INTERVAL_CALLS == 0:
-            warn(f"replaying call {index + 1:,} of {total:,}")
+            warn(f"Replaying call {index + 1:,} of {total:,}")
         yield call
 
 
@@ -53,7 +69,7 @@ def echo_report(report: ReplayReport) -> None:
     _echo_heading(report)
     if report["basis"] is Basis.USAGE:
         paid = format_amount(report["costs"], "paid")
-        echo(f"Paid, by the log's usage: {paid}. Any summary calls of Onward's are missing.")
+        echo(f"Cost, from the token counts in the log: {paid}. This leaves out any summaries that Onward wrote.")
         echo(SHORTENED_PROMPTS_EXPLAINED)
     elif report["basis"] is Basis.STORE:
         _echo_stored_report(report)
@@ -68,7 +84,7 @@ def echo_multi_day_report(report: MultiDayReport) -> None:
     if shortened:
         _echo_shortened_sessions(shortened, report["savings"])
     if shortened and replayed:
-        echo("\nSent directly:")
+        echo("\nWithout Onward:")
     if replayed:
         _echo_replayed_sessions(replayed, report["costs"])
 
@@ -78,7 +94,7 @@ def _echo_heading(report: ReplayReport) -> None:
     if report["agent"]:
         origin = f"{report['agent']}, from {format_time(calls[0]['at'])}"
     else:
-        origin = f"A {report['dialect']} request"
+        origin = f"A saved request ({report['dialect']} API)"
     echo(f"{origin}, {report['model'] or 'an unnamed model'}: {report['file']}")
     counts = [
         pluralise(len(calls), "call"),
@@ -86,74 +102,88 @@ def _echo_heading(report: ReplayReport) -> None:
         pluralise(report["own_compactions"], "compaction") + " by the agent itself",
     ]
     largest_prompt = max(call["history_tokens"] for call in calls)
-    echo(f"{', '.join(counts)}; prompts of up to {largest_prompt:,} tokens.\n")
+    echo(f"{', '.join(counts)}. The history reached {round_tokens(largest_prompt)} tokens.\n")
 
 
 def _echo_stored_report(report: ReplayReport) -> None:
-    echo("This session went through Onward, so these figures are from Onward's record of it.\n")
-    _echo_checkpoint_calls(report)
+    echo("This session went through Onward, so these figures come from Onward's store.\n")
+    _echo_checkpoint_calls(report, "made")
     echo_session_costs(report["savings"])
     if unrecorded_calls := report["unrecorded_calls"]:
-        echo(f"The figures leave out {pluralise(unrecorded_calls, 'call')} in the log that Onward has no record of.")
-    echo(f"\nFor more: onward show {report['stored_sessions'][0]}")
+        echo(
+            f"The figures leave out {pluralise(unrecorded_calls, 'call')} in the log that Onward's store does not have."
+        )
+    echo(f"\nFor details: onward show {report['stored_sessions'][0]}")
 
 
 def _echo_simulated_report(report: ReplayReport) -> None:
-    _echo_checkpoint_calls(report)
-    _echo_policy_costs(report["costs"])
-    if report["ended_by_sizes"]:
-        echo("The log is so long that its later checkpoints were estimated from sizes alone.")
     is_saved_conversation = not report["agent"]
+    _echo_checkpoint_calls(report, "would have made")
+    _echo_policy_costs(report["costs"], is_agent_log=not is_saved_conversation)
+    if report["ended_by_sizes"]:
+        echo("The log is very long, so its later prunes and compactions were estimated from token counts alone.")
     if is_saved_conversation:
         _echo_handoffs(report)
     if report["lacks_history"]:
-        echo("This session is a fork of one whose log was not found, so the savings are too low.")
+        echo("This session was forked from a session whose log is missing, so the savings are underestimated.")
     echo(f"\nNext: {_suggest_command(report['agent'], report['costs'], report['dialect'])}")
 
 
-def _echo_checkpoint_calls(report: ReplayReport) -> None:
+def _echo_checkpoint_calls(report: ReplayReport, verb: str) -> None:
     """Print a table of the calls at which the view was shortened, if there are any."""
     rows = [
-        [call["number"], call["role"], call["action"], call["trigger"], call["history_tokens"], call["view_tokens"]]
+        [
+            call["number"],
+            call["role"],
+            format_actions(call["action"].split(",")),
+            format_trigger(call["trigger"]),
+            call["history_tokens"],
+            call["view_tokens"],
+        ]
         for call in report["calls"]
         if call["trigger"] and call["action"] != Action.RECALL
     ]
     if rows:
-        echo(f"Under --policy {report['policy']}:")
-        echo_table((">Call", "Conversation", "Action", "Trigger", ">History", ">View"), rows)
+        actions = describe_actions(report["totals"]["prunes"], report["totals"]["compactions"])
+        echo(f"With --policy {report['policy']}, Onward {verb} {actions}:")
+        echo_table((">Call", "Conversation", "Action", "Reason", ">History tokens", ">Tokens sent"), rows)
         echo()
 
 
 def _echo_handoffs(report: ReplayReport) -> None:
     if report["handoffs"] and not report["totals"]["summaries"]:
-        echo("No summary is in these handoffs or in the cost. With --upstream, a model writes them.")
+        echo(f"{SUMMARIES_OFF} Pass --upstream to have a model write summaries, and to include their cost.")
     for handoff in report["handoffs"]:
-        echo(f"\n--- The handoff at call {handoff['call']} ---\n\n{handoff['text']}")
+        echo(f"\n--- At call {handoff['call']}, this text replaces the older messages ---\n\n{handoff['text']}")
 
 
-def _echo_policy_costs(costs: ReplayCosts) -> None:
+def _echo_policy_costs(costs: ReplayCosts, *, is_agent_log: bool) -> None:
     rows = [
-        ["Paid", format_amount(costs, "paid"), None],
+        ["Without Onward", format_amount(costs, "paid"), None],
         ["With --policy fit", format_amount(costs, "fit"), _format_change(costs, "fit")],
         ["With --policy save", format_amount(costs, "save"), _format_change(costs, "save")],
     ]
     echo_table(("", ">Cost", ">Change"), rows)
     echo(f"\n{POLICIES_EXPLAINED}")
-    echo("These are list prices; a subscription pays in its limits. The policies' figures are estimates.")
+    if costs["dollars"]:
+        echo("Costs are at API list prices, and the costs with Onward are estimates.")
+    else:
+        echo("The costs with Onward are estimates.")
+    if is_agent_log and costs["dollars"]:
+        echo(SUBSCRIPTION_ADVICE)
     _echo_cautions(costs)
 
 
 def _echo_cautions(costs: ReplayCosts) -> None:
     if costs["tokens"]["paid"] is None:
-        echo("The history outgrows the window, so it could not have been sent whole, and no saving is claimed.")
-    effect = "the sums leave them out" if costs["dollars"] else "costs are in tokens of plain input"
+        echo("The full history is too long to send without Onward, so no saving is claimed.")
     cautions = [
-        (costs["unpriced_calls"], f"had no known price, so {effect}; the `prices` setting gives one"),
-        (costs["calls_priced_by_family"], "used a model that the price table lacks, at its last version's price"),
-        (costs["estimated_calls"], "had no usage in the log, and so an estimated one"),
+        (costs["unpriced_calls"], explain_unpriced(has_dollars=bool(costs["dollars"]))),
+        (costs["calls_priced_by_family"], PRICED_BY_FAMILY),
+        (costs["estimated_calls"], "lacked token counts in the log, so Onward estimated the counts"),
         (
             costs["placeholder_calls"],
-            "had a placeholder for the output count in the log, "
+            "had only a placeholder for output tokens in the log, "
             "so all three costs are too low, and the percentages too large",
         ),
     ]
@@ -182,7 +212,7 @@ def _suggest_command(agent: str, costs: ReplayCosts, adapter_name: str = "") -> 
         return f"onward serve{policy_flag} --upstream gemini"
     if adapter_name == CONVERSE.name:
         upstream = "https://bedrock-runtime.REGION.amazonaws.com"
-        return f"onward run{policy_flag} --upstream {upstream} --aws-sign on -- YOUR_COMMAND"
+        return f"ONWARD_AWS_SIGN=on onward run{policy_flag} --upstream {upstream} -- YOUR_COMMAND"
     provider = {MESSAGES.name: "anthropic", OLLAMA.name: "ollama"}.get(adapter_name, "openai")
     return f"onward run{policy_flag} --upstream {provider} -- YOUR_COMMAND"
 
@@ -197,12 +227,14 @@ def _echo_shortened_sessions(sessions: Sequence[DatedOverview], total: CostFigur
     """Print the sessions whose prompts were shortened, whether or not the store has a record of how."""
     rows = [[*_identifying_cells(session), *_saving_cells(session)] for session in sessions]
     echo("Through Onward:" if total["calls"] else "Not replayed:")
-    echo_table((*SESSION_TITLES, ">Paid", ">Without Onward", ">Saved"), rows)
+    echo_table((*SESSION_TITLES, ">Cost", ">Without Onward", ">Saved"), rows)
     echo()
     if total["calls"]:
         echo_costs(total)
     if unrecorded_count := sum(session["basis"] is Basis.USAGE for session in sessions):
-        echo(f"No total includes {pluralise(unrecorded_count, 'session')} of those. {SHORTENED_PROMPTS_EXPLAINED}")
+        echo(
+            f"The totals leave out {pluralise(unrecorded_count, 'session')} listed above. {SHORTENED_PROMPTS_EXPLAINED}"
+        )
 
 
 def _saving_cells(session: DatedOverview) -> list[object]:
@@ -219,9 +251,9 @@ def _echo_replayed_sessions(sessions: Sequence[DatedOverview], total: ReplayCost
         costs = session["costs"]
         amounts = [format_amount(costs, name) for name in ("paid", "fit", "save")]
         rows.append([*_identifying_cells(session), *amounts, _format_change(costs, "save")])
-    echo_table((*SESSION_TITLES, ">Paid", ">fit", ">save", ">Change"), rows)
+    echo_table((*SESSION_TITLES, ">Cost", ">With fit", ">With save", ">Change with save"), rows)
     echo(f"\n{pluralise(len(sessions), 'session')}, {pluralise(total['calls'], 'call')}.")
-    _echo_policy_costs(total)
+    _echo_policy_costs(total, is_agent_log=True)
     costliest = max(sessions, key=lambda session: session["costs"]["tokens"]["paid"] or 0)
     echo(f"\nTo see one session: onward replay {shlex.quote(costliest['id'] or costliest['file'])}")
     echo(f"Next: {_suggest_command(costliest['agent'], total)}")
