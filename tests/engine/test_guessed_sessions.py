@@ -119,7 +119,7 @@ async def test_several_histories_are_forgotten_only_when_all_are_asked_for(proxy
         name = name_of(await proxy.send(new_conversation(task="Hi")))
     refused = await order(proxy, "DELETE", name)
     done = await cli("forget", name, "--store", proxy.engine.settings.store)
-    assert (refused.status_code, done.code) == (409, 1) and "2 histories" in refused.text and "--all" in done.err
+    assert (refused.status_code, done.code) == (409, 1) and "2 conversations" in refused.text and "--all" in done.err
     assert (await order(proxy, "DELETE", f"{name}?all=true")).status_code == 204
 
 

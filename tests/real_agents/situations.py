@@ -126,7 +126,7 @@ async def claude_managed_settings(user):
     user.write("etc/claude-code/managed-settings.json", {"env": {"ANTHROPIC_BASE_URL": user.provider.root}})
     layers = f"lowerdir={user.home}/etc:/etc"
     subprocess.run(["mount", "-t", "overlay", "-o", layers, "overlay", "/etc"], check=True)  # in this namespace only
-    assert "managed settings fix" in await user.type("onward run claude -p Hello.") and not user.provider.seen
+    assert "managed settings set" in await user.type("onward run claude -p Hello.") and not user.provider.seen
     given = shlex.quote(json.dumps({"env": {"ANTHROPIC_BASE_URL": NOWHERE}}))
     assert "Done." in await user.type(f"claude --settings {given} -p Hello."), "they can be overridden after all"
 

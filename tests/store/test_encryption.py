@@ -81,10 +81,10 @@ async def test_a_store_is_encrypted_then_given_another_key_and_reads_the_same(pr
     before = await read("")
     assert MARK.encode() in on_disk(location)
     assert MARK in before[0][1]
-    assert "Sealed" in (await encrypt(FIRST)).out
+    assert "Encrypted" in (await encrypt(FIRST)).out
     assert MARK.encode() not in on_disk(location)
-    assert "--old-key must give" in (await encrypt(SECOND)).err
-    assert "Sealed" in (await encrypt(SECOND, "--old-key", FIRST)).out
+    assert "--old-key must be set" in (await encrypt(SECOND)).err
+    assert "Encrypted" in (await encrypt(SECOND, "--old-key", FIRST)).out
     assert "already" in (await encrypt(SECOND, "--old-key", FIRST)).out
     assert await read(SECOND) == before
 
