@@ -57,7 +57,7 @@ def plan_relays(
     for upstream in upstreams.values():
         if upstream.unknown_reason and not flag_url:
             raise SettingError(
-                f"{upstream.unknown_reason}, so Onward cannot tell where its calls should go. "
+                f"{upstream.unknown_reason}, so Onward cannot tell where to send the calls. "
                 "Pass the provider's base URL with --upstream."
             )
     relays = []
