@@ -3,7 +3,7 @@
 #   export UPSTREAM=openai POSTGRES_PASSWORD=... ADMIN_TOKEN=...
 #   docker compose -f examples/compose.replicas.yaml up --build
 #
-# Agents use http://127.0.0.1:8787/v1. See docs/replicas.md.
+# Agents use http://127.0.0.1:8787/v1. See docs/reference/replicas.md.
 name: onward-replicas
 
 x-replica: &replica

@@ -57,4 +57,4 @@ spec:
                 secretKeyRef: {name: openai, key: api-key}
       volumes:
         - name: store
-          emptyDir: {}  # lasts as long as the pod; docs/deployment.md has the alternatives
+          emptyDir: {}  # lasts as long as the pod; docs/reference/deployment.md has the alternatives

@@ -101,7 +101,7 @@ def test_an_error_never_quotes_a_secret(environment):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[1] / "docs" / "configuration.md").read_text()
+    page = (Path(__file__).parents[1] / "docs" / "reference" / "configuration.md").read_text()
     documented = {name.replace(".", "_") for name in re.findall(r"(?m)^\| `([\w.]+)`", page)}
     assert set(SETTING_NAMES) <= documented | {"summary" for name in documented if name == "summary_enabled"}
 

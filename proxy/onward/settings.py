@@ -303,7 +303,7 @@ def _parse_routes(value: object) -> dict[str, Route]:
 
 @dataclass(frozen=True)
 class Settings:
-    """The value of every setting. docs/configuration.md says what each setting means."""
+    """The value of every setting. docs/reference/configuration.md says what each setting means."""
 
     # Serving and storage.
     upstream: Address | None = _setting(_parse_address)

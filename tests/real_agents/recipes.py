@@ -1,4 +1,4 @@
-"""The recipes of docs/gateways.md, with the real LiteLLM proxy and the real Azure client. Run inside the namespaces."""
+"""The recipes of docs/reference/gateways.md, with the real LiteLLM and Azure client. Run inside the namespaces."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tests.support.onward import Onward, until_healthy
 from tests.support.provider import Provider
 from tests.support.proxy import TASK, new_conversation, query_rows
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "gateways.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "gateways.md"
 LITELLM = "http://127.0.0.1:4000"
 KEY = "sk-made-up-0123456789abcdef0123456789"
 

@@ -26,7 +26,7 @@ AGENTS = ("claude", "codex", "opencode", "aider", "qwen", "pi", "gemini")
 DEFAULT_LISTED_SESSIONS = 50
 SETTINGS_NOTE = (
     "A flag overrides its ONWARD_* variable (--max-context is ONWARD_MAX_CONTEXT), which overrides the --config file. "
-    "docs/configuration.md lists every setting."
+    "docs/reference/configuration.md lists every setting."
 )
 
 

@@ -19,7 +19,7 @@ from onward.history.message import TokenCounter
 
 @dataclass(frozen=True, slots=True)
 class CompactionSettings:
-    """The settings that affect planning. Each field is the setting of that name in docs/configuration.md."""
+    """The settings that affect planning. Each field is the setting of that name in docs/reference/configuration.md."""
 
     policy: str = "fit"
     context_window: int | None = None

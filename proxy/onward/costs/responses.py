@@ -1,4 +1,4 @@
-"""The JSON objects that describe costs. Their keys are a public format, which docs/savings.md describes."""
+"""The JSON objects that describe costs. Their keys are a public format, which docs/reference/savings.md describes."""
 
 from __future__ import annotations
 

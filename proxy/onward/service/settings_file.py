@@ -30,7 +30,7 @@ COPIED_VARIABLES = (*CERTIFICATE_VARIABLES, *PROXY_VARIABLES, "TIKTOKEN_CACHE_DI
 _PATH_VARIABLES = (*CERTIFICATE_VARIABLES, "TIKTOKEN_CACHE_DIR")
 
 _TEMPLATE = """\
-# The settings of the Onward service, as described in docs/configuration.md.
+# The settings of the Onward service, as described in docs/reference/configuration.md.
 # After a change, run `onward service install` again to restart the service.
 port = {port}
 store = {store}

@@ -1,4 +1,4 @@
-"""Works out who said what in each message. docs/provenance.md describes the rules.
+"""Works out who said what in each message. docs/reference/provenance.md describes the rules.
 
 Agents send far more than a person's words under the user role, and put some of a person's words into tool results.
 Onward must keep the person's words, and must never pass off a file or a web page as theirs. Each part is classified

@@ -1,7 +1,7 @@
 """The JSON objects that describe sessions, threads, events and checkpoints.
 
-Their keys are a public format, which docs/api.md describes. In that format, a "conversation" is a thread and a
-"dialect" is an adapter's name. Times are Unix seconds.
+Their keys are a public format, which docs/reference/api.md describes. In that format, a "conversation" is a thread and
+a "dialect" is an adapter's name. Times are Unix seconds.
 """
 
 from __future__ import annotations
