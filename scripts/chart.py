@@ -1,9 +1,12 @@
-"""Draws history against view as SVG. Usage: onward replay FILE --json | python scripts/chart.py > chart.svg"""
+"""Draws the size of a session's full history, and of what Onward sends, at each call.
+
+Usage: onward replay FILE --json | python scripts/chart.py > chart.svg
+"""
 
 import json
 import sys
 
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 760, 320, 56, 80, 16, 44
+WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 760, 330, 56, 120, 32, 44
 
 
 def main() -> None:
@@ -28,12 +31,13 @@ def main() -> None:
     shapes = [f'<rect width="{WIDTH}" height="{HEIGHT}" fill="#fff"/>']
     for tokens in range(0, int(highest), _tick(highest)):
         shapes.append(f'<path d="M{LEFT} {y(tokens)}H{WIDTH - RIGHT}" stroke="#e5e7eb"/>')
-        shapes.append(text(LEFT - 8, y(tokens), f"{tokens / 1000:g}k", "end"))
+        shapes.append(text(LEFT - 8, y(tokens), f"{tokens / 1000:g}k" if tokens else "0", "end"))
     shapes += [text(x(n), HEIGHT - BOTTOM + 14, str(n), "middle") for n in range(0, len(calls), _tick(len(calls)))]
-    shapes.append(text(x(len(calls) / 2), HEIGHT - 12, "Tokens at each call", "middle"))
-    shapes.append(line("window", [replay["window"]] * len(calls), "#b42318", "5 4"))
-    shapes.append(line("history", [call["history_tokens"] for call in calls], "#57606a"))
-    shapes.append(line("view", [call["view_tokens"] for call in calls], "#0969da"))
+    shapes.append(text(x(len(calls) / 2), HEIGHT - 12, "Calls to the model", "middle"))
+    shapes.append(text(LEFT - 8, TOP - 16, "Tokens", "end"))
+    shapes.append(line("Context window", [replay["window"]] * len(calls), "#b42318", "5 4"))
+    shapes.append(line("Full history", [call["history_tokens"] for call in calls], "#57606a"))
+    shapes.append(line("Sent by Onward", [call["view_tokens"] for call in calls], "#0969da"))
     frame = f'xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="13"'
     print(f"<svg {frame}>", *shapes, "</svg>", sep="\n")
 

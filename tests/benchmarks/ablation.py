@@ -9,7 +9,10 @@ from unittest.mock import patch
 from onward.compaction.handoff.action_log import EMPTY_ACTION_LOG
 from onward.compaction.handoff.quotes import UserQuotes
 from onward.compaction.pruning import rules
-from tests.benchmarks.scores import SHARED
+from scoring.fetch import DEFAULT_DIRECTORY
+from scoring.loading import expand_directories
+from tests.benchmarks.offline import Replay
+from tests.benchmarks.scores import CONVERTED
 
 
 def returning(value):
@@ -28,11 +31,11 @@ PARTS = {
     "The reply under discussion": {"handoff.builder.quote_referred_replies": returning({})},
     "The summary": {"handoff.builder._HandoffBuilder._write_summary": returning("")},
     "The snapshot": {"handoff.builder.build_snapshot": returning("")},
-    "The record": {"handoff.builder.build_action_log": returning(EMPTY_ACTION_LOG)},
-    "Record: the error under discussion": {"handoff.log_candidates.find_error_under_discussion": returning(None)},
-    "Record: outcomes unlike the others": {"handoff.log_candidates._find_unusual_outcomes": returning(set())},
-    "Record: questions beside short answers": {"handoff.quotes._find_answered_question": returning("")},
-    "Record: shortening repeated pastes": {"handoff.quotes._shorten_repeated_pastes": returning({})},
+    "The action log": {"handoff.builder.build_action_log": returning(EMPTY_ACTION_LOG)},
+    "Action log: the error under discussion": {"handoff.log_candidates.find_error_under_discussion": returning(None)},
+    "Action log: outcomes unlike the others": {"handoff.log_candidates._find_unusual_outcomes": returning(set())},
+    "Action log: questions beside short answers": {"handoff.quotes._find_answered_question": returning("")},
+    "Action log: shortening repeated pastes": {"handoff.quotes._shorten_repeated_pastes": returning({})},
     "Excerpts": {"handoff.excerpts.find_quotable_evidence": returning([])},
     "Excerpts: preferring edited files": {"handoff.excerpts.EDITED_FILE_BONUS": 0},
     "Excerpts: preferring named files": {"handoff.builder.names_under_discussion": returning(set())},
@@ -49,11 +52,11 @@ PARTS = {
     "Pruning: keeping the newest reads": {"pruning.rules.FILE_READS_SHARE": 0},
     "Pruning: keeping results until summarised": without_rule(rules.keep_until_summarised),
 }
-# The recordings, the policy, the window if not the recording's own, and the scores to print.
+# The sets of recordings, the policy, the window if not the recording's own, and the scores to print.
 RUNS = {
-    "32k": ("transcripts/*.gz", "fit", 32_768, ["cost", "lines", "facts", "replies", "words"]),
-    "128k": ("transcripts/*.gz", "fit", 131_072, ["cost", "lines"]),
-    "`save`": ("sessions/**/*.gz", "save", None, ["cost", "lines", "said"]),
+    "32k": (["transcripts"], "fit", 32_768, ["cost", "lines", "facts", "replies", "words"]),
+    "128k": (["transcripts"], "fit", 131_072, ["cost", "lines"]),
+    "`save`": (["long", "ordinary"], "save", None, ["cost", "lines", "said"]),
 }
 
 
@@ -66,16 +69,19 @@ def switched_off(part):
 
 
 def play(part, path, policy, window):
-    from tests.benchmarks.offline import Replay  # it needs the shared folder
-
     with switched_off(part):
         return Replay(path, policy, window).play()
 
 
+def find_set(name):
+    """Return the directory of a set's converted copies, or else of its downloaded recordings."""
+    return CONVERTED[name] if CONVERTED[name].is_dir() else DEFAULT_DIRECTORY / name
+
+
 def row(pool, part):
     cells = [part]
-    for pattern, policy, window, scores in RUNS.values():
-        paths = sorted(SHARED.glob(pattern), key=lambda path: -path.stat().st_size)
+    for sets, policy, window, scores in RUNS.values():
+        paths = sorted(expand_directories(map(find_set, sets)), key=lambda path: -path.stat().st_size)
         totals = sum(pool.starmap(play, [(part, path, policy, window) for path in paths], chunksize=1), Counter())
         for score in scores:
             share = totals["paid"] / totals["direct"] if score == "cost" else totals[f"{score}_in_view"] / totals[score]
@@ -85,8 +91,8 @@ def row(pool, part):
 
 def main(words):
     """Print the rows whose names hold one of the words, or else all of them."""
-    if not SHARED.is_dir():
-        sys.exit(f"The ablation needs the shared folder at {SHARED}.")
+    if not all(find_set(name).is_dir() for name in CONVERTED):
+        sys.exit("The ablation needs the public recordings. Run scripts/fetch-recordings first.")
     headings = [f"{name} {score}" for name, (*_, scores) in RUNS.items() for score in scores]
     print("| Switched off |", " | ".join(headings), "|")
     print("|---|" + "--:|" * len(headings))

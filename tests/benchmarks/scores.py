@@ -1,30 +1,35 @@
-"""Runs the shared replays and holds their totals to their targets."""
+"""Runs `scripts/score` on the converted recordings, and holds the totals to their targets."""
 
 import json
 import subprocess
 import sys
-from pathlib import Path
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
-SERVE = "onward serve --port {port} --upstream {upstream} --context-window {window} --store {dir}/onward.db"
+from tests.support.shared import ROOT as SHARED
+
+# For each set of public recordings, the directory of its converted copies. The targets were set on those copies.
+CONVERTED = {
+    "transcripts": SHARED / "transcripts",
+    "long": SHARED / "sessions",
+    "ordinary": SHARED / "sessions/ordinary",
+}
 CLEAN = {"failed": 0, "invalid": 0, "overflow": 0}
 KEPT = {"words": 0.99, "task": 0.99, "newest": 1.0}
 DEFAULTS = (
     KEPT | {"lines": 0.55, "replies": 0.98, "cache": 0.90},
     CLEAN | {"cost": 0.32, "stalls": 2},
 )
-REPLAY = ("replay.py", "transcripts")
-LONG = ("timed.py", "sessions")
-ORDINARY = ("timed.py", "sessions/ordinary")
-SAVE = ["--proxy", f"{SERVE} --policy save"]
+REPLAY = ("small-window", "transcripts")
+LONG = ("timed", "long")
+ORDINARY = ("timed", "ordinary")
+SAVE = ["--policy", "save"]
 SAVED = {"replies": 0.98, "words": 0.99}
-# The scorer and its inputs; its options; the least that each score may be; the most.
+# The replay and its set of recordings; its options; the least that each score may be; the most.
 RUNS = {
     "defaults": (REPLAY, [], *DEFAULTS),
     "--stream": (REPLAY, ["--stream"], *DEFAULTS),
     "--summary off --max-context 17000": (
         REPLAY,
-        ["--proxy", f"{SERVE} --summary off --max-context 17000"],
+        ["--flags=--summary off --max-context 17000"],
         {"words": 0.99, "replies": 0.98},
         CLEAN | {"cost": 0.17, "stalls": 0},
     ),
@@ -34,7 +39,7 @@ RUNS = {
         KEPT | {"lines": 0.90, "replies": 0.98, "cache": 0.97},
         CLEAN | {"cost": 0.62, "stalls": 0},
     ),
-    "--told 200000": (REPLAY, ["--told", "200000"], {}, {"failed": 0, "invalid": 0}),
+    "--told-window 200000": (REPLAY, ["--told-window", "200000"], {}, {"failed": 0, "invalid": 0}),
     "--skew 1.45": (REPLAY, ["--skew", "1.45"], {}, {"failed": 0, "invalid": 0}),
     "timed, long, save": (
         LONG,
@@ -60,11 +65,15 @@ def main(words):
         sys.exit(f"No run is named so. They are: {'; '.join(RUNS)}.")
     missed = []
     for name in names:
-        (scorer, folder), options, least, most = RUNS[name]
-        if not (inputs := sorted((SHARED / folder).glob("*.json.gz"))):
-            sys.exit(f"The replay needs the shared folder at {SHARED}.")
-        command = [sys.executable, SHARED / "replay" / scorer, *inputs, "--json", *options]
-        scores = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        (replay, recordings), options, least, most = RUNS[name]
+        if not CONVERTED[recordings].is_dir():
+            sys.exit(f"The targets need the shared folder at {SHARED}. Without it, see docs/scores.md.")
+        command = [sys.executable, "-m", "scoring.cli", CONVERTED[recordings], "--only", replay, "--json", *options]
+        result = subprocess.run(command, stdout=subprocess.PIPE)
+        if not result.stdout:
+            sys.exit(f"{name}: the replay ended with status {result.returncode} and no scores.")
+        (report,) = json.loads(result.stdout).values()
+        scores = report["total"]
         print(name, json.dumps(scores), flush=True)
         missed += [f"{name}: {key} is under {bound}" for key, bound in least.items() if scores[key] < bound]
         missed += [f"{name}: {key} is over {bound}" for key, bound in most.items() if scores[key] > bound]

@@ -12,10 +12,10 @@ from tests.support.shared import shared
 from tests.support.wire import APIS
 
 WINDOW = 32_768
-MOST_TURNS = 300  # two transcripts have a thousand, which `scripts/score` plays whole
+MOST_TURNS = 300  # two transcripts have a thousand, which `scripts/check-scores` plays whole
 
 
-@pytest.mark.parametrize("api", [api for api in APIS if api != "chat"])  # `scripts/score` plays them on chat
+@pytest.mark.parametrize("api", [api for api in APIS if api != "chat"])  # `scripts/check-scores` plays them on chat
 async def test_no_call_fails_or_is_invalid(provider, start_onward, api):
     provider.window = WINDOW
     onward = await start_onward("--context-window", WINDOW)

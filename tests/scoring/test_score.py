@@ -1,0 +1,71 @@
+"""Runs `scripts/score` on generated logs, with real proxies. No assertion depends on when a summary lands."""
+
+import json
+
+import pytest
+
+from scoring import cli, timed
+from scoring.errors import ScoringError
+from scoring.terminal import ExitStatus
+from tests.scoring.logs import claude_entries, codex_entries, tool_loop, usage_of, write
+
+pytestmark = pytest.mark.usefixtures("vocabulary")
+
+MESSAGES = tool_loop()
+CALLS = usage_of(MESSAGES, unlogged_tokens=2000)
+WINDOWS = ["--window", "8192", "--session-window", "12000"]
+
+
+@pytest.fixture
+def logs(tmp_path):
+    write(tmp_path / "claude.jsonl", claude_entries(MESSAGES, CALLS))
+    write(tmp_path / "codex.jsonl", codex_entries(MESSAGES, CALLS))
+    return tmp_path
+
+
+def score(capsys, *arguments):
+    status = cli.main([*map(str, arguments), "--json"])
+    return status, json.loads(capsys.readouterr().out)
+
+
+def test_onward_keeps_both_sessions_alive_and_ignores_the_users_own_settings(logs, capsys, monkeypatch):
+    monkeypatch.setenv("ONWARD_SHADOW", "on")
+    monkeypatch.setattr(
+        timed, "IDLE_LIFETIMES", 0
+    )  # The pause after the last call takes seconds, and `fit` ignores it.
+    status, report = score(capsys, logs, *WINDOWS, "--flags=--summary off", "--jobs", "1")
+    assert status is ExitStatus.OK
+    for replay in report["small_window"], report["timed"]:
+        assert list(replay["recordings"]) == ["claude", "codex"]
+        assert [replay["total"][name] for name in ("calls", "failed", "invalid", "words")] == [2 * len(CALLS), 0, 0, 1]
+    assert report["small_window"]["total"]["past_window"] > 0
+
+
+def test_a_relay_overflows_the_window_and_has_nothing_in_view(logs, capsys):
+    status, report = score(capsys, logs, *WINDOWS, "--proxy", "relay", "--only", "small-window")
+    total = report["small_window"]["total"]
+    assert status is ExitStatus.FAILED
+    assert total["failed"] == total["overflow"] == total["past_window"] > 0
+    assert total["words"] == total["lines"] == total["newest"] == 0
+
+
+def test_a_relay_costs_what_the_direct_calls_do_which_is_what_the_log_says(logs, capsys):
+    status, report = score(capsys, logs, "--proxy", "relay", "--only", "timed", "--jobs", "2")
+    assert status is ExitStatus.OK
+    for scores in report["timed"]["recordings"].values():
+        assert (scores["bill"], scores["fair"], scores["lines"]) == (1, 1, 1)
+        assert scores["model"] == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--proxy", "my-proxy"], "must contain {port} and {upstream}"),
+        (["--proxy", "relay", "--policy", "save"], "are for Onward"),
+        (["--proxy", "echo broken {port} {upstream}"], "did not start listening on its port. Its output was:\nbroken"),
+    ],
+)
+def test_a_bad_proxy_is_refused_with_the_cause(logs, arguments, message):
+    with pytest.raises(ScoringError) as error:
+        cli.main([str(logs), *arguments])
+    assert message in str(error.value)
