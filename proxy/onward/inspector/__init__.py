@@ -1,4 +1,6 @@
-"""The routes under /onward/: the JSON API, and the web page that shows it. docs/reference/api.md describes them for users.
+"""The routes under /onward/: the JSON API, and the web page that shows it.
+
+docs/reference/api.md describes them for users.
 
 - `router`: the table of routes, their common headers and their errors.
 - `access`: who may see and change what.
