@@ -83,6 +83,12 @@ def test_the_one_outcome_that_differs_outlasts_those_that_are_alike(filler):
     assert "order=A-5 " in text and "declined" in text and "order=A-6 " not in text
 
 
+def test_the_calls_of_a_rare_tool_outlast_hundreds_of_later_calls_of_another():
+    reports = [(Call("next_report", {"site": number}), f"Site {number} is in order.") for number in range(200)]
+    text = action_log(conversation_of(refund("A-1", 100), refund("A-2", 200), *reports), 600)
+    assert "order=A-1 " in text and "order=A-2 " in text and "site=199 " in text and "site=0 " not in text
+
+
 def test_commands_that_differ_only_in_their_directory_are_two_and_keep_their_line_breaks():
     text = action_log(
         conversation_of(*(shell(f"cd /srv/{name}/prod && ./wipe\n# git push") for name in ("acme", "beta")))

@@ -361,3 +361,11 @@ def test_a_read_is_recalled_unasked_only_if_nothing_later_bears_on_its_file(outp
     )
     found = recall_for_request(context, replace(context.checkpoint, fold=5), "", 1000)
     assert (FACT in found.text) is is_recalled
+
+
+def test_a_recalled_result_names_the_arguments_that_it_answered():
+    payment = Call("pay_deposit", {"site": "Lisbon"})
+    conversation = Conversation(tools=TOOLS).user("Go.").step("Paid, with the voucher JCS-5428.", call=payment)
+    planner = OfflinePlanner(16_000, "chat")
+    planner.view(conversation.work(50).body())
+    assert "result of pay_deposit site=Lisbon: Paid" in ask(planner, conversation, echo("voucher"))

@@ -9,6 +9,7 @@ looks like such a prefix is quoted with `>`, so that no text can forge an entry.
 
 from __future__ import annotations
 
+import math
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -228,6 +229,7 @@ class CandidateFinder:
         self._quoted_elsewhere = quoted_elsewhere
         self._exchanges = [exchange for exchange in list_exchanges(analysis) if exchange.result_index < cut]
         self._unusual_exchanges = _find_unusual_outcomes(self._exchanges)
+        self._rarities = _rate_rarity(self._exchanges)
         self._error_under_discussion = find_error_under_discussion(analysis)
         # These are the numbers of the steps that hold a request of the user's.
         self._answered_steps = {
@@ -310,7 +312,7 @@ class CandidateFinder:
             return
 
         line_weight = COMMAND_WEIGHT if tool_kind is ToolKind.FETCH else ACTION_WEIGHT
-        yield short_candidate(line_weight, max_tokens=0, is_essential=True)
+        yield short_candidate(line_weight * self._rarities.get(exchange.call.name, 1), max_tokens=0, is_essential=True)
         is_report = tool_kind in (ToolKind.AGENT, ToolKind.POLL)
         result_weight = REPORT_WEIGHT if is_report else OUTPUT_WEIGHT
         if needs_result or is_report:
@@ -405,6 +407,17 @@ def _weigh_routine_exchange(exchange: Exchange, later_copies: int) -> float | No
 @memoize
 def _hash_exchange(exchange: Exchange) -> int:
     return hash((exchange.call.name, join_values(exchange.call.arguments), exchange.result.text))
+
+
+def _rate_rarity(exchanges: Sequence[Exchange]) -> dict[str, float]:
+    """Return a factor from 1 up for each of an application's own tools, which is higher the less the tool is called.
+
+    Any call of such a tool may have had a side effect. Without the factor, a thousand look-ups would push out the one
+    payment that came before them. It grows as the square root of their number, which is how age lowers a priority.
+    """
+    counts = Counter(exchange.call.name for exchange in exchanges if exchange.spec.kind is ToolKind.NOTHING)
+    most = max(counts.values(), default=0)
+    return {name: math.sqrt(most / count) for name, count in counts.items()}
 
 
 def _find_unusual_outcomes(exchanges: Sequence[Exchange]) -> set[Exchange]:

@@ -172,6 +172,8 @@ def _describe_source(
     if part.kind is PartKind.TOOL_CALL:
         warning = ", with old and new text run together" if exchange and paths_edited(exchange) else ""
         return f"arguments of your call of {part.name}{warning}"
+    if exchange and exchange.subject == exchange.call.name:  # Only the arguments tell what such a result is about.
+        return f"result of {build_call_line(exchange).call}"
     if exchange:
         return f"result of {exchange.subject}"
     return "notice" if source is TextSource.NOTICE else "tool result"
