@@ -46,7 +46,9 @@ def main(arguments: Sequence[str]) -> ExitStatus:
     """Score the logs that the arguments name, and print the scores. Raises ScoringError."""
     options = _parse_arguments(arguments)
     command = _choose_proxy_command(options)
-    recordings = _load_recordings(expand_directories(options.logs), options.session_window)
+    # Without the timed replay, a session's own window does not matter and need not be known.
+    session_window = options.window if options.only == SMALL_WINDOW else options.session_window
+    recordings = _load_recordings(options.logs, session_window)
     sessions = [] if options.only == SMALL_WINDOW else _select_timed(recordings, is_required=options.only == TIMED)
 
     reports = {}
@@ -125,17 +127,29 @@ def _choose_proxy_command(options: argparse.Namespace) -> str:
     return command
 
 
-def _load_recordings(paths: Sequence[Path], session_window: int | None) -> list[Recording]:
-    """Read every file before any is played. Names are made unique, since a proxy tells sessions apart by them."""
+def _load_recordings(named_paths: Sequence[Path], session_window: int | None) -> list[Recording]:
+    """Read every file before any is played. Names are made unique, since a proxy tells sessions apart by them.
+
+    An agent's directory also holds logs without any call, so a bad file is an error only if the user named that file.
+    """
+    paths = expand_directories(named_paths)
     load_encoding()
     recordings: dict[str, Recording] = {}
     with show_progress("Reading logs", len(paths)) as advance:
         for number, path in enumerate(paths, 1):
-            recording = load_recording(path, session_window)
+            advance()
+            try:
+                recording = load_recording(path, session_window)
+            except ScoringError as error:
+                if path in named_paths:
+                    raise
+                print(error, "It is skipped.", file=sys.stderr)
+                continue
             while recording.name in recordings:
                 recording = replace(recording, name=f"{recording.name}-{number}")
             recordings[recording.name] = recording
-            advance()
+    if not recordings:
+        raise ScoringError("None of the logs can be scored.")
     return list(recordings.values())
 
 
@@ -161,6 +175,8 @@ def _run_timed(sessions: Sequence[Recording], command: str, jobs: int) -> Replay
     with show_progress("Timed replay", PLAYS_PER_SESSION * call_count) as advance:
         tallies = replay_timed_sessions(sessions, command, jobs, advance)
     report = _build_report(sessions, tallies, score_timed)
+    if failures := report.total["direct_failed"]:
+        print(f"The direct bill is too low, because {failures} of the direct calls were refused.", file=sys.stderr)
     return replace(report, total=report.total | score_spread(list(report.recordings.values())))
 
 

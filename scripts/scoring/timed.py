@@ -56,7 +56,8 @@ async def replay_timed(recording: Recording, proxy_command: str, on_call: Callab
         for call in timeline.calls:
             direct.advance_to(call.second)
             direct.expect_call(requests.replies[call.index], call.output)
-            await post_call(client, f"{upstream}/{timeline.api}", orjson.dumps(requests.build_body(call.index)))
+            body = orjson.dumps(requests.build_body(call.index))
+            direct.tally.add(failed=not await post_call(client, f"{upstream}/{timeline.api}", body))
             on_call()
 
     provider = BillingProvider(timeline)
@@ -85,7 +86,8 @@ async def replay_timed(recording: Recording, proxy_command: str, on_call: Callab
                 on_call()
             await clock.pass_until(provider.now + IDLE_LIFETIMES * timeline.cache_seconds)
 
-    tally.add(direct_bill=direct.tally["bill"], logged_bill=_price_logged_usage(timeline))
+    tally.add(direct_bill=direct.tally["bill"], direct_failed=direct.tally["failed"])
+    tally.add(logged_bill=_price_logged_usage(timeline))
     return tally
 
 
@@ -99,6 +101,7 @@ def score_timed(tally: Tally) -> Scores:
         "view": round(ratio(tally["sent_tokens"], tally["calls"]) or 0),
         **{name: tally.share(name) for name in ("facts", "lines", "replies", "words", "said")},
         "model": ratio(tally["direct_bill"], tally["logged_bill"]),
+        "direct_failed": tally["direct_failed"],
     }
 
 

@@ -20,6 +20,7 @@ WINDOWS = ["--window", "8192", "--session-window", "12000"]
 def logs(tmp_path):
     write(tmp_path / "claude.jsonl", claude_entries(MESSAGES, CALLS))
     write(tmp_path / "codex.jsonl", codex_entries(MESSAGES, CALLS))
+    write(tmp_path / "no-calls.jsonl", [{"type": "summary"}])
     return tmp_path
 
 
@@ -33,12 +34,13 @@ def test_onward_keeps_both_sessions_alive_and_ignores_the_users_own_settings(log
     monkeypatch.setattr(
         timed, "IDLE_LIFETIMES", 0
     )  # The pause after the last call takes seconds, and `fit` ignores it.
-    status, report = score(capsys, logs, *WINDOWS, "--flags=--summary off", "--jobs", "1")
+    status, report = score(capsys, logs, *WINDOWS, "--flags=--summary off --tokenizer estimate", "--jobs", "1")
     assert status is ExitStatus.OK
     for replay in report["small_window"], report["timed"]:
         assert list(replay["recordings"]) == ["claude", "codex"]
         assert [replay["total"][name] for name in ("calls", "failed", "invalid", "words")] == [2 * len(CALLS), 0, 0, 1]
     assert report["small_window"]["total"]["past_window"] > 0
+    assert report["timed"]["total"]["direct_failed"] > 0
 
 
 def test_a_relay_overflows_the_window_and_has_nothing_in_view(logs, capsys):
@@ -69,3 +71,8 @@ def test_a_bad_proxy_is_refused_with_the_cause(logs, arguments, message):
     with pytest.raises(ScoringError) as error:
         cli.main([str(logs), *arguments])
     assert message in str(error.value)
+
+
+def test_a_log_without_calls_is_an_error_if_it_is_named(logs):
+    with pytest.raises(ScoringError, match="no call to a model"):
+        cli.main([str(logs / "claude.jsonl"), str(logs / "no-calls.jsonl")])
