@@ -16,7 +16,7 @@ spec:
         fsGroup: 10001
       initContainers:
         - name: onward
-          image: registry.example/onward:0.1.0
+          image: registry.example/onward:0.2.0
           restartPolicy: Always  # makes it a sidecar
           env:
             - {name: ONWARD_UPSTREAM, value: openai}

@@ -202,12 +202,13 @@ async def test_run_points_an_agent_at_onward_and_says_what_was_paid_and_how_to_g
     arguments, settings, variables = done.json
     assert arguments[2:] == ["a b"] and not Path(arguments[1]).exists()
     assert settings["ANTHROPIC_BASE_URL"] != provider.root == variables["ANTHROPIC_BASE_URL"]
+    assert "/with-token/" in settings["ANTHROPIC_BASE_URL"]
     assert "DISABLE_AUTO_COMPACT" not in settings | variables and "127.0.0.1" in settings["NO_PROXY"]
     assert done.err.count("no summary calls") == 1 and "Policy save: " in done.err
     assert "your plan's usage limits" in done.err and "no per-token bill" in done.err
     assert "$0.0" in done.err and "To resume with Onward: onward run --policy save claude --resume abc" in done.err
     assert (await cli("status")).out.startswith("onward save: ")
-    assert (await cli("status", "another")).out == "onward: no calls yet\n"
+    assert (await cli("status", "another")).out == "onward: the proxy is not running; no calls yet\n"
 
 
 async def test_the_proxy_stays_for_background_sessions_and_then_leaves_their_settings_harmless(cli, claude):

@@ -119,8 +119,8 @@ class CredentialWatcher:
         if previous == credential or not (self._is_scoped_by_credential and has_replies):
             return False
         log.warning(
-            "a session came back with another credential, and starts afresh. If this is one user's log-in, "
-            'set scope = "shared" (ONWARD_SCOPE=shared).'
+            "a session came back with another credential, so its earlier compactions are not reused. If a log-in token "
+            "was renewed and this proxy serves only you, use `onward service install`, or set ONWARD_SCOPE=shared."
         )
         return True
 

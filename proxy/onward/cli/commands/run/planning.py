@@ -149,7 +149,7 @@ def plan_agent_run(command: list[str], options: argparse.Namespace) -> RunPlan:
         program=agent,
         settings=settings,
         agent=agent,
-        proxies=[_specify_proxy(relay.settings, relay.address.base_url_suffix) for relay in relays],
+        proxies=[_specify_proxy(relay.settings, relay.address.base_url_suffix, is_private=True) for relay in relays],
         plan_launch=plan_launch,
         no_calls_hint=f"Onward was waiting for calls to {addresses}.",
         variables=launcher.read_variables(launch_env),
@@ -196,11 +196,15 @@ def _read_direct_environment() -> dict[str, str]:
     return environment
 
 
-def _specify_proxy(settings: Settings, base_url_suffix: str) -> ProxySpec | Address:
-    """Describe one proxy. If it holds an API key, it gets an access token that only the command's base URL carries."""
+def _specify_proxy(settings: Settings, base_url_suffix: str, *, is_private: bool = False) -> ProxySpec | Address:
+    """Describe one proxy, with an access token that only the command's base URL carries if it needs one.
+
+    It does if it holds an API key, or is private. An agent's proxy is private because all its sessions share a scope,
+    and another user of the machine can read a session's name in the list of processes.
+    """
     if settings.upstream and is_onward(settings.upstream):
         return settings.upstream
-    if settings.access_token or not holds_upstream_key(settings):
+    if settings.access_token or not (is_private or holds_upstream_key(settings)):
         return ProxySpec(settings, base_url_suffix)
     token = secrets.token_hex(TOKEN_BYTES)
     return ProxySpec(replace(settings, access_token=token), token_path_prefix(token) + base_url_suffix)
