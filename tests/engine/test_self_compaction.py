@@ -44,7 +44,7 @@ async def test_a_token_that_changes_within_a_session_brings_a_hint(proxies, capl
     for token in ("first", "renewed"):
         [answer] = await proxy.work(conversation, 1, CLAUDE | {"authorization": f"Bearer {token}"})
     assert answer.headers.get("x-onward-warning") == warning
-    assert ('scope = "shared"' in caplog.text) == bool(warning)
+    assert ("ONWARD_SCOPE=shared" in caplog.text) == bool(warning)
 
 
 async def test_a_stated_limit_that_is_no_number_is_refused(proxies):
