@@ -1,8 +1,8 @@
 """Records a release at work, for test_releases.py: the store it leaves, what it was sent and what it forwarded.
 
-    python -m tests.store.record_release PATH/TO/THAT/RELEASE/bin/onward tests/store/releases/COMMIT
+    python -m tests.store.record_release PATH/TO/THAT/RELEASE/bin/onward tests/store/releases/VERSION
 
-Never record a release again: its folder stands for stores already in use. Add one when the format changes.
+Never record a release again: its folder stands for stores already in use. Add one for each release.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """A store that an earlier release wrote opens, and gives the views that the release gave, byte for byte.
 
-Each folder of releases/ is named for a commit and was made by record_release.py. Only histories that the release
+Each folder of releases/ is named for a version or a commit and was made by record_release.py. Only histories that the release
 answered are sent, so a later one is free to plan new checkpoints in its own way.
 """
 
@@ -50,7 +50,7 @@ def in_postgres(file):
         ("chat", "postgres", True),
     ],
 )
-@pytest.mark.parametrize("release", ["55eb580", "89cb3f5", "19d477e", "aa09e28"])  # formats 1, 2, 2 and 3
+@pytest.mark.parametrize("release", ["55eb580", "89cb3f5", "19d477e", "aa09e28", "0.2.0"])  # formats 1, 2, 2, 3, 3
 async def test_an_answered_history_gets_the_same_view(provider, proxies, cli, release, api, database, is_encrypted):
     recording = json.loads(lzma.decompress((RELEASES / release / "calls.json.xz").read_bytes()))
     calls = [call for call in recording["calls"] if call["dialect"] == api]
