@@ -1,7 +1,10 @@
-"""Onward in the OpenAI Agents SDK, through the hook that filters each call's input and leaves the history whole.
+"""Use Onward's Compactor in the OpenAI Agents SDK, without a proxy.
 
-pip install openai-agents
-python examples/agents_sdk_filter.py gpt-4o-mini 32000 "Explain every file in scripts."
+The SDK's `call_model_input_filter` hook changes what each call sends, and leaves the agent's own history whole.
+Install Onward in the same environment, and then run:
+
+    pip install openai-agents
+    python examples/agents_sdk_filter.py gpt-4o-mini 32000 "Explain every file in scripts."
 """
 
 import sys
@@ -12,7 +15,8 @@ from agents.run import CallModelData, ModelInputData
 
 import onward
 
-TOOL_TOKENS = 1000  # the hook is not shown the tools, so they are taken off the window
+# The hook does not receive the tool definitions, so this many tokens of the context window are reserved for them.
+TOOL_TOKENS = 1000
 
 
 @function_tool

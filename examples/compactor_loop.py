@@ -1,6 +1,8 @@
-"""A chat with the OpenAI SDK that never outgrows its window, without a proxy. Type a message on each line.
+"""A chat on the OpenAI SDK that stays inside its context window, using Onward's Compactor in place of a proxy.
 
-python examples/compactor_loop.py gpt-4o-mini 32000
+Install Onward and `openai` in the same environment. Then run this, and type one message per line:
+
+    python examples/compactor_loop.py gpt-4o-mini 32000
 """
 
 import sys
@@ -18,7 +20,7 @@ def main(model: str, window: str) -> None:
         return reply.choices[0].message.content
 
     compactor = onward.Compactor(context_window=int(window), summarise=summarise)
-    messages = []  # the whole history: never replace it with a view
+    messages = []  # Keep the full history here. The shortened request is only for sending.
     for line in sys.stdin:
         messages.append({"role": "user", "content": line.strip()})
         reply = client.chat.completions.create(**compactor.view({"model": model, "messages": messages}))

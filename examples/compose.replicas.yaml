@@ -3,7 +3,7 @@
 #   export UPSTREAM=openai POSTGRES_PASSWORD=... ADMIN_TOKEN=...
 #   docker compose -f examples/compose.replicas.yaml up --build
 #
-# Agents use http://127.0.0.1:8787/v1. See docs/reference/replicas.md.
+# Then set each client's base URL to http://127.0.0.1:8787/v1. See docs/reference/replicas.md.
 name: onward-replicas
 
 x-replica: &replica
@@ -11,14 +11,14 @@ x-replica: &replica
   environment:
     ONWARD_UPSTREAM: ${UPSTREAM:?Set UPSTREAM to the base URL that your agents used until now}
     ONWARD_STORE: postgresql://onward@database/onward
-    # Apart from the URL, where it would have to be percent-encoded.
+    # The password is kept out of the URL, where it would have to be percent-encoded.
     PGPASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD}
-    # Or each replica would generate its own.
+    # Without this, each replica would generate a different admin token.
     ONWARD_ADMIN_TOKEN: ${ADMIN_TOKEN:?Set ADMIN_TOKEN, which opens the inspector}
   depends_on:
     database:
       condition: service_healthy
-  stop_grace_period: 10m  # for open streams to finish
+  stop_grace_period: 10m  # Lets streamed replies finish.
   restart: unless-stopped
 
 services:
@@ -45,7 +45,7 @@ services:
         target: /etc/nginx/conf.d/default.conf
     ports:
       - 127.0.0.1:8787:8787
-    depends_on:  # restarted with them, because it looks up their addresses once
+    depends_on:  # nginx resolves the replicas' addresses only once, so it restarts when they do.
       onward-1: {condition: service_started, restart: true}
       onward-2: {condition: service_started, restart: true}
     restart: unless-stopped
@@ -61,7 +61,7 @@ configs:
       server {
         listen 8787;
         client_max_body_size 128m;
-        underscores_in_headers on;  # some agents name their session in `session_id`
+        underscores_in_headers on;  # Some agents name their session in a `session_id` header.
         location / {
           proxy_pass http://onward;
           proxy_http_version 1.1;

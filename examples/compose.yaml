@@ -1,5 +1,8 @@
-# ONWARD_UPSTREAM=openai docker compose -f examples/compose.yaml up --build
-# Then set the agent's base URL to http://127.0.0.1:8787/v1.
+# One Onward that stores its sessions in SQLite. From the repository's root:
+#
+#   ONWARD_UPSTREAM=openai docker compose -f examples/compose.yaml up --build
+#
+# Then set your client's base URL to http://127.0.0.1:8787/v1.
 name: onward
 services:
   onward:
@@ -9,7 +12,7 @@ services:
     ports:
       - "127.0.0.1:8787:8787"
     extra_hosts:
-      - host.docker.internal:host-gateway  # for a model server on the host
+      - host.docker.internal:host-gateway  # Lets Onward reach a model server on the host.
     volumes:
       - store:/data
     read_only: true
@@ -18,6 +21,6 @@ services:
     cap_drop:
       - ALL
     restart: unless-stopped
-    stop_grace_period: 10m  # open streams finish first
+    stop_grace_period: 10m  # Lets streamed replies finish.
 volumes:
   store:

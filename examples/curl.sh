@@ -1,10 +1,10 @@
 #!/bin/sh
-# One call through a running Onward. The reply's X-Onward-* headers say what it did.
+# Sends one call through a running Onward. The reply's X-Onward-* headers say what Onward did.
 #
 #   onward serve --upstream openai &
 #   OPENAI_API_KEY=... examples/curl.sh gpt-4o-mini
 #
-# To compact a longer history at once, add: --header 'X-Onward-Compact: now'
+# To compact a long history immediately, add: --header 'X-Onward-Compact: now'
 set -eu
 model=${1:?usage: curl.sh MODEL}
 

@@ -1,5 +1,5 @@
-# Onward as a sidecar, on Kubernetes 1.29 or later. It starts before the agent and stops after it.
-# Replace both images. Onward's is built from this repository's Dockerfile.
+# Onward as a sidecar, on Kubernetes 1.29 or later. Onward starts before the agent and stops after the agent.
+# Replace both image names. Build Onward's image from this repository's Dockerfile.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,12 +17,12 @@ spec:
       initContainers:
         - name: onward
           image: registry.example/onward:0.2.0
-          restartPolicy: Always  # makes it a sidecar
+          restartPolicy: Always  # This makes an init container a sidecar.
           env:
             - {name: ONWARD_UPSTREAM, value: openai}
-            - {name: ONWARD_HOST, value: 127.0.0.1}  # only this pod can reach it
+            - {name: ONWARD_HOST, value: 127.0.0.1}  # Only this pod can reach Onward.
           startupProbe:
-            exec: &health  # an httpGet probe comes from outside the pod
+            exec: &health  # An httpGet probe comes from outside the pod, so it cannot reach loopback.
               command:
                 - python
                 - -c
@@ -57,4 +57,4 @@ spec:
                 secretKeyRef: {name: openai, key: api-key}
       volumes:
         - name: store
-          emptyDir: {}  # lasts as long as the pod; docs/reference/deployment.md has the alternatives
+          emptyDir: {}  # Deleted with the pod. See docs/reference/deployment.md for persistent stores.

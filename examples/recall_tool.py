@@ -1,9 +1,10 @@
-"""A chat whose model can look up what has left its view, through one plain function tool.
+"""A chat in which the model can search the messages that Onward has compacted, through one function tool.
 
     pip install openai
     onward run --upstream openai -- python examples/recall_tool.py gpt-4o-mini
 
-The function does no searching. Onward sees the call in the history, and shows the model its own answer instead.
+This program does no searching, and returns a placeholder as the tool's result. Onward sees the tool call in the next
+request, and replaces the placeholder with matching passages from the full history.
 """
 
 import sys
@@ -13,7 +14,7 @@ from openai import OpenAI
 RECALL = {
     "type": "function",
     "function": {
-        "name": "onward_recall",  # any name that ends like this
+        "name": "onward_recall",  # Any name that ends in "onward_recall" works.
         "description": "Brings back earlier parts of this conversation. Give a few words, or a reference such as @42.",
         "parameters": {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
     },

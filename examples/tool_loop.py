@@ -1,4 +1,4 @@
-"""A plain tool loop with the OpenAI SDK. It keeps its whole history, and knows nothing of context windows.
+"""A plain tool loop with the OpenAI SDK. It sends its full history on every call, and leaves the size to Onward.
 
     pip install openai
     onward run --upstream openai -- python examples/tool_loop.py gpt-4o-mini "Explain every file in scripts."
@@ -35,7 +35,7 @@ def read_file(arguments: str) -> str:
 
 
 def main(model: str, task: str) -> None:
-    client = OpenAI()  # takes OPENAI_BASE_URL, which `onward run` sets
+    client = OpenAI()  # The SDK reads OPENAI_BASE_URL, which `onward run` sets.
     messages = [{"role": "user", "content": task}]
     while True:
         completion = client.chat.completions.create(model=model, messages=messages, tools=[READ_FILE])
