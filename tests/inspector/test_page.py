@@ -34,7 +34,7 @@ async def test_from_the_list_to_a_handoff_that_holds_markup(site, page):
     await site.compact(name, f"Why does {MARKUP} run?")
     await open_session(page, name)
     await expect(page.locator("details pre", has_text=MARKUP)).to_be_visible()
-    await expect(page.get_by_text("It was asked for.")).to_be_visible()
+    await expect(page.get_by_text("A compaction was requested.")).to_be_visible()
     await expect(page.locator(".plot .mark.compact")).to_have_count(1)
     assert all(url.startswith(f"{site.root}/onward/") and TOKEN not in url.partition("#")[0] for url in requested)
 
@@ -42,7 +42,7 @@ async def test_from_the_list_to_a_handoff_that_holds_markup(site, page):
     await chart.press("Home")
     await expect(page.locator(".readout")).to_contain_text("Call 1 ")
     await chart.press("Enter")
-    await expect(page.get_by_text("Call 1 went unchanged")).to_be_visible()
+    await expect(page.get_by_text("Call 1 was sent unchanged")).to_be_visible()
     await chart.press("PageDown")
     await chart.press("Enter")
     await page.locator(".panel").get_by_role("link", name="Compaction at call 2").click()
@@ -119,7 +119,7 @@ async def test_a_fact_is_followed_out_of_the_view_and_back(site, start_site, pag
     assert (await site.call("work", conversation.assistant("Done.").user(question))).action == "recall"
 
     await sign_in(page, site, "work")
-    await page.get_by_text("Newly folded", exact=True).click()
+    await page.get_by_text("Replaced by the handoff", exact=True).click()
     await expect(page.get_by_role("row", name="@9 ")).to_contain_text(f"bash{MARKUP}")
     await expect(page.locator(".fill")).to_contain_text("Handoff")
     await page.get_by_label("Search what the model saw").fill("NIGHT  shift")

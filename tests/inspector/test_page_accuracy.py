@@ -90,7 +90,7 @@ async def test_restored_words_and_renewed_messages_are_shown_as_such(site, provi
 
     await sign_in(page, site, "port")
     await expect(page.locator(".task")).to_have_text(task)
-    await expect(page.locator(".panel h2")).to_have_text("The user's earlier words were restored")
+    await expect(page.locator(".panel h2")).to_have_text("The user's earlier messages were restored")
     await page.get_by_role("link", name="See what the model got").click()
     await expect(page.locator(".panel h2")).to_have_text("Call 1")
     await expect(page.locator(".passage.added")).to_have_text(f"Restored by Onward {restored}")
@@ -112,7 +112,7 @@ async def test_restored_words_and_renewed_messages_are_shown_as_such(site, provi
         await page.goto(f"{session_url}/call:{call}")
         received = [message["content"] for message in provider.views[call - 7].messages]
         await expect(page.locator(".passage pre")).to_have_text(received)
-        await expect(page.locator(".passage.volatile")).to_have_text(f"Renewed on each call system{received[-3]}")
+        await expect(page.locator(".passage.volatile")).to_have_text(f"Rewritten on each call system{received[-3]}")
 
 
 async def test_a_short_session_is_not_compacted_and_replies_that_are_not_whole_are_failures(site, provider, page):

@@ -57,7 +57,7 @@ class Caller:
     def access_error(self, needed: str = "the admin token") -> HTTPException:
         """Build the error that tells the caller what it lacks."""
         if self.has_credential:
-            return HTTPException(403, f"This needs {needed}, and the request bears another.")
+            return HTTPException(403, f"This needs {needed}, but the request has a different credential.")
         message = f"This needs {needed}, as `Authorization: Bearer ...`."
         return HTTPException(401, message, {"www-authenticate": 'Bearer realm="onward"'})
 

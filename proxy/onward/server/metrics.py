@@ -33,21 +33,23 @@ class Metrics:
     def __init__(self, store: SqlStore, sessions: SessionCache, body_budget: BodyBudget) -> None:
         self._registry = CollectorRegistry()
 
-        self._calls = self._counter("calls", "Model calls, by the most that was done to each.", "action", "outcome")
+        self._calls = self._counter(
+            "calls", "Model calls, by Onward's main action and the outcome.", "action", "outcome"
+        )
         self._tokens = self._counter("tokens", "Estimated tokens that clients sent, and that were forwarded.", "kind")
         self._added_seconds = self._histogram(
             "added_seconds", "Time before a call was forwarded, waiting included.", ADDED_SECONDS_BUCKETS
         )
-        self._retries = self._counter("retries", "Calls sent again after a refusal.")
-        self._fallbacks = self._counter("fallbacks", "Calls whose view was refused, by what was sent instead.", "to")
+        self._retries = self._counter("retries", "Calls sent again after the provider rejected them.")
+        self._fallbacks = self._counter("fallbacks", "Rejected requests, by what Onward sent instead.", "to")
         self._warnings = self._counter("warnings", "Calls answered with X-Onward-Warning.", "warning")
 
-        self._summaries = self._counter("summaries", "Summaries that ended.", "outcome")
+        self._summaries = self._counter("summaries", "Summaries that succeeded or failed.", "outcome")
         self._summary_seconds = self._histogram(
             "summary_seconds", "Time that a summary took, with all its attempts.", SUMMARY_SECONDS_BUCKETS
         )
         self._summary_tokens = self._counter("summary_tokens", "Tokens of summary calls, as reported.", "kind")
-        self._suppressed = self._counter("suppressed", "Calls on which no summary could be tried.", "reason")
+        self._suppressed = self._counter("suppressed", "Calls made while summaries were paused.", "reason")
 
         self._watch_store(store)
         self._watch_sessions(sessions)
@@ -55,7 +57,7 @@ class Metrics:
         # Each key is the field of a cost report that the gauge shows.
         self._cost_gauges = {
             "dollars": self._cost_gauge("cost_dollars", "The bill, where prices are known"),
-            "tokens": self._cost_gauge("cost_tokens", "The bill in tokens of plain input"),
+            "tokens": self._cost_gauge("cost_tokens", "The bill in equivalent uncached input tokens"),
             "usage": self._cost_gauge("usage_tokens", "Tokens that providers reported"),
         }
         ProcessCollector(registry=self._registry)
@@ -108,25 +110,27 @@ class Metrics:
     def _watch_store(self, store: SqlStore) -> None:
         faults = self._counter("store_faults", "Reads and writes of the store that failed.")
         store.fault_listeners.append(faults.inc)
-        self._live_gauge("store_up", "0 while the store is faulty.", lambda: store.fault is None)
+        self._live_gauge("store_up", "1, or 0 while the store is failing.", lambda: store.fault is None)
 
     def _watch_sessions(self, sessions: SessionCache) -> None:
         self._live_gauge(
             "memory_bytes", "Estimated bytes that conversations take in memory.", lambda: sessions.memory_bytes
         )
         self._live_gauge("memory_budget_bytes", "The setting `memory_bytes`.", lambda: sessions.max_bytes)
-        releases = self._counter("memory_releases", "Conversations let go to keep the budget.")
+        releases = self._counter("memory_releases", "Conversations dropped from memory to stay within `memory_bytes`.")
         sessions.release_listeners.append(releases.inc)
 
     def _watch_body_budget(self, budget: BodyBudget) -> None:
         self._live_gauge(
-            "in_flight_bytes", "Bytes of request bodies that are charged to the budget.", lambda: budget.used
+            "in_flight_bytes", "Bytes of request bodies that count towards `in_flight_bytes`.", lambda: budget.used
         )
         self._live_gauge("in_flight_budget_bytes", "The setting `in_flight_bytes`.", lambda: budget.capacity)
         self._live_gauge(
-            "in_flight_waiting", "Requests that are waiting for room for their body.", lambda: budget.waiting
+            "in_flight_waiting",
+            "Requests that are waiting because `in_flight_bytes` is used up.",
+            lambda: budget.waiting,
         )
-        refusals = self._counter("in_flight_refusals", "Requests that got a 503 for lack of room.")
+        refusals = self._counter("in_flight_refusals", "Requests that got a 503 because `in_flight_bytes` was used up.")
         budget.refusal_listeners.append(refusals.inc)
 
     def _create_zero_series(self) -> None:

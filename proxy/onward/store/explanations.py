@@ -19,19 +19,19 @@ OUTCOME_EXPLANATIONS = {
     "transient": "the provider was down or busy",
     "other": "the provider refused the request",
     "rejected": "the provider refused the request",
-    "timeout": "it took too long",
+    "timeout": "the request took too long",
     "no room": "the context window is too small for a summary request",
     "tool call": "the model called a tool instead",
     "short": "the model's reply was too short for a summary",
-    EventOutcome.UPSTREAM: "the provider could not be reached, or broke off",
+    EventOutcome.UPSTREAM: "the provider could not be reached, or closed the connection",
     EventOutcome.INCOMPLETE: "the provider's stream ended before its final event",
     EventOutcome.MALFORMED: "the provider's reply was not in the API's format",
     EventOutcome.DISCONNECTED: "the client hung up",
     EventOutcome.UNANSWERED: "the client gave up before any answer",
     EventOutcome.INTERRUPTED: "Onward stopped during the call",
-    EventOutcome.CANCELLED: "it was no longer needed",
+    EventOutcome.CANCELLED: "the request was no longer needed",
     EventOutcome.UNNEEDED: "there was too little to summarise",
-    EventOutcome.PENDING: "it ended before any reply",
+    EventOutcome.PENDING: "the call ended before any reply",
     EventOutcome.OK: "",
 }
 
@@ -55,7 +55,7 @@ _PAUSE_WORDINGS: dict[str, _PauseWording] = {
     PauseReason.SLOW: _PauseWording(
         "a summary held up a server that runs one call at a time", "until Onward is restarted"
     ),
-    PauseReason.REWRITING: _PauseWording("the client keeps rewriting its history", "until it stops"),
+    PauseReason.REWRITING: _PauseWording("the client keeps rewriting its history", "until the history is stable"),
 }
 
 

@@ -33,16 +33,16 @@ function askToCompact(id) {
     "There is too little to compact so far. Nothing will change unless the next call brings much more.");
   const focus = h("textarea", { id: "focus", maxlength: 2000, rows: 3 });
   confirmThen("Compact at the next call",
-    [caution, h("label", { for: "focus" }, "Focus: what the summary should dwell on, if anything"), focus],
+    [caution, h("label", { for: "focus" }, "Focus: what the summary should concentrate on (optional)"), focus],
     h("button", { class: "primary" }, "Compact"),
     () => request(`sessions/${id}/compact`, { method: "POST", body: JSON.stringify({ focus: focus.value }) }));
 }
 
 function askToForget(id, { name }) {
-  const lost = "Its checkpoints, summaries, memories and figures are deleted for good. " +
+  const lost = "Its checkpoints, summaries, memories and figures are deleted permanently. " +
     "The agent's history is not touched.";
-  const shared = name.startsWith("auto-") && " No client named this session, so this includes every history that " +
-    "opens as it does.";
+  const shared = name.startsWith("auto-") && " No client named this session, so this covers every history that " +
+    "starts with the same messages.";
   confirmThen("Forget this session?", h("p", {}, lost, shared), h("button", { class: "danger" }, "Forget it"),
     async () => {
       view.isForgotten = true;

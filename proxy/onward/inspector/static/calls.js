@@ -2,7 +2,8 @@
 
 const ROLES = { main: "Conversation", "sub-agent": "Sub-agent", side: "Side call", relayed: "Relayed calls" };
 const DONE = {
-  pass: "sent unchanged", reuse: "built on an earlier checkpoint", relay: "relayed unread", off: "relayed unread",
+  pass: "sent unchanged", reuse: "shortened as before",
+  relay: "only relayed", off: "only relayed",
 };
 
 class Calls {
@@ -76,8 +77,8 @@ function describeCall(call) {
     clock(call.at),
     call.history_tokens && `history ${exact(call.history_tokens)} · view ${exact(call.view_tokens)}`,
     call.prompt_tokens && `billed ${exact(call.prompt_tokens)} in (${exact(call.cached_tokens)} cached)`,
-    call.shadow && "sent unchanged, in shadow",
-    call.restored && "sent with the user's earlier words restored",
+    call.shadow && "sent unchanged (shadow mode)",
+    call.restored && "sent with the user's earlier messages restored",
     !((call.shadow || call.restored) && call.action === "pass") &&
       call.action.split(",").map((each) => DONE[each] ?? each).join(", "),
     call.outcome !== "ok" && outcomeOf(call),

@@ -11,7 +11,7 @@ const MARKS = {
   retry: { label: "Retry", shape: "M0-6 6 5H-6Z" },
   failure: { label: "Failure", shape: "M-4-4 4 4M4-4-4 4" },
 };
-const SERIES = { history: "History", view: "View", window: "Window" };
+const SERIES = { history: "History (from the agent)", view: "View (sent to the model)", window: "Context window" };
 
 const markOf = (actions) =>
   actions.includes("compact") ? "compact" : actions.some((each) => /prune|clip|evict|recall/.test(each)) && "prune";
@@ -221,7 +221,7 @@ class Chart {
         svg("text", { x: this.x(number - 1), y: floor + 19, "text-anchor": "middle" },
           number === 1 ? "call 1" : exact(number))),
       area("history", "history_tokens"), area("view", "view_tokens"),
-      above.length > 0 && svg("text", { x: FRAME.left, y: FRAME.top - 4 }, `↑ Far above: ${above.join(", and ")}`),
+      above.length > 0 && svg("text", { x: FRAME.left, y: FRAME.top - 4 }, `↑ Off scale: ${above.join(", and ")}`),
       !isWindowFar && line("window", "window"),
       line("history", "history_tokens"), line("view", "view_tokens"),
       svg("circle", { class: "newest", cx: this.x(last), cy: y(calls[last].view_tokens), r: 3.5 }),

@@ -5,16 +5,16 @@ const ACTIONS = {
   unsign: "Signatures removed",
 };
 const TRIGGERS = {
-  threshold: "The conversation was nearing its budget.",
+  threshold: "The conversation was nearing its token limit.",
   large_result: "The newest step did not fit by itself.",
-  model_switch: "The session moved to another model or token.",
+  model_switch: "The session moved to another model or credential.",
   context_error: "The provider refused the prompt as too long.",
   payload: "The request was over the limit on bytes or images.",
-  manual: "It was asked for.",
+  manual: "A compaction was requested.",
   late_summary: "A summary arrived after the handoff that needed it.",
-  user_message: "The user's message or the model asked for something that had left the view.",
-  refusal: "The provider refused the view before it.",
-  saving: "It was expected to lower the bill.",
+  user_message: "The user or the model referred to text that had left the view.",
+  refusal: "The provider rejected the previous view.",
+  saving: "Onward expected this to lower the bill.",
 };
 const PARTS = {
   opening: "Opening", standing: "Standing instructions", earlier: "Said and done before",
@@ -22,7 +22,7 @@ const PARTS = {
   supplied: "State from the client", snapshot: "Snapshot", names: "Names", recalled: "Recalled passages",
   memory: "Memory", latest: "Latest results", closing: "How to carry on", evicted: "Images left out",
   referred: "What the request answers", left_out: "Left out", unread: "Results that no summary covers",
-  files: "Excerpts of files", caveats: "How copies differ",
+  files: "Excerpts of files", caveats: "How quotations differ from the originals",
 };
 
 const titleOf = ({ actions }) => ACTIONS[Object.keys(ACTIONS).find((name) => actions.includes(name))] ?? "Checkpoint";
@@ -33,13 +33,13 @@ function reasonOf(checkpoint) {
   const [before, after] = [exact(checkpoint.tokens_before), exact(checkpoint.tokens_after)];
   return nodes([
     TRIGGERS[trigger] ?? trigger,
-    `The view went from ${before} to ${after} tokens${budget ? `, of a budget of ${exact(budget)}` : ""}.`,
+    `The view went from ${before} to ${after} tokens${budget ? `, with a limit of ${exact(budget)}` : ""}.`,
     folded > 0 && `The handoff replaces ${exact(folded)} of ${counted(messages, "message")}.`,
   ]).join(" ");
 }
 
 function handoffOf({ handoff, actions }) {
-  if (!handoff) return h("p", { class: "quiet" }, "Nothing had been folded yet, so there is no handoff.");
+  if (!handoff) return h("p", { class: "quiet" }, "Nothing had been compacted yet, so there is no handoff.");
   const largest = Math.max(...handoff.parts.map((part) => part.tokens));
   const details = handoff.parts.map((part) =>
     h("details", { open: actions.includes("compact") && ["summary", "request"].includes(part.name) },

@@ -1,6 +1,6 @@
 // What a checkpoint did with each message, and what fills its view.
 
-const TREATMENTS = { recalled: "Recalled", shortened: "Shortened", folded: "Newly folded", kept: "Kept" };
+const TREATMENTS = { recalled: "Recalled", shortened: "Shortened", folded: "Replaced by the handoff", kept: "Kept" };
 const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
 
 /** Sizes within the view are by Onward's count, so they are scaled to the provider's, and given as shares. */
@@ -47,5 +47,5 @@ function contentsOf(checkpoint, fixedTokens) {
 
 /** What the checkpoint brought back, word for word. */
 const recalledOf = ({ recalled }) => recalled.map(({ reference, text }) =>
-  h("details", { open: true }, h("summary", {}, h("span", {}, `Put into ${reference}`)),
+  h("details", { open: true }, h("summary", {}, h("span", {}, `Added to message ${reference}`)),
     h("pre", { tabindex: 0 }, text)));

@@ -27,7 +27,7 @@ function savedTile(bill, isShadow) {
   const share = isShadow ? bill.share : bill.saved_share;
   if (share === null) return tile("Saved", "unknown", `${amount(bill, "paid")} paid; no estimate without Onward`);
   const verdict = isLoss(share) ? (isShadow ? "Would cost more" : "Extra cost") : isShadow ? "Would save" : "Saved";
-  const note = isShadow ? "before summary calls" : `${amount(bill, "paid")} against about ${amount(bill, "direct")}`;
+  const note = isShadow ? "before summary calls" : `${amount(bill, "paid")} instead of about ${amount(bill, "direct")}`;
   return tile(verdict, percent(Math.abs(share)), note, isLoss(share) ? "loss" : "gain");
 }
 
@@ -48,11 +48,11 @@ function ledger({ savings: bill, shadow }) {
   const line = (label, figure) => h("tr", {}, h("th", { scope: "row" }, label), h("td", { class: "number" }, figure));
   const { prompt, cached, written, output } = bill.usage;
   const cautions = [
-    bill.unpriced_calls && !bill.dollars && "With no price known, costs are in tokens of plain input.",
+    bill.unpriced_calls && !bill.dollars && "With no price known, costs are in uncached input tokens.",
     bill.unpriced_calls && bill.dollars && `The dollars leave out calls with no known price: ${bill.unpriced_calls}.`,
-    bill.relayed_calls && `Calls that went through unread, and so unpriced: ${bill.relayed_calls}.`,
+    bill.relayed_calls && `Calls that were only relayed, and so have no price: ${bill.relayed_calls}.`,
     bill.calls_priced_by_family && "The price table lacks a model, so its previous version's price is used.",
-    bill.estimated_calls && `${counted(bill.estimated_calls, "call")} had no full usage on record, so it is estimated.`,
+    bill.estimated_calls && `${counted(bill.estimated_calls, "call")} had incomplete usage, so that cost is estimated.`,
     bill.uncompared_calls &&
       `${counted(bill.uncompared_calls, "call")} might not have fitted without Onward, so no saving is claimed.`,
     shadow && "Shadow mode changed no call and made no summary.",

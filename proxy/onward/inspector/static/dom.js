@@ -64,11 +64,11 @@ function badges(session) {
     failing && badge("bad", `failing: ${session.explanation}`, "Its last call failed."),
     !failing && failed > 0 && badge("bad", counted(failed, "failure")),
     unfinished > 0 && badge("", `${exact(unfinished)} unfinished`, "Calls that have begun and not ended."),
-    ["relay", "off"].includes(session.action) && badge("", "relayed", "Onward passes these calls on unread."),
+    ["relay", "off"].includes(session.action) && badge("", "relayed", "Onward forwards these calls unchanged."),
     session.compacting && badge("busy", "compacting", "A summary is being written."),
     session.compact_requested && badge("", "compacts on its next call"),
     !session.compact_requested && session.warning === TOO_SHORT &&
-      badge("", "too little to compact", "A compaction was asked for, and would not have made the view smaller."),
+      badge("", "too little to compact", "A compaction was requested, but would not have made the view smaller."),
     session.pause && badge("bad", "summaries paused", session.pause),
     session.summary_failure && !session.pause && badge("bad", "summaries failing", session.summary_failure),
     session.shadow && badge("", "shadow", "Calls went upstream unchanged. This is what Onward would have done."),

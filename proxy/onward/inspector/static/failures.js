@@ -2,23 +2,23 @@
 
 const MOST_FAILURES = 100;
 const WARNINGS = {
-  store: "the store failed, so its view was not kept",
+  store: "the store failed, so this call's view was not saved",
   "no-room": "the system prompt and tools exceed the window",
-  "small-window": "the window leaves too little room beside the system prompt and tools",
+  "small-window": "the window leaves too little space after the system prompt and tools",
   "client-compacted": "the client compacted its history itself",
-  "token-changed": "the session came back with another credential; see the setting scope",
-  unprotected: "it was only relayed, so nothing kept it inside the window",
-  "unknown-items": "it refers to stored items that Onward has not seen, and so cannot quote or search",
-  "focus-ignored": "its focus was not used, since no client named the session",
-  truncated: "the upstream cut the prompt",
-  internal: "a bug in Onward; the request went unchanged",
+  "token-changed": "the session continued with a different credential; see the scope setting",
+  unprotected: "the call was only relayed, so Onward could not keep it inside the window",
+  "unknown-items": "the call refers to stored items that Onward has not seen, and so cannot quote or search",
+  "focus-ignored": "the focus was ignored, because the client did not name the session",
+  truncated: "the provider truncated the prompt",
+  internal: "a bug in Onward; the request was sent unchanged",
 };
 const TOO_SHORT = "too-short"; // a warning that is no failure
 const TOO_SHORT_TEXT = "there was too little to compact, so no compaction was made";
 const isTroubled = (call) => Boolean(call.warning) && call.warning !== TOO_SHORT;
 const INSTEAD = {
-  original: "the client's own request", handoff: "a handoff alone", unsigned: "it without signed reasoning",
-  attachment: "it with a note in place of an attachment",
+  original: "the client's own request", handoff: "a handoff alone", unsigned: "the view without signed reasoning",
+  attachment: "the view with a note in place of an attachment",
 };
 
 function nameOf(call) {
@@ -48,7 +48,7 @@ function failuresOf(session, calls) {
   const line = ({ at, what, message }) =>
     h("li", {}, h("time", { class: "quiet" }, clock(at)), " ", h("b", {}, what), message && h("pre", {}, message));
   return [
-    h("h2", {}, entries.length || session.pause ? "What went wrong" : "Under way"),
+    h("h2", {}, entries.length || session.pause ? "What went wrong" : "In progress"),
     session.pause && h("p", { class: "bad" }, session.pause, " ",
       session.paused_by && h("a", { href: sessionLink(session.paused_by) }, "Open that session")),
     h("ol", { class: "scrolls", tabindex: 0 }, [...unfinished, ...entries.slice(0, MOST_FAILURES)].map(line)),

@@ -4,13 +4,13 @@ function notHeld(records) {
   const cause = "Onward no longer holds the messages of those calls: it keeps a history in memory only, and loses it " +
     "on a restart or when memory is short. ";
   return records
-    ? "Those calls were not recorded. The setting record was off, the store was failing, or a call was cut off."
+    ? "Those calls were not recorded. The --record option was off, the store was failing, or a call was cut off."
     : [cause, "With ", h("code", {}, "--record on"), " it would store each message once, and could show and search " +
       "every call's view, also after a restart."];
 }
 
 function placeOf({ place, treatment }) {
-  if (treatment === "volatile") return "Renewed on each call";
+  if (treatment === "volatile") return "Rewritten on each call";
   if (treatment !== "added") return place;
   if (place === "restored") return "Restored by Onward";
   return place ? `Handoff: ${PARTS[place] ?? place}` : "Added";
@@ -32,7 +32,7 @@ async function viewOf(session, conversation, call) {
     const verdict = `These are the messages as the ${view.unchanged ? "agent sent" : "model got"} them.`;
     return [h("p", {}, verdict, " The definitions of tools are not shown."), whole(view.passages)];
   }
-  if (view.is_temporary) return h("p", { class: "quiet" }, "Its view was never sent or never stored.");
+  if (view.is_temporary) return h("p", { class: "quiet" }, "This call's view was never sent or never stored.");
   return [
     h("p", { class: "quiet" }, notHeld(view.records)),
     view.stored?.length > 0 && [h("p", {}, "Only this part of the view is stored:"), whole(view.stored)],
@@ -49,7 +49,7 @@ async function latestPanel(session, conversation, reload) {
 async function callPanel(session, call, origin, linkTo) {
   if (!call) return h("p", { class: "quiet" }, "There is no such call.");
   const isUnchanged = call.shadow || (!call.restored && /^(pass|relay|off)\b/.test(call.action));
-  const verdict = !call.attempts ? " was never sent" : isUnchanged ? " went unchanged" : "";
+  const verdict = !call.attempts ? " was never sent" : isUnchanged ? " was sent unchanged" : "";
   const step = (label, ordinal) =>
     linkTo(ordinal) && h("a", { id: label, class: "step", href: linkTo(ordinal) }, label);
   const head = [

@@ -18,7 +18,7 @@ function notSearched({ unsearched, unknown_prompts: prompts, unknown_volatile: r
     unsearched.slice(0, MOST_UNSEARCHED).map(located),
     unsearched.length > MOST_UNSEARCHED && counted(unsearched.length - MOST_UNSEARCHED, "other attachment"),
     prompts > 0 && `the system prompt of ${counted(prompts, "earlier call")}`,
-    renewed > 0 && `the renewed messages of ${counted(renewed, "earlier call")}`,
+    renewed > 0 && `the rewritten messages of ${counted(renewed, "earlier call")}`,
     "the definitions of tools",
     "whatever the provider has encrypted",
   ]).join("; ");
@@ -41,7 +41,7 @@ async function searchPanel(session, conversation, query, linkTo, causeAt, others
   return [
     h("h2", {}, "Search for “", query.replace(/^["“]([^"“”]+)["”]$/, "$1"), "”"),
     !has("in") && !has("out") && !has("unknown") && h("p", {}, searched
-      ? `It was not found in the ${counted(searched, "call")} of this conversation.` +
+      ? `The text was not found in the ${counted(searched, "call")} of this conversation.` +
         (hasGaps ? " It may be in what could not be searched, which is listed below." : "")
       : "No call of this conversation has ended, so there is nothing to search."),
     h("ol", { class: "steps" }, found.spans.map(step)),

@@ -9,7 +9,8 @@ function tiles({ totals, savings, shadow }, { window, history_tokens: history = 
     totals.retries > 0 && counted(totals.retries, "retry", "retries"),
     failures > 0 && counted(failures, "failure"),
   ];
-  const fullness = window ? `${percent(view / window)} of a ${brief(window)} window` : "the window is unknown";
+  const fullness = window ? `tokens sent, ${percent(view / window)} of the ${brief(window)} window` :
+    "tokens sent; the window is unknown";
   return [
     tile("History", brief(history), "tokens that the agent last sent"),
     tile("View", brief(view), fullness),
@@ -23,23 +24,23 @@ const isOnlyRelayed = (calls) => calls.length > 0 && calls.every((call) => call.
 function withoutCheckpoint(calls, linkTo) {
   const says = (title, text) => [h("h2", {}, title), h("p", { class: "quiet" }, text)];
   if (isStoreFaulty() || calls.some((call) => call.warning === "store")) {
-    return says("No checkpoint was stored", "The store has failed, so calls may have been shortened with no record.");
+    return says("No checkpoint was stored", "The store has failed, so any prune or compaction was not saved.");
   }
   if (isOnlyRelayed(calls)) {
-    return says("Only relayed", "Onward did not read these calls: they hold no whole history in a format that it " +
-      "manages, or the client asked it not to. They went unchanged, and their cost is not known.");
+    return says("Only relayed", "Onward forwarded these calls unchanged, and their cost is not known. They contain " +
+      "no full history in a supported format, or the client turned compaction off.");
   }
   const restored = calls.find((call) => call.restored);
   if (restored) {
     return [
-      says("The user's earlier words were restored", "The agent replaced its history with a summary of its own. From " +
+      says("The user's earlier messages were restored", "The agent replaced its history with its own summary. From " +
         `call ${exact(restored.ordinal)} on, Onward put what the user had said before in front of that summary.`),
       h("p", {}, h("a", { id: "restored", href: linkTo(`call:${restored.ordinal}`) }, "See what the model got")),
     ];
   }
   const declined = calls.findLast((call) => call.warning === TOO_SHORT);
   if (declined) {
-    return says("Too little to compact", `A compaction was asked for at call ${exact(declined.ordinal)}, and would ` +
+    return says("Too little to compact", `A compaction was requested at call ${exact(declined.ordinal)}, but would ` +
       "not have made the view smaller. The model has seen every message as the agent sent it.");
   }
   return says("Nothing has been changed", "The model has seen every message as the agent sent it. Once Onward " +
@@ -62,7 +63,7 @@ class SessionView {
     this.panel = h("section", { class: "card panel", "aria-label": "What the model saw" });
     const query = this.query = h("input",
       { type: "search", "aria-label": "Search what the model saw", maxlength: 200, required: true, pattern: ".*\\S.*",
-      placeholder: "Find where a text left the view, and where it came back" });
+      placeholder: "Enter a phrase to see in which calls the model could read it" });
     const onsubmit = (event) =>
       (event.preventDefault(), (this.shown = null), this.go(`find:${query.value.trim()}`), this.reveal(), refresh());
     this.form = h("form", { class: "row find", onsubmit }, query, h("button", {}, "Search"));
