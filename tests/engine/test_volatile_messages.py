@@ -270,3 +270,38 @@ def test_no_summary_is_made_of_a_question_that_is_about_to_change(api, interject
         compactor.view(replace(log, turns=rewritten(passages, latest_question)(log.turns, call)[0]).body())
     assert sum("Assistant: THE FIRST REPLY" in prompt for prompt in prompts) <= 2
     assert len(prompts) <= 12
+
+
+def editor_requests(calls):
+    """A client that moves a block of files to the end on every third call, and rewrites a map on every tenth.
+
+    It answers both with stock replies of its own, and puts a reminder on the newest question only.
+    """
+
+    def exchange(question, answer):
+        return [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+
+    done = []
+    current = []
+    for call in range(calls):
+        repository_map = exchange(f"Map: {prose(80, ('map', call // 10))}", "I will not edit those.")
+        files = exchange(f"Files: {prose(40, ('files', call // 3))}", "I will edit only these.")
+        question = {"role": "user", "content": f"Task {call}. Reply with whole files."}
+        yield {"model": "scripted", "max_tokens": 256, "messages": [*repository_map, *done, *files, *current, question]}
+        current += exchange(f"Task {call}.", prose(250, ("reply", call)))
+        if call % 3 == 2:
+            done += [*current, *exchange("I updated the files.", "Ok.")]
+            current = []
+
+
+def test_a_client_with_stock_replies_and_rare_deep_changes_does_not_pay_for_a_summary_at_each_change():
+    prompts = []
+
+    def summarise(prompt):
+        prompts.append(prompt)
+        return samples.summary(len(prompts), 200)
+
+    compactor = onward.Compactor(context_window=WINDOW + 2000, summarise=summarise, unasked_recall=False)
+    views = [compactor.view(body) for body in editor_requests(70)]
+    assert len(prompts) <= 7
+    assert len({handoff_of(view) for view in views[-30:]}) <= 4

@@ -22,10 +22,12 @@ from onward.history.message import Message, PartKind, Role
 MAX_GAP_MESSAGES = 16
 # A message's pattern is taken from this much of its beginning.
 PATTERN_CHARACTERS = 2000
+# So much of each digest is kept, which is enough to tell the messages of one thread apart.
+DIGEST_BYTES = 8
 
 _DIGITS = re.compile(r"\d+")
 _ROLES = tuple(Role)
-_ENTRY = struct.Struct("8sIIB??")
+_ENTRY = struct.Struct(f"{DIGEST_BYTES}sIIB??")
 # The pairs of distances at which the two histories are compared after a difference, nearest first.
 _LOOKAHEAD = sorted(((old, new) for old in range(MAX_GAP_MESSAGES) for new in range(MAX_GAP_MESSAGES)), key=sum)[1:]
 
@@ -74,6 +76,10 @@ class Outline:
             OutlineEntry(digest, pattern, tokens, _ROLES[role], is_plain_text, has_tool_result)
             for digest, pattern, tokens, role, is_plain_text, has_tool_result in _ENTRY.iter_unpack(self.packed)
         ]
+
+    def holds(self, message: Message) -> bool:
+        """Return whether a message is anywhere in the outline."""
+        return message.digest[:DIGEST_BYTES] in self.packed
 
     def count_shared(self, history: History) -> int:
         """Return how many messages at the start of `history` are those that this outline begins with."""

@@ -28,7 +28,7 @@ from cachetools import LRUCache
 
 from onward.core.clients.alignment import Alignment, Outline, OutlineEntry, align
 from onward.history.history import History
-from onward.history.message import Role
+from onward.history.message import Message, Role
 
 # One change may be a person's edit. This many are the client's habit.
 MIN_CHANGES = 2
@@ -36,10 +36,14 @@ MIN_CHANGES = 2
 MAX_VOLATILE_MESSAGES = 16
 # Changes that lie more calls apart than this are unrelated.
 MAX_CALLS_BETWEEN_CHANGES = 8
-# A user's message whose words were renewed is an ordinary one again once it has lasted for this many of their turns.
+# A user's message whose words were renewed is an ordinary one again once it has lasted for this many of their turns,
+# or for twice as many as lay between its last two changes.
 MAX_QUIET_TURNS = 3
-# How many of the latest changes tell how far back the next will reach.
-REMEMBERED_CHANGES = 4
+# A second change to a message within this many turns is a program's work, such as a map of a repository's files.
+MAX_TURNS_BETWEEN_REWRITES = 24
+# How many of the latest changes tell how far back the next will reach. A client that makes a small change on every call
+# may make a deep one on every few, and two of those have to be among them.
+REMEMBERED_CHANGES = 2 * MAX_CALLS_BETWEEN_CHANGES
 # The longest note that a client puts in place of an old tool result.
 MAX_MASK_TOKENS = 100
 # How many of a history's newest steps are searched for an earlier call's. Other processes may have served those
@@ -78,11 +82,13 @@ class _Mark(NamedTuple):
         changes: The weight of the evidence, in changes.
         turns_left: For how many more of the user's turns the mark lasts if the message stays as it is. A program's
             message, such as a clock, may rest for any time, and has None.
+        quiet_turns: For how many of the user's turns the message has stayed as it is.
     """
 
     position: int
     changes: int
     turns_left: int | None = None
+    quiet_turns: int = 0
 
 
 class _Change(NamedTuple):
@@ -142,11 +148,11 @@ class VolatilityDetector:
         salt = namespace.encode(errors="surrogatepass")
         if not history.step_starts:
             return Volatility()
-        with self._lock:
-            previous = next(filter(None, map(self._traces.get, _iter_search_keys(history, salt))), None)
+        previous = self._find_previous(history, salt)
         newest_key = _reply_key(history, len(history.step_starts) - 1, salt)
         if previous:
-            trace = _follow(previous, history, is_grown=newest_key not in previous.keys)
+            is_grown = newest_key not in previous.keys or _adds_replies(history, previous.outline)
+            trace = _follow(previous, history, is_grown)
         else:
             trace = _Trace(Outline().extended(0, history.messages), history.prefix_hashes[-1])
         if remember:
@@ -154,6 +160,22 @@ class VolatilityDetector:
             earlier_key = _reply_key(history, max(len(history.step_starts) - 2, 0), salt)
             self._remember(trace, [earlier_key, newest_key, salt + trace.prefix_hash])
         return _predict(trace, history)
+
+    def _find_previous(self, history: History, salt: bytes) -> _Trace | None:
+        """Return the trace of the call that this one follows, if it is known.
+
+        A client may write replies of its own, such as "Ok.", which many calls then end with. So unless the history only
+        extends the first trace that is found, the trace that holds the most of its newest replies wins.
+        """
+        found = []
+        with self._lock:
+            for trace in filter(None, map(self._traces.get, _iter_search_keys(history, salt))):
+                if not found and history.begins_with(len(trace.outline), trace.prefix_hash):
+                    return trace
+                found.append(trace)
+        distinct = {id(trace): trace for trace in found}.values()
+        replies = _list_newest_replies(history)
+        return max(distinct, key=lambda trace: sum(map(trace.outline.holds, replies)), default=None)
 
     def _remember(self, trace: _Trace, own_keys: Sequence[bytes]) -> None:
         keys = [*(key for key in trace.keys if key not in own_keys), *own_keys]
@@ -179,6 +201,15 @@ def _iter_search_keys(history: History, salt: bytes) -> Iterator[bytes]:
     for step in reversed(range(len(history.step_starts))[-SEARCHED_STEPS:]):
         yield salt + history.prefix_hashes[history.step_starts[step]]
         yield _reply_key(history, step, salt)
+
+
+def _list_newest_replies(history: History) -> list[Message]:
+    return [history.messages[start] for start in history.step_starts[-SEARCHED_STEPS:]]
+
+
+def _adds_replies(history: History, earlier: Outline) -> bool:
+    """Return whether a history is longer than an earlier one, and has a reply which that lacks."""
+    return len(history) > len(earlier) and not all(map(earlier.holds, _list_newest_replies(history)))
 
 
 def _reply_key(history: History, step: int, salt: bytes) -> bytes:
@@ -278,7 +309,7 @@ class _Comparison:
 
     def follow_marks(self, marks: Sequence[_Mark]) -> tuple[_Mark, ...]:
         """Return the marks of the later history: the earlier `marks` at their new places, and any new evidence."""
-        changes = {mark.position: mark.changes for mark in marks}
+        earlier_marks = {mark.position: mark for mark in marks}
         alignment = self._alignment
         finished_turn = self._find_finished_turn()
         followed = {
@@ -296,7 +327,7 @@ class _Comparison:
                 self._successors[old] = new
         self._find_moved_messages()
         for old, new in self._successors.items():
-            followed[new] = self._mark_change(old, new, changes.get(old, 0))
+            followed[new] = self._mark_change(old, new, earlier_marks.get(old, _Mark(old, 0)))
         for new in alignment.inserted:
             if self._is_grown and self._later[new].role is Role.SYSTEM and self._later[new].is_plain_text:
                 followed[new] = _Mark(new, MIN_CHANGES)
@@ -357,18 +388,20 @@ class _Comparison:
         """Return the mark of a message that has not changed, at its new place."""
         mark = mark._replace(position=self._alignment.kept[mark.position])
         if mark.turns_left and self._is_grown and self._has_new_turn:
-            return mark._replace(turns_left=mark.turns_left - 1)
+            return mark._replace(turns_left=mark.turns_left - 1, quiet_turns=mark.quiet_turns + 1)
         return mark
 
-    def _mark_change(self, old: int, new: int, earlier_changes: int) -> _Mark:
-        """Return the mark of a message that has changed or moved."""
-        changes = min(MIN_CHANGES, earlier_changes + self._is_grown)
+    def _mark_change(self, old: int, new: int, earlier: _Mark) -> _Mark:
+        """Return the mark of a message that has changed or moved, given the mark that it had."""
+        changes = min(MIN_CHANGES, earlier.changes + self._is_grown)
         if not self._is_surely_renewed(old, new):
-            return _Mark(new, changes, MAX_QUIET_TURNS)
+            if changes < MIN_CHANGES:
+                return _Mark(new, changes, MAX_TURNS_BETWEEN_REWRITES)
+            return _Mark(new, changes, max(MAX_QUIET_TURNS, 2 * (earlier.quiet_turns + 1)))
         if not self._is_grown:
             return _Mark(new, changes)
         # A person may correct a number in a message, but moves none.
-        if earlier_changes or self._earlier[old].role is not Role.USER or old not in self._alignment.rewritten:
+        if earlier.changes or self._earlier[old].role is not Role.USER or old not in self._alignment.rewritten:
             return _Mark(new, MIN_CHANGES)
         # A change to the opening costs every summary, so there a clock is presumed until it fails to move again.
         is_in_opening = all(self._earlier[index].role is not Role.ASSISTANT for index in range(old))
