@@ -69,6 +69,20 @@ def test_a_compaction_that_cannot_get_below_the_trigger_is_not_repeated():
     assert set(planner.needs) == {SummaryNeed.NONE}
 
 
+def test_a_view_that_fits_is_not_compacted_to_free_next_to_nothing():
+    planner = OfflinePlanner(ViewBudget(8000, 100_000), summaries=True, recalls_unasked=False)
+    conversation = Conversation(tools=())
+    shares = []
+    for day in range(16):
+        body = conversation.user(prose(1600, day)).body()
+        before = planner.context(body)
+        planner.view(body)
+        if "compact" in planner.actions:
+            shares.append(before.view_tokens(planner.checkpoint) / before.view_tokens(before.checkpoint))
+        conversation.assistant("Filed.")
+    assert shares and max(shares) < 0.95
+
+
 def test_a_giant_result_is_clipped_and_nothing_is_compacted():
     planner = OfflinePlanner(summaries=True)
     view = planner.view(Conversation().user("Go.").step("FIRST " + prose(50_000) + " LAST").body())

@@ -45,6 +45,9 @@ from onward.history.message import PartKind, Role
 MAX_UNSTABLE_SHARE = 0.35
 # A share of the view. A manual compaction that leaves more may gain nothing, since both sizes are estimates.
 MAX_SHARE_AFTER_MANUAL = 0.95
+# While a view fits, a compaction that leaves more than this share of it is not worth a cache miss. That happens where
+# the view is mostly the user's messages, which the handoff quotes.
+MAX_SHARE_AFTER_OPTIONAL = 0.95
 # A handoff is never sized for a smaller view than this just to gain space, since it would lose the user's own words.
 MIN_MANUAL_TARGET_TOKENS = 4000
 
@@ -290,7 +293,9 @@ def _compact_if_smaller(context: PlanContext, draft: Checkpoint) -> Checkpoint:
         return compacted
     before = layout.view_size(context.history, draft)
     after = layout.view_size(context.history, compacted)
-    if after.tokens < before.tokens or (context.forced_trigger and after.wire_bytes < before.wire_bytes):
+    is_optional = before.tokens <= context.budget.limit and not context.forced_trigger
+    max_tokens = MAX_SHARE_AFTER_OPTIONAL * before.tokens if is_optional else before.tokens
+    if after.tokens < max_tokens or (context.forced_trigger and after.wire_bytes < before.wire_bytes):
         return compacted
     return draft
 
