@@ -44,6 +44,12 @@ def test_an_agent_is_known_by_the_most_telling_rule(fingerprint, name):
         (RequestFingerprint(CLAUDE, tools=("Bash",)), Purpose.MAIN, False),
         (RequestFingerprint(f"{CLAUDE}\nx-claude-code-agent-id: a", tools=("Bash",)), Purpose.SUB_AGENT, False),
         (RequestFingerprint(CLAUDE), Purpose.SIDE, False),
+        (
+            RequestFingerprint("x-openwebui-chat-id: 1", last_user_text="A title:\n<chat_history>\n"),
+            Purpose.SIDE,
+            False,
+        ),
+        (RequestFingerprint("x-openwebui-chat-id: 1", last_user_text="What is <chat_history>?"), Purpose.MAIN, False),
         (RequestFingerprint(f'{CODEX}\nx-codex-turn-metadata: {{"request_kind":"compaction"}}'), Purpose.SIDE, True),
         (RequestFingerprint(system_prompt="You are a context summarization assistant."), Purpose.SIDE, True),
         (RequestFingerprint(), Purpose.MAIN, False),
