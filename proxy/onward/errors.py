@@ -23,3 +23,11 @@ class UnknownRequestShape(Exception):
 
 class StoreError(Exception):
     """The store cannot be used just now. The message is safe to show."""
+
+
+def describe_missing_extra(feature: str, extra: str) -> str:
+    """Return the message for a feature whose optional dependencies are not installed."""
+    return (
+        f"{feature} needs the `{extra}` extra. Install Onward again from its clone, with the tool that you used "
+        f"before. For example: uv tool install --reinstall '.[{extra}]'"
+    )

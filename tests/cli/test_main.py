@@ -70,5 +70,6 @@ def test_mcp_without_its_extra_says_what_to_install(monkeypatch, capsys):
     assert main() == 2
     assert capsys.readouterr() == (
         "",
-        "onward: `onward mcp` needs the `mcp` extra. In Onward's folder, run: pip install '.[mcp]'\n",
+        "onward: `onward mcp` needs the `mcp` extra. Install Onward again from its clone, with the tool that you used "
+        "before. For example: uv tool install --reinstall '.[mcp]'\n",
     )

@@ -197,5 +197,5 @@ def test_a_missing_driver_names_the_extra(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("onward.store.backends.postgres")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "asyncpg", None)
-    with pytest.raises(SettingError, match=r"pip install '\.\[postgres\]'"):
+    with pytest.raises(SettingError, match=r"install --reinstall '\.\[postgres\]'"):
         create_database("postgresql://127.0.0.1/db")

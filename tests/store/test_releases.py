@@ -1,7 +1,7 @@
 """A store that an earlier release wrote opens, and gives the views that the release gave, byte for byte.
 
-Each folder of releases/ is named for a version or a commit and was made by record_release.py. Only histories that the release
-answered are sent, so a later one is free to plan new checkpoints in its own way.
+Each folder of releases/ is named for a version or a commit, and was made by record_release.py.
+Only histories that the release answered are sent, so a later one is free to plan new checkpoints in its own way.
 """
 
 import contextlib

@@ -13,7 +13,7 @@ import uvicorn
 
 from onward.engine.engine import Engine
 from onward.engine.routes import check_not_own_upstream
-from onward.errors import SettingError
+from onward.errors import SettingError, describe_missing_extra
 from onward.logs import log
 from onward.server.app import App
 from onward.server.auth import check_exposure
@@ -197,7 +197,7 @@ def _create_tracing() -> Tracing | None:
 
         return Tracing(os.environ)
     except ModuleNotFoundError:
-        log.warning("OTEL_* variables are set, but traces need the `otel` extra: pip install '.[otel]'")
+        log.warning("OTEL_* variables are set. %s", describe_missing_extra("Tracing", "otel"))
     except Exception as error:
         log.warning("no traces are sent, because the OpenTelemetry SDK rejects the OTEL_* variables: %s", error)
     return None

@@ -10,11 +10,11 @@ import asyncio
 import re
 from typing import Any
 
-from onward.errors import SettingError
+from onward.errors import SettingError, describe_missing_extra
 from onward.upstream.address import Address
 from onward.upstream.headers import Headers, find_credentials, get_header, is_aws_signed, without_headers
 
-MISSING_EXTRA_MESSAGE = "Signing for AWS needs the `aws` extra. In Onward's folder, run: pip install '.[aws]'"
+MISSING_EXTRA_MESSAGE = describe_missing_extra("Signing for AWS", "aws")
 SIGNATURE_HEADERS = (b"authorization", b"x-amz-date", b"x-amz-security-token", b"x-amz-content-sha256")
 
 _AWS_HOST = re.compile(

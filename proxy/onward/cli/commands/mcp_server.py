@@ -6,7 +6,7 @@ import argparse
 
 from onward.analysis.recall_channel import RECALL_TOOL
 from onward.cli.output import ExitCode
-from onward.errors import SettingError
+from onward.errors import SettingError, describe_missing_extra
 
 RECALL_DESCRIPTION = (
     "Brings back something from earlier in this conversation that is no longer shown. "
@@ -26,9 +26,7 @@ def serve_mcp(options: argparse.Namespace) -> int:
         from mcp.server import MCPServer
         from mcp.types import ToolAnnotations
     except ImportError:  # An `mcp` that is too old lacks these names, and the same command upgrades it.
-        raise SettingError(
-            "`onward mcp` needs the `mcp` extra. In Onward's folder, run: pip install '.[mcp]'"
-        ) from None
+        raise SettingError(describe_missing_extra("`onward mcp`", "mcp")) from None
 
     server = MCPServer("onward", log_level="WARNING")
     annotations = ToolAnnotations(read_only_hint=True)

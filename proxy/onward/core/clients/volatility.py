@@ -167,7 +167,7 @@ class VolatilityDetector:
         A client may write replies of its own, such as "Ok.", which many calls then end with. So unless the history only
         extends the first trace that is found, the trace that holds the most of its newest replies wins.
         """
-        found = []
+        found: list[_Trace] = []
         with self._lock:
             for trace in filter(None, map(self._traces.get, _iter_search_keys(history, salt))):
                 if not found and history.begins_with(len(trace.outline), trace.prefix_hash):

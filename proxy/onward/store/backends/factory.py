@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from onward.errors import SettingError
+from onward.errors import SettingError, describe_missing_extra
 from onward.store.backends.base import Database
 from onward.store.backends.memory import InMemoryDatabase
 from onward.store.backends.sqlite import SqliteDatabase
@@ -40,7 +40,5 @@ def _create_postgres(url: str) -> Database:
     except ModuleNotFoundError as error:
         if error.name != "asyncpg":
             raise
-        raise SettingError(
-            "A PostgreSQL store needs the `postgres` extra. In Onward's folder, run: pip install '.[postgres]'"
-        ) from None
+        raise SettingError(describe_missing_extra("A PostgreSQL store", "postgres")) from None
     return PostgresDatabase(url)

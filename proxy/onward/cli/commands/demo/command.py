@@ -22,6 +22,7 @@ from onward.cli.formatting import format_actions
 from onward.cli.output import CommandError, ExitCode, echo, echo_json, pluralise
 from onward.compaction.checkpoint import Action
 from onward.core.records import SessionIdentity
+from onward.engine.summaries.jobs import SummaryJobs
 from onward.server.runner import bind_listener, listener_url, run_server
 from onward.settings import Settings
 from onward.store.models import Event, EventKind
@@ -31,6 +32,7 @@ from onward.upstream.address import Address
 Narrator = Callable[[str], None]  # It prints a line, or does nothing under `--json`.
 BAR_CHARACTERS = 24  # The width of the bar that stands for the whole window.
 PROGRESS_INTERVAL_STEPS = 5  # The steps between lines of progress while Onward does nothing new.
+POLL_SECONDS = 0.005
 
 
 class DemoResult(TypedDict):
@@ -112,7 +114,7 @@ async def _run_through_onward(provider_url: str, narrate: Narrator) -> tuple[int
         with bind_listener(settings) as listener:
             async with run_server(settings, listener) as server:
                 server.engine.write_buffer.listeners.append(note_event)
-                steps = await _run_agent(f"{listener_url(listener)}/v1", narrate)
+                steps = await _run_agent(f"{listener_url(listener)}/v1", narrate, server.engine.summary_jobs)
                 return steps, await _load_handoffs(server.engine.store, compacting_calls)
 
 
@@ -125,7 +127,7 @@ async def _load_handoffs(store: SqlStore, compacting_calls: list[tuple[SessionId
     return handoffs
 
 
-async def _run_agent(base_url: str, narrate: Narrator) -> int:
+async def _run_agent(base_url: str, narrate: Narrator, summary_jobs: SummaryJobs | None = None) -> int:
     """Run a plain tool loop that sends its whole history every time, and return how many steps it completed."""
     request = script.build_first_request()
     completed_steps = 0
@@ -143,6 +145,8 @@ async def _run_agent(base_url: str, narrate: Narrator) -> int:
             request["messages"] += [message, script.build_tool_result(completed_steps)]
             completed_steps += 1
             _narrate_progress(completed_steps, reply["usage"]["prompt_tokens"], response.headers, narrate)
+            while summary_jobs and summary_jobs.in_flight:  # A real step takes time. This makes every run the same.
+                await asyncio.sleep(POLL_SECONDS)
             if completed_steps == script.RULE_STEP:
                 request["messages"].append({"role": "user", "content": script.RULE})
 
