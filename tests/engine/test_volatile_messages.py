@@ -9,11 +9,13 @@ import pytest
 import onward
 from onward.adapters import detect_adapter
 from onward.adapters.request import parse_body
+from onward.core.clients.sliding_window import SlidingWindowDetector
 from onward.core.clients.stable_history import PLACEHOLDER_TEXT
 from onward.core.clients.volatility import Volatility, VolatilityDetector
 from tests.support import samples
 from tests.support.client import post
 from tests.support.conversation import Conversation, Result, TextTurn
+from tests.support.planner import history_of
 from tests.support.reply import Call, Reply
 from tests.support.rules import OrderingRules
 from tests.support.samples import prose
@@ -305,3 +307,9 @@ def test_a_client_with_stock_replies_and_rare_deep_changes_does_not_pay_for_a_su
     views = [compactor.view(body) for body in editor_requests(70)]
     assert len(prompts) <= 7
     assert len({handoff_of(view) for view in views[-30:]}) <= 4
+
+
+def test_a_client_that_rewrites_its_opening_while_it_moves_a_block_is_not_taken_for_a_sliding_window():
+    detector = SlidingWindowDetector()
+    bodies = list(editor_requests(40))[6:]  # In the first few, the block stands in the history's first half.
+    assert not any(detector.observe(history_of(body)) for body in bodies)

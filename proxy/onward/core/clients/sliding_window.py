@@ -31,13 +31,14 @@ class _Sighting:
     Attributes:
         position: The index of the step's first message.
         tokens_before: The size of the messages before the step.
-        midpoint_hash: The prefix hash of the first half of those messages.
+        midpoint: Identifies the messages halfway to the step. They move if older ones are dropped, but not if an older
+            one is rewritten.
         is_sliding: The client had already been seen to drop messages.
     """
 
     position: int
     tokens_before: int
-    midpoint_hash: bytes
+    midpoint: bytes
     is_sliding: bool
 
 
@@ -56,7 +57,7 @@ class SlidingWindowDetector:
         self._sightings[_fingerprint_step(history, position)] = _Sighting(
             position=position,
             tokens_before=history.cumulative_sizes[position].tokens,
-            midpoint_hash=history.prefix_hashes[position // 2],
+            midpoint=_fingerprint_step(history, position // 2),
             is_sliding=is_sliding,
         )
         if len(self._sightings) > MAX_SIGHTINGS:
@@ -71,7 +72,7 @@ class SlidingWindowDetector:
                 continue
             if history.cumulative_sizes[position].tokens < MIN_KEPT_SHARE * sighting.tokens_before:
                 return False
-            has_lost_opening = not history.begins_with(sighting.position // 2, sighting.midpoint_hash)
+            has_lost_opening = _fingerprint_step(history, sighting.position // 2) != sighting.midpoint
             return sighting.is_sliding or (position < sighting.position and has_lost_opening)
         return False
 
