@@ -12,6 +12,7 @@ from __future__ import annotations
 from urllib.parse import unquote
 
 from onward.errors import BadRequest, SettingError
+from onward.server.path_token import TOKEN_PATH_START
 from onward.settings import Settings
 from onward.upstream.address import is_loopback, is_loopback_authority
 from onward.upstream.headers import Headers, bears_token, get_header
@@ -35,6 +36,9 @@ def authorise_relay(settings: Settings, raw_path: str, headers: Headers) -> None
     """Raise BadRequest unless a request may go upstream. `raw_path` is still percent-encoded, as it will be sent."""
     if _may_escape_base_path(raw_path):
         raise BadRequest("The request's path must be absolute, without `.` or `..` segments.")
+    if raw_path.startswith(TOKEN_PATH_START):
+        # A valid token has been taken out by now. This request, with its key, is for another proxy's upstream.
+        raise BadRequest("This base URL has the access token of another Onward. To check it, run: onward doctor", 401)
     if settings.access_token and not bears_token(headers, settings.access_token):
         raise BadRequest("Onward needs its access token, as the API key or in X-Onward-Token.", 401)
     if not holds_upstream_key(settings):

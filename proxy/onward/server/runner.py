@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -48,7 +49,10 @@ def bind_listener(settings: Settings) -> socket.socket:
         return socket.create_server((settings.host, settings.port), family=family, backlog=LISTEN_BACKLOG)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]  # Python appends the address in brackets.
-        raise SettingError(f"Cannot listen on {settings.host} port {settings.port}: {cause}.") from None
+        message = f"Cannot listen on {settings.host} port {settings.port}: {cause}."
+        if error.errno == errno.EADDRINUSE:
+            message += " Choose another --port, or stop that program, which may be `onward serve` or the service."
+        raise SettingError(message) from None
 
 
 def listener_url(listener: socket.socket) -> str:
