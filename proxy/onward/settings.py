@@ -246,6 +246,8 @@ def _parse_environment(value: object) -> dict[str, str]:
     for name, text in _parse_table(value).items():
         if name.startswith("ONWARD_"):
             raise ValueError(f"cannot hold {name}; give the setting itself in the file")
+        if name.replace("-", "_") in SETTING_NAMES:
+            raise ValueError(f"entry {name!r} is a setting, not a variable; {_MOVE_ABOVE_SECTIONS}")
         if not (_VARIABLE_NAME.fullmatch(name) and isinstance(text, str) and text.isprintable()):
             raise ValueError(f"entry {name!r} must be a variable's name with one line of text")
         variables[name] = text
@@ -289,6 +291,9 @@ def _parse_routes(value: object) -> dict[str, Route]:
             raise ValueError(f"entry {name!r} is a setting, not a route; {_MOVE_ABOVE_SECTIONS}")
         if not _ROUTE_NAME.fullmatch(name):
             raise ValueError(f"entry {name!r} must be named with letters, digits, - and _")
+        for key in table if isinstance(table, dict) else ():
+            if key not in parsers and _normalise_key(key) in SETTING_NAMES:
+                raise ValueError(f"entry {name!r} cannot have its own `{key}`; {_MOVE_ABOVE_SECTIONS}")
         if not isinstance(table, dict) or "upstream" not in table or table.keys() - parsers.keys():
             raise ValueError(f"entry {name!r} needs `upstream`, and takes only {', '.join(parsers)}")
         values = {}

@@ -82,3 +82,12 @@ async def user(cli, monkeypatch, capsys):
     with mock.patch.dict(os.environ, cli.env, clear=True):
         async with contextlib.AsyncExitStack() as stack:
             yield User(cli.home, monkeypatch, capsys, stack)
+
+
+@pytest.fixture
+async def served(user, provider):
+    """A user whose service is running, and whose Claude Code calls the provider directly."""
+    user.write(user.claude_file, {"model": "opus", "env": {"ANTHROPIC_BASE_URL": provider.root}})
+    await user.install("--context-window", provider.window)
+    await user.start_service()
+    return user

@@ -1,7 +1,6 @@
 import plistlib
 import shlex
 import shutil
-import socket
 import subprocess
 import tomllib
 
@@ -85,9 +84,8 @@ async def test_with_no_manager_or_a_failing_one_the_command_to_run_is_printed(us
     assert f"serve --config {user.service_file}" in (await user.install()).out
 
 
-async def test_settings_that_could_not_start_a_proxy_install_nothing(user):
-    with socket.create_server(("127.0.0.1", user.port)):
-        assert "Cannot listen" in (await user("service", "install", "--port", user.port)).err
+async def test_settings_that_could_not_start_a_proxy_install_nothing(user, provider):
+    assert "Cannot listen" in (await user("service", "install", "--port", provider.root.rpartition(":")[2])).err
     own = f"http://localhost:{user.port}"
     assert "own address" in (await user("service", "install", "--port", user.port, "--upstream", own)).err
     assert "fixed --port" in (await user("service", "install", "--port", 0)).err

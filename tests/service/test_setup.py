@@ -33,15 +33,6 @@ def codex_url(user, name="mine"):
     return tomllib.loads(user.codex_file.read_text())["model_providers"][name]["base_url"]
 
 
-@pytest.fixture
-async def served(user, provider):
-    """A user whose service is running, and whose Claude Code calls the provider directly."""
-    user.write(user.claude_file, {"model": "opus", "env": {"ANTHROPIC_BASE_URL": provider.root}})
-    await user.install("--context-window", provider.window)
-    await user.start_service()
-    return user
-
-
 async def test_one_service_takes_each_agents_key_only_to_its_own_provider(served, provider):
     async with Provider() as openai:
         served.write(served.codex_file, CODEX_SETTINGS.format(url=openai.url))
@@ -160,6 +151,7 @@ async def test_codex_reaches_chatgpt_or_the_api_by_the_credential_that_it_has_at
     served.write(served.service_file, text)
     url = tomllib.loads(served.codex_file.read_text())["openai_base_url"]
     claims = base64.urlsafe_b64encode(json.dumps({"https://api.openai.com/auth": {"plan": "plus"}}).encode())
+    provider.others.clear()
     await get(url + "/models", authorization=f"Bearer e30.{claims.decode().rstrip('=')}.signature")
     await get(url + "/models", authorization="Bearer sk-key")
     assert [seen.request.path for seen in provider.others] == ["/backend-api/codex/models", "/v1/models"]
@@ -207,9 +199,11 @@ async def test_printed_commands_name_the_provider_and_a_port_that_is_free(served
     assert "--upstream URL" in (await served("setup", "claude", "--port", port)).err
 
 
-async def test_doctor_checks_the_service_and_each_agent(served):
+async def test_doctor_checks_the_service_and_each_agent(served, monkeypatch):
     await served("setup", "claude", "--write")
-    done = await served("doctor", "--json")
+    monkeypatch.setenv("OPENAI_API_BASE", f"http://127.0.0.1:{free_port()}/v1")
+    done = await served("doctor", "--json", "--model", "scripted")
+    assert [model["model"] for model in done.json["models"]] == ["scripted"]
     checks = {check["check"]: check for check in done.json["checks"]}
     assert done.code == 0 and checks["upstream"]["status"] == "ok"
     assert "uses the service" in checks["claude"]["detail"] and "codex --write" in checks["codex"]["detail"]

@@ -8,18 +8,22 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
 import msgspec
 import platformdirs
 
+from onward.engine.routes import ROUTE_PATH_START
 from onward.errors import SettingError
 from onward.launchers.base import BaseUrlSetting
 from onward.service.atomic_files import PRIVATE_FOLDER_MODE, read_exact_text, write_atomically
 from onward.service.config_edits import ConfigText, Edit
 from onward.service.paths import changes_path
+from onward.service.probe import parse_local_url
+from onward.settings import Route
+from onward.upstream.address import Address
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +37,7 @@ class Change:
         upstream: The base URL that the agent's calls reach in the end.
         route: The service's route that the new base URL names, or None if it names a proxy that was started by hand.
         has_created_file: The file did not exist before.
+        login_upstream: The base URL for calls with a subscription's log-in token, if it is not `upstream`.
     """
 
     agent: str
@@ -41,15 +46,28 @@ class Change:
     upstream: str
     route: str | None
     has_created_file: bool
+    login_upstream: str | None = None
 
     @property
     def setting(self) -> BaseUrlSetting:
         """The place of the base URL in the agent's settings."""
         return BaseUrlSetting(Path(self.file), self.edit.keys)
 
+    @property
+    def destination(self) -> Route:
+        """Where the agent's calls went in the end when the change was made."""
+        return Route(Address.parse(self.upstream), Address.parse(self.login_upstream) if self.login_upstream else None)
+
+    def gave_out(self, url: object) -> bool:
+        """Return whether a base URL is the one that Onward wrote, or the same route at another port or token."""
+        if url == self.edit.value:
+            return True
+        address = parse_local_url(url)
+        return bool(address and self.route and address.path.endswith(ROUTE_PATH_START + self.route))
+
     def is_in_force(self) -> bool:
-        """Return whether the agent's file still holds the base URL that Onward wrote. Raises SettingError."""
-        return _read_config(self.setting.file).get(self.edit.keys) == self.edit.value
+        """Return whether the agent's file still points where Onward pointed it. Raises SettingError."""
+        return self.gave_out(read_base_url(self.setting))
 
 
 class UndoOutcome(Enum):
@@ -75,14 +93,23 @@ def find_change(setting: BaseUrlSetting) -> Change | None:
     return next((change for change in load_changes() if change.setting == setting), None)
 
 
-def point_at(agent: str, setting: BaseUrlSetting, url: str, upstream: str, route: str | None) -> Change:
+def read_base_url(setting: BaseUrlSetting) -> str | None:
+    """Return the base URL that an agent's settings file now holds, if any. Raises SettingError."""
+    value = _read_config(setting.file).get(setting.keys)
+    return value if isinstance(value, str) else None
+
+
+def point_at(agent: str, setting: BaseUrlSetting, url: str, destination: Route, route: str | None) -> Change:
     """Write a base URL into an agent's settings. An earlier change of that setting is undone. Raises SettingError."""
+    upstream = destination.upstream.url_with_query
+    login_upstream = destination.login_upstream.url_with_query if destination.login_upstream else None
     if earlier := find_change(setting):
-        if earlier.is_in_force() and (earlier.edit.value, earlier.upstream, earlier.route) == (url, upstream, route):
+        is_same = earlier == replace(earlier, upstream=upstream, login_upstream=login_upstream, route=route)
+        if is_same and url == earlier.edit.value == read_base_url(setting):
             return earlier
         undo(earlier)
     text, edit = _read_config(setting.file).set(setting.keys, url)
-    change = Change(agent, str(setting.file), edit, upstream, route, has_created_file=not setting.file.exists())
+    change = Change(agent, str(setting.file), edit, upstream, route, not setting.file.exists(), login_upstream)
     others = load_changes()
     _save_changes([*others, change])
     try:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import http.client
+from enum import Enum
 from typing import Any, NamedTuple
 
 from onward.json_codec import try_decode_json
+from onward.server.path_token import token_path_prefix
+from onward.settings import Settings
 from onward.upstream.address import Address, is_loopback
 
 # A proxy that is busy with a large history may be slow to answer. A host elsewhere should not hold up a command.
@@ -15,16 +18,37 @@ REMOTE_TIMEOUT_SECONDS = 1.0
 MAX_REPLY_BYTES = 1 << 20
 
 
+class PortState(Enum):
+    """What answers on the service's port. A value completes the sentence "The service is ..."."""
+
+    SERVICE = "running"
+    NOTHING = "not running"
+    OTHER_PROXY = "not running, and an Onward with other settings has its port"
+
+
 class _Answer(NamedTuple):
     status: int
     server: str
     body: bytes
 
 
-def is_onward(address: Address) -> bool:
-    """Return whether Onward answers at an address. Onward serves plain HTTP, so no HTTPS address is ever asked."""
-    answer = None if address.uses_tls else _get(address, "/onward/health", {})
+def is_onward(address: Address, token_prefix: str = "") -> bool:
+    """Return whether Onward answers at an address, and accepts any access token that is given as the start of a path.
+
+    Onward serves plain HTTP, so no HTTPS address is ever asked.
+    """
+    answer = None if address.uses_tls else _get(address, f"{token_prefix}/onward/health", {})
     return answer is not None and answer.server == "onward"
+
+
+def probe_service(settings: Settings) -> PortState:
+    """Return what answers on the port in the service's settings. Only the service accepts their access token."""
+    address = local_address(settings.port)
+    if not is_onward(address):
+        return PortState.NOTHING
+    if settings.access_token and not is_onward(address, token_path_prefix(settings.access_token)):
+        return PortState.OTHER_PROXY
+    return PortState.SERVICE
 
 
 def fetch_upstreams(address: Address, admin_token: str | None = None) -> dict[str, Any]:
@@ -48,3 +72,12 @@ def _get(address: Address, path: str, headers: dict[str, str]) -> _Answer | None
 def local_address(port: int) -> Address:
     """Return the address of a proxy on this machine."""
     return Address.parse(f"http://127.0.0.1:{port}")
+
+
+def parse_local_url(url: object) -> Address | None:
+    """Return a base URL's address if a proxy on this machine could have it."""
+    try:
+        address = Address.parse(str(url))
+    except ValueError:
+        return None
+    return address if is_loopback(address.host) and not address.uses_tls else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,16 +15,17 @@ from tomlkit import TOMLDocument
 from onward.engine.routes import ROUTE_PATH_START
 from onward.errors import SettingError
 from onward.files import read_text
-from onward.server.admin_token import TOKEN_BYTES, load_admin_token
+from onward.launchers import LAUNCHERS
+from onward.server.admin_token import TOKEN_BYTES
 from onward.server.path_token import token_path_prefix
 from onward.service.atomic_files import write_atomically
 from onward.service.paths import service_settings_path
-from onward.service.probe import fetch_upstreams, is_onward, local_address
+from onward.service.probe import PortState, local_address, parse_local_url, probe_service
 from onward.settings import Route, Settings, load_settings
 from onward.store.backends.factory import is_postgres
 from onward.store.models import IN_MEMORY
 from onward.upstream.address import Address
-from onward.upstream.network import CERTIFICATE_VARIABLES, PROXY_VARIABLES
+from onward.upstream.network import CERTIFICATE_VARIABLES, PROXY_VARIABLES, leads_to_listener
 
 # A service manager gives the service none of the shell's variables, so these are copied into its settings.
 COPIED_VARIABLES = (*CERTIFICATE_VARIABLES, *PROXY_VARIABLES, "TIKTOKEN_CACHE_DIR")
@@ -41,10 +43,13 @@ single_user = true
 # Only a base URL from `onward setup AGENT --write` carries this token, which keeps other users out.
 access_token = "{token}"
 
-# `onward setup AGENT --write` adds a route for each agent.
+# Other settings go here, above the first [section].
+
 [routes]
+# `onward setup AGENT --write` adds a route for each agent.
 """
-_GENERATED_KEYS = frozenset({"port", "store", "scope", "single_user", "access_token", "routes", "environment"})
+_GENERATED_KEYS = frozenset({"port", "store", "scope", "single_user", "access_token"})
+_GENERATED_ROUTE_NAME = re.compile(rf"(?:{'|'.join(LAUNCHERS)})(?:-\d+)?")
 
 
 class Service:
@@ -73,18 +78,20 @@ class Service:
         """Return the base URL of a route."""
         return self.base_url + ROUTE_PATH_START + name
 
+    def has_port_of(self, address: Address) -> bool:
+        """Return whether an address leads to the service's port, under any name for this machine."""
+        return leads_to_listener(address, self.address.host, self.address.port)
+
     def find_route_name(self, url: str) -> str | None:
         """Return the name of the route that has this base URL, if any."""
-        return next((name for name in self.routes if self.route_url(name) == url.strip().rstrip("/")), None)
+        address = parse_local_url(url)
+        if not (address and self.has_port_of(address)):
+            return None
+        return next((name for name in self.routes if self.route_url(name) == self.address.origin + address.path), None)
 
-    def is_running(self) -> bool:
-        """Return whether Onward answers on the service's port."""
-        return is_onward(self.address)
-
-    def serves_route(self, name: str) -> bool:
-        """Return whether the proxy on the service's port has this route, and so reads the service's settings."""
-        routes = fetch_upstreams(self.address, load_admin_token(self.settings)).get("routes", {})
-        return bool(routes.get(name) == str(self.routes[name].upstream))
+    def probe(self) -> PortState:
+        """Return what answers on the service's port."""
+        return probe_service(self.settings)
 
 
 def draft_settings(flags: Mapping[str, object], checked: Settings) -> TOMLDocument:
@@ -94,6 +101,8 @@ def draft_settings(flags: Mapping[str, object], checked: Settings) -> TOMLDocume
     """
     if service_settings_path().exists():
         document = _read_document()
+        document.setdefault("access_token", secrets.token_hex(TOKEN_BYTES))
+        document.setdefault("routes", tomlkit.table())
     else:
         defaults = Settings()
         store = tomlkit.string(defaults.store).as_string()
@@ -109,7 +118,8 @@ def draft_settings(flags: Mapping[str, object], checked: Settings) -> TOMLDocume
         if name == "summary" and isinstance(document.get(name), dict):
             document[name]["enabled"] = value
         else:
-            document[name] = value
+            dashed_name = name.replace("_", "-")
+            document[dashed_name if dashed_name in document else name] = value
     _copy_variables(document, os.environ)
     return document
 
@@ -145,8 +155,7 @@ def remove_settings(flag_names: frozenset[str]) -> Path | None:
     """Delete the settings. If the user has added to them, perhaps a key, rename the file and return its new path."""
     path = service_settings_path()
     try:
-        document = _read_document()
-        has_additions = bool(document.keys() - _GENERATED_KEYS - flag_names) or "api_key" in document.as_string()
+        has_additions = _has_additions(_read_document(), flag_names)
     except SettingError:
         has_additions = True
     if not has_additions:
@@ -154,6 +163,22 @@ def remove_settings(flag_names: frozenset[str]) -> Path | None:
         return None
     numbered = (path.with_name(f"service.old-{number}.toml") for number in itertools.count(1))
     return path.rename(next(kept for kept in numbered if not kept.exists()))
+
+
+def _has_additions(document: TOMLDocument, flag_names: frozenset[str]) -> bool:
+    """Return whether the settings hold anything that Onward's commands did not write, or that may be secret."""
+    text = document.as_string()
+    values = document.unwrap()
+    routes = values.pop("routes", {})
+    variables = values.pop("environment", {})
+    return (
+        any(key not in _GENERATED_KEYS | flag_names or isinstance(value, dict) for key, value in values.items())
+        or not all(_GENERATED_ROUTE_NAME.fullmatch(name) for name in routes)
+        or any(name.upper() not in COPIED_VARIABLES for name in variables)
+        or any("#" in line and line not in _TEMPLATE for line in text.splitlines())
+        or "api_key" in text
+        or is_postgres(str(values.get("store")))
+    )
 
 
 def _read_document() -> TOMLDocument:
@@ -165,7 +190,12 @@ def _read_document() -> TOMLDocument:
 
 
 def _copy_variables(document: TOMLDocument, variables: Mapping[str, str]) -> None:
-    for name, value in variables.items():
-        if value and name.upper() in COPIED_VARIABLES:
-            copied = str(Path(value).expanduser().absolute()) if name in _PATH_VARIABLES else value
-            document.setdefault("environment", tomlkit.table())[name] = copied
+    copied = {name: value for name, value in variables.items() if value and name.upper() in COPIED_VARIABLES}
+    if not copied:
+        return
+    table = document.setdefault("environment", tomlkit.table())
+    for name in copied:
+        if name.swapcase() not in copied:  # An earlier https_proxy would override a new HTTPS_PROXY.
+            table.pop(name.swapcase(), None)
+    for name, value in copied.items():
+        table[name] = str(Path(value).expanduser().absolute()) if name in _PATH_VARIABLES else value

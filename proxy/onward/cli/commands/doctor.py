@@ -38,7 +38,9 @@ from onward.limits.registry import ModelRegistry
 from onward.server.auth import check_exposure
 from onward.server.path_token import redact_path_token
 from onward.service.agents import WRITABLE_AGENTS, Connection, inspect_agent
-from onward.service.probe import is_onward, local_address
+from onward.service.changes import load_changes
+from onward.service.paths import service_settings_path
+from onward.service.probe import PortState, is_onward, local_address
 from onward.service.settings_file import Service
 from onward.settings import Settings, load_settings
 from onward.store.backends.factory import create_database, is_postgres
@@ -132,7 +134,8 @@ async def _run_checks(options: argparse.Namespace) -> Diagnosis:
         check_exposure(settings)
         check_not_own_upstream(settings)
         os.environ.update(settings.environment)
-        routes = find_routes(settings, os.environ)
+        # The service gets none of the shell's base URLs.
+        routes = find_routes(settings, {} if settings.file == service_settings_path() else os.environ)
     except SettingError as error:
         diagnosis.add("settings", CheckStatus.FAILED, str(error))
         return diagnosis
@@ -151,8 +154,7 @@ async def _run_checks(options: argparse.Namespace) -> Diagnosis:
     has_proxy = False
     if not (options.upstream or options.anthropic_upstream):
         has_proxy = await asyncio.to_thread(_check_service_and_agents, settings, diagnosis)
-    for address in {address: None for route in (settings.routes or {}).values() for address in route.addresses}:
-        await _check_reachable(address, diagnosis)
+    await _check_routes(settings, options.model, diagnosis)
     if not (routes or has_proxy or settings.routes is not None):
         detail = "not set; pass your provider's base URL or name with --upstream, or run `onward service install`"
         diagnosis.add("upstream", CheckStatus.FAILED, detail)
@@ -169,11 +171,12 @@ def _check_service_and_agents(settings: Settings, diagnosis: Diagnosis) -> bool:
         diagnosis.add("service", CheckStatus.FAILED, str(error))
         return True
     has_proxy = True
-    if service and service.is_running():
-        diagnosis.add("service", CheckStatus.OK, f"running at {service.address.origin}")
-    elif service:
-        detail = f"not running at {service.address.origin}; start it with `onward service install`"
+    if service and (port_state := service.probe()) is not PortState.SERVICE:
+        remedy = "start it with" if port_state is PortState.NOTHING else "stop that proxy if you started it, and run"
+        detail = f"{port_state.value} ({service.address.origin}); {remedy} `onward service install`"
         diagnosis.add("service", CheckStatus.FAILED, detail)
+    elif service:
+        diagnosis.add("service", CheckStatus.OK, f"running at {service.address.origin}")
     elif is_onward(address := local_address(settings.port)):
         diagnosis.add("service", CheckStatus.OK, f"not installed, but `onward serve` is running at {address.origin}")
     else:
@@ -192,17 +195,39 @@ def _check_service_and_agents(settings: Settings, diagnosis: Diagnosis) -> bool:
     return has_proxy
 
 
-async def _check_reachable(address: Address, diagnosis: Diagnosis) -> None:
-    """Check that a route's upstream answers. The key is the agent's, so none is sent and any status will do."""
+async def _check_routes(settings: Settings, models: list[str] | None, diagnosis: Diagnosis) -> None:
+    """Check that the routes' upstreams answer. One that does not is a failure only if it leaves an agent with none."""
+    unused_names: set[str] = set()
+    if settings.file == service_settings_path():  # The service keeps a route after an undo, for open sessions.
+        with contextlib.suppress(SettingError):  # The agents' checks report a damaged record.
+            unused_names = set(settings.routes or ()) - {change.route for change in load_changes()}
+    addresses = dict.fromkeys(address for route in (settings.routes or {}).values() for address in route.addresses)
+    faults = {address: await _find_fault(address, settings, models or [], diagnosis) for address in addresses}
+    blocking = set()
+    for name, route in (settings.routes or {}).items():
+        if name not in unused_names and all(faults[address] for address in route.addresses):
+            blocking.update(route.addresses)
+    for address, fault in faults.items():
+        if fault:
+            diagnosis.add("upstream", CheckStatus.FAILED if address in blocking else CheckStatus.WARNING, fault)
+        else:
+            diagnosis.add("upstream", CheckStatus.OK, f"{address} is reachable")
+
+
+async def _find_fault(address: Address, settings: Settings, models: list[str], diagnosis: Diagnosis) -> str:
+    """Return why a route's upstream does not answer, or else report the models' windows and return an empty string.
+
+    The key is the agent's, so none is sent and any status will do.
+    """
     upstream = Upstream(address, TIMEOUT_SECONDS)
     try:
         await _list_models(upstream, [])
+        await _report_windows(upstream, [], settings, models, diagnosis)
     except UpstreamError as error:
-        diagnosis.add("upstream", CheckStatus.FAILED, str(error))
-    else:
-        diagnosis.add("upstream", CheckStatus.OK, f"{address} is reachable")
+        return str(error)
     finally:
         await upstream.close()
+    return ""
 
 
 async def _check_store(settings: Settings, diagnosis: Diagnosis) -> None:
@@ -313,14 +338,20 @@ async def _check_upstream(route: ProviderRoute, chosen_models: list[str] | None,
             return
         check_status, detail = _judge_listing(status, listed_models, headers, has_chosen_models=bool(chosen_models))
         diagnosis.add("upstream", check_status, f"{_describe_route(route)} {detail}")
+        models = chosen_models or listed_models[:MAX_REPORTED_MODELS]
+        await _report_windows(upstream, headers, route.settings, models, diagnosis)
 
-        # The registry needs a store only for learned limits, which play no part here, so the store is never opened.
-        registry = ModelRegistry(route.settings.window_for, SqlStore(create_database(IN_MEMORY)))
-        address = redact_path_token(str(route.address))
-        for model in chosen_models or listed_models[:MAX_REPORTED_MODELS]:
-            window = await registry.declared_window(Target(upstream, "", "", headers, model, model))
-            diagnosis.models.append(ModelWindow(model, address, window.total, window.input, window.source))
-            _check_agent_thresholds(model, window.prompt_limit, diagnosis)
+
+async def _report_windows(
+    upstream: Upstream, headers: Headers, settings: Settings, models: Sequence[str], diagnosis: Diagnosis
+) -> None:
+    # The registry needs a store only for learned limits, which play no part here, so the store is never opened.
+    registry = ModelRegistry(settings.window_for, SqlStore(create_database(IN_MEMORY)))
+    address = redact_path_token(str(upstream.address))
+    for model in models:
+        window = await registry.declared_window(Target(upstream, "", "", headers, model, model))
+        diagnosis.models.append(ModelWindow(model, address, window.total, window.input, window.source))
+        _check_agent_thresholds(model, window.prompt_limit, diagnosis)
 
 
 def _build_headers(route: ProviderRoute, environment: Mapping[str, str]) -> Headers:

@@ -12,24 +12,28 @@ import tomllib
 from dataclasses import asdict
 from urllib.parse import quote
 
-from onward.cli.commands.setup.writing import undo_changes
+from onward.cli.commands.setup.writing import undo_changes, warn_if_not_direct
 from onward.cli.output import CommandError, ExitCode, echo, echo_json, warn
 from onward.engine.routes import check_not_own_upstream
 from onward.errors import SettingError
 from onward.server.admin_token import load_admin_token
 from onward.server.runner import bind_listener
-from onward.service.agents import WRITABLE_AGENTS, inspect_agent
-from onward.service.changes import exclusive_access, load_changes, point_at
+from onward.service.agents import WRITABLE_AGENTS, Connection, inspect_agent, load_service_if_valid
+from onward.service.changes import exclusive_access, load_changes, point_at, read_base_url
 from onward.service.managers import ManagerError, ServiceManager, find_manager, service_command
 from onward.service.paths import service_settings_path
+from onward.service.probe import PortState, is_onward, probe_service
 from onward.service.settings_file import Service, draft_settings, remove_settings, save_settings
-from onward.settings import SETTING_NAMES, load_settings, parse_settings, read_document
+from onward.settings import SETTING_NAMES, Settings, load_settings, parse_settings, read_document
 from onward.store.backends.factory import create_database
 from onward.store.models import IN_MEMORY
 
 START_TIMEOUT_SECONDS = 10  # The proxy starts in about a second, or longer if its store has to be migrated.
 POLL_SECONDS = 0.1
 NOT_INSTALLED_MESSAGE = "The Onward service is not installed. To install it, run: onward service install"
+PORT_TAKEN_MESSAGE = (
+    f"The service is {PortState.OTHER_PROXY.value}. Stop that proxy if you started it, and run: onward service install"
+)
 
 
 def install(options: argparse.Namespace) -> int:
@@ -37,7 +41,10 @@ def install(options: argparse.Namespace) -> int:
     with exclusive_access():
         service = _write_settings(options)
         echo(f"Settings: {service_settings_path()}")
+        if service.settings.environment:
+            echo(f"          Its [environment] sets {', '.join(service.settings.environment)} for the service.")
         _warn_of_unseen_variables()
+        _follow_new_address(service)  # This is right even if the start fails, and the user runs the command instead.
         manager = find_manager()
         if manager is None:
             echo("Onward installs itself only with systemd or launchd. Have your system run this command at log-in:")
@@ -47,7 +54,9 @@ def install(options: argparse.Namespace) -> int:
             echo(f"Unit:     {manager.unit_path}")
             echo(f"Log:      {manager.log_hint}")
             _start(manager, service)
-        _follow_new_address(service)
+    for agent in WRITABLE_AGENTS:
+        if (state := inspect_agent(agent, service)).connection is Connection.DEAD_PROXY:
+            warn(f"{agent} {state.detail}")
     if service.settings.upstream or service.settings.anthropic_upstream:
         echo(f"The base URL for your other programs is {service.base_url}/v1, without /v1 for an Anthropic client.")
     if not load_changes():
@@ -58,7 +67,8 @@ def install(options: argparse.Namespace) -> int:
 def print_status(options: argparse.Namespace) -> int:
     """Say whether the service is running, and which agents use it. The exit code is 0 only if it is running."""
     service = Service.load()
-    is_running = service is not None and service.is_running()
+    port_state = service.probe() if service else PortState.NOTHING
+    is_running = port_state is PortState.SERVICE
     agents = [inspect_agent(agent, service) for agent in WRITABLE_AGENTS]
     manager = find_manager()
     if options.json:
@@ -73,7 +83,7 @@ def print_status(options: argparse.Namespace) -> int:
             }
         )
     else:
-        _echo_service(service, manager, is_running=is_running)
+        _echo_service(service, manager, port_state)
         for state in agents:
             echo(f"{state.agent} {state.detail}")
     return ExitCode.OK if is_running else ExitCode.FAILURE
@@ -83,6 +93,8 @@ def uninstall(options: argparse.Namespace) -> int:
     """Restore the agents' settings, and only then stop the service and remove its files. The store is kept."""
     with exclusive_access():
         undo_changes(load_changes())
+        for agent in WRITABLE_AGENTS:
+            warn_if_not_direct(agent)
         manager = find_manager()
         has_unit = manager is not None and manager.unit_path.exists()
         if not (has_unit or service_settings_path().exists()):
@@ -107,11 +119,22 @@ def _write_settings(options: argparse.Namespace) -> Service:
     settings = parse_settings(read_document(service_settings_path(), tomllib.loads(document.as_string())))
     if not settings.port:
         raise SettingError("The service needs a fixed --port, since agents' settings will name it.")
-    installed = Service.load()
-    if not (installed and installed.settings.port == settings.port and installed.is_running()):
-        bind_listener(settings).close()
     check_not_own_upstream(settings)
+    try:
+        bind_listener(settings).close()
+    except SettingError:
+        if not _may_hold_port(settings):
+            raise
     return save_settings(document)
+
+
+def _may_hold_port(settings: Settings) -> bool:
+    """Return whether the Onward on the port may be the service. If the token was edited, only a restart will tell."""
+    state = probe_service(settings)
+    if state is PortState.OTHER_PROXY:
+        installed = load_service_if_valid()
+        return installed is not None and installed.settings.port == settings.port
+    return state is PortState.SERVICE
 
 
 def _warn_of_unseen_variables() -> None:
@@ -128,7 +151,9 @@ def _start(manager: ServiceManager, service: Service) -> None:
             f"The service was not started, because {error}\nTo start it yourself, run: {_format_command()}"
         ) from None
     deadline = time.monotonic() + START_TIMEOUT_SECONDS
-    while not service.is_running():
+    while (state := service.probe()) is not PortState.SERVICE:
+        if state is PortState.OTHER_PROXY:
+            raise CommandError(PORT_TAKEN_MESSAGE)
         if time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
         elif manager.is_active():
@@ -142,24 +167,29 @@ def _start(manager: ServiceManager, service: Service) -> None:
 def _follow_new_address(service: Service) -> None:
     """Update the agents that use the service, if its port or its access token has changed."""
     for change in load_changes():
-        if change.route is None or change.route not in service.routes or not change.is_in_force():
+        if change.route is None or change.route not in service.routes:
             continue
         url = service.route_url(change.route)
-        if url != change.edit.value:
-            point_at(change.agent, change.setting, url, change.upstream, change.route)
-            echo(f"Updated {change.setting} in {change.file}. Restart {change.agent} to apply this.")
+        try:
+            if change.is_in_force() and not url == change.edit.value == read_base_url(change.setting):
+                point_at(change.agent, change.setting, url, service.routes[change.route], change.route)
+                echo(f"Updated {change.setting} in {change.file}. Restart {change.agent} to apply this.")
+        except SettingError as error:  # One agent's file must not keep the service from starting for the others.
+            warn(str(error))
 
 
-def _echo_service(service: Service | None, manager: ServiceManager | None, *, is_running: bool) -> None:
+def _echo_service(service: Service | None, manager: ServiceManager | None, port_state: PortState) -> None:
     if service is None:
         echo(NOT_INSTALLED_MESSAGE)
         return
-    if is_running:
+    if port_state is PortState.SERVICE:
         echo(f"The Onward service is running at {service.address.origin}.")
         link = f"{service.address.origin}/onward/"
         if sys.stdout.isatty() and service.settings.store != IN_MEMORY:  # A pipe or a file may be a log.
             link += f"#token={quote(load_admin_token(service.settings), safe='')}"
         echo(f"Inspector: {link}")
+    elif port_state is PortState.OTHER_PROXY:
+        echo(PORT_TAKEN_MESSAGE)
     else:
         echo(f"The Onward service is not running at {service.address.origin}. To start it: onward service install")
     echo(f"Settings:  {service_settings_path()}")
@@ -170,16 +200,13 @@ def _echo_service(service: Service | None, manager: ServiceManager | None, *, is
 
 
 def _remove_settings(flag_names: frozenset[str]) -> None:
-    try:
-        service = Service.load()
-    except SettingError:
-        service = None
+    service = load_service_if_valid()
     kept = remove_settings(flag_names)
     if kept:
         echo(f"The settings have your own additions, so they were kept as {kept}")
     else:
         echo(f"Removed {service_settings_path()}")
-    if service and service.is_running():
+    if service and is_onward(service.address):
         warn(f"A proxy still answers at {service.address.origin}. If you started it yourself, stop it.")
     if service and service.settings.store != IN_MEMORY:
         echo(f"Stored sessions were kept in {create_database(service.settings.store).description}")

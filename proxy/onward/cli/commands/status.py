@@ -75,9 +75,10 @@ def print_status(options: argparse.Namespace) -> int:
 def _describe_outage(settings: Settings) -> str:
     """Say that the proxy is down, or return an empty string if it is up or if that cannot be told."""
     if settings.file == service_settings_path():
-        from onward.service.probe import is_onward, local_address  # It is slow to import.
+        from onward.service.probe import PortState, probe_service  # It is slow to import.
 
-        return "" if is_onward(local_address(settings.port)) else "the service is not running"
+        state = probe_service(load_settings({"config": settings.file}, {}))  # The service does not get ONWARD_PORT.
+        return "" if state is PortState.SERVICE else f"the service is {state.value}"
     if settings.store != IN_MEMORY and not is_postgres(settings.store) and is_unserved(settings.store):
         return "the proxy is not running"
     return ""

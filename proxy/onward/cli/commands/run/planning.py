@@ -27,6 +27,7 @@ from onward.cli.providers import (
 )
 from onward.cli.service_defaults import overrides_service_settings
 from onward.cli.wording import SUBSCRIPTION_GAINS, SUMMARIES_OFF
+from onward.engine.routes import ROUTE_PATH_START
 from onward.errors import SettingError
 from onward.launchers import LAUNCHERS
 from onward.launchers.base import LaunchEnv, Launcher, LaunchPlan
@@ -35,6 +36,7 @@ from onward.server.admin_token import TOKEN_BYTES, load_admin_token
 from onward.server.auth import holds_upstream_key
 from onward.server.path_token import token_path_prefix
 from onward.service.agents import find_route_behind, go_around_onward
+from onward.service.paths import service_settings_path
 from onward.service.probe import is_onward
 from onward.service.settings_file import Service
 from onward.settings import Settings, load_settings, store_warning
@@ -109,8 +111,9 @@ def _load_run_settings(flags: Mapping[str, object]) -> Settings:
 def _load_agent_settings(options: argparse.Namespace, launcher: Launcher, launch_env: LaunchEnv) -> Settings:
     """Return the settings for an agent. If it is set up for the service, the service's settings are the defaults."""
     flags = vars(options)
-    service = None if overrides_service_settings(options) else Service.load()
-    urls = [str(upstream.url) for upstream in launcher.find_upstreams(launch_env).values()] if service else []
+    may_use_service = service_settings_path().exists() and not overrides_service_settings(options)
+    urls = [str(upstream.url) for upstream in launcher.find_upstreams(launch_env).values()] if may_use_service else []
+    service = Service.load() if any(ROUTE_PATH_START in url for url in urls) else None
     name = service.find_route_name(urls[0]) if service and len(urls) == 1 else None
     if not (service and name):
         return _load_run_settings(flags)

@@ -20,9 +20,8 @@ from onward.errors import SettingError
 from onward.launchers import LAUNCHERS
 from onward.launchers.base import no_proxy_variables
 from onward.launchers.relays import Relay, current_launch_env, plan_relays
-from onward.service.agents import describe_unknown_provider, go_around_onward
+from onward.service.agents import describe_unknown_provider, go_around_onward, load_service_if_valid
 from onward.service.probe import is_onward
-from onward.service.settings_file import Service
 from onward.settings import load_settings
 from onward.upstream.address import MAX_PORT
 from onward.upstream.network import leads_to_listener
@@ -80,7 +79,7 @@ def print_setup(options: argparse.Namespace) -> int:
 
 def _find_free_ports(first: int) -> Iterator[int]:
     """Yield the ports from `first` on that neither the service nor any running program has taken."""
-    service = Service.load()
+    service = load_service_if_valid()
     for port in range(first, MAX_PORT + 1):
         if service and port == service.settings.port:
             continue

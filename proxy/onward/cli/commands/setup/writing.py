@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +15,18 @@ from onward.errors import SettingError
 from onward.launchers import LAUNCHERS
 from onward.launchers.base import AgentUpstream, BaseUrlSetting, LaunchEnv, Launcher
 from onward.server.path_token import redact_path_token
-from onward.service.agents import describe_unknown_provider, find_route_behind, user_launch_env
-from onward.service.changes import Change, UndoOutcome, exclusive_access, find_change, load_changes, point_at, undo
+from onward.service.agents import (
+    Connection,
+    describe_unknown_provider,
+    find_route_behind,
+    inspect_agent,
+    is_dead_end,
+    load_service_if_valid,
+    user_launch_env,
+)
+from onward.service.changes import Change, UndoOutcome, exclusive_access, load_changes, point_at, read_base_url, undo
 from onward.service.paths import service_settings_path
-from onward.service.probe import fetch_upstreams, is_onward, local_address
+from onward.service.probe import PortState, fetch_upstreams, is_onward, local_address
 from onward.service.settings_file import Service, save_route
 from onward.settings import Route, Settings, load_settings
 from onward.upstream.address import Address
@@ -73,15 +82,18 @@ def write_setup(options: argparse.Namespace) -> int:
             settings = service.settings
         else:
             destination = _use_plain_proxy(agent, settings, options)
-        upstream_url = destination.route.upstream.url_with_query
-        change = point_at(agent.name, agent.setting, destination.url, upstream_url, destination.route_name)
+        before = read_base_url(agent.setting)
+        change = point_at(agent.name, agent.setting, destination.url, destination.route, destination.route_name)
         _check_took_effect(agent, change)
 
     if options.json:
-        echo_json({"changes": [_to_json(change, change.edit.previous, change.edit.value)]})
+        echo_json({"changes": [_to_json(change, before, destination.url)] if before != destination.url else []})
+        return ExitCode.OK
+    if before == destination.url:
+        echo(f"{change.setting} in {change.file} already points at Onward.")
     else:
-        _echo_change(change, change.edit.previous, change.edit.value)
-        _echo_consequences(agent, destination, settings)
+        _echo_change(change, before, destination.url)
+    _echo_consequences(agent, destination, settings)
     return ExitCode.OK
 
 
@@ -92,7 +104,14 @@ def undo_setup(options: argparse.Namespace) -> int:
         if not changes and not options.json:
             echo(f"Onward has not changed the settings of {options.agent}, so there is nothing to undo.")
         undo_changes(changes, as_json=options.json)
+        warn_if_not_direct(options.agent)
     return ExitCode.OK
+
+
+def warn_if_not_direct(agent: str) -> None:
+    """Warn if an agent still points at Onward after an undo, as it does if its base URL was set by hand."""
+    if inspect_agent(agent, load_service_if_valid()).connection in (Connection.SERVICE, Connection.DEAD_PROXY):
+        warn(f"{agent} still has a base URL that points at Onward. To go direct, remove it from the settings or shell.")
 
 
 def undo_changes(changes: Sequence[Change], *, as_json: bool = False) -> None:
@@ -150,7 +169,7 @@ def _plan_route(agent: _Agent, settings: Settings, options: argparse.Namespace) 
             route = Route(settings.upstream, policy=route.policy if route else None)
     elif route is None:
         route = _route_for(upstream, agent.name)
-        if is_onward(route.upstream):
+        if is_onward(route.upstream) or is_dead_end(str(route.upstream)):
             raise SettingError(describe_unknown_provider(agent.name, route.upstream))
     if options.policy:
         route = replace(route, policy=settings.policy)
@@ -172,30 +191,32 @@ def _route_for(upstream: AgentUpstream, agent: str) -> Route:
 
 
 def _add_route(agent: _Agent, service: Service, route: Route) -> _Destination:
+    if service.probe() is not PortState.SERVICE or not service.settings.access_token or service.settings.routes is None:
+        raise CommandError(
+            f"The Onward on port {service.settings.port} was not started with the service's settings, so nothing was "
+            "changed. Stop it if you started it yourself, and run `onward service install` again."
+        )
     name = _choose_route_name(agent, service, route)
-    if (former := service.routes.get(name)) and former.upstream == route.upstream:
+    if former := service.routes.get(name):
         route = replace(route, summary_api_key=former.summary_api_key)
     service = save_route(name, route, agent.variables)
-    if not service.serves_route(name):
-        raise CommandError(
-            f"The Onward on port {service.settings.port} is not the service, so the settings of {agent.name} were not "
-            "changed. Stop that proxy, and run `onward service install` again."
-        )
     return _Destination(service.route_url(name), route, name)
 
 
 def _choose_route_name(agent: _Agent, service: Service, route: Route) -> str:
-    """Return the setting's own route, or a name that no other setting or open session uses for another provider."""
-    change = find_change(agent.setting)
-    if change and change.route and change.is_in_force():
-        return change.route
-    taken = {other.route for other in load_changes() if other != change}
-    name = agent.name
-    number = 1
-    while name in taken or (name in service.routes and service.routes[name].addresses != route.addresses):
-        number += 1
-        name = f"{agent.name}-{number}"
-    return name
+    """Return a name that no other setting uses, and that is new or already leads to the same provider.
+
+    A route is never turned to another provider, because the agent's open sessions still send their key to it.
+    """
+    changes = load_changes()
+    own_names = [change.route for change in changes if change.setting == agent.setting and change.route]
+    taken = {change.route for change in changes if change.setting != agent.setting}
+    numbered = (f"{agent.name}-{number}" for number in itertools.count(2))
+    return next(
+        name
+        for name in itertools.chain(own_names, [agent.name], numbered)
+        if name not in taken and service.routes.get(name, route).addresses == route.addresses
+    )
 
 
 def _use_plain_proxy(agent: _Agent, settings: Settings, options: argparse.Namespace) -> _Destination:
