@@ -81,14 +81,14 @@ class Replay:
         price = PriceList(lambda _: {}).lookup("claude-sonnet-4-5", "", "messages")
         constant = {
             "profile": ProfileRegistry({}).detect(fingerprint_request(self.request)),
-            "count": self.count,
-            "tools": self.request.tool_names,
+            "count_tokens": self.count,
+            "tool_names": self.request.tool_names,
             "fixed_tokens": self.request.fixed_tokens,
             "window": Window(self.window),
-            "cap": OUTPUT_CAP,
-            "known": ModelState(),
-            "terms": price.cache_pricing if self.policy == "save" else None,
-            "index": SearchIndex(),
+            "max_output_tokens": OUTPUT_CAP,
+            "model_state": ModelState(),
+            "pricing": price.cache_pricing if self.policy == "save" else None,
+            "search_index": SearchIndex(),
             "model": "m",
         }
         whole = self.request.history
