@@ -196,7 +196,7 @@ async def claude_in_a_terminal(user):
     asyncio.get_running_loop().add_reader(keyboard, lambda: screen.extend(os.read(keyboard, 1 << 16)))
     options = {"cwd": user.work, "env": user.env, "stdin": terminal, "stdout": terminal, "stderr": terminal}
     await asyncio.create_subprocess_exec("setsid", "--ctty", EXECUTABLE, "run", "claude", **options)
-    for awaited, keys in (("nocallsyet", "Hello."), ("inview", "/exit"), ("--resume", ""), ("Session:", "")):
+    for awaited, keys in (("nocallsyet", "Hello."), ("fit:sent", "/exit"), ("--resume", ""), ("Session:", "")):
 
         def is_shown(words=awaited):
             return words in re.sub(r"\x1b\[[\d;?]*\w|\s", "", screen.decode(errors="replace"))
