@@ -21,6 +21,7 @@ from tests.support.conversation import Conversation
 from tests.support.environment import isolate
 from tests.support.onward import Onward
 from tests.support.provider import Provider
+from tests.support.reply import Call
 from tests.support.rules import OrderingRules
 from tests.support.samples import png, prose
 from tests.support.wire import APIS
@@ -35,7 +36,8 @@ def histories(api: str, task: str, greeting: str = "") -> Iterator[Conversation]
     conversation = Conversation(api, cap=256)
     conversation = (conversation.assistant(greeting) if greeting else conversation).user(task)
     yield conversation
-    yield conversation.step(FACT, thinking="Note this.")
+    report = f"{prose(600, 'before')}\n{FACT}\n{prose(600, 'after')}"  # too long for a handoff to quote
+    yield conversation.step(report, thinking="Note this.", call=Call("read_file", {"path": "notes/report.txt"}))
     for n in range(16):  # pruned
         yield conversation.step(prose(1000, n), thinking=f"Thought {n}.")
     for n in range(6):  # evicted
