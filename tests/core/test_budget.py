@@ -46,3 +46,10 @@ def test_the_view_budget_is_in_our_tokens_after_system_prompt_and_tools():
 )
 def test_the_retry_after_an_error_that_states_no_limit(refused, accepted, budget):
     assert guess_retry_budget(refused, accepted) == budget
+
+
+@pytest.mark.parametrize("cap", [1, 16, 1024, 8192, 64_000])
+def test_an_output_cap_is_never_raised(cap):
+    for prompt in range(150_000, 201_000, 500):
+        for unconfirmed in (0, prompt // 10, prompt):
+            assert 1 <= Window(200_000).fit_output_cap(cap, prompt, unconfirmed) <= cap

@@ -108,7 +108,7 @@ class Window:
         if free <= 0 or unconfirmed_tokens // CAP_CHECK_DIVISOR + cap <= free:
             return cap
         margin = unconfirmed_tokens // CAP_UNCONFIRMED_DIVISOR + prompt_tokens // CAP_PROMPT_DIVISOR + CAP_MARGIN_TOKENS
-        return max(1, free // 2, free - margin)
+        return min(cap, max(1, free // 2, free - margin))
 
 
 UNKNOWN_WINDOW = Window()
