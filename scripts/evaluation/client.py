@@ -15,7 +15,7 @@ import httpx
 from onward.adapters import CHAT
 from onward.adapters.base import Completion
 from onward.adapters.usage import Usage
-from onward.json_codec import JsonObject, get_object, get_objects, try_decode_json
+from onward.json_codec import JsonObject, encode_json, get_object, get_objects, try_decode_json
 from onward.logs import redact_credentials
 from onward.upstream.address import Address
 from onward.upstream.errors import ErrorKind, classify_error
@@ -121,8 +121,9 @@ class ChatClient:
 
     def _post(self, body: JsonObject) -> ModelReply:
         upstream = self._model.upstream
+        content = encode_json(body)  # httpx's encoder fails on a reply that was cut inside a surrogate pair.
         try:
-            response = self._http.post(self._url, json=body)
+            response = self._http.post(self._url, content=content, headers={"Content-Type": "application/json"})
         except httpx.HTTPError as error:
             cause = self._make_printable(str(error) or type(error).__name__)
             raise _PassingError(f"The call to {upstream} failed: {cause}. Check --upstream.") from None

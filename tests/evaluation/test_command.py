@@ -179,3 +179,13 @@ async def test_a_failure_in_mid_run_keeps_the_results_so_far(evaluate, provider)
     assert (full["correct"], full["not_asked"]) == (14, 10)
     assert (onward["answered"], onward["not_asked"]) == (13, 11)
     assert onward["prunes"] + onward["compactions"] > 0
+
+
+async def test_a_reply_that_ends_in_half_a_character_does_not_end_the_run(evaluate, provider):
+    async def intercept(seen):
+        return web.json_response({"choices": [{"message": {"role": "assistant", "content": "Sure \ud83d"}}]})
+
+    provider.intercept = intercept
+    outcome = await evaluate("--yes", "--json", "--arms", "truncated")
+    assert outcome.code == 0
+    assert outcome.arms["truncated"]["answered"] == 14
