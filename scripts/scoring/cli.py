@@ -29,6 +29,8 @@ SMALL_WINDOW = "small-window"
 TIMED = "timed"
 DEFAULT_JOBS = 2
 MAX_NAME_CHARACTERS = 26
+# A share of the logged bill. It is wide, because a real cache misses by chance and the simulated one never does.
+MAX_SIMULATION_ERROR = 0.4
 # A table has room for these scores. The JSON has all of them.
 SMALL_WINDOW_COLUMNS = ("calls", "failed", "stalls", "cost", "cache", "facts", "lines", "replies", "words")
 TIMED_COLUMNS = ("calls", "failed", "stalls", "bill", "fair", "facts", "lines", "said", "words", "model")
@@ -177,6 +179,13 @@ def _run_timed(sessions: Sequence[Recording], command: str, jobs: int) -> Replay
     report = _build_report(sessions, tallies, score_timed)
     if failures := report.total["direct_failed"]:
         print(f"The direct bill is too low, because {failures} of the direct calls were refused.", file=sys.stderr)
+    for name, scores in report.recordings.items():
+        if (model := scores["model"]) is not None and abs(model - 1) > MAX_SIMULATION_ERROR:
+            print(
+                f"The bill of {name} is unreliable, because its simulated direct bill is {model:.2f} times the bill "
+                "in its log. One cause is a session that already went through Onward.",
+                file=sys.stderr,
+            )
     return replace(report, total=report.total | score_spread(list(report.recordings.values())))
 
 

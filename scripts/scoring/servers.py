@@ -25,9 +25,10 @@ from scoring.errors import ScoringError
 LOOPBACK = "127.0.0.1"
 _PYTHON = shlex.quote(sys.executable)
 # In a proxy's command, these stand for its port, the provider's base URL, the window and an empty directory.
+# -P keeps Python from importing a file in the user's working directory in place of a module.
 ONWARD_COMMAND = (
     _PYTHON
-    + " -m onward.cli serve --port {port} --upstream {upstream} --context-window {window} --store {dir}/onward.db"
+    + " -P -m onward.cli serve --port {port} --upstream {upstream} --context-window {window} --store {dir}/onward.db"
 )
 RELAY_COMMAND = f"{_PYTHON} -P {shlex.quote(str(Path(__file__).with_name('relay.py')))} {{port}} {{upstream}}"
 

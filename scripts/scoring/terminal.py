@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from functools import partial
+from types import FrameType
 from typing import NoReturn
 
 from rich.console import Console
@@ -31,7 +32,10 @@ class ExitStatus(IntEnum):
 
 def run_command(main: Callable[[Sequence[str]], ExitStatus]) -> NoReturn:
     """Run a command and exit. An error that the user can correct, or an interruption, gives no traceback."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding is what ends a proxy's process.
+    # Only unwinding ends a proxy's process and deletes its store, which holds the logs' text.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # Under nohup, the command outlives its terminal.
+            signal.signal(number, _interrupt)
     try:
         sys.exit(main(sys.argv[1:]))
     except ScoringError as error:
@@ -39,6 +43,15 @@ def run_command(main: Callable[[Sequence[str]], ExitStatus]) -> NoReturn:
         sys.exit(ExitStatus.BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(ExitStatus.INTERRUPTED)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Act as Ctrl-C does. A closing terminal may send its signal twice, and the second must not cut the clean-up."""
+    signal.signal(number, signal.SIG_IGN)
+    if callable(handler := signal.getsignal(signal.SIGINT)):
+        handler(signal.SIGINT, frame)  # While an event loop runs, this cancels the replay at a safe point.
+    else:
+        raise KeyboardInterrupt
 
 
 def positive_integer(text: str) -> int:

@@ -63,7 +63,8 @@ def replay_timed_sessions(
 def _start_worker(channel: _Channel) -> None:
     global _channel
     _channel = channel
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and tells the workers to stop.
+    for number in (signal.SIGINT, signal.SIGHUP):  # The parent handles these, and tells the workers to stop.
+        signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 

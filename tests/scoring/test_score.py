@@ -1,6 +1,13 @@
 """Runs `scripts/score` on generated logs, with real proxies. No assertion depends on when a summary lands."""
 
 import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +38,8 @@ def score(capsys, *arguments):
 
 def test_onward_keeps_both_sessions_alive_and_ignores_the_users_own_settings(logs, capsys, monkeypatch):
     monkeypatch.setenv("ONWARD_SHADOW", "on")
+    (logs / "random.py").write_text("raise SystemExit('This file of the user was imported.')")
+    monkeypatch.chdir(logs)
     monkeypatch.setattr(
         timed, "IDLE_LIFETIMES", 0
     )  # The pause after the last call takes seconds, and `fit` ignores it.
@@ -76,3 +85,28 @@ def test_a_bad_proxy_is_refused_with_the_cause(logs, arguments, message):
 def test_a_log_without_calls_is_an_error_if_it_is_named(logs):
     with pytest.raises(ScoringError, match="no call to a model"):
         cli.main([str(logs / "claude.jsonl"), str(logs / "no-calls.jsonl")])
+
+
+def test_a_log_whose_usage_the_simulation_cannot_match_is_flagged(logs, capsys, monkeypatch):
+    monkeypatch.setattr(timed, "IDLE_LIFETIMES", 0)
+    write(logs / "uncached.jsonl", claude_entries(MESSAGES, [replace(call, cached=0) for call in CALLS]))
+    cli.main([str(logs / "claude.jsonl"), str(logs / "uncached.jsonl"), "--proxy=relay", "--only=timed", "--jobs=1"])
+    [warning] = capsys.readouterr().err.splitlines()
+    assert warning.startswith("The bill of uncached is unreliable")
+
+
+@pytest.mark.parametrize("name", ["HUP", "TERM"])
+def test_a_signal_leaves_no_proxy_and_no_store_behind(logs, name):
+    note = logs / "note"
+    script = f'echo "$$ $1" >{shlex.quote(str(note))}; kill -{name} $PPID; exec sleep 60'
+    proxy = f"sh -c {shlex.quote(script)} sh {{dir}} {{port}} {{upstream}}"
+    result = subprocess.run(
+        [sys.executable, "-m", "scoring.cli", logs / "claude.jsonl", "--only=small-window", "--proxy", proxy],
+        env=os.environ | {"PYTHONPATH": str(Path(cli.__file__).parents[1])},
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # The tests may run under nohup.
+    )
+    pid, directory = note.read_text().strip().split(maxsplit=1)
+    assert result.returncode == ExitStatus.INTERRUPTED
+    assert not Path(directory).exists()
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid), 0)
