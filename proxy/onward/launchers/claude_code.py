@@ -45,7 +45,7 @@ class ClaudeCodeLauncher(Launcher):
     settings_limitations = (
         "This setting overrides ANTHROPIC_BASE_URL in your shell. To use another provider's key for one session, "
         "give its URL with `claude --settings`.",
-        "The Claude desktop app sets a base URL of its own, and so goes past Onward.",
+        "The Claude desktop app sets a base URL of its own, and so bypasses Onward.",
     )
     upstream_setting = "anthropic_upstream"
 
