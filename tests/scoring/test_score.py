@@ -19,14 +19,18 @@ from tests.scoring.logs import claude_entries, codex_entries, tool_loop, usage_o
 pytestmark = pytest.mark.usefixtures("vocabulary")
 
 MESSAGES = tool_loop()
-CALLS = usage_of(MESSAGES, unlogged_tokens=2000)
 WINDOWS = ["--window", "8192", "--session-window", "12000"]
 
 
 @pytest.fixture
-def logs(tmp_path):
-    write(tmp_path / "claude.jsonl", claude_entries(MESSAGES, CALLS))
-    write(tmp_path / "codex.jsonl", codex_entries(MESSAGES, CALLS))
+def calls(vocabulary):
+    return usage_of(MESSAGES, unlogged_tokens=2000)
+
+
+@pytest.fixture
+def logs(tmp_path, calls):
+    write(tmp_path / "claude.jsonl", claude_entries(MESSAGES, calls))
+    write(tmp_path / "codex.jsonl", codex_entries(MESSAGES, calls))
     write(tmp_path / "no-calls.jsonl", [{"type": "summary"}])
     return tmp_path
 
@@ -36,7 +40,7 @@ def score(capsys, *arguments):
     return status, json.loads(capsys.readouterr().out)
 
 
-def test_onward_keeps_both_sessions_alive_and_ignores_the_users_own_settings(logs, capsys, monkeypatch):
+def test_onward_keeps_both_sessions_alive_and_ignores_the_users_own_settings(logs, calls, capsys, monkeypatch):
     monkeypatch.setenv("ONWARD_SHADOW", "on")
     (logs / "random.py").write_text("raise SystemExit('This file of the user was imported.')")
     monkeypatch.chdir(logs)
@@ -47,7 +51,7 @@ def test_onward_keeps_both_sessions_alive_and_ignores_the_users_own_settings(log
     assert status is ExitStatus.OK
     for replay in report["small_window"], report["timed"]:
         assert list(replay["recordings"]) == ["claude", "codex"]
-        assert [replay["total"][name] for name in ("calls", "failed", "invalid", "words")] == [2 * len(CALLS), 0, 0, 1]
+        assert [replay["total"][name] for name in ("calls", "failed", "invalid", "words")] == [2 * len(calls), 0, 0, 1]
     assert report["small_window"]["total"]["past_window"] > 0
     assert report["timed"]["total"]["direct_failed"] > 0
 
@@ -87,9 +91,9 @@ def test_a_log_without_calls_is_an_error_if_it_is_named(logs):
         cli.main([str(logs / "claude.jsonl"), str(logs / "no-calls.jsonl")])
 
 
-def test_a_log_whose_usage_the_simulation_cannot_match_is_flagged(logs, capsys, monkeypatch):
+def test_a_log_whose_usage_the_simulation_cannot_match_is_flagged(logs, calls, capsys, monkeypatch):
     monkeypatch.setattr(timed, "IDLE_LIFETIMES", 0)
-    write(logs / "uncached.jsonl", claude_entries(MESSAGES, [replace(call, cached=0) for call in CALLS]))
+    write(logs / "uncached.jsonl", claude_entries(MESSAGES, [replace(call, cached=0) for call in calls]))
     cli.main([str(logs / "claude.jsonl"), str(logs / "uncached.jsonl"), "--proxy=relay", "--only=timed", "--jobs=1"])
     [warning] = capsys.readouterr().err.splitlines()
     assert warning.startswith("The bill of uncached is unreliable")
