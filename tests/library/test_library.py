@@ -94,6 +94,15 @@ def test_what_only_an_sdk_can_read_is_passed_through():
     assert onward.Compactor(context_window=12_000).view({"contents": "Hi"}) == {"contents": "Hi"}
 
 
+def test_an_exit_while_the_proxy_starts_reaches_the_caller(monkeypatch):
+    def leave(settings):
+        raise SystemExit(3)
+
+    monkeypatch.setattr("onward.library.in_process.bind_listener", leave)
+    with pytest.raises(SystemExit), onward.serving(upstream="http://127.0.0.1:1"):
+        pass
+
+
 def test_the_proxy_takes_the_stores_key_from_the_environment(monkeypatch, tmp_path):
     proxy = partial(onward.serving, upstream="http://127.0.0.1:1", tokenizer="estimate", store=tmp_path / "a.db")
     monkeypatch.setenv("ONWARD_STORE_KEY", "A" * 43)

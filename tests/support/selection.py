@@ -5,7 +5,9 @@ test that is async or has an async fixture. A test that reaches for one all the 
 """
 
 import gc
+import importlib
 import inspect
+import socket
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +25,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("quick"):
+        importlib.import_module("urllib3")  # Its import binds a socket, which would skip every test that uses boto3.
         sys.addaudithook(_skip_if_impure)
 
 
@@ -60,4 +63,6 @@ def _is_async(item: pytest.Function) -> bool:
 
 def _skip_if_impure(event: str, arguments: tuple[object, ...]) -> None:
     if _watching and event in IMPURE_EVENTS and arguments[0] != ":memory:":  # recall's index is no database to set up
+        if isinstance(arguments[0], socket.socket):
+            arguments[0].close()  # Its owner does not expect a skip, and the leak would fail a later test.
         pytest.skip(f"not pure: {event}")

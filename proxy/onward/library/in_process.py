@@ -78,7 +78,7 @@ class _ServerThread(threading.Thread):
         """Serve, and pass any error in starting up to the caller that waits for the URL."""
         try:
             asyncio.run(self._serve())
-        except Exception as error:
+        except BaseException as error:  # Otherwise an exit would leave the caller waiting for ever.
             if self.url.done():
                 raise
             self.url.set_exception(InputError(str(error)) if isinstance(error, IncompatibleStoreError) else error)
