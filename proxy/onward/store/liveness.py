@@ -56,7 +56,6 @@ def mark_as_served(store_path: str) -> Iterator[None]:
 
             with contextlib.suppress(OSError):
                 path = _serving_lock_path(store_path)
-                path.parent.mkdir(0o700, exist_ok=True)
                 path.touch(0o600)
                 fcntl.flock(stack.enter_context(path.open("rb")), fcntl.LOCK_SH)
         yield
@@ -77,4 +76,4 @@ def is_unserved(store_path: str) -> bool:
 
 
 def _serving_lock_path(store_path: str) -> Path:
-    return Path(f"{Path(store_path).expanduser()}.locks") / "serving"
+    return Path(f"{Path(store_path).expanduser()}.serving")
