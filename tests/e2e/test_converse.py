@@ -198,7 +198,7 @@ async def test_converse_goes_to_whichever_upstream_is_bedrock(setting):
     bedrock = "https://bedrock-runtime.eu-west-1.amazonaws.com"
     given = {"upstream": "openai", "anthropic_upstream": "anthropic", "aws_sign": True, setting: bedrock}
     upstreams = Upstreams(load_settings(given, {}))
-    chosen = upstreams._choose([], CONVERSE)  # Nothing is sent.
+    chosen = upstreams._choose([], CONVERSE, None)  # Nothing is sent.
     await upstreams.close()
     assert (chosen.address.origin, bool(chosen.signer)) == (bedrock, True)
 
@@ -216,6 +216,6 @@ async def test_the_librarys_view_has_the_raw_bytes_that_boto3_takes(provider):
 async def test_anthropics_own_api_is_not_signed_for_beside_bedrock():
     given = {"upstream": "https://bedrock-runtime.us-east-1.amazonaws.com", "anthropic_upstream": "anthropic"}
     upstreams = Upstreams(load_settings(given, {"ONWARD_AWS_SIGN": "true"}))
-    assert upstreams.signs([])
-    assert not upstreams.signs([(b"anthropic-version", b"2023-06-01")])
+    assert upstreams.signs([], None)
+    assert not upstreams.signs([(b"anthropic-version", b"2023-06-01")], None)
     await upstreams.close()

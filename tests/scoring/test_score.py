@@ -99,11 +99,22 @@ def test_a_log_whose_usage_the_simulation_cannot_match_is_flagged(logs, calls, c
     assert warning.startswith("The bill of uncached is unreliable")
 
 
+# It signals only once the scorer has connected, and so has finished starting it.
+SIGNALLING_PROXY = """
+import os, signal, socket, sys, time
+note, name, directory, port, _ = sys.argv[1:]
+with open(note, "w") as file:
+    print(os.getpid(), directory, file=file)
+connection = socket.create_server(("127.0.0.1", int(port))).accept()
+os.kill(os.getppid(), signal.Signals["SIG" + name])
+time.sleep(60)
+"""
+
+
 @pytest.mark.parametrize("name", ["HUP", "TERM"])
 def test_a_signal_leaves_no_proxy_and_no_store_behind(logs, name):
     note = logs / "note"
-    script = f'echo "$$ $1" >{shlex.quote(str(note))}; kill -{name} $PPID; exec sleep 60'
-    proxy = f"sh -c {shlex.quote(script)} sh {{dir}} {{port}} {{upstream}}"
+    proxy = shlex.join([sys.executable, "-c", SIGNALLING_PROXY, str(note), name]) + " {dir} {port} {upstream}"
     result = subprocess.run(
         [sys.executable, "-m", "scoring.cli", logs / "claude.jsonl", "--only=small-window", "--proxy", proxy],
         env=os.environ | {"PYTHONPATH": str(Path(cli.__file__).parents[1])},

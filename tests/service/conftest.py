@@ -11,6 +11,7 @@ import pytest
 
 from onward.cli import main
 from onward.cli.commands import service as service_command
+from onward.logs import log
 from onward.server.runner import bind_listener, run_server
 from onward.service.settings_file import Service
 from tests.cli.command import Done
@@ -35,7 +36,11 @@ class User:
     async def __call__(self, *words):
         self._monkeypatch.setattr("sys.argv", ["onward", *map(str, words)])
         self._capsys.readouterr()
-        code = await asyncio.to_thread(main.main)
+        level = log.level  # A command that opens the store silences the log.
+        try:
+            code = await asyncio.to_thread(main.main)
+        finally:
+            log.setLevel(level)
         return Done(code, *self._capsys.readouterr())
 
     def write(self, path, content):

@@ -50,7 +50,7 @@ class HttpRequest:
     new_bytes: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class SummaryAccess:
     """Where the summaries of a call's history are written, and with which key.
 
