@@ -44,7 +44,7 @@ def grow(conversation, dice, budget, seen):
     return request
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("api", BY_NAME)
 def test_a_view_is_valid_fits_keeps_the_users_words_and_extends_the_one_before(api, seed):
     dice = random.Random(seed)

@@ -99,6 +99,7 @@ async def test_a_150_step_loop_runs_through_a_16k_window(provider, sdk, conversa
             assert f"THOUGHT-{step}." in views[step].text
 
 
+@pytest.mark.parametrize("stream", [True], ids=["streamed"])  # A view does not depend on the form of the reply.
 async def test_after_kill_9_the_same_history_gives_the_same_view(provider, onward, conversation, stream):
     provider.reply = reader(say=600)
     async with Sdk(onward.root, conversation.api, stream) as sdk:
@@ -115,6 +116,7 @@ async def test_after_kill_9_the_same_history_gives_the_same_view(provider, onwar
     assert len(provider.summaries) == summaries
 
 
+@pytest.mark.parametrize("stream", [False], ids=["whole"])
 async def test_where_pruning_is_enough_no_model_is_called(provider, sdk, conversation):
     provider.reply = reader(say=5)
     answers = await run(

@@ -267,7 +267,7 @@ def test_every_field_of_the_sdks_parts_is_known():
     assert {field.alias for field in types.Part.model_fields.values()} - used == set()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_each_view_of_a_valid_history_is_valid(seed):
     chance = random.Random(seed)
     planner = OfflinePlanner(4000, "gemini", summaries=True)

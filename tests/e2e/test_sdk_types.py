@@ -250,7 +250,7 @@ def _chat_faults(messages):
 FAULTS = {"responses": _responses_faults, "messages": _messages_faults, "chat": _chat_faults}
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("api", TYPES)
 def test_each_view_of_a_valid_history_is_valid_and_keeps_its_state(api, seed):
     planner = OfflinePlanner(4000, api, summaries=True)

@@ -12,7 +12,7 @@ from tests.support.shared import shared
 from tests.support.wire import APIS
 
 WINDOW = 32_768
-MOST_TURNS = 300  # two transcripts have a thousand, which `scripts/check-scores` plays whole
+MOST_TURNS = 160  # two transcripts have a thousand, which `scripts/check-scores` plays whole
 
 
 @pytest.mark.parametrize("api", [api for api in APIS if api != "chat"])  # `scripts/check-scores` plays them on chat

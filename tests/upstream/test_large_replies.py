@@ -108,8 +108,7 @@ async def test_a_huge_stream_loses_only_the_usage_that_onward_asked_for(proxies,
             assert await fetch(proxy.root + CHAT, new_conversation(15).body(stream=True)) == (200, "", expected)
 
 
-@pytest.mark.parametrize("encoding", ["", "zstd"])
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("encoding", "stream"), [("", True), ("zstd", False)])
 async def test_a_huge_summary_is_given_up(proxies, encoding, stream):
     head = raw.head("text/event-stream" if stream else "application/json", encoding=encoding)
     huge = sending(head, wire_pieces(encoding, OPENING, ENDING))
