@@ -126,3 +126,15 @@ def test_a_gateways_headers_tell_users_apart_and_leave_other_scopes_as_they_were
     assert scopes.resolve([key, (b"x-other", b"a"), (b"proxy-authorization", b"b")])[1] == hash_credentials(
         b"s", ["shared"]
     )
+
+
+@pytest.mark.parametrize(("window_share", "action"), [(0.95, "pass"), (0.6, "compact")])
+async def test_an_answered_view_outlasts_an_estimates_error_but_not_a_much_smaller_window(
+    proxies, provider, tmp_path, window_share, action
+):
+    store = str(tmp_path / "answered.db")
+    conversation = new_conversation().work(16, result=20, say=500)
+    async with proxies.running(store=store) as proxy:
+        assert (await proxy.send(conversation)).action == "pass"
+    proxy = await proxies(store=store, context_window=int(window_share * provider.views[-1].tokens))
+    assert (await proxy.send(conversation)).action.partition(",")[0] == action

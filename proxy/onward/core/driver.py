@@ -45,6 +45,9 @@ CallT = TypeVar("CallT", bound=Call, contravariant=True)
 MAX_LOST_COMMITS = 5
 # A summary that an earlier call started may end too early in the history to be of use, so a call may wait twice.
 MAX_SUMMARY_WAITS = 2
+# A view's true size is at least this share of an estimate that has lost its usage sample, as in a restart. A view that
+# the provider has accepted is therefore planned again only if its estimate exceeds the window by more than that.
+MIN_ESTIMATE_ACCURACY = 0.8
 # The largest of the providers' minimum sizes for a cached prompt.
 MIN_CACHEABLE_TOKENS = 4096
 # The share of the cache's lifetime after which an idle thread is summarised. Clocks differ, and a reply takes time.
@@ -224,7 +227,7 @@ class Driver(Generic[CallT]):
     ) -> View | PendingSummary | None:
         """Return the view to send, or a summary to wait for, or None if the call must be planned again."""
         is_unforced = progress.constraints is NO_CONSTRAINTS and not context.forced_trigger
-        still_fits = current.tokens < (current.budget.window.prompt_limit or UNLIMITED)
+        still_fits = MIN_ESTIMATE_ACCURACY * current.tokens < (current.budget.window.prompt_limit or UNLIMITED)
         if is_unforced and still_fits and await session.was_answered(call):
             return current  # A client's retry or a rewind gets the view that it got before.
 
